@@ -7,6 +7,7 @@ mod machine;
 mod mpc;
 mod output;
 mod secret;
+mod signals;
 mod units;
 mod vault;
 
@@ -31,7 +32,7 @@ const EXIT_CODES: &str = "Exit codes: 0 done, 1 other failure, 2 bad usage or in
 
 #[derive(Subcommand)]
 enum Part {
-    /// Store files in a folder that cannot tell which of them you read or write
+    /// Store files in a folder, a bucket or a server that cannot tell which of them you read or write
     ///
     /// Only holders of the password learn names, contents, and which files are touched. The
     /// storage still sees the capacity, and how many accesses are made and when, so also the size

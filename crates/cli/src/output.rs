@@ -8,6 +8,8 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::Value;
 use veilram_base::{Error, Result};
 
+pub const READY: &str = "ready: ";
+
 #[derive(Clone, Copy)]
 pub struct Output {
     pub json: bool,
@@ -42,6 +44,11 @@ pub fn print(text: String) -> Result<()> {
 
 pub fn note(message: impl Display) {
     let _ = writeln!(io::stderr(), "veilram: {}", printable(&message.to_string()));
+}
+
+/// The line that scripts wait for.
+pub fn announce(what: impl Display) {
+    let _ = writeln!(io::stderr(), "{READY}{}", printable(&what.to_string()));
 }
 
 /// Keeps a file's name from breaking lines or steering the terminal.

@@ -13,6 +13,15 @@ pub(crate) trait Blocks {
     fn fetch(&mut self, ids: &[BlockId]) -> Result<Vec<Option<Vec<u8>>>>;
 }
 
+/// Through the instance's cache.
+pub(crate) struct Kept<'a>(pub &'a Vault);
+
+impl Blocks for Kept<'_> {
+    fn fetch(&mut self, ids: &[BlockId]) -> Result<Vec<Option<Vec<u8>>>> {
+        self.0.read_kept(ids)
+    }
+}
+
 impl Blocks for &Salvaged {
     fn fetch(&mut self, ids: &[BlockId]) -> Result<Vec<Option<Vec<u8>>>> {
         ids.iter().map(|id| self.get(id)).collect()

@@ -2,11 +2,9 @@
 //!
 //! Pages split when full and go when empty. Removing an entry never needs a new block.
 
-use serde::Serialize;
-
-use crate::Attempt;
-use crate::format::{Entry, Inode, Layout, Page, encode, malformed};
+use crate::format::{Entry, Inode, Layout, Page, encode, entry_sizes, malformed};
 use crate::transaction::Transaction;
+use crate::{Attempt, Kind};
 
 /// Far beyond any tree that fits a vault.
 pub(crate) const MAX_DEPTH: usize = 40;
@@ -26,7 +24,7 @@ impl Page {
         }
     }
 
-    fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         match self {
             Self::Leaf(entries) => entries.is_empty(),
             Self::Branch(children) => children.is_empty(),
@@ -36,16 +34,21 @@ impl Page {
     /// Cuts it into pages of at most `room` bytes.
     fn cut(self, room: usize) -> Vec<Self> {
         match self {
-            Self::Leaf(entries) => cut(entries, room).into_iter().map(Self::Leaf).collect(),
-            Self::Branch(children) => cut(children, room).into_iter().map(Self::Branch).collect(),
+            Self::Leaf(entries) => {
+                cut(entry_sizes(&entries), entries, room).into_iter().map(Self::Leaf).collect()
+            }
+            Self::Branch(children) => {
+                let sizes = children.iter().map(|child| encode(child).len()).collect();
+                cut(sizes, children, room).into_iter().map(Self::Branch).collect()
+            }
         }
     }
 }
 
 /// Parts of about equal size, so that a split leaves room on both sides.
-fn cut<T: Serialize>(items: Vec<T>, room: usize) -> Vec<Vec<T>> {
+fn cut<T>(sizes: Vec<usize>, items: Vec<T>, room: usize) -> Vec<Vec<T>> {
     let room = room - PAGE_OVERHEAD;
-    let sizes: Vec<usize> = items.iter().map(|item| encode(item).len()).collect();
+
     let total: usize = sizes.iter().sum();
     let aim = total.div_ceil(total.div_ceil(room).max(1));
     let (mut parts, mut part, mut filled) = (Vec::new(), Vec::new(), 0);
@@ -62,9 +65,9 @@ fn cut<T: Serialize>(items: Vec<T>, room: usize) -> Vec<Vec<T>> {
 }
 
 /// Puts branches over `top` until one page is left for the inode. `store` numbers the others.
-fn raise(mut top: Page, layout: Layout, mut store: impl FnMut(&Page) -> u64) -> Vec<u8> {
+fn raise(mut top: Page, room: usize, mut store: impl FnMut(&Page) -> u64) -> Vec<u8> {
     loop {
-        match <[Page; 1]>::try_from(top.cut(layout.inline_size())) {
+        match <[Page; 1]>::try_from(top.cut(room)) {
             Ok([page]) => return page.encode(),
             Err(pages) => {
                 top = Page::Branch(pages.iter().map(|p| (p.first_name(), store(p))).collect())
@@ -76,7 +79,7 @@ fn raise(mut top: Page, layout: Layout, mut store: impl FnMut(&Page) -> u64) -> 
 /// A new directory with these sorted entries: its top page, and the others by number.
 pub(crate) fn build(entries: Vec<Entry>, layout: Layout) -> (Vec<u8>, Vec<Vec<u8>>) {
     let mut pages = Vec::new();
-    let top = raise(Page::Leaf(entries), layout, |page| {
+    let top = raise(Page::Leaf(entries), layout.inline_size(), |page| {
         pages.push(page.encode());
         pages.len() as u64 - 1
     });
@@ -94,10 +97,35 @@ impl Transaction<'_> {
         let top = Page::decode(&folder.inline)?;
         let top = self.change_page(folder, top, name, entry, MAX_DEPTH)?;
         let top = if top.is_empty() { Page::Leaf(Vec::new()) } else { top };
-        folder.inline = raise(top, self.layout, |page| self.add_page(folder, page));
+        self.set_top(folder, top);
         folder.changes += 1;
-        self.write(folder.node.inode_id(), Some(folder.encode()));
+        self.store(folder);
         Ok(())
+    }
+
+    /// Like [`Transaction::set_entry`], for a name that comes, goes or gets another node. That
+    /// changes the folder's attributes, so its own entry is then out of date.
+    pub fn bind_name(
+        &mut self,
+        folder: &mut Inode,
+        name: &[u8],
+        entry: Option<Entry>,
+    ) -> Attempt<()> {
+        let count = |entry: Option<&Entry>| {
+            u32::from(entry.is_some_and(|e| e.attributes.kind == Kind::Folder))
+        };
+        let (before, after) =
+            (count(self.find_entry(folder, name)?.as_ref()), count(entry.as_ref()));
+        folder.attributes = folder.attributes.touched();
+        if let Some(posix) = folder.attributes.posix.as_mut().filter(|posix| posix.links > 0) {
+            posix.links = posix.links + after - before;
+        }
+        self.set_entry(folder, name, entry)
+    }
+
+    pub fn set_top(&mut self, folder: &mut Inode, top: Page) {
+        let room = self.layout.inline_room(&folder.attributes);
+        folder.inline = raise(top, room, |page| self.add_page(folder, page));
     }
 
     fn add_page(&mut self, folder: &mut Inode, page: &Page) -> u64 {

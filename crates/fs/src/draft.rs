@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use veilram_base::{Error, ErrorKind, Result};
 use veilram_crypto::checksum;
 
+use crate::attributes::Kind;
 use crate::extract::{cannot_write, sync_tree};
-use crate::format::Kind;
 
 /// Deleted when dropped, unless it was published.
 pub(crate) struct Draft {

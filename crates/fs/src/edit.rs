@@ -2,7 +2,8 @@
 
 use veilram_base::{Error, ErrorKind, Result};
 
-use crate::format::{Attributes, Entry, Inode, Kind, Node, Orphan, Page};
+use crate::attributes::{Attributes, Kind};
+use crate::format::{Entry, Inode, Node, Orphan, Page};
 use crate::transaction::Transaction;
 use crate::{Attempt, Existing, FileSystem, VaultPath};
 
@@ -38,29 +39,51 @@ impl Transaction<'_> {
         let mut folder = self.existing_folder(above)?;
         let entry =
             target.map(|(node, attributes)| Entry { name: name.to_vec(), node, attributes });
-        self.set_entry(&mut folder, name, entry)?;
-        self.set_folder_attributes(above, folder.attributes.touched())
+        self.bind_name(&mut folder, name, entry)?;
+        self.set_folder_attributes(above, folder.attributes)
     }
 
-    /// Sets them in the inode, and in the entry that repeats them.
+    /// Sets the mode and the time in the inode, and in the entry that repeats them.
     pub fn set_folder_attributes(
         &mut self,
         names: &[Vec<u8>],
         attributes: Attributes,
     ) -> Attempt<()> {
-        let folder = Inode { attributes, ..self.existing_folder(names)? };
-        self.write(folder.node.inode_id(), Some(folder.encode()));
+        let mut folder = self.existing_folder(names)?;
+        folder.attributes = Attributes { posix: folder.attributes.posix, ..attributes }.changed();
+        self.store(&folder);
         let Some((name, above)) = names.split_last() else { return Ok(()) };
-        let entry = Entry { name: name.clone(), node: folder.node, attributes };
         let mut parent = self.existing_folder(above)?;
-        self.set_entry(&mut parent, name, Some(entry))
+        self.set_entry(&mut parent, name, Some(folder.entry(name)))
     }
 
     fn make_folder(&mut self, path: &VaultPath) -> Attempt<()> {
-        let node = Node { stem: self.vault.entropy().bytes(), number: 0 };
-        let inode = Inode::empty_folder(node, Attributes::new(Kind::Folder, 0));
-        self.write(node.inode_id(), Some(inode.encode()));
-        self.bind(path, Some((node, inode.attributes)))
+        let inode = Inode::empty_folder(self.new_node(), Attributes::new(Kind::Folder, 0));
+        self.store(&inode);
+        self.bind(path, Some((inode.node, inode.attributes)))
+    }
+
+    /// Counts that a linked node loses a name, and says whether it was the last. From then on the
+    /// node is an ordinary one again, which its parent does not name.
+    pub fn drop_link(&mut self, inode: &mut Inode) -> bool {
+        inode.attributes = inode.attributes.changed();
+        let Some(posix) = &mut inode.attributes.posix else { return true };
+        posix.links = posix.links.saturating_sub(1);
+        posix.is_linked = posix.links > 0;
+        self.store(inode);
+        !inode.attributes.is_linked()
+    }
+
+    /// For an entry that is about to go.
+    fn orphan(&mut self, entry: &Entry) -> Attempt<()> {
+        if entry.attributes.is_linked() {
+            let mut inode = self.inode(entry.node)?;
+            if !self.drop_link(&mut inode) {
+                return Ok(());
+            }
+        }
+        self.superblock.detachments += u64::from(entry.attributes.kind == Kind::Folder);
+        Ok(self.add_orphan(Orphan::Tree(entry.node))?)
     }
 
     fn make_folders(&mut self, names: &[Vec<u8>]) -> Attempt<()> {
@@ -96,7 +119,7 @@ impl Transaction<'_> {
         existing: Existing,
     ) -> Attempt<()> {
         if let Some(old) = self.replaced(path, existing)? {
-            self.add_orphan(Orphan::Tree(old.node))?;
+            self.orphan(&old)?;
         }
         self.make_folders(path.split()?.0)?;
         self.bind(path, Some((node, attributes)))
@@ -148,13 +171,13 @@ impl FileSystem {
             let entry = transaction.lookup(path)?.ok_or_else(|| path.missing())?;
             if entry.attributes.kind == Kind::Folder && !recursive {
                 let top = Page::decode(&transaction.inode(entry.node)?.inline)?;
-                if !matches!(top, Page::Leaf(entries) if entries.is_empty()) {
+                if !top.is_empty() {
                     return Err(
                         Error::invalid(format!("{path} is not empty; -r removes it all")).into()
                     );
                 }
             }
-            transaction.add_orphan(Orphan::Tree(entry.node))?;
+            transaction.orphan(&entry)?;
             transaction.bind(path, None)
         })
     }
@@ -169,9 +192,15 @@ impl FileSystem {
                 ))
                 .into());
             }
-            transaction.existing_folder(to.split()?.0)?;
+            let parent = transaction.existing_folder(to.split()?.0)?.node;
             to.check_fits(entry.attributes.kind)?;
             transaction.superblock.renames += 1;
+            transaction.superblock.detachments += u64::from(entry.attributes.kind == Kind::Folder);
+            if entry.attributes.posix.is_some() {
+                let mut inode = transaction.inode(entry.node)?;
+                inode.whereabouts.parent = parent;
+                transaction.store(&inode);
+            }
             transaction.bind(from, None)?;
             transaction.link(to, entry.node, entry.attributes, existing)
         })

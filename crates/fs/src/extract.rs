@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, File, Permissions};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, Seek, SeekFrom, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -10,7 +10,8 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps};
 use veilram_base::Error;
 
-use crate::format::{Attributes, Kind};
+use crate::attributes::{Attributes, Kind, MOUNTER};
+use crate::contents::Piece;
 use crate::walk::{Found, Walker};
 use crate::{Attempt, Progress, Stop, Totals};
 
@@ -56,8 +57,10 @@ impl Target<'_> {
         tree: &[Found],
         progress: Progress<'_>,
     ) -> Attempt<Totals> {
+        let (special, plain): (Vec<&Found>, Vec<&Found>) =
+            tree.iter().partition(|found| found.attributes.kind.is_special());
         let (folders, files): (Vec<&Found>, Vec<&Found>) =
-            tree.iter().partition(|found| found.attributes.kind == Kind::Folder);
+            plain.into_iter().partition(|found| found.attributes.kind == Kind::Folder);
         for folder in &folders {
             DirBuilder::new()
                 .mode(0o700)
@@ -74,7 +77,7 @@ impl Target<'_> {
         }
         let whole =
             files.iter().zip(is_whole).filter_map(|(file, is_whole)| is_whole.then_some(file));
-        Ok(Totals::of(whole.chain(&folders).map(|found| &found.attributes)))
+        Ok(Totals::of(whole.chain(&folders).chain(&special).map(|found| &found.attributes)))
     }
 
     fn write_files(
@@ -89,16 +92,16 @@ impl Target<'_> {
         let mut current: Option<(usize, Output)> = None;
         walker.contents(files, |at, piece| {
             let file = files[at];
-            let Some(piece) = piece else {
+            if let Piece::Gone = piece {
                 // It stays short of its size, and so is never finished.
                 return if tolerant { Ok(()) } else { Err(Stop::Changed) };
-            };
+            }
             let mut write = || {
                 let mut output = match current.take().filter(|(open, _)| *open == at) {
                     Some((_, output)) => output,
                     None => Output::create(self.local(file), &file.attributes)?,
                 };
-                output.write(piece)?;
+                done += output.write(&piece)?;
                 is_whole[at] = output.written == file.attributes.size;
                 if is_whole[at] {
                     return output.finish(&file.attributes);
@@ -107,7 +110,7 @@ impl Target<'_> {
                 Ok(())
             };
             write().map_err(|cause| self.failed(file)(cause))?;
-            done += piece.len() as u64;
+
             progress(done, total);
             Ok(())
         })?;
@@ -131,12 +134,17 @@ impl Output {
         Ok(Self { path, file, target: Vec::new(), written: 0 })
     }
 
-    fn write(&mut self, piece: &[u8]) -> io::Result<()> {
-        self.written += piece.len() as u64;
-        match &mut self.file {
-            Some(file) => file.write_all(piece),
-            None => self.target.write_all(piece),
-        }
+    fn write(&mut self, piece: &Piece<'_>) -> io::Result<u64> {
+        let length = match (&mut self.file, piece) {
+            (Some(file), &Piece::Zeros(length)) => {
+                file.seek(SeekFrom::Start(self.written + length))?;
+                file.get_ref().set_len(self.written + length).map(|()| length)
+            }
+            (Some(file), _) => piece.write_to(file),
+            (None, _) => piece.write_to(&mut self.target),
+        }?;
+        self.written += length;
+        Ok(length)
     }
 
     fn finish(self, attributes: &Attributes) -> io::Result<()> {
@@ -152,8 +160,13 @@ fn set_attributes(path: &Path, attributes: &Attributes) -> io::Result<()> {
     let time = Timespec { tv_sec: attributes.seconds, tv_nsec: attributes.nanoseconds.into() };
     let times = Timestamps { last_access: time, last_modification: time };
     rustix::fs::utimensat(CWD, path, &times, AtFlags::SYMLINK_NOFOLLOW)?;
+    // The copy is ours, so another's set-id program must not stay one.
+    let is_ours = attributes.posix.is_none_or(|posix| [posix.user, posix.group] == [MOUNTER; 2]);
     match attributes.kind {
         Kind::Symlink => Ok(()),
+        Kind::File if !is_ours => {
+            fs::set_permissions(path, Permissions::from_mode(attributes.mode & 0o1777))
+        }
         _ => fs::set_permissions(path, Permissions::from_mode(attributes.mode)),
     }
 }

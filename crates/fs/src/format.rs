@@ -3,8 +3,6 @@
 //! Every node has an inode, and numbered blocks: a file's content, or a directory's pages.
 //! Content that fits, and a directory's top page, lie in the inode itself.
 
-use std::time::{Duration, SystemTime};
-
 use postcard::fixint::le;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -12,11 +10,17 @@ use veilram_base::{Error, Result};
 use veilram_crypto::checksum;
 use veilram_vault::BlockId;
 
-/// The first byte of the superblock and of every inode.
-const VERSION: u8 = 1;
-/// What an inode takes before its inline bytes, at most.
-const INODE_SIZE: u64 = 64;
-const ORPHAN_SIZE: u64 = 24;
+use crate::attributes::{Attributes, Posix};
+
+/// The first byte of the superblock and of every inode. A node without [`Posix`] attributes is
+/// still written as version 1.
+const VERSION: u8 = 2;
+/// What an inode takes before its inline bytes at most, by its version.
+const INODE_SIZES: [u64; 2] = [64, 128];
+const SUPERBLOCK_SIZE: u64 = 32;
+const ORPHAN_SIZE: u64 = 28;
+/// What is announced and not renewed for so many minutes is a dead process's.
+const LEASE_MINUTES: u32 = 24 * 60;
 
 /// What the nodes of one `put` share.
 pub(crate) type Stem = [u8; 12];
@@ -48,61 +52,6 @@ pub(crate) fn superblock_id() -> BlockId {
     Node::ROOT.id(b"veilram super", 0)
 }
 
-/// What a name stands for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub enum Kind {
-    /// A regular file.
-    File,
-    /// A folder.
-    Folder,
-    /// A symbolic link. Its content is its target, which the vault never follows.
-    Symlink,
-}
-
-/// Of a fixed size when stored, so that changing them never needs another block.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Attributes {
-    /// File, folder or link.
-    pub kind: Kind,
-    /// The permission bits.
-    #[serde(with = "le")]
-    pub mode: u32,
-    /// The length of the content. Zero for a folder.
-    #[serde(with = "le")]
-    pub size: u64,
-    /// When it was last modified, in seconds since 1970.
-    #[serde(with = "le")]
-    pub seconds: i64,
-    /// And the nanoseconds after that second.
-    #[serde(with = "le")]
-    pub nanoseconds: u32,
-}
-
-impl Attributes {
-    pub(crate) fn new(kind: Kind, size: u64) -> Self {
-        // Content that came without a mode may be a secret.
-        let mode = if kind == Kind::Folder { 0o755 } else { 0o600 };
-        Self { kind, mode, size, seconds: 0, nanoseconds: 0 }.touched()
-    }
-
-    pub(crate) fn touched(self) -> Self {
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        Self { seconds: now.as_secs() as i64, nanoseconds: now.subsec_nanos(), ..self }
-    }
-
-    /// When it was last modified.
-    pub fn modified(&self) -> SystemTime {
-        let (epoch, whole) =
-            (SystemTime::UNIX_EPOCH, Duration::from_secs(self.seconds.unsigned_abs()));
-        let second =
-            if self.seconds < 0 { epoch.checked_sub(whole) } else { epoch.checked_add(whole) };
-        second
-            .and_then(|at| at.checked_add(Duration::from_nanos(self.nanoseconds.into())))
-            .unwrap_or(epoch)
-    }
-}
-
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Inode {
     pub node: Node,
@@ -114,12 +63,25 @@ pub(crate) struct Inode {
     #[serde(with = "le")]
     pub changes: u64,
     #[serde(skip)]
+    pub whereabouts: Whereabouts,
+    #[serde(skip)]
     pub inline: Vec<u8>,
+}
+
+/// The rest of an inode of version 2.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Whereabouts {
+    /// The folder that names it, unless it is linked.
+    pub parent: Node,
+    /// Its blocks are being freed, so a missing one is no hole.
+    pub is_dead: bool,
+    /// Its extents were too many to list, and now take in some holes.
+    pub is_coarse: bool,
 }
 
 impl Inode {
     pub fn new(node: Node, attributes: Attributes, blocks: u64, inline: Vec<u8>) -> Self {
-        Self { node, attributes, blocks, changes: 0, inline }
+        Self { node, attributes, blocks, changes: 0, whereabouts: Whereabouts::default(), inline }
     }
 
     pub fn empty_folder(node: Node, attributes: Attributes) -> Self {
@@ -127,12 +89,26 @@ impl Inode {
     }
 
     pub fn encode(&self) -> Vec<u8> {
-        [encode(&(VERSION, self)), self.inline.clone()].concat()
+        let front = match self.attributes.posix {
+            None => encode(&(1u8, self)),
+            Some(posix) => encode(&(VERSION, self, posix, self.whereabouts)),
+        };
+        [&front[..], &self.inline].concat()
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self> {
-        let (inode, inline) = decode(versioned(bytes)?)?;
+        let (version, rest) = versioned(bytes)?;
+        let (mut inode, mut inline): (Self, _) = decode(rest)?;
+        if version > 1 {
+            let posix;
+            ((posix, inode.whereabouts), inline) = decode(inline)?;
+            inode.attributes.posix = Some(posix);
+        }
         Ok(Self { inline: inline.to_vec(), ..inode })
+    }
+
+    pub fn entry(&self, name: &[u8]) -> Entry {
+        Entry { name: name.to_vec(), node: self.node, attributes: self.attributes }
     }
 }
 
@@ -145,20 +121,57 @@ pub(crate) struct Entry {
 }
 
 /// A page of a directory's B-tree, sorted by name.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 pub(crate) enum Page {
     Leaf(Vec<Entry>),
     /// Each child's number, with a name that all of its own reach. The first takes any smaller too.
     Branch(Vec<(Vec<u8>, u64)>),
 }
 
+#[derive(Deserialize)]
+enum StoredPage {
+    Leaf(Vec<Entry>),
+    Branch(Vec<(Vec<u8>, u64)>),
+    /// A leaf in which some entries have more attributes.
+    WideLeaf(Vec<(Entry, Option<Posix>)>),
+}
+
+/// The stored size of each of a leaf's entries.
+pub(crate) fn entry_sizes(entries: &[Entry]) -> Vec<usize> {
+    let is_wide = is_wide(entries);
+    let size =
+        |entry: &Entry| encode(&(entry, entry.attributes.posix)).len() - usize::from(!is_wide);
+    entries.iter().map(size).collect()
+}
+
+fn is_wide(entries: &[Entry]) -> bool {
+    entries.iter().any(|entry| entry.attributes.posix.is_some())
+}
+
 impl Page {
+    /// As a [`StoredPage`].
     pub fn encode(&self) -> Vec<u8> {
-        encode(self)
+        match self {
+            Self::Leaf(entries) if is_wide(entries) => {
+                let wide: Vec<_> =
+                    entries.iter().map(|entry| (entry, entry.attributes.posix)).collect();
+                encode(&(2u8, wide))
+            }
+            Self::Leaf(entries) => encode(&(0u8, entries)),
+            Self::Branch(children) => encode(&(1u8, children)),
+        }
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self> {
-        let (page, _) = decode(bytes)?;
+        let widen = |(entry, posix): (Entry, _)| Entry {
+            attributes: Attributes { posix, ..entry.attributes },
+            ..entry
+        };
+        let page = match decode(bytes)?.0 {
+            StoredPage::Leaf(entries) => Self::Leaf(entries),
+            StoredPage::Branch(children) => Self::Branch(children),
+            StoredPage::WideLeaf(entries) => Self::Leaf(entries.into_iter().map(widen).collect()),
+        };
         match &page {
             Self::Leaf(entries)
                 if entries.iter().all(|entry| crate::path::is_name(&entry.name)) =>
@@ -171,15 +184,18 @@ impl Page {
     }
 }
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Superblock {
-    /// Counts the transactions. One commits only if this is as it found it.
+    /// Counts its own versions, and the transactions that go by paths.
     #[serde(with = "le")]
     pub changes: u64,
-    /// Counts those that were renames.
+    /// Counts the renames that could hide a node from a walk.
     #[serde(with = "le")]
     pub renames: u64,
     pub orphans: Vec<Orphan>,
+    /// Counts the folders that were moved, or unlinked with something in them.
+    #[serde(skip)]
+    pub detachments: u64,
 }
 
 /// Nodes that take room and are not in the tree.
@@ -190,6 +206,18 @@ pub(crate) enum Orphan {
     /// Being written by a `put`, which stops as soon as this entry changes to `Abandoned`.
     Staged(Numbers),
     Abandoned(Numbers),
+    /// A mount's folder of the files that it has open and that have no name left.
+    Limbo(Numbers),
+}
+
+impl Orphan {
+    /// The nodes that a living process has announced.
+    pub fn lease(&mut self) -> Option<&mut Numbers> {
+        match self {
+            Self::Staged(numbers) | Self::Limbo(numbers) => Some(numbers),
+            Self::Tree(_) | Self::Abandoned(_) => None,
+        }
+    }
 }
 
 /// The nodes of a stem from `from` up to `to`.
@@ -198,23 +226,63 @@ pub(crate) struct Numbers {
     pub stem: Stem,
     pub from: u32,
     pub to: u32,
+    /// When their owner last showed life, in minutes since 1970.
+    #[serde(skip)]
+    renewed: u32,
+}
+
+fn minutes_now() -> u32 {
+    (std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() / 60) as u32
+}
+
+impl Numbers {
+    pub fn new(stem: Stem, count: u32) -> Self {
+        Self { stem, from: 0, to: count, renewed: minutes_now() }
+    }
+
+    /// Says whether that was due.
+    pub fn renew(&mut self) -> bool {
+        let is_due = minutes_now().abs_diff(self.renewed) > LEASE_MINUTES / 24;
+        self.renewed = if is_due { minutes_now() } else { self.renewed };
+        is_due
+    }
+
+    pub fn has_expired(&self) -> bool {
+        minutes_now().saturating_sub(self.renewed) > LEASE_MINUTES
+    }
 }
 
 impl Superblock {
     pub fn encode(&self) -> Vec<u8> {
-        encode(&(VERSION, self))
+        let leases =
+            self.orphans.clone().into_iter().filter_map(|mut orphan| orphan.lease().copied());
+        let times: Vec<_> = leases.map(|lease| lease.renewed.to_le_bytes()).collect();
+        encode(&(VERSION, self, self.detachments.to_le_bytes(), times))
     }
 
     pub fn decode(bytes: Option<&[u8]>) -> Result<Self> {
-        bytes.map_or_else(|| Ok(Self::default()), |bytes| Ok(decode(versioned(bytes)?)?.0))
+        let Some((version, rest)) = bytes.map(versioned).transpose()? else {
+            return Ok(Self::default());
+        };
+        let (mut superblock, rest): (Self, _) = decode(rest)?;
+        if version > 1 {
+            let ((detachments, times), _): ((_, Vec<_>), _) = decode(rest)?;
+            superblock.detachments = u64::from_le_bytes(detachments);
+            for (lease, time) in superblock.orphans.iter_mut().filter_map(Orphan::lease).zip(times)
+            {
+                lease.renewed = u32::from_le_bytes(time);
+            }
+        }
+        Ok(superblock)
+    }
+
+    pub fn lease(&mut self, stem: Stem) -> Option<&mut Numbers> {
+        self.orphans.iter_mut().filter_map(Orphan::lease).find(|lease| lease.stem == stem)
     }
 
     pub fn staged(&mut self, stem: Stem) -> Result<&mut Numbers> {
-        let found = self.orphans.iter_mut().find_map(|orphan| match orphan {
-            Orphan::Staged(numbers) if numbers.stem == stem => Some(numbers),
-            _ => None,
-        });
-        found.ok_or_else(|| Error::other("another command took this put for dead; try again"))
+        self.lease(stem)
+            .ok_or_else(|| Error::other("another command took this put for dead; try again"))
     }
 }
 
@@ -234,9 +302,14 @@ impl Layout {
         Ok(Self { block_size })
     }
 
-    /// The most bytes inside an inode, and so in any directory page.
+    /// The most bytes inside an inode of version 1, and so in any directory page.
     pub fn inline_size(self) -> usize {
-        (self.block_size - INODE_SIZE) as usize
+        (self.block_size - INODE_SIZES[0]) as usize
+    }
+
+    /// The most bytes inside the inode of a node with these attributes.
+    pub fn inline_room(self, attributes: &Attributes) -> usize {
+        (self.block_size - INODE_SIZES[usize::from(attributes.posix.is_some())]) as usize
     }
 
     /// The blocks that content of this size takes beside its inode.
@@ -245,7 +318,7 @@ impl Layout {
     }
 
     pub fn max_orphans(self) -> usize {
-        (self.block_size / ORPHAN_SIZE - 1) as usize
+        ((self.block_size - SUPERBLOCK_SIZE) / ORPHAN_SIZE) as usize
     }
 
     /// The blocks to ask for at once: enough to hide the cost of two syncs.
@@ -258,15 +331,15 @@ pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
     postcard::to_stdvec(value).expect("plain data always serialises")
 }
 
-fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<(T, &[u8])> {
+pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<(T, &[u8])> {
     postcard::take_from_bytes(bytes).map_err(malformed)
 }
 
-fn versioned(bytes: &[u8]) -> Result<&[u8]> {
+fn versioned(bytes: &[u8]) -> Result<(u8, &[u8])> {
     match bytes.split_first() {
-        Some((&VERSION, rest)) => Ok(rest),
+        Some((&version @ 1..=VERSION, rest)) => Ok((version, rest)),
         Some((other, _)) => Err(Error::other(format!(
-            "these files have format version {other}, and this release reads version {VERSION}; \
+            "these files have format version {other}, and this release reads up to {VERSION}; \
              upgrade Veilram"
         ))),
         None => Err(malformed("an empty block")),

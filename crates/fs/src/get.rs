@@ -8,11 +8,12 @@ use std::path::{Path, PathBuf};
 use veilram_base::{Error, Result};
 use veilram_vault::Work;
 
+use crate::attributes::{Attributes, Kind};
 use crate::blocks::Reader;
+use crate::contents::{Piece, pieces};
 use crate::draft::Draft;
 use crate::extract::Target;
-use crate::format::{Attributes, Kind};
-use crate::walk::{Found, Walker, pieces};
+use crate::walk::{Found, Walker};
 use crate::{Attempt, FileSystem, Progress, Stop, Totals, VaultPath, retry};
 
 /// How often a reader starts over because what it read was replaced meanwhile.
@@ -66,8 +67,7 @@ impl FileSystem {
             let links: Vec<&Found> = found.iter().filter(|found| is_shown(found)).collect();
             let mut texts = vec![Vec::new(); links.len()];
             walker.contents(&links, |at, piece| {
-                texts[at].extend(piece.ok_or(Stop::Changed)?);
-                Ok(())
+                piece.write_to(&mut texts[at]).map(drop).map_err(|_| Stop::Changed)
             })?;
             let mut texts = texts.into_iter().map(|text| PathBuf::from(OsString::from_vec(text)));
             let listed = found.into_iter().map(|found| {
@@ -93,13 +93,14 @@ impl FileSystem {
                 return Err(Error::invalid(format!("{path} is not a regular file")).into());
             }
             walker.contents(&[&file], |_, piece| {
-                let piece = piece.ok_or_else(|| match written {
-                    0 => Stop::Changed,
-                    _ => Error::other(format!("{path} was replaced while it was read; try again"))
-                        .into(),
-                })?;
-                output.write_all(piece).map_err(failed)?;
-                written += piece.len() as u64;
+                match (&piece, written) {
+                    (Piece::Gone, 0) => return Err(Stop::Changed),
+                    (Piece::Gone, _) => {
+                        let message = format!("{path} was replaced while it was read; try again");
+                        return Err(Error::other(message).into());
+                    }
+                    _ => written += piece.write_to(output).map_err(failed)?,
+                }
                 progress(written, file.attributes.size);
                 Ok(())
             })?;
@@ -119,6 +120,11 @@ impl FileSystem {
         Draft::check(destination, options.replace)?;
         let (draft, totals) = self.read(options.pad, |walker| {
             let top = walker.find(path)?;
+            if top.attributes.kind.is_special() {
+                return Err(
+                    Error::invalid(format!("{path} is a pipe, a socket or a device")).into()
+                );
+            }
             let draft = Draft::beside(destination, top.attributes.kind, options.replace)?;
             let tree = walker.whole_tree(top)?;
             let totals = Target { path: &draft.path, destination }.fill(walker, &tree, progress)?;

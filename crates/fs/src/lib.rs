@@ -2,15 +2,22 @@
 //! Internal: depend on `veilram` instead.
 //!
 //! New content is written under fresh ids, where nobody sees it, and linked into the tree by one
-//! atomic update. What is unlinked goes on an orphan list and is freed afterwards.
+//! atomic update. What is unlinked goes on an orphan list and is freed afterwards. A mount works
+//! on the same tree through [`live`], and changes content in place.
 
+mod attributes;
 mod blocks;
+mod body;
+mod contents;
 mod directory;
 mod draft;
 mod edit;
+mod extents;
 mod extract;
 mod format;
 mod get;
+pub mod live;
+mod patch;
 mod path;
 mod plan;
 mod put;
@@ -23,8 +30,8 @@ mod walk;
 
 use std::collections::HashSet;
 
+pub use attributes::{Attributes, Kind};
 pub use draft::discard_partial;
-pub use format::{Attributes, Kind};
 pub use get::{GetOptions, Listed};
 use parking_lot::Mutex;
 pub use path::VaultPath;
@@ -34,7 +41,7 @@ pub use source::Source;
 use veilram_base::{Error, Result};
 use veilram_vault::Vault;
 
-/// Three directory entries with the longest names must fit in a block.
+/// Two directory entries, or three branches, with the longest names must fit in a block.
 pub const MIN_BLOCK_SIZE: u64 = 1024;
 
 /// Hears the bytes that are done, and the bytes in all (zero if unknown).
@@ -49,12 +56,15 @@ pub struct Totals {
     pub folders: u64,
     /// The files' content.
     pub bytes: u64,
+    /// Pipes, sockets and devices, which were left out.
+    pub special: u64,
 }
 
 impl Totals {
     fn of<'a>(all: impl IntoIterator<Item = &'a Attributes>) -> Self {
         all.into_iter().fold(Self::default(), |sum, one| Self {
-            files: sum.files + u64::from(one.kind != Kind::Folder),
+            files: sum.files + u64::from(matches!(one.kind, Kind::File | Kind::Symlink)),
+            special: sum.special + u64::from(one.kind.is_special()),
             folders: sum.folders + u64::from(one.kind == Kind::Folder),
             bytes: sum.bytes + one.size,
         })
@@ -68,12 +78,15 @@ pub struct FileSystem {
     staging: Mutex<HashSet<format::Stem>>,
     /// Keeps this instance's transactions from spoiling each other.
     changing: Mutex<()>,
+    /// Two sweeps at once would do the same work twice.
+    sweeping: Mutex<()>,
 }
 
 impl FileSystem {
     /// A vault without files is an empty file system.
     pub fn new(vault: Vault) -> Self {
-        Self { vault, staging: Mutex::default(), changing: Mutex::default() }
+        let (staging, changing, sweeping) = Default::default();
+        Self { vault, staging, changing, sweeping }
     }
 
     /// The blocks underneath.
@@ -90,6 +103,7 @@ impl FileSystem {
 enum Stop {
     /// Somebody changed the tree under it, so it is worth another.
     Changed,
+    Refused(live::Refusal),
     Failed(Error),
 }
 
@@ -106,6 +120,7 @@ fn retry<T>(times: usize, mut attempt: impl FnMut() -> Attempt<T>) -> Result<T> 
         match attempt() {
             Ok(value) => return Ok(value),
             Err(Stop::Failed(error)) => return Err(error),
+            Err(Stop::Refused(why)) => return Err(Error::other(format!("refused: {why:?}"))),
             Err(Stop::Changed) => {}
         }
     }

@@ -7,7 +7,7 @@ use std::path::{Component, Path};
 
 use veilram_base::{Error, ErrorKind, Result};
 
-use crate::format::Kind;
+use crate::attributes::Kind;
 
 const MAX_NAME: usize = 255;
 const MAX_PATH: usize = 4096;

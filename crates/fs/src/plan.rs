@@ -5,8 +5,9 @@ use std::collections::HashMap;
 use veilram_base::{Error, Result};
 use veilram_vault::BlockId;
 
+use crate::attributes::{Attributes, Kind};
 use crate::directory::build;
-use crate::format::{Attributes, Entry, Inode, Kind, Layout, Node, Stem};
+use crate::format::{Entry, Inode, Layout, Node, Stem};
 use crate::source::{Content, Source};
 use crate::walk::{Found, Walker};
 use crate::{Attempt, Stop, Totals, VaultPath};
@@ -55,17 +56,18 @@ impl Plan {
                                 (name, Found { node, attributes, ..stored.clone() })
                             })
                             .collect();
-                    let mut may_change = attributes != stored.attributes;
+                    let mut may_change = attributes != stored.attributes.plain();
                     for item in source.children(unit.item) {
                         let (child, found) =
                             (&source.items[item], present.remove(&source.items[item].name));
-                        may_change |=
-                            found.as_ref().is_none_or(|found| found.attributes != child.attributes);
+                        may_change |= found
+                            .as_ref()
+                            .is_none_or(|found| found.attributes.plain() != child.attributes);
                         stack.push((Unit { path: unit.path.join(&child.name), item }, found));
                     }
                     plan.retouched.extend(may_change.then_some(unit));
                 }
-                Some(stored) if stored.attributes == attributes => {}
+                Some(stored) if stored.attributes.plain() == attributes => {}
                 stored => {
                     plan.units.push(unit);
                     plan.replaced.extend(stored);

@@ -5,8 +5,9 @@ use std::io::Read;
 use veilram_base::{Error, ErrorKind, Result};
 use veilram_vault::{Forecast, Load, Work};
 
+use crate::attributes::{Attributes, Kind};
 use crate::blocks::Reader;
-use crate::format::{Attributes, Inode, Kind, Layout};
+use crate::format::{Inode, Layout};
 use crate::get::READ_ATTEMPTS;
 use crate::plan::{Plan, Producer, node_of};
 use crate::stage::Stage;

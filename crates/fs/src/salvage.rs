@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use veilram_base::{Error, ErrorKind, Result};
 use veilram_vault::Salvaged;
 
+use crate::attributes::{Attributes, Kind};
 use crate::extract::{Target, cannot_write, sync_tree};
-use crate::format::{Attributes, Inode, Kind, Node};
+use crate::format::{Inode, Node};
 use crate::walk::{Found, Walker};
 use crate::{Attempt, FileSystem, Progress, Totals, VaultPath, retry};
 

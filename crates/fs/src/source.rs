@@ -11,7 +11,7 @@ use rustix::fs::OFlags;
 use rustix::process::{getegid, geteuid};
 use veilram_base::{Error, Result};
 
-use crate::format::{Attributes, Kind};
+use crate::attributes::{Attributes, Kind};
 use crate::{Totals, path};
 
 /// A file, a folder with all below it, or bytes.
@@ -55,6 +55,7 @@ fn attributes(found: &Metadata) -> Option<Attributes> {
         size: if kind == Kind::Folder { 0 } else { found.len() },
         seconds: found.mtime(),
         nanoseconds: found.mtime_nsec() as u32,
+        posix: None,
     })
 }
 

@@ -34,11 +34,7 @@ impl FileSystem {
         self.staging.lock().insert(stem);
         self.edit(|transaction| {
             check(transaction)?;
-            Ok(transaction.add_orphan(Orphan::Staged(Numbers {
-                stem,
-                from: 0,
-                to: nodes as u32,
-            }))?)
+            Ok(transaction.add_orphan(Orphan::Staged(Numbers::new(stem, nodes as u32)))?)
         })?;
         // The first error is the one to report. If this fails too, a later sweep does the work.
         write(&mut stage).inspect_err(|_| drop(stage.abandon()))
@@ -61,7 +57,11 @@ impl Stage<'_> {
 
     fn write_some(&mut self) -> Result<()> {
         let written = self.fs.vault.access(&self.ids, 2, |batch| {
-            Superblock::decode(batch.get(0))?.staged(self.stem)?;
+            let mut superblock = Superblock::decode(batch.get(0))?;
+            if superblock.staged(self.stem)?.renew() {
+                superblock.changes += 1;
+                batch.set(0, superblock.encode());
+            }
             for (position, value) in (1..batch.count()).zip(&self.values) {
                 batch.set(position, &value[..]);
             }

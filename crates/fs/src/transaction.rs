@@ -1,81 +1,202 @@
-//! A change of the tree as one atomic update.
+//! A change of the tree as one atomic update, which needs no lock, so that a process that dies
+//! leaves none behind.
 //!
-//! A transaction reads the superblock first, and commits only if no other has since. So it needs
-//! no lock, and a process that dies leaves none behind.
+//! A transaction is first worked out on blocks as they were read. It commits if the superblock and
+//! all that it rewrites are still the same. That covers the pages that it only read, since every
+//! change in a folder rewrites the folder's inode, and every move of a folder the superblock.
+//!
+//! A *thorough* transaction also brings those pages into its update. If anything differs, it is
+//! worked out again inside the update, so that busy neighbours cannot starve it.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 use veilram_base::{Error, ErrorKind, Result};
-use veilram_vault::{BlockId, Vault};
+use veilram_vault::{Batch, BlockId, Vault};
 
-use crate::blocks::{Blocks, Reader};
-use crate::format::{Inode, Layout, Node, Orphan, Superblock, superblock_id};
+use crate::blocks::{Blocks, Kept, Reader};
+use crate::format::{Inode, Layout, Node, Orphan, Stem, Superblock, superblock_id};
+use crate::patch::Patch;
 use crate::walk::empty_root;
 use crate::{Attempt, FileSystem, Stop, retry};
 
 const ATTEMPTS: usize = 100;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Style {
+    /// Goes by paths from the root.
+    Plain,
+    Thorough,
+    /// Thorough, goes by nodes, and reads through the cache.
+    Mounted,
+}
+
+#[derive(Clone)]
+pub(crate) enum Write {
+    Set(Option<Vec<u8>>),
+    Patch(Arc<Patch>),
+    /// Shortens the block, if it is there.
+    Cut(usize),
+}
+
 pub(crate) struct Transaction<'a> {
-    pub vault: &'a Vault,
+    /// `None` inside the update.
+    vault: Option<&'a Vault>,
+    style: Style,
     pub layout: Layout,
     pub superblock: Superblock,
-    found_orphans: Vec<Orphan>,
-    cache: HashMap<BlockId, Option<Vec<u8>>>,
-    writes: BTreeMap<BlockId, Option<Vec<u8>>>,
+    found_superblock: Superblock,
+    found: HashMap<BlockId, Option<Vec<u8>>>,
+    writes: BTreeMap<BlockId, Write>,
+    /// Those of the writes that are worth caching.
+    metadata: Vec<BlockId>,
+    /// New nodes get the same names when it is worked out again.
+    next_stem: Stem,
 }
 
 impl FileSystem {
     /// Runs `act` until its changes commit. Also says whether a sweep may then find work.
+    /// Only its first run may use the vault.
     pub(crate) fn change<T>(
         &self,
         mut act: impl FnMut(&mut Transaction<'_>) -> Attempt<T>,
     ) -> Result<(T, bool)> {
-        let (_alone, layout) = (self.changing.lock(), self.layout()?);
+        let (_alone, mut style) = (self.changing.lock(), Style::Plain);
         retry(ATTEMPTS, || {
-            let mut transaction = Transaction::begin(&self.vault, layout)?;
-            let value = match act(&mut transaction) {
-                // It may have failed over half of somebody else's change.
-                Err(Stop::Failed(_)) if transaction.is_stale()? => Err(Stop::Changed),
-                outcome => outcome,
-            }?;
-            transaction.commit()?;
-            let is_ours = |orphan: &Orphan| matches!(orphan, Orphan::Staged(nodes) if self.staging.lock().contains(&nodes.stem));
-            Ok((value, !transaction.superblock.orphans.iter().all(is_ours)))
+            self.try_change(std::mem::replace(&mut style, Style::Thorough), |transaction| {
+                let value = act(transaction)?;
+                let is_ours = |mut orphan: Orphan| {
+                    orphan.lease().is_some_and(|nodes| self.staging.lock().contains(&nodes.stem))
+                };
+                Ok((value, !transaction.superblock.orphans.iter().copied().all(is_ours)))
+            })
         })
+    }
+
+    pub(crate) fn try_change<T>(
+        &self,
+        style: Style,
+        mut act: impl FnMut(&mut Transaction<'_>) -> Attempt<T>,
+    ) -> Attempt<T> {
+        let (vault, layout, stem) = (&self.vault, self.layout()?, self.vault.entropy().bytes());
+        let first = [superblock_id(), Node::ROOT.inode_id()];
+        let first = &first[..if style == Style::Mounted { 1 } else { 2 }];
+        let found = first.iter().copied().zip(fetch(vault, style, first)?).collect();
+        let mut plan = Transaction::over(found, Some(vault), style, layout, stem)?;
+        let value = match act(&mut plan) {
+            // It may have failed over half of somebody else's change.
+            Err(Stop::Failed(_) | Stop::Refused(_)) if plan.is_stale(vault)? => Err(Stop::Changed),
+            outcome => outcome,
+        }?;
+        if plan.writes.is_empty() && plan.superblock == plan.found_superblock {
+            return Ok(value);
+        }
+
+        let mut ids: Vec<_> =
+            [superblock_id()].into_iter().chain(plan.writes.keys().copied()).collect();
+        let only_read: Vec<_> = plan.found.keys().copied().filter(|id| !ids.contains(id)).collect();
+        let is_thorough =
+            style != Style::Plain && ids.len() + only_read.len() <= vault.room()?.0 as usize;
+        ids.extend(only_read.into_iter().filter(|_| is_thorough));
+        if style == Style::Mounted {
+            vault.keep(&plan.metadata)?;
+        }
+        let places: HashMap<_, _> = ids.iter().copied().zip(0..).collect();
+        let again = vault.update(&ids, |batch| {
+            let now = |id: &BlockId| places.get(id).map(|&place| batch.get(place));
+            if plan.found.iter().all(|(id, was)| now(id).is_none_or(|now| now == was.as_deref())) {
+                return Ok(plan.apply(batch, &places).map(|()| None));
+            }
+            if !is_thorough {
+                return Ok(Err(Stop::Changed));
+            }
+            let found = plan.found.keys().map(|id| (*id, now(id).flatten().map(<[u8]>::to_vec)));
+            let mut again = Transaction::over(found.collect(), None, style, layout, stem)?;
+            Ok(act(&mut again).and_then(|value| again.apply(batch, &places).map(|()| Some(value))))
+        })??;
+        Ok(again.unwrap_or(value))
+    }
+}
+
+fn fetch(vault: &Vault, style: Style, ids: &[BlockId]) -> Result<Vec<Option<Vec<u8>>>> {
+    match style {
+        Style::Mounted => Kept(vault).fetch(ids),
+        Style::Plain | Style::Thorough => Reader::new(vault, false).fetch(ids),
     }
 }
 
 impl<'a> Transaction<'a> {
-    fn begin(vault: &'a Vault, layout: Layout) -> Result<Self> {
-        let root_id = Node::ROOT.inode_id();
-        let mut values = Reader::new(vault, false).fetch(&[superblock_id(), root_id])?;
-        let root = values.pop().flatten().unwrap_or_else(|| empty_root().encode());
-        let superblock = Superblock::decode(values.pop().flatten().as_deref())?;
+    fn over(
+        found: HashMap<BlockId, Option<Vec<u8>>>,
+        vault: Option<&'a Vault>,
+        style: Style,
+        layout: Layout,
+        next_stem: Stem,
+    ) -> Result<Self> {
+        let superblock = Superblock::decode(found[&superblock_id()].as_deref())?;
+        let (found_superblock, writes, metadata) =
+            (superblock.clone(), BTreeMap::new(), Vec::new());
         Ok(Self {
             vault,
+            style,
             layout,
-            found_orphans: superblock.orphans.clone(),
             superblock,
-            cache: HashMap::from([(root_id, Some(root))]),
-            writes: BTreeMap::new(),
+            found_superblock,
+            found,
+            writes,
+            metadata,
+            next_stem,
         })
+    }
+
+    fn try_read(&mut self, id: BlockId) -> Attempt<Option<Vec<u8>>> {
+        if let Some(Write::Set(value)) = self.writes.get(&id) {
+            return Ok(value.clone());
+        }
+        if !self.found.contains_key(&id) {
+            let vault = self.vault.ok_or(Stop::Changed)?;
+            self.found.insert(id, fetch(vault, self.style, &[id])?.pop().flatten());
+        }
+        Ok(self.found[&id].clone())
     }
 
     /// A block that has to be there.
     pub fn read(&mut self, id: BlockId) -> Attempt<Vec<u8>> {
-        if !self.cache.contains_key(&id) {
-            self.cache.insert(id, Reader::new(self.vault, false).fetch(&[id])?.pop().flatten());
-        }
-        self.cache[&id].clone().ok_or(Stop::Changed)
+        self.try_read(id)?.ok_or(Stop::Changed)
     }
 
+    /// An inode or a page.
     pub fn write(&mut self, id: BlockId, value: Option<Vec<u8>>) {
-        self.cache.insert(id, value.clone());
-        self.writes.insert(id, value);
+        self.metadata.push(id);
+        self.writes.insert(id, Write::Set(value));
+    }
+
+    /// A block of content, which the transaction does not read.
+    pub fn write_content(&mut self, id: BlockId, write: Write) {
+        match (self.writes.get_mut(&id), write) {
+            (Some(Write::Set(Some(bytes))), Write::Patch(patch)) => patch.apply(bytes),
+            (Some(Write::Set(Some(bytes))), Write::Cut(length)) => bytes.truncate(length),
+            (_, write) => drop(self.writes.insert(id, write)),
+        }
+    }
+
+    pub fn try_inode(&mut self, node: Node) -> Attempt<Option<Inode>> {
+        let inode =
+            self.try_read(node.inode_id())?.map(|bytes| Inode::decode(&bytes)).transpose()?;
+        Ok(inode.or_else(|| (node == Node::ROOT).then(empty_root)))
     }
 
     pub fn inode(&mut self, node: Node) -> Attempt<Inode> {
-        Ok(Inode::decode(&self.read(node.inode_id())?)?)
+        self.try_inode(node)?.ok_or(Stop::Changed)
+    }
+
+    pub fn store(&mut self, inode: &Inode) {
+        self.write(inode.node.inode_id(), Some(inode.encode()));
+    }
+
+    pub fn new_node(&mut self) -> Node {
+        self.next_stem = veilram_crypto::checksum(&self.next_stem).as_chunks().0[0];
+        Node { stem: self.next_stem, number: 0 }
     }
 
     pub fn add_orphan(&mut self, orphan: Orphan) -> Result<()> {
@@ -98,31 +219,38 @@ impl<'a> Transaction<'a> {
         self.writes.len() < 24 && self.has_orphan_room()
     }
 
-    fn is_stale(&self) -> Result<bool> {
-        let stored = Reader::new(self.vault, false).fetch(&[superblock_id()])?.pop().flatten();
-        Ok(Superblock::decode(stored.as_deref())?.changes != self.superblock.changes)
+    fn is_stale(&self, vault: &Vault) -> Result<bool> {
+        let ids: Vec<_> = self.found.keys().copied().collect();
+        if self.style == Style::Mounted {
+            vault.refresh()?;
+        }
+        Ok(ids.iter().zip(fetch(vault, self.style, &ids)?).any(|(id, now)| self.found[id] != now))
     }
 
-    fn commit(&self) -> Attempt<()> {
-        if self.writes.is_empty() && self.superblock.orphans == self.found_orphans {
-            return Ok(());
+    fn apply(&self, batch: &mut Batch<'_, '_>, places: &HashMap<BlockId, usize>) -> Attempt<()> {
+        if !self.writes.keys().all(|id| places.contains_key(id)) {
+            return Err(Stop::Changed);
         }
-        let next = Superblock { changes: self.superblock.changes + 1, ..self.superblock.clone() };
-        let ids: Vec<_> =
-            [superblock_id()].into_iter().chain(self.writes.keys().copied()).collect();
-        let committed = self.vault.update(&ids, |batch| {
-            if Superblock::decode(batch.get(0))?.changes != self.superblock.changes {
-                return Ok(false);
-            }
-            batch.set(0, next.encode());
-            for (position, value) in (1..).zip(self.writes.values()) {
-                match value {
-                    Some(value) => batch.set(position, &value[..]),
-                    None => batch.delete(position),
+        if self.style != Style::Mounted || self.superblock != self.found_superblock {
+            let changes = self.superblock.changes + 1;
+            batch.set(0, Superblock { changes, ..self.superblock.clone() }.encode());
+        }
+        for (id, write) in &self.writes {
+            let (place, old) = (places[id], batch.get(places[id]));
+            let new = match write {
+                Write::Set(value) => value.clone(),
+                Write::Cut(length) => old.map(|bytes| bytes[..bytes.len().min(*length)].to_vec()),
+                Write::Patch(patch) => {
+                    let mut bytes = old.unwrap_or_default().to_vec();
+                    patch.apply(&mut bytes);
+                    Some(bytes)
                 }
+            };
+            match new {
+                Some(bytes) => batch.set(place, bytes),
+                None => batch.delete(place),
             }
-            Ok(true)
-        })?;
-        if committed { Ok(()) } else { Err(Stop::Changed) }
+        }
+        Ok(())
     }
 }

@@ -1,20 +1,16 @@
-//! Reading the tree: paths, listings and content, in as few batches as can be.
+//! Reading the tree: paths and listings, in as few batches as can be.
 //!
-//! Readers take no lock. Content never changes under its ids, so a reader either gets it whole
-//! or finds a block gone; and a directory's inode shows whether its pages changed meanwhile.
+//! Readers take no lock. A directory's inode shows whether its pages changed meanwhile.
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use veilram_vault::BlockId;
-
+use crate::attributes::{Attributes, Kind};
 use crate::blocks::Blocks;
 use crate::directory::{MAX_DEPTH, search};
-use crate::format::{
-    Attributes, Entry, Inode, Kind, Layout, Node, Page, Superblock, malformed, superblock_id,
-};
+use crate::format::{Entry, Inode, Layout, Node, Page, Superblock, malformed, superblock_id};
 use crate::{Attempt, Stop, VaultPath};
 
 /// A node that a walk found, with its path below where the walk began.
@@ -32,8 +28,8 @@ pub(crate) fn empty_root() -> Inode {
 }
 
 pub(crate) struct Walker<'a> {
-    blocks: &'a mut dyn Blocks,
-    layout: Layout,
+    pub blocks: &'a mut dyn Blocks,
+    pub layout: Layout,
     /// If set, what has a block missing is noted here and passed over. If not, the attempt stops.
     pub losses: Option<Vec<PathBuf>>,
     /// The root's inode, if the last lookup was of the root.
@@ -62,7 +58,7 @@ impl<'a> Walker<'a> {
         nodes.iter().zip(self.blocks.fetch(&ids)?).map(decode).collect()
     }
 
-    fn inode(&mut self, node: Node) -> Attempt<Inode> {
+    pub fn inode(&mut self, node: Node) -> Attempt<Inode> {
         self.inodes(&[node])?.pop().flatten().ok_or(Stop::Changed)
     }
 
@@ -88,6 +84,15 @@ impl<'a> Walker<'a> {
         Ok(values)
     }
 
+    /// One entry of a folder.
+    pub fn entry(&mut self, folder: &Inode, name: &[u8]) -> Attempt<Option<Entry>> {
+        let page =
+            |number| self.pages(&[folder], &[(0, number)])?.pop().flatten().ok_or(Stop::Changed);
+        let mut found = Vec::from_iter(search(folder, name, page)?);
+        self.follow_links(&mut found, "".as_ref())?;
+        Ok(found.pop())
+    }
+
     pub fn lookup(&mut self, path: &VaultPath) -> Attempt<Option<Found>> {
         let mut found =
             Found { path: PathBuf::new(), node: Node::ROOT, attributes: empty_root().attributes };
@@ -100,10 +105,7 @@ impl<'a> Walker<'a> {
                 return Ok(None);
             }
             let folder = self.inode(found.node)?;
-            let page = |number| {
-                self.pages(&[&folder], &[(0, number)])?.pop().flatten().ok_or(Stop::Changed)
-            };
-            let Some(entry) = search(&folder, name, page)? else { return Ok(None) };
+            let Some(entry) = self.entry(&folder, name)? else { return Ok(None) };
             (found.node, found.attributes) = (entry.node, entry.attributes);
         }
         Ok(Some(found))
@@ -136,9 +138,10 @@ impl<'a> Walker<'a> {
             }
             if below.is_empty() {
                 // A salvage may mix pages of different ages.
-                for entries in &mut listings {
+                for (entries, path) in listings.iter_mut().zip(paths) {
                     entries.sort_by(|a, b| a.name.cmp(&b.name));
                     entries.dedup_by(|a, b| a.name == b.name);
+                    self.follow_links(entries, path)?;
                 }
                 return Ok(listings);
             }
@@ -200,40 +203,22 @@ impl<'a> Walker<'a> {
         Ok(all)
     }
 
-    /// Hands over the content of these files and links, piece by piece and in order. Each has at
-    /// least one piece. `None` is a piece that is gone.
-    pub fn contents(
-        &mut self,
-        files: &[&Found],
-        mut take: impl FnMut(usize, Option<&[u8]>) -> Attempt<()>,
-    ) -> Attempt<()> {
-        let layout = self.layout;
-        let mut pieces = files.iter().enumerate().flat_map(|(at, file)| {
-            let blocks = layout.content_blocks(file.attributes.size);
-            let inline = (blocks == 0).then(|| (at, true, file.node.inode_id()));
-            inline
-                .into_iter()
-                .chain((0..blocks).map(move |block| (at, false, file.node.block_id(block))))
-        });
-        loop {
-            let batch: Vec<(usize, bool, BlockId)> = pieces.by_ref().take(layout.batch()).collect();
-            if batch.is_empty() {
-                return Ok(());
-            }
-            let values =
-                self.blocks.fetch(&batch.iter().map(|piece| piece.2).collect::<Vec<_>>())?;
-            for ((at, is_inline, _), value) in batch.into_iter().zip(values) {
-                let value = match value {
-                    Some(bytes) if is_inline => Some(Inode::decode(&bytes)?.inline),
-                    value => value,
-                };
-                take(at, value.as_deref())?;
-            }
+    /// Puts in the attributes of linked nodes, which their entries do not repeat.
+    pub fn follow_links(&mut self, entries: &mut Vec<Entry>, path: &Path) -> Attempt<()> {
+        let linked = entries.iter().filter(|entry| entry.attributes.is_linked());
+        let nodes: Vec<_> = linked.map(|entry| entry.node).collect();
+        if nodes.is_empty() {
+            return Ok(());
         }
+        let (mut inodes, before) = (self.inodes(&nodes)?.into_iter(), entries.len());
+        entries.retain_mut(|entry| {
+            !entry.attributes.is_linked()
+                || inodes
+                    .next()
+                    .flatten()
+                    .map(|inode| entry.attributes = inode.attributes)
+                    .is_some()
+        });
+        if entries.len() < before { self.lose(path) } else { Ok(()) }
     }
-}
-
-/// The accesses that reading this content takes.
-pub(crate) fn pieces(attributes: &Attributes, layout: Layout) -> u64 {
-    if attributes.kind == Kind::Folder { 0 } else { layout.content_blocks(attributes.size).max(1) }
 }

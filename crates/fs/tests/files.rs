@@ -28,7 +28,8 @@ impl Rig {
         let (store, recorder, memo) = Default::default();
         let mut rig = Self { store, recorder, memo, random: Stream::seeded(seed), threads: false };
         let shape = Shape { block_size: 1024, capacity };
-        Vault::create(LocalServer::over(rig.store.clone()), b"p", shape, rig.settings()).unwrap();
+        Vault::create(LocalServer::over(rig.store.clone()).unwrap(), b"p", shape, rig.settings())
+            .unwrap();
         rig
     }
 
@@ -39,7 +40,7 @@ impl Rig {
     }
 
     fn open(&mut self) -> Result<FileSystem> {
-        let server = LocalServer::over(Observed::wrap(self.store.clone(), self.recorder.clone()));
+        let server = LocalServer::over(Observed::wrap(self.store.clone(), self.recorder.clone()))?;
         Vault::open(server, Secret::Password(b"p"), self.settings()).map(FileSystem::new)
     }
 

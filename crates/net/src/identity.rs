@@ -69,7 +69,8 @@ impl Identity {
         Self::from_seed(Key::from_bytes(entropy.bytes()))
     }
 
-    fn from_seed(seed: Key) -> Result<Self> {
+    /// The key that follows from these secret bytes.
+    pub fn from_seed(seed: Key) -> Result<Self> {
         let der = Zeroizing::new([&PKCS8[..], seed.expose()].concat());
         let refused = || Error::other("the TLS library refuses an Ed25519 key");
         let key =
@@ -83,6 +84,11 @@ impl Identity {
     /// What the other parties list for this one.
     pub fn public_key(&self) -> PublicKey {
         self.public_key
+    }
+
+    /// Another secret, which tells nothing of this one.
+    pub fn derive(&self, purpose: &'static str) -> Key {
+        self.seed.derive(purpose, &[])
     }
 
     /// Writes a new file that only its owner can read. Never replaces one.

@@ -7,6 +7,7 @@ mod identity;
 mod local;
 mod peers;
 mod pipe;
+mod secure;
 mod tls;
 mod wire;
 
@@ -16,6 +17,7 @@ pub use delay::Link;
 pub use identity::{Identity, PublicKey};
 pub use local::{Transport, run_local};
 pub use peers::{Peer, Peers};
+pub use secure::Secure;
 
 #[cfg(target_endian = "big")]
 compile_error!("words cross the wire as they lie in memory, which has to be little-endian");

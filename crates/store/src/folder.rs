@@ -97,10 +97,6 @@ impl FolderStore {
         self.open(name, OFlags::RDONLY)
     }
 
-    fn create_file(&self, name: &str) -> io::Result<File> {
-        self.open(name, OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC)
-    }
-
     fn reader(&self, name: &str) -> io::Result<Arc<File>> {
         if let Some(file) = self.readers.lock().get(name) {
             return Ok(file.clone());
@@ -129,31 +125,50 @@ impl FolderStore {
         self.appender.lock().take_if(|open| inside(&open.name));
     }
 
-    fn try_append(&self, name: &str, offset: u64, bytes: &[u8]) -> io::Result<()> {
+    fn try_append(&self, name: &str, offset: u64, bytes: &[u8]) -> io::Result<bool> {
         let mut slot = self.appender.lock();
         let mut open = match slot.take().filter(|open| open.name == name) {
             Some(open) => open,
             None => {
-                let file = self.open(name, OFlags::WRONLY | OFlags::CREATE)?;
+                let create = if offset == 0 { OFlags::CREATE } else { OFlags::empty() };
+                let file = match self.open(name, OFlags::WRONLY | create) {
+                    Err(cause) if offset > 0 && is_absent(&cause) => return Ok(false),
+                    opened => opened?,
+                };
                 let size = file.metadata()?.len();
                 Appender { name: name.to_owned(), file: file.into(), size, name_is_durable: false }
             }
         };
-        if offset > open.size {
-            return Err(io::ErrorKind::UnexpectedEof.into());
+        let is_at_end = offset == open.size;
+        if is_at_end {
+            open.file.write_all_at(bytes, offset)?;
+            open.size += bytes.len() as u64;
         }
-        if offset < open.size {
-            open.file.set_len(offset)?;
-        }
-        open.file.write_all_at(bytes, offset)?;
-        open.size = offset + bytes.len() as u64;
         *slot = Some(open);
-        Ok(())
+        Ok(is_at_end)
+    }
+
+    fn try_tail(&self, name: &str, offset: u64, enough: u64) -> io::Result<Option<Vec<u8>>> {
+        let file = match self.open_to_read(name) {
+            Err(cause) if is_absent(&cause) => return Ok((offset == 0).then(Vec::new)),
+            opened => opened?,
+        };
+        let Some(left) = file.metadata()?.len().checked_sub(offset) else { return Ok(None) };
+        let mut bytes = vec![0; left.min(enough) as usize];
+        file.read_exact_at(&mut bytes, offset)?;
+        Ok(Some(bytes))
+    }
+
+    fn try_put(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
+        let mut file = self.open(name, OFlags::WRONLY | OFlags::CREATE)?;
+        let is_longer = file.metadata()?.len() > bytes.len() as u64;
+        file.write_all(bytes)?;
+        if is_longer { file.set_len(bytes.len() as u64) } else { Ok(()) }
     }
 
     fn try_swap(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
         let draft = format!("{name}.new");
-        let mut file = self.create_file(&draft)?;
+        let mut file = self.open(&draft, OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC)?;
         file.write_all(bytes)?;
         file.sync_all()?;
         fs::rename(self.root.join(draft), self.root.join(name))?;
@@ -205,16 +220,27 @@ fn sync_folder(folder: &Path) -> io::Result<()> {
 }
 
 impl Store for FolderStore {
-    fn put(&self, name: &str, bytes: &[u8]) -> Result<()> {
-        self.readers.lock().remove(name);
-        self.appender.lock().take_if(|open| open.name == name);
-        self.create_file(name)
-            .and_then(|mut file| file.write_all(bytes))
-            .map_err(self.failed("write", name))
+    fn is_shared(&self) -> bool {
+        false
     }
 
-    fn append(&self, name: &str, offset: u64, bytes: &[u8]) -> Result<()> {
+    fn put(&self, name: &str, bytes: &[u8]) -> Result<()> {
+        self.readers.lock().remove(name);
+        self.try_put(name, bytes).map_err(self.failed("write", name))
+    }
+
+    fn append(&self, name: &str, offset: u64, bytes: &[u8]) -> Result<bool> {
         self.try_append(name, offset, bytes).map_err(self.failed("write", name))
+    }
+
+    fn tail(&self, name: &str, offset: u64, enough: u64) -> Result<Option<Vec<u8>>> {
+        self.try_tail(name, offset, enough).map_err(self.failed("read", name))
+    }
+
+    fn cut(&self, name: &str, size: u64) -> Result<()> {
+        self.appender.lock().take_if(|open| open.name == name);
+        let cut = |file: File| file.set_len(size.min(file.metadata()?.len()));
+        self.open(name, OFlags::WRONLY).and_then(cut).map_err(self.failed("write", name))
     }
 
     fn sync(&self, names: &[String]) -> Result<()> {

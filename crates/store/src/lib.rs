@@ -30,11 +30,24 @@ pub struct Read<'a> {
 /// cut. Of anything else, a power cut may lose the object, cut its unsynced part short, or leave
 /// zeros in any 512-byte sector of that part. A deleted object may come back.
 pub trait Store: Send + Sync {
-    /// Writes a whole object, replacing any leftover of that name. Not atomic.
+    /// Whether any number of machines may work on it at once. Then there are no turns, and every
+    /// write is atomic, and durable when it returns.
+    fn is_shared(&self) -> bool;
+
+    /// Writes a whole object, replacing any leftover of that name. Writing the same bytes again
+    /// disturbs neither a reader nor what is durable.
     fn put(&self, name: &str, bytes: &[u8]) -> Result<()>;
 
-    /// Writes `bytes` at `offset`, which is at most the object's size, and ends the object there.
-    fn append(&self, name: &str, offset: u64, bytes: &[u8]) -> Result<()>;
+    /// Adds to a log if it ends at `offset`, and says whether it did. `offset` is zero, or where
+    /// an earlier append ended. Only [`tail`](Store::tail) reads a log.
+    fn append(&self, name: &str, offset: u64, bytes: &[u8]) -> Result<bool>;
+
+    /// A log from `offset` on: all of it, or `enough` bytes or more. A missing log is empty.
+    /// `None` if it is known to end before `offset`.
+    fn tail(&self, name: &str, offset: u64, enough: u64) -> Result<Option<Vec<u8>>>;
+
+    /// Drops the end of a log, from `size` on, where an append was left half done.
+    fn cut(&self, name: &str, size: u64) -> Result<()>;
 
     /// Makes these objects durable, whoever wrote them.
     fn sync(&self, names: &[String]) -> Result<()>;
@@ -70,4 +83,11 @@ pub trait Store: Send + Sync {
 pub trait Turn: Send + Sync {
     /// Whether somebody waits for the turn. Asking shows them that the holder is alive.
     fn is_wanted(&self) -> bool;
+}
+
+/// The turn at what is shared, which keeps nobody out.
+impl Turn for () {
+    fn is_wanted(&self) -> bool {
+        false
+    }
 }

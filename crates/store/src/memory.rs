@@ -144,9 +144,6 @@ impl Disk {
             Err((error, false)) => return Err(error),
         };
         let object = self.objects.entry(name.to_owned()).or_default();
-        if offset > object.bytes.len() {
-            return Err(missing(name));
-        }
         object.bytes.truncate(offset);
         object.bytes.extend_from_slice(bytes);
         object.durable = object.durable.map(|durable| durable.min(offset));
@@ -159,12 +156,42 @@ fn missing(name: &str) -> Error {
 }
 
 impl Store for MemoryStore {
-    fn put(&self, name: &str, bytes: &[u8]) -> Result<()> {
-        self.disk.lock().write(name, 0, bytes)
+    fn is_shared(&self) -> bool {
+        false
     }
 
-    fn append(&self, name: &str, offset: u64, bytes: &[u8]) -> Result<()> {
-        self.disk.lock().write(name, offset as usize, bytes)
+    fn put(&self, name: &str, bytes: &[u8]) -> Result<()> {
+        let mut disk = self.disk.lock();
+        match disk.objects.get(name).is_some_and(|object| object.bytes == bytes) {
+            true => disk.step(true).map_err(|(error, _)| error),
+            false => disk.write(name, 0, bytes),
+        }
+    }
+
+    fn append(&self, name: &str, offset: u64, bytes: &[u8]) -> Result<bool> {
+        let mut disk = self.disk.lock();
+        match disk.objects.get(name).map_or(0, |object| object.bytes.len()) as u64 == offset {
+            true => disk.write(name, offset as usize, bytes).map(|()| true),
+            false => disk.step_whole().map(|()| false),
+        }
+    }
+
+    fn tail(&self, name: &str, offset: u64, enough: u64) -> Result<Option<Vec<u8>>> {
+        let mut disk = self.disk.lock();
+        disk.step_whole()?;
+        let bytes = disk.objects.get(name).map_or(&[][..], |object| &object.bytes);
+        Ok(bytes
+            .get(offset as usize..)
+            .map(|rest| rest[..rest.len().min(enough as usize)].to_vec()))
+    }
+
+    fn cut(&self, name: &str, size: u64) -> Result<()> {
+        let mut disk = self.disk.lock();
+        disk.step_whole()?;
+        let object = disk.objects.get_mut(name).ok_or_else(|| missing(name))?;
+        object.bytes.truncate(size as usize);
+        object.durable = object.durable.map(|durable| durable.min(size as usize));
+        Ok(())
     }
 
     fn sync(&self, names: &[String]) -> Result<()> {

@@ -39,13 +39,10 @@ pub struct Event {
     pub length: u64,
 }
 
-/// Told of each request before the store gets it, but of a get or a deletion once it is done.
+/// Told of each request before the store gets it, but of a get, a tail or a deletion once it is done.
 pub trait Observer: Send + Sync {
     /// Takes note of one request.
     fn observe(&self, operation: Operation, name: &str, offset: u64, length: u64);
-
-    /// A batch of reads or an append begins: over a network, one round trip.
-    fn round_trip(&self) {}
 }
 
 /// An amount of data moved to and from storage.
@@ -118,6 +115,13 @@ pub struct Meter {
 }
 
 impl Meter {
+    /// Counts some more.
+    pub fn add(&self, traffic: Traffic) {
+        self.read_bytes.fetch_add(traffic.read_bytes, Relaxed);
+        self.written_bytes.fetch_add(traffic.written_bytes, Relaxed);
+        self.requests.fetch_add(traffic.requests, Relaxed);
+    }
+
     /// The traffic so far.
     pub fn traffic(&self) -> Traffic {
         Traffic {
@@ -131,11 +135,10 @@ impl Meter {
 impl Observer for Meter {
     fn observe(&self, operation: Operation, _: &str, _: u64, length: u64) {
         match operation {
-            Operation::Read => self.read_bytes.fetch_add(length, Relaxed),
-            Operation::Write => self.written_bytes.fetch_add(length, Relaxed),
-            _ => return,
-        };
-        self.requests.fetch_add(1, Relaxed);
+            Operation::Read => self.add(Traffic::reads(1, length)),
+            Operation::Write => self.add(Traffic::writes(1, length)),
+            _ => {}
+        }
     }
 }
 
@@ -170,15 +173,30 @@ impl Observed {
 }
 
 impl Store for Observed {
+    fn is_shared(&self) -> bool {
+        self.store.is_shared()
+    }
+
     fn put(&self, name: &str, bytes: &[u8]) -> Result<()> {
         self.observer.observe(Operation::Write, name, 0, bytes.len() as u64);
         self.store.put(name, bytes)
     }
 
-    fn append(&self, name: &str, offset: u64, bytes: &[u8]) -> Result<()> {
+    fn append(&self, name: &str, offset: u64, bytes: &[u8]) -> Result<bool> {
         self.observer.observe(Operation::Write, name, offset, bytes.len() as u64);
-        self.observer.round_trip();
         self.store.append(name, offset, bytes)
+    }
+
+    fn tail(&self, name: &str, offset: u64, enough: u64) -> Result<Option<Vec<u8>>> {
+        let bytes = self.store.tail(name, offset, enough)?;
+        let length = bytes.as_ref().map_or(0, Vec::len) as u64;
+        self.observer.observe(Operation::Read, name, offset, length);
+        Ok(bytes)
+    }
+
+    fn cut(&self, name: &str, size: u64) -> Result<()> {
+        self.observer.observe(Operation::Write, name, size, 0);
+        self.store.cut(name, size)
     }
 
     fn sync(&self, names: &[String]) -> Result<()> {
@@ -201,7 +219,7 @@ impl Store for Observed {
         for Read { name, offset, buffer } in reads.iter() {
             self.observer.observe(Operation::Read, name, *offset, buffer.len() as u64);
         }
-        self.observer.round_trip();
+
         self.store.read(reads)
     }
 

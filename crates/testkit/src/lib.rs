@@ -1,15 +1,37 @@
 //! What the tests of several crates share.
 
+mod seaweed;
+pub mod store;
+
+use std::fmt::Display;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-/// A file of outside test data, from `shared/vectors` beside the checkout. If it is missing, this
-/// says that the test was skipped, which `.ci/run` treats as a failure.
+pub use seaweed::Seaweed;
+
+/// Says that a test was skipped, which `.ci/run` treats as a failure.
+pub fn skip(needed: impl Display) {
+    // Not `println!`, which the test runner would swallow.
+    let _ = writeln!(std::io::stdout(), "\nSKIPPED: a test needs {needed}");
+}
+
+/// A file of outside test data, from `shared/vectors` beside the checkout, or else a [`skip`].
 pub fn outside_vectors(name: &str) -> Option<PathBuf> {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/vectors").join(name);
     if !path.exists() {
-        // Not `println!`, which the test runner would swallow.
-        let _ = writeln!(std::io::stdout(), "\nSKIPPED: a test needs ../shared/vectors/{name}");
+        skip(format_args!("../shared/vectors/{name}"));
     }
     path.exists().then_some(path)
+}
+
+/// A program from `.tools/bin` in the checkout or from the `PATH`, or else a [`skip`].
+pub fn outside_program(name: &str) -> Option<PathBuf> {
+    let tools = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../.tools/bin");
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let folders = std::iter::once(tools).chain(std::env::split_paths(&path));
+    let found = folders.map(|folder| folder.join(name)).find(|program| program.is_file());
+    if found.is_none() {
+        skip(format_args!("the program {name}"));
+    }
+    found
 }

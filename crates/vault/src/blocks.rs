@@ -34,6 +34,7 @@ impl Vault {
         while before.len() < ops.len() {
             let done = before.len();
             self.access(&ids[done..], 1, |batch| {
+                before.truncate(done);
                 for (position, &op) in ops[done..][..batch.count()].iter().enumerate() {
                     before.push(batch.get(position).map(<[u8]>::to_vec));
                     match op {
@@ -57,7 +58,7 @@ impl Vault {
     pub fn update<'v, T>(
         &self,
         ids: &[BlockId],
-        act: impl FnOnce(&mut Batch<'_, 'v>) -> Result<T>,
+        act: impl FnMut(&mut Batch<'_, 'v>) -> Result<T>,
     ) -> Result<T> {
         self.access(ids, ids.len(), act)
     }

@@ -1,11 +1,14 @@
 //! What an instance knows for as long as it lives, and for as long as an epoch lasts.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use veilram_base::Result;
 use veilram_crypto::{Entropy, Key, PasswordCost};
 
+use crate::cache::Cache;
 use crate::geometry::{DEFAULT_RAM, Geometry};
 use crate::history::Head;
 use crate::memo::Memo;
@@ -21,6 +24,9 @@ pub struct Settings {
     pub expect_head: Option<Head>,
     /// How long another holder of the vault may be silent.
     pub timeout: Duration,
+    /// How long an instance that shares the vault may be silent before its queries are taken over.
+    /// Its merges are after five times that.
+    pub patience: Duration,
     /// Where the last head is remembered.
     pub memo: Arc<dyn Memo>,
     /// The source of fresh secrets.
@@ -50,6 +56,7 @@ impl Settings {
             ram: DEFAULT_RAM,
             expect_head: None,
             timeout: Duration::from_secs(30),
+            patience: Duration::from_secs(2),
             memo,
             entropy: Arc::new(Entropy::seeded(seed)),
             password_cost: PasswordCost::MINIMAL,
@@ -65,13 +72,40 @@ pub(crate) struct Context {
     pub master: Key,
     /// The vault's name on this machine. It reveals nothing of the key.
     pub id: Name,
+    /// Another process may have put the head of another fork into the memo.
+    pub last_head: Mutex<Option<Head>>,
+    pub cache: Mutex<Cache>,
+    /// Those that batches have waited for.
+    pub round_trips: AtomicU64,
     block_key: Key,
 }
 
 impl Context {
     pub fn new(server: Arc<dyn VaultServer>, settings: Settings, master: Key) -> Self {
         let (id, block_key) = (vault_id(&master), master.derive("block keys", &[]));
-        Self { server, settings, master, id, block_key }
+        let (last_head, cache, round_trips) = Default::default();
+        Self { server, settings, master, id, last_head, cache, round_trips, block_key }
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.server.session().is_some()
+    }
+
+    /// A fresh name to write under.
+    pub fn new_writer(&self) -> Name {
+        let mut writer: Name = self.settings.entropy.bytes();
+        if let Some(session) = self.server.session() {
+            writer[..8].copy_from_slice(&session.to_le_bytes());
+        }
+        writer
+    }
+
+    /// See [`Memo::remember`].
+    pub fn remember(&self, head: Head, durably: bool) -> Result<()> {
+        let mut last = self.last_head.lock();
+        *last = Some(head.latest(*last));
+        drop(last);
+        self.settings.memo.remember(&self.id, head, durably)
     }
 
     pub fn key_of(&self, id: &BlockId) -> BlockKey {

@@ -37,6 +37,8 @@ pub struct Forecast {
     /// What opening the vault and closing it again moves.
     overhead: Traffic,
     ram: u64,
+    /// Whether a query's slots come as one XOR.
+    has_sums: bool,
 }
 
 impl Vault {
@@ -52,6 +54,7 @@ impl Vault {
                 next_query,
                 overhead: root_traffic(root_size) + logs.sum(),
                 ram: context.settings.ram,
+                has_sums: context.server.prefers_sums(),
             })
         })
     }
@@ -71,6 +74,7 @@ impl Forecast {
             next_query: 0,
             overhead: root_traffic(NEW_ROOT_SIZE),
             ram,
+            has_sums: false,
         })
     }
 
@@ -85,6 +89,7 @@ impl Forecast {
                 .collect(),
             query: self.timeline.clock,
             traffic: self.overhead,
+            has_sums: self.has_sums,
             ram: self.ram,
         };
         // After a crash, the manifest is behind the log.
@@ -127,6 +132,7 @@ struct Play {
     query: u64,
     traffic: Traffic,
     ram: u64,
+    has_sums: bool,
 }
 
 impl Play {
@@ -155,9 +161,10 @@ impl Play {
         let geometry = self.timeline.geometry;
         let logged = size_of::<BlockKey>() + MARKER_SIZE + geometry.record_size();
         self.traffic += Traffic::writes(0, count * logged as u64);
-        for run in self.runs.iter_mut().filter(|run| run.spec.is_live(self.timeline.clock)) {
-            self.traffic +=
-                run.load_index() + Traffic::reads(1, geometry.slot_size() as u64).times(count);
+        let live = self.runs.iter_mut().filter(|run| run.spec.is_live(self.timeline.clock));
+        for (number, run) in live.enumerate() {
+            let size = if self.has_sums && number > 0 { 0 } else { geometry.slot_size() as u64 };
+            self.traffic += run.load_index() + Traffic::reads(1, size).times(count);
             if !run.job.held {
                 self.traffic += Traffic::reads(1, run.job.filter.page_size() as u64).times(count);
             }

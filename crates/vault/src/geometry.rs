@@ -98,6 +98,21 @@ impl Geometry {
         (self.period / 4).max(MIN_PERIOD)
     }
 
+    /// The first query number of the tick after `query`'s.
+    pub fn tick_end(self, query: u64) -> u64 {
+        (query + 1).next_multiple_of(self.tick())
+    }
+
+    /// The most queries that a batch takes unless it has to.
+    pub fn longest_batch(self) -> u64 {
+        self.tick().min(16 * MIB / self.block_size)
+    }
+
+    /// The most blocks in one atomic update. A shared vault has to send it as one message.
+    pub fn longest_update(self, is_shared: bool) -> u64 {
+        if is_shared { self.longest_batch().max(MIN_PERIOD) } else { self.tick() }
+    }
+
     pub fn record_size(self) -> usize {
         META_SIZE + self.block_size as usize
     }

@@ -1,10 +1,11 @@
 //! Detecting a rollback or a fork (section 5.6).
 //!
-//! Each turn at the vault writes under a fresh random *writer* name, after it has verified all
-//! that came before. So a log entry's number and writer pin the whole history up to it. The
-//! history lists where each writer began, and outlives the logs: its tail lies in the manifest,
-//! and older parts in pages that are linked by their hashes. It does the work of the paper's hash
-//! tree, with one leaf for each turn in place of one for each period.
+//! An instance writes under a random *writer* name, after it has verified all that came before,
+//! and takes a new name whenever entries that it offered were refused. So a log entry's number and
+//! writer pin the whole history up to it. The history lists each *turn*, where one writer follows
+//! another, and outlives the logs: its tail lies in the manifest, and older parts in pages that are
+//! linked by their hashes. It does the work of the paper's hash tree, with one leaf for each turn
+//! in place of one for each period.
 
 use std::fmt;
 use std::str::FromStr;
@@ -18,6 +19,7 @@ use crate::run::altered;
 use crate::server::{Name, Object};
 
 const PAGE_TURNS: usize = 64;
+const MAX_PAGE_TURNS: usize = 32 << 10;
 const MAX_PAGE_SIZE: u64 = 1 << 20;
 
 /// A point in a vault's history. Equal heads mean equal content.
@@ -26,6 +28,48 @@ pub struct Head {
     pub(crate) sequence: u64,
     pub(crate) generation: u64,
     pub(crate) writer: Name,
+}
+
+impl Head {
+    /// The later of two heads of one history.
+    pub(crate) fn latest(self, other: Option<Self>) -> Self {
+        let other = other.unwrap_or_default();
+        let later = if other.sequence > self.sequence { other } else { self };
+        Self { generation: self.generation.max(other.generation), ..later }
+    }
+}
+
+/// The heads that this machine has seen or was told to expect, each with its source. Take them
+/// before reading the vault, or what another process adds meanwhile would look withheld.
+pub(crate) struct KnownHeads(Vec<(Head, &'static str)>);
+
+impl KnownHeads {
+    pub fn recall(context: &Context) -> Result<Self> {
+        let known = [
+            (context.settings.memo.recall(&context.id)?, "this machine last saw"),
+            (*context.last_head.lock(), "this process last saw"),
+            (context.settings.expect_head, "--expect-head names"),
+        ];
+        Ok(Self(known.into_iter().filter_map(|(head, source)| Some((head?, source))).collect()))
+    }
+
+    /// Fails unless `history`, which ends at `now`, passes through all of them.
+    pub fn check(&self, context: &Context, history: &History, now: Head) -> Result<()> {
+        for &(head, source) in &self.0 {
+            let what = if head.sequence > now.sequence || head.generation > now.generation {
+                "rolled back"
+            } else if history.writer_of(context, head.sequence)? != head.writer {
+                "forked"
+            } else {
+                continue;
+            };
+            return Err(Error::tampered(format!(
+                "the vault was {what}: it is at {now}, and its history lacks {head}, which \
+                 {source}; if you restored an old copy on purpose, run `vault accept-rollback`"
+            )));
+        }
+        Ok(())
+    }
 }
 
 impl fmt::Display for Head {
@@ -70,28 +114,10 @@ impl History {
         Head { sequence, generation, writer: turn.map(|turn| turn.1).unwrap_or_default() }
     }
 
-    /// Fails unless the history that ends at `now` passes through every head that this machine
-    /// has seen or was told to expect.
-    pub fn check_heads(&self, context: &Context, now: Head) -> Result<()> {
-        let settings = &context.settings;
-        let known = [
-            (settings.memo.recall(&context.id)?, "this machine last saw"),
-            (settings.expect_head, "--expect-head names"),
-        ];
-        for (head, source) in known.into_iter().filter_map(|(head, source)| Some((head?, source))) {
-            let what = if head.sequence > now.sequence || head.generation > now.generation {
-                "rolled back"
-            } else if self.writer_of(context, head.sequence)? != head.writer {
-                "forked"
-            } else {
-                continue;
-            };
-            return Err(Error::tampered(format!(
-                "the vault was {what}: it is at {now}, and its history lacks {head}, which \
-                 {source}; if you restored an old copy on purpose, run `vault accept-rollback`"
-            )));
-        }
-        Ok(())
+    /// Takes over `stored`, which is this history up to entry `sequence` with less of it in memory.
+    pub fn rebase(&mut self, stored: &Self, sequence: u64) {
+        let later = std::mem::replace(self, stored.clone()).turns;
+        self.turns.extend(later.into_iter().filter(|turn| turn.0 > sequence));
     }
 
     pub fn writer_of(&self, context: &Context, sequence: u64) -> Result<Name> {
@@ -108,8 +134,8 @@ impl History {
 
     /// Moves all but the last turn to a durable page, once there are enough of them.
     pub fn archive(&mut self, context: &Context) -> Result<()> {
-        if self.turns.len() > PAGE_TURNS {
-            let last = self.turns.len() - 1;
+        while self.turns.len() > PAGE_TURNS {
+            let last = MAX_PAGE_TURNS.min(self.turns.len() - 1);
             let bytes = encode(&Self { earlier: self.earlier, turns: self.turns[..last].to_vec() });
             let name = page_name(context, &bytes);
             context.server.write(Object::History(name), &bytes)?;

@@ -3,18 +3,41 @@
 
 use std::sync::Arc;
 
-use veilram_base::{Error, Result};
+use veilram_base::{Error, ErrorKind, Result};
 
 use crate::context::{Context, Epoch};
-use crate::history::Head;
+use crate::history::{Head, KnownHeads};
 use crate::lanes::{Lanes, ReadOnly};
-use crate::log::{Kind, Walk};
-use crate::manifest::Manifest;
+use crate::log::{Kind, Notice, Walk};
+use crate::manifest::{Manifest, decode};
 use crate::record::BlockKey;
-use crate::root::Root;
-use crate::run::Run;
+use crate::root::{Root, Stored};
+use crate::run::{Run, read_headers};
 use crate::server::Object;
 use crate::vault::Vault;
+
+const ATTEMPTS: usize = 32;
+
+/// Reads the vault from its root on. Beside other instances, what the root names may be deleted
+/// meanwhile, so a failure counts only if the root is still the same.
+pub(crate) fn from_the_root<T>(
+    context: &Context,
+    mut read: impl FnMut(&KnownHeads, Arc<Stored>) -> Result<T>,
+) -> Result<T> {
+    let mut attempts = 1..=if context.is_shared() { ATTEMPTS } else { 1 };
+    loop {
+        attempts.next();
+        let (known, stored) = (KnownHeads::recall(context)?, Arc::new(Root::read(context)?));
+        let generation = stored.manifest.generation;
+        match read(&known, stored) {
+            Err(error)
+                if error.kind() == ErrorKind::Tampered
+                    && !attempts.is_empty()
+                    && Root::read(context)?.manifest.generation > generation => {}
+            outcome => return outcome,
+        }
+    }
+}
 
 /// The state of a vault.
 #[derive(Clone, Debug)]
@@ -46,18 +69,28 @@ pub(crate) struct Survey {
 
 impl Survey {
     pub fn take(context: &Arc<Context>) -> Result<Self> {
-        let root = context.server.root()?;
-        let manifest = Root::parse(&root)?.manifest(context)?;
-        let (epoch, runs) = manifest.open_runs(context);
-        let mut next_query = manifest.timeline.clock;
-        let walk = Walk::through(&epoch, &manifest, false, |entry| {
-            if let Kind::Registration { first } = entry.kind {
-                let count = entry.payload.len() / size_of::<BlockKey>();
-                next_query = next_query.max(first + count as u64);
-            }
-            Ok(())
-        })?;
-        Ok(Self { manifest, runs, walk, root_size: root.len() as u64, next_query, epoch })
+        from_the_root(context, |known, stored| {
+            let mut manifest = stored.manifest.clone();
+            let (epoch, runs) = manifest.open_runs(context);
+            let (mut next_query, timeline) = (manifest.timeline.clock, &mut manifest.timeline);
+            let walk = Walk::through(&epoch, &stored.manifest, Some(known), |entry| {
+                match entry.kind {
+                    Kind::Registration { first } => {
+                        let count = entry.payload.len() / size_of::<BlockKey>();
+                        next_query = next_query.max(first + count as u64);
+                    }
+                    Kind::Notice { .. } => {
+                        if let Notice::Grow(blocks) = decode(entry.payload)? {
+                            timeline.capacity = timeline.capacity.max(blocks);
+                        }
+                    }
+                    Kind::Result { .. } => {}
+                }
+                Ok(())
+            })?;
+            let root_size = stored.bytes.len() as u64;
+            Ok(Self { manifest, runs, walk, root_size, next_query, epoch })
+        })
     }
 
     fn info(&self) -> Info {
@@ -72,7 +105,7 @@ impl Survey {
             stored_bytes: self.root_size
                 + logs
                 + self.runs.iter().map(|run| stored(run)).sum::<u64>(),
-            max_update_blocks: timeline.geometry.tick(),
+            max_update_blocks: timeline.geometry.longest_update(self.epoch.context.is_shared()),
             head: self.walk.head,
         }
     }
@@ -96,27 +129,44 @@ impl Vault {
             // No turn has number zero, so this reads every page.
             survey.walk.history.writer_of(context, 0)?;
             let (info, mut done) = (survey.info(), 0);
-            let mut lanes = Lanes::new(context.settings.threads);
+            let mut lanes = Lanes::new(context);
             for run in &survey.runs {
-                for bucket in 0..run.buckets_done() {
-                    check_bucket(run, bucket, &mut lanes)?;
-                    done += run.spec.bucket_size();
+                let checked = check_run(run, &mut lanes, &mut |bytes| {
+                    done += bytes;
                     progress(done, info.stored_bytes);
+                });
+                if checked.is_err() && context.is_shared() && has_changed(run)? {
+                    continue;
                 }
-                for step in 0..run.steps_done().saturating_sub(run.job.data_steps) {
-                    let objects = run.verify_filter(step, &ReadOnly)?;
-                    objects
-                        .into_iter()
-                        .try_for_each(|(object, size)| check_size(run, object, size))?;
-                }
+                checked?;
             }
             Ok(info)
         })
     }
 }
 
+/// Whether other instances have since merged the run away, or finished its filter.
+fn has_changed(run: &Run) -> Result<bool> {
+    let now = Root::read(&run.epoch.context)?.manifest.runs;
+    let is_whole = |steps| steps == run.job.data_steps + run.job.filter.steps();
+    let same = now.iter().find(|stored| stored.name == run.name);
+    Ok(same.is_none_or(|stored| is_whole(stored.steps_done) && run.needs_cells()))
+}
+
+fn check_run(run: &Run, lanes: &mut Lanes, progress: &mut dyn FnMut(u64)) -> Result<()> {
+    for bucket in 0..run.buckets_done() {
+        check_bucket(run, bucket, lanes)?;
+        progress(run.spec.bucket_size());
+    }
+    for step in 0..run.steps_done().saturating_sub(run.job.data_steps) {
+        let objects = run.verify_filter(step, &ReadOnly)?;
+        objects.into_iter().try_for_each(|(object, size)| check_size(run, object, size))?;
+    }
+    Ok(())
+}
+
 fn check_bucket(run: &Run, bucket: u64, lanes: &mut Lanes) -> Result<()> {
-    run.read_header(bucket)?;
+    read_headers([(run, bucket)], drop)?;
     lanes.run(run.spec.bucket_segments, |segment, buffer| {
         check_size(run, run.segment(bucket, segment), run.spec.segment_size(segment))?;
         run.read_segment(bucket, segment, buffer)?.try_for_each(|record| record.map(drop))

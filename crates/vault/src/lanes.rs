@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use veilram_base::Result;
 use veilram_shuffle::{Piece, Scratch};
 
+use crate::context::Context;
 use crate::server::{Name, Object, VaultServer};
 
 /// Takes what a step writes, and hears of what it reads.
@@ -34,11 +35,11 @@ pub(crate) struct Cells<'a> {
 
 impl Scratch for Cells<'_> {
     fn put(&self, piece: Piece, bytes: &[u8]) -> Result<()> {
-        self.sink.write(Object::Cells { shuffle: self.name, piece }, bytes, false)
+        self.sink.write(Object::cells(self.name, piece), bytes, false)
     }
 
     fn get(&self, piece: Piece, offset: u64, buffer: &mut [u8]) -> Result<()> {
-        self.server.stream(Object::Cells { shuffle: self.name, piece }, offset, buffer)?;
+        self.server.stream(Object::cells(self.name, piece), offset, buffer)?;
         self.sink.note_read(buffer.len() as u64);
         Ok(())
     }
@@ -48,9 +49,15 @@ impl Scratch for Cells<'_> {
 pub(crate) struct Lanes(Vec<Vec<u8>>);
 
 impl Lanes {
-    pub fn new(parallel: bool) -> Self {
+    pub fn new(context: &Context) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        Self(vec![Vec::new(); if parallel { cores.min(4) } else { 1 }])
+        let count = match (context.settings.threads, context.is_shared()) {
+            (false, _) => 1,
+            (true, false) => cores.min(4),
+            // These mostly wait for the network.
+            (true, true) => 8,
+        };
+        Self(vec![Vec::new(); count])
     }
 
     /// Performs tasks `0..count`, and returns their results in no particular order.

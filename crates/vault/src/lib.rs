@@ -9,6 +9,7 @@
 pub mod audit;
 mod batch;
 mod blocks;
+mod cache;
 mod context;
 mod engine;
 mod estimate;
@@ -38,7 +39,7 @@ pub use estimate::{Forecast, Work};
 pub use geometry::{DEFAULT_BLOCK_SIZE, DEFAULT_CAPACITY, DEFAULT_RAM, Shape};
 pub use history::Head;
 pub use inspect::Info;
-pub use memo::{FolderMemo, Memo, MemoryMemo};
+pub use memo::{FolderMemo, Memo, MemoryMemo, state_dir};
 pub use record::BlockId;
 pub use recovery::RecoveryKey;
 pub use salvage::Salvaged;

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use veilram_base::{Error, Result};
 
 use crate::context::{Context, Epoch};
-use crate::history::History;
+use crate::history::{Head, History};
 use crate::log::Link;
 use crate::run::{Run, RunSpec};
 use crate::schedule::Timeline;
@@ -29,6 +29,16 @@ pub(crate) struct Manifest {
     /// The logs reach at least this entry.
     pub sequence: u64,
     pub history: History,
+    /// Who does the merges of a shared vault. It follows the other fields, from version 2 on.
+    #[serde(skip)]
+    pub builder: Option<Builder>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Builder {
+    pub name: Name,
+    /// Of its own last commit, which shows that it lives.
+    pub generation: u64,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -48,7 +58,12 @@ impl Manifest {
             first_log: (0, Link::default()),
             sequence: 0,
             history: History::default(),
+            builder: None,
         }
+    }
+
+    pub fn head(&self) -> Head {
+        self.history.head(self.sequence, self.generation)
     }
 
     pub fn open_runs(&self, context: &Arc<Context>) -> (Arc<Epoch>, Vec<Arc<Run>>) {
@@ -74,6 +89,18 @@ impl Needs {
         let cells = runs.iter().filter(|run| run.needs_cells()).map(|run| Group::Cells(run.name));
         let groups = runs.iter().map(|run| Group::Run(run.name)).chain(cells).collect();
         Self { groups, epoch, first_log }
+    }
+
+    /// At least what `manifest` needs.
+    pub fn of(manifest: &Manifest) -> Self {
+        let mut needs = Self::new(manifest.epoch, &[], manifest.first_log.0);
+        manifest.runs.iter().for_each(|run| needs.add(run.name));
+        needs
+    }
+
+    /// With all of one more run.
+    pub fn add(&mut self, run: Name) {
+        self.groups.extend([Group::Run(run), Group::Cells(run)]);
     }
 
     pub fn includes(&self, group: Group) -> bool {

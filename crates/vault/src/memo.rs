@@ -1,8 +1,8 @@
 //! The one thing that an instance must remember: the last head that it saw of each vault.
 
 use std::collections::HashMap;
-use std::fs::{self, DirBuilder, File};
-use std::io;
+use std::fs::{DirBuilder, File};
+use std::io::{self, Read};
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::PathBuf;
 
@@ -21,9 +21,25 @@ pub trait Memo: Send + Sync {
     /// The last head of this vault.
     fn recall(&self, vault: &Name) -> Result<Option<Head>>;
 
-    /// Keeps a head that is durable in the vault already. Unless `durably`, a power cut may
-    /// bring back an earlier one.
+    /// Keeps a head that is durable in the vault already, unless it knows a later one. Unless
+    /// `durably`, a power cut may bring back an earlier one.
     fn remember(&self, vault: &Name, head: Head, durably: bool) -> Result<()>;
+
+    /// Keeps this head durably, whatever it knew.
+    fn reset(&self, vault: &Name, head: Head) -> Result<()>;
+}
+
+/// `$VEILRAM_STATE_DIR`, or else a folder in the user's state folder.
+pub fn state_dir() -> Result<PathBuf> {
+    let var = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    var("VEILRAM_STATE_DIR")
+        .or_else(|| var("XDG_STATE_HOME").map(|state| state.join("veilram")))
+        .or_else(|| std::env::home_dir().map(|home| home.join(".local/state/veilram")))
+        .ok_or_else(|| Error::invalid("there is no home folder; set VEILRAM_STATE_DIR"))
+}
+
+fn parse(bytes: &[u8]) -> Option<Head> {
+    str::from_utf8(bytes).ok()?.strip_prefix(MAGIC)?.strip_prefix(' ')?.parse().ok()
 }
 
 /// Heads in files, one for each vault.
@@ -38,55 +54,77 @@ impl FolderMemo {
         Self { folder: state_dir.into().join("heads"), open: Mutex::default() }
     }
 
-    /// Under `$VEILRAM_STATE_DIR`, or else the user's state folder.
-    pub fn from_env() -> Result<Self> {
-        let var =
-            |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-        var("VEILRAM_STATE_DIR")
-            .or_else(|| var("XDG_STATE_HOME").map(|state| state.join("veilram")))
-            .or_else(|| std::env::home_dir().map(|home| home.join(".local/state/veilram")))
-            .map(Self::new)
-            .ok_or_else(|| Error::invalid("there is no home folder; set VEILRAM_STATE_DIR"))
-    }
-
     fn path(&self, vault: &Name) -> PathBuf {
         self.folder.join(hex::encode(vault))
     }
 
-    fn write(&self, vault: &Name, line: &str, durably: bool) -> io::Result<()> {
+    /// Writes the head that `choose` makes of the stored one. Other processes may do so too.
+    fn write(
+        &self,
+        vault: &Name,
+        choose: impl FnOnce(Option<Head>) -> Head,
+        durably: bool,
+    ) -> Result<()> {
         let mut open = self.open.lock();
-        let (file, is_new) = match open.take().filter(|(name, _)| name == vault) {
-            Some((_, file)) => (file, false),
-            None => {
-                DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
-                let mut options = File::options();
-                options.write(true).create(true).truncate(false).mode(0o600);
-                let file = options.open(self.path(vault))?;
-                let is_new = file.metadata()?.len() != line.len() as u64;
-                (file, is_new)
+        let write = || {
+            let file = match open.take().filter(|(name, _)| name == vault) {
+                Some((_, file)) => file,
+                None => {
+                    DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
+                    let mut options = File::options();
+                    options.read(true).write(true).create(true).truncate(false).mode(0o600);
+                    options.open(self.path(vault))?
+                }
+            };
+            let (is_locked, mut stored) = (lock_briefly(&file), [0; LINE_SIZE + 1]);
+            let size = file.read_at(&mut stored, 0)?;
+            let head = choose(parse(&stored[..size]));
+            file.write_all_at(
+                format!("{:<1$}\n", format!("{MAGIC} {head}"), LINE_SIZE - 1).as_bytes(),
+                0,
+            )?;
+            if is_locked {
+                file.unlock()?;
             }
+            if size != LINE_SIZE {
+                file.set_len(LINE_SIZE as u64)?;
+                let folders = self.folder.ancestors().take(2).flat_map(File::open);
+                folders.into_iter().try_for_each(|folder| folder.sync_all())?;
+            }
+            if durably {
+                file.sync_data()?;
+            }
+            *open = Some((*vault, file));
+            io::Result::Ok(())
         };
-        file.write_all_at(line.as_bytes(), 0)?;
-        if is_new {
-            file.set_len(line.len() as u64)?;
-            self.folder
-                .ancestors()
-                .take(2)
-                .flat_map(File::open)
-                .try_for_each(|folder| folder.sync_all())?;
-        }
-        if durably {
-            file.sync_data()?;
-        }
-        *open = Some((*vault, file));
-        Ok(())
+        write().map_err(|cause| {
+            let path = self.path(vault);
+            Error::io(format!("cannot write {} (see VEILRAM_STATE_DIR)", path.display()), cause)
+        })
     }
+}
+
+/// The lock is held for microseconds. A holder that was stopped must not stop the others, and the
+/// worst that it can then do is to write back its own, older head.
+fn lock_briefly(file: &File) -> bool {
+    (0..1000).any(|_| match file.try_lock() {
+        Ok(()) => true,
+        Err(_) => {
+            std::thread::sleep(std::time::Duration::from_micros(100));
+            false
+        }
+    })
 }
 
 impl Memo for FolderMemo {
     fn recall(&self, vault: &Name) -> Result<Option<Head>> {
         let path = self.path(vault);
-        let bytes = match fs::read(&path) {
+        let read = |mut file: File| {
+            lock_briefly(&file);
+            let mut bytes = Vec::new();
+            file.read_to_end(&mut bytes).map(|_| bytes)
+        };
+        let bytes = match File::open(&path).and_then(read) {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
             read => {
                 read.map_err(|cause| Error::io(format!("cannot read {}", path.display()), cause))?
@@ -96,9 +134,7 @@ impl Memo for FolderMemo {
         if bytes.iter().all(|&byte| byte == 0) {
             return Ok(None);
         }
-        let text = String::from_utf8_lossy(&bytes);
-        let head = text.strip_prefix(MAGIC).and_then(|rest| rest.strip_prefix(' ')?.parse().ok());
-        head.map(Some).ok_or_else(|| {
+        parse(&bytes).map(Some).ok_or_else(|| {
             Error::other(format!(
                 "{} is damaged, or is not version 1 of a head file; without it this machine \
                  cannot detect a rollback, so delete it only if you trust the vault as it is",
@@ -108,11 +144,11 @@ impl Memo for FolderMemo {
     }
 
     fn remember(&self, vault: &Name, head: Head, durably: bool) -> Result<()> {
-        let line = format!("{:<1$}\n", format!("{MAGIC} {head}"), LINE_SIZE - 1);
-        self.write(vault, &line, durably).map_err(|cause| {
-            let path = self.path(vault);
-            Error::io(format!("cannot write {} (see VEILRAM_STATE_DIR)", path.display()), cause)
-        })
+        self.write(vault, |stored| head.latest(stored), durably)
+    }
+
+    fn reset(&self, vault: &Name, head: Head) -> Result<()> {
+        self.write(vault, |_| head, true)
     }
 }
 
@@ -126,6 +162,13 @@ impl Memo for MemoryMemo {
     }
 
     fn remember(&self, vault: &Name, head: Head, _: bool) -> Result<()> {
+        let mut heads = self.0.lock();
+        let latest = head.latest(heads.get(vault).copied());
+        heads.insert(*vault, latest);
+        Ok(())
+    }
+
+    fn reset(&self, vault: &Name, head: Head) -> Result<()> {
         self.0.lock().insert(*vault, head);
         Ok(())
     }

@@ -11,11 +11,11 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use veilram_base::{Error, Result};
 
-use crate::context::Epoch;
+use crate::context::{Context, Epoch};
 use crate::lanes::{Lanes, Sink, sized};
 use crate::log::PeriodLog;
 use crate::record::Record;
-use crate::run::{Contents, Run, Slice, record_room};
+use crate::run::{Contents, Run, Slice, read_headers, record_room};
 
 /// What is merged.
 pub(crate) struct Inputs {
@@ -36,13 +36,12 @@ pub(crate) struct Workspace {
 }
 
 impl Workspace {
-    pub fn new(parallel: bool) -> Self {
-        Self { arena: Vec::new(), lanes: Lanes::new(parallel) }
+    pub fn new(context: &Context) -> Self {
+        Self { arena: Vec::new(), lanes: Lanes::new(context) }
     }
 
-    /// Performs the next step of building `run`.
-    pub fn step(&mut self, run: &Run, inputs: &Inputs, sink: &dyn Sink) -> Result<()> {
-        let step = run.steps_done();
+    /// Performs one step of building `run`.
+    pub fn step(&mut self, run: &Run, step: u64, inputs: &Inputs, sink: &dyn Sink) -> Result<()> {
         if let Some(step) = step.checked_sub(run.job.data_steps) {
             return run.build_filter(step, sink);
         }
@@ -107,11 +106,9 @@ impl Inputs {
 
     fn markers(&self, slice: Slice) -> Result<Vec<(u64, u64)>> {
         let mut versions: Vec<u64> = self.logs.iter().flat_map(|log| log.markers()).collect();
-        for run in &self.runs {
-            for bucket in slice.buckets(&run.spec) {
-                versions.extend(run.read_header(bucket)?.markers);
-            }
-        }
+        let buckets = (self.runs.iter())
+            .flat_map(|run| slice.buckets(&run.spec).map(move |bucket| (&**run, bucket)));
+        read_headers(buckets, |header| versions.extend(header.markers))?;
         let labelled = versions.into_iter().map(|version| (self.epoch.label(version), version));
         Ok(labelled.filter(|&(label, _)| slice.contains(label)).collect())
     }

@@ -14,7 +14,7 @@ use crate::manifest::{Manifest, decode, encode};
 
 const MAGIC: &[u8; 14] = b"veilram vault\n";
 /// The format version of the root and of all that it leads to.
-const VERSION: u16 = 1;
+const VERSION: u16 = 2;
 
 /// The master key, wrapped under a password.
 #[derive(Clone, Serialize, Deserialize)]
@@ -55,16 +55,39 @@ pub(crate) struct Root {
     /// Tells a recovery file of another vault from damage.
     pub vault_id: crate::server::Name,
     sealed_manifest: Vec<u8>,
+    #[serde(skip)]
+    version: u16,
+}
+
+/// A root as the server holds it, and what is in it.
+pub(crate) struct Stored {
+    pub bytes: Vec<u8>,
+    pub slot: KeySlot,
+    pub manifest: Manifest,
 }
 
 impl Root {
+    pub fn read(context: &Context) -> Result<Stored> {
+        let bytes = context.server.root().map_err(|error| match error.kind() {
+            ErrorKind::NotFound => Error::tampered("the vault's storage was altered: it is empty"),
+            _ => error,
+        })?;
+        Self::open(context, bytes)
+    }
+
+    pub fn open(context: &Context, bytes: Vec<u8>) -> Result<Stored> {
+        let root = Self::parse(&bytes)?;
+        Ok(Stored { manifest: root.manifest(context)?, slot: root.slot, bytes })
+    }
+
     pub fn seal(context: &Context, slot: &KeySlot, manifest: &Manifest) -> Vec<u8> {
-        let sealed_manifest = manifest_key(context).seal_box(
+        let sealed_manifest = manifest_key(context, VERSION).seal_box(
             &context.settings.entropy,
             &encode(&(slot, context.id)),
-            &encode(manifest),
+            &encode(&(manifest, manifest.builder)),
         );
-        let root = Self { slot: slot.clone(), vault_id: context.id, sealed_manifest };
+        let root =
+            Self { slot: slot.clone(), vault_id: context.id, sealed_manifest, version: VERSION };
         let mut copy = [&MAGIC[..], &VERSION.to_le_bytes(), &encode(&root)].concat();
         copy.extend(checksum(&copy));
         copy.repeat(2)
@@ -88,11 +111,11 @@ impl Root {
         let rest = body.strip_prefix(MAGIC).ok_or_else(|| damaged(", or is not a vault's"))?;
         let (version, rest) = rest.split_first_chunk().ok_or_else(|| damaged(""))?;
         match (u16::from_le_bytes(*version), checksum(body) == *sum) {
-            (VERSION, true) => decode(rest),
-            (VERSION, false) => Err(damaged("")),
+            (version @ 1..=VERSION, true) => Ok(Self { version, ..decode(rest)? }),
+            (1..=VERSION, false) => Err(damaged("")),
             (other, false) => Err(damaged(&format!(", or has the unknown format version {other}"))),
             (other, true) => Err(Error::other(format!(
-                "this vault has format version {other}, and this release reads version {VERSION}; \
+                "this vault has format version {other}, and this release reads up to {VERSION}; \
                  upgrade Veilram"
             ))),
         }
@@ -100,9 +123,13 @@ impl Root {
 
     pub fn manifest(&self, context: &Context) -> Result<Manifest> {
         let mut sealed = self.sealed_manifest.clone();
-        let opened =
-            manifest_key(context).open_box(&encode(&(&self.slot, self.vault_id)), &mut sealed);
-        decode(opened.map_err(|_| damaged(""))?)
+        let bound = encode(&(&self.slot, self.vault_id));
+        let opened = manifest_key(context, self.version).open_box(&bound, &mut sealed);
+        let text = opened.map_err(|_| damaged(""))?;
+        if self.version == 1 {
+            return decode(text);
+        }
+        decode(text).map(|(manifest, builder)| Manifest { builder, ..manifest })
     }
 }
 
@@ -112,8 +139,8 @@ fn normalise(password: &[u8]) -> Zeroizing<Vec<u8>> {
     Zeroizing::new(composed.unwrap_or_else(|_| password.to_vec()))
 }
 
-fn manifest_key(context: &Context) -> Key {
-    context.master.derive("manifest", &VERSION.to_le_bytes())
+fn manifest_key(context: &Context, version: u16) -> Key {
+    context.master.derive("manifest", &version.to_le_bytes())
 }
 
 fn damaged(or: &str) -> Error {

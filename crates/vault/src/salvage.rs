@@ -12,7 +12,7 @@ use std::sync::Arc;
 use veilram_base::{Error, Result};
 
 use crate::context::{Context, Epoch};
-use crate::log::{Frame, Frames, Kind, MARKER_SIZE, periods_from};
+use crate::log::{Frame, Frames, Kind, periods_from, read_log, records};
 use crate::record::{BlockId, BlockKey, Record};
 use crate::root::Root;
 use crate::run::Run;
@@ -63,16 +63,12 @@ impl Vault {
 
 impl Salvaged {
     fn take_log(&mut self, epoch: &Epoch, period: u64) -> Result<()> {
-        let Ok(mut frames) = Frames::open(epoch, period) else { return Ok(()) };
-        while let Ok(Some(frame)) = frames.next() {
+        let mut bytes = read_log(epoch, period).unwrap_or_default();
+        for frame in Frames::new(epoch, period, 0, &mut bytes) {
             if let Frame::Entry(entry) = frame
                 && let Kind::Result { .. } = entry.kind
             {
-                let results =
-                    entry.payload.chunks_exact(MARKER_SIZE + epoch.geometry.record_size());
-                let mut records =
-                    results.filter_map(|result| Record::parse(&result[MARKER_SIZE..]));
-                records.try_for_each(|record| self.take(record))?;
+                records(epoch.geometry, entry.payload).try_for_each(|record| self.take(record))?;
             }
         }
         Ok(())

@@ -1,7 +1,8 @@
-//! The handle on a vault: unlocking it, and sharing it with other processes turn by turn.
+//! The handle on a vault: unlocking it, and keeping an engine running on it.
 //!
-//! An instance keeps its turn, and with it its caches, until another asks for it. It then closes
+//! On a folder, an instance keeps its turn, and with it its caches, until another asks for it. It then closes
 //! its engine between two accesses, and opens a new one when its own turn comes again.
+//! On a shared vault it needs a new engine only after a failure, or when it was left behind.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -27,6 +28,9 @@ use crate::server::VaultServer;
 const POLL: Duration = Duration::from_millis(20);
 /// A busy instance keeps its turn this long, since a hand-over costs a checkpoint.
 const TIME_SLICE: Duration = Duration::from_secs(1);
+
+/// How often one call starts a new engine because the other instances left the last behind.
+const RESTARTS: usize = 32;
 
 /// What opens a vault.
 #[derive(Clone, Copy)]
@@ -69,8 +73,10 @@ impl Vault {
         let manifest = Manifest::empty(settings.entropy.bytes(), timeline);
         let vault = Self::new(Context::new(server, settings, master), shape.block_size)?;
         let root = |context: &Arc<Context>| Root::seal(context, &slot, &manifest);
-        vault.at_rest(|context| context.server.commit(None, &root(context)))?;
-        Ok(vault)
+        match vault.at_rest(|context| context.server.commit(None, &root(context)))? {
+            true => Ok(vault),
+            false => Err(Error::new(ErrorKind::AlreadyExists, "there is a vault there already")),
+        }
     }
 
     /// Checks the secret. The vault's logs are read and verified at the first use.
@@ -104,7 +110,7 @@ impl Vault {
             is_dropped: AtomicBool::default(),
         });
         let watched = inner.clone();
-        let watcher = (inner.context.settings.threads)
+        let watcher = (inner.context.settings.threads && !inner.context.is_shared())
             .then(|| {
                 std::thread::Builder::new()
                     .name("veilram-turn".into())
@@ -128,17 +134,43 @@ impl Vault {
     /// Reads, changes and writes a batch of blocks in one atomic, durable step.
     ///
     /// The batch is the first `at_least` of `ids`, and as many more as are cheap to add. `act`
-    /// must not use the vault. If it fails, or its writes do not fit, nothing changes.
+    /// must not use the vault. If it fails, or its writes do not fit, nothing changes. It runs again
+    /// if another instance took this one for dead, and only its last run counts.
     pub fn access<'v, T>(
         &self,
         ids: &[BlockId],
         at_least: usize,
-        act: impl FnOnce(&mut Batch<'_, 'v>) -> Result<T>,
+        mut act: impl FnMut(&mut Batch<'_, 'v>) -> Result<T>,
     ) -> Result<T> {
         if !(1..=ids.len()).contains(&at_least) {
             return Err(Error::invalid("an access needs at least one block"));
         }
-        self.running(|engine| engine.access(ids, at_least, act))
+        self.running(|engine| engine.access(ids, at_least, &mut act))
+    }
+
+    /// Takes in what the other instances have done. It makes no access.
+    pub fn refresh(&self) -> Result<()> {
+        self.running(Engine::catch_up)
+    }
+
+    /// Downloads now what the first access would: the logs and the indexes.
+    pub fn warm_up(&self) -> Result<()> {
+        self.running(Engine::load_indexes)
+    }
+
+    /// Whether other instances work at the same time as this one, and not in turns.
+    pub fn is_shared(&self) -> bool {
+        self.inner.context.is_shared()
+    }
+
+    /// The round trips that batches have waited for, each counted for every batch that it served.
+    pub fn round_trips(&self) -> u64 {
+        self.inner.context.round_trips.load(Relaxed)
+    }
+
+    /// The most blocks in one atomic update, and how many the next can have at no extra cost.
+    pub fn room(&self) -> Result<(u64, u64)> {
+        self.running(|engine| Ok(engine.room()))
     }
 
     /// The blocks in use, and the capacity.
@@ -152,8 +184,9 @@ impl Vault {
     }
 
     /// Adds blocks by rebuilding the vault, all or none. The storage sees how many.
-    pub fn load(&self, load: Load<'_>) -> Result<()> {
-        self.exclusively(|engine| engine.rebuild(Some(load), None))
+    pub fn load(&self, mut load: Load<'_>) -> Result<()> {
+        // An engine is left behind before it takes a block from the load, or not at all.
+        self.exclusively(|engine| engine.rebuild(Some(&mut load), None))
     }
 
     /// Raises the capacity to so many blocks.
@@ -165,7 +198,7 @@ impl Vault {
     pub fn change_password(&self, password: &[u8]) -> Result<()> {
         let context = &self.inner.context;
         let slot = KeySlot::new(&context.master, password, &context.settings)?;
-        self.exclusively(|engine| engine.set_key_slot(slot))
+        self.exclusively(|engine| engine.set_key_slot(slot.clone()))
     }
 
     /// What opens this vault when its password is lost.
@@ -183,20 +216,33 @@ impl Vault {
         self.inner.rest(&mut self.inner.engine.write())
     }
 
-    pub(crate) fn running<T>(&self, act: impl FnOnce(&Engine) -> Result<T>) -> Result<T> {
-        self.inner.uses.fetch_add(1, Relaxed);
-        if let Some(engine) =
-            self.inner.engine.read().as_ref().filter(|engine| !engine.has_failed())
-        {
-            return act(engine);
-        }
-        let mut seat = self.inner.engine.write();
-        self.inner.start(&mut seat)?;
-        act(RwLockWriteGuard::downgrade(seat).as_ref().expect("it was just started"))
+    pub(crate) fn context(&self) -> &Context {
+        &self.inner.context
     }
 
-    fn exclusively<T>(&self, act: impl FnOnce(&mut Engine) -> Result<T>) -> Result<T> {
-        act(self.inner.start(&mut self.inner.engine.write())?)
+    pub(crate) fn running<T>(&self, mut act: impl FnMut(&Engine) -> Result<T>) -> Result<T> {
+        self.inner.uses.fetch_add(1, Relaxed);
+        until_not_behind(|| {
+            let mut seat = self.inner.engine.read();
+            if seat.as_ref().is_none_or(Engine::has_failed) {
+                drop(seat);
+                let mut exclusive = self.inner.engine.write();
+                self.inner.start(&mut exclusive)?;
+                seat = RwLockWriteGuard::downgrade(exclusive);
+            }
+            let engine = seat.as_ref().expect("it was just started");
+            let outcome = act(engine);
+            Ok((outcome.is_err() && engine.is_behind(), outcome))
+        })
+    }
+
+    fn exclusively<T>(&self, mut act: impl FnMut(&mut Engine) -> Result<T>) -> Result<T> {
+        until_not_behind(|| {
+            let mut seat = self.inner.engine.write();
+            let engine = self.inner.start(&mut seat)?;
+            let outcome = act(engine);
+            Ok((outcome.is_err() && engine.is_behind(), outcome))
+        })
     }
 
     /// Runs `act` with the turn, and no engine to change the storage.
@@ -206,6 +252,16 @@ impl Vault {
         self.inner.take_turn()?;
         act(&self.inner.context)
     }
+}
+
+/// `attempt` says whether its engine was left behind, and what came of it.
+fn until_not_behind<T>(mut attempt: impl FnMut() -> Result<(bool, Result<T>)>) -> Result<T> {
+    for _ in 0..RESTARTS {
+        if let (false, outcome) = attempt()? {
+            return outcome;
+        }
+    }
+    attempt()?.1
 }
 
 /// A failed engine has nothing to save: the next one recovers from the storage.

@@ -3,15 +3,16 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use veilram_fs::{Existing, FileSystem, PutOptions, Source, VaultPath};
-use veilram_store::FolderStore;
-use veilram_vault::server::{LocalServer, folder_of};
+use veilram_remote::{Location, Reach};
 use veilram_vault::{
     DEFAULT_BLOCK_SIZE, DEFAULT_CAPACITY, DEFAULT_RAM, FolderMemo, Secret, Settings, Shape,
+    state_dir,
 };
 
-use crate::{Batch, BlockId, Op, Result};
+use crate::{Batch, BlockId, Error, ErrorKind, Op, Result};
 
 /// How to create or open a vault. Start from the default and set what you need.
 #[derive(Clone, Debug)]
@@ -26,6 +27,8 @@ pub struct VaultOptions {
     /// Where this machine remembers the vault's last head. By default `$VEILRAM_STATE_DIR`, or
     /// the user's state folder.
     pub state_dir: Option<PathBuf>,
+    /// How long a server, a bucket, or another process that holds the folder may be silent.
+    pub timeout: Duration,
 }
 
 impl Default for VaultOptions {
@@ -35,37 +38,40 @@ impl Default for VaultOptions {
             capacity: DEFAULT_CAPACITY,
             block_size: DEFAULT_BLOCK_SIZE,
             state_dir: None,
+            timeout: Duration::from_secs(30),
         }
     }
 }
 
 impl VaultOptions {
     fn settings(&self) -> Result<Settings> {
-        let memo = self
-            .state_dir
-            .as_ref()
-            .map_or_else(FolderMemo::from_env, |dir| Ok(FolderMemo::new(dir)))?;
+        let memo = FolderMemo::new(self.state_dir.clone().map_or_else(state_dir, Ok)?);
         let mut settings = Settings::new(Arc::new(memo))?;
-        settings.ram = self.ram;
+        (settings.ram, settings.timeout) = (self.ram, self.timeout);
         Ok(settings)
     }
 }
 
-/// Files and blocks in a folder that is not trusted. Its storage sees how many accesses are made
+/// Files and blocks on storage that is not trusted. It sees how many accesses are made
 /// and when, but not which data they touch or whether they read or write.
 ///
-/// Any number of threads and processes may use a vault at once. Every change is atomic, and
-/// durable when its call returns.
+/// Its location is a folder, `s3://bucket/prefix` (with the usual `AWS_*` variables), the address
+/// of a `veilram vault serve`, or `@FILE` for a file that holds the address.
+///
+/// Any number of threads and processes may use a vault at once, and through a bucket or a server,
+/// any number of machines. Every change is atomic, and durable when its call returns. One that
+/// fails as [`ErrorKind::Unreachable`] may have been made or not.
 pub struct Vault(FileSystem);
 
 impl Vault {
-    /// Makes a vault in a folder that is new or empty.
+    /// Makes a vault in a place that is new or empty.
     pub fn create(
-        folder: impl AsRef<Path>,
+        location: impl AsRef<Path>,
         password: impl AsRef<[u8]>,
         options: &VaultOptions,
     ) -> Result<Self> {
-        let server = LocalServer::over(Arc::new(FolderStore::create(folder_of(folder.as_ref())?)?));
+        let server =
+            Location::parse(location.as_ref())?.server(&Reach::new(options.timeout), true)?;
         let shape = Shape::holding(options.capacity, options.block_size);
         let vault =
             veilram_vault::Vault::create(server, password.as_ref(), shape, options.settings()?)?;
@@ -74,11 +80,12 @@ impl Vault {
 
     /// Opens a vault, and checks that it was not rolled back.
     pub fn open(
-        folder: impl AsRef<Path>,
+        location: impl AsRef<Path>,
         password: impl AsRef<[u8]>,
         options: &VaultOptions,
     ) -> Result<Self> {
-        let server = LocalServer::over(Arc::new(FolderStore::new(folder_of(folder.as_ref())?)));
+        let server =
+            Location::parse(location.as_ref())?.server(&Reach::new(options.timeout), false)?;
         let vault = veilram_vault::Vault::open(
             server,
             Secret::Password(password.as_ref()),
@@ -147,11 +154,19 @@ impl Vault {
 
     /// Reads and changes several blocks atomically: up to 64 in any vault, and 1,024 with the
     /// default options. If `act` fails, nothing changes. It must not use the vault itself.
+    ///
+    /// If this machine stalls for seconds, another may finish the access for it. Then nothing
+    /// changes either, and the error is [`ErrorKind::Unreachable`].
     pub fn update<'v, T>(
         &self,
         ids: &[BlockId],
         act: impl FnOnce(&mut Batch<'_, 'v>) -> Result<T>,
     ) -> Result<T> {
-        self.0.vault().update(ids, act)
+        let mut act = Some(act);
+        self.0.vault().update(ids, |batch| {
+            let stalled =
+                "another instance took this one for dead, and nothing was changed; try again";
+            act.take().ok_or_else(|| Error::new(ErrorKind::Unreachable, stalled))?(batch)
+        })
     }
 }

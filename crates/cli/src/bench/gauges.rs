@@ -1,6 +1,5 @@
-//! What a benchmark measures beside time and traffic: room on disk, and round trips.
+//! What a benchmark measures beside time and traffic: room on disk.
 
-use std::cell::Cell;
 use std::collections::HashMap;
 
 use parking_lot::Mutex;
@@ -8,15 +7,6 @@ use veilram_store::{Observer, Operation};
 
 /// A file takes whole pages of the disk.
 const PAGE: u64 = 4096;
-
-thread_local! {
-    static ROUND_TRIPS: Cell<u64> = const { Cell::new(0) };
-}
-
-/// The round trips that the calling thread has waited for.
-pub fn round_trips() -> u64 {
-    ROUND_TRIPS.get()
-}
 
 /// Follows every write and deletion, so it misses no peak as sampling would.
 #[derive(Default)]
@@ -49,9 +39,5 @@ impl Observer for StorageGauge {
             let freed: u64 = gone.map(|(_, size)| size).sum();
             stored.now -= freed;
         }
-    }
-
-    fn round_trip(&self) {
-        ROUND_TRIPS.set(ROUND_TRIPS.get() + 1);
     }
 }

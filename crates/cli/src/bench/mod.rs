@@ -36,7 +36,7 @@ pub struct Args {
     /// The vault's memory budget
     #[arg(long, default_value = "256MiB", value_name = "SIZE", value_parser = units::size)]
     ram: u64,
-    /// The round-trip time to simulate between the parties, such as 2ms
+    /// The round-trip time to simulate between the parties, such as 2ms; a vault is then behind `vault serve`
     #[arg(long, value_name = "TIME", value_parser = units::round_trip)]
     rtt: Option<Duration>,
     /// The rate to allow from each party to each other, such as 1Gbit
@@ -212,7 +212,8 @@ fn to_text(report: &Value) -> String {
         format!("  memory   {} at most", size("/peak_rss_bytes")),
         match report["scheme"].as_str() {
             Some("vault") => format!(
-                "  storage  {} at most ({:.1} times the data)",
+                "  rounds   {:.2} an access\n  storage  {} at most ({:.1} times the data)",
+                number("/rounds_per_access"),
                 size("/peak_stored_bytes"),
                 number("/peak_stored_bytes") / entry / number("/entries")
             ),

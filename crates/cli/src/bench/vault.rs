@@ -1,4 +1,4 @@
-//! The vault's benchmark: the product's own settings, on a folder on disk.
+//! The vault's benchmark: the product's own settings, on a folder on disk, or behind a server.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -6,12 +6,14 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 use veilram_base::{Error, Result};
-use veilram_crypto::{PasswordCost, Stream};
-use veilram_store::{FolderStore, Meter, Observed};
-use veilram_vault::server::LocalServer;
+use veilram_crypto::{Entropy, PasswordCost, Stream};
+use veilram_net::{Identity, Link};
+use veilram_remote::{Address, Location, Reach, Server, Stopper};
+use veilram_store::{FolderStore, Observed, Store};
+use veilram_vault::server::{LocalServer, VaultServer};
 use veilram_vault::{BlockId, FolderMemo, Load, Op, Settings, Shape, Vault};
 
-use super::gauges::{StorageGauge, round_trips};
+use super::gauges::StorageGauge;
 use super::{Args, Measured, content};
 
 fn id(entry: u32) -> BlockId {
@@ -29,20 +31,41 @@ fn scratch_folder(args: &Args) -> Result<tempfile::TempDir> {
         })
 }
 
+/// `vault serve` on loopback, until it is dropped.
+struct Served(Stopper, Option<std::thread::JoinHandle<()>>);
+
+impl Served {
+    fn start(store: Arc<dyn Store>, reach: &Reach) -> Result<(Self, Arc<dyn VaultServer>)> {
+        let identity = Identity::generate(&Entropy::from_os()?)?;
+        let server = Server::bind(store, identity.clone(), "127.0.0.1:0", reach.timeout)?;
+        let address = Address::of(&identity, server.socket_address()?.to_string());
+        let served = Self(server.stopper()?, Some(std::thread::spawn(|| server.run())));
+        Ok((served, Location::Server(address, None).server(reach, false)?))
+    }
+}
+
+impl Drop for Served {
+    fn drop(&mut self) {
+        self.0.stop();
+        self.1.take().map(std::thread::JoinHandle::join);
+    }
+}
+
 pub fn measure(args: &Args, entries: u32) -> Result<Measured> {
     if args.clients > entries {
         return Err(Error::invalid("each client needs an entry of its own"));
     }
-    if args.rtt.is_some() || args.bandwidth.is_some() {
-        return Err(Error::invalid(
-            "the vault is measured on a local disk, without --rtt or --bandwidth",
-        ));
-    }
     let folder = scratch_folder(args)?;
-    let (meter, gauge) = (Arc::new(Meter::default()), Arc::new(StorageGauge::default()));
+    let (mut reach, gauge) =
+        (Reach::new(Duration::from_secs(30)), Arc::new(StorageGauge::default()));
+    reach.link = Link { rtt: args.rtt.unwrap_or_default(), bandwidth: args.bandwidth };
+    let meter = reach.meter.clone();
     let store = Arc::new(FolderStore::create(folder.path().join("vault"))?);
-    let server =
-        LocalServer::over(Observed::wrap(Observed::wrap(store, meter.clone()), gauge.clone()));
+    let store = Observed::wrap(store, gauge.clone());
+    let (_served, server) = match args.rtt.is_some() || args.bandwidth.is_some() {
+        true => Served::start(store, &reach).map(|(served, server)| (Some(served), server))?,
+        false => (None, LocalServer::over(Observed::wrap(store, meter.clone()))?),
+    };
     let mut settings = Settings::new(Arc::new(FolderMemo::new(folder.path().join("state"))))?;
     // The password is a random key, so stretching it would add nothing but noise to the memory.
     (settings.ram, settings.password_cost) = (args.ram, PasswordCost::MINIMAL);
@@ -65,7 +88,8 @@ pub fn measure(args: &Args, entries: u32) -> Result<Measured> {
         vault.load(Load { count: entries.into(), next: &mut next })?;
     }
     vault.rest()?;
-    let (init_time, init) = (start.elapsed(), meter.traffic());
+    vault.warm_up()?;
+    let (init_time, init, init_trips) = (start.elapsed(), meter.traffic(), vault.round_trips());
 
     let start = Instant::now();
     let clients = std::thread::scope(|scope| {
@@ -86,7 +110,7 @@ pub fn measure(args: &Args, entries: u32) -> Result<Measured> {
         time,
         bytes: traffic.bytes() - init.bytes(),
 
-        rounds: clients.iter().map(|client| client.rounds).sum(),
+        rounds: vault.round_trips() - init_trips,
         wrong_answers: clients.iter().map(|client| client.wrong_answers).sum(),
         latencies: clients.into_iter().flat_map(|client| client.latencies).collect(),
         init_time,
@@ -102,7 +126,7 @@ pub fn measure(args: &Args, entries: u32) -> Result<Measured> {
 #[derive(Default)]
 struct Client {
     latencies: Vec<Duration>,
-    rounds: u64,
+
     wrong_answers: u64,
 }
 
@@ -138,5 +162,5 @@ fn run_client(vault: &Vault, args: &Args, entries: u32, number: u32) -> Result<C
                 u64::from(answer != (before > 0).then(|| content(entry, before, args.entry_size)));
         }
     }
-    Ok(Client { rounds: round_trips(), ..client })
+    Ok(client)
 }

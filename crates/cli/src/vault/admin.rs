@@ -9,7 +9,7 @@ use veilram_fs::{FileSystem, MIN_BLOCK_SIZE, SalvageFolder};
 use veilram_vault::{Info, RecoveryKey, Secret, Shape};
 
 use super::get::check_apart;
-use super::{Location, Session};
+use super::{Location, Session, lies_in};
 use crate::output::{count, note, with_progress};
 use crate::secret::{self, SecretFile};
 use crate::units;
@@ -32,9 +32,7 @@ fn capacity(info: &Info) -> HumanBytes {
 }
 
 fn new_recovery_file(path: &Path, at: &Location) -> Result<SecretFile> {
-    let real = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
-    let folder = std::path::absolute(path).ok().and_then(|path| real(path.parent()?));
-    if folder.zip(real(&at.vault)).is_some_and(|(folder, vault)| folder.starts_with(vault)) {
+    if lies_in(path, &at.vault) {
         return Err(Error::invalid(
             "the recovery file would hand the key to the storage; keep it elsewhere",
         ));
@@ -59,8 +57,7 @@ pub struct Init {
 
 impl Init {
     pub(super) fn run(&self, session: &Session) -> Result<()> {
-        let (shape, folder) =
-            (Shape::holding(self.capacity, self.block_size), self.at.vault.display());
+        let (shape, folder) = (Shape::holding(self.capacity, self.block_size), self.at.parse()?);
         if shape.block_size < MIN_BLOCK_SIZE || shape.capacity < MIN_BLOCKS {
             return Err(Error::invalid(
                 "files need a block size of 1KiB or more, and a capacity of 3 blocks",

@@ -12,7 +12,7 @@ use veilram_base::{Error, Result};
 use veilram_fs::{GetOptions, VaultPath};
 
 use super::{Location, Session};
-use crate::output::with_progress;
+use crate::output::{count, note, with_progress};
 
 #[derive(clap::Args)]
 pub struct Get {
@@ -63,6 +63,12 @@ impl Get {
                 }
             })
         })?;
+        if copied.special > 0 {
+            note(format!(
+                "left out {} that only a mount can show",
+                count(copied.special, "special file")
+            ));
+        }
         if is_stdout {
             Ok(())
         } else {

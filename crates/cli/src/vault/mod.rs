@@ -2,20 +2,23 @@
 
 mod admin;
 mod get;
+mod mount;
 mod names;
 mod put;
+mod serve;
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use indicatif::HumanBytes;
 use serde_json::json;
 use veilram_base::{Error, ErrorKind, Result};
 use veilram_fs::{FileSystem, Totals};
-use veilram_store::{FolderStore, Meter, Observed};
-use veilram_vault::server::{LocalServer, VaultServer, folder_of};
-use veilram_vault::{FolderMemo, Forecast, Head, Secret, Settings, Shape, Vault, Work};
+use veilram_remote::Reach;
+use veilram_store::FolderStore;
+use veilram_vault::server::VaultServer;
+use veilram_vault::{FolderMemo, Forecast, Head, Secret, Settings, Shape, Vault, Work, state_dir};
 
 use crate::output::{Output, count};
 use crate::secret::PasswordArgs;
@@ -42,7 +45,7 @@ struct Common {
     /// Refuse the vault unless its history holds this head, from `info` on another machine
     #[arg(long, global = true, value_name = "HEAD")]
     expect_head: Option<Head>,
-    /// Give up when another command that holds the vault is silent for this long
+    /// Give up when the server, the bucket or a command that holds the folder is silent for this long
     #[arg(long, global = true, default_value = "30s", value_name = "TIME", value_parser = units::time)]
     timeout: Duration,
 }
@@ -63,6 +66,13 @@ enum Command {
     Mv(names::Rename),
     /// Make a folder
     Mkdir(names::MakeFolder),
+    /// Show the vault as a folder, for ordinary programs to use
+    Mount(mount::Mount),
+    /// Serve a folder or a bucket to several machines at once; needs no password
+    ///
+    /// The server holds no key to the data. It sees what the storage sees, and which client makes
+    /// each access. Whoever has its address can destroy the vault, but not read it.
+    Serve(serve::Serve),
     /// Verify every stored byte
     Check(admin::Check),
     /// Show the capacity, the use, the stored size and the head
@@ -80,13 +90,25 @@ enum Command {
 #[derive(clap::Args)]
 #[group(skip)]
 struct Location {
-    /// The vault's folder
+    /// A folder, s3://bucket/prefix, a server's address, or @FILE that holds the address
     vault: PathBuf,
 }
 
+impl Location {
+    fn parse(&self) -> Result<veilram_remote::Location> {
+        veilram_remote::Location::parse(&self.vault)
+    }
+}
+
 pub fn run(args: Args, output: Output) -> Result<()> {
-    let session =
-        Session { common: args.common, output, meter: Arc::default(), start: Instant::now() };
+    let reach = Reach::new(args.common.timeout);
+    let session = Session {
+        common: args.common,
+        output,
+        reach,
+        server: OnceLock::new(),
+        start: Instant::now(),
+    };
     match args.command {
         Command::Init(command) => command.run(&session),
         Command::Put(command) => command.run(&session),
@@ -95,6 +117,8 @@ pub fn run(args: Args, output: Output) -> Result<()> {
         Command::Rm(command) => command.run(&session),
         Command::Mv(command) => command.run(&session),
         Command::Mkdir(command) => command.run(&session),
+        Command::Mount(command) => command.run(&session),
+        Command::Serve(command) => command.run(&session),
         Command::Check(command) => command.run(&session),
         Command::Info(location) => admin::info(&session, &location),
         Command::Passwd(command) => command.run(&session),
@@ -108,8 +132,16 @@ pub fn run(args: Args, output: Output) -> Result<()> {
 struct Session {
     common: Common,
     output: Output,
-    meter: Arc<Meter>,
+    reach: Reach,
+    server: OnceLock<Arc<dyn VaultServer>>,
     start: Instant,
+}
+
+/// Whether a file that may not exist yet would be inside `folder`.
+fn lies_in(file: &Path, folder: &Path) -> bool {
+    let real = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
+    let above = std::path::absolute(file).ok().and_then(|path| real(path.parent()?));
+    above.zip(real(folder)).is_some_and(|(above, folder)| above.starts_with(folder))
 }
 
 fn is_dash(path: &Path) -> bool {
@@ -118,28 +150,32 @@ fn is_dash(path: &Path) -> bool {
 
 impl Session {
     fn settings(&self) -> Result<Settings> {
-        let mut settings = Settings::new(Arc::new(FolderMemo::from_env()?))?;
+        let mut settings = Settings::new(Arc::new(FolderMemo::new(state_dir()?)))?;
         let Common { ram, expect_head, timeout, .. } = self.common;
         (settings.ram, settings.expect_head, settings.timeout) = (ram, expect_head, timeout);
         Ok(settings)
     }
 
-    fn server(&self, store: FolderStore) -> Arc<dyn VaultServer> {
-        LocalServer::over(Observed::wrap(Arc::new(store), self.meter.clone()))
+    fn server(&self, at: &Location) -> Result<Arc<dyn VaultServer>> {
+        if let Some(server) = self.server.get() {
+            return Ok(server.clone());
+        }
+        let server = at.parse()?.server(&self.reach, false)?;
+        Ok(self.server.get_or_init(|| server).clone())
     }
 
     /// `None` if there is no vault, so that nobody types a password in vain.
     fn find(&self, at: &Location) -> Result<Option<Arc<dyn VaultServer>>> {
-        let folder = folder_of(&at.vault)?;
-        match LocalServer::over(Arc::new(FolderStore::new(folder))).root() {
+        let server = self.server(at)?;
+        match server.root() {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            root => root.map(|_| Some(self.server(FolderStore::new(folder)))),
+            root => root.map(|_| Some(server)),
         }
     }
 
     fn require(&self, at: &Location) -> Result<Arc<dyn VaultServer>> {
+        let folder = at.parse()?;
         self.find(at)?.ok_or_else(|| {
-            let folder = at.vault.display();
             Error::not_found(format!(
                 "there is no vault in {folder}; `vault init` or `put --create` makes one"
             ))
@@ -163,8 +199,8 @@ impl Session {
         }
         // This checks the shape before anything is made.
         Forecast::of_new_vault(shape, self.common.ram)?;
-        let server = self.server(FolderStore::create(folder_of(&at.vault)?)?);
-        Vault::create(server, password, shape, self.settings()?).map(FileSystem::new)
+        at.parse()?.folder().map(FolderStore::create).transpose()?;
+        Vault::create(self.server(at)?, password, shape, self.settings()?).map(FileSystem::new)
     }
 
     /// Opens the vault, runs `act`, and closes it again.
@@ -175,7 +211,7 @@ impl Session {
     }
 
     fn report_copy(&self, verb: &str, copied: Totals, place: impl std::fmt::Display) -> Result<()> {
-        let (traffic, seconds) = (self.meter.traffic(), self.start.elapsed().as_secs_f64());
+        let (traffic, seconds) = (self.reach.meter.traffic(), self.start.elapsed().as_secs_f64());
         let json = json!({
             "files": copied.files,
             "folders": copied.folders,

@@ -45,6 +45,10 @@ fn kind_names(kind: Kind) -> (&'static str, char) {
     match kind {
         Kind::Folder => ("folder", 'd'),
         Kind::Symlink => ("symlink", 'l'),
+        Kind::Pipe => ("pipe", 'p'),
+        Kind::Socket => ("socket", 's'),
+        Kind::CharDevice => ("device", 'c'),
+        Kind::BlockDevice => ("device", 'b'),
         _ => ("file", '-'),
     }
 }

@@ -70,7 +70,7 @@ impl Trace {
         let settings =
             Settings { ram, leaky, ..Settings::seeded(Arc::new(MemoryMemo::default()), seed) };
         let shape = Shape { block_size: 16, capacity: BLOCKS.into() };
-        let vault = Vault::create(LocalServer::over(store), b"audit", shape, settings)?;
+        let vault = Vault::create(LocalServer::over(store)?, b"audit", shape, settings)?;
         let mut numbers = 0..;
         let mut next = |_: &mut Vec<u8>| Ok(id(numbers.next().unwrap_or_default()));
         vault.load(Load { count: BLOCKS.into(), next: &mut next })?;

@@ -1,7 +1,7 @@
 //! Carrying out what the ledger calls for: syncs, commits and deletions.
 
 use parking_lot::MutexGuard;
-use veilram_base::Result;
+use veilram_base::{Error, Result};
 
 use super::ledger::{Checkpoint, Chore};
 use super::{Guard, Shared};
@@ -17,7 +17,7 @@ impl Shared {
         self.syncer.notify_one();
         while state.ledger.is_checkpoint_open()
             || state.ledger.sweeps > 0
-            || !state.ledger.garbage(&state.needs()).is_empty()
+            || !state.ledger.garbage(|| state.needs()).is_empty()
         {
             self.sweeper.notify_all();
             self.wait(&mut state)?;
@@ -29,7 +29,21 @@ impl Shared {
         if state.ledger.syncing.is_some() {
             return Ok(false);
         }
+        if !state.ledger.is_checkpoint_open() && state.is_claim_due() {
+            let clock = state.timeline.clock;
+            state.ledger.ask_for_checkpoint(clock);
+        }
         if state.ledger.should_begin_checkpoint() {
+            // A manifest never goes back behind the stored one.
+            if !state.is_root_checked {
+                return self.catch_up(state).map(|()| true);
+            }
+            // Nor does it let go of what a living holder is building.
+            if state.is_held() && !state.is_claim_due() {
+                state.ledger.call_off_checkpoint(false);
+                self.progress.notify_all();
+                return Ok(true);
+            }
             let (manifest, key_slot, needs) =
                 (state.manifest(), state.key_slot.clone(), state.needs());
             state.ledger.begin_checkpoint(manifest, key_slot, needs);
@@ -42,10 +56,8 @@ impl Shared {
             }
             Some(Chore::Commit(checkpoint)) => {
                 state.ledger.syncing = Some(Vec::new());
-                let expected = state.ledger.root.clone();
-                let root = MutexGuard::unlocked(state, || self.commit(&checkpoint, &expected))?;
-                state.ledger.end_checkpoint(root);
-                self.sweeper.notify_all();
+                self.commit(state, *checkpoint)?;
+                self.wake_all();
             }
         }
         state.ledger.syncing = None;
@@ -53,32 +65,38 @@ impl Shared {
         Ok(true)
     }
 
-    fn commit(&self, checkpoint: &Checkpoint, expected: &[u8]) -> Result<Vec<u8>> {
-        let (context, manifest) = (&self.context, &checkpoint.manifest);
-        // Right after a rebuild there is no log.
-        if manifest.sequence > manifest.first_log.1.sequence {
-            self.sync_log(manifest.sequence, false)?;
+    fn commit(&self, state: &mut Guard<'_>, checkpoint: Checkpoint) -> Result<()> {
+        let (context, expected) = (&self.context, state.stored.clone());
+        let Checkpoint { mut manifest, key_slot, .. } = checkpoint;
+        let (is_ours, root) = MutexGuard::unlocked(state, || {
+            manifest.history.archive(context)?;
+            let root = Root::seal(context, &key_slot, &manifest);
+            match context.server.commit(Some(&expected.bytes), &root)? {
+                true => Ok((true, root)),
+                false if context.is_shared() => Ok((false, context.server.root()?)),
+                false => Err(Error::tampered("the vault's root was replaced while it was in use")),
+            }
+        })?;
+        state.take_root(root, expected.manifest.generation)?;
+        if !is_ours {
+            let is_still_needed = state.stored.manifest.sequence < manifest.sequence;
+            state.ledger.call_off_checkpoint(is_still_needed);
+            return Ok(());
         }
-        let root = Root::seal(context, &checkpoint.key_slot, manifest);
-        context.server.commit(Some(expected), &root)?;
-        let mut synced = self.synced.lock();
-        self.state.lock().generation = manifest.generation;
-        if synced.head.sequence < manifest.sequence {
-            synced.head = manifest.history.head(manifest.sequence, 0);
-        }
-        synced.head.generation = manifest.generation;
-        context.settings.memo.remember(&context.id, synced.head, false)?;
-        Ok(root)
+        // Before anything is deleted, so that no older root can be passed off as this one.
+        MutexGuard::unlocked(state, || context.remember(manifest.head(), false))?;
+        state.ledger.end_checkpoint();
+        Ok(())
     }
 
     pub(super) fn sweep(&self, state: &mut Guard<'_>) -> Result<bool> {
-        let group = state.ledger.garbage(&state.needs()).first().copied();
+        let group = state.ledger.garbage(|| state.needs()).first().copied();
         group.map_or(Ok(false), |group| self.remove(state, group))
     }
 
     /// Deleting from a disk can take seconds, and meanwhile dead runs must not fill the cache.
     pub(super) fn sweep_cached(&self, state: &mut Guard<'_>) -> Result<bool> {
-        let garbage = state.ledger.garbage(&state.needs());
+        let garbage = state.ledger.garbage(|| state.needs());
         let group = garbage.into_iter().find(|&group| state.ledger.is_cached(group));
         group.map_or(Ok(false), |group| self.remove(state, group))
     }

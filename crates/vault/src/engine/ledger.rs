@@ -3,6 +3,9 @@
 //! The log alone makes an access durable. Runs can be built again from it, so they are synced
 //! only for a *checkpoint*, which commits a manifest and lets older logs and runs go. Most small
 //! runs are merged away before any checkpoint names them, and never reach the disk at all.
+//!
+//! On a shared vault every write is durable, and another instance's next manifest may name any run
+//! that the stored one has not passed. So there, only a commit of our own releases garbage.
 
 use std::collections::VecDeque;
 
@@ -21,9 +24,10 @@ const BACKLOG_BYTES: u64 = 32 << 20;
 const OBJECTS_PER_SYNC: usize = 4;
 
 pub(super) struct Ledger {
-    /// The stored root, and what it needs.
-    pub root: Vec<u8>,
+    is_shared: bool,
+    /// What our last manifest needs, and, if shared, what it let go.
     durable: Needs,
+    released: Vec<Group>,
     /// Groups that may be deleted once nothing needs them, oldest first.
     known: Vec<Group>,
     /// Groups that a rebuild is writing.
@@ -50,6 +54,7 @@ pub(super) struct Checkpoint {
     pub manifest: Manifest,
     pub key_slot: KeySlot,
     needs: Needs,
+    unneeded: Vec<Group>,
     unsynced: Vec<Object>,
 }
 
@@ -59,10 +64,11 @@ pub(super) enum Chore {
 }
 
 impl Ledger {
-    pub fn new(root: Vec<u8>, durable: Needs, clock: u64) -> Self {
+    pub fn new(durable: Needs, clock: u64, is_shared: bool) -> Self {
         Self {
-            root,
+            is_shared,
             durable,
+            released: Vec::new(),
             known: Vec::new(),
             building: Vec::new(),
             syncing: None,
@@ -88,10 +94,10 @@ impl Ledger {
 
     pub fn note_write(&mut self, object: Object, size: u64, long_lived: bool) {
         self.note_groups(object.group());
-        if long_lived {
-            self.backlog.push_back((object, size))
-        } else {
-            self.short_lived.push(object)
+        match (self.is_shared, long_lived) {
+            (true, _) => {}
+            (false, true) => self.backlog.push_back((object, size)),
+            (false, false) => self.short_lived.push(object),
         }
     }
 
@@ -129,7 +135,15 @@ impl Ledger {
         let mut unsynced: Vec<_> = self.short_lived.extract_if(.., is_needed).collect();
         unsynced.extend(self.backlog.drain(..).map(|(object, _)| object));
         self.is_checkpoint_wanted = false;
-        self.checkpoint = Some(Checkpoint { manifest, key_slot, needs, unsynced });
+        let is_kept = |group: &Group| needs.includes(*group) || self.building.contains(group);
+        let unneeded = self.known.iter().copied().filter(|group| !is_kept(group)).collect();
+        self.checkpoint = Some(Checkpoint { manifest, key_slot, needs, unneeded, unsynced });
+    }
+
+    /// Drops the checkpoint of a shared vault, and leaves one wanted only if `again`.
+    pub fn call_off_checkpoint(&mut self, again: bool) {
+        (self.checkpoint, self.is_checkpoint_wanted) = (None, again);
+        self.late_periods *= u64::from(again);
     }
 
     /// The checkpoint and the backlog take turns, so that neither stalls the other.
@@ -150,10 +164,19 @@ impl Ledger {
         }
     }
 
-    pub fn end_checkpoint(&mut self, root: Vec<u8>) {
+    pub fn end_checkpoint(&mut self) {
         if let Some(checkpoint) = self.checkpoint.take() {
-            (self.root, self.durable, self.late_periods) = (root, checkpoint.needs, 0);
+            (self.durable, self.late_periods) = (checkpoint.needs, 0);
+            if self.is_shared {
+                self.known.retain(|group| !checkpoint.unneeded.contains(group));
+                self.released.extend(checkpoint.unneeded);
+            }
         }
+    }
+
+    /// Whoever committed the manifest that let these groups go deletes them.
+    pub fn leave_to_others(&mut self, is_let_go: impl Fn(Group) -> bool) {
+        self.known.retain(|&group| !is_let_go(group));
     }
 
     /// Whether some of a group was never sent to the disk, which makes it quick to delete.
@@ -162,7 +185,11 @@ impl Ledger {
     }
 
     /// The groups that neither the present state, the stored manifest nor the next one needs.
-    pub fn garbage(&self, present: &Needs) -> Vec<Group> {
+    pub fn garbage(&self, present: impl FnOnce() -> Needs) -> Vec<Group> {
+        if self.is_shared {
+            return self.released.clone();
+        }
+        let present = present();
         let is_being_synced = |group: Group| {
             self.syncing.iter().flatten().any(|&other| other == group)
                 || self.checkpoint.as_ref().is_some_and(|next| {
@@ -181,6 +208,7 @@ impl Ledger {
 
     pub fn forget(&mut self, group: Group) {
         self.known.retain(|&other| other != group);
+        self.released.retain(|&other| other != group);
         self.short_lived.retain(|object| object.group() != Some(group));
         self.backlog.retain(|(object, _)| object.group() != Some(group));
     }

@@ -1,4 +1,4 @@
-//! An instance at work, for the length of one turn at the vault.
+//! An instance at work, for the length of one turn at the vault, or beside others that share it.
 //!
 //! Callers' threads make the accesses. Others merge, sync and delete; without them (see
 //! `Settings::threads`) the callers do that work in line. After any failure the engine refuses
@@ -9,15 +9,20 @@ mod chores;
 mod journal;
 mod ledger;
 mod open;
+mod outbox;
 mod pace;
+mod probe;
 mod rebuild;
+mod roots;
 mod state;
+mod team;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
 
-use journal::Synced;
+use outbox::Request;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 pub use rebuild::Load;
 pub(crate) use rebuild::RebuildPlan;
@@ -25,12 +30,14 @@ use state::State;
 use veilram_base::{Error, Result};
 
 use crate::context::Context;
-
+use crate::log::Notice;
 use crate::merge::Workspace;
 use crate::record::BlockId;
 use crate::root::KeySlot;
 use crate::run::Run;
-use crate::server::Name;
+
+/// How long one look at the log waits for the other instances.
+const POLL: Duration = Duration::from_millis(40);
 
 pub(crate) struct Engine {
     shared: Arc<Shared>,
@@ -41,12 +48,12 @@ type Guard<'a> = MutexGuard<'a, State>;
 /// Does one piece of background work, and says whether there was any.
 type Duty = fn(&Shared, &mut Guard<'_>) -> Result<bool>;
 
-/// Lock `synced` or `workspace` before `state`, never after.
+/// Lock `workspace` before `state`, never after.
 struct Shared {
     context: Arc<Context>,
-    writer: Name,
+
     state: Mutex<State>,
-    synced: Mutex<Synced>,
+
     workspace: Mutex<Workspace>,
     /// Signals that a query, a merge or a checkpoint got further.
     progress: Condvar,
@@ -70,13 +77,63 @@ impl Shared {
         })
     }
 
+    fn wake_who_has_work(&self, state: &State) {
+        self.progress.notify_all();
+        if !state.is_stepping && state.next_step().is_some() {
+            self.merger.notify_one();
+        }
+        if state.is_shared() && (state.ledger.is_checkpoint_open() || state.is_claim_due()) {
+            self.syncer.notify_one();
+        }
+    }
+
+    /// Beside other instances, the mere passing of time can call for work.
+    fn sleep(&self, signal: &Condvar, state: &mut Guard<'_>, until: Option<Instant>) {
+        let tick = state.is_shared().then(|| Instant::now() + self.context.settings.patience / 16);
+        match until.into_iter().chain(tick).min() {
+            Some(end) => drop(signal.wait_until(state, end)),
+            None => signal.wait(state),
+        }
+    }
+
     /// Waits for the background threads, or does their work if there are none.
     fn wait(&self, state: &mut Guard<'_>) -> Result<()> {
         state.check()?;
         if state.has_threads || !self.work_in_line(state)? {
-            self.progress.wait(state);
+            self.sleep(&self.progress, state, None);
         }
         state.check()
+    }
+
+    /// Does one thing that brings the callers' batches further, or waits for somebody else to.
+    fn drive(&self, state: &mut Guard<'_>, until: Option<Instant>) -> Result<()> {
+        state.check()?;
+        if state.should_advance() {
+            state.advance();
+            self.wake_all();
+            return Ok(());
+        }
+        if self.exchange(state, None)?
+            || self.take_over(state)?
+            || (!state.has_threads && self.work_in_line(state)?)
+            || (state.waits_for_others() && self.watch_others(state)?)
+        {
+            return Ok(());
+        }
+        if !state.outbox.is_exchanging {
+            self.merger.notify_one();
+            self.syncer.notify_one();
+        }
+        self.sleep(&self.progress, state, until);
+        Ok(())
+    }
+
+    fn watch_others(&self, state: &mut Guard<'_>) -> Result<bool> {
+        let has_looked = self.exchange(state, Some(POLL))?;
+        if has_looked && state.waits_for_others() {
+            self.ask_after_the_silent(state);
+        }
+        Ok(has_looked)
     }
 
     fn work_in_line(&self, state: &mut Guard<'_>) -> Result<bool> {
@@ -91,7 +148,7 @@ impl Shared {
         let mut state = self.state.lock();
         while !state.is_stopping && state.failure.is_none() {
             if !duty(self, &mut state)? {
-                signal.wait(&mut state);
+                self.sleep(signal, &mut state, None);
             }
         }
         Ok(())
@@ -115,6 +172,32 @@ impl Engine {
         self.shared.state.lock().failure.is_some()
     }
 
+    /// Whether it failed only because the others moved on, so that a new one can do the work.
+    pub fn is_behind(&self) -> bool {
+        self.shared.state.lock().is_behind
+    }
+
+    pub fn catch_up(&self) -> Result<()> {
+        self.shared.catch_up(&mut self.shared.state.lock())
+    }
+
+    /// Downloads the indexes that the next access would.
+    pub fn load_indexes(&self) -> Result<()> {
+        let (shared, live) = (&self.shared, self.shared.state.lock().live_runs());
+        live.iter().filter(|run| run.job.held).try_for_each(|run| {
+            let loaded = run.index().map(drop);
+            shared.excuse(&mut shared.state.lock(), loaded, |state| !state.has_run(run))
+        })
+    }
+
+    /// The most blocks in one atomic update, and how many fit without a number going unused.
+    pub fn room(&self) -> (u64, u64) {
+        let state = self.shared.state.lock();
+        let geometry = state.epoch.geometry;
+        let most = geometry.longest_update(state.is_shared());
+        (most, most.min(geometry.tick_end(state.next_query) - state.next_query))
+    }
+
     /// The live blocks and the capacity.
     pub fn usage(&self) -> (u64, u64) {
         let state = self.shared.state.lock();
@@ -126,34 +209,48 @@ impl Engine {
     }
 
     pub fn set_key_slot(&mut self, slot: KeySlot) -> Result<()> {
-        self.shared.state.lock().key_slot = slot;
-        self.commit_setting()
+        self.announce(Notice::Password(slot))
     }
 
-    /// Commits a change that lies in the root alone. The access after it puts the change into
-    /// the history: no older root goes with that entry, and the head now includes it.
-    fn commit_setting(&self) -> Result<()> {
-        self.shared.guard(self.shared.checkpoint())?;
+    /// Puts a change into the log, and from there into the root. No older root goes with the
+    /// access after that.
+    fn announce(&self, notice: Notice) -> Result<()> {
+        let shared = &self.shared;
+        let logged = shared.request(&mut shared.state.lock(), Request::Notice(notice));
+        shared.guard(logged.and_then(|_| shared.checkpoint()))?;
         self.access(&[BlockId::default()], 1, |_| Ok(()))
     }
 
     /// Does the merging that is due, and makes the manifest catch up with the log.
     pub fn close(self) -> Result<()> {
-        let shared = &self.shared;
-        let mut state = shared.state.lock();
+        self.shared.close().or_else(|error| if self.is_behind() { Ok(()) } else { Err(error) })
+    }
+}
+
+impl Shared {
+    fn close(&self) -> Result<()> {
+        let mut state = self.state.lock();
         state.check()?;
-        shared.merger.notify_all();
-        while state.is_stepping || state.next_step().is_some() {
-            shared.wait(&mut state)?;
+        state.team.is_leaving = true;
+        self.wake_all();
+        loop {
+            while state.is_stepping
+                || state.next_step().is_some()
+                || (state.owes_data() && state.is_claim_due())
+            {
+                self.wait(&mut state)?;
+            }
+            if !std::mem::take(&mut state.is_dirty) && !state.is_builder() {
+                return Ok(());
+            }
+            MutexGuard::unlocked(&mut state, || self.checkpoint())?;
+            // Not the state's own: nothing may have checked a root that another committed since.
+            let head = *self.context.last_head.lock();
+            head.map_or(Ok(()), |head| self.context.remember(head, true))?;
+            if !state.is_builder() {
+                return Ok(());
+            }
         }
-        let is_dirty = state.is_dirty;
-        drop(state);
-        if is_dirty {
-            shared.checkpoint()?;
-            let head = shared.synced.lock().head;
-            shared.context.settings.memo.remember(&shared.context.id, head, true)?;
-        }
-        Ok(())
     }
 }
 

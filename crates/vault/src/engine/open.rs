@@ -8,72 +8,84 @@ use std::sync::Arc;
 use parking_lot::{Condvar, Mutex};
 use veilram_base::{Error, ErrorKind, Result};
 
-use super::access::Query;
-use super::state::{Pending, State};
+use super::state::State;
+use super::team::Rebuild;
 use super::{Engine, Guard, Shared};
 use crate::context::Context;
-use crate::inspect::Survey;
+use crate::history::KnownHeads;
+use crate::inspect::{Survey, from_the_root};
 use crate::log::{Entry, Kind, Walk};
 use crate::manifest::Needs;
 use crate::merge::Workspace;
-use crate::root::Root;
+use crate::root::{Root, Stored};
+use crate::server::{Cursor, Object};
 
 impl Engine {
     pub fn open(context: &Arc<Context>) -> Result<Self> {
-        let (mut engine, walk) = match Self::replay(context, false) {
-            Err(error) if error.kind() == ErrorKind::Full => {
-                make_room(context).and_then(|()| Self::replay(context, false))
+        let opened = from_the_root(context, |known, stored| {
+            let (mut engine, walk) = match Self::replay(context, stored.clone(), Some(known)) {
+                Err(error) if error.kind() == ErrorKind::Full && !context.is_shared() => {
+                    make_room(context).and_then(|()| Self::replay(context, stored, Some(known)))
+                }
+                replayed => replayed,
+            }?;
+            engine.shared.repair(&walk)?;
+            match engine.shared.join(&walk).and_then(|()| engine.start()) {
+                // The root has moved, so this gets another try.
+                Err(error) if engine.is_behind() => Err(Error::tampered(error.to_string())),
+                started => started.map(|()| engine),
             }
-            replayed => replayed,
-        }?;
-        engine.shared.repair(&walk)?;
-        engine.start()?;
-        engine.shared.finish_pending()?;
-        Ok(engine)
+        });
+        opened.inspect_err(|_| context.cache.lock().clear())
     }
 
     /// Takes the vault as it is, though it was rolled back. The storage may have seen probes
     /// that this history does not know of, so every block gets a new label before any other.
     pub fn open_rolled_back(context: &Arc<Context>) -> Result<Self> {
-        let (mut engine, _) = Self::replay(context, true)?;
-        let mut state = engine.shared.state.lock();
+        let (mut engine, _) = Self::replay(context, Arc::new(Root::read(context)?), None)?;
+        let shared = engine.shared.clone();
+        let mut state = shared.state.lock();
         state.pending.clear();
+        state.team.rebuild = Rebuild::Building;
         state.ledger.note_groups(context.server.groups()?);
         drop(state);
-        engine.rebuild(None, None)?;
+        shared.rebuild(None, None)?;
+        let head = shared.state.lock().head();
+        *context.last_head.lock() = Some(head);
+        context.settings.memo.reset(&context.id, head)?;
         engine.start()?;
         Ok(engine)
     }
 
-    fn replay(context: &Arc<Context>, forgiving: bool) -> Result<(Self, Walk)> {
-        let bytes = context.server.root()?;
-        let root = Root::parse(&bytes)?;
-        let manifest = root.manifest(context)?;
+    fn replay(
+        context: &Arc<Context>,
+        stored: Arc<Stored>,
+        known: Option<&KnownHeads>,
+    ) -> Result<(Self, Walk)> {
+        let manifest = &stored.manifest;
         manifest.timeline.geometry.check_ram(context.settings.ram)?;
         let shared = Arc::new(Shared {
             context: context.clone(),
-            writer: context.settings.entropy.bytes(),
-            state: Mutex::new(State::new(context, bytes, root.slot, &manifest)),
-            synced: Mutex::default(),
-            workspace: Mutex::new(Workspace::new(context.settings.threads)),
+            state: Mutex::new(State::new(context, stored.clone())),
+            workspace: Mutex::new(Workspace::new(context)),
             progress: Condvar::new(),
             merger: Condvar::new(),
             syncer: Condvar::new(),
             sweeper: Condvar::new(),
         });
+        context.cache.lock().resume(manifest.epoch, manifest.first_log.1.sequence);
         let mut state = shared.state.lock();
         let epoch = state.epoch.clone();
-        let walk =
-            Walk::through(&epoch, &manifest, forgiving, |entry| shared.apply(&mut state, entry))?;
+        let walk = Walk::through(&epoch, manifest, known, |entry| {
+            shared.replay_entry(&mut state, entry, known.is_some())
+        })?;
         let clock = state.timeline.clock;
-        shared.reach(&mut state, clock)?;
+        shared.reach(&mut state, clock, false)?;
         let current = walk.logs.iter().find(|log| log.period == state.current.period);
         state.log_size = current.map_or(0, |log| log.size);
-        state.synced_log_size = state.log_size;
         state.history = walk.history.clone();
-        state.is_dirty |= walk.link.sequence > manifest.sequence;
+        state.is_dirty |= walk.link.sequence > manifest.sequence && !context.is_shared();
         drop(state);
-        shared.synced.lock().head = walk.head;
         Ok((Self { shared, threads: Vec::new() }, walk))
     }
 
@@ -81,14 +93,13 @@ impl Engine {
         let shared = self.shared.clone();
         let mut state = shared.state.lock();
 
-        state.ledger.may_checkpoint = true;
         // Garbage goes before anything of the same name can be built again. And a live run has no
         // filter yet if its builder had the memory to hold its index.
         while shared.sweep(&mut state)? {}
-        state.history.archive(&shared.context)?;
         while !state.is_ready_for(state.timeline.clock) {
             shared.wait(&mut state)?;
         }
+        while shared.take_over(&mut state)? {}
         if shared.context.settings.threads {
             state.has_threads = true;
             drop(state);
@@ -105,62 +116,64 @@ impl Engine {
 /// the vault is verified, since a root that was rolled back would disown good runs.
 fn make_room(context: &Arc<Context>) -> Result<()> {
     let survey = Survey::take(context)?;
-    context.server.persist(&[crate::server::Object::Root])?;
+    if survey.walk.has_shared_news || survey.manifest.builder.is_some() {
+        // Instances that share the vault rely on runs that no manifest names yet.
+        return Ok(());
+    }
+    context.server.persist(&[Object::Root])?;
     let needs = Needs::new(survey.manifest.epoch, &survey.runs, survey.manifest.first_log.0);
     let mut garbage = context.server.groups()?.into_iter().filter(|&group| !needs.includes(group));
     garbage.try_for_each(|group| context.server.remove(group))
 }
 
 impl Shared {
-    fn apply(&self, state: &mut Guard<'_>, entry: &Entry<'_>) -> Result<()> {
-        match entry.kind {
-            Kind::Registration { first } => {
-                self.reach(state, first)?;
-                let keys = entry.payload.as_chunks().0.iter().copied().map(u128::from_le_bytes);
-                state.next_query = state.next_query.max(first + keys.len() as u64);
-                state.pending.push_back(Pending { first, keys: keys.collect() });
-            }
-            Kind::Result { .. } => {
-                let stray = || Error::tampered("the vault's log holds a result without a query");
-                state.pending.pop_front().ok_or_else(stray)?;
-                state.current.add(entry.payload);
-            }
+    fn replay_entry(&self, state: &mut Guard<'_>, entry: &Entry<'_>, trusts: bool) -> Result<()> {
+        if let Kind::Registration { first: at } | Kind::Notice { at } = entry.kind {
+            self.reach(state, at, trusts && entry.author.is_shared)?;
         }
-        state.link.follow(entry.kind, entry.tag);
-        Ok(())
+        state.apply(entry.kind, entry.payload, entry.tag, entry.author)
     }
 
-    /// Moves on to the tick of query number `query`.
-    fn reach(&self, state: &mut Guard<'_>, query: u64) -> Result<()> {
+    /// Moves on to the tick of query number `query`, building the runs unless they are `durable`.
+    fn reach(&self, state: &mut Guard<'_>, query: u64, durable: bool) -> Result<()> {
         while state.current.period < query.min(state.timeline.clock) / state.epoch.geometry.period {
             state.seal_log();
         }
+        if durable {
+            state.reach_on_trust(query);
+        }
         while state.timeline.tick_end() <= query {
-            self.leave_tick(state)?;
+            state.next_query = state.timeline.tick_end();
+            while !state.is_ready_for(state.next_query) {
+                self.wait(state)?;
+            }
+            state.advance();
         }
         Ok(())
     }
 
     /// Cuts off what a crash left half written, before anything is written behind it.
     fn repair(&self, walk: &Walk) -> Result<()> {
-        let (server, mut state) = (&self.context.server, self.state.lock());
-        for torn in walk.logs.iter().filter(|log| log.is_torn) {
-            server.append(state.epoch.log(torn.period), torn.size, &[])?;
-            server.persist(&[state.epoch.log(torn.period)])?;
+        let epoch = self.state.lock().epoch.clone();
+        for log in &walk.logs {
+            let at = Cursor { log: epoch.log(log.period), offset: log.size, root: None };
+            log.torn.map_or(Ok(()), |torn| self.context.server.cut(at, torn))?;
         }
-        walk.settle(&state.epoch)?;
-        state.ledger.note_groups(server.groups()?);
-        Ok(())
+        walk.settle(&epoch)
     }
 
-    fn finish_pending(&self) -> Result<()> {
-        loop {
-            let mut state = self.state.lock();
-            let Some(batch) = state.pending.front().cloned() else { return Ok(()) };
-            state.in_flight += 1;
-            let query = Query::plan(&state, batch);
-            drop(state);
-            let _ = self.guard(self.finish(&query, |_| Ok(())))?;
+    /// Finds out what is stored that nobody needs.
+    fn join(&self, walk: &Walk) -> Result<()> {
+        // Listed first, so that the log then accounts for all that is in use.
+        let groups = self.context.server.groups()?;
+        let mut state = self.state.lock();
+        self.catch_up(&mut state)?;
+        state.ledger.may_checkpoint = true;
+        if !state.is_shared() && (walk.was_shared || state.stored.manifest.builder.is_some()) {
+            // Whatever a server's clients were about to commit, that fails now.
+            parking_lot::MutexGuard::unlocked(&mut state, || self.checkpoint())?;
         }
+        state.ledger.note_groups(groups);
+        Ok(())
     }
 }

@@ -23,22 +23,41 @@ const TRICKLE_WAIT: Duration = Duration::from_millis(50);
 const TRICKLE_QUERIES: u64 = 64;
 
 impl State {
-    /// The run whose next step is wanted and due first.
-    pub fn next_step(&self) -> Option<&Arc<Run>> {
+    /// The runs whose next step is wanted.
+    fn wanted(&self) -> impl Iterator<Item = &Arc<Run>> {
         let lead = lead(self.queries_made, self.epoch.geometry.period);
-        let is_wanted = |run: &&Arc<Run>| {
-            run.spec.life.build_from <= self.timeline.clock
+        self.runs.iter().filter(move |run| {
+            !self.is_paused
+                && run.spec.life.build_from <= self.timeline.clock
                 && run.job.wants(run.steps_done(), self.next_query, lead)
-        };
+        })
+    }
+
+    /// Whether a step is wanted that on a shared vault is the builder's.
+    pub fn owes_data(&self) -> bool {
+        self.wanted().any(|run| !run.has_data())
+    }
+
+    /// The run whose next step is ours to make and due first. Whoever needs a filter builds it.
+    pub fn next_step(&self) -> Option<&Arc<Run>> {
+        let builds = !self.is_shared() || !self.ledger.may_checkpoint || self.is_builder();
         let due = |run: &Arc<Run>| run.job.due_at(run.steps_done() + 1);
-        let wanted = self.runs.iter().filter(is_wanted).filter(|_| !self.is_paused);
-        wanted.min_by(|a, b| due(a).total_cmp(&due(b)))
+        let ours = self.wanted().filter(|run| builds || run.has_data());
+        ours.min_by(|a, b| due(a).total_cmp(&due(b)))
+    }
+
+    /// Whether a caller waits for the next tick, and that can start.
+    pub fn should_advance(&self) -> bool {
+        !self.outbox.requests.is_empty()
+            && self.is_tick_complete()
+            && self.is_ready_for(self.timeline.tick_end())
+            && !self.ledger.is_overdue()
     }
 
     /// The work that merges owe, in logs' worth of bytes. Counting the step under way byte by
     /// byte lets queries through evenly.
     fn debt(&self) -> f64 {
-        if !self.is_stepping && self.next_step().is_none() {
+        if !self.is_stepping && self.wanted().next().is_none() {
             return 0.0;
         }
         let owed =
@@ -49,55 +68,52 @@ impl State {
 }
 
 impl Shared {
-    /// Waits until from `at_least` to `at_most` queries may register, and says how many.
-    pub(super) fn admit(&self, state: &mut Guard<'_>, at_least: u64, at_most: u64) -> Result<u64> {
-        let patience = Instant::now() + TRICKLE_WAIT * at_most.div_ceil(TRICKLE_QUERIES) as u32;
+    /// Waits until the merges can bear `count` more queries.
+    pub(super) fn admit(&self, state: &mut Guard<'_>, count: u64) -> Result<()> {
+        let patience = Instant::now() + TRICKLE_WAIT * count.div_ceil(TRICKLE_QUERIES) as u32;
         loop {
             state.check()?;
             if !state.has_threads {
                 self.work_in_line(state)?;
             }
-            let (room, debt) = (state.timeline.tick_end() - state.next_query, state.debt());
+            let debt = state.debt();
             let may_trickle = state.has_threads && debt <= TRICKLE_PERIODS;
-            if room < at_least {
-                self.leave_tick(state)?;
-            } else if debt <= TOLERATED_PERIODS || (may_trickle && Instant::now() >= patience) {
-                return Ok(room.min(at_most));
-            } else if may_trickle {
-                self.merger.notify_one();
-                self.progress.wait_until(state, patience);
-            } else {
-                self.merger.notify_one();
-                self.wait(state)?;
+            // The holder's rebuild ends all debts.
+            if debt <= TOLERATED_PERIODS
+                || (may_trickle && Instant::now() >= patience)
+                || state.is_held()
+            {
+                return Ok(());
             }
+            self.drive(state, may_trickle.then_some(patience))?;
         }
-    }
-
-    /// Skips the rest of this tick's numbers, and starts the next tick as soon as it can be.
-    pub(super) fn leave_tick(&self, state: &mut Guard<'_>) -> Result<()> {
-        let end = state.timeline.tick_end();
-        state.next_query = end;
-        self.merger.notify_one();
-        while state.timeline.clock < end {
-            if state.in_flight == 0 && state.is_ready_for(end) && !state.ledger.is_overdue() {
-                state.advance();
-                self.wake_all();
-            } else {
-                self.wait(state)?;
-            }
-        }
-        Ok(())
     }
 
     pub(super) fn merge_step(&self, state: &mut Guard<'_>) -> Result<bool> {
         let Some(run) = state.next_step().filter(|_| !state.is_stepping).cloned() else {
             return Ok(false);
         };
-        let inputs = state.inputs_of(&run);
+        let (step, inputs) = (run.steps_done(), state.inputs_of(&run));
         state.is_stepping = true;
-        MutexGuard::unlocked(state, || self.workspace.lock().step(&run, &{ inputs }, self))?;
-        run.finish_steps(1);
+        let outcome = MutexGuard::unlocked(state, || {
+            self.workspace.lock().step(&run, step, &{ inputs }, self)
+        });
+        let is_made = outcome.is_ok();
+        if state.ledger.may_checkpoint {
+            let is_done = |state: &State| run.steps_done() > step || !state.has_run(&run);
+            self.excuse(state, outcome, is_done)?;
+        } else {
+            outcome?;
+        }
+        run.finish_steps(if is_made { step + 1 } else { 0 });
         (state.is_stepping, state.step_progress, state.is_dirty) = (false, 0.0, true);
+        state.team.active_at = Instant::now();
+        if state.is_shared() && (step + 1 == run.job.data_steps || run.is_ready()) {
+            // The others wait to hear of it.
+            let clock = state.timeline.clock;
+            state.ledger.ask_for_checkpoint(clock);
+            self.syncer.notify_one();
+        }
         self.progress.notify_all();
         self.sweeper.notify_all();
         Ok(true)

@@ -8,12 +8,14 @@ use std::sync::Arc;
 use veilram_base::Result;
 use veilram_shuffle::{Input, Plan, Shuffle};
 
+use super::outbox::Request;
+use super::team::Rebuild;
 use super::{Engine, Shared};
 use crate::batch::{check_size, full};
 use crate::context::Epoch;
 use crate::geometry::{Geometry, Shape, bits_to_split};
 use crate::lanes::Cells;
-use crate::log::PeriodLog;
+use crate::log::{Notice, PeriodLog};
 use crate::merge::{Inputs, Workspace};
 use crate::record::{self, BlockId, Record};
 use crate::run::{Contents, Run, RunSpec, Slice, record_room};
@@ -77,16 +79,23 @@ impl RebuildPlan {
 }
 
 impl Engine {
-    pub fn rebuild(&mut self, load: Option<Load<'_>>, geometry: Option<Geometry>) -> Result<()> {
+    pub fn rebuild(
+        &mut self,
+        load: Option<&mut Load<'_>>,
+        geometry: Option<Geometry>,
+    ) -> Result<()> {
+        self.shared.guard(self.shared.hold())?;
         let (live, capacity) = self.usage();
         if load.as_ref().is_some_and(|load| live.saturating_add(load.count) > capacity) {
+            self.shared.state.lock().team.rebuild = Rebuild::No;
             return Err(full(capacity));
         }
         self.shared.guard(self.shared.rebuild(load, geometry))
     }
 
     pub fn grow(&mut self, capacity: u64) -> Result<()> {
-        let mut state = self.shared.state.lock();
+        self.catch_up()?;
+        let state = self.shared.state.lock();
         let (old, old_capacity) = (state.epoch.geometry, state.timeline.capacity);
         if capacity < old_capacity {
             return Err(veilram_base::Error::invalid(format!(
@@ -96,19 +105,46 @@ impl Engine {
         }
         let shape = Shape { block_size: old.block_size, capacity };
         let new = Geometry::choose(shape, self.shared.context.settings.ram)?;
-        state.timeline.capacity = capacity;
         drop(state);
+        self.announce(Notice::Grow(capacity))?;
         // Only a small vault had its period cut short by its capacity, and it is quick to rebuild.
         if new.period > old.period && old_capacity < 32 * old.period {
-            self.rebuild(None, Some(new))
-        } else {
-            self.commit_setting()
+            self.rebuild(None, Some(new))?;
         }
+        Ok(())
     }
 }
 
 impl Shared {
-    fn rebuild(&self, load: Option<Load<'_>>, geometry: Option<Geometry>) -> Result<()> {
+    /// Stops the other instances' queries. They go on if the root stops naming us, and then our
+    /// commit fails, so a holder that dies or stalls blocks nobody for long.
+    fn hold(&self) -> Result<()> {
+        let mut state = self.state.lock();
+        if !state.is_shared() {
+            state.team.rebuild = Rebuild::Building;
+            return Ok(());
+        }
+        self.catch_up(&mut state)?;
+        state.team.rebuild = if state.is_builder() { Rebuild::Building } else { Rebuild::Claiming };
+        // A commit that gives the role up may be under way.
+        if state.ledger.is_checkpoint_open() {
+            state.team.rebuild = Rebuild::Claiming;
+        }
+        while state.team.rebuild == Rebuild::Claiming {
+            self.drive(&mut state, None)?;
+        }
+        self.request(&mut state, Request::Notice(Notice::Hold))?;
+        while !state.pending.is_empty() {
+            self.drive(&mut state, None)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn rebuild(
+        &self,
+        load: Option<&mut Load<'_>>,
+        geometry: Option<Geometry>,
+    ) -> Result<()> {
         let mut state = self.state.lock();
         state.is_paused = true;
         while state.is_stepping || state.ledger.is_checkpoint_open() {
@@ -125,7 +161,8 @@ impl Shared {
         let cells = settings.entropy.bytes();
         state.ledger.building =
             vec![Group::Run(base.name), Group::Cells(base.name), Group::Cells(cells)];
-        // From here the state is good only for this rebuild; a failure ends the engine.
+        // From here the state is good only for this rebuild and for a holder's commits. A failure
+        // ends the engine.
         state.seal_log();
         let old = Inputs {
             epoch: state.epoch.clone(),
@@ -140,17 +177,23 @@ impl Shared {
         self.write_base(&plan, &old, load, &base, cells, &mut workspace)?;
         base.finish_steps(base.job.data_steps);
         while !base.is_ready() {
-            workspace.step(&base, &old, self)?;
-            base.finish_steps(1);
+            workspace.step(&base, base.steps_done(), &old, self)?;
+            base.finish_steps(base.steps_done() + 1);
         }
         drop(workspace);
 
         let mut state = self.state.lock();
+        while state.ledger.is_checkpoint_open() {
+            self.wait(&mut state)?;
+        }
+        state.check()?;
+        (state.team.rebuild, state.team.holder) = (Rebuild::Committing, None);
         state.link.live_blocks += added;
         // It takes a number of the history, so that a head from now on cannot pass for one before.
         state.link.sequence += 1;
-        let sequence = state.link.sequence;
-        state.history.note(sequence, self.writer);
+        let (sequence, writer) = (state.link.sequence, state.writer);
+        state.history.note(sequence, writer);
+        self.context.cache.lock().resume(epoch.name, sequence);
         state.current = PeriodLog::new(geometry, plan.timeline.period(), state.link);
         state.sealed.clear();
         state.next_query = plan.timeline.clock;
@@ -159,14 +202,16 @@ impl Shared {
         state.ledger.building.clear();
         state.ledger.may_checkpoint = true;
         drop(state);
-        self.checkpoint()
+        self.checkpoint()?;
+        self.state.lock().team.rebuild = Rebuild::No;
+        Ok(())
     }
 
     fn write_base(
         &self,
         plan: &RebuildPlan,
         old: &Inputs,
-        mut load: Option<Load<'_>>,
+        mut load: Option<&mut Load<'_>>,
         base: &Run,
         cells: crate::server::Name,
         workspace: &mut Workspace,
@@ -180,7 +225,7 @@ impl Shared {
             scratch: &Cells { server: &*self.context.server, name: cells, sink: self },
             route: &label,
         };
-        let mut lanes = crate::lanes::Lanes::new(self.context.settings.threads);
+        let mut lanes = crate::lanes::Lanes::new(&self.context);
         let mut rows =
             |row: u64, records: &mut Vec<u8>| match (row.checked_sub(plan.old_rows), &mut load) {
                 (Some(row), Some(load)) => self.new_row(plan, row, load, records),

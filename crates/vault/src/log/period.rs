@@ -14,6 +14,12 @@ pub(super) fn result_size(geometry: Geometry) -> usize {
     MARKER_SIZE + geometry.record_size()
 }
 
+/// The records in a batch's results. A key that comes twice in a batch has one.
+pub(crate) fn records(geometry: Geometry, results: &[u8]) -> impl Iterator<Item = Record<'_>> {
+    let results = results.chunks_exact(result_size(geometry));
+    results.filter_map(|result| Record::parse(&result[MARKER_SIZE..]))
+}
+
 pub(crate) struct PeriodLog {
     pub period: u64,
     /// The chain as it stood before this period.

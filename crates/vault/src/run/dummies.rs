@@ -12,6 +12,7 @@ use super::{Run, Slice};
 const MAX_WINDOW: usize = 16 << 10;
 
 pub(super) struct Dummies {
+    key: Key,
     buckets: Stream,
     /// How many dummies each bucket has given, up to the window's end.
     taken: Vec<u32>,
@@ -22,6 +23,7 @@ pub(super) struct Dummies {
 impl Dummies {
     pub fn new(key: &Key) -> Self {
         Self {
+            key: key.clone(),
             buckets: Stream::new(key, 0),
             taken: Vec::new(),
             window_start: 0,
@@ -29,8 +31,12 @@ impl Dummies {
         }
     }
 
-    /// `first` counts from the run's first query, and never goes back.
+    /// `first` counts from the run's first query.
     pub fn slots(&mut self, run: &Run, first: u64, count: usize) -> Vec<u32> {
+        // Only a take-over goes back.
+        if first < self.window_start {
+            *self = Self::new(&self.key);
+        }
         (first..first + count as u64)
             .map(|query| {
                 if query >= self.window_start + self.window.len() as u64 {

@@ -14,7 +14,7 @@ use veilram_crypto::{Key, TAG_SIZE, nonce};
 use veilram_shuffle::{Input, Plan, Shuffle};
 use veilram_store::Traffic;
 
-use super::header::Entry;
+use super::header::{Entry, read_headers};
 use super::{ENTRY_SIZE, PAGE, Run, RunSpec, overflow};
 use crate::geometry::bits_to_split;
 use crate::lanes::{Cells, Sink};
@@ -179,10 +179,8 @@ impl Run {
         let plan = &self.job.filter;
         let mut rows = |row: u64, records: &mut Vec<u8>| {
             let end = self.spec.buckets().min((row + 1) * plan.row_buckets);
-            (row * plan.row_buckets..end).try_for_each(|bucket| {
-                let entries = self.read_header(bucket)?.entries;
-                records.extend(entries.iter().flat_map(|entry| entry.to_le_bytes()));
-                Ok(())
+            read_headers((row * plan.row_buckets..end).map(|bucket| (self, bucket)), |header| {
+                records.extend(header.entries.iter().flat_map(|entry| entry.to_le_bytes()));
             })
         };
         let mut records = Vec::new();
@@ -243,7 +241,7 @@ impl Run {
                 return Ok(Vec::new());
             }
             self.with_shuffle(sink, |shuffle| shuffle.verify(step))?;
-            let object = |(piece, size)| (Object::Cells { shuffle: self.name, piece }, size);
+            let object = |(piece, size)| (Object::cells(self.name, piece), size);
             return Ok(plan.shuffle.pieces(step).map(object).collect());
         };
         (plan.objects(column))

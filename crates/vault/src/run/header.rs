@@ -8,6 +8,9 @@ use veilram_crypto::{TAG_SIZE, nonce};
 
 use super::{ENTRY_SIZE, HEADER, Run, altered, overflow};
 use crate::record::{BlockKey, word};
+use crate::server::Fetch;
+
+const FETCH_BYTES: u64 = 2 << 20;
 
 /// A key's top 96 bits (its fingerprint), and a slot in the low 32.
 pub(super) type Entry = u128;
@@ -22,16 +25,41 @@ pub(crate) struct Header {
     pub markers: Vec<u64>,
 }
 
+/// Gives `take` the headers of these buckets in order, fetching many at once.
+pub(crate) fn read_headers<'a>(
+    buckets: impl IntoIterator<Item = (&'a Run, u64)>,
+    mut take: impl FnMut(Header),
+) -> Result<()> {
+    let mut buckets = buckets.into_iter().peekable();
+    while let Some(&(first, _)) = buckets.peek() {
+        let (mut wanted, mut size) = (Vec::new(), 0);
+        while let Some((run, bucket)) = buckets.next_if(|_| size < FETCH_BYTES) {
+            size += run.spec.header_size();
+            wanted.push((run, bucket, vec![0; run.spec.header_size() as usize]));
+        }
+        let mut fetches: Vec<_> = (wanted.iter_mut())
+            .map(|(run, bucket, buffer)| Fetch {
+                object: run.segment(*bucket, 0),
+                offset: 0,
+                buffer,
+            })
+            .collect();
+        first.epoch.context.server.probe(&mut fetches)?;
+        for (run, bucket, mut sealed) in wanted {
+            take(run.open_header(bucket, &mut sealed)?);
+        }
+    }
+    Ok(())
+}
+
 impl Run {
     fn markers_offset(&self) -> usize {
         16 + self.spec.bucket_records as usize * ENTRY_SIZE
     }
 
-    pub fn read_header(&self, bucket: u64) -> Result<Header> {
-        let (object, mut sealed) =
-            (self.segment(bucket, 0), vec![0; self.spec.header_size() as usize]);
-        self.epoch.context.server.stream(object, 0, &mut sealed)?;
-        let text = self.open(nonce([HEADER, bucket]), object, &mut sealed)?;
+    fn open_header(&self, bucket: u64, sealed: &mut [u8]) -> Result<Header> {
+        let object = self.segment(bucket, 0);
+        let text = self.open(nonce([HEADER, bucket]), object, sealed)?;
         let (entries, markers) = text.split_at(self.markers_offset());
         let entries = entries[16..].as_chunks().0.get(..word(text, 0) as usize);
         let markers = markers.as_chunks().0.get(..word(text, 1) as usize);

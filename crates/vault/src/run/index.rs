@@ -3,7 +3,7 @@
 use veilram_base::Result;
 
 use super::Run;
-use super::header::{Entry, entry};
+use super::header::{Entry, entry, read_headers};
 use crate::record::BlockKey;
 
 pub(crate) struct Index(Vec<Entry>);
@@ -11,9 +11,8 @@ pub(crate) struct Index(Vec<Entry>);
 impl Index {
     pub(super) fn load(run: &Run) -> Result<Self> {
         let mut entries = Vec::with_capacity(run.spec.payload as usize);
-        for bucket in 0..run.spec.buckets() {
-            entries.extend(run.read_header(bucket)?.entries);
-        }
+        let buckets = (0..run.spec.buckets()).map(|bucket| (run, bucket));
+        read_headers(buckets, |header| entries.extend(header.entries))?;
         entries.sort_unstable();
         Ok(Self(entries))
     }

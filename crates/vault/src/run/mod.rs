@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use dummies::Dummies;
 pub(crate) use filter::FilterPlan;
-pub(crate) use header::Header;
+pub(crate) use header::{Header, read_headers};
 use index::Index;
 use parking_lot::Mutex;
 pub(crate) use spec::{ENTRY_SIZE, Life, RunSpec, Slice, record_room};
@@ -26,7 +26,7 @@ pub(crate) use write::Contents;
 use crate::context::Epoch;
 use crate::job::Job;
 use crate::record::{BlockKey, Record};
-use crate::server::{Fetch, Name, Object};
+use crate::server::{Name, Object};
 
 /// The kinds of thing sealed under a run's key, as the first word of their nonce.
 const SLOT: u64 = 0;
@@ -69,8 +69,14 @@ impl Run {
         self.steps_done.load(SeqCst)
     }
 
+    /// Notes that the first `count` steps are done, by whomever.
     pub fn finish_steps(&self, count: u64) {
-        self.steps_done.fetch_add(count, SeqCst);
+        self.steps_done.fetch_max(count, SeqCst);
+    }
+
+    /// Whether its records are all written. A filter can be added to it at any time.
+    pub fn has_data(&self) -> bool {
+        self.steps_done() >= self.job.data_steps
     }
 
     /// Whether this instance can probe it.
@@ -89,9 +95,14 @@ impl Run {
         Stream::new(&self.order_key, bucket).permutation(self.spec.bucket_slots() as u32, count)
     }
 
-    /// The slots of the dummies for `count` queries from number `first` on. Call in query order.
+    /// The slots of the dummies for `count` queries from number `first` on. Quickest in query order.
     pub fn dummy_slots(&self, first: u64, count: usize) -> Vec<u32> {
         self.dummies.lock().slots(self, first - self.spec.life.live_from, count)
+    }
+
+    /// The round trips that [`Run::locate`] takes now, at least.
+    pub fn lookup_trips(&self) -> u64 {
+        u64::from(!self.job.held || self.index.lock().is_none())
     }
 
     /// The slot of each key that is still sought (`Some`) and lies in this run.
@@ -114,18 +125,24 @@ impl Run {
         Object::Segment { run: self.name, bucket, segment }
     }
 
-    /// The request for one slot.
-    pub fn fetch<'a>(&self, slot: u32, buffer: &'a mut [u8]) -> Fetch<'a> {
+    /// The object of a slot, and its offset there.
+    pub fn address(&self, slot: u32) -> (Object, u64) {
         let (spec, slot) = (&self.spec, u64::from(slot));
         let segment = slot % spec.bucket_slots() / spec.segment_slots;
         let within = slot % spec.segment_slots * spec.geometry.slot_size() as u64;
         let object = self.segment(slot / spec.bucket_slots(), segment);
-        Fetch { object, offset: spec.slots_offset(segment) + within, buffer }
+        (object, spec.slots_offset(segment) + within)
+    }
+
+    /// What a dummy in this slot looks like.
+    pub fn seal_dummy(&self, slot: u32, sealed: &mut [u8]) {
+        sealed.fill(0);
+        self.seal_key.seal(&nonce([SLOT, slot.into()]), &[], sealed);
     }
 
     /// Verifies a slot that was fetched. `None` for a dummy.
-    pub fn open_slot<'a>(&self, slot: u32, fetched: Fetch<'a>) -> Result<Option<Record<'a>>> {
-        self.open(nonce([SLOT, slot.into()]), fetched.object, fetched.buffer).map(Record::parse)
+    pub fn open_slot<'a>(&self, slot: u32, sealed: &'a mut [u8]) -> Result<Option<Record<'a>>> {
+        self.open(nonce([SLOT, slot.into()]), self.address(slot).0, sealed).map(Record::parse)
     }
 
     /// Reads a segment, and yields its records, and an error for each slot that is damaged.

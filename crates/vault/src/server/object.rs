@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
 use veilram_shuffle::Piece;
 
 /// A random or pseudorandom name.
@@ -11,7 +12,7 @@ pub(super) const ROOT: &str = "root";
 pub(super) const FOLDERS: [&str; 3] = ["runs", "cells", "log"];
 
 /// One stored object.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "the fields are the parts of the name")]
 pub enum Object {
     /// The wrapped key and the manifest.
@@ -21,7 +22,7 @@ pub enum Object {
     /// Pages of a run's filter.
     Filter { run: Name, column: u64, part: u64 },
     /// Cells of a shuffle under way.
-    Cells { shuffle: Name, piece: Piece },
+    Cells { shuffle: Name, step: u64, part: u64 },
     /// The queries and results of one period.
     Log { epoch: Name, period: u64 },
     /// An old part of the history.
@@ -29,7 +30,7 @@ pub enum Object {
 }
 
 /// Objects that are deleted together.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Group {
     /// A run with its filter.
     Run(Name),
@@ -40,6 +41,10 @@ pub enum Group {
 }
 
 impl Object {
+    pub(crate) fn cells(shuffle: Name, Piece { step, part }: Piece) -> Self {
+        Self::Cells { shuffle, step, part }
+    }
+
     /// `None` for the root and the history, which are never deleted.
     pub fn group(self) -> Option<Group> {
         match self {
@@ -92,8 +97,8 @@ impl fmt::Display for Object {
             Self::Filter { run, column, part } => {
                 write!(f, "{}/filter-{column}-{part}", Group::Run(run))
             }
-            Self::Cells { shuffle, piece } => {
-                write!(f, "{}/{}-{}", Group::Cells(shuffle), piece.step, piece.part)
+            Self::Cells { shuffle, step, part } => {
+                write!(f, "{}/{step}-{part}", Group::Cells(shuffle))
             }
             Self::Log { epoch, period } => Group::Log(epoch, period).fmt(f),
             Self::Root => f.write_str(ROOT),

@@ -43,7 +43,7 @@ impl Rig {
     }
 
     pub fn server(&self) -> Arc<dyn VaultServer> {
-        LocalServer::over(Observed::wrap(self.store.clone(), self.recorder.clone()))
+        LocalServer::over(Observed::wrap(self.store.clone(), self.recorder.clone())).unwrap()
     }
 
     pub fn settings(&mut self) -> Settings {

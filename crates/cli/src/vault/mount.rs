@@ -1,0 +1,133 @@
+//! `veilram vault mount`.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use veilram_base::{Error, Result};
+use veilram_mount::Options;
+use veilram_vault::{Secret, state_dir};
+
+use super::{Location, Session, lies_in};
+use crate::output::{READY, announce, note};
+use crate::secret::Bytes;
+use crate::signals::on_termination;
+
+/// Set for the process that `--daemon` starts, which gets the password on its standard input.
+const DETACHED: &str = "VEILRAM_DETACHED";
+
+#[derive(clap::Args)]
+pub struct Mount {
+    #[command(flatten)]
+    at: Location,
+    /// The folder to show it in; `fusermount3 -u DIR`, `umount DIR` or Ctrl-C ends the mount
+    dir: PathBuf,
+    /// Return once it is mounted; later messages go to mount.log in the state folder
+    #[arg(long)]
+    daemon: bool,
+    /// The usual options, such as ro and allow_other
+    #[arg(short, value_name = "OPTIONS", value_delimiter = ',')]
+    options: Vec<String>,
+}
+
+impl Mount {
+    pub(super) fn run(&self, session: &Session) -> Result<()> {
+        let options = Options::parse(self.options.iter().map(String::as_str))?;
+        self.check_folder()?;
+        let server = session.require(&self.at)?;
+        let is_detached = self.daemon && std::env::var_os(DETACHED).is_some();
+        let password = if is_detached { detach()? } else { session.common.password.read(false)? };
+        if self.daemon && !is_detached {
+            return start_daemon(&password);
+        }
+        let fs = session.unlock(server, Secret::Password(&password))?;
+        drop(password);
+        let log = is_detached.then(open_log).transpose()?;
+        let mut mount =
+            veilram_mount::Mount::new(fs, &self.dir, &options, session.common.ram, |error| {
+                note(error)
+            })?;
+        let unmounter = mount.unmounter();
+        on_termination(move || unmounter.unmount())?;
+        announce(format_args!("{} is mounted on {}", self.at.parse()?, self.dir.display()));
+        if let Some(log) = log {
+            rustix::stdio::dup2_stderr(log)
+                .map_err(|cause| Error::io("cannot detach", cause.into()))?;
+        }
+        mount.run()
+    }
+
+    /// A mount over its own storage would wait for itself for ever.
+    fn check_folder(&self) -> Result<()> {
+        let shown = self.dir.display();
+        match self.dir.metadata() {
+            Ok(found) if found.is_dir() => {}
+            Err(cause) if cause.kind() == io::ErrorKind::NotConnected => {
+                let advice = format!("`fusermount3 -u {shown}` clears it");
+                return Err(Error::invalid(format!(
+                    "{shown} is a mount whose process died; {advice}"
+                )));
+            }
+            _ => return Err(Error::invalid(format!("{shown} is not a folder; make it first"))),
+        }
+        let own = match self.at.parse()? {
+            veilram_remote::Location::Folder(folder) if lies_in(&self.dir.join("x"), &folder) => {
+                return Err(Error::invalid(format!("{shown} lies in the vault's own folder")));
+            }
+            veilram_remote::Location::Folder(folder) => Some((folder.join("x"), "the vault")),
+            veilram_remote::Location::Server(_, file) => {
+                file.map(|file| (file, "the address file"))
+            }
+            veilram_remote::Location::Bucket(_) => None,
+        };
+        let mut hidden = own.into_iter().chain([(state_dir()?.join("x"), "the state folder")]);
+        match hidden.find(|(path, _)| lies_in(path, &self.dir)) {
+            Some((_, what)) => Err(Error::invalid(format!("a mount on {shown} would hide {what}"))),
+            None => Ok(()),
+        }
+    }
+}
+
+/// Runs this command again in the background, and passes on what it says until it is ready.
+fn start_daemon(password: &[u8]) -> Result<()> {
+    let start = || {
+        let mut child = Command::new(std::env::current_exe()?)
+            .args(std::env::args_os().skip(1))
+            .env(DETACHED, "1")
+            .env_remove("VEILRAM_PASSWORD")
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::piped())
+            .spawn()?;
+        // If it has ended already, its message says why.
+        let _ = child.stdin.take().expect("it is piped").write_all(password);
+        for line in BufReader::new(child.stderr.take().expect("it is piped")).lines() {
+            let line = line?;
+            writeln!(io::stderr(), "{line}")?;
+            if line.starts_with(READY) {
+                return Ok(());
+            }
+        }
+        std::process::exit(child.wait()?.code().filter(|&code| code != 0).unwrap_or(1))
+    };
+    start().map_err(|cause| Error::io("cannot start the mount's process", cause))
+}
+
+/// Leaves the terminal, and returns the password.
+fn detach() -> Result<Bytes> {
+    let mut password = Bytes::new(Vec::with_capacity(256 << 10));
+    (rustix::process::setsid().map_err(io::Error::from))
+        .and_then(|_| io::stdin().read_to_end(&mut password))
+        .map_err(|cause| Error::io("cannot detach", cause))?;
+    Ok(password)
+}
+
+fn open_log() -> Result<File> {
+    let folder = state_dir()?;
+    let path = folder.join("mount.log");
+    std::fs::create_dir_all(&folder)
+        .and_then(|()| File::options().append(true).create(true).mode(0o600).open(&path))
+        .map_err(|cause| Error::io(format!("cannot write {}", path.display()), cause))
+}

@@ -1,0 +1,111 @@
+//! `veilram vault serve`.
+
+use std::fs::DirBuilder;
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use veilram_base::{Error, ErrorKind, Result};
+use veilram_crypto::{Entropy, checksum};
+use veilram_net::Identity;
+use veilram_remote::{Address, Location, Server};
+use veilram_vault::state_dir;
+
+use super::{Session, lies_in};
+use crate::output::announce;
+use crate::signals::on_termination;
+
+#[derive(clap::Args)]
+pub struct Serve {
+    /// A folder or s3://bucket/prefix; the vault can be created later, through the server
+    store: PathBuf,
+    /// Where to listen; port 0 takes any that is free
+    #[arg(long, default_value = "127.0.0.1:7460", value_name = "HOST:PORT")]
+    listen: String,
+    /// Write the address here; it holds the token, so hand it to clients in private
+    #[arg(long, value_name = "FILE")]
+    address_file: PathBuf,
+    /// What clients connect to, if that is not --listen
+    #[arg(long, value_name = "HOST:PORT")]
+    advertise: Option<String>,
+    /// The server's key, from `keygen`; a new key makes a new token [default: one in the state folder]
+    #[arg(long, value_name = "FILE")]
+    identity: Option<PathBuf>,
+}
+
+impl Serve {
+    pub(super) fn run(&self, session: &Session) -> Result<()> {
+        let location = Location::parse(&self.store)?;
+
+        let store = location.store(&session.reach, true)?;
+        if location.folder().is_some_and(|folder| lies_in(&self.address_file, folder)) {
+            return Err(Error::invalid("the address file has to lie outside the store"));
+        }
+        // So that wrong credentials show now, and not at the first client.
+        store.list("")?;
+        let identity = match &self.identity {
+            Some(path) => Identity::load(path)?,
+            None => own_identity(&location)?,
+        };
+        let server = Server::bind(store, identity.clone(), &self.listen, session.reach.timeout)?;
+        let bound = server.socket_address()?;
+        let host = match (&self.advertise, bound.ip().is_unspecified()) {
+            (Some(host), _) => host.clone(),
+            (None, true) => {
+                format!("{}:{}", rustix::system::uname().nodename().to_string_lossy(), bound.port())
+            }
+            (None, false) => match self.listen.rsplit_once(':') {
+                Some((name, _)) => format!("{name}:{}", bound.port()),
+                None => bound.to_string(),
+            },
+        };
+        let address = Address::of(&identity, host).to_text();
+        address
+            .parse::<Address>()
+            .map_err(|_| Error::invalid("--advertise has to be HOST:PORT"))?;
+        replace_secret(&self.address_file, &address)?;
+        let stopper = server.stopper()?;
+        on_termination(move || stopper.stop())?;
+        announce(format_args!(
+            "serving {location} on {bound}; its address is in {}",
+            self.address_file.display()
+        ));
+        server.run();
+        Ok(())
+    }
+}
+
+/// One key for each store, so that a token opens no other.
+fn own_identity(location: &Location) -> Result<Identity> {
+    let place = match location.folder().map(Path::canonicalize) {
+        Some(Ok(folder)) => checksum(folder.as_os_str().as_bytes()),
+        _ => checksum(location.to_string().as_bytes()),
+    };
+    let folder = state_dir()?.join("servers");
+    let path = folder.join(hex::encode(&place[..16]));
+    (DirBuilder::new().recursive(true).mode(0o700).create(&folder))
+        .map_err(|cause| Error::io(format!("cannot create {}", folder.display()), cause))?;
+    match Identity::generate(&Entropy::from_os()?)?.save(&path) {
+        Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
+        _ => Identity::load(&path),
+    }
+}
+
+/// A client that reads the file meanwhile gets the old line or the new.
+fn replace_secret(path: &Path, line: &str) -> Result<()> {
+    if path.exists()
+        && Address::read(path).is_err()
+        && path.metadata().is_ok_and(|m| m.len() > 0 || !m.is_file())
+    {
+        return Err(Error::invalid(format!("{} exists, and holds no address", path.display())));
+    }
+    let write = || {
+        let folder = std::path::absolute(path)?.with_file_name(".");
+        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+        writeln!(draft, "{line}")?;
+        draft.as_file().sync_all()?;
+        std::io::Result::Ok(draft.persist(path).map(drop)?)
+    };
+    write().map_err(|cause| Error::io(format!("cannot write {}", path.display()), cause))
+}

@@ -1,0 +1,101 @@
+//! Attributes as the kernel sees and sets them.
+
+use std::time::SystemTime;
+
+use super::table::{Id, Known, id_of};
+use super::write::Unwritten;
+use super::{Live, Outcome};
+use crate::attributes::{Attributes, Kind, MOUNTER, Posix};
+
+/// A user and a group, by number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the names say it")]
+pub struct Owner {
+    pub user: u32,
+    pub group: u32,
+}
+
+/// All of a node's attributes.
+#[derive(Clone, Copy, Debug)]
+#[expect(missing_docs, reason = "they are the fields of POSIX's `stat`")]
+pub struct Stat {
+    pub id: Id,
+    pub kind: Kind,
+    pub mode: u32,
+    pub size: u64,
+    pub stored_bytes: u64,
+    pub links: u32,
+    pub owner: Owner,
+    pub device: u32,
+    pub accessed: SystemTime,
+    pub modified: SystemTime,
+    pub changed: SystemTime,
+}
+
+/// The attributes to set.
+#[derive(Clone, Copy, Debug, Default)]
+#[expect(missing_docs, reason = "they are fields of `Stat`")]
+pub struct Change {
+    pub mode: Option<u32>,
+    pub user: Option<u32>,
+    pub group: Option<u32>,
+    pub size: Option<u64>,
+    pub accessed: Option<SystemTime>,
+    pub modified: Option<SystemTime>,
+}
+
+fn swap(number: u32, from: u32, to: u32) -> u32 {
+    if number == from { to } else { number }
+}
+
+impl Live {
+    /// A node's attributes.
+    pub fn stat(&self, id: Id) -> Outcome<Stat> {
+        self.refresh_if_old()?;
+        self.stat_of(&*self.table.get(id)?)
+    }
+
+    pub(super) fn stat_of(&self, known: &Known) -> Outcome<Stat> {
+        let unwritten = known.unwritten.read();
+        let attributes = self.settle(|| self.standing(known.node))?.attributes;
+        Ok(self.show(known, attributes, &unwritten))
+    }
+
+    pub(super) fn show(&self, known: &Known, stored: Attributes, unwritten: &Unwritten) -> Stat {
+        let posix = stored.posix_or_default(self.layout.content_blocks(stored.size));
+        let blocks = (u64::from(posix.stored) + unwritten.patches.len() as u64).max(1);
+        let size = stored.size.max(unwritten.end(self.layout));
+        let written = unwritten.written.map(|(_, at)| at.into());
+        Stat {
+            id: id_of(known.node),
+            kind: stored.kind,
+            mode: stored.mode,
+            size,
+            stored_bytes: blocks.min(size.div_ceil(self.layout.block_size).max(1))
+                * self.layout.block_size,
+            // One link is how a folder says that its subfolders are not counted.
+            links: posix.links.max((stored.kind == Kind::Folder).into()),
+            owner: Owner {
+                user: swap(posix.user, MOUNTER, self.mounter.user),
+                group: swap(posix.group, MOUNTER, self.mounter.group),
+            },
+            device: posix.device,
+            accessed: posix.accessed.into(),
+            modified: written.unwrap_or(stored.modified()),
+            changed: written.unwrap_or(posix.changed.into()),
+        }
+    }
+
+    /// All but the size.
+    pub(super) fn apply(&self, change: Change, old: Attributes) -> Attributes {
+        let posix = old.posix.map(|old| Posix {
+            user: change.user.map_or(old.user, |user| swap(user, self.mounter.user, MOUNTER)),
+            group: change.group.map_or(old.group, |group| swap(group, self.mounter.group, MOUNTER)),
+            accessed: change.accessed.map_or(old.accessed, Into::into),
+            ..old
+        });
+        let new =
+            Attributes { mode: change.mode.map_or(old.mode, |mode| mode & 0o7777), posix, ..old };
+        change.modified.map_or(new, |time| new.modified_at(time.into())).changed()
+    }
+}

@@ -1,0 +1,42 @@
+//! Some bytes of a block, to be laid over whatever it holds by then.
+
+use std::ops::Range;
+
+#[derive(Clone, Default)]
+pub(crate) struct Patch {
+    bytes: Vec<u8>,
+    /// The parts of `bytes` that count. No two touch.
+    ranges: Vec<Range<usize>>,
+}
+
+impl Patch {
+    pub fn write(&mut self, offset: usize, bytes: &[u8]) {
+        let mut range = offset..offset + bytes.len();
+        self.bytes.resize(self.end().max(range.end), 0);
+        self.bytes[range.clone()].copy_from_slice(bytes);
+        self.ranges.retain(|other| {
+            let is_apart = other.end < range.start || range.end < other.start;
+            if !is_apart {
+                range = range.start.min(other.start)..range.end.max(other.end);
+            }
+            is_apart
+        });
+        self.ranges.push(range);
+    }
+
+    pub fn end(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// Whether nothing of the first `length` bytes under it shows.
+    pub fn covers(&self, length: usize) -> bool {
+        self.ranges.iter().any(|range| range.start == 0 && range.end >= length)
+    }
+
+    pub fn apply(&self, block: &mut Vec<u8>) {
+        block.resize(block.len().max(self.end()), 0);
+        for range in &self.ranges {
+            block[range.clone()].copy_from_slice(&self.bytes[range.clone()]);
+        }
+    }
+}

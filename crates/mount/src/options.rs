@@ -1,0 +1,64 @@
+//! What `-o` takes.
+
+use fuser::{Config, MountOption, SessionACL};
+use veilram_base::{Error, Result};
+use veilram_fs::live::Owner;
+
+/// Requests wait for the network far more than for a core.
+const THREADS: usize = 32;
+
+/// How to mount.
+pub struct Options {
+    pub(crate) config: Config,
+    pub(crate) mounter: Owner,
+    pub(crate) is_read_only: bool,
+}
+
+impl Options {
+    /// From words such as `ro` and `allow_other`. Of two opposites, the later counts.
+    pub fn parse<'a>(words: impl IntoIterator<Item = &'a str>) -> Result<Self> {
+        use MountOption::*;
+        let (user, group) =
+            (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+        let (mut mounter, mut acl, mut name) =
+            (Owner { user, group }, SessionACL::Owner, "veilram");
+        let (mut flags, mut others) = ([RW, NoSuid, NoDev, Exec, Async], Vec::new());
+        for word in words.into_iter().map(str::trim) {
+            let number = |text: &str| {
+                text.parse().map_err(|_| Error::invalid(format!("-o {word} needs a number")))
+            };
+            match word.split_once('=').unwrap_or((word, "")) {
+                ("ro" | "rw", "") => flags[0] = if word == "ro" { RO } else { RW },
+                ("suid" | "nosuid", "") => flags[1] = if word == "suid" { Suid } else { NoSuid },
+                ("dev" | "nodev", "") => flags[2] = if word == "dev" { Dev } else { NoDev },
+                ("exec" | "noexec", "") => flags[3] = if word == "exec" { Exec } else { NoExec },
+                ("sync" | "async", "") => flags[4] = if word == "sync" { Sync } else { Async },
+                ("allow_other", "") => acl = SessionACL::All,
+                ("allow_root", "") => acl = SessionACL::RootAndOwner,
+                ("auto_unmount", "") => others.push(AutoUnmount),
+                ("uid", text) => mounter.user = number(text)?,
+                ("gid", text) => mounter.group = number(text)?,
+                ("fsname", text) if !text.is_empty() => name = text,
+                // A mount is always like this.
+                ("" | "defaults" | "default_permissions" | "dirsync" | "nonempty", "") => {}
+                ("noatime" | "nodiratime" | "relatime", "") => {}
+                _ => {
+                    return Err(Error::invalid(format!(
+                        "-o {word} is not one of ro, rw, allow_other, allow_root, auto_unmount, \
+                         [no]suid, [no]dev, [no]exec, [a]sync, uid=, gid= and fsname="
+                    )));
+                }
+            }
+        }
+        let (is_read_only, mut config) = (flags[0] == RO, Config::default());
+        others.extend([
+            FSName(name.into()),
+            Subtype("veilram".into()),
+            DefaultPermissions,
+            NoAtime,
+        ]);
+        config.mount_options = flags.into_iter().chain(others).collect();
+        (config.acl, config.n_threads) = (acl, Some(THREADS));
+        Ok(Self { config, mounter, is_read_only })
+    }
+}

@@ -1,0 +1,407 @@
+//! The kernel's requests, each handed to the file layer.
+//!
+//! The kernel checks permissions and keeps locks by itself. It may cache pages from one open to
+//! the next, but no name and no attribute, since another machine may change those.
+
+use std::collections::{HashMap, HashSet};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, SystemTime};
+
+use fuser::*;
+use parking_lot::Mutex;
+use veilram_fs::Kind;
+use veilram_fs::live::{self, Change, Fault, Listed, Live, New, Outcome, Refusal, Renaming, Stat};
+
+use crate::Shared;
+use crate::convert::{attributes, errno, file_type, kind_of, time};
+
+const NO_CACHING: &Duration = &Duration::ZERO;
+const SEEK_DATA: i32 = 3;
+
+pub(crate) struct Requests {
+    shared: Arc<Shared>,
+    last_handle: AtomicU64,
+    /// Each open folder's names, as they were when it was first read or last rewound.
+    listings: Mutex<HashMap<FileHandle, Arc<Vec<Listed>>>>,
+    /// Handles that were closed and live on, as through a mapping.
+    closed: Mutex<HashSet<FileHandle>>,
+}
+
+fn new(kind: Kind, mode: u32, owner: Owner) -> New<'static> {
+    New {
+        kind,
+        mode,
+        owner: live::Owner { user: owner.uid, group: owner.gid },
+        device: 0,
+        content: &[],
+    }
+}
+
+impl Requests {
+    pub fn new(shared: Arc<Shared>) -> Self {
+        let (last_handle, listings, closed) = Default::default();
+        Self { shared, last_handle, listings, closed }
+    }
+
+    fn handle(&self) -> FileHandle {
+        FileHandle(self.last_handle.fetch_add(1, Relaxed) + 1)
+    }
+
+    fn run<T>(&self, act: impl FnOnce(&Live) -> Outcome<T>) -> Result<T, Errno> {
+        act(&self.shared.live).map_err(|fault| {
+            if let Fault::Failed(error) = &fault {
+                self.shared.note(error);
+            }
+            errno(&fault)
+        })
+    }
+
+    fn done(&self, reply: ReplyEmpty, act: impl FnOnce(&Live) -> Outcome<()>) {
+        match self.run(act) {
+            Ok(()) => reply.ok(),
+            Err(errno) => reply.error(errno),
+        }
+    }
+
+    fn entry(&self, reply: ReplyEntry, act: impl FnOnce(&Live) -> Outcome<Stat>) {
+        match self.run(act) {
+            Ok(stat) => reply.entry(NO_CACHING, &attributes(&stat), Generation(0)),
+            Err(errno) => reply.error(errno),
+        }
+    }
+
+    fn attr(&self, reply: ReplyAttr, act: impl FnOnce(&Live) -> Outcome<Stat>) {
+        match self.run(act) {
+            Ok(stat) => reply.attr(NO_CACHING, &attributes(&stat)),
+            Err(errno) => reply.error(errno),
+        }
+    }
+
+    fn data(&self, reply: ReplyData, node: INodeNo, offset: u64, length: u32) {
+        match self.run(|live| live.read(node.0, offset, length.into())) {
+            Ok(bytes) => reply.data(&bytes),
+            Err(errno) => reply.error(errno),
+        }
+    }
+}
+
+impl Filesystem for Requests {
+    fn init(&mut self, _: &Request, config: &mut KernelConfig) -> std::io::Result<()> {
+        // Each only makes it quicker, so a kernel without it will do.
+        let _ = config.add_capabilities(InitFlags::FUSE_PARALLEL_DIROPS);
+        let _ = config.set_max_write(1 << 20);
+        let _ = config.set_max_background(24);
+        Ok(())
+    }
+
+    fn lookup(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
+        self.entry(reply, |live| live.lookup(parent.0, name.as_bytes()));
+    }
+
+    fn forget(&self, _: &Request, node: INodeNo, lookups: u64) {
+        self.shared.live.forget(node.0, lookups);
+    }
+
+    fn getattr(&self, _: &Request, node: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
+        self.attr(reply, |live| live.stat(node.0));
+    }
+
+    fn setattr(
+        &self,
+        _: &Request,
+        node: INodeNo,
+        mode: Option<u32>,
+        user: Option<u32>,
+        group: Option<u32>,
+        size: Option<u64>,
+        accessed: Option<TimeOrNow>,
+        modified: Option<TimeOrNow>,
+        _: Option<SystemTime>,
+        _: Option<FileHandle>,
+        _: Option<SystemTime>,
+        _: Option<SystemTime>,
+        _: Option<SystemTime>,
+        _: Option<BsdFileFlags>,
+        _: bool,
+        reply: ReplyAttr,
+    ) {
+        let (accessed, modified) = (accessed.map(time), modified.map(time));
+        self.attr(reply, |live| {
+            live.set(node.0, Change { mode, user, group, size, accessed, modified })
+        });
+    }
+
+    fn readlink(&self, _: &Request, node: INodeNo, reply: ReplyData) {
+        self.data(reply, node, 0, 4095);
+    }
+
+    fn mknod(
+        &self,
+        _: &Request,
+        parent: INodeNo,
+        name: &OsStr,
+        mode: u32,
+        _: u32,
+        device: u32,
+        owner: Owner,
+        reply: ReplyEntry,
+    ) {
+        self.entry(reply, |live| {
+            let kind = kind_of(mode).ok_or(Refusal::Invalid)?;
+            live.make(parent.0, name.as_bytes(), New { device, ..new(kind, mode, owner) })
+        });
+    }
+
+    fn mkdir(
+        &self,
+        _: &Request,
+        parent: INodeNo,
+        name: &OsStr,
+        mode: u32,
+        _: u32,
+        owner: Owner,
+        reply: ReplyEntry,
+    ) {
+        self.entry(reply, |live| {
+            live.make(parent.0, name.as_bytes(), new(Kind::Folder, mode, owner))
+        });
+    }
+
+    fn symlink(
+        &self,
+        _: &Request,
+        parent: INodeNo,
+        name: &OsStr,
+        target: &Path,
+        owner: Owner,
+        reply: ReplyEntry,
+    ) {
+        let link =
+            New { content: target.as_os_str().as_bytes(), ..new(Kind::Symlink, 0o777, owner) };
+        self.entry(reply, |live| live.make(parent.0, name.as_bytes(), link));
+    }
+
+    fn link(&self, _: &Request, node: INodeNo, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
+        self.entry(reply, |live| live.link(node.0, parent.0, name.as_bytes()));
+    }
+
+    fn unlink(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        self.done(reply, |live| live.remove(parent.0, name.as_bytes(), false));
+    }
+
+    fn rmdir(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        self.done(reply, |live| live.remove(parent.0, name.as_bytes(), true));
+    }
+
+    fn rename(
+        &self,
+        _: &Request,
+        parent: INodeNo,
+        name: &OsStr,
+        new_parent: INodeNo,
+        new_name: &OsStr,
+        flags: RenameFlags,
+        _: Option<Owner>,
+        reply: ReplyEmpty,
+    ) {
+        let how = match flags {
+            RenameFlags::RENAME_NOREPLACE => Renaming::Refuse,
+            RenameFlags::RENAME_EXCHANGE => Renaming::Exchange,
+            _ if flags.is_empty() => Renaming::Replace,
+            _ => return reply.error(Errno::EINVAL),
+        };
+        let (from, to) = ((parent.0, name.as_bytes()), (new_parent.0, new_name.as_bytes()));
+        self.done(reply, |live| live.rename(from, to, how));
+    }
+
+    fn create(
+        &self,
+        _: &Request,
+        parent: INodeNo,
+        name: &OsStr,
+        mode: u32,
+        _: u32,
+        flags: i32,
+        _: bool,
+        owner: Owner,
+        reply: ReplyCreate,
+    ) {
+        let made = self.run(|live| {
+            let stat = live.make(parent.0, name.as_bytes(), new(Kind::File, mode, owner))?;
+            live.open_new(stat.id).map(|()| attributes(&stat))
+        });
+        match made {
+            Ok(stat) => {
+                reply.created(NO_CACHING, &stat, Generation(0), self.handle(), FopenFlags::empty())
+            }
+            // Another machine was quicker. This makes the kernel look again, and open that file.
+            Err(Errno::EEXIST) if flags & rustix::fs::OFlags::EXCL.bits() as i32 == 0 => {
+                reply.error(Errno::ESTALE)
+            }
+            Err(errno) => reply.error(errno),
+        }
+    }
+
+    fn open(&self, _: &Request, node: INodeNo, _: OpenFlags, _: bool, reply: ReplyOpen) {
+        match self.run(|live| live.open(node.0)) {
+            Ok(true) => reply.opened(self.handle(), FopenFlags::FOPEN_KEEP_CACHE),
+            Ok(false) => reply.opened(self.handle(), FopenFlags::empty()),
+            Err(errno) => reply.error(errno),
+        }
+    }
+
+    fn read(
+        &self,
+        _: &Request,
+        node: INodeNo,
+        _: FileHandle,
+        offset: u64,
+        length: u32,
+        _: OpenFlags,
+        _: Option<LockOwner>,
+        reply: ReplyData,
+    ) {
+        self.data(reply, node, offset, length);
+    }
+
+    fn write(
+        &self,
+        _: &Request,
+        node: INodeNo,
+        handle: FileHandle,
+        offset: u64,
+        bytes: &[u8],
+        flags: WriteFlags,
+        _: OpenFlags,
+        _: Option<LockOwner>,
+        reply: ReplyWrite,
+    ) {
+        // No close will follow such pages, and an unmount does not wait for us.
+        let is_late =
+            flags.contains(WriteFlags::FUSE_WRITE_CACHE) && self.closed.lock().contains(&handle);
+        let written = self.run(|live| {
+            live.write(node.0, offset, bytes)?;
+            if is_late { live.finish(node.0) } else { Ok(()) }
+        });
+        match written {
+            Ok(()) => reply.written(bytes.len() as u32),
+            Err(errno) => reply.error(errno),
+        }
+    }
+
+    fn flush(
+        &self,
+        _: &Request,
+        node: INodeNo,
+        handle: FileHandle,
+        _: LockOwner,
+        reply: ReplyEmpty,
+    ) {
+        self.closed.lock().insert(handle);
+        self.done(reply, |live| live.finish(node.0));
+    }
+
+    fn fsync(&self, _: &Request, node: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
+        self.done(reply, |live| live.sync(node.0));
+    }
+
+    fn syncfs(&self, _: &Request, _: INodeNo, reply: ReplyEmpty) {
+        self.done(reply, |live| live.flush_older_than(Duration::ZERO));
+    }
+
+    fn release(
+        &self,
+        _: &Request,
+        node: INodeNo,
+        handle: FileHandle,
+        _: OpenFlags,
+        _: Option<LockOwner>,
+        _: bool,
+        reply: ReplyEmpty,
+    ) {
+        self.closed.lock().remove(&handle);
+        self.done(reply, |live| live.release(node.0));
+    }
+
+    fn lseek(
+        &self,
+        _: &Request,
+        node: INodeNo,
+        _: FileHandle,
+        offset: i64,
+        whence: i32,
+        reply: ReplyLseek,
+    ) {
+        match self.run(|live| live.seek(node.0, offset as u64, whence == SEEK_DATA)) {
+            Ok(Some(found)) => reply.offset(found as i64),
+            Ok(None) => reply.error(Errno::ENXIO),
+            Err(errno) => reply.error(errno),
+        }
+    }
+
+    fn opendir(&self, _: &Request, _: INodeNo, _: OpenFlags, reply: ReplyOpen) {
+        reply.opened(self.handle(), FopenFlags::empty());
+    }
+
+    fn readdir(
+        &self,
+        _: &Request,
+        node: INodeNo,
+        handle: FileHandle,
+        offset: u64,
+        mut reply: ReplyDirectory,
+    ) {
+        let kept = self.listings.lock().get(&handle).filter(|_| offset > 0).cloned();
+        let listing =
+            match kept.map_or_else(|| self.run(|live| live.list(node.0)).map(Arc::new), Ok) {
+                Ok(listing) => listing,
+                Err(errno) => return reply.error(errno),
+            };
+        for (next, Listed { name, id, kind }) in
+            (offset + 1..).zip(listing.get(offset as usize..).unwrap_or_default())
+        {
+            if reply.add(INodeNo(*id), next, file_type(*kind), OsStr::from_bytes(name)) {
+                break;
+            }
+        }
+        self.listings.lock().insert(handle, listing);
+        reply.ok();
+    }
+
+    fn releasedir(
+        &self,
+        _: &Request,
+        _: INodeNo,
+        handle: FileHandle,
+        _: OpenFlags,
+        reply: ReplyEmpty,
+    ) {
+        self.listings.lock().remove(&handle);
+        reply.ok();
+    }
+
+    /// Every change of a name is durable already.
+    fn fsyncdir(&self, _: &Request, _: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
+        reply.ok();
+    }
+
+    fn statfs(&self, _: &Request, _: INodeNo, reply: ReplyStatfs) {
+        match self.run(|live| Ok(live.usage()?)) {
+            Ok((size, used, all)) => reply.statfs(
+                all,
+                all - used,
+                all - used,
+                all,
+                all - used,
+                size as u32,
+                255,
+                size as u32,
+            ),
+            Err(errno) => reply.error(errno),
+        }
+    }
+}

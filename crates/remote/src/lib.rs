@@ -1,0 +1,13 @@
+//! A vault over a network: `vault serve`, its client, and finding a vault by what the user wrote.
+//! Internal: depend on `veilram` instead.
+
+mod address;
+mod client;
+mod location;
+mod pool;
+mod serve;
+mod wire;
+
+pub use address::Address;
+pub use location::{Location, Reach};
+pub use serve::{Server, Stopper};

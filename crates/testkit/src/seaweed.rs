@@ -1,0 +1,80 @@
+//! A real S3 server on loopback, for as long as a test runs.
+
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+const CREDENTIALS: [(&str, &str); 2] =
+    [("AWS_ACCESS_KEY_ID", "test-key"), ("AWS_SECRET_ACCESS_KEY", "test-secret")];
+const PORT_FLAGS: [&str; 8] = [
+    "s3.port",
+    "s3.port.grpc",
+    "master.port",
+    "master.port.grpc",
+    "volume.port",
+    "volume.port.grpc",
+    "filer.port",
+    "filer.port.grpc",
+];
+
+/// A SeaweedFS process. It makes a bucket when something is first put there.
+pub struct Seaweed {
+    process: Child,
+    /// Where it serves S3.
+    pub port: u16,
+    _folder: tempfile::TempDir,
+}
+
+impl Seaweed {
+    /// `None`, and the test counts as skipped, if `weed` is not installed.
+    pub fn start() -> Option<Self> {
+        let (program, folder) = (crate::outside_program("weed")?, tempfile::tempdir().unwrap());
+        // All are held at once, so that they differ.
+        let ports = PORT_FLAGS
+            .map(|_| TcpListener::bind("127.0.0.1:0").unwrap())
+            .map(|listener| listener.local_addr().unwrap().port());
+        let data = folder.path().display();
+        let process = Command::new(program)
+            .args(["server", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.peers=none"])
+            .args(["-master.telemetry=false", "-master.volumeSizeLimitMB=256", "-volume.max=64"])
+            .args(["-s3", "-s3.port.iceberg=0", &format!("-dir={data}")])
+            .args(["filer", "s3"].map(|part| format!("-{part}.localSocket={data}/{part}.sock")))
+            .args(PORT_FLAGS.iter().zip(ports).map(|(flag, port)| format!("-{flag}={port}")))
+            .envs(CREDENTIALS)
+            .current_dir(folder.path())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        let (mut server, start) =
+            (Self { process, port: ports[0], _folder: folder }, Instant::now());
+        while !server.answers() {
+            assert!(server.process.try_wait().unwrap().is_none(), "weed ended");
+            assert!(start.elapsed() < Duration::from_secs(120), "weed does not answer");
+            std::thread::sleep(Duration::from_millis(100));
+        }
+        Some(server)
+    }
+
+    fn answers(&self) -> bool {
+        TcpStream::connect(("127.0.0.1", self.port)).is_ok_and(|mut socket| {
+            let request = b"GET /status HTTP/1.0\r\n\r\n";
+            socket.write_all(request).and_then(|()| socket.read_exact(&mut [0; 8])).is_ok()
+        })
+    }
+
+    /// The variables that lead to it.
+    pub fn environment(&self) -> Vec<(String, String)> {
+        let endpoint = format!("http://127.0.0.1:{}", self.port);
+        let all = CREDENTIALS.into_iter().chain([("AWS_ENDPOINT_URL", endpoint.as_str())]);
+        all.map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
+    }
+}
+
+impl Drop for Seaweed {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}
