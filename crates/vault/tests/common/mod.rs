@@ -1,6 +1,8 @@
 //! A vault in memory, beside a plain map.
 #![allow(dead_code, reason = "each test file uses its own part")]
 
+pub mod shared;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 

@@ -1,0 +1,164 @@
+//! A server that lies to instances while they run.
+
+mod common;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use common::shared::Instance;
+use common::*;
+use veilram_base::{ErrorKind, Result};
+use veilram_crypto::Stream;
+use veilram_vault::Op;
+use veilram_vault::server::{Hub, News};
+
+const PATIENCE: Duration = Duration::from_millis(2);
+
+#[track_caller]
+fn assert_tampered<T>(outcome: Result<T>) {
+    assert_eq!(outcome.err().map(|error| error.kind()), Some(ErrorKind::Tampered));
+}
+
+fn write(instance: &Instance, value: &[u8], times: usize) -> Result<Option<Vec<u8>>> {
+    Ok(instance.vault.batch(&vec![Op::Write(id(0), value); times])?.remove(0))
+}
+
+fn two_instances(seed: u64) -> (Rig, Arc<Hub>, [Instance; 2]) {
+    let mut rig = Rig::new(seed, AMPLE_RAM);
+    load(&rig.create(1000), 1..500).unwrap();
+    let hub = rig.hub();
+    let instances = [(); 2].map(|()| rig.join(&hub, PATIENCE).unwrap());
+    instances.iter().for_each(|instance| _ = write(instance, b"common", 1).unwrap());
+    (rig, hub, instances)
+}
+
+/// A second server, with a copy of all that the first holds now.
+fn copy_of(rig: &Rig) -> Arc<Hub> {
+    let copy = Rig::new(0, AMPLE_RAM);
+    copy.store.restore(rig.store.snapshot());
+    copy.hub()
+}
+
+#[test]
+fn a_rollback_is_detected_at_the_next_access_and_for_good() {
+    for accesses in [1, 62, 500] {
+        let (rig, _, [first, _]) = two_instances(1);
+        let old = copy_of(&rig);
+        write(&first, b"newer", accesses).unwrap();
+        first.server.switch_to(&old);
+        if accesses == 62 {
+            // Its next entry starts a log, and until it reads the last one again it misses nothing.
+            assert_eq!(write(&first, b"newest", 1).unwrap().unwrap(), b"newer");
+            let _ = first.vault.rest();
+        }
+        (0..3).for_each(|_| assert_tampered(write(&first, b"never", 1)));
+    }
+}
+
+#[test]
+fn a_fork_cannot_be_joined_again_whichever_side_is_longer() {
+    for lengths in [[1, 1], [1, 2], [1, 500], [500, 1], [62, 62], [300, 900]] {
+        let (rig, hub, [first, second]) = two_instances(2);
+        let other = copy_of(&rig);
+        second.server.switch_to(&other);
+        write(&first, b"here", lengths[0]).unwrap();
+        write(&second, b"there", lengths[1]).unwrap();
+        first.server.switch_to(&other);
+        second.server.switch_to(&hub);
+        for instance in [first, second] {
+            // An append to a log of the very same length goes through, and breaks that log's chain.
+            // What the instance reads until it sees so is its own side's.
+            match write(&instance, b"again", 1) {
+                Ok(read) => {
+                    assert!(lengths[0] == lengths[1] && read.is_some_and(|v| v.ends_with(b"here")))
+                }
+                failed => assert_tampered(failed),
+            }
+            let _ = instance.vault.rest();
+            assert_tampered(write(&instance, b"never", 1));
+        }
+    }
+}
+
+fn frames(bytes: &[u8]) -> Vec<&[u8]> {
+    let mut rest = bytes;
+    std::iter::from_fn(|| rest.split_off(..u32::from_le_bytes(*rest.first_chunk()?) as usize))
+        .collect()
+}
+
+#[test]
+fn news_that_is_withheld_reordered_repeated_or_altered_is_detected() {
+    fn entries(news: &mut News, change: fn(&mut Vec<&[u8]>)) {
+        let bytes = news.entries.take().unwrap();
+        let mut frames = frames(&bytes);
+        if frames.len() > 2 {
+            change(&mut frames);
+        }
+        news.entries = Some(frames.concat());
+    }
+    let lies: [fn(&mut News); 8] = [
+        |news| news.entries = Some(Vec::new()),
+        |news| news.entries = None,
+        |news| entries(news, |frames| _ = frames.remove(0)),
+        |news| entries(news, |frames| frames.swap(1, 2)),
+        |news| entries(news, |frames| frames.insert(1, frames[0])),
+        |news| news.entries.iter_mut().flatten().rev().take(1).for_each(|byte| *byte ^= 1),
+        |news| news.root.iter_mut().flatten().for_each(|byte| *byte ^= 1),
+        // It claims to have taken what it refused.
+        |news| (news.is_appended, news.entries) = (true, Some(Vec::new())),
+    ];
+    for lie in lies {
+        let (_, _, [first, second]) = two_instances(4);
+        (0..3).for_each(|_| _ = write(&second, b"newer", 1).unwrap());
+        second.vault.rest().unwrap();
+        *first.server.on_news.lock() = Some(Box::new(lie));
+        assert_tampered(write(&first, b"never", 1));
+    }
+}
+
+#[test]
+fn an_old_root_is_detected() {
+    let (rig, _, [first, second]) = two_instances(5);
+    let old = rig.store.snapshot()["root"].clone();
+    second.vault.rest().unwrap();
+    write(&first, b"newer", 1).unwrap();
+    *first.server.on_news.lock() = Some(Box::new(move |news| news.root = Some(old.clone())));
+    assert_tampered(write(&first, b"never", 1));
+}
+
+#[test]
+fn an_altered_sum_fails_alike_for_a_block_and_for_none() {
+    let errors = [1, 999].map(|number| {
+        let (_, _, [first, _]) = two_instances(6);
+        let mut is_first = true;
+        let flip = move |sums: &mut [u8]| sums[3] ^= u8::from(std::mem::take(&mut is_first));
+        *first.server.on_slots.lock() = Some(Box::new(flip));
+        let error = first.vault.apply(Op::Read(id(number))).unwrap_err();
+        assert_eq!(first.vault.apply(Op::Read(id(1))).unwrap().unwrap(), 1u32.to_le_bytes());
+        (error.kind(), error.to_string())
+    });
+    assert!(errors[0] == errors[1] && errors[0].0 == ErrorKind::Tampered);
+}
+
+#[test]
+fn a_flipped_bit_anywhere_is_detected_and_never_obeyed() {
+    let mut detected = 0;
+    for seed in 0..12 {
+        let (_, _, [first, second]) = two_instances(seed);
+        let mut random = Stream::seeded(seed);
+        *first.server.on_slots.lock() = Some(Box::new(move |bytes| {
+            let at = random.below(bytes.len() as u32) as usize;
+            bytes[at] ^= u8::from(random.below(40) == 0);
+        }));
+        for number in 1..300u32 {
+            match [&first, &second][(number % 5 / 4) as usize].vault.apply(Op::Read(id(number))) {
+                Ok(value) => assert_eq!(value.unwrap(), number.to_le_bytes()),
+                failed => {
+                    assert_tampered(failed);
+                    detected += 1;
+                }
+            }
+        }
+    }
+    assert!(detected > 50, "{detected}");
+}
