@@ -13,6 +13,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::process::{Resource, getrlimit};
 use veilram_base::{Error, Result};
 
+use crate::appender::Appender;
 use crate::turn::FolderTurn;
 use crate::{Read, Store, Turn};
 
@@ -25,17 +26,24 @@ pub struct FolderStore {
     /// Files open for reading, since opening one costs more than a probe.
     readers: Mutex<HashMap<String, Arc<File>>>,
     max_readers: usize,
-    appender: Mutex<Option<Appender>>,
+    appender: Arc<Mutex<Option<Appender>>>,
     /// Locked shared for as long as the store is open.
     presence: Mutex<Option<File>>,
 }
 
-/// The object that was last appended to.
-struct Appender {
-    name: String,
-    file: Arc<File>,
-    size: u64,
-    name_is_durable: bool,
+/// A turn that leaves the log tidy.
+struct TidyTurn(FolderTurn, Arc<Mutex<Option<Appender>>>);
+
+impl Turn for TidyTurn {
+    fn is_wanted(&self) -> bool {
+        self.0.is_wanted()
+    }
+}
+
+impl Drop for TidyTurn {
+    fn drop(&mut self) {
+        self.1.lock().take().into_iter().for_each(Appender::close);
+    }
 }
 
 impl FolderStore {
@@ -46,7 +54,7 @@ impl FolderStore {
             root: root.into(),
             readers: Mutex::default(),
             max_readers: (limit / 4).clamp(1, 4096) as usize,
-            appender: Mutex::default(),
+            appender: Arc::default(),
             presence: Mutex::default(),
         }
     }
@@ -127,7 +135,8 @@ impl FolderStore {
 
     fn try_append(&self, name: &str, offset: u64, bytes: &[u8]) -> io::Result<bool> {
         let mut slot = self.appender.lock();
-        let mut open = match slot.take().filter(|open| open.name == name) {
+        slot.take_if(|open| open.name != name).into_iter().for_each(Appender::close);
+        let mut open = match slot.take() {
             Some(open) => open,
             None => {
                 let create = if offset == 0 { OFlags::CREATE } else { OFlags::empty() };
@@ -135,14 +144,12 @@ impl FolderStore {
                     Err(cause) if offset > 0 && is_absent(&cause) => return Ok(false),
                     opened => opened?,
                 };
-                let size = file.metadata()?.len();
-                Appender { name: name.to_owned(), file: file.into(), size, name_is_durable: false }
+                Appender::new(name, file)?
             }
         };
         let is_at_end = offset == open.size;
         if is_at_end {
-            open.file.write_all_at(bytes, offset)?;
-            open.size += bytes.len() as u64;
+            open.append(bytes)?;
         }
         *slot = Some(open);
         Ok(is_at_end)
@@ -153,7 +160,10 @@ impl FolderStore {
             Err(cause) if is_absent(&cause) => return Ok((offset == 0).then(Vec::new)),
             opened => opened?,
         };
-        let Some(left) = file.metadata()?.len().checked_sub(offset) else { return Ok(None) };
+        let own =
+            self.appender.lock().as_ref().filter(|open| open.name == name).map(|open| open.size);
+        let size = file.metadata()?.len().min(own.unwrap_or(u64::MAX));
+        let Some(left) = size.checked_sub(offset) else { return Ok(None) };
         let mut bytes = vec![0; left.min(enough) as usize];
         file.read_exact_at(&mut bytes, offset)?;
         Ok(Some(bytes))
@@ -347,7 +357,7 @@ impl Store for FolderStore {
         // Others may have replaced any file since our last turn.
         self.readers.lock().clear();
         *self.appender.lock() = None;
-        Ok(Box::new(turn))
+        Ok(Box::new(TidyTurn(turn, self.appender.clone())))
     }
 
     fn is_alone(&self) -> bool {

@@ -1,5 +1,6 @@
 //! Untrusted storage behind one trait. Internal: depend on `veilram` instead.
 
+mod appender;
 mod folder;
 mod memory;
 mod observe;

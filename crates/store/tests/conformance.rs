@@ -60,3 +60,15 @@ fn a_power_cut_loses_only_what_is_unsynced() {
     }
     assert!(losses >= 5);
 }
+
+#[test]
+fn a_folder_shows_nobody_the_zeros_ahead_of_a_log() {
+    let folder = tempfile::tempdir().unwrap();
+    let (store, file) = (FolderStore::new(folder.path()), folder.path().join("log"));
+    let turn = store.take_turn(LONG).unwrap();
+    (0..100).for_each(|offset| assert!(store.append("log", offset, b"x").unwrap()));
+    assert!(file.metadata().unwrap().len() > 100);
+    assert_eq!(store.tail("log", 0, 999).unwrap().unwrap(), [b'x'; 100]);
+    drop(turn);
+    assert_eq!(std::fs::read(file).unwrap(), [b'x'; 100]);
+}

@@ -44,6 +44,20 @@ pub struct Change {
     pub modified: Option<SystemTime>,
 }
 
+impl Change {
+    /// With what `earlier` set and this does not.
+    pub(super) fn after(self, earlier: Self) -> Self {
+        Self {
+            mode: self.mode.or(earlier.mode),
+            user: self.user.or(earlier.user),
+            group: self.group.or(earlier.group),
+            size: self.size.or(earlier.size),
+            accessed: self.accessed.or(earlier.accessed),
+            modified: self.modified.or(earlier.modified),
+        }
+    }
+}
+
 fn swap(number: u32, from: u32, to: u32) -> u32 {
     if number == from { to } else { number }
 }
@@ -62,10 +76,12 @@ impl Live {
     }
 
     pub(super) fn show(&self, known: &Known, stored: Attributes, unwritten: &Unwritten) -> Stat {
-        let posix = stored.posix_or_default(self.layout.content_blocks(stored.size));
+        let posix = Some(stored.posix_or_default(self.layout.content_blocks(stored.size)));
+        let stored = self.with_unwritten(Attributes { posix, ..stored }, unwritten);
+        let posix = stored.posix_or_default(0);
         let blocks = (u64::from(posix.stored) + unwritten.patches.len() as u64).max(1);
         let size = stored.size.max(unwritten.end(self.layout));
-        let written = unwritten.written.map(|(_, at)| at.into());
+
         Stat {
             id: id_of(known.node),
             kind: stored.kind,
@@ -81,9 +97,17 @@ impl Live {
             },
             device: posix.device,
             accessed: posix.accessed.into(),
-            modified: written.unwrap_or(stored.modified()),
-            changed: written.unwrap_or(posix.changed.into()),
+            modified: stored.modified(),
+            changed: posix.changed.into(),
         }
+    }
+
+    /// The attributes but the size, as they will be once all is written.
+    pub(super) fn with_unwritten(&self, old: Attributes, unwritten: &Unwritten) -> Attributes {
+        let Some((_, written)) = unwritten.written else { return old };
+        let (change, changed) = unwritten.deferred.unwrap_or((Change::default(), written));
+        let new = self.apply(change, old.modified_at(written));
+        Attributes { posix: new.posix.map(|posix| Posix { changed, ..posix }), ..new }
     }
 
     /// All but the size.

@@ -25,6 +25,8 @@ pub(super) struct Unwritten {
     pub patches: BTreeMap<u64, Arc<Patch>>,
     /// Since when there has been any, and the time of the last write.
     pub written: Option<(Instant, Time)>,
+    /// Attributes that were set meanwhile, and when. They go with the first of the bytes.
+    pub deferred: Option<(Change, Time)>,
 }
 
 impl Unwritten {
@@ -73,6 +75,9 @@ impl Live {
         if at > offset {
             let since = unwritten.written.map_or_else(Instant::now, |(since, _)| since);
             unwritten.written = Some((since, Time::now()));
+            if let Some((change, at)) = &mut unwritten.deferred {
+                (change.modified, *at) = (None, Time::now());
+            }
             self.unwritten_blocks.fetch_add((unwritten.patches.len() - before) as u64, Relaxed);
             self.table.dirty.lock().insert(id, known.clone());
         }
@@ -93,21 +98,30 @@ impl Live {
         if self.is_limbo(self.table.get(id)?.place().parent) { Ok(()) } else { self.sync(id) }
     }
 
-    /// Sets attributes, after all that was written.
+    /// Sets attributes. While written bytes wait, all but the size wait with them.
     pub fn set(&self, id: Id, change: Change) -> Outcome<Stat> {
         self.check_size(change.size.or(Some(0)))?;
         let known = self.table.get(id)?;
         let mut unwritten = known.unwritten.write();
-        match self.flush(&known, &mut unwritten, Some(change)) {
-            // What does not fit must not keep the file from being emptied.
-            Err(Fault::Failed(error))
-                if error.kind() == ErrorKind::Full && change.size == Some(0) =>
-            {
-                self.discard(&known, &mut unwritten);
-                self.flush(&known, &mut unwritten, Some(change))
-            }
-            outcome => outcome,
-        }?;
+        let both = change.after(unwritten.deferred.map(|(earlier, _)| earlier).unwrap_or_default());
+        if change.size.is_none() && unwritten.written.is_some() && known.opens.load(Relaxed) > 0 {
+            unwritten.deferred = Some((both, Time::now()));
+        } else {
+            match self.flush(&known, &mut unwritten, Some(change)) {
+                // What does not fit must not keep the file from being emptied.
+                Err(Fault::Failed(error))
+                    if error.kind() == ErrorKind::Full && change.size == Some(0) =>
+                {
+                    self.discard(&known, &mut unwritten);
+                    self.flush(
+                        &known,
+                        &mut unwritten,
+                        Some(Change { modified: change.modified, ..both }),
+                    )
+                }
+                outcome => outcome,
+            }?;
+        }
         drop(unwritten);
         self.stat_of(&known)
     }
@@ -144,6 +158,7 @@ impl Live {
         let taken = std::iter::from_fn(|| unwritten.patches.pop_first()).take(count).count();
         self.unwritten_blocks.fetch_sub(taken as u64, Relaxed);
         if unwritten.patches.is_empty() && unwritten.written.take().is_some() {
+            unwritten.deferred = None;
             self.table.dirty.lock().remove(&id_of(known.node));
         }
     }
@@ -198,10 +213,9 @@ impl Live {
             return Ok(Step::Trimmed);
         }
         let patches = unwritten.patches.len().min(room as usize);
-        if let Some((_, time)) = unwritten.written {
+        if patches > 0 {
             transaction.patch(inode, unwritten.patches.iter().take(patches))?;
-            inode.attributes = inode.attributes.modified_at(time);
-            inode.attributes.posix.iter_mut().for_each(|posix| posix.changed = time);
+            inode.attributes = self.with_unwritten(inode.attributes, unwritten);
         }
         let is_due = patches == if new_size.is_some() { 0 } else { unwritten.patches.len() };
         let (change, mut needs_trimming) = (change.filter(|_| is_due), false);

@@ -1,0 +1,100 @@
+"""Time ordinary programs on a mount. It needs fio, and root in order to drop the page cache."""
+
+import argparse
+import io
+import json
+import os
+import random
+import subprocess
+import tarfile
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+class Bench:
+    """A vault in a scratch folder, mounted afresh for each measurement."""
+
+    def __init__(self, binary: Path, folder: Path) -> None:
+        self.command = [str(binary.resolve()), "vault"]
+        self.vault = str(folder / "vault")
+        self.top = folder / "mount"
+        self.top.mkdir()
+        self.env = os.environ | {
+            "VEILRAM_PASSWORD": "benchmark",
+            "VEILRAM_STATE_DIR": str(folder / "state"),
+        }
+        subprocess.run([*self.command, "init", self.vault], env=self.env, check=True)
+
+    @contextmanager
+    def cold(self) -> Iterator[None]:
+        """A new mount, with nothing of it or of its storage in the page cache."""
+        line = [*self.command, "mount", self.vault, str(self.top)]
+        with subprocess.Popen(line, env=self.env, stderr=subprocess.PIPE, text=True) as mount:
+            said = mount.stderr.readline() if mount.stderr else ""
+            if not said.startswith("ready"):
+                raise SystemExit(said)
+            try:
+                os.sync()
+                Path("/proc/sys/vm/drop_caches").write_text("3")
+                yield
+            finally:
+                mount.terminate()
+        if mount.returncode:
+            raise SystemExit(f"the mount ended with {mount.returncode}")
+
+    def fio(self, size: str, *options: str) -> tuple[float, float]:
+        """The MiB and the operations a second of one job on one file."""
+        line = ["fio", "--name=job", f"--filename={self.top}/file", f"--size={size}"]
+        with self.cold():
+            printed = subprocess.check_output([*line, "--output-format=json", *options])
+        sides = [json.loads(printed)["jobs"][0][side] for side in ("read", "write")]
+        return sum(side["bw"] for side in sides) / 1024, sum(side["iops"] for side in sides)
+
+    def seconds(self, *line: str) -> float:
+        """How long a program takes in the top folder."""
+        with self.cold():
+            start = time.perf_counter()
+            subprocess.run(line, cwd=self.top, check=True, stdout=subprocess.DEVNULL)
+            return time.perf_counter() - start
+
+
+def pack(path: Path, files: int, folders: int) -> None:
+    """An archive of files with the sizes of source code: 5 kB in the median, 12 kB on average."""
+    sizes = random.Random(1)
+    with tarfile.open(path, "w") as archive:
+        for number in range(files):
+            member = tarfile.TarInfo(f"{path.stem}/{number * folders // files}/module_{number}.c")
+            member.size = int(sizes.lognormvariate(8.5, 1.3))
+            archive.addfile(member, io.BytesIO(sizes.randbytes(member.size)))
+
+
+def main() -> None:
+    """Print each figure as it is measured."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--veilram", type=Path, default=Path("target/release/veilram"))
+    parser.add_argument("--size", default="256m")
+    parser.add_argument("--dir", default="/var/tmp")
+    args = parser.parse_args()
+
+    with tempfile.TemporaryDirectory(dir=args.dir) as name:
+        folder = Path(name)
+        bench = Bench(args.veilram, folder)
+        write = ["--rw=write", "--bs=1m", "--end_fsync=1", "--fallocate=none"]
+        print(f"write        {bench.fio(args.size, *write)[0]:8.1f} MiB/s", flush=True)
+        print(f"read         {bench.fio(args.size, '--rw=read', '--bs=1m')[0]:8.1f} MiB/s")
+        for jobs in (1, 8):
+            reads = ["--rw=randread", "--bs=4k", "--runtime=10", "--direct=1"]
+            rate = bench.fio(args.size, *reads, f"--numjobs={jobs}", "--group_reporting")[1]
+            print(f"random reads {rate:8.0f} a second, {jobs} at a time", flush=True)
+        pack(folder / "source.tar", 2000, 100)
+        pack(folder / "flat.tar", 1000, 1)
+        print(f"untar        {bench.seconds('tar', 'xf', str(folder / 'source.tar')):8.2f} s")
+        bench.seconds("tar", "xf", str(folder / "flat.tar"))
+        print(f"ls -l        {bench.seconds('ls', '-l', 'flat/0'):8.2f} s")
+
+
+if __name__ == "__main__":
+    main()
