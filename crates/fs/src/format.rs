@@ -107,6 +107,12 @@ impl Inode {
         Ok(Self { inline: inline.to_vec(), ..inode })
     }
 
+    /// Whether a sweep has begun on its content.
+    pub fn is_dying(&self, layout: Layout) -> bool {
+        let is_short = self.blocks < layout.content_blocks(self.attributes.size);
+        self.whereabouts.is_dead || (self.attributes.posix.is_none() && is_short)
+    }
+
     pub fn entry(&self, name: &[u8]) -> Entry {
         Entry { name: name.to_vec(), node: self.node, attributes: self.attributes }
     }
@@ -245,6 +251,10 @@ impl Numbers {
         let is_due = minutes_now().abs_diff(self.renewed) > LEASE_MINUTES / 24;
         self.renewed = if is_due { minutes_now() } else { self.renewed };
         is_due
+    }
+
+    pub fn abandoned(self) -> Orphan {
+        Orphan::Abandoned(Self { renewed: 0, ..self })
     }
 
     pub fn has_expired(&self) -> bool {

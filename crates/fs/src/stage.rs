@@ -91,7 +91,7 @@ impl Stage<'_> {
             let numbers = *transaction.superblock.staged(self.stem)?;
             for orphan in &mut transaction.superblock.orphans {
                 if *orphan == Orphan::Staged(numbers) {
-                    *orphan = Orphan::Abandoned(numbers);
+                    *orphan = numbers.abandoned();
                 }
             }
             Ok(())

@@ -34,7 +34,7 @@ impl FileSystem {
             let is_dead = |nodes| dead.iter().flatten().any(|&lease| lease == nodes);
             for orphan in orphans.iter_mut() {
                 match *orphan {
-                    Orphan::Staged(nodes) if is_dead(nodes) => *orphan = Orphan::Abandoned(nodes),
+                    Orphan::Staged(nodes) if is_dead(nodes) => *orphan = nodes.abandoned(),
                     Orphan::Limbo(nodes) if is_dead(nodes) => {
                         *orphan = Orphan::Tree(Node { stem: nodes.stem, number: 0 });
                         *detachments += 1;

@@ -14,7 +14,7 @@ use parking_lot::{Condvar, Mutex};
 use requests::Requests;
 use veilram_base::{Error, ErrorKind, Result};
 use veilram_fs::FileSystem;
-use veilram_fs::live::{Fault, Live, Outcome};
+use veilram_fs::live::{Fault, Live, Outcome, Refusal};
 
 /// Written bytes go to the vault after this, even if their file stays open.
 const FLUSH_AGE: Duration = Duration::from_secs(4);
@@ -72,6 +72,9 @@ impl Shared {
 fn explain(fault: Fault) -> Error {
     match fault {
         Fault::Failed(error) => error,
+        Fault::Refused(Refusal::TooLarge) => {
+            Error::other("a file's blocks are scattered too widely")
+        }
         Fault::Refused(_) => Error::other("a file was removed elsewhere while it was written here"),
     }
 }

@@ -13,6 +13,7 @@ use std::time::{Duration, SystemTime};
 
 use fuser::*;
 use parking_lot::Mutex;
+use rustix::fs::OFlags;
 use veilram_fs::Kind;
 use veilram_fs::live::{self, Change, Fault, Listed, Live, New, Outcome, Refusal, Renaming, Stat};
 
@@ -29,6 +30,10 @@ pub(crate) struct Requests {
     listings: Mutex<HashMap<FileHandle, Arc<Vec<Listed>>>>,
     /// Handles that were closed and live on, as through a mapping.
     closed: Mutex<HashSet<FileHandle>>,
+}
+
+fn has(flags: i32, flag: OFlags) -> bool {
+    OFlags::from_bits_retain(flags as _).contains(flag)
 }
 
 fn new(kind: Kind, mode: u32, owner: Owner) -> New<'static> {
@@ -239,9 +244,7 @@ impl Filesystem for Requests {
                 reply.created(NO_CACHING, &stat, Generation(0), self.handle(), FopenFlags::empty())
             }
             // Another machine was quicker. This makes the kernel look again, and open that file.
-            Err(Errno::EEXIST) if flags & rustix::fs::OFlags::EXCL.bits() as i32 == 0 => {
-                reply.error(Errno::ESTALE)
-            }
+            Err(Errno::EEXIST) if !has(flags, OFlags::EXCL) => reply.error(Errno::ESTALE),
             Err(errno) => reply.error(errno),
         }
     }
@@ -276,15 +279,15 @@ impl Filesystem for Requests {
         offset: u64,
         bytes: &[u8],
         flags: WriteFlags,
-        _: OpenFlags,
+        opened: OpenFlags,
         _: Option<LockOwner>,
         reply: ReplyWrite,
     ) {
+        let is_mapped = flags.contains(WriteFlags::FUSE_WRITE_CACHE);
         // No close will follow such pages, and an unmount does not wait for us.
-        let is_late =
-            flags.contains(WriteFlags::FUSE_WRITE_CACHE) && self.closed.lock().contains(&handle);
+        let is_late = is_mapped && self.closed.lock().contains(&handle);
         let written = self.run(|live| {
-            live.write(node.0, offset, bytes)?;
+            live.write(node.0, offset, bytes, !is_mapped && has(opened.0, OFlags::APPEND))?;
             if is_late { live.finish(node.0) } else { Ok(()) }
         });
         match written {

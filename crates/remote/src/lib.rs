@@ -6,6 +6,8 @@ mod client;
 mod location;
 mod pool;
 mod serve;
+#[cfg(test)]
+mod tests;
 mod wire;
 
 pub use address::Address;

@@ -11,7 +11,7 @@ use crate::bucket::Bucket;
 
 /// Where all pieces but the first lie, under their log's name.
 pub(crate) const PIECES: &str = "pieces";
-const MAX_PIECE_SIZE: u64 = 2 << 30;
+const MAX_PIECE_SIZE: u64 = 1 << 30;
 /// A listing costs as much as a dozen reads, so a short tail does without.
 const GUESSES: usize = 3;
 
@@ -25,8 +25,8 @@ pub(crate) fn piece(log: &str, offset: u64) -> String {
 
 impl Bucket {
     pub async fn tail(&self, log: &str, offset: u64, enough: u64) -> Result<Vec<u8>> {
-        let get = |offset| async move {
-            let found = self.get(&piece(log, offset), None, MAX_PIECE_SIZE).await;
+        let get = |(offset, most): (u64, u64)| async move {
+            let found = self.get(&piece(log, offset), None, most.min(MAX_PIECE_SIZE)).await;
             found.map(|found| found.map(|(bytes, _)| bytes).unwrap_or_default())
         };
         let mut bytes = Vec::new();
@@ -43,12 +43,12 @@ impl Bucket {
                     if path != self.path(&piece(log, end)) {
                         break;
                     }
-                    offsets.push(end);
+                    offsets.push((end, size));
                     end = end.saturating_add(size);
                 }
             }
             if offsets.is_empty() {
-                offsets.push(end);
+                offsets.push((end, MAX_PIECE_SIZE));
             }
             let mut pieces = stream::iter(offsets).map(get).buffered(PARALLEL_REQUESTS);
             while let Some(piece) = pieces.try_next().await? {

@@ -1,7 +1,7 @@
 //! Detecting a rollback or a fork (section 5.6).
 //!
 //! An instance writes under a random *writer* name, after it has verified all that came before,
-//! and takes a new name whenever entries that it offered were refused. So a log entry's number and
+//! and takes a new name whenever entries that it offered were displaced. So a log entry's number and
 //! writer pin the whole history up to it. The history lists each *turn*, where one writer follows
 //! another, and outlives the logs: its tail lies in the manifest, and older parts in pages that are
 //! linked by their hashes. It does the work of the paper's hash tree, with one leaf for each turn

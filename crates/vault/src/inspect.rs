@@ -135,7 +135,7 @@ impl Vault {
                     done += bytes;
                     progress(done, info.stored_bytes);
                 });
-                if checked.is_err() && context.is_shared() && has_changed(run)? {
+                if checked.is_err() && context.is_shared() && has_changed(run, &survey.manifest)? {
                     continue;
                 }
                 checked?;
@@ -146,8 +146,15 @@ impl Vault {
 }
 
 /// Whether other instances have since merged the run away, or finished its filter.
-fn has_changed(run: &Run) -> Result<bool> {
-    let now = Root::read(&run.epoch.context)?.manifest.runs;
+fn has_changed(run: &Run, before: &Manifest) -> Result<bool> {
+    let context = &run.epoch.context;
+    let Manifest { generation, sequence, history, runs: now, .. } = Root::read(context)?.manifest;
+    if generation <= before.generation
+        || sequence < before.sequence
+        || history.writer_of(context, before.sequence)? != before.head().writer
+    {
+        return Ok(false);
+    }
     let is_whole = |steps| steps == run.job.data_steps + run.job.filter.steps();
     let same = now.iter().find(|stored| stored.name == run.name);
     Ok(same.is_none_or(|stored| is_whole(stored.steps_done) && run.needs_cells()))

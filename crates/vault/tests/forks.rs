@@ -162,3 +162,52 @@ fn a_flipped_bit_anywhere_is_detected_and_never_obeyed() {
     }
     assert!(detected > 50, "{detected}");
 }
+
+#[test]
+fn a_result_that_is_said_to_be_refused_and_then_shown_counts_once() {
+    let (_, _, [first, _]) = two_instances(7);
+    let mut appends = 0;
+    *first.server.on_news.lock() = Some(Box::new(move |news| {
+        appends += usize::from(news.is_appended);
+        news.is_appended &= appends != 2;
+    }));
+    assert_eq!(write(&first, b"once", 1).unwrap().unwrap(), b"common");
+}
+
+#[test]
+fn two_processes_of_one_machine_cannot_be_shown_two_histories() {
+    let (mut rig, _, [_, running]) = two_instances(8);
+    // It shares the memo of the instance that joined last.
+    let memo = rig.memo.clone();
+    let command = rig.join_with(&copy_of(&rig), PATIENCE, memo).unwrap();
+    write(&command, b"hidden", 1).unwrap();
+    (0..2).for_each(|_| assert_tampered(write(&running, b"never", 1)));
+}
+
+#[test]
+fn an_old_root_does_not_excuse_a_damaged_run() {
+    let (mut rig, hub, instances) = two_instances(9);
+    let old = copy_of(&rig);
+    write(&instances[0], b"newer", 900).unwrap();
+    drop(instances);
+    let checker = rig.join(&hub, PATIENCE).unwrap();
+    let server = checker.server.clone();
+    checker.server.stall("probe", 0, move || server.switch_to(&old));
+    assert_tampered(checker.vault.check(&mut |_, _| {}));
+}
+
+#[test]
+fn a_rollback_is_accepted_only_while_nobody_else_writes() {
+    let (rig, _, [first, second]) = two_instances(10);
+    let old = copy_of(&rig);
+    write(&first, b"lost", 70).unwrap();
+    [&first, &second].iter().for_each(|instance| instance.server.switch_to(&old));
+    assert_tampered(write(&first, b"never", 1));
+    let second = Arc::new(second);
+    let busy = second.clone();
+    first.server.stall("write", 0, move || _ = write(&busy, b"kept", 1).unwrap());
+    assert!(first.vault.accept_rollback().unwrap_err().to_string().contains("another machine"));
+    first.vault.accept_rollback().unwrap();
+    assert_eq!(write(&first, b"next", 1).unwrap().unwrap(), b"kept");
+    assert_eq!(write(&second, b"last", 1).unwrap().unwrap(), b"next");
+}

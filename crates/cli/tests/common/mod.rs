@@ -1,6 +1,8 @@
 //! Running the command in a folder of its own.
 #![allow(dead_code, reason = "each test file uses its own part")]
 
+pub mod service;
+
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::{self, Permissions};
@@ -12,11 +14,12 @@ use std::process::{Command, Output, Stdio};
 use serde_json::Value;
 use veilram_crypto::Stream;
 
-pub struct Machine(tempfile::TempDir);
+/// A folder, and the variables that its commands get.
+pub struct Machine(tempfile::TempDir, pub Vec<(String, String)>);
 
 impl Machine {
     pub fn new() -> Self {
-        Self(tempfile::tempdir().unwrap())
+        Self(tempfile::tempdir().unwrap(), Vec::new())
     }
 
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
@@ -27,6 +30,7 @@ impl Machine {
         let mut command = Command::new(env!("CARGO_BIN_EXE_veilram"));
         command.args(line.split(' ')).current_dir(self.0.path()).stdin(Stdio::null());
         command.env("VEILRAM_PASSWORD", "pässword").env("VEILRAM_STATE_DIR", self.path("state"));
+        command.envs(self.1.iter().cloned());
         command
     }
 

@@ -23,8 +23,8 @@ impl Live {
         mut act: impl FnMut(&mut Transaction<'_>, &[Vec<Node>]) -> Attempt<T>,
     ) -> Outcome<T> {
         let mut attempt = || {
-            let mut superblock = self.superblock()?;
-            let lineages = nodes.iter().map(|&node| self.lineage(node, &mut superblock));
+            let superblock = self.superblock()?;
+            let lineages = nodes.iter().map(|&node| self.lineage(node, &superblock));
             let lineages: Vec<_> = lineages.collect::<Attempt<_>>()?;
             let (value, has_garbage) = self.fs.try_change(Style::Mounted, |transaction| {
                 if transaction.superblock.detachments != superblock.detachments {
@@ -90,7 +90,7 @@ impl Transaction<'_> {
     pub(super) fn living(&mut self, node: Node) -> Attempt<Inode> {
         Ok(self
             .try_inode(node)?
-            .filter(|inode| !inode.whereabouts.is_dead)
+            .filter(|inode| !inode.is_dying(self.layout))
             .ok_or(Refusal::Stale)?)
     }
 

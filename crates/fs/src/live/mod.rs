@@ -8,6 +8,7 @@
 
 mod ahead;
 mod change;
+mod find;
 mod limbo;
 mod names;
 mod read;

@@ -84,7 +84,7 @@ impl Live {
             found = self.find(folder, name)?;
         }
         let entry = found.ok_or(Refusal::NotFound)?;
-        let known = self.table.learn(entry.node, Place::new(folder, name))?;
+        let known = self.table.learn(entry.node, Place::new(folder, name), 1)?;
         // Read again under its lock, or a flush in between would make the file seem to shrink.
         let stat = self.stat_of(&known);
         stat.inspect_err(|_| self.forget(id_of(entry.node), 1))
@@ -130,7 +130,7 @@ impl Live {
             transaction.store(&inode);
             self.bind(transaction, folder, name, Some(&inode)).map(|()| inode)
         })?;
-        let known = self.table.learn(inode.node, Place::new(folder, name))?;
+        let known = self.table.learn(inode.node, Place::new(folder, name), 1)?;
         Ok(self.show(&known, inode.attributes, &known.unwritten.read()))
     }
 
@@ -174,7 +174,7 @@ impl Live {
             }
             self.bind(transaction, folder, name, Some(&inode))
         })?;
-        let known = self.table.learn(node, Place::new(folder, name))?;
+        let known = self.table.learn(node, Place::new(folder, name), 1)?;
         self.stat_of(&known).inspect_err(|_| self.forget(id, 1))
     }
 

@@ -18,25 +18,27 @@ type Fetched = BTreeMap<u64, Option<Vec<u8>>>;
 
 impl Live {
     /// Sees all that other machines have closed, and says whether pages that were cached of the
-    /// file are still good. It is stale if the name that it was looked up by has changed since.
+    /// file are still good. It is stale if a name that it was looked up by has changed since.
     pub fn open(&self, id: Id) -> Outcome<bool> {
         let known = self.table.get(id)?;
-        let (_unwritten, seen) = (known.unwritten.read(), known.place());
+        let _unwritten = known.unwritten.read();
         self.refresh()?;
-        let (now, inode) =
-            self.settle(|| Ok((self.standing(known.node)?, self.inode(known.node)?)))?;
-        if now.place.is_some_and(|now| (now.parent, now.name) != (seen.parent, seen.name)) {
+        if !self.settle(|| self.is_where_seen(known.node))? {
             return Err(Refusal::Stale.into());
         }
+        let changes = self.settle(|| self.inode(known.node))?.changes;
         self.count_open(&known);
-        Ok(known.cached_at.lock().replace(inode.changes) == Some(inode.changes))
+        let mut cached_at = known.cached_at.lock();
+        let are_good = *cached_at == Some((changes, true));
+        *cached_at = Some((changes, are_good));
+        Ok(are_good)
     }
 
     /// Opens a file that was just made.
     pub fn open_new(&self, id: Id) -> Outcome<()> {
         let known = self.table.get(id)?;
         self.count_open(&known);
-        *known.cached_at.lock() = Some(0);
+        *known.cached_at.lock() = Some((0, true));
         Ok(())
     }
 
@@ -54,6 +56,7 @@ impl Live {
             return Ok(());
         }
         std::mem::take(&mut *known.ahead.lock());
+        known.cached_at.lock().iter_mut().for_each(|(_, is_sure)| *is_sure = true);
         if self.is_limbo(known.place().parent) {
             self.discard(&known, &mut unwritten);
             return self.leave_limbo(&known);

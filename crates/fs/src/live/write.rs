@@ -18,6 +18,8 @@ use crate::transaction::{Transaction, Write};
 
 /// What a transaction on a file may rewrite beside its content.
 const METADATA_BLOCKS: u64 = 16;
+/// The extents of a file may take in holes up to so many times the capacity.
+const COARSE_CAPACITIES: u64 = 2;
 
 /// What was written to a file and is not in the vault yet.
 #[derive(Default)]
@@ -54,10 +56,18 @@ impl Live {
     }
 
     /// Writes to an open file. The bytes are durable once [`Live::sync`] or [`Live::finish`] says so.
-    pub fn write(&self, id: Id, offset: u64, mut bytes: &[u8]) -> Outcome<()> {
-        self.check_size(offset.checked_add(bytes.len() as u64))?;
+    /// If it `appends`, the offset is only where the kernel believes that the file ends.
+    pub fn write(&self, id: Id, mut offset: u64, mut bytes: &[u8], appends: bool) -> Outcome<()> {
         let (known, size) = (self.table.get(id)?, self.layout.block_size);
         let mut unwritten = known.unwritten.write();
+        if appends {
+            self.refresh_if_old()?;
+            let stored = self.settle(|| self.inode(known.node))?.attributes.size;
+            if std::mem::replace(&mut offset, stored.max(unwritten.end(self.layout))) != offset {
+                *known.cached_at.lock() = None;
+            }
+        }
+        self.check_size(offset.checked_add(bytes.len() as u64))?;
         if unwritten.patches.len() >= self.layout.batch()
             || self.unwritten_blocks.load(Relaxed) * size > self.buffer_budget
         {
@@ -172,17 +182,23 @@ impl Live {
     ) -> Outcome<()> {
         let mut is_trimming = false;
         while !unwritten.patches.is_empty() || change.is_some() || is_trimming {
-            let (most, free) = self.fs.vault.room()?;
+            let ((most, free), (_, capacity)) = (self.fs.vault.room()?, self.fs.vault.usage()?);
             let room = if free > 4 * METADATA_BLOCKS { free } else { most } - METADATA_BLOCKS;
             let room = room.min(self.layout.batch() as u64);
             let (step, before, after) = self.change(&[known.node], |transaction, _| {
                 let mut inode = self.editable(transaction, known.node)?;
                 let before = inode.changes;
                 let step = self.step(transaction, &mut inode, unwritten, change, room)?;
+                // Freeing a file takes an access for each block of its extents, holes and all.
+                let stored = inode.attributes.posix.map_or(0, |posix| posix.stored);
+                if inode.whereabouts.is_coarse && u64::from(stored) > capacity * COARSE_CAPACITIES {
+                    return Err(Refusal::TooLarge.into());
+                }
                 self.save(transaction, &mut inode).map(|()| (step, before, inode.changes))
             })?;
             let mut cached_at = known.cached_at.lock();
-            *cached_at = cached_at.filter(|&at| at == before).map(|_| after);
+            *cached_at =
+                cached_at.filter(|&(at, _)| at == before).map(|(_, is_sure)| (after, is_sure));
             drop(cached_at);
             if let Step::Wrote { patches, is_changed, needs_trimming } = step {
                 self.take_patches(known, unwritten, patches);

@@ -4,6 +4,7 @@
 //! loses takes in the winner's entries, which may be its own from a try whose answer was lost, and
 //! offers again. One exchange carries all that the instance's callers have ready.
 
+use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
@@ -14,32 +15,62 @@ use super::outbox::{Answer, Offered, Ticket};
 use super::probe::Query;
 use super::state::State;
 use super::{Guard, Shared};
+use crate::context::Epoch;
 use crate::history::Head;
-use crate::log::{self, Author, Frame, Frames, Kind, Link};
+use crate::log::{self, Author, ENTRY_OVERHEAD, Frame, Frames, Kind, Link};
 use crate::run::altered;
 use crate::server::{Cursor, Name, News};
 
 /// An honest server refuses an append with nothing to show only for a torn entry, which is then cut.
 const FRUITLESS_APPENDS: u32 = 8;
 
-/// An exchange whose answer is in.
-struct Exchange {
-    offer: Vec<Offered>,
-    tags: Vec<Name>,
-    size: u64,
+/// Bytes that no instance takes for an entry, or for a torn one.
+const NO_ENTRY: [u8; 8] = [0xFF; 8];
+
+/// Entries as they are offered.
+pub(super) struct Sealed {
     author: Author,
-    /// Where it began.
+    /// Each with its tag.
+    entries: VecDeque<(Offered, Name)>,
+    bytes: Vec<u8>,
+}
+
+/// What was so when an exchange began.
+struct Before {
     link: Link,
     period: u64,
     at: Cursor,
-    /// How far the root that was known by then says that the log goes.
+    /// How far the root says that the log goes.
     vouched: u64,
+    /// What this machine's other processes have seen of it.
+    remembered: Option<Head>,
 }
 
 type Answers = Vec<(Ticket, Answer)>;
 
 fn misbehaves(how: &str) -> Error {
     Error::tampered(format!("the vault was rolled back or forked: its storage {how}"))
+}
+
+impl Sealed {
+    fn new(epoch: &Epoch, before: &Before, author: Author, offer: Vec<Offered>) -> Self {
+        let (mut bytes, mut link) = (Vec::new(), before.link);
+        let seal = |offered: Offered| {
+            let entry = (offered.kind, &offered.payload[..]);
+            link.follow(
+                offered.kind,
+                log::seal(epoch, before.period, link, author, entry, &mut bytes),
+            );
+            (offered, link.tag)
+        };
+        Self { author, entries: offer.into_iter().map(seal).collect(), bytes }
+    }
+
+    /// Takes in the first entry as one that is in the log.
+    fn confirm(&mut self, state: &mut State, answers: &mut Answers) -> Result<()> {
+        let Some((offered, tag)) = self.entries.pop_front() else { return Ok(()) };
+        state.take_own(&offered, tag, self.author, answers)
+    }
 }
 
 impl Shared {
@@ -52,7 +83,7 @@ impl Shared {
         }
         let (offer, outbox) = (state.offer(), &mut state.outbox);
         let wait = if outbox.news_wanted > outbox.caught_up { Some(Duration::ZERO) } else { wait };
-        if offer.is_empty() && wait.is_none() {
+        if offer.is_empty() && wait.is_none() && outbox.undecided.is_none() {
             return Ok(false);
         }
         if let Some(end) = (!offer.is_empty()).then(|| outbox.gather_until()).flatten() {
@@ -85,48 +116,50 @@ impl Shared {
     }
 
     fn trade(&self, state: &mut Guard<'_>, offer: Vec<Offered>, wait: Duration) -> Result<()> {
-        let (epoch, (period, at), link) = (state.epoch.clone(), state.cursor(), state.link);
-        let (author, vouched, server) =
-            (state.author(), state.stored.manifest.sequence, &self.context.server);
-        let mut sent =
-            Exchange { offer, tags: Vec::new(), size: 0, author, link, period, at, vouched };
-        let (mut news, time) = MutexGuard::unlocked(state, || {
-            let (mut bytes, mut link) = (Vec::new(), link);
-            for Offered { kind, payload, .. } in &sent.offer {
-                link.follow(
-                    *kind,
-                    log::seal(&epoch, period, link, author, (*kind, payload), &mut bytes),
-                );
-                sent.tags.push(link.tag);
+        let (context, epoch, author) = (&self.context, state.epoch.clone(), state.author());
+        let ((period, at), vouched) = (state.cursor(), state.stored.manifest.sequence);
+        let mut before = Before { link: state.link, period, at, vouched, remembered: None };
+        let undecided = state.outbox.undecided.take();
+        let (mut sent, mut news, time) = MutexGuard::unlocked(state, || {
+            if context.is_shared() {
+                before.remembered = context.settings.memo.recall(&context.id)?;
             }
-            sent.size = bytes.len() as u64;
+            let sent = undecided.unwrap_or_else(|| Sealed::new(&epoch, &before, author, offer));
             let start = Instant::now();
-            let mut news =
-                if bytes.is_empty() { server.follow(at, wait) } else { server.append(at, &bytes) }?;
+            let mut news = match &sent.bytes[..] {
+                [] => {
+                    context.server.follow(at, wait).map(|news| News { is_appended: false, ..news })
+                }
+                bytes => context.server.append(at, bytes),
+            }?;
             let trips = 1 + log::read_on(&epoch, at, &mut news)?;
-            self.context.round_trips.fetch_add(trips * sent.offer.len().max(1) as u64, Relaxed);
-            Result::Ok((news, start.elapsed()))
+            context.round_trips.fetch_add(trips * sent.entries.len().max(1) as u64, Relaxed);
+            Result::Ok((sent, news, start.elapsed()))
         })?;
         if let Some(root) = news.root.take() {
             state.take_root(root, author.generation)?;
         }
         let outbox = &mut state.outbox;
-        if !sent.offer.is_empty() {
+        if !sent.entries.is_empty() {
             outbox.round_trip = Some(outbox.round_trip.map_or(time, |quickest| quickest.min(time)));
             outbox.last_callers = if news.is_appended { outbox.callers } else { 0 };
         }
 
-        let mut answers = Answers::new();
+        let (mut answers, is_appended) = (Answers::new(), news.is_appended);
         let can_go_on = match state.is_left_behind(period) {
-            true => self.look_back(state, &sent, &mut answers).map(|()| false)?,
-            false => self.take_news(state, &sent, news, &mut answers)?,
+            true => self.look_back(state, &before, &sent, &mut answers).map(|()| false)?,
+            false => self.take_news(state, &before, &mut sent, news, &mut answers)?,
         };
-        if state.link.sequence > link.sequence {
+        if can_go_on {
+            state.keep_undecided(sent, before.link)?;
+            self.check_position(state, &before, is_appended)?;
+        }
+        if state.link.sequence > before.link.sequence {
             // Durably before any probe: were a registration lost, another query could get its
             // number, and the probes in which the two differ would be the real ones.
             let durably = answers.iter().any(|answer| matches!(answer.1, Answer::Registered(_)));
             let head = state.head();
-            MutexGuard::unlocked(state, || self.context.remember(head, durably))?;
+            MutexGuard::unlocked(state, || context.remember(head, durably))?;
         }
         state.outbox.answers.extend(answers);
         if !can_go_on {
@@ -139,73 +172,84 @@ impl Shared {
         Ok(())
     }
 
-    /// Says whether this engine can go on, or a new one has to start from the manifest.
+    /// Leaves in `sent` what is neither in the log nor displaced. Says whether this engine can go
+    /// on, or a new one has to start from the manifest.
     fn take_news(
         &self,
         state: &mut Guard<'_>,
-        sent: &Exchange,
+        before: &Before,
+        sent: &mut Sealed,
         news: News,
         answers: &mut Answers,
     ) -> Result<bool> {
-        let mut own = sent.offer.iter().zip(&sent.tags).peekable();
-        if news.is_appended && own.peek().is_some() {
-            own.try_for_each(|(offered, &tag)| state.take_own(offered, tag, sent.author, answers))?;
-            state.log_size = sent.at.offset + sent.size;
-        } else {
-            let mut bytes =
-                news.entries.ok_or_else(|| misbehaves("has lost entries of the log"))?;
-            let epoch = state.epoch.clone();
-            let mut frames = Frames::new(&epoch, sent.period, sent.at.offset, &mut bytes);
-            while let Some(frame) = frames.next() {
-                let entry = match frame {
-                    Frame::Entry(entry)
-                        if state.link.is_followed_by(&entry)
-                            && entry.author.generation <= state.generation() =>
-                    {
-                        entry
-                    }
-                    Frame::Torn => break,
-                    _ => return Err(altered(sent.at.log)),
-                };
-                match own.next_if(|(_, tag)| **tag == entry.tag) {
-                    Some((offered, &tag)) => state.take_own(offered, tag, sent.author, answers)?,
-                    None if !state.is_shared() => return Err(altered(sent.at.log)),
-                    // One that took a turn at the folder may have deleted what we remember.
-                    None if !entry.author.is_shared => return Ok(false),
-                    None => state.take_foreign(&entry, answers)?,
+        if news.is_appended {
+            (0..sent.entries.len()).try_for_each(|_| sent.confirm(state, answers))?;
+            state.log_size = before.at.offset + sent.bytes.len() as u64;
+            return Ok(true);
+        }
+        let mut bytes = news.entries.ok_or_else(|| misbehaves("has lost entries of the log"))?;
+        let (epoch, mut offset) = (state.epoch.clone(), before.at.offset);
+        let mut frames = Frames::new(&epoch, before.period, offset, &mut bytes);
+        while let Some(frame) = frames.next() {
+            let entry = match frame {
+                Frame::Entry(entry)
+                    if state.link.is_followed_by(&entry)
+                        && entry.author.generation <= state.generation() =>
+                {
+                    entry
                 }
-                state.log_size = frames.offset;
+                Frame::Torn => break,
+                _ => return Err(altered(before.at.log)),
+            };
+            if sent.entries.front().is_some_and(|(_, tag)| *tag == entry.tag) {
+                sent.confirm(state, answers)?;
+            } else if !state.is_shared() {
+                return Err(altered(before.at.log));
+            } else if !entry.author.is_shared {
+                // One that took a turn at the folder may have deleted what we remember.
+                return Ok(false);
+            } else {
+                if !std::mem::take(&mut sent.entries).is_empty() {
+                    // What was displaced may live on in a fork, under the same numbers.
+                    state.writer = self.context.new_writer();
+                }
+                state.take_foreign(&entry, answers)?;
             }
-            if let Some(torn) = frames.torn {
-                let offset = if state.link.sequence > sent.link.sequence {
-                    state.log_size
-                } else {
-                    sent.at.offset
-                };
-                MutexGuard::unlocked(state, || {
-                    self.context.server.cut(Cursor { offset, ..sent.at }, torn)
-                })?;
-            }
-            if !sent.offer.is_empty() {
-                // What was refused may live on in a fork, under the same numbers.
-                state.writer = self.context.new_writer();
-            }
+            (state.log_size, offset) = (frames.offset, frames.offset);
         }
+        if let Some(torn) = frames.torn {
+            MutexGuard::unlocked(state, || {
+                self.context.server.cut(Cursor { offset, ..before.at }, torn)
+            })?;
+        }
+        Ok(true)
+    }
 
-        let has_moved = state.link.sequence > sent.link.sequence;
-        let outbox = &mut state.outbox;
-        outbox.fruitless = if has_moved { 0 } else { outbox.fruitless + u32::from(sent.size > 0) };
-        if outbox.fruitless > FRUITLESS_APPENDS {
-            return Err(misbehaves("refuses entries, and shows none that came first"));
-        }
-        if news.is_appended || state.cursor().0 == sent.period {
-            let end = if news.is_appended { sent.link } else { state.link };
-            if end.sequence < sent.vouched {
+    /// At what the server gives for the log's end, all that was known beforehand has to be in.
+    fn check_position(
+        &self,
+        state: &mut Guard<'_>,
+        before: &Before,
+        is_appended: bool,
+    ) -> Result<()> {
+        if is_appended || state.cursor().0 == before.period {
+            let end = if is_appended { before.link } else { state.link }.sequence;
+            if end < before.vouched.max(before.remembered.map_or(0, |head| head.sequence)) {
                 return Err(misbehaves("withholds entries of the log"));
             }
             state.outbox.caught_up = state.outbox.begun;
         }
-        state.check_root().map(|()| true)
+        if let Some(head) = before.remembered.filter(|head| head.sequence <= state.link.sequence)
+            && state.history.head(head.sequence, head.generation) != head
+        {
+            let history = state.history.clone();
+            if MutexGuard::unlocked(state, || history.writer_of(&self.context, head.sequence))?
+                != head.writer
+            {
+                return Err(misbehaves("shows another history to another process of this machine"));
+            }
+        }
+        state.check_root()
     }
 
     /// The log that was offered to is retired, and an append may have made it anew. So only the
@@ -213,15 +257,14 @@ impl Shared {
     fn look_back(
         &self,
         state: &mut Guard<'_>,
-        sent: &Exchange,
+        before: &Before,
+        sent: &Sealed,
         answers: &mut Answers,
     ) -> Result<()> {
-        let stored = state.stored.clone();
+        let (stored, Author { writer, generation, .. }) = (state.stored.clone(), sent.author);
+        let sequences = before.link.sequence + 1..=stored.manifest.sequence;
         MutexGuard::unlocked(state, || {
-            for (sequence, offered) in
-                (sent.link.sequence + 1..=stored.manifest.sequence).zip(&sent.offer)
-            {
-                let Author { writer, generation, .. } = sent.author;
+            for (sequence, (offered, _)) in sequences.zip(&sent.entries) {
                 if let (Kind::Result { .. }, Some(ticket)) = (offered.kind, offered.ticket)
                     && stored.manifest.history.writer_of(&self.context, sequence)? == writer
                 {
@@ -232,9 +275,55 @@ impl Shared {
             Ok(())
         })
     }
+
+    /// Puts an end to the log at `at`, where it ended with `link`, so that nobody who shares the
+    /// vault has an entry acknowledged that a rebuild from before then lacks.
+    pub(super) fn close_log(
+        &self,
+        epoch: &Epoch,
+        (period, at): (u64, Cursor),
+        link: Link,
+    ) -> Result<()> {
+        for _ in 0..FRUITLESS_APPENDS {
+            let mut news = self.context.server.append(at, &NO_ENTRY)?;
+            log::read_on(epoch, at, &mut news)?;
+            let mut bytes = news.entries.unwrap_or_default();
+            let mut frames = Frames::new(epoch, period, at.offset, &mut bytes);
+            match (frames.next(), frames.torn) {
+                (Some(Frame::Entry(entry)), _)
+                    if link.is_followed_by(&entry)
+                        && entry.author.generation <= self.state.lock().generation() =>
+                {
+                    break;
+                }
+                (_, Some(torn)) => self.context.server.cut(at, torn)?,
+                _ if news.root.is_some() => break,
+                _ => return Ok(()),
+            }
+        }
+        Err(Error::other("another machine is using the vault; stop it, and try again"))
+    }
 }
 
 impl State {
+    /// Entries that were refused, with no other in their place, may be in the log after all. Only
+    /// as the very same bytes can they be offered again, and be known for ours later.
+    fn keep_undecided(&mut self, mut sent: Sealed, before: Link) -> Result<()> {
+        let (has_moved, outbox) = (self.link.sequence > before.sequence, &mut self.outbox);
+        outbox.fruitless =
+            if has_moved { 0 } else { outbox.fruitless + u32::from(!sent.entries.is_empty()) };
+        if outbox.fruitless > FRUITLESS_APPENDS {
+            return Err(misbehaves("refuses entries, and shows none that came first"));
+        }
+        if !sent.entries.is_empty() {
+            let sizes =
+                sent.entries.iter().map(|(offered, _)| ENTRY_OVERHEAD + offered.payload.len());
+            sent.bytes.drain(..sent.bytes.len() - sizes.sum::<usize>());
+            outbox.undecided = Some(sent);
+        }
+        Ok(())
+    }
+
     fn take_own(
         &mut self,
         offered: &Offered,

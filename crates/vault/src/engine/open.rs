@@ -22,21 +22,25 @@ use crate::server::{Cursor, Object};
 
 impl Engine {
     pub fn open(context: &Arc<Context>) -> Result<Self> {
-        let opened = from_the_root(context, |known, stored| {
-            let (mut engine, walk) = match Self::replay(context, stored.clone(), Some(known)) {
-                Err(error) if error.kind() == ErrorKind::Full && !context.is_shared() => {
-                    make_room(context).and_then(|()| Self::replay(context, stored, Some(known)))
-                }
-                replayed => replayed,
-            }?;
-            engine.shared.repair(&walk)?;
-            match engine.shared.join(&walk).and_then(|()| engine.start()) {
-                // The root has moved, so this gets another try.
-                Err(error) if engine.is_behind() => Err(Error::tampered(error.to_string())),
-                started => started.map(|()| engine),
+        from_the_root(context, |known, stored| {
+            // The cache may have taken in entries of a history that then failed its check.
+            Self::open_from(context, known, stored).inspect_err(|_| context.cache.lock().clear())
+        })
+    }
+
+    fn open_from(context: &Arc<Context>, known: &KnownHeads, stored: Arc<Stored>) -> Result<Self> {
+        let (mut engine, walk) = match Self::replay(context, stored.clone(), Some(known)) {
+            Err(error) if error.kind() == ErrorKind::Full && !context.is_shared() => {
+                make_room(context).and_then(|()| Self::replay(context, stored, Some(known)))
             }
-        });
-        opened.inspect_err(|_| context.cache.lock().clear())
+            replayed => replayed,
+        }?;
+        engine.shared.repair(&walk)?;
+        match engine.shared.join(&walk).and_then(|()| engine.start()) {
+            // The root has moved, so this gets another try.
+            Err(error) if engine.is_behind() => Err(Error::tampered(error.to_string())),
+            started => started.map(|()| engine),
+        }
     }
 
     /// Takes the vault as it is, though it was rolled back. The storage may have seen probes
@@ -45,11 +49,14 @@ impl Engine {
         let (mut engine, _) = Self::replay(context, Arc::new(Root::read(context)?), None)?;
         let shared = engine.shared.clone();
         let mut state = shared.state.lock();
+        let (epoch, end, link) = (state.epoch.clone(), state.cursor(), state.link);
         state.pending.clear();
         state.team.rebuild = Rebuild::Building;
         state.ledger.note_groups(context.server.groups()?);
         drop(state);
-        shared.rebuild(None, None)?;
+        // Holding the others would mean finishing the pending queries, which is not safe here.
+        let close_log = || shared.close_log(&epoch, end, link);
+        shared.rebuild(None, None, || if context.is_shared() { close_log() } else { Ok(()) })?;
         let head = shared.state.lock().head();
         *context.last_head.lock() = Some(head);
         context.settings.memo.reset(&context.id, head)?;
@@ -169,7 +176,9 @@ impl Shared {
         let mut state = self.state.lock();
         self.catch_up(&mut state)?;
         state.ledger.may_checkpoint = true;
-        if !state.is_shared() && (walk.was_shared || state.stored.manifest.builder.is_some()) {
+        let manifest = &state.stored.manifest;
+        let is_at_rest = walk.link.sequence == manifest.sequence && manifest.builder.is_none();
+        if !state.is_shared() && (walk.was_shared || !is_at_rest) {
             // Whatever a server's clients were about to commit, that fails now.
             parking_lot::MutexGuard::unlocked(&mut state, || self.checkpoint())?;
         }

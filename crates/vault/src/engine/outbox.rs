@@ -4,6 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::journal::Sealed;
 use super::probe::Query;
 use super::state::State;
 use crate::log::{Kind, Notice};
@@ -64,6 +65,7 @@ pub(super) struct Outbox {
     pub voids: u64,
 
     pub is_exchanging: bool,
+    pub undecided: Option<Sealed>,
     /// The number of the last exchange that began, of the last that reached the log's end, and of
     /// the first that would do for those who wait for news.
     pub begun: u64,

@@ -90,7 +90,7 @@ impl Engine {
             self.shared.state.lock().team.rebuild = Rebuild::No;
             return Err(full(capacity));
         }
-        self.shared.guard(self.shared.rebuild(load, geometry))
+        self.shared.guard(self.shared.rebuild(load, geometry, || Ok(())))
     }
 
     pub fn grow(&mut self, capacity: u64) -> Result<()> {
@@ -144,6 +144,7 @@ impl Shared {
         &self,
         load: Option<&mut Load<'_>>,
         geometry: Option<Geometry>,
+        before_commit: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
         let mut state = self.state.lock();
         state.is_paused = true;
@@ -181,6 +182,7 @@ impl Shared {
             base.finish_steps(base.steps_done() + 1);
         }
         drop(workspace);
+        before_commit()?;
 
         let mut state = self.state.lock();
         while state.ledger.is_checkpoint_open() {

@@ -118,6 +118,15 @@ impl Walk {
                 break;
             }
         }
+        if context.is_shared() && !logs.is_empty() {
+            // One that was left behind may have written into a log that was deleted while we read it.
+            let now = Root::read(context)?.manifest;
+            if now.epoch != manifest.epoch || now.first_log.0 > first {
+                return Err(Error::tampered(
+                    "the vault's log is retired faster than it can be read",
+                ));
+            }
+        }
         if link.sequence < manifest.sequence {
             return Err(Error::tampered(format!(
                 "the vault's storage was altered: its log ends at entry {} of {}",

@@ -7,18 +7,19 @@ use parking_lot::Mutex;
 use veilram_base::{Error, ErrorKind, Result};
 use veilram_store::{Observed, Turn};
 use veilram_vault::server::*;
-use veilram_vault::{Secret, Vault};
+use veilram_vault::{MemoryMemo, Secret, Vault};
 
 use super::Rig;
 
-type Hook<T> = Mutex<Option<Box<T>>>;
+type Hook<T> = Mutex<Option<Box<dyn FnMut(&mut T) + Send>>>;
+type Gate = Box<dyn FnMut(&str) -> Result<()> + Send>;
 
 pub struct Meddler {
     pub seat: Mutex<Arc<Seat>>,
     /// Hears the name of each request, and may fail it or do other things first.
-    pub before: Hook<dyn FnMut(&str) -> Result<()> + Send>,
-    pub on_news: Hook<dyn FnMut(&mut News) + Send>,
-    pub on_slots: Hook<dyn FnMut(&mut [u8]) + Send>,
+    pub before: Mutex<Option<Gate>>,
+    pub on_news: Hook<News>,
+    pub on_slots: Hook<[u8]>,
     /// Sends each append and commit twice, as after a lost answer.
     pub repeats: Mutex<bool>,
 }
@@ -36,7 +37,16 @@ impl Rig {
 
     /// On a machine of its own.
     pub fn join(&mut self, hub: &Arc<Hub>, patience: Duration) -> Result<Instance> {
-        self.change_machine();
+        self.join_with(hub, patience, Arc::default())
+    }
+
+    pub fn join_with(
+        &mut self,
+        hub: &Arc<Hub>,
+        patience: Duration,
+        memo: Arc<MemoryMemo>,
+    ) -> Result<Instance> {
+        self.memo = memo;
         let seat = Mutex::new(Arc::new(hub.seat(self.random.word().into())));
         let (before, on_news, on_slots, repeats) = Default::default();
         let server = Arc::new(Meddler { seat, before, on_news, on_slots, repeats });
