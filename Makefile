@@ -2,10 +2,20 @@
 
 VENV := .venv
 
-.PHONY: test lint bench
+.PHONY: test tools lint bench
 
 test:
 	cargo test --workspace --locked
+
+# The outside programs without which some tests are skipped. It needs micromamba and libacl1-dev.
+tools: .tools/bin/fsx .tools/bin/weed
+
+.tools/bin/fsx:
+	cargo install --debug --root .tools pjdfstest@0.2.2 fsx@0.3.2
+
+.tools/bin/weed:
+	micromamba create --yes --quiet --prefix "$$PWD/.tools/seaweedfs" --channel conda-forge seaweedfs
+	mkdir -p .tools/bin && ln -sf ../seaweedfs/bin/weed $@
 
 lint: $(VENV)/lint
 	cargo fmt --all --check
@@ -15,13 +25,20 @@ lint: $(VENV)/lint
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 
-# The figures of docs/performance.md. Takes an hour and 30 GB under /var/tmp.
-bench: $(VENV)/bench
+# The figures of docs/performance.md. Takes an hour, 30 GB under /var/tmp, fio and root.
+bench: $(VENV)/bench .tools/bin/weed
 	cargo build --release --locked
 	$(VENV)/bin/python benches/pyoram_peer.py
 	target/release/veilram bench vault --entries 655360 --entry-size 4KiB --ram 64MiB \
 		--accesses 1310720 --batch 64
 	$(VENV)/bin/python benches/files.py
+	target/release/veilram bench vault --entries 65536 --entry-size 4KiB --ram 16MiB \
+		--accesses 131072 --batch 64 --rtt 0ms
+	target/release/veilram bench vault --entries 65536 --entry-size 4KiB --accesses 200 --rtt 50ms
+	target/release/veilram bench vault --entries 1024,4096,65536 --entry-size 4KiB \
+		--accesses 10000 --rtt 50ms --clients 32
+	$(VENV)/bin/python benches/mount.py
+	$(VENV)/bin/python benches/bucket.py
 	$(VENV)/bin/python benches/giga.py
 	$(VENV)/bin/python benches/programs.py --limit 35
 	$(VENV)/bin/python benches/programs.py --limit 10 --rtt=2ms --bandwidth=1Gbit

@@ -87,7 +87,8 @@ fn git_rsync_and_sqlite_work() {
         "ok\n100\n"
     );
     machine.run("vault get vault tree copy");
-    assert!(machine.snapshot("copy") == machine.snapshot("tree"));
+    assert!(machine.snapshot("copy") == machine.snapshot("mount/tree"));
+    machine.shell("diff -r --no-dereference tree copy");
 }
 
 #[test]

@@ -26,3 +26,22 @@ fn version_1_opens_with_its_password_its_head_and_its_recovery_file() {
     machine.run("vault passwd vault --recovery-file recovery --new-password-file new");
     assert_eq!(machine.run("vault ls vault --password-file new"), "tree\n");
 }
+
+/// A mount made it through a server, and was killed with a file open that had no name.
+#[test]
+fn version_2_opens_with_all_that_a_mount_adds() {
+    let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/samples/version-2");
+    let machine = Machine::new();
+    machine.copy(sample, "vault");
+    assert_eq!(machine.json("vault info vault")["capacity"], 5 << 20);
+    machine.refuse(0, "vault get vault / tree", "left out 1 special file");
+    let tree = machine.snapshot("tree");
+    let found = |name: &str| tree[Path::new(name)].clone();
+    assert_eq!(found("folder/small"), (0o100_640, 1_700_000_000, 500_000_000, b"hello".to_vec()));
+    assert_eq!(found("linked"), found("folder/small"));
+    assert_eq!(found("sparse").3, [&[0; 9000][..], b"far"].concat());
+    for name in ["folder -r", "linked", "sparse", "pipe"] {
+        machine.run(&format!("vault rm vault {name}"));
+    }
+    assert_eq!(machine.json("vault info vault")["used"], 2 * 1024);
+}

@@ -76,6 +76,10 @@ fn listings_go_past_one_page(store: &BucketStore) {
         }
     });
     assert_eq!(store.list("many").unwrap(), names);
+    // Buckets of earlier releases have their pieces under these names.
+    for piece in ["log/long", "pieces/log/long/0000000000001099"] {
+        assert_eq!(store.get(piece, 9).unwrap().unwrap(), b"x");
+    }
     assert_eq!(store.tail("log/long", 0, 9999).unwrap().unwrap(), [b'x'; 1100]);
     ["many", "log/long"].iter().for_each(|name| store.delete(name).unwrap());
     assert!(store.list("many").unwrap().is_empty() && store.list("log").unwrap().is_empty());

@@ -81,7 +81,7 @@ fn swaps(store: &dyn Store) {
     assert_eq!(store.get("root", 9).unwrap().unwrap(), b"3");
     assert!(store.swap("root", Some(b"3"), b"456").unwrap());
     assert_eq!(store.get("root", 2).unwrap().unwrap(), b"45");
-    assert_eq!(store.get("a", 9).unwrap(), None);
+    assert_eq!(store.get("nowhere", 9).unwrap(), None);
 }
 
 fn turns(store: &dyn Store) {

@@ -1,7 +1,7 @@
 //! Finding where a node stands in a tree that other machines change.
 
 use super::table::Place;
-use super::{Live, Refusal};
+use super::{Live, Outcome, Refusal};
 use crate::attributes::{Attributes, Kind};
 use crate::blocks::{Blocks, Kept};
 use crate::format::{Entry, Inode, Node, Orphan, Superblock, superblock_id};
@@ -45,14 +45,14 @@ impl Live {
 
     /// Whether the names that led the kernel to a node still do. Those that do not are corrected,
     /// so each change gives one no.
-    pub(super) fn is_where_seen(&self, node: Node) -> Attempt<bool> {
+    pub(super) fn is_where_seen(&self, node: Node) -> Outcome<bool> {
         let (mut at, mut holds) = (node, true);
         for _ in 0..MAX_DEPTH {
             let Some(known) = self.table.find(at).filter(|_| at != Node::ROOT) else { break };
             let place = known.place();
-            if !place.name.is_empty() && self.entry_at(&place, at)?.is_none() {
+            if !place.name.is_empty() && self.settle(|| self.entry_at(&place, at))?.is_none() {
                 holds = false;
-                known.move_to(self.standing(at)?.place.unwrap_or_default());
+                known.move_to(self.settle(|| self.standing(at))?.place.unwrap_or_default());
             }
             at = known.place().parent;
         }

@@ -23,7 +23,7 @@ impl Live {
         let known = self.table.get(id)?;
         let _unwritten = known.unwritten.read();
         self.refresh()?;
-        if !self.settle(|| self.is_where_seen(known.node))? {
+        if !self.is_where_seen(known.node)? {
             return Err(Refusal::Stale.into());
         }
         let changes = self.settle(|| self.inode(known.node))?.changes;

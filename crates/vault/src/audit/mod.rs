@@ -7,14 +7,26 @@ use trace::{Trace, WORKLOADS};
 use veilram_base::Result;
 use veilram_base::audit::{Check, chi_square, collisions, judge, same_shape};
 
+struct Setup {
+    name: &'static str,
+    ram: u64,
+    is_served: bool,
+}
+
+const SETUPS: [Setup; 3] = [
+    Setup { name: "held indexes", ram: 1 << 20, is_served: false },
+    Setup { name: "remote filters", ram: 16 << 10, is_served: false },
+    Setup { name: "two instances on a server", ram: 1 << 20, is_served: true },
+];
+
 /// Runs every workload on vaults of its own, in memory. With `leaky`, they pick their dummies in
 /// a way that gives repeats away.
 pub fn run(seed: u64, leaky: bool) -> Result<Vec<Check>> {
     let mut checks = Vec::new();
-    for (setup, ram) in [("held indexes", 1 << 20), ("remote filters", 16 << 10)] {
+    for Setup { name: setup, ram, is_served } in SETUPS {
         let mut first: Option<Trace> = None;
         for (number, workload) in (0..).zip(WORKLOADS) {
-            let trace = Trace::record(workload, ram, seed.wrapping_add(number), leaky)?;
+            let trace = Trace::record(workload, ram, is_served, seed.wrapping_add(number), leaky)?;
             let subject = format!("{setup}, {}", workload.name);
             let mut check = |claim, verdict| checks.push(Check::new(&subject, claim, verdict));
             if let Some(first) = &first {

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use veilram_base::audit::Draw;
 use veilram_base::{ErrorKind, Result};
@@ -9,8 +10,8 @@ use veilram_crypto::Stream;
 use veilram_store::{Event, MemoryStore, Observed, Operation, Recorder};
 
 use crate::run::Run;
-use crate::server::{Group, LocalServer};
-use crate::{BlockId, Load, MemoryMemo, Op, Settings, Shape, Vault};
+use crate::server::{Group, Hub, LocalServer, VaultServer};
+use crate::{BlockId, Load, MemoryMemo, Op, Secret, Settings, Shape, Vault};
 
 const BLOCKS: u32 = 2048;
 const ACCESSES: u32 = 3 * BLOCKS;
@@ -64,25 +65,46 @@ pub(super) struct Trace {
 }
 
 impl Trace {
-    pub fn record(workload: Workload, ram: u64, seed: u64, leaky: bool) -> Result<Self> {
+    pub fn record(
+        workload: Workload,
+        ram: u64,
+        is_served: bool,
+        seed: u64,
+        leaky: bool,
+    ) -> Result<Self> {
         let recorder = Arc::new(Recorder::default());
         let store = Observed::wrap(Arc::new(MemoryStore::default()), recorder.clone());
-        let settings =
-            Settings { ram, leaky, ..Settings::seeded(Arc::new(MemoryMemo::default()), seed) };
+        let settings = |seed| {
+            // So much patience that the clock has no part in the trace.
+            let (memo, patience) = (Arc::new(MemoryMemo::default()), Duration::from_secs(1 << 20));
+            Settings { ram, leaky, patience, ..Settings::seeded(memo, seed) }
+        };
+        let hub = is_served.then(|| Hub::new(store.clone(), Duration::MAX)).transpose()?;
+        let server = |session| match &hub {
+            Some(hub) => Ok(Arc::new(hub.seat(session)) as Arc<dyn VaultServer>),
+            None => LocalServer::over(store.clone()),
+        };
         let shape = Shape { block_size: 16, capacity: BLOCKS.into() };
-        let vault = Vault::create(LocalServer::over(store)?, b"audit", shape, settings)?;
+        let mut vaults = vec![Vault::create(server(1)?, b"audit", shape, settings(seed))?];
+        if is_served {
+            vaults.push(Vault::open(server(2)?, Secret::Password(b"audit"), settings(!seed))?);
+        }
+        let vault = &vaults[0];
         let mut numbers = 0..;
         let mut next = |_: &mut Vec<u8>| Ok(id(numbers.next().unwrap_or_default()));
         vault.load(Load { count: BLOCKS.into(), next: &mut next })?;
 
         let (mut trace, mut random) = (Self::default(), Stream::seeded(seed));
-        for size in BATCHES.into_iter().cycle() {
+        for (number, size) in BATCHES.into_iter().cycle().enumerate() {
             let done = trace.blocks.len() as u32;
             if done >= ACCESSES {
                 break;
             }
             let ops: Vec<_> =
                 (done..done + size).map(|at| (workload.op)(at, random.below(BLOCKS))).collect();
+            // The second instance makes one batch in eight: a single query, so that the first, which
+            // merges, is there whenever a tick ends.
+            let vault = if number % 8 == 4 { &vaults[vaults.len() - 1] } else { vault };
             match vault.batch(&ops) {
                 Err(error) if error.kind() != ErrorKind::Full => return Err(error),
                 _ => trace.sort(recorder.take(), &vault.running(|engine| Ok(engine.runs()))?),
@@ -152,7 +174,10 @@ impl Trace {
         let mut pairs = Vec::new();
         for positions in [&self.probes, &self.pages] {
             let mut by_access = vec![Vec::new(); self.blocks.len()];
-            for position in positions.iter().filter(|at| at.place.range.is_power_of_two()) {
+            // The leaky variant's sums fail, and their slots are then read again.
+            let is_usable =
+                |at: &&Position| at.place.range.is_power_of_two() && at.access < self.blocks.len();
+            for position in positions.iter().filter(is_usable) {
                 by_access[position.access].push(position.place);
             }
             let mut last: HashMap<&BlockId, &Vec<Draw>> = HashMap::new();

@@ -4,6 +4,7 @@ use parking_lot::MutexGuard;
 use veilram_base::{Error, Result};
 
 use super::ledger::{Checkpoint, Chore};
+use super::team::Rebuild;
 use super::{Guard, Shared};
 use crate::root::Root;
 use crate::server::Group;
@@ -32,6 +33,13 @@ impl Shared {
         if !state.ledger.is_checkpoint_open() && state.is_claim_due() {
             let clock = state.timeline.clock;
             state.ledger.ask_for_checkpoint(clock);
+        }
+        // If an old copy was put back meanwhile, our manifest would not go with its log.
+        let is_unsure = state.is_shared()
+            && state.team.rebuild == Rebuild::No
+            && state.team.heard_at.elapsed() > self.context.settings.patience / 8;
+        if is_unsure && state.ledger.should_begin_checkpoint() {
+            self.catch_up(state)?;
         }
         if state.ledger.should_begin_checkpoint() {
             // A manifest never goes back behind the stored one.

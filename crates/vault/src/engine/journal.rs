@@ -237,7 +237,7 @@ impl Shared {
             if end < before.vouched.max(before.remembered.map_or(0, |head| head.sequence)) {
                 return Err(misbehaves("withholds entries of the log"));
             }
-            state.outbox.caught_up = state.outbox.begun;
+            (state.outbox.caught_up, state.team.heard_at) = (state.outbox.begun, Instant::now());
         }
         if let Some(head) = before.remembered.filter(|head| head.sequence <= state.link.sequence)
             && state.history.head(head.sequence, head.generation) != head

@@ -45,6 +45,8 @@ pub(super) struct Team {
     pub builder_seen_at: Instant,
     /// When this engine last wrote an entry or made a step.
     pub active_at: Instant,
+    /// When it last saw the log's end.
+    pub heard_at: Instant,
     asked_at: Instant,
     pub is_leaving: bool,
 }
@@ -60,6 +62,7 @@ impl Team {
             oldest_since: now,
             builder_seen_at: now,
             active_at: now,
+            heard_at: now,
             asked_at: now,
             is_leaving: false,
         }
