@@ -16,6 +16,7 @@ const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 /// A listing that goes on beyond this is no vault's.
 const MAX_LISTED: usize = 4 << 20;
+const KEYS_A_DELETE: usize = 1000;
 
 pub(crate) struct Bucket {
     pub client: AmazonS3,
@@ -164,7 +165,15 @@ impl Bucket {
         Ok(found(self.ask(folder, request).await)?.unwrap_or_default())
     }
 
+    /// In order.
     pub async fn delete(&self, paths: &[Path]) -> Result<()> {
+        for paths in paths.chunks(KEYS_A_DELETE) {
+            self.delete_at_once(paths).await?;
+        }
+        Ok(())
+    }
+
+    async fn delete_at_once(&self, paths: &[Path]) -> Result<()> {
         let request = || async {
             let mut outcomes =
                 self.client.delete_stream(stream::iter(paths.to_vec()).map(Ok).boxed());

@@ -6,7 +6,7 @@
 //! buckets, all padded, and the storage learns nothing, even while the inputs are probed.
 
 use std::collections::HashSet;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use veilram_base::{Error, Result};
@@ -27,6 +27,14 @@ pub(crate) struct Inputs {
     /// The oldest version among the inputs, or `None` if they are all that there is. Only then
     /// can tombstones go.
     pub first_version: Option<u64>,
+}
+
+/// Those of one slice.
+struct Markers {
+    /// The versions that they cancel.
+    replaced: HashSet<u64>,
+    /// Those for older runs, with their labels.
+    passed_on: Vec<(u64, u64)>,
 }
 
 /// The memory of a merge step, kept from one to the next.
@@ -65,10 +73,10 @@ impl Inputs {
         lanes: &mut Lanes,
         sink: &dyn Sink,
     ) -> Result<Contents<'a>> {
-        let mut markers = self.markers(slice)?;
-        let replaced: HashSet<u64> = markers.iter().map(|&(_, version)| version).collect();
-        markers.retain(|&(_, version)| self.first_version.is_some_and(|first| version < first));
-        let label_if_kept = |record: Record<'_>| {
+        // The first task, so that over a network it shares its round trip with the segments.
+        let markers: OnceLock<Result<Markers>> = OnceLock::new();
+        let wait_for_markers = || markers.wait().as_ref().map_err(Error::clone);
+        let label_if_kept = |record: Record<'_>, Markers { replaced, .. }: &Markers| {
             let label = self.epoch.label(record.version());
             let needed = self.first_version.is_some() || record.value().is_some();
             (needed && slice.contains(label) && !replaced.contains(&record.version()))
@@ -85,12 +93,19 @@ impl Inputs {
         let size = self.epoch.geometry.record_size();
         let room = if segments.is_empty() { 0 } else { record_room(self.payload, slice.bits) };
         let free = Mutex::new(sized(arena, room as usize * size).chunks_exact_mut(size));
-        let kept = lanes.run(segments.len() as u64, |task, buffer| {
-            let (run, bucket, segment) = segments[task as usize];
+        let kept = lanes.run(1 + segments.len() as u64, |task, buffer| {
             let mut kept = Vec::new();
-            for record in run.read_segment(bucket, segment, buffer)? {
+            let Some(&(run, bucket, segment)) =
+                task.checked_sub(1).map(|at| &segments[at as usize])
+            else {
+                markers.get_or_init(|| self.markers(slice));
+                return Ok(kept);
+            };
+            let (records, markers) =
+                (run.read_segment(bucket, segment, buffer)?, wait_for_markers()?);
+            for record in records {
                 let record = record?;
-                let Some(label) = label_if_kept(record) else { continue };
+                let Some(label) = label_if_kept(record, markers) else { continue };
                 let copy = free.lock().next().ok_or_else(|| Error::other("a merge overflowed"))?;
                 copy.copy_from_slice(record.bytes());
                 kept.extend(Record::parse(copy).map(|copy| (label, copy)));
@@ -99,17 +114,22 @@ impl Inputs {
             Ok(kept)
         })?;
 
+        let markers = wait_for_markers()?;
         let logged = self.logs.iter().flat_map(|log| log.records());
-        let logged = logged.filter_map(|record| Some((label_if_kept(record)?, record)));
-        Ok(Contents { records: kept.into_iter().flatten().chain(logged).collect(), markers })
+        let logged = logged.filter_map(|record| Some((label_if_kept(record, markers)?, record)));
+        let records = kept.into_iter().flatten().chain(logged).collect();
+        Ok(Contents { records, markers: markers.passed_on.clone() })
     }
 
-    fn markers(&self, slice: Slice) -> Result<Vec<(u64, u64)>> {
+    fn markers(&self, slice: Slice) -> Result<Markers> {
         let mut versions: Vec<u64> = self.logs.iter().flat_map(|log| log.markers()).collect();
         let buckets = (self.runs.iter())
             .flat_map(|run| slice.buckets(&run.spec).map(move |bucket| (&**run, bucket)));
         read_headers(buckets, |header| versions.extend(header.markers))?;
         let labelled = versions.into_iter().map(|version| (self.epoch.label(version), version));
-        Ok(labelled.filter(|&(label, _)| slice.contains(label)).collect())
+        let mut passed_on: Vec<_> = labelled.filter(|&(label, _)| slice.contains(label)).collect();
+        let replaced = passed_on.iter().map(|&(_, version)| version).collect();
+        passed_on.retain(|&(_, version)| self.first_version.is_some_and(|first| version < first));
+        Ok(Markers { replaced, passed_on })
     }
 }

@@ -202,10 +202,10 @@ fn a_rollback_is_accepted_only_while_nobody_else_writes() {
     let old = copy_of(&rig);
     write(&first, b"lost", 70).unwrap();
     [&first, &second].iter().for_each(|instance| instance.server.switch_to(&old));
-// A restore takes a while, and after a pause an instance looks at the log before it commits.
-std::thread::sleep(PATIENCE);
-assert_tampered(write(&first, b"never", 1));
-write(&second, b"earlier", 1).and_then(|_| second.vault.rest()).unwrap();
+    // A restore takes a while, and after a pause an instance looks at the log before it commits.
+    std::thread::sleep(PATIENCE);
+    assert_tampered(write(&first, b"never", 1));
+    write(&second, b"earlier", 1).and_then(|_| second.vault.rest()).unwrap();
     let second = Arc::new(second);
     let busy = second.clone();
     first.server.stall("write", 0, move || _ = write(&busy, b"kept", 1).unwrap());

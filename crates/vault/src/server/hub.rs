@@ -93,14 +93,17 @@ impl Hub {
 
     /// Waits for the requests under way, and lets no other begin.
     pub fn halt(&self) {
-        std::mem::forget(self.turn.try_write_for(self.timeout));
+        if let Some(mut turn) = self.turn.try_write_for(self.timeout) {
+            *turn = None;
+            std::mem::forget(turn);
+        }
     }
 
     fn yield_if_wanted(&self) {
         let is_due = |(turn, since): &(Box<dyn Turn>, Instant)| {
             turn.is_wanted() && since.elapsed() > TIME_SLICE
         };
-        if self.turn.read().as_ref().is_some_and(is_due) {
+        if self.turn.try_read().is_some_and(|turn| turn.as_ref().is_some_and(is_due)) {
             *self.turn.write() = None;
         }
     }
