@@ -15,7 +15,9 @@ from pathlib import Path
 
 MIB = 1 << 20
 HOST = "127.0.0.1"
-PORTS = [f"{part}.port{grpc}" for part in ("s3", "master", "volume", "filer") for grpc in ("", ".grpc")]
+PORTS = [
+    f"{part}.port{grpc}" for part in ("s3", "master", "volume", "filer") for grpc in ("", ".grpc")
+]
 KEYS = {"AWS_ACCESS_KEY_ID": "benchmark", "AWS_SECRET_ACCESS_KEY": "benchmark"}
 
 
@@ -69,7 +71,14 @@ def start_seaweed(weed: Path, folder: Path) -> tuple[subprocess.Popen[bytes], in
     ports = [held.getsockname()[1] for held in sockets]
     for held in sockets:
         held.close()
-    line = [str(weed.resolve()), "server", f"-dir={folder}", f"-ip={HOST}", f"-ip.bind={HOST}", "-s3"]
+    line = [
+        str(weed.resolve()),
+        "server",
+        f"-dir={folder}",
+        f"-ip={HOST}",
+        f"-ip.bind={HOST}",
+        "-s3",
+    ]
     line += ["-master.telemetry=false", "-master.peers=none", "-s3.port.iceberg=0"]
     line += ["-master.volumeSizeLimitMB=1024", "-volume.max=64"]
     line += [f"-{part}.localSocket={folder}/{part}.sock" for part in ("filer", "s3")]
@@ -86,11 +95,15 @@ def start_seaweed(weed: Path, folder: Path) -> tuple[subprocess.Popen[bytes], in
 
 def measure(binary: Path, folder: Path, proxy: Proxy, mebibytes: int) -> None:
     """Print a line for each copy, scaled to one GiB of data."""
-    env = os.environ | KEYS | {
-        "AWS_ENDPOINT_URL": f"http://{HOST}:{proxy.server_port}",
-        "VEILRAM_PASSWORD": "benchmark",
-        "VEILRAM_STATE_DIR": str(folder / "state"),
-    }
+    env = (
+        os.environ
+        | KEYS
+        | {
+            "AWS_ENDPOINT_URL": f"http://{HOST}:{proxy.server_port}",
+            "VEILRAM_PASSWORD": "benchmark",
+            "VEILRAM_STATE_DIR": str(folder / "state"),
+        }
+    )
 
     def run(line: str) -> Counter[str]:
         proxy.counts.clear()
