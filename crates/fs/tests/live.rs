@@ -305,3 +305,16 @@ fn a_file_with_more_extents_than_its_inode_can_list_reads_back() {
     drop(live);
     assert_eq!(rig.empty_out(), EMPTY);
 }
+
+#[test]
+fn a_mode_that_was_set_outlasts_bytes_that_do_not_fit() {
+    let live = Rig::new(5, 20).mount();
+    let id = live.make(ROOT, b"file", FILE).unwrap().id;
+    live.open_new(id).and_then(|()| live.write(id, 0, &[1; 40_000], false)).unwrap();
+    assert_eq!(
+        live.set(id, Change { mode: Some(0o600), ..Change::default() }).unwrap().mode,
+        0o600
+    );
+    assert!(live.release(id).is_err());
+    assert_eq!(live.stat(id).map(|stat| (stat.mode, stat.size)).unwrap(), (0o600, 0));
+}

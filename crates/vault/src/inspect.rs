@@ -24,19 +24,21 @@ pub(crate) fn from_the_root<T>(
     context: &Context,
     mut read: impl FnMut(&KnownHeads, Arc<Stored>) -> Result<T>,
 ) -> Result<T> {
-    let mut attempts = 1..=if context.is_shared() { ATTEMPTS } else { 1 };
-    loop {
-        attempts.next();
+    for _ in 0..ATTEMPTS {
         let (known, stored) = (KnownHeads::recall(context)?, Arc::new(Root::read(context)?));
         let generation = stored.manifest.generation;
         match read(&known, stored) {
             Err(error)
                 if error.kind() == ErrorKind::Tampered
-                    && !attempts.is_empty()
+                    && context.is_shared()
                     && Root::read(context)?.manifest.generation > generation => {}
             outcome => return outcome,
         }
     }
+    Err(Error::new(
+        ErrorKind::Unreachable,
+        "the other instances change the vault faster than this one can read it; try again",
+    ))
 }
 
 /// The state of a vault.

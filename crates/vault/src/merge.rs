@@ -75,7 +75,8 @@ impl Inputs {
     ) -> Result<Contents<'a>> {
         // The first task, so that over a network it shares its round trip with the segments.
         let markers: OnceLock<Result<Markers>> = OnceLock::new();
-        let wait_for_markers = || markers.wait().as_ref().map_err(Error::clone);
+        let wait_for_markers =
+            || markers.get_or_init(|| self.markers(slice)).as_ref().map_err(Error::clone);
         let label_if_kept = |record: Record<'_>, Markers { replaced, .. }: &Markers| {
             let label = self.epoch.label(record.version());
             let needed = self.first_version.is_some() || record.value().is_some();
@@ -98,8 +99,7 @@ impl Inputs {
             let Some(&(run, bucket, segment)) =
                 task.checked_sub(1).map(|at| &segments[at as usize])
             else {
-                markers.get_or_init(|| self.markers(slice));
-                return Ok(kept);
+                return wait_for_markers().map(|_| kept);
             };
             let (records, markers) =
                 (run.read_segment(bucket, segment, buffer)?, wait_for_markers()?);

@@ -49,6 +49,13 @@ enum Step {
     },
 }
 
+fn does_not_fit(fault: &Fault) -> bool {
+    match fault {
+        Fault::Failed(error) => error.kind() == ErrorKind::Full,
+        Fault::Refused(refusal) => *refusal == Refusal::TooLarge,
+    }
+}
+
 impl Live {
     fn check_size(&self, size: Option<u64>) -> Result<(), Refusal> {
         let fits = size.is_some_and(|size| size <= u64::from(u32::MAX) * self.layout.block_size);
@@ -119,9 +126,7 @@ impl Live {
         } else {
             match self.flush(&known, &mut unwritten, Some(change)) {
                 // What does not fit must not keep the file from being emptied.
-                Err(Fault::Failed(error))
-                    if error.kind() == ErrorKind::Full && change.size == Some(0) =>
-                {
+                Err(fault) if does_not_fit(&fault) && change.size == Some(0) => {
                     self.discard(&known, &mut unwritten);
                     self.flush(
                         &known,
@@ -152,9 +157,13 @@ impl Live {
     /// Bytes are kept while their writer can still be told, or the vault may yet take them.
     pub(super) fn flush_or_give_up(&self, known: &Known, unwritten: &mut Unwritten) -> Outcome<()> {
         self.flush(known, unwritten, None).inspect_err(|fault| {
-            let may_pass = matches!(fault, Fault::Failed(error) if error.kind() != ErrorKind::Full);
+            let may_pass = matches!(fault, Fault::Failed(_)) && !does_not_fit(fault);
             if !may_pass && known.opens.load(Relaxed) == 0 {
+                // Whoever set these was told that it worked.
+                let deferred =
+                    unwritten.deferred.map(|(change, _)| Change { modified: None, ..change });
                 self.discard(known, unwritten);
+                let _ = self.flush(known, unwritten, deferred);
             }
         })
     }

@@ -17,15 +17,12 @@ use super::state::State;
 use super::{Guard, Shared};
 use crate::context::Epoch;
 use crate::history::Head;
-use crate::log::{self, Author, ENTRY_OVERHEAD, Frame, Frames, Kind, Link};
+use crate::log::{self, Author, ENTRY_OVERHEAD, Frame, Frames, Kind, Link, NO_ENTRY};
 use crate::run::altered;
 use crate::server::{Cursor, Name, News};
 
 /// An honest server refuses an append with nothing to show only for a torn entry, which is then cut.
 const FRUITLESS_APPENDS: u32 = 8;
-
-/// Bytes that no instance takes for an entry, or for a torn one.
-const NO_ENTRY: [u8; 8] = [0xFF; 8];
 
 /// Entries as they are offered.
 pub(super) struct Sealed {
@@ -199,7 +196,7 @@ impl Shared {
                     entry
                 }
                 Frame::Torn => break,
-                _ => return Err(altered(before.at.log)),
+                _ => return Err(frames.damage()),
             };
             if sent.entries.front().is_some_and(|(_, tag)| *tag == entry.tag) {
                 sent.confirm(state, answers)?;
@@ -285,6 +282,9 @@ impl Shared {
         link: Link,
     ) -> Result<()> {
         for _ in 0..FRUITLESS_APPENDS {
+            if self.context.server.follow(at, Duration::ZERO)?.root.is_some() {
+                break;
+            }
             let mut news = self.context.server.append(at, &NO_ENTRY)?;
             log::read_on(epoch, at, &mut news)?;
             let mut bytes = news.entries.unwrap_or_default();

@@ -24,17 +24,21 @@ impl Engine {
     pub fn open(context: &Arc<Context>) -> Result<Self> {
         from_the_root(context, |known, stored| {
             // The cache may have taken in entries of a history that then failed its check.
-            Self::open_from(context, known, stored).inspect_err(|_| context.cache.lock().clear())
+            let open = |stored| {
+                Self::open_from(context, known, stored)
+                    .inspect_err(|_| context.cache.lock().clear())
+            };
+            match open(stored) {
+                Err(error) if error.kind() == ErrorKind::Full && !context.is_shared() => {
+                    make_room(context).and_then(|()| open(Arc::new(Root::read(context)?)))
+                }
+                opened => opened,
+            }
         })
     }
 
     fn open_from(context: &Arc<Context>, known: &KnownHeads, stored: Arc<Stored>) -> Result<Self> {
-        let (mut engine, walk) = match Self::replay(context, stored.clone(), Some(known)) {
-            Err(error) if error.kind() == ErrorKind::Full && !context.is_shared() => {
-                make_room(context).and_then(|()| Self::replay(context, stored, Some(known)))
-            }
-            replayed => replayed,
-        }?;
+        let (mut engine, walk) = Self::replay(context, stored, Some(known))?;
         engine.shared.repair(&walk)?;
         match engine.shared.join(&walk).and_then(|()| engine.start()) {
             // The root has moved, so this gets another try.
@@ -119,7 +123,7 @@ impl Engine {
     }
 }
 
-/// A replay may need the room that a failed merge or load still takes. Nothing is deleted before
+/// An opening may need the room that a failed merge or load still takes. Nothing is deleted before
 /// the vault is verified, since a root that was rolled back would disown good runs.
 fn make_room(context: &Arc<Context>) -> Result<()> {
     let survey = Survey::take(context)?;

@@ -1,6 +1,7 @@
 //! A log entry on storage: its length, that length inverted, a nonce, the sealed body and a tag.
 
 use serde::{Deserialize, Serialize};
+use veilram_base::Error;
 use veilram_crypto::{Nonce, TAG_SIZE, checksum};
 
 use crate::context::Epoch;
@@ -16,6 +17,8 @@ const PAYLOAD_START: usize = BODY_START + 56;
 pub(crate) const ENTRY_OVERHEAD: usize = PAYLOAD_START + TAG_SIZE;
 
 const SECTOR: u64 = 512;
+/// Ends a log for good, since it passes neither for an entry nor for a torn one.
+pub(crate) const NO_ENTRY: [u8; PREFIX_SIZE] = [0xFF; PREFIX_SIZE];
 
 /// The flags, around the generation.
 const RESULT: u64 = 1;
@@ -146,11 +149,20 @@ pub(crate) struct Frames<'a> {
     pub offset: u64,
     /// The checksum of all from the first torn frame on.
     pub torn: Option<Checksum>,
+    is_closed: bool,
 }
 
 impl<'a> Frames<'a> {
     pub fn new(epoch: &'a Epoch, period: u64, offset: u64, bytes: &'a mut [u8]) -> Self {
-        Self { epoch, period, rest: bytes, offset, torn: None }
+        Self { epoch, period, rest: bytes, offset, torn: None, is_closed: false }
+    }
+
+    /// The error for a frame that is damaged or out of place.
+    pub fn damage(&self) -> Error {
+        match self.is_closed {
+            true => Error::tampered("a `vault accept-rollback` was broken off; run it again"),
+            false => crate::run::altered(self.epoch.log(self.period)),
+        }
     }
 }
 
@@ -164,6 +176,7 @@ impl<'a> Iterator for Frames<'a> {
         if all.is_empty() {
             return None;
         }
+        self.is_closed = *all == NO_ENTRY;
         let mut bad_frame = |all: &[u8], is_torn: bool| {
             self.torn = self.torn.or_else(|| is_torn.then(|| checksum(all)));
             Some(if is_torn { Frame::Torn } else { Frame::Damaged })

@@ -6,6 +6,8 @@ mod entry;
 mod period;
 mod walk;
 
-pub(crate) use entry::{Author, ENTRY_OVERHEAD, Entry, Frame, Frames, Kind, Link, Notice, seal};
+pub(crate) use entry::{
+    Author, ENTRY_OVERHEAD, Entry, Frame, Frames, Kind, Link, NO_ENTRY, Notice, seal,
+};
 pub(crate) use period::{MARKER_SIZE, PeriodLog, records};
 pub(crate) use walk::{Walk, periods_from, read_log, read_on};

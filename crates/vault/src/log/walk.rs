@@ -110,7 +110,7 @@ impl Walk {
                     }
                     Frame::Torn => break,
                     _ if known.is_none() => break,
-                    _ => return Err(altered(epoch.log(period))),
+                    _ => return Err(frames.damage()),
                 }
             }
             logs.push(WalkedLog { period, size, torn: frames.torn });

@@ -17,7 +17,7 @@ use super::{Checksum, Cursor, Fetch, Group, LocalServer, News, Object, Session, 
 const RESERVATION: Duration = Duration::from_secs(1);
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
 /// After a restart, sessions get this long to come back before any counts as alone.
-const GATHERING: Duration = Duration::from_secs(60);
+const GATHERING: Duration = Duration::from_secs(20);
 const REMEMBERED_SESSIONS: usize = 1024;
 const POLL: Duration = Duration::from_millis(20);
 const TIME_SLICE: Duration = Duration::from_millis(200);
