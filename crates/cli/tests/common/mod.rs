@@ -30,6 +30,12 @@ impl Machine {
         let mut command = Command::new(env!("CARGO_BIN_EXE_veilram"));
         command.args(line.split(' ')).current_dir(self.0.path()).stdin(Stdio::null());
         command.env("VEILRAM_PASSWORD", "pässword").env("VEILRAM_STATE_DIR", self.path("state"));
+        // So that no test reaches the cloud of whoever runs it.
+        for (name, _) in
+            std::env::vars_os().filter(|(name, _)| name.to_string_lossy().contains("AWS_"))
+        {
+            command.env_remove(name);
+        }
         command.envs(self.1.iter().cloned());
         command
     }
