@@ -23,27 +23,33 @@ use crate::server::{Cursor, Object};
 impl Engine {
     pub fn open(context: &Arc<Context>) -> Result<Self> {
         from_the_root(context, |known, stored| {
-            // The cache may have taken in entries of a history that then failed its check.
-            let open = |stored| {
-                Self::open_from(context, known, stored)
-                    .inspect_err(|_| context.cache.lock().clear())
-            };
-            match open(stored) {
+            let joined = match Self::joined(context, known, stored) {
                 Err(error) if error.kind() == ErrorKind::Full && !context.is_shared() => {
-                    make_room(context).and_then(|()| open(Arc::new(Root::read(context)?)))
+                    make_room(context)
+                        .and_then(|()| Self::joined(context, known, Arc::new(Root::read(context)?)))
                 }
-                opened => opened,
-            }
+                joined => joined,
+            };
+            let started = joined.and_then(|mut engine| {
+                let started = engine.start();
+                engine.unless_behind(started)
+            });
+            // The cache may have taken in entries of a history that then failed its check.
+            started.inspect_err(|_| context.cache.lock().clear())
         })
     }
 
-    fn open_from(context: &Arc<Context>, known: &KnownHeads, stored: Arc<Stored>) -> Result<Self> {
-        let (mut engine, walk) = Self::replay(context, stored, Some(known))?;
-        engine.shared.repair(&walk)?;
-        match engine.shared.join(&walk).and_then(|()| engine.start()) {
+    fn joined(context: &Arc<Context>, known: &KnownHeads, stored: Arc<Stored>) -> Result<Self> {
+        let (engine, walk) = Self::replay(context, stored, Some(known))?;
+        let joined = engine.shared.repair(&walk).and_then(|()| engine.shared.join(&walk));
+        engine.unless_behind(joined)
+    }
+
+    fn unless_behind(self, outcome: Result<()>) -> Result<Self> {
+        match outcome {
             // The root has moved, so this gets another try.
-            Err(error) if engine.is_behind() => Err(Error::tampered(error.to_string())),
-            started => started.map(|()| engine),
+            Err(error) if self.is_behind() => Err(Error::tampered(error.to_string())),
+            outcome => outcome.map(|()| self),
         }
     }
 
