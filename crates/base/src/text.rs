@@ -1,12 +1,17 @@
 //! Text files as editors save them.
 
+mod stream;
+
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use encoding_rs::{Encoding, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 
+pub use self::stream::Stream;
 use crate::{Error, Result};
+
+const NOT_TEXT: &str = "has a NUL byte, so it is not text";
 
 /// The text of a file of at most `limit` bytes, without a byte-order mark and with `\n` line ends.
 pub fn read(path: &Path, limit: u64) -> Result<String> {
@@ -26,20 +31,22 @@ fn decode(bytes: &[u8]) -> Result<String, String> {
     let text = (encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark..]))
         .ok_or_else(|| format!("is not valid {}", encoding.name()))?;
     if text.contains('\0') {
-        return Err("has a NUL byte, so it is not text".into());
+        return Err(NOT_TEXT.into());
     }
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 fn guess(bytes: &[u8]) -> &'static Encoding {
+    guess_utf16(bytes).unwrap_or_else(|| str::from_utf8(bytes).map_or(WINDOWS_1252, |_| UTF_8))
+}
+
+fn guess_utf16(bytes: &[u8]) -> Option<&'static Encoding> {
     let zeros = |first| bytes.iter().skip(first).step_by(2).filter(|&&byte| byte == 0).count();
     match (zeros(0), zeros(1)) {
         // A stray zero does not make it UTF-16.
-        (even, odd) if even + odd <= bytes.len() / 16 => {
-            str::from_utf8(bytes).map_or(WINDOWS_1252, |_| encoding_rs::UTF_8)
-        }
-        (even, odd) if even < odd => UTF_16LE,
-        _ => UTF_16BE,
+        (even, odd) if even + odd <= bytes.len() / 16 => None,
+        (even, odd) if even < odd => Some(UTF_16LE),
+        _ => Some(UTF_16BE),
     }
 }
 

@@ -1,14 +1,14 @@
-//! Delimited text with a header.
+//! A whole table of names, for the programs: cells are cleaned, and comments left out.
 
+use std::iter;
 use std::path::Path;
 
 use veilram_base::{Error, Result, text};
 
-use crate::{FILE_LIMIT, NAME_LIMIT, clean, fault};
+use crate::rows::{RawRow, Splitter};
+use crate::source::Source;
+use crate::{FILE_LIMIT, NAME_LIMIT, clean, fault, separator};
 
-const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
-/// The rows by which the separator is judged.
-const SAMPLE_ROWS: usize = 200;
 /// The rows among which a known header is sought.
 const TITLE_ROWS: usize = 8;
 
@@ -38,61 +38,27 @@ pub(crate) struct Table {
     pub rows: Vec<Row>,
 }
 
-/// The rows that are not blank, and no comment. A space may stand before a quoted cell.
-pub(crate) fn rows(text: &str, separator: u8) -> impl Iterator<Item = Row> {
-    let mut reader = csv::ReaderBuilder::new();
-    let records = reader
-        .has_headers(false)
-        .flexible(true)
-        .delimiter(separator)
-        .from_reader(text.as_bytes())
-        .into_records();
-    let (mut line, mut counted) = (1, 0);
-    // Reading text from memory cannot fail.
-    records.map_while(|record| record.ok()).filter_map(move |record| {
-        let after_last = record.position()?.byte() as usize;
-        let start = text.len() - text.get(after_last..)?.trim_start_matches('\n').len();
-        line += text[counted..start].matches('\n').count() as u64;
-        counted = start;
-        let unquote = |cell: &str| {
-            clean(
-                cell.strip_prefix(" \"")
-                    .and_then(|rest| rest.trim_end().strip_suffix('"'))
-                    .unwrap_or(cell),
-            )
-        };
-        let mut cells: Vec<_> = record.iter().map(unquote).collect();
-        cells.truncate(cells.iter().rposition(|cell| !cell.is_empty())? + 1);
-        let is_remark = ["# ", "```"].iter().any(|mark| text[start..].starts_with(mark));
-        (!is_remark).then_some(Row { line, cells })
-    })
+/// `None` for a blank row or a comment. A space may stand before a quoted cell.
+fn cleaned(row: &RawRow) -> Option<Row> {
+    let unquote = |cell: &str| {
+        let quoted = cell.strip_prefix(" \"").and_then(|rest| rest.trim_end().strip_suffix('"'));
+        clean(quoted.unwrap_or(cell))
+    };
+    let mut cells: Vec<_> = row.cells().map(unquote).collect();
+    cells.truncate(cells.iter().rposition(|cell| !cell.is_empty())? + 1);
+    let is_comment = ["# ", "```"].iter().any(|mark| row.written.starts_with(mark));
+    (!is_comment).then_some(Row { line: row.line, cells })
 }
 
-/// The separator that splits the most rows. Between equals, the one that splits them most evenly.
-fn guess_separator(path: &Path, text: &str) -> Result<u8> {
-    let score = |separator| {
-        let widths: Vec<_> = rows(text, separator)
-            .take(SAMPLE_ROWS)
-            .map(|row| row.cells.len())
-            .filter(|&width| width > 1)
-            .collect();
-        (widths.len(), widths.iter().filter(|&width| Some(width) == widths.first()).count())
-    };
-    let mut scores = SEPARATORS.map(|separator| (score(separator), separator));
-    scores.sort_unstable();
-    match scores {
-        [.., ((0, _), _)] => Err(Error::invalid(format!(
-            "{} has no columns; separate them with commas, semicolons or tabs, below a header",
-            path.display()
-        ))),
-        [.., (second, a), (first, b)] if first == second => Err(Error::invalid(format!(
-            "{}: both {:?} and {:?} could separate the columns; say which in a first line such as sep=;",
-            path.display(),
-            char::from(a),
-            char::from(b)
-        ))),
-        [.., (_, separator)] => Ok(separator),
+fn find_separator(source: &mut Source) -> Result<u8> {
+    if let Some(stated) = separator::stated(source.text()) {
+        return Ok(stated);
     }
+    let guess = separator::guess(source, |row| Some(cleaned(row)?.cells.len()))?;
+    guess.ok_or_else(|| {
+        source
+            .error("has no columns; separate them with commas, semicolons or tabs, below a header")
+    })
 }
 
 impl Table {
@@ -100,30 +66,32 @@ impl Table {
     /// several cells is the header.
     pub fn read(path: &Path, limit: usize, is_header: impl Fn(&Row) -> bool) -> Result<Self> {
         let text = text::read(path, FILE_LIMIT)?;
-        let separator = match text
-            .trim_start_matches('"')
-            .strip_prefix("sep=")
-            .and_then(|rest| rest.bytes().next())
-        {
-            Some(stated) if stated.is_ascii_punctuation() || stated == b'\t' => stated,
-            _ => guess_separator(path, &text)?,
-        };
+        let has_odd_quotes = text.matches('"').count() % 2 == 1;
+        let mut source = Source::whole(path, text);
+        let (mut splitter, mut raw) =
+            (Splitter::new(find_separator(&mut source)?), RawRow::default());
+        let mut rows = iter::from_fn(|| {
+            let found = splitter.read(&mut source, &mut raw);
+            found.map(|found| found.then(|| cleaned(&raw))).transpose()
+        })
+        .filter_map(Result::transpose);
         // A title is one cell, but an empty corner and one heading are a header.
         let is_title = |row: &Row| row.filled().count() < 2 && row.cells.len() != 2;
-        let below_titles = || rows(&text, separator).skip_while(is_title);
-        let mut rows = below_titles()
-            .skip(below_titles().take(TITLE_ROWS).position(|row| is_header(&row)).unwrap_or(0));
+        let below_titles = rows.by_ref().skip_while(|row| row.as_ref().is_ok_and(is_title));
+        let top: Vec<_> = below_titles.take(TITLE_ROWS).collect::<Result<_>>()?;
+        let above_header = top.iter().position(is_header).unwrap_or(0);
+        let mut rows = top.into_iter().skip(above_header).map(Ok).chain(rows);
         let no_header =
             || Error::invalid(format!("{} has no header of two or more columns", path.display()));
-        let header = rows.next().ok_or_else(no_header)?;
+        let header = rows.next().ok_or_else(no_header)??;
         // Pages and joined files repeat it.
-        let rows: Vec<_> = rows.filter(|row| row.cells != header.cells).take(limit + 1).collect();
+        let rows = rows.filter(|row| !row.as_ref().is_ok_and(|row| row.cells == header.cells));
+        let rows: Vec<_> = rows.take(limit + 1).collect::<Result<_>>()?;
         if let Some(row) = rows.get(limit) {
             return Err(fault(path, row.line, format!("such a file has at most {limit} rows")));
         }
-        let is_open = |row: &&Row| {
-            row.cells.iter().any(|cell| cell.contains('\n')) && text.matches('"').count() % 2 == 1
-        };
+        let is_open =
+            |row: &&Row| has_odd_quotes && row.cells.iter().any(|cell| cell.contains('\n'));
         match rows.last().filter(is_open) {
             Some(row) => Err(fault(path, row.line, "a quotation mark is never closed")),
             None => Ok(Self { header, rows }),

@@ -1,0 +1,50 @@
+//! Column names: finding the key's, and refusing one that comes twice.
+
+use std::collections::HashSet;
+
+use crate::{clean, shown};
+
+/// The most names that a message lists.
+const LISTED: usize = 100;
+
+/// A name as it is compared when no column has it exactly.
+pub(crate) fn folded(name: &str) -> String {
+    clean(name).to_lowercase()
+}
+
+/// The position of `wanted`: exactly, or else ignoring case and outer spaces.
+pub(crate) fn find(names: &[&str], wanted: &str) -> Result<usize, String> {
+    if let Some(exact) = names.iter().position(|&name| name == wanted) {
+        return Ok(exact);
+    }
+    let loosely = folded(wanted);
+    let mut similar = (0..names.len()).filter(|&column| folded(names[column]) == loosely);
+    match (similar.next(), similar.next()) {
+        (Some(only), None) => Ok(only),
+        (Some(a), Some(b)) => Err(format!(
+            "the key column {} could be {} or {}; spell it exactly",
+            shown(wanted),
+            shown(names[a]),
+            shown(names[b])
+        )),
+        (None, _) => {
+            Err(format!("there is no column {}; the columns are {}", shown(wanted), list(names)))
+        }
+    }
+}
+
+pub(crate) fn list(names: &[&str]) -> String {
+    let listed = names.iter().take(LISTED).map(|name| shown(name)).collect::<Vec<_>>().join(", ");
+    match names.len().saturating_sub(LISTED) {
+        0 => listed,
+        more => format!("{listed} and {more} more"),
+    }
+}
+
+pub(crate) fn check_distinct(names: &[&str]) -> Result<(), String> {
+    let mut seen = HashSet::with_capacity(names.len());
+    match names.iter().find(|&name| !seen.insert(name)) {
+        Some(again) => Err(format!("two columns are named {}; rename one", shown(again))),
+        None => Ok(()),
+    }
+}
