@@ -13,6 +13,7 @@ pub(crate) struct Delimited {
     splitter: Splitter,
     header: Header,
     row: RawRow,
+    is_fenced: bool,
 }
 
 impl Delimited {
@@ -51,18 +52,20 @@ impl Delimited {
         }
         if key_column.is_none() && header.is_doubtful(body) {
             let names = columns::list(&header.names());
-            let remark =
-                format_args!("line {} is taken as the header, not as a row: {names}", top.line);
+            let remark = format_args!(
+                "line {} is taken as the header, so the columns are {names}",
+                top.line
+            );
             remarks.add(Topic::Header, remark);
         }
-        Ok(Self { splitter, header, row })
+        Ok(Self { splitter, header, row, is_fenced: titles.iter().any(header::is_fence) })
     }
 
     pub fn next(&mut self, source: &mut Source, remarks: &mut Remarks) -> Result<Option<Record>> {
         while self.splitter.read(source, &mut self.row)? {
             let (row, header, line) = (&self.row, &self.header, self.row.line);
             row.check_quotes().map_err(|why| source.fault(line, why))?;
-            if row.is_blank() {
+            if row.is_blank() || (self.is_fenced && header::is_fence(row)) {
                 continue;
             }
             self.check_width(source)?;
@@ -114,15 +117,19 @@ fn find_separator(source: &mut Source, usual: u8, key_column: Option<&str>) -> R
         source.next_line()?;
         return Ok(stated);
     }
-    let splits_header = |source: &mut Source, separator| {
+    let splits_header = |&separator: &u8| {
         let sample = sample(source, separator);
         !sample.is_empty() && sample[header::position(&sample, key_column)].width() > 1
     };
-    if usual == b'\t' && splits_header(source, usual) {
-        return Ok(usual);
+    let candidates: Vec<_> = separator::SEPARATORS.into_iter().filter(splits_header).collect();
+    match candidates[..] {
+        // There is one column, in whose cells other separators are plain characters.
+        [] => Ok(usual),
+        [only] => Ok(only),
+        _ if usual == b'\t' && candidates.contains(&usual) => Ok(usual),
+        _ => {
+            let width = |row: &RawRow| Some(row.check_quotes().map_or(1, |()| row.width()));
+            Ok(separator::guess(source, &candidates, width)?.unwrap_or(usual))
+        }
     }
-    let width = |row: &RawRow| Some(if row.check_quotes().is_ok() { row.width() } else { 1 });
-    let guess = separator::guess(source, width)?;
-    // Otherwise there is one column, in whose cells other separators are plain characters.
-    Ok(guess.filter(|&guess| splits_header(source, guess)).unwrap_or(usual))
 }

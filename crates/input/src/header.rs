@@ -47,6 +47,28 @@ fn looks_like_data(heading: &str) -> bool {
     is_numeric || is_mail || heading.contains("://")
 }
 
+/// Refuses a key's heading that could well be something else.
+fn check_heading(row: &RawRow, key: usize, body: &[RawRow], columns: usize) -> Result<(), String> {
+    let heading = row.cell(key);
+    let stands_apart = match body {
+        [first, second, ..] => first.line - row.line > second.line - first.line,
+        _ => false,
+    };
+    let why = if looks_like_data(heading) {
+        "looks like data; put a header above it, or name it with --key-column if it is a heading"
+    } else if columns == 1 && (stands_apart || heading.starts_with("# ") || is_fence(row)) {
+        "could be a title or the heading of the one column; name the heading with --key-column"
+    } else {
+        return Ok(());
+    };
+    Err(format!("{} {why}", shown(heading)))
+}
+
+/// Tables that were copied out of Markdown stand between two such lines.
+pub(crate) fn is_fence(row: &RawRow) -> bool {
+    row.written.starts_with("```") && row.filled() == 1
+}
+
 pub(crate) struct Header {
     pub row: RawRow,
     /// The positions that count. Margins, which have neither a heading nor data, do not.
@@ -70,12 +92,8 @@ impl Header {
             Some(wanted) => columns[columns::find(&names, wanted)?],
             None => corner.unwrap_or(first_heading),
         };
-        if key_column.is_none() && looks_like_data(row.cell(key)) {
-            return Err(format!(
-                "{} looks like data; put a header above it, or name it with --key-column if it \
-                 is a heading",
-                shown(row.cell(key))
-            ));
+        if key_column.is_none() {
+            check_heading(row, key, body, columns.len())?;
         }
         let narrowest = body.iter().map(RawRow::width).min().filter(|_| body.len() > 1);
         Ok(Self { row: row.clone(), columns, key, width: row.width().max(narrowest.unwrap_or(0)) })
@@ -85,12 +103,13 @@ impl Header {
         self.columns.iter().map(|&column| self.row.cell(column)).collect()
     }
 
-    /// Whether this might as well be a title, or the first row of a file without a header.
+    /// Whether the names may surprise: they might be a title or data, or are not as they look.
     pub fn is_doubtful(&self, body: &[RawRow]) -> bool {
         let body: Vec<_> = body.iter().filter(|row| !self.is_repeated_by(row)).collect();
         let is_odd = |&column: &usize| {
             let heading = self.row.cell(column);
-            !self.row.has(column)
+            heading.is_empty()
+                || heading.trim() != heading
                 || looks_like_data(heading)
                 || body.iter().any(|row| row.cell(column) == heading)
         };

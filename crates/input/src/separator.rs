@@ -5,7 +5,7 @@ use veilram_base::Result;
 use crate::rows::{RawRow, sample};
 use crate::source::Source;
 
-const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
+pub(crate) const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
 
 /// The separator that a first line such as `sep=;` names.
 pub(crate) fn stated(text: &str) -> Option<u8> {
@@ -13,10 +13,11 @@ pub(crate) fn stated(text: &str) -> Option<u8> {
     ((stated.is_ascii_punctuation() && stated != b'"') || stated == b'\t').then_some(stated)
 }
 
-/// The separator that leaves the fewest rows in one piece, or `None` if none splits a row. Between
+/// The candidate that leaves the fewest rows in one piece, or `None` if none splits a row. Between
 /// equals, the one that splits them most evenly. `width` is `None` for a row that does not count.
 pub(crate) fn guess(
     source: &mut Source,
+    candidates: &[u8],
     width: impl Fn(&RawRow) -> Option<usize>,
 ) -> Result<Option<u8>> {
     let misfits = |separator| {
@@ -26,7 +27,7 @@ pub(crate) fn guess(
         let uneven = split.iter().filter(|&width| width != first).count();
         Some(((whole.len(), uneven), separator))
     };
-    let mut ranking: Vec<_> = SEPARATORS.into_iter().filter_map(misfits).collect();
+    let mut ranking: Vec<_> = candidates.iter().copied().filter_map(misfits).collect();
     ranking.sort_unstable();
     match ranking[..] {
         [(best, a), (second, b), ..] if best == second => Err(source.error(format_args!(

@@ -54,7 +54,8 @@ fn find_separator(source: &mut Source) -> Result<u8> {
     if let Some(stated) = separator::stated(source.text()) {
         return Ok(stated);
     }
-    let guess = separator::guess(source, |row| Some(cleaned(row)?.cells.len()))?;
+    let guess =
+        separator::guess(source, &separator::SEPARATORS, |row| Some(cleaned(row)?.cells.len()))?;
     guess.ok_or_else(|| {
         source
             .error("has no columns; separate them with commas, semicolons or tabs, below a header")
