@@ -1,0 +1,51 @@
+// A browser's transport. `fetch` cannot pin a key, so the browser checks the servers' certificates.
+
+import type { Server } from "./config.js";
+import { VeilramError } from "./error.js";
+import { Queue } from "./queue.js";
+import type { Three } from "./shares.js";
+import type { Message, Reply, Transport } from "./transport.js";
+
+/**
+ * A browser opens six connections to a server, and a server holds a part until the other two have
+ * theirs. If parts queued for connections, each server could fill up with different requests.
+ */
+const REQUESTS_IN_FLIGHT = 5;
+
+/** Tables on the same servers share the browser's connections, and so share a queue. */
+const queues = new Map<string, Queue>();
+
+export class FetchTransport implements Transport {
+  readonly queue: Queue;
+  readonly advice =
+    "check that all three servers run, with a --tls-cert that this browser trusts " +
+    "and with --allow-origin for this page";
+
+  constructor(servers: Three<Server>) {
+    if (!("subtle" in crypto)) {
+      const message = "this page has no Web Crypto; serve it over HTTPS or from localhost";
+      throw new VeilramError("other", message);
+    }
+    const name = servers.map(({ address }) => address).sort().join();
+    this.queue = queues.get(name) ?? new Queue(REQUESTS_IN_FLIGHT);
+    queues.set(name, this.queue);
+  }
+
+  async send(server: Server, { path, body }: Message, signal: AbortSignal): Promise<Reply> {
+    const response = await fetch(`https://${server.address}${path}`, {
+      // A POST is never cached, and "no-store" would cost it a CORS preflight every time.
+      ...(body ? { method: "POST", body } : { cache: "no-store" }),
+      headers: { authorization: `Bearer ${server.token}` },
+      credentials: "omit",
+      // A redirect could hand one server another's share.
+      redirect: "error",
+      referrerPolicy: "no-referrer",
+      signal,
+    });
+    return { status: response.status, body: new Uint8Array(await response.arrayBuffer()) };
+  }
+
+  close(): void {
+    // The connections are the browser's.
+  }
+}

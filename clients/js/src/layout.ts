@@ -1,0 +1,47 @@
+// Asks the servers for the table's sizes.
+
+import type { Server } from "./config.js";
+import { VeilramError } from "./error.js";
+import type { Exchange } from "./exchange.js";
+import { field, parseJson } from "./fields.js";
+import { KEY_BYTES, recordBytes } from "./records.js";
+import { brokeProtocol } from "./replies.js";
+import { type Bytes, mapThree } from "./shares.js";
+import { MAX_BODY_BYTES } from "./transport.js";
+
+export interface Layout {
+  readonly capacity: number;
+  readonly valueSize: number;
+  readonly maxOperations: number;
+}
+
+export async function fetchLayout(exchange: Exchange): Promise<Layout> {
+  const { servers } = exchange;
+  const bodies = await exchange.run(() => mapThree(servers, () => ({ path: "/v1/table" })));
+  const layouts = mapThree(servers, (server, index) => readLayout(server, bodies[index]));
+  const { capacity, valueSize } = layouts[0];
+  if (layouts.some((other) => other.capacity !== capacity || other.valueSize !== valueSize)) {
+    const cause = "the three servers disagree on the capacity or the value size";
+    throw new VeilramError("bad-input", `${cause}; check that client.toml is for one table`);
+  }
+  const maxOperations = Math.min(...layouts.map((layout) => layout.maxOperations));
+  return { capacity, valueSize, maxOperations };
+}
+
+function readLayout(server: Server, body: Bytes): Layout {
+  const description = parseJson(body);
+  const count = (name: string, least: number) => {
+    const number = field(description, name);
+    if (typeof number !== "number" || !Number.isInteger(number) || number < least) {
+      throw brokeProtocol(server, `it gives no valid ${name}`);
+    }
+    return number;
+  };
+  const valueSize = count("value_size", 0);
+  const fitting = Math.floor(MAX_BODY_BYTES / (KEY_BYTES + recordBytes(valueSize)));
+  if (fitting === 0) {
+    throw brokeProtocol(server, "its value_size does not fit in a request");
+  }
+  const maxOperations = Math.min(count("max_operations", 1), fitting);
+  return { capacity: count("capacity", 0), valueSize, maxOperations };
+}
