@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::io::{self, Write};
 use std::net::{TcpListener, TcpStream, ToSocketAddrs};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use veilram_base::{Error, ErrorKind, Result};
@@ -43,18 +44,23 @@ impl Default for Options {
 /// Joins the other parties in the list, as the one whose key `identity` holds.
 pub fn connect(peers: &Peers, identity: &Identity, options: &Options) -> Result<Channels> {
     let me = peers.seat_of(identity)?;
-    let address = options.listen.as_ref().unwrap_or(&peers.all()[me].address);
-    let listener = (me + 1 < peers.all().len()).then(|| TcpListener::bind(address)).transpose();
-    let listener =
-        listener.map_err(|cause| Error::io(format!("cannot listen at {address}"), cause))?;
+    let listener = listen(peers, me, options)?;
+    let (listener, timeout) = (listener.as_ref(), options.timeout);
     let mut channels =
-        Meeting { peers, identity, me, listener, timeout: options.timeout }.hold(options.lanes)?;
+        Meeting { peers, identity, me, listener, timeout, stop: None }.hold(options.lanes)?;
     channels.link = agree_on_link(&mut channels, options.link)?;
     Ok(channels)
 }
 
+/// The last party only dials.
+pub(crate) fn listen(peers: &Peers, me: usize, options: &Options) -> Result<Option<TcpListener>> {
+    let address = options.listen.as_ref().unwrap_or(&peers.all()[me].address);
+    let listener = (me + 1 < peers.all().len()).then(|| TcpListener::bind(address)).transpose();
+    listener.map_err(|cause| Error::io(format!("cannot listen at {address}"), cause))
+}
+
 /// The slowest link that any party states or measures.
-fn agree_on_link(channels: &mut Channels, stated: Link) -> Result<Link> {
+pub(crate) fn agree_on_link(channels: &mut Channels, stated: Link) -> Result<Link> {
     let mut measured = Duration::MAX;
     for _ in 0..3 {
         let start = Instant::now();
@@ -73,8 +79,10 @@ pub(crate) struct Meeting<'a> {
     pub peers: &'a Peers,
     pub identity: &'a Identity,
     pub me: usize,
-    pub listener: Option<TcpListener>,
+    pub listener: Option<&'a TcpListener>,
     pub timeout: Duration,
+    /// Given by a party that will try again, and so need not wait out a meeting that is lost.
+    pub stop: Option<&'a AtomicBool>,
 }
 
 impl Meeting<'_> {
@@ -95,10 +103,13 @@ impl Meeting<'_> {
 
     fn open_lane(&self) -> Result<Channels> {
         let start = Instant::now();
-        let mut pipes: Vec<_> =
-            (0..self.me).map(|party| self.dial(party, start).map(Some)).collect::<Result<_>>()?;
+        let mut pipes = Vec::new();
+        for party in 0..self.me {
+            let pipe = self.dial(party, start, &mut pipes)?;
+            pipes.push(Some(pipe));
+        }
         pipes.resize_with(self.peers.all().len(), || None);
-        if let Some(listener) = &self.listener {
+        if let Some(listener) = self.listener {
             self.accept(listener, &mut pipes, start)?;
         }
         let wire =
@@ -106,14 +117,26 @@ impl Meeting<'_> {
         Ok(Channels::new(self.me, pipes.into_iter().enumerate().map(wire).collect(), self.timeout))
     }
 
-    fn dial(&self, party: usize, start: Instant) -> Result<Pipe> {
+    /// A party that has hung up must dial again, or be dialled again by a new meeting. Going on
+    /// without it would fail the others in turn, while it is back already.
+    fn watch(&self, pipes: &mut [Option<Pipe>]) -> Result<()> {
+        let Some(stop) = self.stop else { return Ok(()) };
+        for (party, pipe) in pipes.iter_mut().enumerate() {
+            if pipe.take_if(|pipe| pipe.has_hung_up()).is_some() && party < self.me {
+                return Err(self.missing(&self.peers.name(party), ""));
+            }
+        }
+        if stop.load(Ordering::Relaxed) { Err(Error::other("stopped")) } else { Ok(()) }
+    }
+
+    fn dial(&self, party: usize, start: Instant, earlier: &mut [Option<Pipe>]) -> Result<Pipe> {
         let (peer, name) = (&self.peers.all()[party], self.peers.name(party));
         let pins = Pins::new(vec![peer.public_key]);
         let attempt = || {
             let socket = reach(&peer.address, self.timeout.saturating_sub(start.elapsed()))?;
             let mut handshake = Handshake::start(socket, pins.client(self.identity))?;
             while !handshake.advance()? {
-                if start.elapsed() >= self.timeout {
+                if start.elapsed() >= self.timeout || self.watch(&mut []).is_err() {
                     return Err(io::ErrorKind::TimedOut.into());
                 }
                 std::thread::sleep(RETRY);
@@ -140,6 +163,7 @@ impl Meeting<'_> {
             if start.elapsed() + 20 * RETRY >= self.timeout {
                 return Err(self.missing(&name, &format!(" ({cause})")));
             }
+            self.watch(earlier)?;
             std::thread::sleep(20 * RETRY);
         }
     }
@@ -182,14 +206,19 @@ impl Meeting<'_> {
                     _ => {}
                 }
             }
+            self.watch(pipes)?;
         }
         Ok(())
     }
 
     fn missing(&self, name: &str, detail: &str) -> Error {
         let seconds = self.timeout.as_secs_f64();
-        let message =
-            format!("{name} did not join within {seconds} s{detail}; start it, or raise --timeout");
+        let message = match self.stop {
+            Some(_) => format!("{name} has not joined{detail}"),
+            None => format!(
+                "{name} did not join within {seconds} s{detail}; start it, or raise --timeout"
+            ),
+        };
         Error::new(ErrorKind::Unreachable, message)
     }
 }

@@ -26,7 +26,8 @@ const SPKI: [u8; 12] = [0x30, 42, 0x30, 5, 6, 3, 43, 101, 112, 3, 33, 0];
 pub struct PublicKey([u8; 32]);
 
 impl PublicKey {
-    pub(crate) fn from_spki(der: &[u8]) -> Option<Self> {
+    /// The key in a SubjectPublicKeyInfo, if it is of this kind.
+    pub fn from_spki(der: &[u8]) -> Option<Self> {
         der.strip_prefix(&SPKI)?.try_into().ok().map(Self)
     }
 }
@@ -63,6 +64,10 @@ pub struct Identity {
     pub(crate) signer: Arc<CertifiedKey>,
 }
 
+fn pkcs8(seed: &Key) -> Zeroizing<Vec<u8>> {
+    Zeroizing::new([&PKCS8[..], seed.expose()].concat())
+}
+
 impl Identity {
     /// A fresh key.
     pub fn generate(entropy: &Entropy) -> Result<Self> {
@@ -71,7 +76,7 @@ impl Identity {
 
     /// The key that follows from these secret bytes.
     pub fn from_seed(seed: Key) -> Result<Self> {
-        let der = Zeroizing::new([&PKCS8[..], seed.expose()].concat());
+        let der = pkcs8(&seed);
         let refused = || Error::other("the TLS library refuses an Ed25519 key");
         let key =
             rustls::crypto::aws_lc_rs::sign::any_eddsa_type(&PrivatePkcs8KeyDer::from(&der[..]))
@@ -84,6 +89,11 @@ impl Identity {
     /// What the other parties list for this one.
     pub fn public_key(&self) -> PublicKey {
         self.public_key
+    }
+
+    /// The private key in PKCS #8, for making a certificate.
+    pub fn pkcs8(&self) -> Zeroizing<Vec<u8>> {
+        pkcs8(&self.seed)
     }
 
     /// Another secret, which tells nothing of this one.

@@ -9,6 +9,7 @@ mod peers;
 mod pipe;
 mod secure;
 mod tls;
+mod venue;
 mod wire;
 
 pub use channels::{Channels, Received, Traffic};
@@ -18,6 +19,7 @@ pub use identity::{Identity, PublicKey};
 pub use local::{Transport, run_local};
 pub use peers::{Peer, Peers};
 pub use secure::Secure;
+pub use venue::Venue;
 
 #[cfg(target_endian = "big")]
 compile_error!("words cross the wire as they lie in memory, which has to be little-endian");

@@ -95,7 +95,7 @@ fn over_tls(parties: usize, options: &Options) -> Result<Vec<Channels>> {
     }
     let (peers, timeout) = (&Peers::new(peers)?, options.timeout);
     at_once(seats, |(me, identity, listener)| {
-        Meeting { peers, identity: &identity, me, listener: Some(listener), timeout }
+        Meeting { peers, identity: &identity, me, listener: Some(&listener), timeout, stop: None }
             .hold(options.lanes)
     })
 }

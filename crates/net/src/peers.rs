@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use veilram_base::{Error, ErrorKind, Result, text};
 
 use crate::{Identity, PublicKey};
@@ -24,14 +24,14 @@ pub struct Peer {
 #[derive(Clone, Debug)]
 pub struct Peers(Vec<Peer>);
 
-#[derive(Deserialize)]
+#[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 struct Listing {
     #[serde(default)]
     party: Vec<Entry>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 struct Entry {
     address: String,
@@ -86,6 +86,17 @@ impl Peers {
             })
         };
         Self::new(listing.party.into_iter().enumerate().map(peer).collect::<Result<_>>()?)
+    }
+
+    /// The list as a file that `load` reads.
+    pub fn to_toml(&self) -> String {
+        let entry = |peer: &Peer| Entry {
+            address: peer.address.clone(),
+            public_key: peer.public_key.to_string(),
+            client_address: peer.client_address.clone(),
+        };
+        toml::to_string(&Listing { party: self.0.iter().map(entry).collect() })
+            .expect("TOML can hold any strings")
     }
 
     /// The parties, in order.

@@ -5,6 +5,7 @@ use std::net::{Shutdown, TcpStream};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustls::Connection;
 
 use crate::PublicKey;
@@ -46,6 +47,15 @@ impl Pipe {
             }
             _ => None,
         }
+    }
+
+    /// Whether the other end has closed, even behind unread input. Not all systems can tell.
+    pub fn has_hung_up(&self) -> bool {
+        #[cfg(target_os = "linux")]
+        let events = PollFlags::RDHUP;
+        #[cfg(not(target_os = "linux"))]
+        let events = PollFlags::empty();
+        poll(&mut [PollFd::new(self, events)], Some(&Timespec::default())) == Ok(1)
     }
 
     pub fn holds_output(&self) -> bool {

@@ -87,6 +87,11 @@ impl Channels {
         self.link
     }
 
+    pub(crate) fn set_timeout(&mut self, timeout: Duration) {
+        self.timeout = timeout;
+        self.lanes.iter_mut().for_each(|lane| lane.timeout = timeout);
+    }
+
     /// The cost so far.
     pub fn traffic(&self) -> Traffic {
         self.traffic
