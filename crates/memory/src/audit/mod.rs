@@ -2,6 +2,7 @@
 //! workloads, and look for any difference.
 
 mod bits;
+mod service;
 mod view;
 
 use veilram_base::Result;
@@ -86,6 +87,7 @@ pub fn giga(seed: u64, leaky: bool) -> Result<Vec<Check>> {
         setup("an array, singly", |party, steps, leaky| giga_array(party, steps, 1, leaky)),
         setup("an array, in batches", |party, steps, leaky| giga_array(party, steps, 12, leaky)),
         setup("a map, in batches", giga_map),
+        Setup { accesses: 4 * 144, ..setup("the table service", service::exercise) },
     ];
     run(&setups, seed, leaky)
 }

@@ -71,7 +71,10 @@ impl Giga {
 
     fn fetch(&mut self, indexes: &[&Uint]) -> Result<Fetched> {
         let keys = pack(indexes.iter().copied(), self.shape.index_bits(), 2);
-        self.hierarchy.announce(&self.party, &keys)?;
+        self.party.with(|engine: &mut Rep3| {
+            self.hierarchy.announce(engine, &keys);
+            Ok(())
+        })?;
         let valid: Vec<_> = Uint::all_below(&self.party, indexes, self.shape.entries.into())
             .iter()
             .map(Bit::wire)
@@ -114,7 +117,7 @@ impl Memory for Giga {
             let values = pack(pass.iter().map(|access| &access.value), width, width.div_ceil(64));
             let fetched =
                 self.fetch(&pass.iter().map(|access| &access.index).collect::<Vec<_>>())?;
-            let old = self.party.with(|engine: &mut Rep3| {
+            let [old, _] = self.party.with(|engine: &mut Rep3| {
                 self.hierarchy.resolve(engine, fetched, &writes, values)
             })?;
             found.extend(unpack(&self.party, &old, width));

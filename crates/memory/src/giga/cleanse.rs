@@ -6,6 +6,7 @@
 use veilram_base::{Error, ErrorKind, Result};
 use veilram_rep3::{BUILDER, Rep3, Shared, bit_mask};
 
+use super::matrix::bit_column;
 use super::row::{Layout, Rows, alibi};
 
 /// Which rows hold an entry, and what is public about their number.
@@ -29,12 +30,12 @@ pub(super) fn cleanse(
     number: u64,
 ) -> Result<()> {
     let (live_bit, keep_flag) = (64 * layout.head_words() - 1, alibi(0));
-    let mut keep = column(rows, layout, live_bit);
+    let mut keep = bit_column(&rows.half, layout.stride(), live_bit);
     let mut fillers = Vec::new();
     if census != Census::Full {
         let mut entries = engine.replicate(keep, rows.count.div_ceil(64))?;
         if census == Census::Present {
-            let present = column(rows, layout, live_bit + layout.value_bits);
+            let present = bit_column(&rows.half, layout.stride(), live_bit + layout.value_bits);
             let present = engine.replicate(present, entries.words())?;
             entries = engine.and_words(&entries, &present)?;
         }
@@ -62,7 +63,11 @@ pub(super) fn cleanse(
     }
 
     engine.shuffle(&mut rows.half, rows.count, layout.stride())?;
-    let mut keep = column(rows, layout, 64 * layout.flags_word() + keep_flag.ilog2() as usize);
+    let mut keep = bit_column(
+        &rows.half,
+        layout.stride(),
+        64 * layout.flags_word() + keep_flag.ilog2() as usize,
+    );
     // Safe to reveal: a uniform set of a public size.
     engine.open_halves(&mut keep)?;
     let kept = || (0..64 * keep.len()).filter(|&at| bit_mask(&keep, at) != 0);
@@ -78,16 +83,6 @@ pub(super) fn cleanse(
     rows.flags_mut(layout).for_each(|flags| *flags &= !keep_flag);
     rows.half.shrink_to_fit();
     Ok(())
-}
-
-/// One bit of every row.
-fn column(rows: &Rows, layout: Layout, bit: usize) -> Vec<u64> {
-    let word = |rows: &[u64]| {
-        rows.chunks_exact(layout.stride())
-            .rev()
-            .fold(0, |word, row| word << 1 | bit_mask(row, bit) & 1)
-    };
-    rows.half.chunks(64 * layout.stride()).map(word).collect()
 }
 
 /// The number of set bits, as its binary digits from the lowest, each in the lowest bit of a word.

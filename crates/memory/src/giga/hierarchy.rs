@@ -5,7 +5,7 @@
 //! in, until that table is rebuilt.
 
 use veilram_base::{Error, ErrorKind, Result};
-use veilram_circuit::Party;
+
 use veilram_rep3::{BUILDER, HOLDERS, Rep3, Shared, bit_mask};
 
 use super::Plan;
@@ -23,8 +23,8 @@ pub(crate) struct Hierarchy {
     capacity: usize,
     cache: Cache,
     levels: Vec<Option<Table>>,
-    queries: u64,
-    tables_built: u64,
+    pub queries: u64,
+    pub tables_built: u64,
     pub bottoms_built: u64,
     /// For the audit alone: a key that was found is hidden by the same noise every time.
     pub leaky: bool,
@@ -33,7 +33,7 @@ pub(crate) struct Hierarchy {
 /// Queries whose rows are out of the memory, and have to be stored again.
 pub(super) struct Fetched {
     keys: Shared,
-    repeats: Repeats,
+    pub repeats: Repeats,
     /// What each query's key had before these queries.
     pub values: Shared,
 }
@@ -66,12 +66,9 @@ impl Hierarchy {
 
     /// Starts to tag keys, of two words each, for all levels. Whatever is computed before the
     /// tables are asked shares these rounds.
-    pub(super) fn announce(&self, party: &Party, keys: &Shared) -> Result<()> {
+    pub(super) fn announce(&self, engine: &mut Rep3, keys: &Shared) {
         let prf_keys: Vec<_> = self.levels.iter().flatten().map(|table| &table.key).collect();
-        party.with(|engine: &mut Rep3| {
-            engine.start_prf(&prf_keys, &live_blocks(engine, keys));
-            Ok(())
-        })
+        engine.start_prf(&prf_keys, &live_blocks(engine, keys));
     }
 
     /// Takes out the rows of the announced keys. A query that is not `valid` finds nothing.
@@ -126,20 +123,22 @@ impl Hierarchy {
         engine.replicate(values, words)
     }
 
-    /// Carries out the writes among the fetched queries. Returns what each query finds.
+    /// Carries out the writes among the fetched queries. Returns what each query finds, and what
+    /// it leaves.
     pub(super) fn resolve(
         &mut self,
         engine: &mut Rep3,
         mut fetched: Fetched,
         writes: &Shared,
         values: Shared,
-    ) -> Result<Shared> {
+    ) -> Result<[Shared; 2]> {
         let found =
             fetched.repeats.replay(engine, std::mem::take(&mut fetched.values), writes, &values)?;
         let changes =
             engine.reshare(mask_rows(&(values ^ &found), self.layout.value_words(), writes))?;
-        self.store(engine, fetched, &(changes ^ &found))?;
-        Ok(found)
+        let left = changes ^ &found;
+        self.store(engine, fetched, &left)?;
+        Ok([found, left])
     }
 
     /// Puts the fetched keys in the cache with these values, and rebuilds if it is then full.
@@ -167,14 +166,14 @@ impl Hierarchy {
         due.map_or(Ok(()), |level| self.rebuild(engine, level))
     }
 
-    /// Merges the cache and all levels down to this one into it (section 6).
-    fn rebuild(&mut self, engine: &mut Rep3, level: usize) -> Result<()> {
+    /// Empties the cache and all levels down to this one.
+    pub(super) fn extract(&mut self, engine: &mut Rep3, level: usize) -> Rows {
         let (layout, cached) = (self.layout, self.cache.extract(engine));
         let tables: Vec<_> =
             self.levels[..=level].iter_mut().rev().filter_map(Option::take).collect();
         let size = self.plan.period(level) as usize
             + if level + 1 == self.plan.levels { self.capacity } else { 0 };
-        let mut rows = engine.alone(size * self.plan.amplification, || {
+        engine.alone(size * self.plan.amplification, || {
             let mut parts = tables.into_iter().map(Table::extract).chain([cached]);
             let mut rows = parts.next().expect("the cache is a part");
             parts.for_each(|part| rows.append(part));
@@ -182,7 +181,12 @@ impl Hierarchy {
             let spent: u64 = (0..=level).map(alibi).sum();
             rows.flags_mut(layout).for_each(|flags| *flags &= !spent);
             rows
-        });
+        })
+    }
+
+    /// Merges the cache and all levels down to this one into it (section 6).
+    fn rebuild(&mut self, engine: &mut Rep3, level: usize) -> Result<()> {
+        let (layout, mut rows) = (self.layout, self.extract(engine, level));
         let is_bottom = level + 1 == self.plan.levels;
         let fillers = if is_bottom && rows.count > self.capacity && self.census != Census::Full {
             self.capacity

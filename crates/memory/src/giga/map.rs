@@ -150,7 +150,10 @@ impl GigaMap {
             accesses.split_off(..self.hierarchy.room().min(accesses.len()))
         {
             let keys = pack(pass.iter().map(|access| &access.key), layout.key_bits, 2);
-            self.hierarchy.announce(&self.party, &keys)?;
+            self.party.with(|engine: &mut Rep3| {
+                self.hierarchy.announce(engine, &keys);
+                Ok(())
+            })?;
             let writes = effective_writes(&self.party, pass.iter().map(|access| &access.write));
             let values: Vec<_> = pass
                 .iter()
@@ -162,7 +165,7 @@ impl GigaMap {
                 pack(&values, layout.value_bits, layout.value_words()),
                 pack_bits(&vec![self.party.one(); pass.len()]),
             );
-            let old = self.party.with(|engine: &mut Rep3| {
+            let [old, _] = self.party.with(|engine: &mut Rep3| {
                 let values = engine.reshare(super::matrix::mask_rows(
                     &values,
                     layout.value_words(),

@@ -89,3 +89,11 @@ pub(super) fn columns(rows: &[u64], stride: usize, words: Range<usize>) -> Vec<u
         .for_each(|row| cut.extend(words.clone().map(|word| row[word])));
     cut
 }
+
+/// One bit of each of the rows.
+pub(super) fn bit_column(rows: &[u64], stride: usize, bit: usize) -> Vec<u64> {
+    let word = |rows: &[u64]| {
+        rows.chunks_exact(stride).rev().fold(0, |word, row| word << 1 | bit_mask(row, bit) & 1)
+    };
+    rows.chunks(64 * stride).map(word).collect()
+}

@@ -6,7 +6,6 @@
 //! lists where this departs from the paper.
 
 mod array;
-
 mod cache;
 mod cleanse;
 mod cuckoo;
@@ -14,6 +13,7 @@ mod hierarchy;
 mod map;
 mod matrix;
 mod plan;
+pub mod records;
 mod repeats;
 mod row;
 mod stash;

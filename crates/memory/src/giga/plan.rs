@@ -1,6 +1,8 @@
 //! Choosing the levels, the amplification and the cache by a model of their cost. It affects speed
 //! alone. All parties get the same plan, since it uses only arithmetic that IEEE 754 fixes.
 
+use std::ops::RangeInclusive;
+
 use veilram_base::{Error, Result};
 use veilram_net::Link;
 use veilram_rep3::{Matcher, Prf};
@@ -20,6 +22,7 @@ const SLOT_BYTES: f64 = 110.0;
 const MATCH_ROUNDS: f64 = 7.0;
 
 const MAX_PERIOD: u64 = 1 << 29;
+const ANY_LIFE: RangeInclusive<u64> = 1..=MAX_PERIOD;
 const MAX_BATCH: usize = 4096;
 /// The most that a pass's comparisons, or the cache, may take in memory.
 const MAX_PASS_BYTES: usize = 256 << 20;
@@ -71,7 +74,19 @@ impl Plan {
         usage: Usage,
         link: Link,
     ) -> Self {
-        Model::new(entries, Layout { key_bits, value_bits }, link).best(usage)
+        Model::new(entries, Layout { key_bits, value_bits }, link).best(usage, ANY_LIFE)
+    }
+
+    /// `choose`, among the plans whose bottom level answers a number of queries in `life`. That
+    /// has to span a factor of two, from 32 or more.
+    pub(super) fn lasting(
+        entries: u64,
+        layout: Layout,
+        usage: Usage,
+        link: Link,
+        life: RangeInclusive<u64>,
+    ) -> Self {
+        Model::new(entries, layout, link).best(usage, life)
     }
 
     pub(super) fn check(self) -> Result<()> {
@@ -101,7 +116,7 @@ pub(crate) fn estimate(shape: Shape, demand: Demand, setting: Setting) -> Estima
         Layout { key_bits: shape.index_bits(), value_bits: shape.width },
         setting.link,
     );
-    let plan = model.best(Usage::default());
+    let plan = model.best(Usage::default(), ANY_LIFE);
     let accesses = demand.accesses() as f64;
     let first = if demand.is_filled { model.entries } else { 0.0 };
     let dummies = if demand.is_filled { plan.period(plan.levels - 1) as f64 } else { 0.0 };
@@ -121,7 +136,7 @@ impl Model {
         Self { entries: entries as f64, layout, setting: Setting { parties: 3, link } }
     }
 
-    fn best(&self, usage: Usage) -> Plan {
+    fn best(&self, usage: Usage, life: RangeInclusive<u64>) -> Plan {
         let [on_shares, garbled] =
             [Estimate::trips(MATCH_ROUNDS), sent(GARBLED_BYTES, GARBLED_QUERY)]
                 .map(|work| self.setting.seconds(work));
@@ -134,7 +149,7 @@ impl Model {
             batch: 1,
             garbled_batch,
         };
-        let (mut least, wanted) = (self.seconds(best), usage.batch.max(1));
+        let (mut least, wanted) = (f64::INFINITY, usage.batch.max(1));
         for batch in
             (0..).map(|halvings| wanted.div_ceil(1 << halvings)).take(wanted.ilog2() as usize + 1)
         {
@@ -145,7 +160,10 @@ impl Model {
                     (2..=7).flat_map(move |power| [2, 3].map(|base| (levels, base << power >> 2)))
                 }) {
                     let plan = Plan { cache, levels, amplification, batch, ..best };
-                    if plan.check().is_ok() && self.seconds(plan) < least {
+                    if plan.check().is_ok()
+                        && life.contains(&plan.period(levels - 1))
+                        && self.seconds(plan) < least
+                    {
                         (best, least) = (plan, self.seconds(plan));
                     }
                 }

@@ -54,6 +54,26 @@ impl Repeats {
         }
     }
 
+    /// For each query, whether any with its key has its bit set.
+    pub fn any(&self, engine: &mut Rep3, bits: &Shared) -> Result<Shared> {
+        if self.count == 1 {
+            return Ok(bits.clone());
+        }
+        let line = self.count.div_ceil(64);
+        let set = engine.reshare(mask_rows(&self.same, line, bits))?;
+        let none = engine.all(engine.not(&set), line)?;
+        Ok(engine.not(&none))
+    }
+
+    /// `any`, in one round, where only first occurrences have their bit set.
+    pub fn spread_bits(&self, engine: &mut Rep3, bits: Shared) -> Result<Shared> {
+        let line = self.count.div_ceil(64);
+        match self.count {
+            1 => Ok(bits),
+            _ => engine.reshare(combine(engine.isa(), &bits, 1, &self.same, line, 0..line)),
+        }
+    }
+
     /// What each query finds, given what its key had before the batch.
     pub fn replay(
         &self,

@@ -1,0 +1,45 @@
+//! The table service under audit: requests, the sparse rebuilds that give snapshots, and loads.
+//! Writing scans overfill the table, so their puts and loads are refused, and deletions empty it.
+
+use veilram_base::Result;
+use veilram_circuit::Party;
+use veilram_rep3::{Rep3, Shared};
+
+use super::{Opened, PLAN, Step};
+use crate::giga::records::{RecordShape, Records, merge, repeats_a_key, share_rows};
+
+const SHAPE: RecordShape = RecordShape { capacity: 130, words: 1 };
+const FIRST_ENTRIES: u32 = 100;
+const LOAD_ROWS: u32 = 20;
+
+/// Party 0's part is the whole operation, so any message that lacks a mask shows.
+fn parts(engine: &Rep3, steps: impl Iterator<Item = Step>) -> Vec<u64> {
+    let words = steps.flat_map(|(key, write, present)| {
+        [key.into(), 0, u64::from(!key) | u64::from(write) << 62 | u64::from(present) << 63]
+    });
+    words.map(|word| if engine.me() == 0 { word } else { 0 }).collect()
+}
+
+fn load(engine: &mut Rep3, old: Shared, keys: std::ops::Range<u32>) -> Result<Shared> {
+    let new = share_rows(engine, SHAPE, &parts(engine, keys.map(|key| (key, true, true))))?;
+    repeats_a_key(engine, SHAPE, &new)?;
+    Ok(merge(engine, SHAPE, old, new)?.0)
+}
+
+pub(super) fn exercise(party: &Party, steps: &[Step], leaky: bool) -> Opened {
+    party.with(|engine: &mut Rep3| {
+        let mut content = load(engine, Shared::default(), 0..FIRST_ENTRIES)?;
+        let life = PLAN.period(PLAN.levels - 1) as usize - 1;
+        for (steps, batch) in steps.chunks(life).zip([7, 1, 20].into_iter().cycle()) {
+            let mut records = Records::open(engine, SHAPE, PLAN, content)?;
+            records.hierarchy.leaky = leaky;
+            for batch in steps.chunks(batch) {
+                let parts = parts(engine, batch.iter().copied());
+                records.serve(engine, parts, &vec![true; batch.len()])?;
+            }
+            let (drained, first) = (records.drain(engine)?, steps[steps.len() - 1].0);
+            content = load(engine, drained, first..first + LOAD_ROWS)?;
+        }
+        Ok(None)
+    })
+}
