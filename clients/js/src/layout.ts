@@ -19,9 +19,11 @@ export async function fetchLayout(exchange: Exchange): Promise<Layout> {
   const { servers } = exchange;
   const bodies = await exchange.run(() => mapThree(servers, () => ({ path: "/v1/table" })));
   const layouts = mapThree(servers, (server, index) => readLayout(server, bodies[index]));
-  const { capacity, valueSize } = layouts[0];
-  if (layouts.some((other) => other.capacity !== capacity || other.valueSize !== valueSize)) {
-    const cause = "the three servers disagree on the capacity or the value size";
+  const { valueSize } = layouts[0];
+  // The capacities differ for a moment while the table grows.
+  const capacity = Math.min(...layouts.map((layout) => layout.capacity));
+  if (layouts.some((other) => other.valueSize !== valueSize)) {
+    const cause = "the three servers disagree on the value size";
     throw new VeilramError("bad-input", `${cause}; check that client.toml is for one table`);
   }
   const maxOperations = Math.min(...layouts.map((layout) => layout.maxOperations));

@@ -32,7 +32,7 @@ pub fn check_memory(needed: f64) -> Result<()> {
     ];
     match limits.into_iter().flatten().min().filter(|&free| (free as f64) < needed) {
         Some(free) => Err(Error::invalid(format!(
-            "this needs about {} of memory, and {} can be had; try a smaller job or another scheme",
+            "this needs about {} of memory, and {} can be had; try a smaller size, or another scheme or machine",
             HumanBytes(needed as u64),
             HumanBytes(free)
         ))),

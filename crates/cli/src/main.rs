@@ -8,6 +8,7 @@ mod mpc;
 mod output;
 mod secret;
 mod signals;
+mod table;
 mod units;
 mod vault;
 
@@ -39,6 +40,9 @@ enum Part {
     /// of what is copied in or out. No outside party has audited this code.
     #[command(after_help = vault::TRUST)]
     Vault(vault::Args),
+    /// Keep keys and values on three servers, none of which learns what is stored or asked for
+    #[command(after_help = table::TRUST)]
+    Table(table::Args),
     /// Compute on the joint data of two or three parties, without showing it to each other
     #[command(after_help = mpc::TRUST)]
     Mpc(mpc::Args),
@@ -56,6 +60,7 @@ fn main() -> ExitCode {
     raise_open_file_limit();
     let outcome = match cli.part {
         Part::Vault(args) => vault::run(args, output),
+        Part::Table(args) => table::run(args, output),
         Part::Mpc(args) => mpc::run(&args, output),
         Part::Keygen(args) => keygen::run(&args, output),
         Part::Bench(args) => bench::run(&args, output),

@@ -2,6 +2,7 @@
 #![allow(dead_code, reason = "each test file uses its own part")]
 
 pub mod service;
+pub mod table;
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;

@@ -24,13 +24,14 @@ pub fn can_mount() -> bool {
 }
 
 impl Machine {
-    fn start(&self, line: &str, mounted_on: Option<PathBuf>) -> Service {
+    /// Waits for its `ready`.
+    pub fn start(&self, line: &str, mounted_on: Option<PathBuf>) -> Service {
         let mut child = self.command(line).stderr(Stdio::piped()).spawn().unwrap();
-        let (mut messages, mut first) =
-            (BufReader::new(child.stderr.take().unwrap()), String::new());
-        messages.read_line(&mut first).unwrap();
-        let service = Service { child, messages, mounted_on };
-        assert!(first.starts_with("ready"), "{line}: {first}");
+        let messages = BufReader::new(child.stderr.take().unwrap());
+        let (mut service, mut said) = (Service { child, messages, mounted_on }, String::new());
+        while !said.lines().any(|line| line.starts_with("ready")) {
+            assert!(service.messages.read_line(&mut said).unwrap() > 0, "{line}: {said}");
+        }
         service
     }
 

@@ -1,0 +1,104 @@
+//! The table as three processes on this machine, with its folders under `$TMPDIR`. Every answer
+//! is checked. An argument sets the number of rows.
+
+#[path = "../tests/common/mod.rs"]
+mod common;
+
+use std::time::{Duration, Instant};
+
+use common::table::Trio;
+use veilram_crypto::Stream;
+use veilram_table::Client;
+
+const VALUE_SIZE: u64 = 64;
+
+/// As `load` stores it: 64 bytes.
+fn value(row: u64, version: u64) -> String {
+    format!(r#"{{"id":"{row:010}","value":"{version:034}"}}"#)
+}
+
+fn load(trio: &Trio, flags: &str, what: &str) {
+    let start = Instant::now();
+    trio.machine.run(format!("table load client rows.csv {flags}").trim_end());
+    println!("{what}: {:.1} s", start.elapsed().as_secs_f64());
+}
+
+/// Kills all three, and times their way back to an answer.
+fn restart(trio: &mut Trio, what: &str) {
+    let peak = |me| {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", trio.pid(me))).unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+        line.trim().trim_end_matches(" kB").parse::<f64>().unwrap() / f64::from(1 << 20)
+    };
+    let (memory, pause): (f64, _) =
+        ((0..3).map(peak).sum(), trio.metric(0, "longest_pause_seconds"));
+    println!(
+        "  the three peaks of memory, added: {memory:.2} GiB; longest snapshot or load: {pause:.1} s"
+    );
+    (0..3).for_each(|me| trio.kill(me));
+    let start = Instant::now();
+    trio.start_all();
+    trio.client("client").get("any").unwrap();
+    println!("restart {what}: {:.1} s", start.elapsed().as_secs_f64());
+}
+
+/// Each client has its own rows, and makes one operation at a time, half of them puts.
+fn operate(client: &Client, versions: &mut [u64], clients: usize, operations: usize) {
+    let (start, share) = (Instant::now(), versions.len() / clients);
+    let work = |number: usize, versions: &mut [u64]| {
+        let mut random = Stream::seeded((number + operations) as u64);
+        let one = |_| {
+            let (at, start) = (random.below(share as u32) as usize, Instant::now());
+            let (row, writes) = ((number * share + at) as u64, random.below(2));
+            versions[at] += u64::from(writes);
+            let (key, value) = (format!("{row:010}"), value(row, versions[at]).into_bytes());
+            match writes {
+                1 => client.put(&key, &value).unwrap(),
+                _ => assert_eq!(client.get(&key).unwrap(), Some(value)),
+            }
+            start.elapsed()
+        };
+        (0..operations / clients).map(one).collect::<Vec<Duration>>()
+    };
+    let mut times: Vec<_> = std::thread::scope(|scope| {
+        let shares = versions.chunks_exact_mut(share).take(clients).enumerate();
+        let threads: Vec<_> =
+            shares.map(|(number, own)| scope.spawn(move || work(number, own))).collect();
+        threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
+    });
+    times.sort();
+    let rate = times.len() as f64 / start.elapsed().as_secs_f64();
+    let [median, high, most] =
+        [50, 99, 100].map(|percent| times[(times.len() - 1) * percent / 100].as_secs_f64() * 1e3);
+    println!(
+        "{} operations by {clients}: {rate:.0} a second; {median:.1} ms (median), {high:.1} ms (99%), {most:.0} ms (slowest)",
+        times.len()
+    );
+}
+
+fn main() {
+    let rows = std::env::args().find_map(|argument| argument.parse().ok()).unwrap_or(1_000_000);
+    let mut trio = Trio::started(rows, VALUE_SIZE);
+    assert_eq!(value(0, 0).len() as u64, VALUE_SIZE);
+    let lines: String = (0..rows).map(|row| format!("{row:010},{:034}\n", 0)).collect();
+    trio.machine.write("rows.csv", format!("id,value\n{lines}"));
+    load(&trio, "", &format!("load {rows} rows"));
+    restart(&mut trio, "after the load");
+
+    let (client, mut versions) = (trio.client("client"), vec![0; rows as usize]);
+    operate(&client, &mut versions, 1, 3000);
+    // Long enough to pass a snapshot, and to end shortly before the next.
+    let before = trio.metric(0, "operations_total");
+    operate(&client, &mut versions, 64, rows as usize / 2);
+    let stored = trio.machine.json("table status s0")["servers"][0]["stored_bytes"].take();
+    let batch = (trio.metric(0, "operations_total") - before)
+        / (trio.metric(0, "batch_seconds_count") - before);
+    println!(
+        "  {} snapshots; {batch:.0} operations a batch; {stored} bytes at a server",
+        trio.metric(0, "pause_seconds_count")
+    );
+    restart(&mut trio, "with that log");
+    operate(&client, &mut versions, 64, 6400);
+    load(&trio, "", "load them again, over the full table");
+    restart(&mut trio, "after the load");
+}

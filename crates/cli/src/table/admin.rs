@@ -1,0 +1,254 @@
+//! What an operator does to a server's folder.
+
+use std::path::{Path, PathBuf};
+
+use indicatif::HumanBytes;
+use serde_json::{Value, json};
+use veilram_base::{Error, ErrorKind, Result};
+use veilram_net::{Identity, Peers};
+use veilram_table::{Folder, Local, Size, back_up, is_healthy, restore_backup};
+
+use super::servers;
+use crate::output::{Output, count, printable};
+use crate::{machine, units};
+
+#[derive(clap::Args)]
+struct Seat {
+    /// The list of the three servers, the same for all
+    #[arg(long, value_name = "FILE", requires = "identity")]
+    peers: Option<PathBuf>,
+    /// This server's private key, from keygen
+    #[arg(long, value_name = "FILE", requires = "peers")]
+    identity: Option<PathBuf>,
+}
+
+impl Seat {
+    fn create(&self, dir: &Path, size: Option<Size>) -> Option<Result<Folder>> {
+        let (peers, identity) = self.peers.as_ref().zip(self.identity.as_ref())?;
+        let create = || Folder::create(dir, Peers::load(peers)?, Identity::load(identity)?, size);
+        Some(create())
+    }
+}
+
+fn next_step(dir: &Path) -> String {
+    format!("Start it with `veilram table serve {}`.", dir.display())
+}
+
+#[derive(clap::Args)]
+pub struct Init {
+    /// A new or empty folder
+    dir: PathBuf,
+    /// The most entries
+    #[arg(long, value_name = "N")]
+    capacity: u64,
+    /// The most bytes in a value
+    #[arg(long, value_name = "SIZE", value_parser = units::size)]
+    value_size: u64,
+    #[command(flatten)]
+    seat: Seat,
+    /// Make all three servers and a client.toml here, for trying it out; this hides nothing
+    #[arg(long, conflicts_with_all = ["peers", "identity"], required_unless_present = "peers")]
+    local: bool,
+    /// The first of the six ports of a local table
+    #[arg(long, value_name = "P", default_value = "7400", conflicts_with = "peers")]
+    base_port: u16,
+}
+
+impl Init {
+    pub fn run(self, output: Output) -> Result<()> {
+        let size = Size { capacity: self.capacity, value_size: self.value_size }.check()?;
+        machine::check_memory(size.memory() * if self.local { 3.0 } else { 1.0 })?;
+        let mut json = json!(size);
+        let made = match self.seat.create(&self.dir, Some(size)).transpose()? {
+            Some(folder) => {
+                json["server"] = folder.me.into();
+                format!("server {}", folder.me)
+            }
+            None => {
+                let client = Local::create(&self.dir, size, self.base_port)?.client_path();
+                json["client"] = client.to_string_lossy().into();
+                format!("a table of three servers, and {}", client.display())
+            }
+        };
+        output.done(&json, format!("Made {made}. {}", next_step(&self.dir)))
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Allow {
+    /// The server's folder
+    dir: PathBuf,
+    /// A name for the client, for `revoke` and `status`
+    name: String,
+    /// Let it get, but not put, delete or load
+    #[arg(long)]
+    read_only: bool,
+}
+
+impl Allow {
+    pub fn run(self, output: Output) -> Result<()> {
+        let servers = servers(&self.dir)?;
+        let parts = servers.iter().map(|server| server.allow(&self.name, self.read_only));
+        let toml = parts.collect::<Result<String>>()?;
+        let json = json!({"name": self.name, "read_only": self.read_only, "client_toml": toml});
+        output.result(&json, toml.strip_suffix('\n').unwrap_or(&toml))
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Revoke {
+    /// The server's folder
+    dir: PathBuf,
+    /// The name that `allow` was given
+    name: String,
+}
+
+impl Revoke {
+    pub fn run(self, output: Output) -> Result<()> {
+        let servers = servers(&self.dir)?;
+        let revoked = servers.iter().map(|server| server.revoke(&self.name));
+        // Of a local table's servers, some may have forgotten the name already.
+        let rank = |outcome: &Result<()>| match outcome {
+            Err(error) if error.kind() == ErrorKind::NotFound => 0,
+            Ok(()) => 1,
+            Err(_) => 2,
+        };
+        revoked.max_by_key(rank).transpose()?;
+        output.done(&json!({"revoked": self.name}), format!("Revoked {}.", self.name))
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Status {
+    /// The server's folder
+    dir: PathBuf,
+}
+
+impl Status {
+    pub fn run(self, output: Output) -> Result<()> {
+        let reports = servers(&self.dir)?.iter().map(report).collect::<Result<Vec<_>>>()?;
+        let (all, texts): (Vec<_>, Vec<_>) = reports.into_iter().unzip();
+        let serving = all.iter().all(|server| server["serving"] == true);
+        let (capacity, value_size) = (&all[0]["capacity"], &all[0]["value_size"]);
+        let json = json!({"serving": serving, "capacity": capacity, "value_size": value_size, "servers": all});
+        output.result(&json, texts.join("\n\n"))
+    }
+}
+
+fn report(folder: &Folder) -> Result<(Value, String)> {
+    let (agreed, stored, tokens) = (folder.size()?, folder.stored()?, folder.tokens()?);
+    let running = folder.is_served()?;
+    let serving = running && is_healthy(folder.peer())?;
+    let size = stored.as_ref().map(|stored| stored.size).or(agreed);
+    let state = match (running, serving) {
+        (false, _) => "stopped",
+        (true, false) => "running, but not serving; its log says why",
+        (true, true) => "serving",
+    };
+    let mut lines = vec![format!("server {}   {state}, at {}", folder.me, folder.client_address())];
+    if let Some(Size { capacity, value_size }) = size {
+        lines.push(format!("capacity   {capacity} values of up to {value_size} bytes"));
+        let pending = agreed.filter(|agreed| agreed.capacity > capacity);
+        lines.extend(
+            pending.map(|to| format!("growing    to {}, once all three agree", to.capacity)),
+        );
+    }
+    lines.push(stored.as_ref().map_or("stored     nothing yet".into(), |stored| {
+        format!("stored     {}, from snapshot {}", HumanBytes(stored.bytes), stored.snapshot)
+    }));
+    let mut clients = Vec::new();
+    for (name, read_only) in tokens.clients() {
+        let note = if read_only { " (read-only)" } else { "" };
+        lines.push(format!("client     {}{note}", printable(name)));
+        clients.push(json!({"name": name, "read_only": read_only}));
+    }
+    let json = json!({
+        "server": folder.me, "address": folder.client_address(), "running": running, "serving": serving,
+        "capacity": size.map(|size| size.capacity), "value_size": size.map(|size| size.value_size),
+        "agreed_capacity": agreed.map(|size| size.capacity),
+        "snapshot": stored.as_ref().map(|stored| stored.snapshot),
+        "stored_bytes": stored.map(|stored| stored.bytes), "clients": clients,
+    });
+    Ok((json, lines.join("\n")))
+}
+
+#[derive(clap::Args)]
+pub struct Backup {
+    /// The server's folder
+    dir: PathBuf,
+    /// A new or empty folder
+    dest: PathBuf,
+}
+
+impl Backup {
+    pub fn run(self, output: Output) -> Result<()> {
+        back_up(&self.dir, &self.dest)?;
+        let snapshot = servers(&self.dest)?[0].stored()?.map(|stored| stored.snapshot);
+        let message = snapshot.map_or("Copied. The server has stored nothing yet.".into(), |number| {
+            format!("Copied snapshot {number} and the writes since. It fits the other servers' backups of that snapshot.")
+        });
+        output.done(&json!({"snapshot": snapshot}), message)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Restore {
+    /// The server's folder, which must be gone or empty; or a local table that lacks one
+    dir: PathBuf,
+    /// A backup to start from
+    #[arg(conflicts_with_all = ["peers", "identity"])]
+    backup: Option<PathBuf>,
+    #[command(flatten)]
+    seat: Seat,
+}
+
+impl Restore {
+    pub fn run(self, output: Output) -> Result<()> {
+        let dir = &self.dir;
+        let restored = if let Some(backup) = &self.backup {
+            restore_backup(backup, dir)?;
+            servers(dir)?.iter().map(|server| server.me).collect()
+        } else if let Some(folder) = self.seat.create(dir, None) {
+            vec![folder?.me]
+        } else {
+            let local = Local::at(dir).or_else(|| Local::at(dir.parent()?));
+            let needs = "give a backup to start from, or the server's --peers and --identity";
+            local.ok_or_else(|| Error::invalid(needs))?.restore()?
+        };
+        if restored.is_empty() {
+            return Err(Error::invalid(
+                "no server's folder is gone or empty; move a damaged one away first",
+            ));
+        }
+        let made = count(restored.len() as u64, "server");
+        output.done(&json!({"servers": restored}), format!("Made {made} again. {}", next_step(dir)))
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Grow {
+    /// The server's folder
+    dir: PathBuf,
+    /// The most entries
+    #[arg(long, value_name = "N")]
+    capacity: u64,
+}
+
+impl Grow {
+    pub fn run(self, output: Output) -> Result<()> {
+        let (servers, mut needed) = (servers(&self.dir)?, 0.0);
+        for server in &servers {
+            // A running server has taken part of what it needs already.
+            let taken = server.stored()?.filter(|_| server.is_served().unwrap_or(false));
+            needed +=
+                server.grown(self.capacity)?.memory() - taken.map_or(0.0, |now| now.size.memory());
+        }
+        machine::check_memory(needed)?;
+        servers.iter().try_for_each(|server| server.grow(self.capacity))?;
+        let message = format!(
+            "The table grows to {} entries once all three serve and have agreed.",
+            self.capacity
+        );
+        output.done(&json!({"capacity": self.capacity}), message)
+    }
+}

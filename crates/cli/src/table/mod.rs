@@ -1,0 +1,81 @@
+//! `veilram table`: its commands, for operators and for clients.
+
+mod admin;
+mod client;
+mod serve;
+
+use std::path::Path;
+
+use veilram_base::Result;
+use veilram_table::{Folder, Local};
+
+use crate::output::Output;
+
+pub const TRUST: &str = "Each of the three servers is trusted to follow the protocol, and no two \
+    to pool what they see. One alone learns who sends how many operations and when, and the size \
+    of a load, but no key, no value, and not whether it was a get, a put or a delete. No outside \
+    party has audited this code.";
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Make one operator's server, or with --local all three
+    #[command(after_help = TRUST)]
+    Init(admin::Init),
+    /// Run a server; a --local folder runs all three
+    #[command(after_help = TRUST)]
+    Serve(serve::Args),
+    /// Give a client a new token, and print this server's part of its client.toml
+    ///
+    /// The three servers' parts, joined, are the file. A token that the name had before ends.
+    Allow(admin::Allow),
+    /// End a client's access, at once
+    Revoke(admin::Revoke),
+    /// Show a server's size, its clients, and which of the three are serving
+    Status(admin::Status),
+    /// Copy a server's folder, also while it runs; the copy holds its private key
+    Backup(admin::Backup),
+    /// Make a lost server's folder again; once served, it catches up from the other two
+    Restore(admin::Restore),
+    /// Agree to a larger capacity; the table grows once all three operators have
+    Grow(admin::Grow),
+    /// Store each row of a CSV, TSV or JSON Lines file as a JSON object, all or none
+    #[command(after_help = TRUST)]
+    Load(client::Load),
+    /// Print the values of keys
+    #[command(after_help = TRUST)]
+    Get(client::Get),
+    /// Store a value
+    #[command(after_help = TRUST)]
+    Put(client::Put),
+    /// Remove a key
+    #[command(after_help = TRUST)]
+    Delete(client::Delete),
+}
+
+pub fn run(args: Args, output: Output) -> Result<()> {
+    match args.command {
+        Command::Init(args) => args.run(output),
+        Command::Serve(args) => args.run(),
+        Command::Allow(args) => args.run(output),
+        Command::Revoke(args) => args.run(output),
+        Command::Status(args) => args.run(output),
+        Command::Backup(args) => args.run(output),
+        Command::Restore(args) => args.run(output),
+        Command::Grow(args) => args.run(output),
+        Command::Load(args) => args.run(output),
+        Command::Get(args) => args.run(output),
+        Command::Put(args) => args.run(output),
+        Command::Delete(args) => args.run(output),
+    }
+}
+
+/// The one server of a folder, or the three of a local one.
+fn servers(path: &Path) -> Result<Vec<Folder>> {
+    Local::at(path).map_or_else(|| Ok(vec![Folder::open(path)?]), |local| local.servers())
+}

@@ -1,0 +1,158 @@
+//! Clients of the table that may not do what they try, or do it badly.
+
+mod common;
+
+use std::io::Write;
+use std::net::TcpStream;
+use std::process::Child;
+
+use common::table::Trio;
+use common::text;
+use sha2::{Digest, Sha256};
+
+/// A put into a table of 4-byte values, as `docs/table-api.md` has it.
+fn put(key: &str, value: &[u8; 4]) -> Vec<u8> {
+    let mut hash = Sha256::digest(format!("veilram table key 1\0{key}"))[..16].to_vec();
+    hash[15] &= 0x7f;
+    [&hash[..], value, &[4, 0, 0, 0xc0]].concat()
+}
+
+/// Starts to send server `me` its part. Server 0's is the whole.
+fn send(trio: &Trio, me: usize, token: &str, [id, attempt]: [u8; 2], operations: &[u8]) -> Child {
+    let part = operations.iter().map(|&byte| if me == 0 { byte } else { 0 });
+    let name = format!("part-{id}-{attempt}-{me}");
+    trio.machine
+        .write(&name, [id; 16].into_iter().chain([attempt; 16]).chain(part).collect::<Vec<_>>());
+    trio.curl(me, token, "/v1/requests")
+        .args(["--data-binary", &format!("@{name}")])
+        .spawn()
+        .unwrap()
+}
+
+fn status(request: Child) -> u16 {
+    text(&request.wait_with_output().unwrap().stdout).rsplit('\n').next().unwrap().parse().unwrap()
+}
+
+fn send_all(trio: &Trio, client: &str, names: [u8; 2], operations: &[u8]) -> [u16; 3] {
+    [0, 1, 2].map(|me| send(trio, me, &trio.token(client, me), names, operations)).map(status)
+}
+
+#[test]
+fn only_a_valid_token_that_may_write_changes_anything() {
+    let trio = Trio::started(10, 4);
+    let machine = &trio.machine;
+    assert_eq!(send_all(&trio, "client", [1, 1], &put("k", b"mine")), [200; 3]);
+    for token in ["", "guess"] {
+        assert_eq!(
+            [0, 1, 2].map(|me| send(&trio, me, token, [2, 2], &put("k", b"evil"))).map(status),
+            [401; 3]
+        );
+    }
+
+    trio.allow("reader", "--read-only");
+    machine.write("rows", "k\n1\n");
+    for line in ["put reader k evil", "delete reader k", "load reader rows --replace"] {
+        machine.refuse(4, &format!("table {line}"), "read-only");
+    }
+    assert_eq!(send_all(&trio, "reader", [3, 3], &put("k", b"evil")), [200; 3]);
+    let mut load = trio.curl(0, &trio.token("reader", 0), &format!("/v1/loads/{}", "0".repeat(32)));
+    assert_eq!(status(load.args(["--data", "x"]).spawn().unwrap()), 403);
+
+    // One operator's word is enough.
+    trio.allow("other", "");
+    let (writing, reading) =
+        (trio.token("other", 2), machine.run("table allow s2 other --read-only"));
+    machine.refuse(4, "table put other k evil", "revoked");
+    machine.write("new", reading);
+    machine.write("other", text(&machine.read("other")).replace(&writing, &trio.token("new", 0)));
+    machine.refuse(4, "table put other k evil", "read-only");
+    assert_eq!(machine.run("table get other k"), "mine\n");
+    machine.run("table revoke s1 other");
+    machine.refuse(4, "table get other k", "revoked");
+    machine.refuse(3, "table revoke s1 other", "no client");
+
+    let stranger = machine.run("keygen stranger");
+    let file = text(&machine.read("client"));
+    let pinned = file.lines().find_map(|line| line.strip_prefix("public_key = ")).unwrap();
+    machine.write("misled", file.replace(pinned.trim_matches('"'), stranger.trim()));
+    machine.refuse(4, "table put misled k evil", "another key");
+    assert_eq!(machine.run("table get reader k"), "mine\n");
+}
+
+#[test]
+fn a_retry_takes_effect_once_across_restarts_too() {
+    let mut trio = Trio::started(10, 4);
+    assert_eq!(send_all(&trio, "client", [1, 1], &put("k", b"once")), [200; 3]);
+    assert_eq!(trio.machine.run("table get client k"), "once\n");
+    trio.machine.run("table put client k next");
+    for attempt in 2..5 {
+        assert_eq!(send_all(&trio, "client", [1, attempt], &put("k", b"once")), [200; 3]);
+        assert_eq!(trio.machine.run("table get client k"), "next\n");
+        if attempt == 3 {
+            // A load makes a snapshot, which has to remember the request too.
+            trio.machine.write("header", "key\n");
+            trio.machine.run("table load client header");
+        }
+        (0..3).for_each(|me| trio.kill(me));
+        trio.start_all();
+    }
+}
+
+#[test]
+fn parts_that_are_missing_rubbish_or_huge_hold_up_nobody() {
+    let trio = Trio::started(10, 4);
+    let (client, token) = (trio.client("client"), |me| trio.token("client", me));
+    let subsets: [&[usize]; 6] = [&[0], &[1], &[2], &[0, 1], &[0, 2], &[1, 2]];
+    let parts =
+        (10..).zip(subsets).flat_map(|(id, servers)| servers.iter().map(move |&me| (id, me)));
+    let mut waiting: Vec<_> =
+        parts.map(|(id, me)| send(&trio, me, &token(me), [id, id], &put("k", b"half"))).collect();
+    let mut sockets: Vec<_> = (0..60)
+        .map(|at| TcpStream::connect(("127.0.0.1", trio.first_port + at % 6)).unwrap())
+        .collect();
+    sockets[..30].iter_mut().for_each(|socket| socket.write_all(b"\x16\x03\x01 rubbish").unwrap());
+
+    for round in 0..20u8 {
+        client.put("own", &[round]).unwrap();
+        assert_eq!(client.get("own").unwrap(), Some(vec![round]));
+    }
+    assert!(waiting.iter_mut().all(|request| request.try_wait().unwrap().is_none()));
+
+    assert_eq!(send_all(&trio, "client", [20, 20], &[7; 23]), [400; 3]);
+    assert_eq!(send_all(&trio, "client", [21, 21], &[0xff; 24 * 256]), [200; 3]);
+    assert_eq!(send_all(&trio, "client", [22, 22], &vec![7; 24 << 20]), [413; 3]);
+    let unequal = [0, 1, 2]
+        .map(|me| send(&trio, me, &token(me), [23, 23], &put("k", b"half").repeat(1 + me)));
+    assert_eq!(unequal.map(status), [400; 3]);
+    for (path, expected) in
+        [("/healthz", 200), ("/", 404), ("/v1/requests", 405), ("/v1/table", 200)]
+    {
+        assert_eq!(status(trio.curl(0, &token(0), path).spawn().unwrap()), expected, "{path}");
+    }
+
+    assert_eq!(waiting.into_iter().map(status).collect::<Vec<_>>(), [504; 9]);
+    assert_eq!(client.get_many(&["k", "own"]).unwrap(), [None, Some(vec![19])]);
+    assert!((0..3).all(|me| trio.log(me).lines().count() == 1));
+}
+
+#[test]
+fn a_client_beyond_its_rate_waits_alone() {
+    let mut trio = Trio::new(10, 4);
+    trio.flags = "--rate-limit 1".into();
+    trio.allow("greedy", "");
+    trio.start_all();
+    assert_eq!(send_all(&trio, "greedy", [1, 1], &put("k", b"many").repeat(256)), [200; 3]);
+    assert_eq!(send_all(&trio, "greedy", [2, 2], &put("k", b"more")), [429; 3]);
+    assert_eq!(trio.machine.run("table get client k"), "many\n");
+}
+
+#[test]
+fn a_silent_server_is_named() {
+    let trio = Trio::started(10, 4);
+    trio.signal(2, rustix::process::Signal::STOP);
+    trio.machine.refuse(
+        6,
+        "table get client k --timeout 200ms",
+        &format!(":{} is silent", trio.first_port + 5),
+    );
+}

@@ -1,0 +1,108 @@
+//! The HTTPS side of a server: accepting connections, and keeping their number bounded.
+
+mod certificates;
+mod limits;
+mod loads;
+mod metrics;
+mod refusal;
+mod routes;
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use rustix::process::{Resource, getrlimit};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::runtime::{Builder, Runtime};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+use veilram_base::{Error, Result};
+
+use crate::ServeOptions;
+use crate::server::Service;
+pub(crate) use loads::Loads;
+pub(crate) use metrics::Metrics;
+pub(crate) use refusal::Refusal;
+use routes::Routes;
+
+const MAX_CONNECTIONS: u64 = 4096;
+const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
+const IDLE_TIME: Duration = Duration::from_secs(120);
+const BUFFER_BYTES: usize = 64 << 10;
+
+pub(crate) struct Listener {
+    pub address: SocketAddr,
+    _runtime: Runtime,
+}
+
+impl Listener {
+    pub fn start(service: Arc<Service>, options: &ServeOptions) -> Result<Self> {
+        let acceptor = TlsAcceptor::from(certificates::config(&service.folder, options)?);
+        let wanted =
+            options.listen.as_deref().unwrap_or(service.folder.client_address()).to_owned();
+        let routes = Arc::new(Routes::new(service, options)?);
+        let start = || {
+            // The protocol needs a core of its own.
+            let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get() / 2);
+            let runtime = Builder::new_multi_thread()
+                .worker_threads(threads.clamp(1, 4))
+                .enable_all()
+                .build()?;
+            let listener = runtime.block_on(TcpListener::bind(&wanted))?;
+            let address = listener.local_addr()?;
+            runtime.spawn(accept(listener, acceptor, routes));
+            Ok(Self { address, _runtime: runtime })
+        };
+        start().map_err(|cause| Error::io(format!("cannot listen at {wanted}"), cause))
+    }
+}
+
+/// Beyond the limit, the connection goes that has least recently shown a valid token. So strangers
+/// only push each other out.
+async fn accept(listener: TcpListener, acceptor: TlsAcceptor, routes: Arc<Routes>) {
+    let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    let (mut tasks, mut open) = (JoinSet::new(), HashMap::new());
+    for number in 0u64.. {
+        let Ok((socket, _)) = listener.accept().await else {
+            sleep(Duration::from_millis(10)).await;
+            continue;
+        };
+        while let Some(ended) = tasks.try_join_next_with_id() {
+            open.remove(&ended.map_or_else(|failure| failure.id(), |(id, ())| id));
+        }
+        if open.len() as u64 >= MAX_CONNECTIONS.min(files / 4) {
+            let rank = |(_, (number, used, _)): &(_, &(u64, Arc<AtomicU64>, _))| {
+                (used.load(Ordering::Relaxed), *number)
+            };
+            let idlest = open.iter().min_by_key(rank).map(|(id, _)| *id);
+            idlest
+                .and_then(|id| open.remove(&id))
+                .inspect(|(.., task): &(_, _, tokio::task::AbortHandle)| task.abort());
+        }
+        let used = Arc::new(AtomicU64::new(0));
+        let task = tasks.spawn(converse(socket, acceptor.clone(), routes.clone(), used.clone()));
+        open.insert(task.id(), (number, used, task));
+    }
+}
+
+/// Whatever goes wrong here concerns this client alone.
+async fn converse(
+    socket: TcpStream,
+    acceptor: TlsAcceptor,
+    routes: Arc<Routes>,
+    used: Arc<AtomicU64>,
+) {
+    let _ = socket.set_nodelay(true);
+    let Ok(Ok(stream)) = timeout(HANDSHAKE_TIME, acceptor.accept(socket)).await else { return };
+    let respond = |request| async { Ok::<_, Infallible>(routes.respond(request, &used).await) };
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(IDLE_TIME).max_buf_size(BUFFER_BYTES);
+    let _ = http.serve_connection(TokioIo::new(stream), service_fn(respond)).await;
+}
