@@ -1,11 +1,17 @@
-# `make test` needs Rust and a C compiler. `make lint` and `make bench` also need Python 3.
+# `make test` needs Rust, a C compiler, Node and curl. `make lint` and `make bench` also need Python 3.
 
 VENV := .venv
+NODE_MODULES := clients/js/node_modules/.package-lock.json
 
 .PHONY: test tools lint bench
 
-test:
+test: $(NODE_MODULES)
 	cargo test --workspace --locked
+	npm --prefix clients/js test
+
+$(NODE_MODULES): clients/js/package-lock.json
+	npm --prefix clients/js ci
+	touch $@
 
 # The outside programs without which some tests are skipped. It needs micromamba and libacl1-dev.
 tools: .tools/bin/fsx .tools/bin/weed
@@ -17,13 +23,14 @@ tools: .tools/bin/fsx .tools/bin/weed
 	micromamba create --yes --quiet --prefix "$$PWD/.tools/seaweedfs" --channel conda-forge seaweedfs
 	mkdir -p .tools/bin && ln -sf ../seaweedfs/bin/weed $@
 
-lint: $(VENV)/lint
+lint: $(VENV)/lint $(NODE_MODULES)
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	RUSTDOCFLAGS="-D warnings" cargo doc --workspace --no-deps --locked
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
+	npm --prefix clients/js run lint
 
 # The figures of docs/performance.md. Takes an hour, 30 GB under /var/tmp, fio and root.
 bench: $(VENV)/bench .tools/bin/weed
@@ -40,6 +47,7 @@ bench: $(VENV)/bench .tools/bin/weed
 	$(VENV)/bin/python benches/mount.py
 	$(VENV)/bin/python benches/bucket.py
 	$(VENV)/bin/python benches/giga.py
+	cargo bench --locked -p veilram-cli --bench table
 	$(VENV)/bin/python benches/programs.py --limit 35
 	$(VENV)/bin/python benches/programs.py --limit 10 --rtt=2ms --bandwidth=1Gbit
 	$(VENV)/bin/python benches/programs.py --suite rfc --schemes auto --limit 3600

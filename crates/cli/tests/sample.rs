@@ -45,3 +45,25 @@ fn version_2_opens_with_all_that_a_mount_adds() {
     }
     assert_eq!(machine.json("vault info vault")["used"], 2 * 1024);
 }
+
+/// A load made its snapshot, and a put and a delete are in the batches behind it.
+#[test]
+fn table_version_1_is_served_to_its_clients() {
+    let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/samples/table-1");
+    let (machine, first_port) = (Machine::new(), common::table::free_ports());
+    machine.copy(sample, "table");
+    for (name, (.., content)) in machine.snapshot("table") {
+        if name.ends_with("peers.toml") || name.ends_with("client.toml") {
+            let moved = |text: String, at| {
+                text.replace(&format!(":740{at}\""), &format!(":{}\"", first_port + at))
+            };
+            machine
+                .write(Path::new("table").join(name), (0..6).fold(common::text(&content), moved));
+        }
+    }
+    let mut servers = machine.command("table serve table").spawn().unwrap();
+    let output = machine.command("table get table/client.toml a b c --json").output();
+    servers.kill().and_then(|()| servers.wait()).unwrap();
+    let values = serde_json::from_slice::<serde_json::Value>(&output.unwrap().stdout).unwrap();
+    assert_eq!(values["values"], serde_json::json!([r#"{"key":"a","n":"1"}"#, null, "ünï"]));
+}

@@ -80,6 +80,18 @@ fn only_a_valid_token_that_may_write_changes_anything() {
 }
 
 #[test]
+fn a_part_that_waits_is_refused_once_its_token_is_revoked() {
+    let trio = Trio::started(10, 4);
+    trio.allow("gone", "");
+    let send = |me| send(&trio, me, &trio.token("gone", me), [1, 1], &put("k", b"late"));
+    let first = send(0);
+    std::thread::sleep(std::time::Duration::from_millis(300));
+    trio.machine.run("table revoke s0 gone");
+    assert_eq!([first, send(1), send(2)].map(status), [401, 504, 504]);
+    assert_eq!(trio.client("client").get("k").unwrap(), None);
+}
+
+#[test]
 fn a_retry_takes_effect_once_across_restarts_too() {
     let mut trio = Trio::started(10, 4);
     assert_eq!(send_all(&trio, "client", [1, 1], &put("k", b"once")), [200; 3]);
@@ -108,7 +120,9 @@ fn parts_that_are_missing_rubbish_or_huge_hold_up_nobody() {
     let mut waiting: Vec<_> =
         parts.map(|(id, me)| send(&trio, me, &token(me), [id, id], &put("k", b"half"))).collect();
     let mut sockets: Vec<_> = (0..60)
-        .map(|at| TcpStream::connect(("127.0.0.1", trio.first_port + at % 6)).unwrap())
+        .map(|at| {
+            TcpStream::connect(("127.0.0.1", trio.first_port + [0, 1, 3, 4, 5][at % 5])).unwrap()
+        })
         .collect();
     sockets[..30].iter_mut().for_each(|socket| socket.write_all(b"\x16\x03\x01 rubbish").unwrap());
 

@@ -7,7 +7,6 @@ use veilram_base::{Error, Result};
 use veilram_memory::giga::records::RecordShape;
 
 pub(crate) const MAX_CAPACITY: u64 = 1 << 28;
-const MAX_VALUE_SIZE: u64 = 64 << 10;
 const MAX_OPERATIONS: usize = 256;
 /// The most bytes of operations in a body.
 pub(crate) const BODY_LIMIT: usize = 1 << 20;
@@ -53,11 +52,14 @@ pub(crate) fn hash_key(key: &str) -> [u8; 16] {
 }
 
 impl Size {
+    /// The most bytes in any table's values.
+    pub const MAX_VALUE_SIZE: u64 = 64 << 10;
+
     /// Refuses sizes beyond the limits.
     pub fn check(self) -> Result<Self> {
         let limits = [
             ("capacity", self.capacity, MAX_CAPACITY, "entries"),
-            ("value size", self.value_size, MAX_VALUE_SIZE, "bytes"),
+            ("value size", self.value_size, Self::MAX_VALUE_SIZE, "bytes"),
         ];
         match limits.into_iter().find(|(_, given, most, _)| !(1..=*most).contains(given)) {
             Some((what, given, most, unit)) => {

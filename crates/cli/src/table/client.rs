@@ -186,11 +186,13 @@ impl Key {
 
 impl Put {
     pub fn run(self, output: Output) -> Result<()> {
-        let (key, client) = (self.key.read()?, self.connection.open()?);
+        // A pause between connecting and sending would mark the request as a put.
+        let key = self.key.read()?;
         let value = match &self.value_file {
-            Some(path) => read_value(path, client.size().value_size)?,
+            Some(path) => read_value(path)?,
             None => self.value.unwrap_or_default().into(),
         };
+        let client = self.connection.open()?;
         client.put(&key, &value)?;
         output.done(
             &json!({"bytes": value.len()}),
@@ -199,8 +201,8 @@ impl Put {
     }
 }
 
-fn read_value(path: &Path, limit: u64) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
+fn read_value(path: &Path) -> Result<Vec<u8>> {
+    let (mut bytes, limit) = (Vec::new(), veilram_table::Size::MAX_VALUE_SIZE);
     let read = match path == "-" {
         true => io::stdin().take(limit + 1).read_to_end(&mut bytes),
         false => {
@@ -214,7 +216,7 @@ fn read_value(path: &Path, limit: u64) -> Result<Vec<u8>> {
     {
         true => Ok(bytes),
         false => Err(Error::invalid(format!(
-            "{} has more than the {limit} bytes of this table's values",
+            "{} has more than the {limit} bytes that any table's values may have",
             path.display()
         ))),
     }

@@ -13,7 +13,8 @@ use crate::output::Output;
 
 pub const TRUST: &str = "Each of the three servers is trusted to follow the protocol, and no two \
     to pool what they see. One alone learns who sends how many operations and when, and the size \
-    of a load, but no key, no value, and not whether it was a get, a put or a delete. No outside \
+    of a load, but no key, no value, and not whether it was a get, a put or a delete, though \
+    several keys in one request are gets. No outside \
     party has audited this code.";
 
 #[derive(clap::Args)]

@@ -1,4 +1,4 @@
-//! The table service under audit: requests, the sparse rebuilds that give snapshots, and loads.
+//! The table service under audit: requests, restarts, the sparse rebuilds of snapshots, and loads.
 //! Writing scans overfill the table, so their puts and loads are refused, and deletions empty it.
 
 use veilram_base::Result;
@@ -31,11 +31,21 @@ pub(super) fn exercise(party: &Party, steps: &[Step], leaky: bool) -> Opened {
         let mut content = load(engine, Shared::default(), 0..FIRST_ENTRIES)?;
         let life = PLAN.period(PLAN.levels - 1) as usize - 1;
         for (steps, batch) in steps.chunks(life).zip([7, 1, 20].into_iter().cycle()) {
-            let mut records = Records::open(engine, SHAPE, PLAN, content)?;
-            records.hierarchy.leaky = leaky;
+            let open = |engine: &mut Rep3| {
+                let mut records = Records::open(engine, SHAPE, PLAN, content.clone())?;
+                records.hierarchy.leaky = leaky;
+                Result::Ok(records)
+            };
+            let (mut records, mut changes) = (open(engine)?, Shared::default());
             for batch in steps.chunks(batch) {
                 let parts = parts(engine, batch.iter().copied());
-                records.serve(engine, parts, &vec![true; batch.len()])?;
+                // Every fifth is a retry, or read-only.
+                let may_write: Vec<_> = (0..batch.len()).map(|at| at % 5 != 4).collect();
+                changes.append(&records.serve(engine, parts, &may_write)?.changes);
+            }
+            if batch == 20 {
+                records = open(engine)?;
+                records.replay(engine, &changes)?;
             }
             let (drained, first) = (records.drain(engine)?, steps[steps.len() - 1].0);
             content = load(engine, drained, first..first + LOAD_ROWS)?;

@@ -14,7 +14,16 @@ pub fn back_up(from: &Path, to: &Path) -> Result<()> {
     let Some(local) = Local::at(from) else { return copy(&Folder::open(from)?, to) };
     let servers = local.servers()?;
     let copies = local.copy_frame(to)?;
-    servers.iter().try_for_each(|server| copy(server, &copies.server_path(server.me)))
+    servers.iter().try_for_each(|server| copy(server, &copies.server_path(server.me)))?;
+    let snapshot = |server: &Folder| Ok(server.stored()?.map(|stored| stored.snapshot));
+    let numbers = copies.servers()?.iter().map(snapshot).collect::<Result<Vec<_>>>()?;
+    match numbers.windows(2).all(|pair| pair[0] == pair[1]) {
+        true => Ok(()),
+        false => Err(Error::other(format!(
+            "the table took a snapshot while it was copied; remove {} and try again",
+            to.display()
+        ))),
+    }
 }
 
 /// Makes a folder from a backup, whose checksums are verified on the way.
@@ -36,8 +45,9 @@ fn copy(from: &Folder, to: &Path) -> Result<()> {
     new_folder(to)?;
     journal::copy_unconfirmed(&from.path, from.me, to)?;
     let copy = Folder { path: to.into(), ..from.clone() };
-    if let Some(bytes) = read_if_there(&from.path.join(tokens::FILE))? {
-        replace(to.join(tokens::FILE), bytes)?;
+    let lists = (0..3).map(|server| [from.kept_for(server), copy.kept_for(server)]);
+    for [from, to] in lists.chain([[&from.path, to].map(|folder| folder.join(tokens::FILE))]) {
+        read_if_there(&from)?.map_or(Ok(()), |bytes| replace(to, bytes))?;
     }
     // The settings come last, so that an unfinished copy is no server's folder.
     copy.save_keys().and_then(|()| copy.save_size(size))

@@ -152,6 +152,7 @@ impl Folder {
 pub(crate) struct Holder {
     pub name: Arc<str>,
     pub read_only: bool,
+    hash: Arc<str>,
 }
 
 /// The list as a running server sees it: read again whenever the file is another.
@@ -186,8 +187,10 @@ impl Gate {
                 next.stamp = Some(stamp(file.metadata().map_err(&failed)?));
                 file.read_to_end(&mut bytes).map_err(&failed)?;
                 for (name, entry) in Tokens::parse(Some(&bytes), &self.path)?.client {
-                    let holder = Holder { name: name.into(), read_only: entry.read_only };
-                    next.holders.extend(entry.hash.map(|hash| (hash, holder)));
+                    let Some(hash) = entry.hash else { continue };
+                    let (name, read_only) = (name.into(), entry.read_only);
+                    next.holders
+                        .insert(hash.clone(), Holder { name, read_only, hash: hash.into() });
                 }
             }
             *seen = next;
@@ -198,6 +201,11 @@ impl Gate {
     /// The lookup is by hash, so its time tells nothing about any token.
     pub fn holder(&self, token: &[u8]) -> Result<Option<Holder>> {
         self.current(|seen| seen.holders.get(&hash(token)).cloned())
+    }
+
+    /// Whether the token has been neither revoked nor replaced since.
+    pub fn still_admits(&self, holder: &Holder) -> bool {
+        self.current(|seen| seen.holders.contains_key(&*holder.hash)).unwrap_or(false)
     }
 
     /// A number that changes with the list.

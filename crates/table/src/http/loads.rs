@@ -1,6 +1,7 @@
 //! This server's parts of loads that are still arriving. They are in memory only, so a load that
 //! is interrupted leaves nothing.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -53,14 +54,25 @@ impl Loads {
         load.touched = Instant::now();
         load.words.extend_from_slice(words.get(staged - first..).unwrap_or_default());
 
-        // Those whose clients have gone must not stand in the way, so the idlest makes room.
+        // Those whose clients have gone must not stand in the way, so an idle one makes room. It
+        // is of the client that has the most, so that nobody pushes out another's only load.
         let most = 2 * size.shape().capacity * stride;
-        while loads.len() > MAX_LOADS
-            || loads.values().map(|load| load.words.len()).sum::<usize>() > most
-        {
-            let idlest =
-                loads.iter().min_by_key(|(_, load)| load.touched).map(|(key, _)| key.clone());
-            idlest.and_then(|key| loads.remove(&key));
+        loop {
+            let weigh: fn(&Staged) -> usize = match loads.len() > MAX_LOADS {
+                true => |_| 1,
+                false if loads.values().map(|load| load.words.len()).sum::<usize>() > most => {
+                    |load| load.words.len()
+                }
+                false => break,
+            };
+            let mut held = HashMap::new();
+            loads
+                .iter()
+                .for_each(|((client, _), load)| *held.entry(client).or_insert(0) += weigh(load));
+            let first = loads
+                .iter()
+                .min_by_key(|((client, _), load)| (Reverse(held[client]), load.touched));
+            first.map(|(key, _)| key.clone()).and_then(|key| loads.remove(&key));
         }
         Ok(())
     }

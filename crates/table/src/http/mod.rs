@@ -64,8 +64,8 @@ impl Listener {
     }
 }
 
-/// Beyond the limit, the connection goes that has least recently shown a valid token. So strangers
-/// only push each other out.
+/// Beyond the limit, the connection goes that has least recently shown a valid token. Those that
+/// have shown none keep a quarter of the room, and beyond that only push each other out.
 async fn accept(listener: TcpListener, acceptor: TlsAcceptor, routes: Arc<Routes>) {
     let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
     let (mut tasks, mut open) = (JoinSet::new(), HashMap::new());
@@ -78,8 +78,12 @@ async fn accept(listener: TcpListener, acceptor: TlsAcceptor, routes: Arc<Routes
             open.remove(&ended.map_or_else(|failure| failure.id(), |(id, ())| id));
         }
         if open.len() as u64 >= MAX_CONNECTIONS.min(files / 4) {
+            let is_stranger = |used: &AtomicU64| used.load(Ordering::Relaxed) == 0;
+            let strangers =
+                open.values().filter(|(_, used, _): &&(_, Arc<AtomicU64>, _)| is_stranger(used));
+            let spares_strangers = strangers.count() < open.len() / 4;
             let rank = |(_, (number, used, _)): &(_, &(u64, Arc<AtomicU64>, _))| {
-                (used.load(Ordering::Relaxed), *number)
+                (spares_strangers && is_stranger(used), used.load(Ordering::Relaxed), *number)
             };
             let idlest = open.iter().min_by_key(rank).map(|(id, _)| *id);
             idlest

@@ -16,6 +16,11 @@ impl Refusal {
         Self::new(StatusCode::BAD_REQUEST, message)
     }
 
+    pub fn no_token() -> Self {
+        let message = "the token is missing, wrong or revoked; ask the operator for a new one";
+        Self::new(StatusCode::UNAUTHORIZED, message)
+    }
+
     pub fn unavailable(message: impl Into<String>) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, message)
     }

@@ -131,14 +131,10 @@ impl Routes {
             .map_err(|_| Refusal::unavailable("the server cannot read its list of clients"))?
             .ok_or_else(|| {
                 // A server that is being restored has yet to get its list back.
-                let refusal = Refusal::new(
-                    StatusCode::UNAUTHORIZED,
-                    "the token is missing, wrong or revoked; ask the operator for a new one",
-                );
-                self.service
-                    .inbox
-                    .size()
-                    .map_or(Refusal::unavailable("the three servers are not together"), |_| refusal)
+                match self.service.inbox.size() {
+                    Ok(_) => Refusal::no_token(),
+                    Err(_) => Refusal::unavailable("the three servers are not together"),
+                }
             })
     }
 }

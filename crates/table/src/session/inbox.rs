@@ -16,6 +16,8 @@ use crate::http::Refusal;
 const LIFETIME: Duration = Duration::from_secs(10);
 /// How long a server that has none of the proposed parts waits for one.
 const GRACE: Duration = Duration::from_millis(1);
+/// After a load, the next waits as long as it took, up to this. So other requests get their turn.
+const LONGEST_REST: Duration = Duration::from_secs(5);
 pub(super) const MAX_PROPOSAL: usize = 1024;
 
 pub(crate) enum Work {
@@ -52,6 +54,24 @@ struct Waiting {
     service: Result<Size, String>,
     /// By attempt.
     parts: HashMap<Id, Part>,
+    next_load: Instant,
+}
+
+/// Takes a part out again when its client hangs up.
+struct Watch<'a> {
+    inbox: &'a Inbox,
+    attempt: Id,
+    answer: oneshot::Receiver<Reply>,
+}
+
+impl Drop for Watch<'_> {
+    fn drop(&mut self) {
+        self.answer.close();
+        let parts = &mut self.inbox.waiting.lock().parts;
+        if parts.get(&self.attempt).is_some_and(|part| part.reply.is_closed()) {
+            parts.remove(&self.attempt);
+        }
+    }
 }
 
 impl Waiting {
@@ -64,7 +84,11 @@ impl Inbox {
     pub fn new() -> Self {
         let service = Err("the three servers have not met yet".into());
         Self {
-            waiting: Mutex::new(Waiting { service, parts: HashMap::new() }),
+            waiting: Mutex::new(Waiting {
+                service,
+                parts: HashMap::new(),
+                next_load: Instant::now(),
+            }),
             arrival: Condvar::new(),
         }
     }
@@ -88,12 +112,22 @@ impl Inbox {
         {
             let mut waiting = self.waiting.lock();
             waiting.size()?;
-            waiting.parts.insert(attempt, Part { id, holder, work, reply, arrived: now, due: now });
+            let due = if matches!(work, Work::Load { .. }) { waiting.next_load } else { now };
+            waiting.parts.insert(attempt, Part { id, holder, work, reply, arrived: now, due });
         }
         self.arrival.notify_one();
-        answer
+        let mut watch = Watch { inbox: self, attempt, answer };
+        (&mut watch.answer)
             .await
             .unwrap_or_else(|_| Err(Refusal::unavailable("the servers have lost each other")))
+    }
+
+    pub(super) fn rest_from_loads(&self, pause: Duration) {
+        let (until, mut waiting) = (Instant::now() + pause.min(LONGEST_REST), self.waiting.lock());
+        waiting.next_load = until;
+        let loads =
+            waiting.parts.values_mut().filter(|part| matches!(part.work, Work::Load { .. }));
+        loads.for_each(|part| part.due = until);
     }
 
     /// For the first server: the attempts to try next, or none after `patience`. Clients take turns.
@@ -141,7 +175,9 @@ impl Inbox {
 
     /// Returns a part for which the batch had no room.
     pub(super) fn put_back(&self, attempt: Id, part: Part) {
-        self.waiting.lock().parts.insert(attempt, part);
+        if !part.reply.is_closed() {
+            self.waiting.lock().parts.insert(attempt, part);
+        }
     }
 
     /// Returns a part that another server lacks. The older it is, the more rarely it is tried.

@@ -174,7 +174,9 @@ impl<'a> Session<'a> {
             self.ledger.trim();
             self.run_batch(&mut records, round.operations)?;
             if let Some(load) = round.load {
+                let since = Instant::now();
                 records = self.run_load(records, load)?;
+                service.inbox.rest_from_loads(since.elapsed());
             }
         }
     }

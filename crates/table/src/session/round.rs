@@ -80,7 +80,12 @@ pub(super) fn agree(
         let count = net.receive_at_most(LEADER, &mut proposal)?;
         proposal.truncate(count);
     }
-    let (attempts, parts) = (&proposal[1..], service.inbox.take(&proposal[1..]));
+    let (attempts, mut parts) = (&proposal[1..], service.inbox.take(&proposal[1..]));
+    for part in &mut parts {
+        if let Some(revoked) = part.take_if(|part| !service.gate.still_admits(&part.holder)) {
+            revoked.answer(Err(Refusal::no_token()));
+        }
+    }
     let claims =
         parts.iter().map(|part| part.as_ref().map_or(Claim::zeroed(), |part| claim(part, size)));
     let mut message = bytemuck::cast::<_, [u64; 2]>(standing).to_vec();
