@@ -48,6 +48,10 @@ bench: $(VENV)/bench .tools/bin/weed
 	$(VENV)/bin/python benches/bucket.py
 	$(VENV)/bin/python benches/giga.py
 	cargo bench --locked -p veilram-cli --bench table
+	target/release/veilram bench socs --entries 1024,1048576,1073741824 --entry-size 4 \
+		--accesses 1048576 --batch 1024
+	target/release/veilram bench socs --entries 1048576 --entry-size 4 --accesses 1048576 \
+		--batch 1024 --rtt 2ms
 	$(VENV)/bin/python benches/programs.py --limit 35
 	$(VENV)/bin/python benches/programs.py --limit 10 --rtt=2ms --bandwidth=1Gbit
 	$(VENV)/bin/python benches/programs.py --suite rfc --schemes auto --limit 3600

@@ -20,6 +20,7 @@ enum Scheme {
     Giga,
     Sqrt,
     Circuit,
+    Socs,
 }
 
 pub fn run(args: &Args, output: Output) -> Result<()> {
@@ -29,6 +30,7 @@ pub fn run(args: &Args, output: Output) -> Result<()> {
         Scheme::Giga => ("giga", veilram_memory::audit::giga(seed.into(), args.leaky)?),
         Scheme::Sqrt => ("sqrt", veilram_memory::audit::sqrt(seed.into(), args.leaky)?),
         Scheme::Circuit => ("circuit", veilram_memory::audit::circuit(seed.into(), args.leaky)?),
+        Scheme::Socs => ("socs", veilram_memory::audit::socs(seed.into(), args.leaky)?),
     };
     let failed = checks.iter().filter(|check| !check.passed).count();
     let mut lines = Vec::new();

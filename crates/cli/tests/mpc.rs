@@ -254,3 +254,77 @@ fn every_shared_memory_is_benchmarked_with_right_answers() {
     );
     machine.refuse(2, "bench giga --entries 2 --entry-size 1MiB --accesses 1", "64 KiB");
 }
+
+fn sum(machine: &Machine, flags: &str) -> Value {
+    machine.json(&format!("mpc sum --table table.csv --picks picks --local {flags}"))["result"]
+        .take()
+}
+
+#[test]
+fn a_sum_over_a_real_table_agrees_with_a_plain_one() {
+    let Some(path) = outside_vectors("country-codes.csv") else { return };
+    let (machine, mut table) = (Machine::new(), csv::Reader::from_path(&path).unwrap());
+    machine.copy(&path, "table.csv");
+    let column = table.headers().unwrap().iter().position(|name| name == "M49").unwrap();
+    let cells: Vec<u64> =
+        table.records().map(|row| row.unwrap()[column].parse().unwrap_or(0)).collect();
+    let picks: Vec<_> = (0..5000).map(|at| at * at % cells.len()).collect();
+    machine.write("picks", picks.iter().map(|pick| format!("{pick}\n")).collect::<String>());
+    let expected = json!(picks.iter().map(|&pick| cells[pick]).sum::<u64>());
+    assert_eq!(sum(&machine, "--column M49"), expected);
+    let outputs =
+        apart(&machine, &["sum --table table.csv --column M49", "sum --picks picks", "sum"]);
+    assert_eq!(
+        outputs.iter().map(result).collect::<Vec<_>>(),
+        [Value::Null, expected, Value::Null]
+    );
+}
+
+#[test]
+fn a_sum_is_exact_and_its_faults_are_named() {
+    let (machine, line) =
+        (Machine::new(), "mpc sum --table table.csv --picks picks --local --column v");
+    machine.write("picks", "0\n1\n1\n2\n");
+    for (table, expected) in [
+        ("k,v\na,0.1\nb,0.1\nc,\n", "0.3"),
+        ("Accounts\n\nk; V \na;1.234\nb;-1.000,25\n\nc;1\n", "-765.5"),
+        (
+            "v\n999999999999999999999999\n999999999999999999999999\n-1e-24\n",
+            "2999999999999999999999996.999999999999999999999999",
+        ),
+    ] {
+        machine.write("table.csv", table);
+        assert_eq!(machine.run(line).trim(), expected);
+        assert!(
+            machine
+                .run(&format!("{line} --json"))
+                .starts_with(&format!("{{\"result\":{expected},"))
+        );
+    }
+    for (table, cause) in [
+        ("k;v\na;1.234\nb;1\nc;1\n", "line 2: \"1.234\" is ambiguous"),
+        ("k,v\na,1.5\nb,\"1,5\"\nc,1\n", "line 3: \"1,5\" is not a number"),
+        ("k,v\na,1\nb,n/a\nc,1\n", "line 3"),
+        ("v\n1.234\n1\n1\n", "is ambiguous"),
+        ("{\"v\":1.234}\n{\"v\":\"1,5\"}\n", "need a decimal point"),
+        ("k,w\na,1\n", "there is no column"),
+        ("k,v\na,1\nb,2\n", "row 2 was picked"),
+    ] {
+        machine.write("table.csv", table);
+        machine.refuse(2, line, cause);
+    }
+    let outputs =
+        apart(&machine, &["sum --table table.csv --column v", "sum --picks picks", "sum"]);
+    assert_eq!(
+        outputs.iter().map(|output| output.status.code().unwrap()).collect::<Vec<_>>(),
+        [1, 2, 1]
+    );
+    machine.write("table.csv", "k;v\na;1.234\nb;1\nc;1\n");
+    assert_eq!(sum(&machine, "--column v --decimal comma"), 1237);
+    machine.refuse(2, &format!("{line} --parties 2"), "three parties");
+    let report = machine.json("bench socs --entries 100 --entry-size 5 --accesses 1000 --batch 64");
+    assert_eq!(
+        (&report["wrong_answers"], &report["rounds_per_access"]),
+        (&json!(0), &json!(0.032))
+    );
+}

@@ -22,7 +22,7 @@ pub(crate) fn find(names: &[&str], wanted: &str) -> Result<usize, String> {
     match (similar.next(), similar.next()) {
         (Some(only), None) => Ok(only),
         (Some(a), Some(b)) => Err(format!(
-            "the key column {} could be {} or {}; spell it exactly",
+            "the column {} could be {} or {}; spell it exactly",
             shown(wanted),
             shown(names[a]),
             shown(names[b])

@@ -14,6 +14,7 @@ pub(crate) struct Delimited {
     header: Header,
     row: RawRow,
     is_fenced: bool,
+    separator: u8,
 }
 
 impl Delimited {
@@ -58,7 +59,13 @@ impl Delimited {
             );
             remarks.add(Topic::Header, remark);
         }
-        Ok(Self { splitter, header, row, is_fenced: titles.iter().any(header::is_fence) })
+        Ok(Self {
+            splitter,
+            header,
+            row,
+            separator,
+            is_fenced: titles.iter().any(header::is_fence),
+        })
     }
 
     pub fn next(&mut self, source: &mut Source, remarks: &mut Remarks) -> Result<Option<Record>> {
@@ -87,6 +94,10 @@ impl Delimited {
         Ok(None)
     }
 
+    pub fn has_commas(&self) -> bool {
+        self.separator == b',' && self.header.columns.len() > 1
+    }
+
     pub fn key_column(&self) -> &str {
         self.header.row.cell(self.header.key)
     }
@@ -106,7 +117,9 @@ impl Delimited {
                  cell that has the separator"
             ),
         };
-        let hint = format_args!("{why}. If line {top} is a title, remove it or use --key-column");
+        let hint = format_args!(
+            "{why}. If line {top} is a title, remove it or name a column by its heading"
+        );
         Err(source.fault(row.line, hint))
     }
 }

@@ -3,7 +3,9 @@
 //! Any encoding, line end and separator, blank rows and titles give the same result as a clean
 //! file. What is ambiguous is an error that names the file and the line.
 
+mod amounts;
 mod columns;
+mod decimal;
 mod delimited;
 mod edges;
 mod header;
@@ -20,6 +22,8 @@ mod table;
 use std::fmt::Display;
 use std::path::Path;
 
+pub use amounts::Amounts;
+pub use decimal::DecimalMark;
 pub use edges::Edges;
 pub use numbers::Numbers;
 pub use preferences::Preferences;

@@ -85,12 +85,30 @@ impl Records {
         self.remarks.texts()
     }
 
+    pub(crate) fn is_json(&self) -> bool {
+        matches!(self.format, Format::JsonLines(_))
+    }
+
+    /// Whether commas are seen to separate the columns.
+    pub(crate) fn has_commas(&self) -> bool {
+        matches!(&self.format, Format::Delimited(rows) if rows.has_commas())
+    }
+
+    /// The next row, whatever its key is.
+    pub(crate) fn next_row(&mut self) -> Result<Option<Record>> {
+        let record = match &mut self.format {
+            Format::Delimited(rows) => rows.next(&mut self.source, &mut self.remarks)?,
+            Format::JsonLines(lines) => lines.next(&mut self.source)?,
+        };
+        self.remark_on_encoding();
+        Ok(record)
+    }
+
     fn read(&mut self) -> Result<Option<Record>> {
-        let (record, key_column) = match &mut self.format {
-            Format::Delimited(rows) => {
-                (rows.next(&mut self.source, &mut self.remarks)?, rows.key_column())
-            }
-            Format::JsonLines(lines) => (lines.next(&mut self.source)?, lines.key_column()),
+        let record = self.next_row()?;
+        let key_column = match &self.format {
+            Format::Delimited(rows) => rows.key_column(),
+            Format::JsonLines(lines) => lines.key_column(),
         };
         if let Some(Record { line, key, .. }) = &record {
             if key.trim().is_empty() {
@@ -106,7 +124,6 @@ impl Records {
                 self.remarks.add(Topic::SpacedKey, remark);
             }
         }
-        self.remark_on_encoding();
         Ok(record)
     }
 

@@ -93,7 +93,8 @@ impl Estimate {
         Self { rounds, ..Self::default() }
     }
 
-    pub(crate) fn traffic(bytes: f64, busy_seconds: f64) -> Self {
+    /// So many bytes, which keep the parties busy for so long.
+    pub fn traffic(bytes: f64, busy_seconds: f64) -> Self {
         Self { bytes, busy_seconds, ..Self::default() }
     }
 

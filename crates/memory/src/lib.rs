@@ -9,6 +9,7 @@ mod packed;
 mod scan;
 mod seam;
 mod sliced_scan;
+pub mod socs;
 mod sqrt;
 mod transfer_scan;
 

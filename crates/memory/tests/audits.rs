@@ -26,3 +26,8 @@ fn sqrt() {
 fn circuit() {
     passes_and_catches(audit::circuit, "leaves are uniform");
 }
+
+#[test]
+fn socs() {
+    passes_and_catches(audit::socs, "positions are unrelated to the last set-up's");
+}

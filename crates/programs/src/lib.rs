@@ -1,6 +1,6 @@
 //! Programs for two or three parties. Internal: depend on `veilram` instead.
 //!
-//! Each is written once, for any engine and any memory. Party 0 has the first input and party 1
+//! Each but `Sum` is written once, for any engine and any memory. Party 0 has the first input and party 1
 //! the second. A third party only helps, and gets no result.
 
 mod bfs;
@@ -10,6 +10,7 @@ mod public;
 mod scrypt;
 mod search;
 mod sha256;
+mod sum;
 
 pub use bfs::Bfs;
 pub use circuit::Evaluation;
@@ -17,6 +18,7 @@ pub use matching::Matching;
 pub use public::call_off;
 pub use scrypt::{Scrypt, ScryptCost};
 pub use search::Search;
+pub use sum::Sum;
 use veilram_base::Result;
 use veilram_circuit::Party;
 use veilram_memory::{Demand, Estimate, Scheme, Setting, Shape};

@@ -2,6 +2,7 @@
 
 mod gauges;
 mod shared;
+mod socs;
 mod vault;
 
 use std::path::PathBuf;
@@ -75,6 +76,8 @@ enum Scheme {
     Circuit,
     /// Linear scan
     Scan,
+    /// SOCS-ORAM: one party knows the indexes, and a third helps to set up
+    Socs,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -85,13 +88,18 @@ enum Cipher {
 
 /// The content of an entry after its `version`th write, so that the model need not store it.
 fn content(entry: u32, version: u32, size: u64) -> Vec<u8> {
-    let seed = (u64::from(entry) << 32 | u64::from(version)).wrapping_mul(0x9E37_79B9_7F4A_7C15);
-    let mut bytes = vec![0; size.next_multiple_of(8) as usize];
-    for (at, word) in (0..).zip(bytes.as_chunks_mut().0) {
-        *word = (seed ^ seed >> 32).wrapping_add(at).to_le_bytes();
-    }
-    bytes.truncate(size as usize);
+    let mut bytes = vec![0; size as usize];
+    write_content(entry, version, &mut bytes);
     bytes
+}
+
+#[inline]
+fn write_content(entry: u32, version: u32, bytes: &mut [u8]) {
+    let seed = (u64::from(entry) << 32 | u64::from(version)).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+    let word = |at: usize| (seed ^ seed >> 32).wrapping_add(at as u64).to_le_bytes();
+    let (words, rest) = bytes.as_chunks_mut();
+    words.iter_mut().enumerate().for_each(|(at, to)| *to = word(at));
+    rest.iter_mut().zip(word(words.len())).for_each(|(to, byte)| *to = byte);
 }
 
 struct Measured {
@@ -151,6 +159,7 @@ pub fn run(args: &Args, output: Output) -> Result<()> {
         machine::reset_peak_memory();
         let measured = match args.scheme {
             Scheme::Vault => vault::measure(args, entries)?,
+            Scheme::Socs => socs::measure(args, entries)?,
             _ => shared::measure(args, entries)?,
         };
         reports.push(measured.report(args));

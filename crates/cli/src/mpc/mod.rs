@@ -1,6 +1,7 @@
 //! `veilram mpc`: each program's arguments, its input files, and its result.
 
 mod session;
+mod sum;
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -99,6 +100,11 @@ enum Program {
         #[arg(long, value_name = "BYTES")]
         length: usize,
     },
+    /// Add up party 0's column over the rows that party 1 picks; only party 1 gets the result
+    ///
+    /// The numbers of rows and of picks are public. Integers and decimals are added exactly.
+    #[command(after_help = sum::TRUST)]
+    Sum(sum::Args),
     /// Evaluate a Bristol Fashion circuit; parties 0 and 1 get the result
     ///
     /// The circuit is public. Bit i of a number is wire i.
@@ -122,8 +128,10 @@ enum Program {
 }
 
 pub fn run(args: &Args, output: Output) -> Result<()> {
-    let session = Session::new(&args.common, output)?;
+    let usual_parties = if matches!(args.program, Program::Sum(_)) { 3 } else { 2 };
+    let session = Session::new(&args.common, output, usual_parties)?;
     match &args.program {
+        Program::Sum(sum) => sum.run(&session),
         Program::Search { sorted, queries, bits } => {
             let bits = usize::from(*bits);
             let read = |owner, flag, path| {

@@ -31,15 +31,15 @@ pub struct Common {
     /// Where to listen, if not at this party's address in the list
     #[arg(long, global = true, value_name = "HOST:PORT")]
     listen: Option<String>,
-    /// The number of parties [default: 2, or those in the list]
+    /// The number of parties [default: those in the list, or 2; sum has 3]
     #[arg(long, global = true, value_name = "2|3", value_parser = clap::value_parser!(u8).range(2..=3))]
     parties: Option<u8>,
     /// The memory: auto, scan, sqrt (two parties), circuit or giga (three)
     #[arg(long, global = true, default_value = "auto", value_parser = Scheme::from_name)]
-    scheme: Scheme,
+    pub scheme: Scheme,
     /// Print the expected cost, without running
     #[arg(long, global = true)]
-    estimate: bool,
+    pub estimate: bool,
     /// How long a party may be missing or silent
     #[arg(long, global = true, default_value = "30s", value_name = "TIME", value_parser = units::time)]
     timeout: Duration,
@@ -59,17 +59,40 @@ pub struct Outcome {
     stats: Value,
 }
 
+impl Outcome {
+    pub fn expected(expected: Estimate, setting: Setting, scheme: Option<&str>) -> Self {
+        let [bytes, rounds, and_gates, memory] =
+            [expected.bytes, expected.rounds, expected.and_gates, expected.memory]
+                .map(|figure| figure as u64);
+        let stats = json!({"seconds": setting.seconds(expected), "bytes": bytes, "rounds": rounds, "and_gates": and_gates, "scheme": scheme, "memory_bytes": memory});
+        Self { report: None, stats }
+    }
+
+    pub fn measured(
+        report: Option<Report>,
+        start: Instant,
+        cost: [u64; 3],
+        scheme: Option<&str>,
+    ) -> Self {
+        let [bytes, rounds, and_gates] = cost;
+        let stats = json!({"seconds": start.elapsed().as_secs_f64(), "bytes": bytes, "rounds": rounds, "and_gates": and_gates, "scheme": scheme});
+        Self { report, stats }
+    }
+}
+
 pub struct Session<'a> {
-    common: &'a Common,
+    pub common: &'a Common,
     output: Output,
     options: Options,
-    parties: usize,
+    pub parties: usize,
+    /// The parties here that are computing, for the progress bar.
+    running: Mutex<Vec<Party>>,
     /// Unless all parties are here.
     seat: Option<(Peers, Identity, usize)>,
 }
 
 impl<'a> Session<'a> {
-    pub fn new(common: &'a Common, output: Output) -> Result<Self> {
+    pub fn new(common: &'a Common, output: Output, usual_parties: usize) -> Result<Self> {
         let seat = match (&common.peers, &common.identity) {
             (Some(peers), Some(identity)) => {
                 let (peers, identity) = (Peers::load(peers)?, Identity::load(identity)?);
@@ -84,7 +107,8 @@ impl<'a> Session<'a> {
             }
         };
         let stated = common.parties.map(usize::from);
-        let parties = seat.as_ref().map_or(stated.unwrap_or(2), |(peers, ..)| peers.all().len());
+        let parties =
+            seat.as_ref().map_or(stated.unwrap_or(usual_parties), |(peers, ..)| peers.all().len());
         if stated.is_some_and(|stated| stated != parties) {
             return Err(Error::invalid(format!(
                 "the list of peers has {parties} parties, unlike --parties"
@@ -95,7 +119,7 @@ impl<'a> Session<'a> {
         let lanes = if parties == 2 { 1 } else { Options::default().lanes.div_ceil(here) };
         let options =
             Options { timeout: common.timeout, lanes, link, listen: common.listen.clone() };
-        let session = Self { common, output, options, parties, seat };
+        let session = Self { common, output, options, parties, running: Mutex::default(), seat };
         session.checked(common.scheme.check(parties))?;
         Ok(session)
     }
@@ -143,17 +167,31 @@ impl<'a> Session<'a> {
 
     /// Runs `program` as each party that is here, and prints the result.
     pub fn run(&self, job: &str, program: impl Fn(&Party) -> Result<Outcome> + Sync) -> Result<()> {
+        self.meet(job, |channels| self.compute(channels, &program))
+    }
+
+    /// Starts the engine, and runs `program` on it to the end.
+    pub fn compute(
+        &self,
+        channels: Channels,
+        program: impl FnOnce(&Party) -> Result<Outcome>,
+    ) -> Result<Outcome> {
+        let party = start_party(channels, &Entropy::from_os()?)?;
+        self.running.lock().push(party.clone());
+        let outcome = program(&party).and_then(|outcome| party.close().map(|()| outcome));
+        self.running.lock().retain(|other| other.me() != party.me());
+        outcome
+    }
+
+    /// `run`, on the bare channels.
+    pub fn meet(
+        &self,
+        job: &str,
+        program: impl Fn(Channels) -> Result<Outcome> + Sync,
+    ) -> Result<()> {
         let mode = if self.common.estimate { ", estimate" } else { "" };
         let job = format!("mpc 1 {job}, scheme {}{mode}", self.common.scheme.name());
-        let running = Mutex::new(Vec::new());
-        let play = |mut channels: Channels| {
-            channels.agree(&job)?;
-            let party = start_party(channels, &Entropy::from_os()?)?;
-            running.lock().push(party.clone());
-            let outcome = program(&party).and_then(|outcome| party.close().map(|()| outcome));
-            running.lock().retain(|other| other.me() != party.me());
-            outcome
-        };
+        let play = |mut channels: Channels| channels.agree(&job).and_then(|()| program(channels));
         let outcomes = std::thread::scope(|scope| {
             let work = scope.spawn(|| match &self.seat {
                 Some((peers, identity, _)) => {
@@ -167,7 +205,7 @@ impl<'a> Session<'a> {
                     .take_while(|_| !work.is_finished())
                 {
                     std::thread::sleep(pause);
-                    let parties = running.lock().clone();
+                    let parties = self.running.lock().clone();
                     show(parties.iter().map(|party| party.cost().bytes).sum(), 0);
                 }
             });
@@ -202,11 +240,7 @@ impl<'a> Session<'a> {
             .map(|&(shape, demand)| scheme.resolve(shape, demand, setting).name());
         let expected: Estimate = program.estimate(scheme, setting);
         if self.common.estimate {
-            let [bytes, rounds, and_gates, memory] =
-                [expected.bytes, expected.rounds, expected.and_gates, expected.memory]
-                    .map(|figure| figure as u64);
-            let stats = json!({"seconds": setting.seconds(expected), "bytes": bytes, "rounds": rounds, "and_gates": and_gates, "scheme": chosen, "memory_bytes": memory});
-            return Ok(Outcome { report: None, stats });
+            return Ok(Outcome::expected(expected, setting, chosen));
         }
         let here = if self.seat.is_some() { 1 } else { self.parties };
         if let Err(error) = machine::check_memory(expected.memory * here as f64) {
@@ -215,18 +249,21 @@ impl<'a> Session<'a> {
         party.agree("the inputs are in order")?;
         let start = Instant::now();
         let report = program.run(party, scheme)?.map(report);
-        let cost = party.cost();
-        let all = party.with_engine(|engine| {
-            engine
-                .channels()
-                .map_or(Ok(Vec::new()), |channels| channels.gather(&[cost.bytes, cost.rounds]))
-        })?;
-        let (bytes, rounds) = all.iter().fold((0u64, 0), |(bytes, rounds), theirs| {
-            (bytes.saturating_add(theirs[0]), theirs[1].max(rounds))
-        });
-        let stats = json!({"seconds": start.elapsed().as_secs_f64(), "bytes": bytes, "rounds": rounds, "and_gates": cost.and_gates, "scheme": chosen});
-        Ok(Outcome { report, stats })
+        Ok(Outcome::measured(report, start, joint_cost(party)?, chosen))
     }
+}
+
+/// All parties' bytes, the most rounds, and the gates.
+pub fn joint_cost(party: &Party) -> Result<[u64; 3]> {
+    let cost = party.cost();
+    let all = party.with_engine(|engine| {
+        engine
+            .channels()
+            .map_or(Ok(Vec::new()), |channels| channels.gather(&[cost.bytes, cost.rounds]))
+    })?;
+    Ok(all.iter().fold([0, 0, cost.and_gates], |[bytes, rounds, gates], theirs| {
+        [bytes.saturating_add(theirs[0]), theirs[1].max(rounds), gates]
+    }))
 }
 
 fn describe(stats: &Value) -> String {

@@ -3,6 +3,7 @@
 
 mod bits;
 mod service;
+mod socs;
 mod view;
 
 use veilram_base::Result;
@@ -125,6 +126,18 @@ pub fn circuit(seed: u64, leaky: bool) -> Result<Vec<Check>> {
         },
     };
     run(&[setup("two parties", 2), setup("three parties", 3)], seed, leaky)
+}
+
+/// SOCS-ORAM, over 24 set-ups. Party 0 is the owner, 1 the chooser and 2 the helper. The leaky
+/// variant has the same permutation in every set-up.
+pub fn socs(seed: u64, leaky: bool) -> Result<Vec<Check>> {
+    let setup =
+        |name, exercise| Setup { name, parties: 3, accesses: 24 * socs::PLAN.accesses, exercise };
+    let setups = [
+        setup("singly", |party, steps, leaky| socs::exercise(party, steps, 1, leaky)),
+        setup("in batches", |party, steps, leaky| socs::exercise(party, steps, 32, leaky)),
+    ];
+    run(&setups, seed, leaky)
 }
 
 fn run(setups: &[Setup], seed: u64, leaky: bool) -> Result<Vec<Check>> {

@@ -58,7 +58,33 @@ pub(super) fn examine(view: &View, first: Option<&View>) -> Vec<(String, (bool, 
                 format!("successive {kind} are unrelated"),
                 judge(chi_square(&distances(openings))),
             ));
+        } else if kind == "positions" {
+            findings.extend(examine_positions(openings));
         }
+    }
+    findings
+}
+
+/// Positions of which each set-up has its own, and shows equally many.
+fn examine_positions(positions: Vec<&Opening>) -> Vec<(String, (bool, String))> {
+    let distinct: HashSet<_> = positions.iter().map(|seen| (seen.structure, seen.value)).collect();
+    let repeats = positions.len() - distinct.len();
+    let each = positions.iter().take_while(|seen| seen.structure == positions[0].structure).count();
+    let shift = |(a, b): (&&Opening, &&Opening)| Draw {
+        value: ((b.value + a.range - a.value) % a.range) as u64,
+        range: a.range as u64,
+    };
+    let shifts: Vec<_> = positions.iter().zip(&positions[each..]).map(shift).collect();
+    let verdict = (repeats == 0, format!("{repeats} repeats in {}", positions.len()));
+    let mut findings = vec![
+        ("no position comes twice in a set-up".into(), verdict),
+        ("positions are unrelated to the last set-up's".into(), judge(chi_square(&shifts))),
+    ];
+    if repeats == 0 {
+        findings.push((
+            "successive positions are unrelated".into(),
+            judge(chi_square(&distances(positions))),
+        ));
     }
     findings
 }

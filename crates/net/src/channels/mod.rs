@@ -214,6 +214,26 @@ impl Channels {
         self.lanes.push(lane);
     }
 
+    /// Lets the last party go, which then has no channels left. The others go on without it.
+    pub fn part_with_last(&mut self) -> Result<()> {
+        let last = self.parties() - 1;
+        if self.me == last {
+            // It speaks last, so that nothing is unread when the others hang up.
+            self.others().try_for_each(|from| self.receive(from, &mut [0u8]))?;
+            self.others().for_each(|to| self.send(to, &[0u8]));
+            self.flush()?;
+            self.linger(self.timeout);
+            self.wires.clear();
+            self.lanes.clear();
+        } else {
+            self.send(last, &[0u8]);
+            self.receive(last, &mut [0u8])?;
+            self.wires.pop();
+            self.lanes.iter_mut().for_each(|lane| drop(lane.wires.pop()));
+        }
+        Ok(())
+    }
+
     /// Ends a job. It succeeds only if all the others have come to their end too.
     pub fn close(&mut self) -> Result<()> {
         self.gather(b"end")?;

@@ -1,0 +1,130 @@
+//! The benchmark of SOCS-ORAM: all parties in this process, over TLS on loopback.
+//!
+//! As for the other shared memories, values are shared before the clock starts, and results are
+//! opened after it stops.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+use veilram_base::{Error, Result};
+use veilram_crypto::{Entropy, Stream};
+use veilram_memory::Shape;
+use veilram_memory::socs::{HELPER, Pick, Plan, Socs};
+use veilram_net::{Channels, Link, Options, Traffic, Transport, run_local};
+
+use super::{Args, Measured, write_content};
+use crate::machine;
+
+/// The bytes of values that are shared, and opened, at a time.
+const STRETCH_BYTES: usize = 1 << 22;
+const MAX_BATCH_BYTES: usize = 1 << 26;
+
+#[derive(Default)]
+struct Tally {
+    init_time: Duration,
+    init_bytes: u64,
+    time: Duration,
+    traffic: Traffic,
+    latencies: Vec<Duration>,
+    wrong_answers: u64,
+}
+
+pub fn measure(args: &Args, entries: u32) -> Result<Measured> {
+    let shape =
+        Shape { entries: entries.into(), width: (args.entry_size as usize).saturating_mul(8) };
+    let plan = Plan { shape, accesses: args.accesses, owner: 0 };
+    plan.check()?;
+    if args.clients > 1 {
+        return Err(Error::invalid("the chooser is the one client; use --batch"));
+    }
+    if args.batch.min(args.accesses) as usize * args.entry_size as usize > MAX_BATCH_BYTES {
+        return Err(Error::invalid("a batch holds at most 64 MiB"));
+    }
+    machine::check_memory(plan.memory())?;
+    let link = Link { rtt: args.rtt.unwrap_or_default(), bandwidth: args.bandwidth };
+    let options = Options { link, lanes: 1, ..Options::default() };
+    let mut tallies = run_local(3, Transport::Tls, &options, |net| run_party(net, args, plan))?;
+    let bytes = tallies.iter().map(|tally| tally.traffic.bytes).sum();
+    let init_bytes = tallies.iter().map(|tally| tally.init_bytes).sum();
+    let init_time = tallies.iter().map(|tally| tally.init_time).fold(Duration::ZERO, Duration::max);
+    let Tally { time, traffic, latencies, wrong_answers, .. } = tallies.swap_remove(plan.chooser());
+    let (rounds, details) = (traffic.rounds, json!({"parties": 3}));
+    Ok(Measured {
+        entries,
+        time,
+        bytes,
+        rounds,
+        latencies,
+        init_time,
+        init_bytes,
+        wrong_answers,
+        details,
+    })
+}
+
+fn run_party(mut net: Channels, args: &Args, plan: Plan) -> Result<Tally> {
+    let (entropy, size, start) = (Entropy::from_os()?, args.entry_size as usize, Instant::now());
+    let mut array = Socs::new(&mut net, &entropy, plan, &mut |first, entries| {
+        let entries = (first as u32..).zip(entries.chunks_exact_mut(size)).filter(|_| !args.empty);
+        entries.for_each(|(entry, bytes)| write_content(entry, 1, bytes));
+    })?;
+    net.part_with_last()?;
+    let mut tally =
+        Tally { init_time: start.elapsed(), init_bytes: net.traffic().bytes, ..Tally::default() };
+    if net.me() == HELPER {
+        return Ok(tally);
+    }
+
+    let (batch, is_chooser) = (args.batch as usize, net.me() == plan.chooser());
+    let mut random = Stream::seeded(u64::from_le_bytes(entropy.bytes()));
+    let (mut versions, stretch) = (HashMap::new(), (STRETCH_BYTES / size / batch).max(1) * batch);
+    for first in (0..args.accesses as usize).step_by(stretch) {
+        let count = stretch.min(args.accesses as usize - first);
+        let (mut picks, mut values, mut expected) =
+            (vec![Pick::default(); count], vec![0; count * size], Vec::new());
+        if is_chooser {
+            expected.resize(values.len(), 0);
+            let each = picks.iter_mut().zip(values.chunks_mut(size)).zip(expected.chunks_mut(size));
+            for (step, ((pick, value), expected)) in (first..).zip(each) {
+                *pick =
+                    Pick { index: random.below(plan.shape.entries as u32), write: step % 2 == 1 };
+                let version = versions.entry(pick.index).or_insert(u32::from(!args.empty));
+                if *version > 0 {
+                    write_content(pick.index, *version, expected);
+                }
+                write_content(pick.index, *version + 1, value);
+                *version += u32::from(pick.write);
+            }
+            xor(&mut values, &net.receive_vec(plan.owner, count * size)?);
+        } else {
+            random.fill(&mut values);
+            net.send(plan.chooser(), &values);
+        }
+
+        net.agree("the clock starts")?;
+        let (start, before, mut found) =
+            (Instant::now(), net.traffic(), Vec::with_capacity(values.len()));
+        for (picks, values) in picks.chunks(batch).zip(values.chunks(batch * size)) {
+            let start = Instant::now();
+            found.extend(array.access(&mut net, &entropy, picks, values)?);
+            tally.latencies.push(start.elapsed());
+        }
+        tally.time += start.elapsed();
+        tally.traffic.bytes += net.traffic().bytes - before.bytes;
+        tally.traffic.rounds += net.traffic().rounds - before.rounds;
+
+        if is_chooser {
+            xor(&mut found, &net.receive_vec(plan.owner, count * size)?);
+            let wrong = found.chunks(size).zip(expected.chunks(size)).filter(|(a, b)| a != b);
+            tally.wrong_answers += wrong.count() as u64;
+        } else {
+            net.send(plan.chooser(), &found);
+        }
+    }
+    net.close().map(|()| tally)
+}
+
+fn xor(to: &mut [u8], from: &[u8]) {
+    to.iter_mut().zip(from).for_each(|(to, from)| *to ^= from);
+}

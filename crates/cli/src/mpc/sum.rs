@@ -1,0 +1,104 @@
+//! `veilram mpc sum`, whose third party leaves after the set-up.
+
+use std::path::PathBuf;
+use std::time::Instant;
+
+use serde_json::Value;
+use veilram_base::{Error, Result};
+use veilram_crypto::Entropy;
+use veilram_input::{Amounts, DecimalMark, Numbers};
+use veilram_memory::socs::HELPER;
+use veilram_memory::{Scheme, Setting};
+use veilram_programs::{Sum, call_off};
+
+use super::session::{Outcome, Session};
+use crate::machine;
+use crate::output::note;
+
+pub const TRUST: &str = "Unlike in the other programs, party 1 knows which rows are used, and a \
+    third party is needed to set up. That helper sees no data, but together with party 1 it would \
+    learn the whole column, and together with party 0 the picks. All are trusted to follow the \
+    protocol. A pick of one row reveals that row's value, and so do two runs that differ by one \
+    row. With --local one process plays them all, which hides nothing. No outside party has \
+    audited this code.";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Party 0's table: CSV or TSV with a header, or JSON Lines
+    #[arg(long, value_name = "FILE", requires = "column")]
+    table: Option<PathBuf>,
+    /// The column to add up; party 0 decides, and the others' is ignored
+    #[arg(long, value_name = "NAME")]
+    column: Option<String>,
+    /// The column's decimal mark [default: as its numbers show]
+    #[arg(long, value_name = "MARK")]
+    decimal: Option<Mark>,
+    /// Party 1's row numbers, from 0, one a line. Blank rows have no number, and a row counts as
+    /// often as it is picked
+    #[arg(long, value_name = "FILE")]
+    picks: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Mark {
+    Point,
+    Comma,
+}
+
+impl Args {
+    pub fn run(&self, session: &Session) -> Result<()> {
+        let common = session.common;
+        if session.parties != 3 || common.scheme != Scheme::Auto {
+            let message =
+                "sum runs on SOCS-ORAM alone, with three parties, of which the last only helps";
+            return session.checked(Err(Error::invalid(message)));
+        }
+        let mark = self.decimal.map(|mark| match mark {
+            Mark::Point => DecimalMark::Point,
+            Mark::Comma => DecimalMark::Comma,
+        });
+        let column = self.column.as_deref().unwrap_or_default();
+        let table =
+            session.input(0, "--table", &self.table, |path| Amounts::read(path, column, mark))?;
+        let picks =
+            session.input(1, "--picks", &self.picks, |path| Numbers::read(path, 64, false))?;
+        table.iter().flat_map(|table| &table.remarks).for_each(note);
+        let column = table.map(|table| table.values).unwrap_or_default();
+        let picks = picks.map(|picks| picks.values).unwrap_or_default();
+
+        session.meet("sum", |mut net| {
+            let (sum, entropy) = (Sum::prepare(&mut net, &column, &picks)?, Entropy::from_os()?);
+            let setting = Setting { parties: 2, link: net.link() };
+            if common.estimate {
+                return net
+                    .close()
+                    .map(|()| Outcome::expected(sum.estimate(setting), setting, Some("socs")));
+            }
+            machine::check_memory(sum.estimate(setting).memory)
+                .inspect_err(|_| call_off(&mut net))?;
+            let start = Instant::now();
+            let array = sum.set_up(&mut net, &entropy)?;
+            let dealt = net.gather(&[net.traffic().bytes])?[HELPER][0];
+            net.part_with_last()?;
+            if net.me() == HELPER {
+                return Ok(Outcome::measured(
+                    None,
+                    start,
+                    [dealt, net.traffic().rounds, 0],
+                    Some("socs"),
+                ));
+            }
+            session.compute(net, |party| {
+                let number = |text: &str| text.parse().map_or(Value::Null, Value::Number);
+                let report = sum.run(party, &entropy, array)?.map(|sum| (number(&sum), sum));
+                let [bytes, rounds, gates] = super::session::joint_cost(party)?;
+                Ok(Outcome::measured(
+                    report,
+                    start,
+                    [bytes.saturating_add(dealt), rounds, gates],
+                    Some("socs"),
+                ))
+            })
+        })
+    }
+}

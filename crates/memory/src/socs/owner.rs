@@ -1,0 +1,90 @@
+//! The owner's side. It stores no array, only the positions that it has been asked for.
+
+use veilram_base::Result;
+use veilram_net::Channels;
+
+use super::helper::OwnerSeeds;
+use super::pads::{Pads, Tape, bit, xor};
+use super::{Content, HELPER, Plan};
+
+pub(super) struct Owner {
+    shares: Pads,
+    keys: Tape,
+    seen: Vec<u32>,
+}
+
+impl Owner {
+    pub fn set_up(net: &mut Channels, plan: Plan, content: Content) -> Result<Self> {
+        let (seeds, size) = (net.receive_vec::<OwnerSeeds>(HELPER, 1)?[0], plan.entry_bytes());
+        let cover = Tape::new(seeds.cover);
+        for chunk in plan.chunks(plan.entries()) {
+            let mut entries = vec![0; chunk.len() * size];
+            content(chunk.start, &mut entries);
+            cover.mask(chunk.start * size, &mut entries);
+            net.send(plan.chooser(), &entries);
+            net.flush()?;
+        }
+        Ok(Self {
+            shares: Pads::new(seeds.shares, size),
+            keys: Tape::new(seeds.keys),
+            seen: Vec::new(),
+        })
+    }
+
+    /// Puts in its shares at the positions that it has not seen, in their order. So the helper,
+    /// which knows the old permutation, is not told which positions are dead.
+    pub fn renewed(&self, net: &mut Channels, plan: Plan) -> Result<Self> {
+        let mut dead = self.seen.clone();
+        net.while_busy(|| dead.sort_unstable());
+        if !dead.is_sorted_by(|a, b| a < b) {
+            return Err(net.rubbish(&[plan.chooser()], "it has asked for a position twice"));
+        }
+        let mut dead = dead.into_iter().peekable();
+        let mut live = (0..plan.positions()).filter(|position| dead.next_if_eq(position).is_none());
+        Self::set_up(net, plan, &mut |_, entries| {
+            let positions: Vec<_> =
+                live.by_ref().take(entries.len() / plan.entry_bytes()).collect();
+            self.shares.mask(&positions, entries);
+        })
+    }
+
+    pub fn await_request(net: &mut Channels, plan: Plan, count: usize) -> Result<Vec<u8>> {
+        net.receive_vec(plan.chooser(), 4 * count + count.div_ceil(8))
+    }
+
+    /// Figure 3. Offers its share of the entry and of the value, of which the chooser can unmask
+    /// one. Returns what it was shown.
+    pub fn answer(
+        &mut self,
+        net: &mut Channels,
+        plan: Plan,
+        mut request: Vec<u8>,
+        values: &[u8],
+        found: &mut [u8],
+    ) -> Result<(&[u32], Vec<u8>)> {
+        let (size, first) = (plan.entry_bytes(), self.seen.len());
+        let count = values.len() / size;
+        let keys = self.keys.read(2 * first * size..2 * (first + count) * size);
+
+        let choices = request.split_off(4 * count);
+        self.seen.extend(request.as_chunks().0.iter().map(|&bytes| u32::from_le_bytes(bytes)));
+        let positions = &self.seen[first..];
+        if positions.iter().any(|&position| position >= plan.positions()) {
+            return Err(
+                net.rubbish(&[plan.chooser()], "it has asked for a position beyond the array")
+            );
+        }
+        self.shares.mask(positions, found);
+
+        let mut offers = [&*found, values].concat();
+        let (reads, writes) = offers.split_at_mut(values.len());
+        let each = reads.chunks_mut(size).zip(writes.chunks_mut(size)).zip(keys.chunks(2 * size));
+        for (at, ((read, write), pair)) in each.enumerate() {
+            let swap = usize::from(bit(&choices, at)) * size;
+            xor(read, &pair[swap..][..size]);
+            xor(write, &pair[size - swap..][..size]);
+        }
+        net.send(plan.chooser(), &offers);
+        net.flush().map(|()| (positions, choices))
+    }
+}
