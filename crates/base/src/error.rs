@@ -28,6 +28,13 @@ pub enum ErrorKind {
 }
 
 impl ErrorKind {
+    #[doc(hidden)]
+    pub fn from_exit_code(code: u8) -> Self {
+        use ErrorKind::*;
+        let kinds = [InvalidInput, NotFound, Unauthorized, Tampered, Unreachable, Full];
+        kinds.into_iter().find(|kind| kind.exit_code() == code).unwrap_or(Other)
+    }
+
     /// The exit code that the command gives for this kind.
     pub fn exit_code(self) -> u8 {
         match self {

@@ -2,6 +2,7 @@
 
 pub mod audit;
 mod error;
+pub mod files;
 pub mod tail;
 pub mod text;
 

@@ -17,6 +17,7 @@ pub struct Args {
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Scheme {
     Vault,
+    Library,
     Giga,
     Sqrt,
     Circuit,
@@ -27,6 +28,7 @@ pub fn run(args: &Args, output: Output) -> Result<()> {
     let seed = u32::from_le_bytes(Entropy::from_os()?.bytes());
     let (scheme, checks) = match args.scheme {
         Scheme::Vault => ("vault", veilram_vault::audit::run(seed.into(), args.leaky)?),
+        Scheme::Library => ("library", veilram_library::audit::run(seed.into(), args.leaky)?),
         Scheme::Giga => ("giga", veilram_memory::audit::giga(seed.into(), args.leaky)?),
         Scheme::Sqrt => ("sqrt", veilram_memory::audit::sqrt(seed.into(), args.leaky)?),
         Scheme::Circuit => ("circuit", veilram_memory::audit::circuit(seed.into(), args.leaky)?),

@@ -1,8 +1,10 @@
 //! The `veilram` command.
 
+mod address_file;
 mod audit;
 mod bench;
 mod keygen;
+mod library;
 mod machine;
 mod mpc;
 mod output;
@@ -40,13 +42,16 @@ enum Part {
     /// of what is copied in or out. No outside party has audited this code.
     #[command(after_help = vault::TRUST)]
     Vault(vault::Args),
+    /// Serve documents to registered readers, from storage that cannot tell what they read
+    #[command(after_help = library::TRUST)]
+    Library(library::Args),
     /// Keep keys and values on three servers, none of which learns what is stored or asked for
     #[command(after_help = table::TRUST)]
     Table(table::Args),
     /// Compute on the joint data of two or three parties, without showing it to each other
     #[command(after_help = mpc::TRUST)]
     Mpc(mpc::Args),
-    /// Write a private key to a file, and print its public key for peers.toml
+    /// Write a private key to a file, and print its public key, for peers.toml or a library
     Keygen(keygen::Args),
     /// Measure a scheme on this machine
     Bench(bench::Args),
@@ -60,6 +65,7 @@ fn main() -> ExitCode {
     raise_open_file_limit();
     let outcome = match cli.part {
         Part::Vault(args) => vault::run(args, output),
+        Part::Library(args) => library::run(args, output),
         Part::Table(args) => table::run(args, output),
         Part::Mpc(args) => mpc::run(&args, output),
         Part::Keygen(args) => keygen::run(&args, output),

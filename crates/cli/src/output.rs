@@ -61,7 +61,7 @@ pub fn printable(text: &str) -> String {
 /// Runs `work` under a progress bar, which shows only on a terminal.
 pub fn with_progress<T>(
     label: &'static str,
-    work: impl FnOnce(&mut dyn FnMut(u64, u64)) -> T,
+    work: impl FnOnce(&mut (dyn FnMut(u64, u64) + Send)) -> T,
 ) -> T {
     let style = |template| ProgressStyle::with_template(template).expect("the templates are valid");
     let bar = ProgressBar::no_length().with_message(label).with_finish(ProgressFinish::AndClear);

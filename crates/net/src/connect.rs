@@ -177,7 +177,7 @@ impl Meeting<'_> {
     ) -> Result<()> {
         listener.set_nonblocking(true).map_err(|cause| Error::io("cannot listen", cause))?;
         let pins =
-            Pins::new(self.peers.all()[self.me + 1..].iter().map(|p| p.public_key).collect());
+            Pins::new(self.peers.all()[self.me + 1..].iter().map(|p| p.public_key).collect::<Vec<_>>());
         let mut pending = VecDeque::new();
         while let Some(absent) = (self.me + 1..pipes.len()).find(|&party| pipes[party].is_none()) {
             if start.elapsed() >= self.timeout {

@@ -22,7 +22,7 @@ const PKCS8: [u8; 16] = [0x30, 46, 2, 1, 0, 0x30, 5, 6, 3, 43, 101, 112, 4, 34, 
 const SPKI: [u8; 12] = [0x30, 42, 0x30, 5, 6, 3, 43, 101, 112, 3, 33, 0];
 
 /// A public key, written `veilram1` and 64 hex digits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct PublicKey([u8; 32]);
 
 impl PublicKey {

@@ -4,6 +4,7 @@ mod channels;
 mod connect;
 mod delay;
 mod identity;
+mod listener;
 mod local;
 mod peers;
 mod pipe;
@@ -16,9 +17,10 @@ pub use channels::{Channels, Received, Traffic};
 pub use connect::{Options, connect};
 pub use delay::Link;
 pub use identity::{Identity, PublicKey};
+pub use listener::{Listener, Stopper, Visit};
 pub use local::{Transport, run_local};
 pub use peers::{Peer, Peers};
-pub use secure::Secure;
+pub use secure::{Secure, dial};
 pub use venue::Venue;
 
 #[cfg(target_endian = "big")]

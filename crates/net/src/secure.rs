@@ -1,7 +1,7 @@
 //! A blocking TLS stream between a client and a server that pin each other's key.
 
 use std::io::{self, ErrorKind, Read, Write};
-use std::net::TcpStream;
+use std::net::{TcpStream, ToSocketAddrs};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -26,9 +26,18 @@ impl Secure {
         Self::new(socket, Pins::new(vec![server]).client(own))
     }
 
-    /// The server's end.
-    pub fn accept(socket: TcpStream, own: &Identity, client: PublicKey) -> io::Result<Self> {
-        Self::new(socket, Pins::new(vec![client]).server(own))
+    /// The server's end. Without a `client` any key gets through, and [`Self::peer_key`] tells it.
+    pub fn accept(
+        socket: TcpStream,
+        own: &Identity,
+        client: Option<PublicKey>,
+    ) -> io::Result<Self> {
+        Self::new(socket, Pins::new(client.map(|key| vec![key])).server(own))
+    }
+
+    /// The key that the peer has proved, once something was read.
+    pub fn peer_key(&self) -> Option<PublicKey> {
+        self.pipe.peer_key()
     }
 
     fn new(socket: TcpStream, tls: Result<rustls::Connection, rustls::Error>) -> io::Result<Self> {
@@ -51,6 +60,20 @@ impl Secure {
         let is_late = self.deadline.is_some_and(|end| end < Instant::now());
         if is_late { Err(ErrorKind::TimedOut.into()) } else { Ok(()) }
     }
+}
+
+/// Connects to a server at `HOST:PORT`, which may then be silent for `timeout`.
+pub fn dial(
+    host: &str,
+    own: &Identity,
+    server: PublicKey,
+    timeout: Duration,
+) -> io::Result<Secure> {
+    let mut socket = Err(io::Error::other("its name has no address"));
+    for candidate in host.to_socket_addrs().map_err(io::Error::other)? {
+        socket = socket.or_else(|_| TcpStream::connect_timeout(&candidate, timeout));
+    }
+    Secure::connect(socket?, own, server).map(|stream| Secure { silence: timeout, ..stream })
 }
 
 fn name_refusal(cause: io::Error) -> io::Error {

@@ -18,14 +18,16 @@ use crate::{Identity, PublicKey};
 
 #[derive(Debug)]
 pub(crate) struct Pins {
-    accepted: Vec<PublicKey>,
+    /// `None` takes any key that is proved, and leaves it to the caller to judge.
+    accepted: Option<Vec<PublicKey>>,
     /// The last key that was turned down, for the error message.
     pub refused: Mutex<Option<PublicKey>>,
     provider: Arc<CryptoProvider>,
 }
 
 impl Pins {
-    pub fn new(accepted: Vec<PublicKey>) -> Arc<Self> {
+    pub fn new(accepted: impl Into<Option<Vec<PublicKey>>>) -> Arc<Self> {
+        let accepted = accepted.into();
         let mut provider = aws_lc_rs::default_provider();
         // The faster cipher first: the protocols above have 128-bit security too.
         provider.cipher_suites = vec![
@@ -61,7 +63,7 @@ impl Pins {
 
     fn check(&self, presented: &CertificateDer<'_>) -> Result<(), Error> {
         let key = PublicKey::from_spki(presented).ok_or(CertificateError::BadEncoding)?;
-        if self.accepted.contains(&key) {
+        if self.accepted.as_ref().is_none_or(|accepted| accepted.contains(&key)) {
             return Ok(());
         }
         *self.refused.lock() = Some(key);

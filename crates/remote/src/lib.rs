@@ -12,4 +12,5 @@ mod wire;
 
 pub use address::Address;
 pub use location::{Location, Reach};
-pub use serve::{Server, Stopper};
+pub use serve::Server;
+pub use veilram_net::Stopper;

@@ -60,7 +60,7 @@ impl Location {
             Some(("s3", _)) => Ok(Self::Bucket(text.trim_end_matches('/').to_owned())),
             None if !text.is_empty() => Ok(Self::Folder(written.to_owned())),
             other => Err(Error::invalid(format!(
-                "a vault is a folder, s3://bucket/prefix, a server's address or @FILE, and not {:?}",
+                "expected a folder, s3://bucket/prefix, a vault server's address or @FILE, and not {:?}",
                 other.map(|(scheme, _)| format!("{scheme}://")).unwrap_or_default()
             ))),
         }

@@ -1,13 +1,12 @@
 //! Connections to `vault serve`, one for each request under way, made again when they break.
 
 use std::io::{self, ErrorKind as Io};
-use std::net::{TcpStream, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use veilram_base::{Error, ErrorKind, Result};
-use veilram_net::{Identity, Secure};
+use veilram_net::{Identity, Secure, dial};
 use veilram_store::Traffic;
 use veilram_vault::server::Session;
 
@@ -135,13 +134,8 @@ impl Pool {
             *self.address.lock() = latest;
         }
         let (address, timeout) = (self.address.lock().clone(), self.reach.timeout);
-        let mut socket = Err(io::Error::other("its name has no address"));
-        for candidate in address.host.to_socket_addrs().map_err(io::Error::other)? {
-            socket = socket.or_else(|_| TcpStream::connect_timeout(&candidate, timeout));
-        }
         let own = Identity::from_seed(address.token).map_err(io::Error::other)?;
-        let mut stream = Secure::connect(socket?, &own, address.server)?;
-        stream.silence = timeout;
+        let mut stream = dial(&address.host, &own, address.server, timeout)?;
         let hello = Hello { magic: wire::MAGIC, version: wire::VERSION, session: self.session };
         wire::send(&mut stream, &hello, &[])?;
         if let (Reply::Failed { code, message }, ..) = wire::receive(&mut stream, timeout)? {

@@ -1,24 +1,18 @@
 //! `vault serve`: a thread for each connection, in front of a [`Hub`].
 
-use std::collections::BTreeMap;
-use std::io::{self, Read};
-use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::io;
+use std::net::{SocketAddr, TcpStream};
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
-use veilram_base::{Error, ErrorKind, Result};
-use veilram_net::{Identity, PublicKey, Secure};
+use veilram_base::{Error, Result};
+use veilram_net::{Identity, Listener, PublicKey, Secure, Stopper, Visit};
 use veilram_store::Store;
 use veilram_vault::server::{Fetch, Hub, News, Object, Seat, VaultServer};
 
 use crate::Address;
 use crate::wire::{self, Hello, MAX_BODY, MAX_READS, Reply, Request};
 
-const MAX_CLIENTS: usize = 1024;
-/// Connections that have not proved the token yet. A new one pushes the oldest out, so that
-/// strangers who say nothing keep nobody away.
-const MAX_STRANGERS: usize = 128;
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 const IDLE_TIME: Duration = Duration::from_secs(600);
 const MAX_ROOT_SIZE: usize = 1 << 20;
@@ -26,27 +20,15 @@ const MAX_SLOT_SIZE: u32 = 2 << 20;
 
 /// A vault's server, bound to its port.
 pub struct Server {
-    listener: TcpListener,
-    shared: Arc<Shared>,
+    listener: Listener,
+    shared: Shared,
 }
-
-/// Ends a server from another thread.
-pub struct Stopper(TcpListener, Arc<Shared>);
 
 struct Shared {
     hub: Arc<Hub>,
     identity: Identity,
     client: PublicKey,
     timeout: Duration,
-    sockets: Mutex<Sockets>,
-}
-
-/// By the order in which they came.
-#[derive(Default)]
-struct Sockets {
-    strangers: BTreeMap<u64, TcpStream>,
-    clients: BTreeMap<u64, TcpStream>,
-    is_stopped: bool,
 }
 
 impl Server {
@@ -57,68 +39,27 @@ impl Server {
         listen: &str,
         timeout: Duration,
     ) -> Result<Self> {
-        let listener = TcpListener::bind(listen).map_err(|cause| match cause.kind() {
-            io::ErrorKind::InvalidInput => Error::invalid(format!("{listen:?} is not HOST:PORT")),
-            _ => Error::other(format!("cannot listen on {listen}: {cause}")),
-        })?;
+        let listener = Listener::bind(listen)?;
         let client = Identity::from_seed(Address::of(&identity, String::new()).token)?.public_key();
-        let (hub, sockets) = (Hub::new(store, timeout)?, Mutex::default());
-        Ok(Self { listener, shared: Arc::new(Shared { hub, identity, client, timeout, sockets }) })
+        let hub = Hub::new(store, timeout)?;
+        Ok(Self { listener, shared: Shared { hub, identity, client, timeout } })
     }
 
     /// Where it listens.
     pub fn socket_address(&self) -> Result<SocketAddr> {
-        self.listener.local_addr().map_err(|cause| Error::io("cannot tell the port", cause))
+        self.listener.socket_address()
     }
 
-    /// See [`Stopper::stop`].
+    /// Clients that are hung up on repeat their requests when a server is back.
     pub fn stopper(&self) -> Result<Stopper> {
-        let listener =
-            self.listener.try_clone().map_err(|cause| Error::io("cannot listen", cause))?;
-        Ok(Stopper(listener, self.shared.clone()))
+        self.listener.stopper()
     }
 
     /// Serves until it is stopped, and the requests under way are done with the store.
     pub fn run(self) {
-        for (number, socket) in (0..).zip(self.listener.incoming()) {
-            let mut sockets = self.shared.sockets.lock();
-            if sockets.is_stopped {
-                break;
-            }
-            let Ok((copy, socket)) = socket.and_then(|socket| Ok((socket.try_clone()?, socket)))
-            else {
-                // Out of file descriptors, most likely.
-                drop(sockets);
-                std::thread::sleep(Duration::from_millis(50));
-                continue;
-            };
-            if sockets.strangers.len() >= MAX_STRANGERS {
-                sockets.strangers.pop_first().iter().for_each(|(_, oldest)| hang_up(oldest));
-            }
-            let shared = self.shared.clone();
-            let serve = move || {
-                let _ = shared.converse(number, socket);
-                shared.forget(number);
-            };
-            if std::thread::Builder::new().name("veilram-client".into()).spawn(serve).is_ok() {
-                sockets.strangers.insert(number, copy);
-            }
-        }
-        self.shared.hub.halt();
-    }
-}
-
-fn hang_up(socket: &TcpStream) {
-    let _ = socket.shutdown(Shutdown::Both);
-}
-
-impl Stopper {
-    /// Hangs up on everybody. They repeat their requests when a server is back.
-    pub fn stop(&self) {
-        let mut sockets = self.1.sockets.lock();
-        sockets.is_stopped = true;
-        sockets.strangers.values().chain(sockets.clients.values()).for_each(hang_up);
-        let _ = rustix::net::shutdown(&self.0, rustix::net::Shutdown::Both);
+        let (hub, shared) = (self.shared.hub.clone(), self.shared);
+        self.listener.run(move |socket, visit| shared.converse(socket, visit));
+        hub.halt();
     }
 }
 
@@ -127,11 +68,11 @@ fn failure(error: &Error) -> Reply {
 }
 
 impl Shared {
-    fn converse(&self, number: u64, socket: TcpStream) -> io::Result<()> {
-        let mut stream = Secure::accept(socket, &self.identity, self.client)?;
+    fn converse(&self, socket: TcpStream, visit: &Visit) -> io::Result<()> {
+        let mut stream = Secure::accept(socket, &self.identity, Some(self.client))?;
         stream.silence = HANDSHAKE_TIME;
         let (hello, ..) = wire::receive::<Hello>(&mut stream, HANDSHAKE_TIME)?;
-        if let Err(error) = self.admit(number, &hello) {
+        if let Err(error) = check_version(&hello).and_then(|()| visit.admit()) {
             return wire::send(&mut stream, &failure(&error), &[]).map(drop);
         }
         let seat = self.hub.seat(hello.session);
@@ -144,37 +85,17 @@ impl Shared {
             wire::send(&mut stream, &reply, &body)?;
         }
     }
+}
 
-    fn admit(&self, number: u64, hello: &Hello) -> Result<()> {
-        if (hello.magic, hello.version) != (wire::MAGIC, wire::VERSION) {
-            return Err(Error::other(format!(
-                "it speaks version {} of the protocol, and not {}; upgrade the older Veilram",
-                wire::VERSION,
-                hello.version
-            )));
-        }
-        let mut sockets = self.sockets.lock();
-        if sockets.clients.len() >= MAX_CLIENTS {
-            let message = format!("it has {MAX_CLIENTS} connections, and takes no more");
-            return Err(Error::new(ErrorKind::Unreachable, message));
-        }
-        let socket = sockets.strangers.remove(&number);
-        sockets.clients.extend(socket.map(|socket| (number, socket)));
-        Ok(())
+fn check_version(hello: &Hello) -> Result<()> {
+    if (hello.magic, hello.version) != (wire::MAGIC, wire::VERSION) {
+        return Err(Error::other(format!(
+            "it speaks version {} of the protocol, and not {}; upgrade the older Veilram",
+            wire::VERSION,
+            hello.version
+        )));
     }
-
-    fn forget(&self, number: u64) {
-        // Closing a socket with unread bytes would destroy the alert that says why.
-        let stranger = self.sockets.lock().strangers.get(&number).map(TcpStream::try_clone);
-        if let Some(Ok(mut socket)) = stranger {
-            let _ = (socket.shutdown(Shutdown::Write).and_then(|()| socket.set_nonblocking(false)))
-                .and_then(|()| socket.set_read_timeout(Some(Duration::from_secs(1))))
-                .and_then(|()| socket.read(&mut [0; 4096]));
-        }
-        let mut sockets = self.sockets.lock();
-        sockets.strangers.remove(&number);
-        sockets.clients.remove(&number);
-    }
+    Ok(())
 }
 
 fn answer(seat: &Seat, request: Request, body: &[u8]) -> Result<(Reply, Vec<u8>)> {

@@ -1,6 +1,7 @@
 //! `veilram bench`: its arguments, and the report that every scheme fills in.
 
 mod gauges;
+mod library;
 mod shared;
 mod socs;
 mod vault;
@@ -25,7 +26,7 @@ pub struct Args {
     /// The size of an entry
     #[arg(long, value_name = "SIZE", value_parser = units::size)]
     entry_size: u64,
-    /// The number of random accesses, half of them writes
+    /// The number of random accesses, half of them writes; the library's are all reads
     #[arg(long, value_name = "K", value_parser = at_least_one())]
     accesses: u32,
     /// The accesses that a client makes at once
@@ -34,7 +35,10 @@ pub struct Args {
     /// The number of client threads
     #[arg(long, default_value = "1", value_name = "C", value_parser = clap::value_parser!(u32).range(1..=1024))]
     clients: u32,
-    /// The vault's memory budget
+    /// The reads a second to offer the library [default: as many as it takes]
+    #[arg(long, value_name = "R", value_parser = at_least_one())]
+    rate: Option<u32>,
+    /// The memory budget of the vault or the library
     #[arg(long, default_value = "256MiB", value_name = "SIZE", value_parser = units::size)]
     ram: u64,
     /// The round-trip time to simulate between the parties, such as 2ms; a vault is then behind `vault serve`
@@ -60,6 +64,33 @@ pub struct Args {
     csv: bool,
 }
 
+impl Args {
+    fn scratch_folder(&self) -> Result<tempfile::TempDir> {
+        // Not /tmp, which is often memory.
+        let default = || std::env::var_os("TMPDIR").map_or("/var/tmp".into(), PathBuf::from);
+        let parent = self.dir.clone().unwrap_or_else(default);
+        std::fs::create_dir_all(&parent)
+            .and_then(|()| tempfile::Builder::new().prefix("veilram-bench-").tempdir_in(&parent))
+            .map_err(|cause| {
+                Error::io(format!("cannot write in {} (see --dir)", parent.display()), cause)
+            })
+    }
+}
+
+/// A thread for each client.
+fn in_parallel<C: Send, T: Send>(
+    clients: impl Iterator<Item = C>,
+    run: impl Fn(C) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = clients.map(|client| scope.spawn(|| run(client))).collect();
+        threads
+            .into_iter()
+            .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .collect()
+    })
+}
+
 fn at_least_one() -> clap::builder::RangedI64ValueParser<u32> {
     clap::value_parser!(u32).range(1..)
 }
@@ -68,6 +99,8 @@ fn at_least_one() -> clap::builder::RangedI64ValueParser<u32> {
 enum Scheme {
     /// Blocks on an untrusted disk
     Vault,
+    /// Reads through a trusted gateway, from an untrusted disk
+    Library,
     /// GigaDORAM: three parties, of which at most one is curious and none cheats
     Giga,
     /// Square-root ORAM: two parties, of which neither cheats
@@ -154,11 +187,15 @@ impl Measured {
 }
 
 pub fn run(args: &Args, output: Output) -> Result<()> {
+    if args.rate.is_some() && args.scheme != Scheme::Library {
+        return Err(Error::invalid("only the library's benchmark takes --rate"));
+    }
     let mut reports = Vec::new();
     for &entries in &args.entries {
         machine::reset_peak_memory();
         let measured = match args.scheme {
             Scheme::Vault => vault::measure(args, entries)?,
+            Scheme::Library => library::measure(args, entries)?,
             Scheme::Socs => socs::measure(args, entries)?,
             _ => shared::measure(args, entries)?,
         };
@@ -220,7 +257,7 @@ fn to_text(report: &Value) -> String {
         format!("  set-up   {:.1} s, {}", number("/init_seconds"), size("/init_bytes")),
         format!("  memory   {} at most", size("/peak_rss_bytes")),
         match report["scheme"].as_str() {
-            Some("vault") => format!(
+            Some("vault" | "library") => format!(
                 "  rounds   {:.2} an access\n  storage  {} at most ({:.1} times the data)",
                 number("/rounds_per_access"),
                 size("/peak_stored_bytes"),

@@ -1,6 +1,5 @@
 //! The vault's benchmark: the product's own settings, on a folder on disk, or behind a server.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -18,17 +17,6 @@ use super::{Args, Measured, content};
 
 fn id(entry: u32) -> BlockId {
     std::array::from_fn(|at| entry.to_le_bytes()[at % 4])
-}
-
-fn scratch_folder(args: &Args) -> Result<tempfile::TempDir> {
-    // Not /tmp, which is often memory.
-    let default = || std::env::var_os("TMPDIR").map_or("/var/tmp".into(), PathBuf::from);
-    let parent = args.dir.clone().unwrap_or_else(default);
-    std::fs::create_dir_all(&parent)
-        .and_then(|()| tempfile::Builder::new().prefix("veilram-bench-").tempdir_in(&parent))
-        .map_err(|cause| {
-            Error::io(format!("cannot write in {} (see --dir)", parent.display()), cause)
-        })
 }
 
 /// `vault serve` on loopback, until it is dropped.
@@ -55,7 +43,7 @@ pub fn measure(args: &Args, entries: u32) -> Result<Measured> {
     if args.clients > entries {
         return Err(Error::invalid("each client needs an entry of its own"));
     }
-    let folder = scratch_folder(args)?;
+    let folder = args.scratch_folder()?;
     let (mut reach, gauge) =
         (Reach::new(Duration::from_secs(30)), Arc::new(StorageGauge::default()));
     reach.link = Link { rtt: args.rtt.unwrap_or_default(), bandwidth: args.bandwidth };
@@ -92,16 +80,8 @@ pub fn measure(args: &Args, entries: u32) -> Result<Measured> {
     let (init_time, init, init_trips) = (start.elapsed(), meter.traffic(), vault.round_trips());
 
     let start = Instant::now();
-    let clients = std::thread::scope(|scope| {
-        let vault = &vault;
-        let threads: Vec<_> = (0..args.clients)
-            .map(|number| scope.spawn(move || run_client(vault, args, entries, number)))
-            .collect();
-        let join = |thread: std::thread::ScopedJoinHandle<'_, _>| {
-            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        };
-        threads.into_iter().map(join).collect::<Result<Vec<Client>>>()
-    })?;
+    let clients =
+        super::in_parallel(0..args.clients, |number| run_client(&vault, args, entries, number))?;
     // The merging and syncing that is still due counts too.
     vault.rest()?;
     let (time, traffic) = (start.elapsed(), meter.traffic());

@@ -4,12 +4,13 @@ use std::path::{Path, PathBuf};
 
 use indicatif::HumanBytes;
 use serde_json::{Value, json};
+use veilram_base::files::lies_in;
 use veilram_base::{Error, ErrorKind, Result};
 use veilram_fs::{FileSystem, MIN_BLOCK_SIZE, SalvageFolder};
 use veilram_vault::{Info, RecoveryKey, Secret, Shape};
 
 use super::get::check_apart;
-use super::{Location, Session, lies_in};
+use super::{Location, Session};
 use crate::output::{count, note, with_progress};
 use crate::secret::{self, SecretFile};
 use crate::units;

@@ -137,13 +137,6 @@ struct Session {
     start: Instant,
 }
 
-/// Whether a file that may not exist yet would be inside `folder`.
-fn lies_in(file: &Path, folder: &Path) -> bool {
-    let real = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
-    let above = std::path::absolute(file).ok().and_then(|path| real(path.parent()?));
-    above.zip(real(folder)).is_some_and(|(above, folder)| above.starts_with(folder))
-}
-
 fn is_dash(path: &Path) -> bool {
     path.as_os_str() == "-"
 }

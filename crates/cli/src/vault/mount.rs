@@ -6,11 +6,12 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
+use veilram_base::files::lies_in;
 use veilram_base::{Error, Result};
 use veilram_mount::Options;
 use veilram_vault::{Secret, state_dir};
 
-use super::{Location, Session, lies_in};
+use super::{Location, Session};
 use crate::output::{READY, announce, note};
 use crate::secret::Bytes;
 use crate::signals::on_termination;

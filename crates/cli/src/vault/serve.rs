@@ -1,18 +1,19 @@
 //! `veilram vault serve`.
 
 use std::fs::DirBuilder;
-use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
+use veilram_base::files::lies_in;
 use veilram_base::{Error, ErrorKind, Result};
 use veilram_crypto::{Entropy, checksum};
 use veilram_net::Identity;
 use veilram_remote::{Address, Location, Server};
 use veilram_vault::state_dir;
 
-use super::{Session, lies_in};
+use super::Session;
+use crate::address_file;
 use crate::output::announce;
 use crate::signals::on_termination;
 
@@ -50,21 +51,8 @@ impl Serve {
         };
         let server = Server::bind(store, identity.clone(), &self.listen, session.reach.timeout)?;
         let bound = server.socket_address()?;
-        let host = match (&self.advertise, bound.ip().is_unspecified()) {
-            (Some(host), _) => host.clone(),
-            (None, true) => {
-                format!("{}:{}", rustix::system::uname().nodename().to_string_lossy(), bound.port())
-            }
-            (None, false) => match self.listen.rsplit_once(':') {
-                Some((name, _)) => format!("{name}:{}", bound.port()),
-                None => bound.to_string(),
-            },
-        };
-        let address = Address::of(&identity, host).to_text();
-        address
-            .parse::<Address>()
-            .map_err(|_| Error::invalid("--advertise has to be HOST:PORT"))?;
-        replace_secret(&self.address_file, &address)?;
+        let host = address_file::advertised(self.advertise.as_deref(), &self.listen, bound)?;
+        address_file::write(&self.address_file, &Address::of(&identity, host).to_text())?;
         let stopper = server.stopper()?;
         on_termination(move || stopper.stop())?;
         announce(format_args!(
@@ -90,22 +78,4 @@ fn own_identity(location: &Location) -> Result<Identity> {
         Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
         _ => Identity::load(&path),
     }
-}
-
-/// A client that reads the file meanwhile gets the old line or the new.
-fn replace_secret(path: &Path, line: &str) -> Result<()> {
-    if path.exists()
-        && Address::read(path).is_err()
-        && path.metadata().is_ok_and(|m| m.len() > 0 || !m.is_file())
-    {
-        return Err(Error::invalid(format!("{} exists, and holds no address", path.display())));
-    }
-    let write = || {
-        let folder = std::path::absolute(path)?.with_file_name(".");
-        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-        writeln!(draft, "{line}")?;
-        draft.as_file().sync_all()?;
-        std::io::Result::Ok(draft.persist(path).map(drop)?)
-    };
-    write().map_err(|cause| Error::io(format!("cannot write {}", path.display()), cause))
 }

@@ -4,11 +4,11 @@ use std::path::Path;
 
 use hyper::header::HeaderValue;
 use serde::{Deserialize, Serialize};
+use veilram_base::files::parse_toml;
 use veilram_base::{Error, Result, text};
 use veilram_net::PublicKey;
 
 use super::link::Endpoint;
-use crate::folder::files::parse_toml;
 
 #[derive(Deserialize, Serialize)]
 struct Listing {

@@ -3,9 +3,9 @@
 
 use std::path::Path;
 
+use veilram_base::files::{new_folder, read_if_there, replace};
 use veilram_base::{Error, Result};
 
-use super::files::{new_folder, read_if_there, replace};
 use super::{Folder, Local, tokens};
 use crate::journal;
 

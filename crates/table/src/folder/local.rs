@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
+use veilram_base::files::{is_vacant, new_folder, read_if_there, replace};
 use veilram_base::{Error, Result};
 use veilram_crypto::Entropy;
 use veilram_net::{Identity, Peer, Peers};
 
-use super::files::{is_vacant, new_folder, read_if_there, replace};
 use super::{Folder, PEERS};
 use crate::Size;
 

@@ -1,7 +1,6 @@
 //! One server's folder. `docs/table-format.md` lists its files.
 
 mod backup;
-pub(crate) mod files;
 mod local;
 mod tokens;
 
@@ -9,12 +8,12 @@ use std::fs::{File, OpenOptions, TryLockError};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use veilram_base::files::{cannot, check_version, new_folder, parse_toml, replace};
 use veilram_base::{Error, Result, text};
 use veilram_net::{Identity, Peer, Peers};
 
 use crate::{Size, journal};
 pub use backup::{back_up, restore_backup};
-use files::{cannot, check_version, new_folder, parse_toml, replace};
 pub use local::Local;
 pub use tokens::Tokens;
 pub(crate) use tokens::{Gate, Holder};

@@ -13,11 +13,11 @@ use std::time::SystemTime;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use veilram_base::files::{cannot, check_version, parse_toml, read_if_there, replace};
 use veilram_base::{Error, Result};
 use veilram_crypto::{Entropy, Key, checksum};
 
 use super::Folder;
-use super::files::{cannot, check_version, parse_toml, read_if_there, replace};
 use crate::client::server_entry;
 
 pub(super) const FILE: &str = "tokens.toml";

@@ -11,9 +11,9 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use rustls::{ServerConfig, version};
+use veilram_base::files::{cannot, replace};
 use veilram_base::{Error, Result};
 
-use crate::folder::files::{cannot, replace};
 use crate::format::PINNED_NAME;
 use crate::{Folder, ServeOptions};
 

@@ -12,8 +12,8 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use veilram_base::Result;
+use veilram_base::files::{Draft, cannot};
 
-use crate::folder::files::{Draft, cannot};
 pub(crate) use record::{Begin, Kind, MAX_WORDS, Reader, Record, State};
 pub use survey::Summary;
 pub(crate) use survey::{Place, Survey, copy_unconfirmed, summary};

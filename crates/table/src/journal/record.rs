@@ -6,12 +6,12 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use bytemuck::{Pod, Zeroable};
+use veilram_base::files::{cannot, check_version};
 use veilram_base::{Error, Result};
 use veilram_crypto::checksum;
 use veilram_rep3::Shared;
 
 use crate::Size;
-use crate::folder::files::{cannot, check_version};
 
 const MAGIC: &[u8; 14] = b"veilram-shares";
 const CHECK_BYTES: usize = 16;

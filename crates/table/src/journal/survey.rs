@@ -3,11 +3,11 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
+use veilram_base::files::{cannot, sync_parent};
 use veilram_base::{ErrorKind, Result};
 
 use super::{Begin, Kind, PREFIX, Reader, Snapshot, State};
 use crate::Size;
-use crate::folder::files::{cannot, sync_parent};
 
 /// Where a state's last record ends.
 #[derive(Clone)]

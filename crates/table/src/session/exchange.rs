@@ -3,11 +3,11 @@
 
 use bytemuck::Pod;
 use veilram_base::Result;
+use veilram_base::files::{read_if_there, replace};
 use veilram_crypto::Entropy;
 use veilram_net::Channels;
 
 use crate::Folder;
-use crate::folder::files::{read_if_there, replace};
 
 const MAX_SEALED_TOKENS: usize = 8 << 20;
 

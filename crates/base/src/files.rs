@@ -6,26 +6,33 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
-use veilram_base::{Error, ErrorKind, Result};
 
-pub(crate) fn cannot(verb: &'static str, path: &Path) -> impl Fn(io::Error) -> Error + use<> {
+use crate::{Error, ErrorKind, Result};
+
+/// The error for a failure to do something with a file.
+pub fn cannot(verb: &'static str, path: &Path) -> impl Fn(io::Error) -> Error + use<> {
     let path = path.to_owned();
     move |cause| Error::io(format!("cannot {verb} {}", path.display()), cause)
 }
 
-pub(crate) fn sync_parent(path: &Path) -> io::Result<()> {
+/// Makes a file's name durable.
+pub fn sync_parent(path: &Path) -> io::Result<()> {
     File::open(std::path::absolute(path)?.parent().unwrap_or(path))?.sync_all()
 }
 
 /// A file that takes its name only when it is finished. One writer at a time may draft a name.
-pub(crate) struct Draft {
+pub struct Draft {
+    /// Open for writing.
     pub file: File,
+    /// The name that it will take.
     pub path: PathBuf,
 }
 
 impl Draft {
+    /// What the name has added until then.
     pub const EXTENSION: &str = "draft";
 
+    /// Starts empty, with mode 0600.
     pub fn new(path: PathBuf) -> Result<Self> {
         let mut options = OpenOptions::new();
         options.write(true).create(true).truncate(true).mode(0o600);
@@ -33,10 +40,12 @@ impl Draft {
         Ok(Self { file: file.map_err(cannot("create", &path))?, path })
     }
 
+    /// Appends.
     pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
         self.file.write_all(bytes).map_err(cannot("write", &self.path))
     }
 
+    /// Durably.
     pub fn finish(self) -> Result<()> {
         (self.file.sync_all())
             .and_then(|()| fs::rename(self.path.with_added_extension(Self::EXTENSION), &self.path))
@@ -51,27 +60,29 @@ impl Drop for Draft {
     }
 }
 
-pub(crate) fn replace(path: PathBuf, bytes: impl AsRef<[u8]>) -> Result<()> {
+/// Writes a whole file, atomically and durably.
+pub fn replace(path: PathBuf, bytes: impl AsRef<[u8]>) -> Result<()> {
     let mut draft = Draft::new(path)?;
     draft.write(bytes.as_ref()).and_then(|()| draft.finish())
 }
 
 /// The file's bytes, or none if it is not there.
-pub(crate) fn read_if_there(path: &Path) -> Result<Option<Vec<u8>>> {
+pub fn read_if_there(path: &Path) -> Result<Option<Vec<u8>>> {
     match fs::read(path) {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
         read => read.map(Some).map_err(cannot("read", path)),
     }
 }
 
-pub(crate) fn is_vacant(path: &Path) -> bool {
+/// Whether a folder is missing or empty.
+pub fn is_vacant(path: &Path) -> bool {
     let is_used =
         |entry: io::Result<fs::DirEntry>| !entry.is_ok_and(|e| e.file_name() == "lost+found");
     !fs::read_dir(path).is_ok_and(|mut entries| entries.any(is_used))
 }
 
 /// Makes a folder, or takes an empty one.
-pub(crate) fn new_folder(path: &Path) -> Result<()> {
+pub fn new_folder(path: &Path) -> Result<()> {
     if !is_vacant(path) {
         let message = format!("{} is not empty; name a new folder", path.display());
         return Err(Error::new(ErrorKind::AlreadyExists, message));
@@ -81,7 +92,7 @@ pub(crate) fn new_folder(path: &Path) -> Result<()> {
 }
 
 /// The message quotes nothing of the text, which may hold tokens.
-pub(crate) fn parse_toml<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T> {
+pub fn parse_toml<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T> {
     toml::from_str(text).map_err(|cause| {
         let before = cause.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
         let line = before.split('\n').count();
@@ -89,7 +100,8 @@ pub(crate) fn parse_toml<T: DeserializeOwned>(text: &str, path: &Path) -> Result
     })
 }
 
-pub(crate) fn check_version(version: u32, path: &Path) -> Result<()> {
+/// Refuses any version of a format but the first.
+pub fn check_version(version: u32, path: &Path) -> Result<()> {
     match version {
         1 => Ok(()),
         _ => Err(Error::invalid(format!(
@@ -97,4 +109,14 @@ pub(crate) fn check_version(version: u32, path: &Path) -> Result<()> {
             path.display()
         ))),
     }
+}
+
+/// Whether `path`, which may not exist yet, is `folder` or would be inside it.
+pub fn lies_in(path: &Path, folder: &Path) -> bool {
+    let real = |path: &Path| {
+        let path = std::path::absolute(path).ok()?;
+        path.ancestors()
+            .find_map(|above| Some(above.canonicalize().ok()?.join(path.strip_prefix(above).ok()?)))
+    };
+    real(path).zip(real(folder)).is_some_and(|(path, folder)| path.starts_with(folder))
 }

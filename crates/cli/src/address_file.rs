@@ -1,0 +1,46 @@
+//! How a server tells its clients where it is.
+
+use std::io::Write;
+use std::net::SocketAddr;
+use std::path::Path;
+
+use veilram_base::{Error, Result, text};
+
+/// The `HOST:PORT` that clients are to dial.
+pub fn advertised(advertise: Option<&str>, listen: &str, bound: SocketAddr) -> Result<String> {
+    let host = match (advertise, listen.rsplit_once(':')) {
+        (Some(host), _) => host.to_owned(),
+        _ if bound.ip().is_unspecified() => {
+            format!("{}:{}", rustix::system::uname().nodename().to_string_lossy(), bound.port())
+        }
+        (None, Some((name, _))) => format!("{name}:{}", bound.port()),
+        (None, None) => bound.to_string(),
+    };
+    match host.rsplit_once(':') {
+        Some((name, port))
+            if !name.is_empty() && !name.contains('/') && port.parse::<u16>().is_ok() =>
+        {
+            Ok(host)
+        }
+        _ => Err(Error::invalid("--advertise has to be HOST:PORT")),
+    }
+}
+
+/// Replaces only an address. A client that reads the file meanwhile gets the old line or the new.
+pub fn write(path: &Path, address: &str) -> Result<()> {
+    let is_address =
+        |text: String| text.trim_start().starts_with("veilram") && text.contains("://");
+    if path.metadata().is_ok_and(|found| {
+        !found.is_file() || (found.len() > 0 && !text::read(path, 4096).is_ok_and(is_address))
+    }) {
+        return Err(Error::invalid(format!("{} exists, and holds no address", path.display())));
+    }
+    let write = || {
+        let folder = std::path::absolute(path)?.with_file_name(".");
+        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+        writeln!(draft, "{address}")?;
+        draft.as_file().sync_all()?;
+        std::io::Result::Ok(draft.persist(path).map(drop)?)
+    };
+    write().map_err(|cause| Error::io(format!("cannot write {}", path.display()), cause))
+}

@@ -1,0 +1,53 @@
+//! `veilram+library://HOST:PORT/GATEWAY_KEY`, which is no secret.
+
+use std::fmt;
+use std::path::Path;
+use std::str::FromStr;
+
+use veilram_base::{Error, Result, text};
+use veilram_net::PublicKey;
+
+const SCHEME: &str = "veilram+library://";
+
+/// Where a gateway is, and who.
+#[derive(Clone, Debug)]
+pub struct Address {
+    /// With its port.
+    pub host: String,
+    /// The gateway's.
+    pub key: PublicKey,
+}
+
+impl Address {
+    /// The address itself, or `@FILE` for a file that holds it.
+    pub fn find(written: &str) -> Result<Self> {
+        let Some(file) = written.strip_prefix('@') else { return written.parse() };
+        let text = text::read(Path::new(file), 4096)?;
+        text.parse().map_err(|cause| Error::invalid(format!("{file}: {cause}")))
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{SCHEME}{}/{}", self.host, self.key)
+    }
+}
+
+impl FromStr for Address {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let parse = || {
+            let (host, key) = text.trim().strip_prefix(SCHEME)?.split_once('/')?;
+            let (name, port) = host.rsplit_once(':')?;
+            let is_sound = !name.is_empty() && port.parse::<u16>().is_ok();
+            is_sound.then_some(Self { host: host.to_owned(), key: key.parse().ok()? })
+        };
+        parse().ok_or_else(|| {
+            Error::invalid(format!(
+                "a library's address is {SCHEME}HOST:PORT/KEY, as in the gateway's --address-file, \
+                 or @FILE for a file that holds it"
+            ))
+        })
+    }
+}

@@ -1,0 +1,26 @@
+//! Private reading of a published collection (PRO-ORAM; Tople, Jia and Saxena).
+//! Internal: depend on `veilram` instead.
+//!
+//! The owner publishes a *master* copy, which is only ever read from end to end. The trusted
+//! [`Gateway`] shuffles it into two arrays, which take turns at serving a round of reads. The store
+//! sees how many blocks are read and when, and for each a slot that is uniform among the unread.
+
+mod address;
+mod catalogue;
+mod folder;
+mod gateway;
+mod master;
+mod publish;
+mod reader;
+mod serve;
+mod slots;
+mod wire;
+
+pub use address::Address;
+pub use catalogue::{Listed, Padding, is_safe_name};
+pub use folder::Folder;
+pub use gateway::{Gateway, Part, audit};
+pub use master::{Layout, Summary};
+pub use publish::Documents;
+pub use reader::Reader;
+pub use serve::serve;

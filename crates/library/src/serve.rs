@@ -1,0 +1,127 @@
+//! The gateway's side of a reader's connection. TLS ends here, inside the trusted part, so a reply
+//! is sealed to the one reader that proved its key.
+
+use std::collections::HashMap;
+use std::io;
+use std::net::TcpStream;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use veilram_base::{Error, ErrorKind, Result};
+use veilram_net::{Identity, Listener, PublicKey, Secure, Visit};
+
+use crate::wire::{Reply, Request};
+use crate::{Folder, Gateway, Part};
+
+const MAX_CONNECTIONS_EACH: usize = 256;
+const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
+const IDLE_TIME: Duration = Duration::from_secs(600);
+
+struct Desk {
+    gateway: Arc<Gateway>,
+    folder: Folder,
+    identity: Identity,
+    timeout: Duration,
+    connections: Mutex<HashMap<PublicKey, usize>>,
+}
+
+/// Answers readers until the listener is stopped. One may stop reading for `timeout`.
+pub fn serve(
+    listener: Listener,
+    gateway: Arc<Gateway>,
+    folder: Folder,
+    timeout: Duration,
+) -> Result<()> {
+    let identity = folder.identity()?;
+    let desk = Desk { gateway, folder, identity, timeout, connections: Mutex::default() };
+    listener.run(move |socket, visit| desk.receive(socket, visit));
+    Ok(())
+}
+
+fn refuse(stream: &mut Secure, error: &Error) -> io::Result<()> {
+    Reply::Failed { code: error.kind().exit_code(), message: error.to_string() }.send(stream, &[])
+}
+
+impl Desk {
+    fn receive(&self, socket: TcpStream, visit: &Visit) -> io::Result<()> {
+        let mut stream = Secure::accept(socket, &self.identity, None)?;
+        stream.deadline = Some(Instant::now() + HANDSHAKE_TIME);
+        let request = Request::receive(&mut stream)?;
+        let reader = stream.peer_key().ok_or(io::ErrorKind::PermissionDenied)?;
+        if let Err(error) =
+            self.check(reader).and_then(|()| visit.admit()).and_then(|()| self.count(reader))
+        {
+            return refuse(&mut stream, &error);
+        }
+        stream.deadline = None;
+        let outcome = self.converse(&mut stream, reader, request);
+        self.connections.lock().entry(reader).and_modify(|count| *count -= 1);
+        outcome
+    }
+
+    fn count(&self, reader: PublicKey) -> Result<()> {
+        let mut connections = self.connections.lock();
+        let count = connections.entry(reader).or_default();
+        if *count == MAX_CONNECTIONS_EACH {
+            let why = format!("a reader may have {MAX_CONNECTIONS_EACH} connections at once");
+            return Err(Error::new(ErrorKind::Unreachable, why));
+        }
+        *count += 1;
+        Ok(())
+    }
+
+    fn check(&self, reader: PublicKey) -> Result<()> {
+        match self.folder.is_allowed(reader) {
+            true => Ok(()),
+            false => Err(Error::new(
+                ErrorKind::Unauthorized,
+                format!(
+                    "{reader} is not a reader of this library; ask its owner to allow that key"
+                ),
+            )),
+        }
+    }
+
+    fn converse(
+        &self,
+        stream: &mut Secure,
+        reader: PublicKey,
+        mut request: Result<Request>,
+    ) -> io::Result<()> {
+        let mut block = Vec::new();
+        loop {
+            stream.silence = self.timeout;
+            let mut is_cut_off = false;
+            let mut send = |reply: Reply, block: &[u8]| {
+                self.check(reader)?;
+                let sent = reply.send(stream, block).inspect_err(|_| is_cut_off = true);
+                sent.map_err(|cause| Error::io("cannot reach the reader", cause))
+            };
+            let answered = self.check(reader).and(request).and_then(|request| match request {
+                Request::Hello => send(Reply::Welcome, &[]),
+                Request::List => send(Reply::Listing(self.gateway.list()), &[]),
+                Request::Get(name) => {
+                    self.gateway.fetch(&name, &mut block, &mut |part| match part {
+                        Part::Wait => send(Reply::Wait, &[]),
+                        Part::Start { size, blocks, block_size } => {
+                            send(Reply::Start { size: size.to_le_bytes(), blocks, block_size }, &[])
+                        }
+                        Part::Block(bytes) => send(Reply::Block, bytes),
+                    })
+                }
+            });
+            match answered {
+                // Half a message may have been sent.
+                Err(error) if is_cut_off => return Err(io::Error::other(error)),
+                Err(error) if error.kind() == ErrorKind::Unauthorized => {
+                    return refuse(stream, &error);
+                }
+                Err(error) => refuse(stream, &error)?,
+                Ok(()) => {}
+            }
+            stream.silence = IDLE_TIME;
+            request = Request::receive(stream)?;
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! What a reader and the gateway say inside TLS. Every request has one size, whatever it names.
+
+use std::io::{self, Read, Write};
+
+use serde::{Deserialize, Serialize};
+use veilram_base::Result;
+
+use crate::catalogue::{Listed, MAX_FILES, MAX_NAME, MAX_NAME_BYTES};
+
+const VERSION: u8 = 1;
+const REQUEST_BYTES: usize = MAX_NAME + 8;
+const MAX_REPLY: u64 = (MAX_NAME_BYTES + 16 * MAX_FILES) as u64;
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Request {
+    /// Asks only to be let in.
+    Hello,
+    List,
+    Get(String),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Reply {
+    Welcome,
+    /// The gateway is busy, and alive.
+    Wait,
+    Failed {
+        code: u8,
+        message: String,
+    },
+    Listing(Vec<Listed>),
+    /// Comes again if the file changes while it is read. The size has a fixed width on the wire.
+    Start {
+        size: [u8; 8],
+        blocks: u64,
+        block_size: u64,
+    },
+    /// The block's bytes follow the message.
+    Block,
+}
+
+pub(crate) fn malformed(what: &str) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, what)
+}
+
+impl Request {
+    pub fn send(&self, stream: &mut impl Write) -> io::Result<()> {
+        let mut bytes = [0; REQUEST_BYTES];
+        postcard::to_slice(&(VERSION, self), &mut bytes).map_err(io::Error::other)?;
+        stream.write_all(&bytes).and_then(|()| stream.flush())
+    }
+
+    /// The inner error is for the reader.
+    pub fn receive(stream: &mut impl Read) -> io::Result<Result<Self>> {
+        let mut bytes = [0; REQUEST_BYTES];
+        stream.read_exact(&mut bytes)?;
+        Ok(match postcard::from_bytes(&bytes) {
+            Ok((VERSION, request)) => Ok(request),
+            _ => Err(veilram_base::Error::other(format!(
+                "the gateway speaks version {VERSION} of the protocol; upgrade the older Veilram"
+            ))),
+        })
+    }
+}
+
+impl Reply {
+    pub fn send(&self, stream: &mut impl Write, block: &[u8]) -> io::Result<()> {
+        let mut bytes = postcard::to_extend(self, vec![0; 4]).map_err(io::Error::other)?;
+        let length = bytes.len() as u32 - 4;
+        bytes[..4].copy_from_slice(&length.to_le_bytes());
+        stream.write_all(&bytes).and_then(|()| stream.write_all(block))?;
+        stream.flush()
+    }
+
+    pub fn receive(stream: &mut impl Read) -> io::Result<Self> {
+        let (mut length, mut bytes) = ([0; 4], Vec::new());
+        stream.read_exact(&mut length)?;
+        let length = u64::from(u32::from_le_bytes(length));
+        if length > MAX_REPLY {
+            return Err(malformed("a reply that is too long"));
+        }
+        if (stream.take(length).read_to_end(&mut bytes)? as u64) < length {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        postcard::from_bytes(&bytes).map_err(|_| malformed("a reply that cannot be read"))
+    }
+}
