@@ -1,13 +1,19 @@
-# `make test` needs Rust, a C compiler, Node and curl. `make lint` and `make bench` also need Python 3.
+# These need Rust, a C compiler, Python 3 with venv, Node and curl.
 
 VENV := .venv
 NODE_MODULES := clients/js/node_modules/.package-lock.json
 
-.PHONY: test tools lint bench
+.PHONY: test tools lint bench check-install
 
-test: $(NODE_MODULES)
+test: $(NODE_MODULES) $(VENV)/test
+	cargo build --workspace --all-targets --locked
 	cargo test --workspace --locked
 	npm --prefix clients/js test
+	ln -sf ../../target/debug/lib_native.so python/veilram/_native.abi3.so
+	$(VENV)/bin/pytest --quiet
+
+check-install:
+	python3 scripts/check_install.py
 
 $(NODE_MODULES): clients/js/package-lock.json
 	npm --prefix clients/js ci
@@ -64,6 +70,10 @@ $(VENV)/lint: Makefile | $(VENV)/bin/pip
 	$(VENV)/bin/pip install --quiet 'ruff==0.17.*' 'mypy==2.5.*'
 	touch $@
 
+$(VENV)/test: Makefile | $(VENV)/bin/pip
+	$(VENV)/bin/pip install --quiet 'pytest==9.*' 'fsspec==2026.9.*' numpy pandas
+	touch $@
+
 $(VENV)/bench: Makefile | $(VENV)/bin/pip
-	$(VENV)/bin/pip install --quiet PyORAM==0.2.1
+	$(VENV)/bin/pip install --quiet PyORAM==0.2.1 mpyc==0.11 numpy gmpy2
 	touch $@

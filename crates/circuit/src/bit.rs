@@ -14,11 +14,13 @@ pub struct Bit {
 
 impl Bit {
     /// Wraps a wire of the party's engine.
+    #[doc(hidden)]
     pub fn from_wire(party: &Party, wire: Wire) -> Self {
         Self { party: party.clone(), wire }
     }
 
     /// The wire.
+    #[doc(hidden)]
     pub fn wire(&self) -> Wire {
         self.wire
     }
@@ -31,6 +33,7 @@ impl Bit {
     }
 
     /// Takes the value, if the conditions of the enclosing `when`s hold.
+    #[doc(hidden)]
     pub fn assign(&mut self, value: &Bit) {
         let change = &*self ^ value;
         *self = &*self ^ self.party.condition().map_or(change.clone(), |holds| holds & change);

@@ -106,6 +106,19 @@ impl Party {
         self.with_engine(|engine| engine.channels().map_or(Ok(()), |channels| channels.close()))
     }
 
+    /// Tells the others that the run is off, and not why.
+    pub fn call_off(&self) {
+        let _ =
+            self.with_engine(|engine| engine.channels().map_or(Ok(()), |net| Err(net.call_off())));
+    }
+
+    /// Closes the connections, which values that outlive the program would keep open.
+    pub fn leave(&self) {
+        let mut state = self.0.state.lock();
+        state.engine.channels().into_iter().for_each(|channels| channels.hang_up());
+        state.failure = Some(Error::invalid("the run that this belongs to is over"));
+    }
+
     fn check_number(&self, party: usize) -> Result<()> {
         match party < self.parties() || self.parties() == 1 {
             true => Ok(()),

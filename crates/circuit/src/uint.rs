@@ -21,11 +21,13 @@ pub struct Uint {
 
 impl Uint {
     /// Wraps wires of the party's engine, lowest bit first.
+    #[doc(hidden)]
     pub fn from_wires(party: &Party, wires: Vec<Wire>) -> Self {
         Self { party: party.clone(), wires }
     }
 
     /// The parts side by side, the first lowest.
+    #[doc(hidden)]
     pub fn join<'a>(party: &Party, parts: impl IntoIterator<Item = &'a Uint>) -> Self {
         let mut wires = Vec::new();
         parts.into_iter().for_each(|part| wires.extend_from_slice(&part.wires));
@@ -33,11 +35,13 @@ impl Uint {
     }
 
     /// The wires, lowest bit first.
+    #[doc(hidden)]
     pub fn wires(&self) -> &[Wire] {
         &self.wires
     }
 
     /// The party that holds this value.
+    #[doc(hidden)]
     pub fn party(&self) -> &Party {
         &self.party
     }
@@ -62,6 +66,7 @@ impl Uint {
     }
 
     /// The fields of these widths, from the lowest. It undoes `join`.
+    #[doc(hidden)]
     pub fn split<const N: usize>(&self, widths: [usize; N]) -> [Self; N] {
         let mut end = 0;
         widths.map(|width| {
@@ -71,6 +76,7 @@ impl Uint {
     }
 
     /// All fields of one width, from the lowest.
+    #[doc(hidden)]
     pub fn words(&self, width: usize) -> Vec<Self> {
         (0..self.width()).step_by(width).map(|first| self.slice(first..first + width)).collect()
     }
@@ -88,6 +94,7 @@ impl Uint {
     }
 
     /// Takes the value at this one's width, if the conditions of the enclosing `when`s hold.
+    #[doc(hidden)]
     pub fn assign(&mut self, value: &Uint) {
         let value = value.resize(self.width());
         *self = match self.party.condition() {
@@ -97,6 +104,7 @@ impl Uint {
     }
 
     /// Adds each pair, side by side. That is faster than one after the other.
+    #[doc(hidden)]
     pub fn sums<const N: usize>(pairs: [[&Uint; 2]; N]) -> [Uint; N] {
         let width = pairs.iter().flatten().map(|value| value.width()).max().unwrap_or(0);
         let [a, b] = [0, 1].map(|side| {
@@ -122,6 +130,12 @@ impl Uint {
                     .collect(),
             )
         })
+    }
+
+    /// The quotient and the remainder, for the cost of one.
+    pub fn div_rem(&self, divisor: &Uint) -> [Uint; 2] {
+        let [a, b] = self.aligned(divisor);
+        self.party.divide(&a, &b).map(|wires| self.with(wires))
     }
 
     /// `self == 0`.
@@ -151,6 +165,7 @@ impl Uint {
     }
 
     /// `below` for many numbers, in the rounds of one.
+    #[doc(hidden)]
     pub fn all_below(party: &Party, numbers: &[&Uint], bound: u128) -> Vec<Bit> {
         let rows: Vec<_> = numbers.iter().map(|number| number.wires()).collect();
         party.below(&rows, bound).into_iter().map(|wire| Bit::from_wire(party, wire)).collect()
@@ -232,7 +247,7 @@ macro_rules! rewiring {
     };
 }
 
-/// Unlike `assign`, this ignores the enclosing `when`s.
+// Unlike `assign`, this ignores the enclosing `when`s.
 impl BitXorAssign<&Uint> for Uint {
     fn bitxor_assign(&mut self, other: &Uint) {
         self.wires.resize(self.width().max(other.width()), 0);

@@ -184,6 +184,9 @@ fn bad_input_is_refused_and_changes_nothing() {
         machine.refuse(code, &format!("library {line}"), cause);
     }
     assert!(machine.read("mpc.md") == b"mine" && !machine.path("absent").exists());
+    machine.shell("mv store/master store/moved; ln -s moved store/master; : > store/moved/other");
+    machine.run("library publish gateway docs --block-size 4KiB");
+    assert!(machine.path("store/moved/other").exists());
     machine.run("library get @address mpc.md --identity ada --force");
     assert!(machine.read("mpc.md") == machine.read("docs/mpc.md"));
     drop(gateway);

@@ -1,7 +1,6 @@
 //! Which blocks make up which file, and how many reads fetch it.
 
 use serde::{Deserialize, Serialize};
-use veilram_base::{Error, Result};
 
 pub(crate) const MAX_NAME: usize = 4096;
 pub(crate) const MAX_FILES: usize = 1 << 20;
@@ -38,7 +37,6 @@ pub(crate) struct Entry {
     pub blocks: u64,
     /// With the padding.
     pub reads: u64,
-    pub hash: [u8; 32],
 }
 
 /// Sorted by name.
@@ -59,15 +57,20 @@ impl Catalogue {
         Self(entries)
     }
 
-    pub fn find(&self, name: &str) -> Result<&Entry> {
-        let found = self.0.binary_search_by(|entry| entry.file.name.as_str().cmp(name));
-        found
+    pub fn find(&self, name: &str) -> Option<&Entry> {
+        self.0
+            .binary_search_by(|entry| entry.file.name.as_str().cmp(name))
+            .ok()
             .map(|at| &self.0[at])
-            .map_err(|_| Error::not_found(format!("the library has no file {name:?}")))
     }
 
+    pub fn listing(&self) -> Vec<Listed> {
+        self.0.iter().map(|entry| entry.file.clone()).collect()
+    }
+
+    /// With its listing, and that once more while it is encoded.
     pub fn memory(&self) -> u64 {
-        self.0.iter().map(|entry| (size_of::<Entry>() + entry.file.name.len() + 16) as u64).sum()
+        self.0.iter().map(|entry| 3 * (48 + entry.file.name.len() as u64)).sum()
     }
 }
 

@@ -19,7 +19,7 @@ mod wire;
 pub use address::Address;
 pub use catalogue::{Listed, Padding, is_safe_name};
 pub use folder::Folder;
-pub use gateway::{Gateway, Part, audit};
+pub use gateway::{Gateway, audit};
 pub use master::{Layout, Summary};
 pub use publish::Documents;
 pub use reader::Reader;

@@ -152,7 +152,7 @@ impl Writer {
         if self.entries.len() == MAX_FILES || self.name_bytes > MAX_NAME_BYTES {
             return Err(Error::invalid("a library has at most 2^20 files, and 128 MiB of names"));
         }
-        let (first, mut hasher) = (self.blocks, blake3::Hasher::new());
+        let first = self.blocks;
         let (block_size, mut size) = (self.edition.layout.block_size, 0);
         let failed = |cause: io::Error| Error::io(format!("cannot read {name}"), cause);
         while size == (self.blocks - first) * block_size {
@@ -161,7 +161,7 @@ impl Writer {
             if length == 0 && size > 0 {
                 break;
             }
-            hasher.update(&self.buffer[start..]);
+
             self.buffer.resize(start + self.slots.sealed_size(), 0);
             (size, self.blocks) = (size + length as u64, self.blocks + 1);
             progress(length as u64);
@@ -173,13 +173,7 @@ impl Writer {
             }
         }
         let (file, blocks) = (Listed { name: name.to_owned(), size }, self.blocks - first);
-        self.entries.push(Entry {
-            file,
-            first,
-            blocks,
-            reads: blocks,
-            hash: hasher.finalize().into(),
-        });
+        self.entries.push(Entry { file, first, blocks, reads: blocks });
         Ok(())
     }
 

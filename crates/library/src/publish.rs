@@ -3,10 +3,11 @@
 //! So the store does not learn which files changed, and a crash leaves the edition before.
 
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use rustix::fs::{Mode, OFlags, openat};
 use veilram_base::files::cannot;
 use veilram_base::{Error, Result};
 use veilram_crypto::Entropy;
@@ -71,9 +72,21 @@ impl Documents {
     /// Each name, with its file.
     pub fn open(&self) -> impl Iterator<Item = Result<(String, File)>> {
         self.names.iter().map(|name| {
-            let path = self.root.join(name);
-            File::open(&path).map(|file| (name.clone(), file)).map_err(cannot("read", &path))
+            let file = self.open_below(name).map_err(cannot("read", &self.root.join(name)))?;
+            Ok((name.clone(), file))
         })
+    }
+
+    /// Follows no link that has taken the place of a file or a folder since the walk.
+    fn open_below(&self, name: &str) -> io::Result<File> {
+        let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let step = |above: File, part| openat(above, part, flags, Mode::empty()).map(File::from);
+        let file = name.split('/').try_fold(File::open(&self.root)?, step)?;
+        if file.metadata()?.is_file() {
+            Ok(file)
+        } else {
+            Err(io::Error::other("it is no longer a file"))
+        }
     }
 }
 
@@ -102,7 +115,10 @@ impl Folder {
             .inspect_err(|_| drop(store.delete(&edition.folder())))?;
         self.commit(edition.clone())?;
         self.await_gateway(&edition)?;
-        for old in store.list(MASTERS)?.iter().filter(|&id| *id != edition.id()) {
+        // The store may show anything here, even the inside of a link.
+        let is_old =
+            |id: &&String| **id != edition.id() && hex::decode_to_slice(id, &mut [0; 8]).is_ok();
+        for old in store.list(MASTERS)?.iter().filter(is_old) {
             store.delete(&format!("{MASTERS}/{old}"))?;
         }
         Ok(summary)

@@ -43,7 +43,8 @@ impl Reader {
                 return Err(self.lost(cause));
             }
             _ => {
-                let address = Address::find(&self.address)?;
+                let address = Address::find(&self.address)
+                    .map_err(|cause| Error::invalid(cause.to_string()))?;
                 let stream = dial(&address.host, &self.identity, address.key, self.timeout);
                 stream.and_then(exchange).map_err(|cause| self.lost(cause))?
             }
@@ -86,7 +87,12 @@ impl Reader {
         if name.len() > MAX_NAME {
             return Err(Error::invalid(format!("a name has at most {MAX_NAME} bytes")));
         }
-        let (mut stream, mut reply) = self.ask(&Request::Get(name.to_owned()))?;
+        // The gateway does not repeat the name, since that would show the network its length.
+        let named = |error: Error| match error.kind() {
+            ErrorKind::NotFound => Error::not_found(format!("{error} {name:?}")),
+            _ => error,
+        };
+        let (mut stream, mut reply) = self.ask(&Request::Get(name.to_owned())).map_err(named)?;
         let unwritable = |cause| Error::io(format!("cannot write {name}"), cause);
         let (mut file_size, mut done, mut total, mut block) = (0, 0, 0, Vec::new());
         loop {
@@ -113,7 +119,8 @@ impl Reader {
                 _ => return Err(self.lost(malformed("a reply out of turn"))),
             }
             progress(done, total)?;
-            reply = unless_failed(Reply::receive(&mut stream).map_err(|cause| self.lost(cause))?)?;
+            reply = unless_failed(Reply::receive(&mut stream).map_err(|cause| self.lost(cause))?)
+                .map_err(named)?;
         }
     }
 
@@ -171,7 +178,7 @@ mod tests {
                     Request::Get(name) if name == "huge" => start(9, 1, 1 << 40),
                     Request::Get(_) => Reply::Block,
                 };
-                reply.send(&mut stream, &[])
+                reply.send(&mut stream)
             })
         });
         let mut reader =

@@ -2,7 +2,7 @@
 //! is sealed to the one reader that proved its key.
 
 use std::collections::HashMap;
-use std::io;
+use std::io::{self, Write};
 use std::net::TcpStream;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -11,8 +11,9 @@ use parking_lot::Mutex;
 use veilram_base::{Error, ErrorKind, Result};
 use veilram_net::{Identity, Listener, PublicKey, Secure, Visit};
 
+use crate::gateway::Part;
 use crate::wire::{Reply, Request};
-use crate::{Folder, Gateway, Part};
+use crate::{Folder, Gateway};
 
 const MAX_CONNECTIONS_EACH: usize = 256;
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
@@ -40,7 +41,7 @@ pub fn serve(
 }
 
 fn refuse(stream: &mut Secure, error: &Error) -> io::Result<()> {
-    Reply::Failed { code: error.kind().exit_code(), message: error.to_string() }.send(stream, &[])
+    Reply::Failed { code: error.kind().exit_code(), message: error.to_string() }.send(stream)
 }
 
 impl Desk {
@@ -93,21 +94,26 @@ impl Desk {
         loop {
             stream.silence = self.timeout;
             let mut is_cut_off = false;
-            let mut send = |reply: Reply, block: &[u8]| {
+            let mut send = |parts: &[&[u8]]| {
                 self.check(reader)?;
-                let sent = reply.send(stream, block).inspect_err(|_| is_cut_off = true);
-                sent.map_err(|cause| Error::io("cannot reach the reader", cause))
+                let sent = parts
+                    .iter()
+                    .try_for_each(|part| stream.write_all(part))
+                    .and_then(|()| stream.flush());
+                sent.inspect_err(|_| is_cut_off = true)
+                    .map_err(|cause| Error::io("cannot reach the reader", cause))
             };
             let answered = self.check(reader).and(request).and_then(|request| match request {
-                Request::Hello => send(Reply::Welcome, &[]),
-                Request::List => send(Reply::Listing(self.gateway.list()), &[]),
+                Request::Hello => send(&[&Reply::Welcome.encode()]),
+                Request::List => send(&[&self.gateway.listing()]),
                 Request::Get(name) => {
                     self.gateway.fetch(&name, &mut block, &mut |part| match part {
-                        Part::Wait => send(Reply::Wait, &[]),
+                        Part::Wait => send(&[&Reply::Wait.encode()]),
                         Part::Start { size, blocks, block_size } => {
-                            send(Reply::Start { size: size.to_le_bytes(), blocks, block_size }, &[])
+                            send(&[&Reply::Start { size: size.to_le_bytes(), blocks, block_size }
+                                .encode()])
                         }
-                        Part::Block(bytes) => send(Reply::Block, bytes),
+                        Part::Block(bytes) => send(&[&Reply::Block.encode(), bytes]),
                     })
                 }
             });

@@ -64,12 +64,15 @@ impl Request {
 }
 
 impl Reply {
-    pub fn send(&self, stream: &mut impl Write, block: &[u8]) -> io::Result<()> {
-        let mut bytes = postcard::to_extend(self, vec![0; 4]).map_err(io::Error::other)?;
+    pub fn encode(&self) -> Vec<u8> {
+        let mut bytes = postcard::to_extend(self, vec![0; 4]).expect("a vector has room");
         let length = bytes.len() as u32 - 4;
         bytes[..4].copy_from_slice(&length.to_le_bytes());
-        stream.write_all(&bytes).and_then(|()| stream.write_all(block))?;
-        stream.flush()
+        bytes
+    }
+
+    pub fn send(&self, stream: &mut impl Write) -> io::Result<()> {
+        stream.write_all(&self.encode()).and_then(|()| stream.flush())
     }
 
     pub fn receive(stream: &mut impl Read) -> io::Result<Self> {

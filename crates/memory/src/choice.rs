@@ -43,6 +43,12 @@ impl Demand {
         Self { reads: 0, changes, is_filled: false }
     }
 
+    /// For want of knowing better: a read and a change for each entry.
+    pub fn usual(shape: Shape, is_filled: bool) -> Self {
+        let each = shape.entries.max(500);
+        Self { reads: each, changes: each, is_filled }
+    }
+
     pub(crate) fn accesses(self) -> u64 {
         self.reads + self.changes
     }

@@ -1,5 +1,7 @@
 //! Linear scan on any engine: every access touches every entry. Nobody learns anything.
 
+use std::ops::Range;
+
 use veilram_base::Result;
 use veilram_circuit::{Party, Uint, Wire};
 
@@ -47,6 +49,12 @@ impl Memory for Scan {
     fn read(&mut self, index: &Uint) -> Result<Uint> {
         let value = self.select(&self.party.decode(index.wires(), self.shape.entries as usize));
         self.party.check().map(|()| value)
+    }
+
+    fn contents(&mut self, party: &Party, range: Range<u64>) -> Result<Vec<Uint>> {
+        let entries =
+            self.wires.chunks(self.shape.width).take(range.end as usize).skip(range.start as usize);
+        Ok(entries.map(|wires| Uint::from_wires(party, wires.to_vec())).collect())
     }
 
     fn exchange(&mut self, index: &Uint, change: &mut dyn FnMut(&Uint) -> Uint) -> Result<Uint> {

@@ -1,5 +1,7 @@
 //! What every memory offers.
 
+use std::ops::Range;
+
 use veilram_base::{Error, Result};
 use veilram_circuit::{Bit, Party, Uint};
 
@@ -147,6 +149,17 @@ pub trait Memory: Send {
     /// An entry.
     fn read(&mut self, index: &Uint) -> Result<Uint> {
         self.exchange(index, &mut Uint::clone)
+    }
+
+    /// Several entries.
+    fn read_many(&mut self, indexes: &[Uint]) -> Result<Vec<Uint>> {
+        indexes.iter().map(|index| self.read(index)).collect()
+    }
+
+    /// The entries in a public range, which lies within the memory.
+    fn contents(&mut self, party: &Party, range: Range<u64>) -> Result<Vec<Uint>> {
+        let bits = self.shape().index_bits();
+        self.read_many(&range.map(|index| party.constant(index.into(), bits)).collect::<Vec<_>>())
     }
 
     /// Sets an entry.

@@ -3,6 +3,8 @@
 //! A read is an inner product, so beyond decoding the index it sends one entry's worth. A change
 //! sends the whole memory.
 
+use std::ops::Range;
+
 use veilram_base::Result;
 use veilram_circuit::{Party, Uint};
 use veilram_kernel::transpose;
@@ -87,6 +89,19 @@ impl Memory for SlicedScan {
 
     fn read(&mut self, index: &Uint) -> Result<Uint> {
         self.select(&self.decode(index)?)
+    }
+
+    fn contents(&mut self, party: &Party, range: Range<u64>) -> Result<Vec<Uint>> {
+        let plane = self.shape.entries.next_multiple_of(64) as usize;
+        let planes: Vec<_> = (0..self.shape.width)
+            .map(|bit| {
+                self.planes
+                    .wires(bit * plane + range.start as usize..bit * plane + range.end as usize)
+            })
+            .collect();
+        Ok((0..range.count())
+            .map(|at| Uint::from_wires(party, planes.iter().map(|plane| plane[at]).collect()))
+            .collect())
     }
 
     fn exchange(&mut self, index: &Uint, change: &mut dyn FnMut(&Uint) -> Uint) -> Result<Uint> {

@@ -1,6 +1,8 @@
 //! Linear scan for two parties, on shares that are selected by oblivious transfer. Nobody learns
 //! anything. An entry costs one gate and one transfer, and twice its own bytes.
 
+use std::ops::Range;
+
 use veilram_base::Result;
 use veilram_circuit::{Party, Uint};
 use veilram_yao::Yao;
@@ -42,6 +44,16 @@ impl Memory for TransferScan {
 
     fn read(&mut self, index: &Uint) -> Result<Uint> {
         self.select(&self.party.decode(index.wires(), self.shape.entries as usize))
+    }
+
+    fn contents(&mut self, party: &Party, range: Range<u64>) -> Result<Vec<Uint>> {
+        let (width, stride) = (self.shape.width, self.shape.width.div_ceil(64));
+        let rows = &self.rows[range.start as usize * stride..range.end as usize * stride];
+        let wires = party.with(|engine: &mut Yao| engine.to_wires(rows, 0..64 * rows.len()))?;
+        Ok(wires
+            .chunks(64 * stride)
+            .map(|row| Uint::from_wires(party, row[..width].to_vec()))
+            .collect())
     }
 
     fn exchange(&mut self, index: &Uint, change: &mut dyn FnMut(&Uint) -> Uint) -> Result<Uint> {

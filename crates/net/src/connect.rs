@@ -43,11 +43,21 @@ impl Default for Options {
 
 /// Joins the other parties in the list, as the one whose key `identity` holds.
 pub fn connect(peers: &Peers, identity: &Identity, options: &Options) -> Result<Channels> {
+    connect_unless(peers, identity, options, None)
+}
+
+/// `connect`, which gives up once `stop` is set.
+pub fn connect_unless(
+    peers: &Peers,
+    identity: &Identity,
+    options: &Options,
+    stop: Option<&AtomicBool>,
+) -> Result<Channels> {
     let me = peers.seat_of(identity)?;
     let listener = listen(peers, me, options)?;
     let (listener, timeout) = (listener.as_ref(), options.timeout);
     let mut channels =
-        Meeting { peers, identity, me, listener, timeout, stop: None }.hold(options.lanes)?;
+        Meeting { peers, identity, me, listener, timeout, stop }.hold(options.lanes)?;
     channels.link = agree_on_link(&mut channels, options.link)?;
     Ok(channels)
 }
@@ -176,8 +186,9 @@ impl Meeting<'_> {
         start: Instant,
     ) -> Result<()> {
         listener.set_nonblocking(true).map_err(|cause| Error::io("cannot listen", cause))?;
-        let pins =
-            Pins::new(self.peers.all()[self.me + 1..].iter().map(|p| p.public_key).collect::<Vec<_>>());
+        let pins = Pins::new(
+            self.peers.all()[self.me + 1..].iter().map(|p| p.public_key).collect::<Vec<_>>(),
+        );
         let mut pending = VecDeque::new();
         while let Some(absent) = (self.me + 1..pipes.len()).find(|&party| pipes[party].is_none()) {
             if start.elapsed() >= self.timeout {

@@ -14,7 +14,7 @@ mod venue;
 mod wire;
 
 pub use channels::{Channels, Received, Traffic};
-pub use connect::{Options, connect};
+pub use connect::{Options, connect, connect_unless};
 pub use delay::Link;
 pub use identity::{Identity, PublicKey};
 pub use listener::{Listener, Stopper, Visit};

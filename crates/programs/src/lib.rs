@@ -15,7 +15,6 @@ mod sum;
 pub use bfs::Bfs;
 pub use circuit::Evaluation;
 pub use matching::Matching;
-pub use public::call_off;
 pub use scrypt::{Scrypt, ScryptCost};
 pub use search::Search;
 pub use sum::Sum;

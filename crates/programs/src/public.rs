@@ -3,19 +3,12 @@
 use veilram_base::{Error, Result};
 use veilram_circuit::{Audience, Party, Uint};
 use veilram_input::NAME_LIMIT;
-use veilram_net::Channels;
 
 const NAMES_BYTES: usize = 1 << 28;
 
-/// Tells the others that the run is off, and not why.
-pub fn call_off(channels: &mut Channels) {
-    let message = format!("party {} has called the run off", channels.me());
-    channels.fail(Error::other(message));
-}
-
 /// Calls the run off if this party's own input is at fault.
 pub(crate) fn checked<T>(party: &Party, outcome: Result<T>) -> Result<T> {
-    outcome.inspect_err(|_| drop(party.with_engine(|engine| Ok(engine.channels().map(call_off)))))
+    outcome.inspect_err(|_| party.call_off())
 }
 
 pub(crate) fn impossible(owner: usize) -> Error {

@@ -11,7 +11,6 @@ use veilram_memory::socs::{Pick, Plan, Socs};
 use veilram_memory::{Estimate, Setting, Shape};
 use veilram_net::Channels;
 
-use crate::call_off;
 use crate::public::impossible;
 
 const OWNER: usize = 0;
@@ -44,7 +43,7 @@ impl<'a> Sum<'a> {
         }
         let (rows, picks) = (sizes[OWNER], if net.me() == CHOOSER { picks } else { &[] });
         if let Some(pick) = picks.iter().find(|&&pick| pick >= rows.into()) {
-            call_off(net);
+            net.call_off();
             return Err(Error::invalid(format!(
                 "row {pick} was picked, but the table's rows are numbered from 0 to {}",
                 rows - 1

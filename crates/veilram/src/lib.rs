@@ -1,6 +1,8 @@
 //! Oblivious RAM: keep data on storage that cannot tell which of it you touch.
 //!
-//! This crate is Veilram's public Rust API. The `veilram-*` crates under it are internal.
+//! This crate is Veilram's public Rust API: [`Vault`], [`Library`], [`Table`] and [`mpc`]. The
+//! `veilram-*` crates under it are internal, and so is whatever these pages do not show. All calls
+//! block, so async code makes them on a thread that may.
 //!
 //! ```
 //! # fn main() -> veilram::Result<()> {
@@ -38,8 +40,13 @@
 //! # }
 //! ```
 
+mod library;
+pub mod mpc;
+mod table;
 mod vault;
 
-pub use vault::{Vault, VaultOptions};
+pub use library::Library;
+pub use table::Table;
+pub use vault::{Metadata, Vault, VaultOptions};
 pub use veilram_base::{Error, ErrorKind, Result};
 pub use veilram_vault::{Batch, BlockId, Op};

@@ -1,11 +1,12 @@
 //! The public face of a vault.
 
 use std::ffi::OsString;
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use veilram_fs::{Existing, FileSystem, PutOptions, Source, VaultPath};
+use veilram_fs::{Attributes, Existing, FileSystem, Kind, PutOptions, Source, VaultPath};
 use veilram_remote::{Location, Reach};
 use veilram_vault::{
     DEFAULT_BLOCK_SIZE, DEFAULT_CAPACITY, DEFAULT_RAM, FolderMemo, Secret, Settings, Shape,
@@ -50,6 +51,22 @@ impl VaultOptions {
         (settings.ram, settings.timeout) = (self.ram, self.timeout);
         Ok(settings)
     }
+}
+
+/// What is known of a file or a folder.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Metadata {
+    /// Whether it is a folder.
+    pub is_dir: bool,
+    /// In bytes, and zero for a folder.
+    pub size: u64,
+    /// When it was last modified.
+    pub modified: SystemTime,
+}
+
+fn metadata(found: Attributes) -> Metadata {
+    Metadata { is_dir: found.kind == Kind::Folder, size: found.size, modified: found.modified() }
 }
 
 /// Files and blocks on storage that is not trusted. It sees how many accesses are made
@@ -103,8 +120,23 @@ impl Vault {
     /// The content of a file.
     pub fn read_bytes(&self, path: impl AsRef<Path>) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        self.0.get_stream(&VaultPath::parse(path)?, &mut bytes, false, &mut |_, _| {})?;
-        Ok(bytes)
+        self.read_to(path, &mut bytes).map(|()| bytes)
+    }
+
+    /// Streams a file out.
+    pub fn read_to(&self, path: impl AsRef<Path>, output: &mut dyn Write) -> Result<()> {
+        self.0.get_stream(&VaultPath::parse(path)?, output, false, &mut |_, _| {}).map(drop)
+    }
+
+    /// Streams a file in, as [`Self::write_bytes`] does. Without `replace`, the name must be new.
+    pub fn write_from(
+        &self,
+        path: impl AsRef<Path>,
+        input: &mut dyn Read,
+        replace: bool,
+    ) -> Result<()> {
+        let existing = if replace { Existing::ReplaceFile } else { Existing::Refuse };
+        self.0.put_stream(input, &VaultPath::parse(path)?, existing, &mut |_, _| {}).map(drop)
     }
 
     /// Creates or replaces a file, and any folders above it. It does not replace a folder.
@@ -117,8 +149,36 @@ impl Vault {
 
     /// The names in a folder, sorted.
     pub fn list(&self, path: impl AsRef<Path>) -> Result<Vec<OsString>> {
+        Ok(self.entries(path)?.into_iter().map(|(name, _)| name).collect())
+    }
+
+    /// [`Self::list`], with what is known of each.
+    pub fn entries(&self, path: impl AsRef<Path>) -> Result<Vec<(OsString, Metadata)>> {
         let listed = self.0.list(&VaultPath::parse(path)?, false, false)?;
-        Ok(listed.into_iter().map(|entry| entry.path.into()).collect())
+        Ok(listed
+            .into_iter()
+            .map(|entry| (entry.path.into(), metadata(entry.attributes)))
+            .collect())
+    }
+
+    /// What is known of a file or a folder. A link is not followed.
+    pub fn metadata(&self, path: impl AsRef<Path>) -> Result<Metadata> {
+        self.0.stat(&VaultPath::parse(path)?).map(metadata)
+    }
+
+    /// Makes a folder and those above it, as far as they are missing.
+    pub fn create_dir_all(&self, path: impl AsRef<Path>) -> Result<()> {
+        self.0.make_folder(&VaultPath::parse(path)?, true)
+    }
+
+    /// Gives a file or a folder another name. It replaces a file there, but not a folder.
+    pub fn rename(&self, from: impl AsRef<Path>, to: impl AsRef<Path>) -> Result<()> {
+        self.0.rename(&VaultPath::parse(from)?, &VaultPath::parse(to)?, Existing::ReplaceFile)
+    }
+
+    /// Removes a file, or a folder with all that is in it.
+    pub fn remove_all(&self, path: impl AsRef<Path>) -> Result<()> {
+        self.0.remove(&VaultPath::parse(path)?, true)
     }
 
     /// Removes a file, a link or an empty folder.

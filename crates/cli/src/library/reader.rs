@@ -6,6 +6,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use rustix::fs::{CWD, RenameFlags, renameat_with};
+use rustix::io::Errno;
 use serde_json::json;
 use veilram_base::files::cannot;
 use veilram_base::{Error, ErrorKind, Result};
@@ -104,13 +106,13 @@ impl Get {
             let why = "exists; name another DEST, or replace a file with --force";
             return Err(Error::new(ErrorKind::AlreadyExists, format!("{} {why}", dest.display())));
         }
-        let (files, bytes) = Self::copy(&mut reader, &name, dest)?;
+        let (files, bytes) = self.copy(&mut reader, &name, dest)?;
         let message = format!("Fetched {} to {}.", count(files, "file"), dest.display());
         output.done(&json!({"files": files, "bytes": bytes}), message)
     }
 
     /// Works in a new folder beside `dest`, so nothing partial appears, and no link is followed.
-    fn copy(reader: &mut Reader, name: &str, dest: &Path) -> Result<(u64, u64)> {
+    fn copy(&self, reader: &mut Reader, name: &str, dest: &Path) -> Result<(u64, u64)> {
         let failed = || cannot("write", dest);
         let beside = std::path::absolute(dest).map_err(failed())?.with_file_name(".");
         let mut builder = tempfile::Builder::new();
@@ -146,6 +148,12 @@ impl Get {
             }
             saved => (files, bytes) = (1, saved?),
         }
-        fs::rename(draft, dest).map(|()| (files, bytes)).map_err(failed())
+        let flags = if self.force { RenameFlags::empty() } else { RenameFlags::NOREPLACE };
+        let renamed = match renameat_with(CWD, &draft, CWD, dest, flags) {
+            // Some file systems lack the flag.
+            Err(Errno::INVAL | Errno::NOSYS) => fs::rename(draft, dest),
+            renamed => renamed.map_err(io::Error::from),
+        };
+        renamed.map(|()| (files, bytes)).map_err(failed())
     }
 }

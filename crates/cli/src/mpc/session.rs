@@ -11,7 +11,7 @@ use veilram_circuit::Party;
 use veilram_crypto::Entropy;
 use veilram_memory::{Estimate, Scheme, Setting, start_party};
 use veilram_net::{Channels, Identity, Link, Options, Peers, Transport, connect, run_local};
-use veilram_programs::{Program, call_off};
+use veilram_programs::Program;
 
 use crate::output::{Output, note, with_progress};
 use crate::{machine, units};
@@ -132,7 +132,7 @@ impl<'a> Session<'a> {
         note(error);
         note("telling the other parties that the run is called off, and not why");
         match connect(peers, identity, &self.options) {
-            Ok(mut channels) => call_off(&mut channels),
+            Ok(mut channels) => drop(channels.call_off()),
             Err(cause) => note(cause),
         }
         Err(Error::new(error.kind(), "the run was called off"))
@@ -243,9 +243,7 @@ impl<'a> Session<'a> {
             return Ok(Outcome::expected(expected, setting, chosen));
         }
         let here = if self.seat.is_some() { 1 } else { self.parties };
-        if let Err(error) = machine::check_memory(expected.memory * here as f64) {
-            return party.with_engine(|engine| Ok(engine.channels().map(call_off))).and(Err(error));
-        }
+        machine::check_memory(expected.memory * here as f64).inspect_err(|_| party.call_off())?;
         party.agree("the inputs are in order")?;
         let start = Instant::now();
         let report = program.run(party, scheme)?.map(report);

@@ -9,7 +9,7 @@ use veilram_crypto::Entropy;
 use veilram_input::{Amounts, DecimalMark, Numbers};
 use veilram_memory::socs::HELPER;
 use veilram_memory::{Scheme, Setting};
-use veilram_programs::{Sum, call_off};
+use veilram_programs::Sum;
 
 use super::session::{Outcome, Session};
 use crate::machine;
@@ -75,7 +75,7 @@ impl Args {
                     .map(|()| Outcome::expected(sum.estimate(setting), setting, Some("socs")));
             }
             machine::check_memory(sum.estimate(setting).memory)
-                .inspect_err(|_| call_off(&mut net))?;
+                .inspect_err(|_| drop(net.call_off()))?;
             let start = Instant::now();
             let array = sum.set_up(&mut net, &entropy)?;
             let dealt = net.gather(&[net.traffic().bytes])?[HELPER][0];

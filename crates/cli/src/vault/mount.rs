@@ -94,8 +94,10 @@ impl Mount {
 /// Runs this command again in the background, and passes on what it says until it is ready.
 fn start_daemon(password: &[u8]) -> Result<()> {
     let start = || {
-        let mut child = Command::new(std::env::current_exe()?)
-            .args(std::env::args_os().skip(1))
+        let line = crate::COMMAND_LINE.get().and_then(|line| line.split_first());
+        let (program, arguments) = line.ok_or(io::ErrorKind::NotFound)?;
+        let mut child = Command::new(program)
+            .args(arguments)
             .env(DETACHED, "1")
             .env_remove("VEILRAM_PASSWORD")
             .stdin(Stdio::piped())

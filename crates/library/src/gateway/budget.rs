@@ -5,7 +5,7 @@ use veilram_base::{Error, Result};
 use crate::master::Edition;
 
 /// A smaller collection is filled up to this, so that its rounds have some length.
-const MIN_SLOTS: u64 = 256;
+const MIN_BYTES: u64 = 4 << 20;
 /// Positions and touched sets of two arrays and of their successors, and a refresh's plan.
 const INDEX_BYTES: u64 = 80;
 const OBJECT_BYTES: u64 = 1 << 20;
@@ -27,8 +27,10 @@ pub(super) struct Budget {
 
 impl Budget {
     pub fn new(ram: u64, edition: &Edition, catalogue_bytes: u64, is_remote: bool) -> Result<Self> {
-        let (slots, block_size) = (edition.blocks.max(MIN_SLOTS), edition.layout.block_size);
-        let fixed = catalogue_bytes + slots * INDEX_BYTES;
+        let block_size = edition.layout.block_size;
+        let slots = edition.blocks.max((MIN_BYTES / block_size).clamp(4, 256));
+        // Twice, since two editions are held during an update.
+        let fixed = 2 * (catalogue_bytes + slots * INDEX_BYTES);
         let least = fixed + (16 * block_size).max(1 << 20);
         if ram < least {
             return Err(Error::invalid(format!(

@@ -18,12 +18,13 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use veilram_base::{Error, ErrorKind, Result};
-use veilram_crypto::Entropy;
+use veilram_crypto::{Entropy, Key, Stream};
 use veilram_store::Store;
 
-use crate::catalogue::{Catalogue, Listed};
+use crate::catalogue::Catalogue;
 use crate::folder::Folder;
 use crate::master::Edition;
+use crate::wire::Reply;
 use budget::Budget;
 use rounds::Rounds;
 use shuffle::Builder;
@@ -36,7 +37,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 type Progress<'a> = &'a (dyn Fn(u64, u64) -> Result<()> + Sync);
 
 /// What [`Gateway::fetch`] gives.
-pub enum Part<'a> {
+pub(crate) enum Part<'a> {
     /// Nothing yet.
     Wait,
     /// The file begins, or begins again because it was republished.
@@ -56,6 +57,8 @@ pub enum Part<'a> {
 struct Shelf {
     edition: Edition,
     catalogue: Catalogue,
+    /// As it is sent.
+    listing: Arc<Vec<u8>>,
     rounds: Arc<Rounds>,
 }
 
@@ -71,7 +74,7 @@ impl Shelf {
         let (catalogue, entropy) = (edition.catalogue(&**store)?, Entropy::from_os()?);
         let budget = Budget::new(ram, &edition, catalogue.memory(), store.is_shared())?;
         let folder = format!("{WORK}/{}", hex::encode(entropy.bytes::<8>()));
-        let memory = budget.free.saturating_sub(in_use).max(budget.free / 4);
+        let memory = budget.free.saturating_sub(in_use).max(budget.free / 8);
         let arrays =
             Builder::new(&edition.slots(store), &folder, (budget, memory), &entropy, progress)
                 .run()
@@ -79,7 +82,36 @@ impl Shelf {
         let rounds = Arc::new(Rounds::new(arrays, folder, budget, entropy));
         let refresher = rounds.clone();
         std::thread::spawn(move || refresher.keep_fresh(false));
-        Ok(Self { edition, catalogue, rounds })
+        Ok(Self {
+            edition,
+            listing: Reply::Listing(catalogue.listing()).encode().into(),
+            catalogue,
+            rounds,
+        })
+    }
+}
+
+/// Pauses longer after each failure to build one edition.
+#[derive(Default)]
+struct Retry {
+    edition: String,
+    pause: Duration,
+    next: Option<Instant>,
+}
+
+impl Retry {
+    fn is_due(&mut self, edition: &Edition) -> bool {
+        if self.edition != edition.id() {
+            *self = Self { edition: edition.id(), ..Self::default() };
+        }
+        self.next.is_none_or(|next| next < Instant::now())
+    }
+
+    fn note(&mut self, outcome: Result<()>) -> Option<Error> {
+        let longer = (2 * self.pause).clamp(LOOK_EVERY, LONGEST_PAUSE);
+        self.pause = if outcome.is_ok() { Duration::ZERO } else { longer };
+        self.next = Some(Instant::now() + self.pause);
+        outcome.err()
     }
 }
 
@@ -122,35 +154,43 @@ impl Gateway {
         }
     }
 
-    /// The files, by name.
-    pub fn list(&self) -> Vec<Listed> {
-        self.shelf().catalogue.0.iter().map(|entry| entry.file.clone()).collect()
+    pub(crate) fn listing(&self) -> Arc<Vec<u8>> {
+        self.shelf().listing.clone()
     }
 
-    /// Reads a file's blocks, and its last again as padding. `buffer` is for reuse.
-    pub fn fetch(
+    /// Reads a file's blocks, and random ones as padding. `buffer` is for reuse.
+    ///
+    /// A new edition begins the file again, and one that is gone is read for all the same. So the
+    /// number of reads does not show whether it is one that changed.
+    pub(crate) fn fetch(
         &self,
         name: &str,
         buffer: &mut Vec<u8>,
         sink: &mut dyn FnMut(Part) -> Result<()>,
     ) -> Result<()> {
-        let (mut begun, mut done) = (None, 0);
+        let absent = || Error::not_found("the library has no file");
+        let mut random = Stream::new(&Key::from_bytes(Entropy::from_os()?.bytes()), 0);
+        let (mut edition, mut done, mut reads) = (String::new(), 0, None);
         loop {
             self.check_running()?;
             let shelf = self.shelf();
-            let (entry, block_size) =
-                (shelf.catalogue.find(name)?, shelf.edition.layout.block_size);
-            let form = (entry.hash, entry.reads, block_size);
-            if begun.replace(form) != Some(form) {
-                sink(Part::Start { size: entry.file.size, blocks: entry.reads, block_size })?;
-                done = 0;
+            let (entry, block_size) = (shelf.catalogue.find(name), shelf.edition.layout.block_size);
+            let blocks =
+                *reads.insert(entry.map(|entry| entry.reads).or(reads).ok_or_else(absent)?);
+            if edition != shelf.edition.id() {
+                (edition, done) = (shelf.edition.id(), 0);
+                // One block more keeps the reader waiting for the refusal.
+                let (size, extra) = entry.map_or((0, 1), |entry| (entry.file.size, 0));
+                sink(Part::Start { size, blocks: blocks + extra, block_size })?;
             }
-            let block =
-                shelf.rounds.read((entry.first + done.min(entry.blocks - 1)) as u32, buffer)?;
+            let padding = random.below(shelf.rounds.budget.slots as u32);
+            let own =
+                entry.filter(|entry| done < entry.blocks).map(|entry| (entry.first + done) as u32);
+            let block = shelf.rounds.read(own.unwrap_or(padding), buffer)?;
             sink(block.map_or(Part::Wait, Part::Block))?;
             done += u64::from(block.is_some());
-            if done == entry.reads {
-                return Ok(());
+            if done == blocks {
+                return entry.map(drop).ok_or_else(absent);
             }
         }
     }
@@ -158,26 +198,26 @@ impl Gateway {
     /// Takes up new editions and replaces lost arrays, while reads go on, until [`Self::stop`].
     /// `report` is told what goes wrong, and never a file's name.
     pub fn maintain(&self, report: &dyn Fn(&Error)) {
-        let (mut pause, mut failed) = (LOOK_EVERY, None::<(String, Instant)>);
+        let (mut update, mut repair, mut untold) = (Retry::default(), Retry::default(), None);
         while self.check_running().is_ok() {
             std::thread::sleep(LOOK_EVERY);
-            let (old, Ok(edition)) = (self.shelf(), self.folder.edition()) else { continue };
-            let loss = old.rounds.loss();
-            let is_early =
-                failed.as_ref().is_some_and(|(id, at)| *id == edition.id() && at.elapsed() < pause);
-            if is_early || (loss.is_none() && edition.id() == old.edition.id()) {
-                continue;
-            }
-            loss.inspect(|error| report(error));
-            let failure = self.replace(&old, edition.clone()).err();
-            let told = self.folder.acknowledge(&edition, failure.as_ref());
-            failure
-                .iter()
-                .chain(&told.err())
-                .filter(|_| self.check_running().is_ok())
-                .for_each(report);
-            pause = if failure.is_some() { (pause * 2).min(LONGEST_PAUSE) } else { LOOK_EVERY };
-            failed = failure.map(|_| (edition.id(), Instant::now()));
+            let old = self.shelf();
+            let newer =
+                self.folder.edition().ok().filter(|edition| edition.id() != old.edition.id());
+            let failure = if let Some(edition) = newer.filter(|edition| update.is_due(edition)) {
+                let failure = update.note(self.replace(&old, edition.clone()));
+                untold = Some((edition, failure.clone()));
+                failure
+            } else if let Some(loss) = old.rounds.loss().filter(|_| repair.is_due(&old.edition)) {
+                report(&loss);
+                repair.note(self.replace(&old, old.edition.clone()))
+            } else {
+                None
+            };
+            failure.filter(|_| self.check_running().is_ok()).inspect(|error| report(error));
+            untold.take_if(|(edition, failure)| {
+                self.folder.acknowledge(edition, failure.as_ref()).is_ok()
+            });
         }
     }
 
@@ -185,7 +225,7 @@ impl Gateway {
         let Budget { round_reads, block_size, free, .. } = old.rounds.budget;
         let shorter = round_reads.min((free / 4) as usize / block_size);
         old.rounds.limit_to(shorter);
-        let in_use = self.ram - free + (2 * shorter * block_size) as u64;
+        let in_use = (2 * shorter * block_size) as u64;
         let new =
             Shelf::build(&self.store, edition, self.ram, in_use, &|_, _| self.check_running())
                 .inspect_err(|_| old.rounds.limit_to(round_reads))?;

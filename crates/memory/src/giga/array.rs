@@ -108,6 +108,16 @@ impl Memory for Giga {
         Ok(old)
     }
 
+    fn read_many(&mut self, indexes: &[Uint]) -> Result<Vec<Uint>> {
+        let (write, value) = (self.party.bit(false), self.party.constant(0, 0));
+        let read = |index: &Uint| Access {
+            index: index.clone(),
+            write: write.clone(),
+            value: value.clone(),
+        };
+        self.batch(&indexes.iter().map(read).collect::<Vec<_>>())
+    }
+
     fn batch(&mut self, mut accesses: &[Access]) -> Result<Vec<Uint>> {
         let (mut found, width) = (Vec::with_capacity(accesses.len()), self.shape.width);
         while let Some(pass @ [_, ..]) =

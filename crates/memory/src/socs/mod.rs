@@ -217,7 +217,7 @@ impl Socs {
         self.check_room(net.parties(), values.len() / size)?;
         if matches!(self.side, Side::Chooser(_)) {
             self.check_picks(picks, values.len() / size).inspect_err(|_| {
-                net.fail(Error::other("the chooser has called the access off"));
+                net.call_off();
             })?;
         }
         let (mut found, mut done) = (vec![0; values.len()], 0);

@@ -21,8 +21,20 @@ impl Channels {
     pub(super) fn guarded<T>(&mut self, step: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         match &self.failure {
             Some(error) => Err(error.clone()),
-            None => step(self).map_err(|error| self.fail(error)),
+            None => self.check_stop().and_then(|()| step(self)).map_err(|error| self.fail(error)),
         }
+    }
+
+    pub(super) fn check_stop(&self) -> Result<()> {
+        match self.stop.load(std::sync::atomic::Ordering::Relaxed) {
+            true => Err(Error::other(format!("party {} was interrupted", self.me()))),
+            false => Ok(()),
+        }
+    }
+
+    /// Tells the others that the run is off, and not why.
+    pub fn call_off(&mut self) -> Error {
+        self.fail(Error::other(format!("party {} has called the run off", self.me())))
     }
 
     /// Ends the job for all parties. They are told the message, so it must hold no secret.

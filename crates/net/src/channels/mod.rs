@@ -6,6 +6,8 @@
 mod failure;
 mod waiting;
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use bytemuck::Pod;
@@ -47,6 +49,7 @@ pub struct Channels {
     traffic: Traffic,
     recording: Option<Vec<Received>>,
     failure: Option<Error>,
+    stop: Arc<AtomicBool>,
 }
 
 impl Channels {
@@ -63,6 +66,7 @@ impl Channels {
             traffic,
             recording: None,
             failure: None,
+            stop: Arc::default(),
         }
     }
 
@@ -90,6 +94,19 @@ impl Channels {
     pub(crate) fn set_timeout(&mut self, timeout: Duration) {
         self.timeout = timeout;
         self.lanes.iter_mut().for_each(|lane| lane.timeout = timeout);
+    }
+
+    /// Fails, within a second, once `stop` is set.
+    pub fn stop_on(&mut self, stop: Arc<AtomicBool>) {
+        self.lanes.iter_mut().for_each(|lane| lane.stop = stop.clone());
+        self.stop = stop;
+    }
+
+    /// Closes every connection, without a word.
+    pub fn hang_up(&mut self) {
+        self.wires.iter_mut().for_each(|wire| *wire = None);
+        self.lanes.clear();
+        self.failure.get_or_insert_with(|| Error::other("the run is over"));
     }
 
     /// The cost so far.

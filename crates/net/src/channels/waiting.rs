@@ -174,6 +174,7 @@ impl Channels {
             self.notify(Header::Busy, peer);
         }
         self.nudge();
+        self.check_stop()?;
         let waited = patience.since.elapsed();
         if waited >= self.timeout {
             let behind =

@@ -1,0 +1,100 @@
+//! The `veilram` command, for its executable and for the Python package. Internal: depend on
+//! `veilram` instead.
+
+mod address_file;
+mod audit;
+mod bench;
+mod keygen;
+mod library;
+mod machine;
+mod mpc;
+mod output;
+mod secret;
+mod signals;
+mod table;
+mod units;
+mod vault;
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::sync::OnceLock;
+
+use clap::{Parser, Subcommand};
+pub use machine::check_memory;
+use output::Output;
+
+/// What starts this very command again.
+static COMMAND_LINE: OnceLock<Vec<OsString>> = OnceLock::new();
+
+/// Keep, fetch and compute on data on machines you don't trust, without showing which data you touch.
+#[derive(Parser)]
+#[command(name = "veilram", version, max_term_width = 100, after_help = EXIT_CODES)]
+struct Cli {
+    #[command(subcommand)]
+    part: Part,
+    /// Print the result as one JSON object
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+const EXIT_CODES: &str = "Exit codes: 0 done, 1 other failure, 2 bad usage or input, 3 not found, \
+    4 wrong password or key, 5 tampering or a leak, 6 unreachable, 7 full.";
+
+#[derive(Subcommand)]
+enum Part {
+    /// Store files in a folder, a bucket or a server that cannot tell which of them you read or write
+    ///
+    /// Only holders of the password learn names, contents, and which files are touched. The
+    /// storage still sees the capacity, and how many accesses are made and when, so also the size
+    /// of what is copied in or out. No outside party has audited this code.
+    #[command(after_help = vault::TRUST)]
+    Vault(vault::Args),
+    /// Serve documents to registered readers, from storage that cannot tell what they read
+    #[command(after_help = library::TRUST)]
+    Library(library::Args),
+    /// Keep keys and values on three servers, none of which learns what is stored or asked for
+    #[command(after_help = table::TRUST)]
+    Table(table::Args),
+    /// Compute on the joint data of two or three parties, without showing it to each other
+    #[command(after_help = mpc::TRUST)]
+    Mpc(mpc::Args),
+    /// Write a private key to a file, and print its public key, for peers.toml or a library
+    Keygen(keygen::Args),
+    /// Measure a scheme on this machine
+    Bench(bench::Args),
+    /// Run a scheme's leak test: exit 0 if it finds no leak, and 5 if it does
+    Audit(audit::Args),
+}
+
+/// Runs the command, and returns its exit code. `launcher` is the program that is running it, with
+/// any arguments of its own.
+pub fn main(launcher: Vec<OsString>, arguments: Vec<OsString>) -> u8 {
+    COMMAND_LINE.get_or_init(|| [launcher, arguments.clone()].concat());
+    let cli = Cli::parse_from(std::iter::once("veilram".into()).chain(arguments));
+    let output = Output { json: cli.json };
+    raise_open_file_limit();
+    let outcome = match cli.part {
+        Part::Vault(args) => vault::run(args, output),
+        Part::Library(args) => library::run(args, output),
+        Part::Table(args) => table::run(args, output),
+        Part::Mpc(args) => mpc::run(&args, output),
+        Part::Keygen(args) => keygen::run(&args, output),
+        Part::Bench(args) => bench::run(&args, output),
+        Part::Audit(args) => audit::run(&args, output),
+    };
+    // Python does not do this for us.
+    let _ = std::io::stdout().flush();
+    outcome
+        .inspect_err(|error| output::note(error))
+        .map_or_else(|error| error.kind().exit_code(), |()| 0)
+}
+
+/// Probes are faster when their files stay open. A low limit only costs speed.
+fn raise_open_file_limit() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let wanted = maximum.unwrap_or(u64::MAX).min(16 << 10);
+    if current.is_some_and(|current| current < wanted) {
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum });
+    }
+}

@@ -1,0 +1,109 @@
+//! Calling Rust from Python: without the interpreter's lock, and with errors as exceptions.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use pyo3::prelude::*;
+use veilram::{Error, ErrorKind, Result};
+
+const LOOK_EVERY: Duration = Duration::from_millis(50);
+
+pub fn exception(error: Error) -> PyErr {
+    let class = match error.kind() {
+        ErrorKind::InvalidInput => "InvalidInputError",
+        ErrorKind::AlreadyExists => "AlreadyExistsError",
+        ErrorKind::NotFound => "NotFoundError",
+        ErrorKind::Unauthorized => "UnauthorizedError",
+        ErrorKind::Tampered => "TamperedError",
+        ErrorKind::Unreachable => "UnreachableError",
+        ErrorKind::Full => "FullError",
+        _ => "VeilramError",
+    };
+    Python::attach(|py| {
+        let made = py
+            .import("veilram._errors")
+            .and_then(|errors| errors.call_method1(class, (error.to_string(),)));
+        made.map_or_else(|failure| failure, PyErr::from_value)
+    })
+}
+
+pub fn seconds(seconds: f64) -> PyResult<Duration> {
+    let time = Duration::try_from_secs_f64(seconds).ok().filter(|time| time.as_secs() < 1 << 30);
+    time.ok_or_else(|| exception(Error::invalid(format!("{seconds} is no time in seconds"))))
+}
+
+pub fn unlocked<T: Send>(py: Python, work: impl FnOnce() -> Result<T> + Send) -> PyResult<T> {
+    py.detach(work).map_err(exception)
+}
+
+/// Set once the caller has given up.
+#[derive(Clone, Default)]
+pub struct Interrupt(pub Arc<AtomicBool>);
+
+impl Interrupt {
+    pub fn check(&self) -> Result<()> {
+        if self.0.load(Relaxed) { Err(Error::other("the call was interrupted")) } else { Ok(()) }
+    }
+}
+
+/// Works on another thread, so that a signal ends the call at once. The work is left to notice.
+pub fn interruptible<T: Send + 'static>(
+    py: Python,
+    work: impl FnOnce(&Interrupt) -> Result<T> + Send + 'static,
+) -> PyResult<T> {
+    let ((sender, receiver), interrupt) = (mpsc::channel(), Interrupt::default());
+    let (seen, receiver) = (interrupt.clone(), Mutex::new(receiver));
+    std::thread::Builder::new().spawn(move || drop(sender.send(work(&seen))))?;
+    loop {
+        match py.detach(|| receiver.lock().recv_timeout(LOOK_EVERY)) {
+            Ok(outcome) => return outcome.map_err(exception),
+            Err(RecvTimeoutError::Timeout) => {
+                py.check_signals().inspect_err(|_| interrupt.0.store(true, Relaxed))?
+            }
+            Err(RecvTimeoutError::Disconnected) => {
+                return Err(exception(Error::other("the call panicked")));
+            }
+        }
+    }
+}
+
+/// What has threads or connections, and so is of no use in a forked process.
+pub struct Handle<T> {
+    process: u32,
+    inner: Mutex<Option<Arc<T>>>,
+}
+
+impl<T: Send + Sync + 'static> Handle<T> {
+    pub fn new(inner: T) -> Self {
+        Self { process: std::process::id(), inner: Mutex::new(Some(Arc::new(inner))) }
+    }
+
+    pub fn call<R: Send + 'static>(
+        &self,
+        py: Python,
+        work: impl FnOnce(&T, &Interrupt) -> Result<R> + Send + 'static,
+    ) -> PyResult<R> {
+        let inner = match self.process == std::process::id() {
+            true => self.inner.lock().clone().ok_or("it is closed"),
+            false => Err("it was opened before a fork; open it again in this process"),
+        };
+        let inner = inner.map_err(|why| exception(Error::invalid(why)))?;
+        interruptible(py, move |interrupt| work(&inner, interrupt))
+    }
+
+    /// Closes it. Gives it up, unless a call still uses it.
+    pub fn take(&self) -> Option<T> {
+        (self.process == std::process::id()).then(|| Arc::into_inner(self.inner.lock().take()?))?
+    }
+}
+
+impl<T> Drop for Handle<T> {
+    fn drop(&mut self) {
+        if self.process != std::process::id() {
+            std::mem::forget(self.inner.get_mut().take());
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! The table's client, and the library's reader.
+
+use std::path::PathBuf;
+
+use parking_lot::Mutex;
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
+use veilram_library::Reader;
+use veilram_net::Identity;
+
+use crate::calls::{Handle, interruptible, seconds};
+
+/// The keys between two looks for an interrupt.
+const BATCH: usize = 4096;
+
+#[pyclass(frozen)]
+pub struct Table(Handle<veilram::Table>);
+
+#[pymethods]
+impl Table {
+    #[new]
+    fn new(py: Python, config: PathBuf, timeout: f64) -> PyResult<Self> {
+        let timeout = seconds(timeout)?;
+        interruptible(py, move |_| veilram::Table::connect(config, timeout))
+            .map(|table| Self(Handle::new(table)))
+    }
+
+    fn close(&self) {
+        self.0.take();
+    }
+
+    fn get_many(&self, py: Python, keys: Vec<String>) -> PyResult<Vec<Option<Vec<u8>>>> {
+        self.0.call(py, move |table, interrupt| {
+            let mut found = Vec::new();
+            for keys in keys.chunks(BATCH) {
+                found.extend(interrupt.check().and_then(|()| table.get_many(keys))?);
+            }
+            Ok(found)
+        })
+    }
+
+    fn put(&self, py: Python, key: String, value: PyBackedBytes) -> PyResult<()> {
+        self.0.call(py, move |table, _| table.put(&key, &value))
+    }
+
+    fn delete(&self, py: Python, key: String) -> PyResult<bool> {
+        self.0.call(py, move |table, _| table.delete(&key))
+    }
+}
+
+#[pyclass(frozen)]
+pub struct Library(Handle<Mutex<Reader>>);
+
+#[pymethods]
+impl Library {
+    #[new]
+    fn new(py: Python, address: String, identity: PathBuf, timeout: f64) -> PyResult<Self> {
+        let timeout = seconds(timeout)?;
+        let reader = interruptible(py, move |_| {
+            Reader::connect(&address, Identity::load(&identity)?, timeout)
+        })?;
+        Ok(Self(Handle::new(Mutex::new(reader))))
+    }
+
+    fn close(&self) {
+        self.0.take();
+    }
+
+    fn files(&self, py: Python) -> PyResult<Vec<(String, u64)>> {
+        let files = self.0.call(py, |reader, _| reader.lock().list())?;
+        Ok(files.into_iter().map(|file| (file.name, file.size)).collect())
+    }
+
+    fn read_bytes(&self, py: Python, name: String) -> PyResult<Vec<u8>> {
+        self.0.call(py, move |reader, interrupt| {
+            reader.lock().read(&name, &mut |_, _| interrupt.check())
+        })
+    }
+}

@@ -1,0 +1,34 @@
+//! `veilram._native`: bytes and unsigned bits alone. The package in `python/` gives them their form.
+
+mod arrays;
+mod bits;
+mod calls;
+mod clients;
+mod party;
+mod vault;
+
+use std::ffi::OsString;
+
+use pyo3::prelude::*;
+
+/// Runs the command. `launcher` is what starts it again.
+#[pyfunction]
+fn command(py: Python, launcher: Vec<OsString>, arguments: Vec<OsString>) -> u8 {
+    py.detach(|| veilram_cli::main(launcher, arguments))
+}
+
+#[pymodule]
+mod _native {
+    #[pymodule_export]
+    use super::{
+        arrays::{Memory, Socs, estimate},
+        bits::Bits,
+        clients::{Library, Table},
+        command,
+        party::{Party, Seat, Stop, local_seats, remote_seat},
+        vault::Vault,
+    };
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+}

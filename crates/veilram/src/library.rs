@@ -1,0 +1,30 @@
+//! The public face of a library's reader.
+
+use std::path::Path;
+use std::time::Duration;
+
+use veilram_library::Reader;
+use veilram_net::Identity;
+
+use crate::Result;
+
+/// One reader of a library. The gateway sees what it reads, and the storage does not.
+pub struct Library(Reader);
+
+impl Library {
+    /// `address` is the gateway's, or `@FILE`. `identity` is a file from `veilram keygen`. The
+    /// gateway may be silent for `timeout`.
+    pub fn connect(address: &str, identity: impl AsRef<Path>, timeout: Duration) -> Result<Self> {
+        Reader::connect(address, Identity::load(identity.as_ref())?, timeout).map(Self)
+    }
+
+    /// The name and the size of every file, sorted. No name leads out of a folder.
+    pub fn list(&mut self) -> Result<Vec<(String, u64)>> {
+        Ok(self.0.list()?.into_iter().map(|file| (file.name, file.size)).collect())
+    }
+
+    /// The content of a file.
+    pub fn read_bytes(&mut self, name: &str) -> Result<Vec<u8>> {
+        self.0.read(name, &mut |_, _| Ok(()))
+    }
+}

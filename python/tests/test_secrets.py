@@ -1,0 +1,98 @@
+"""Secret integers against Python's own."""
+
+import operator
+import random
+
+import numpy
+import pytest
+
+from veilram import InvalidInputError, mpc
+
+WRAPPING = [getattr(operator, name) for name in "add sub mul floordiv mod and_ or_ xor".split(" ")]
+COMPARING = [operator.lt, operator.le, operator.eq, operator.ne, operator.ge, operator.gt]
+
+
+def wrapped(number, bits, signed):
+    half = signed << (bits - 1)
+    return (number + half) % (1 << bits) - half
+
+
+def draw(generator):
+    bits, signed = generator.choice([1, 3, 8, 33, 64, 130]), generator.random() < 0.5
+    edges = [0, 1, -1, 1 << (bits - 1), generator.getrandbits(bits), generator.getrandbits(bits)]
+    return wrapped(generator.choice(edges), bits, signed), bits, signed
+
+
+@pytest.mark.parametrize("parties", [2, 3])
+def test_operators_agree_with_python(parties):
+    def program(party, _):
+        generator, results = random.Random(parties), []
+        for turn in range(45):
+            (x, *x_kind), (y, *y_kind), by = (
+                draw(generator),
+                draw(generator),
+                generator.randrange(9),
+            )
+            a, b = party.input(0, x, *x_kind), party.input(1, y, *y_kind)
+            for apply in WRAPPING + COMPARING:
+                if y or apply not in (operator.floordiv, operator.mod):
+                    found = apply(*[(a, b), (a, y), (x, b)][turn % 3])
+                    results.append((found, apply(x, y), apply in COMPARING))
+            amount = party.input(1, by, bits=4)
+            ours = [-a, abs(a), ~a, a**3, a << by, a >> by, a << amount, a >> amount]
+            theirs = [-x, abs(x), ~x, x**3, x << by, x >> by, x << by, x >> by]
+            assert all((found.bits, found.signed) == tuple(x_kind) for found in ours)
+            results += [(*pair, False) for pair in zip(ours, theirs, strict=True)]
+            results.append((party.where(a, b, a), y if x else x, True))
+        for found, expected, is_exact in results:
+            expected = expected if is_exact else wrapped(expected, found.bits, found.signed)
+            assert party.reveal(found) == expected
+        return len(results)
+
+    assert min(mpc.run_local(program, [None] * parties)) > 900
+
+
+def test_widths_and_conditions():
+    def program(party, _):
+        byte, small = party.constant(200, 8), party.constant(-3, 4, signed=True)
+        values = party.input_list(0, numpy.array([1, 5, 9]), bits=8)
+        counted = sum(value > numpy.int64(2) for value in values)
+        return party.reveal(
+            [byte + 100, byte + 1000, byte + small, counted, ~(byte > 1), numpy.int8(2) * small]
+        )
+
+    assert mpc.run_local(program)[0] == [44, 176, 197, 2, 0, -6]
+
+
+@pytest.mark.parametrize(
+    ("misuse", "error", "cause"),
+    [
+        (lambda party: bool(party.random(1)), TypeError, "party.where"),
+        (lambda party: [1, 2][party.random(1)], TypeError, "party.array"),
+        (lambda party: party.random() + 0.5, TypeError, "float"),
+        (lambda party: party.random() // 0, ZeroDivisionError, "zero"),
+        (lambda party: party.input(0, 256, bits=8), InvalidInputError, "8 unsigned bits"),
+        (lambda party: party.input(0, -1, bits=8), InvalidInputError, "8 unsigned bits"),
+        (lambda party: party.input(0, 128, 8, signed=True), InvalidInputError, "8 signed bits"),
+        (lambda party: party.input(2, 0), InvalidInputError, "no party 2"),
+        (lambda party: party.input(0, 0, bits=0), InvalidInputError, "not 0"),
+        (lambda party: party.array(0), InvalidInputError, "shape"),
+        (lambda party: party.array(4)[4], IndexError, "out of range"),
+        (lambda party: party.array(4, scheme="giga"), InvalidInputError, "three parties"),
+        (lambda party: party.array(4 + party.me), InvalidInputError, "same program"),
+        (lambda party: party.array(2, init=[1, party.me]), InvalidInputError, "owner="),
+        (lambda party: party.array(3, init=[1], owner=1), InvalidInputError, "shape"),
+        (lambda party: party.array(1 << 31, 1 << 19), InvalidInputError, "memory"),
+    ],
+)
+def test_misuse_names_its_cause(misuse, error, cause):
+    with pytest.raises(error, match=cause):
+        mpc.run_local(lambda party, _: misuse(party))
+
+
+def test_a_secret_ends_with_its_run():
+    old = mpc.run_local(lambda party, _: party.random())[0]
+    with pytest.raises(InvalidInputError, match="over"):
+        old * old
+    with pytest.raises(InvalidInputError, match="another run"):
+        mpc.run_local(lambda party, _: party.reveal(old))

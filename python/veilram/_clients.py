@@ -1,0 +1,93 @@
+"""The table's client, and the library's reader."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from . import _native
+from ._convert import TIMEOUT, Data, Path, text_as_bytes
+from ._errors import MissingKeyError
+
+
+class Table:
+    """Keys and values on three servers, none of which learns them. Threads may share it."""
+
+    # Without this, a loop would ask for the keys 0, 1, 2 and so on.
+    __iter__ = None
+
+    def __init__(self, native: _native.Table) -> None:
+        """Use `connect`."""
+        self._native = native
+
+    @classmethod
+    def connect(cls, config: Path, *, timeout: float = TIMEOUT) -> Table:
+        """`config` is a `client.toml`. A request is tried again for `timeout` seconds."""
+        return cls(_native.Table(config, timeout))
+
+    def close(self) -> None:
+        """Drops the connections."""
+        self._native.close()
+
+    def __enter__(self) -> Table:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def get_many(self, keys: Iterable[str]) -> list[bytes | None]:
+        """Each key's value or `None`. The servers learn how many, and that they are reads."""
+        if isinstance(keys, str):
+            raise TypeError("get_many takes a list of keys")
+        return self._native.get_many(list(keys))
+
+    def get(self, key: str, default: bytes | None = None) -> bytes | None:
+        """A key's value, or `default`."""
+        value = self.get_many([key])[0]
+        return default if value is None else value
+
+    def __contains__(self, key: str) -> bool:
+        return self.get(key) is not None
+
+    def __getitem__(self, key: str) -> bytes:
+        value = self.get(key)
+        if value is None:
+            raise MissingKeyError(key)
+        return value
+
+    def __setitem__(self, key: str, value: str | Data) -> None:
+        self._native.put(key, text_as_bytes(value))
+
+    def __delitem__(self, key: str) -> None:
+        if not self._native.delete(key):
+            raise MissingKeyError(key)
+
+
+class Library:
+    """One reader of a library. The gateway sees what it reads, and the storage does not."""
+
+    def __init__(self, native: _native.Library) -> None:
+        """Use `connect`."""
+        self._native = native
+
+    @classmethod
+    def connect(cls, address: str, identity: Path, *, timeout: float = TIMEOUT) -> Library:
+        """`address` may be `@FILE`. `identity` is a file from `veilram keygen`."""
+        return cls(_native.Library(address, identity, timeout))
+
+    def close(self) -> None:
+        """Drops the connection."""
+        self._native.close()
+
+    def __enter__(self) -> Library:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def files(self) -> dict[str, int]:
+        """The size of every file, by its name."""
+        return dict(self._native.files())
+
+    def read_bytes(self, name: str) -> bytes:
+        """The content of a file."""
+        return self._native.read_bytes(name)

@@ -1,0 +1,115 @@
+"""An array's entries, numbers or records, as unsigned bits and back."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from .. import _native
+from .._errors import InvalidInputError
+from .._native import Bits
+from ._secret import Secret, checked_bits, lift, plain
+
+Widths: TypeAlias = int | Mapping[str, int]
+Signs: TypeAlias = bool | Collection[str]
+
+
+class Record:
+    """Named secrets, as `record.name` or `record["name"]`. Iterating gives them in order."""
+
+    __slots__ = ("_fields",)
+
+    def __init__(self, fields: Mapping[str, Secret]) -> None:
+        self._fields = dict(fields)
+
+    def __getitem__(self, name: str) -> Secret:
+        return self._fields[name]
+
+    def __getattr__(self, name: str) -> Secret:
+        if name.startswith("__") or name == "_fields" or name not in self._fields:
+            raise AttributeError(f"the record has no field {name!r}")
+        return self._fields[name]
+
+    def __iter__(self) -> Iterator[Secret]:
+        return iter(self._fields.values())
+
+    def __repr__(self) -> str:
+        return f"Record({self._fields})"
+
+
+def as_fields(value: Any) -> Any:
+    """A record, also one of NumPy's, as a dict. Anything else stays."""
+    if isinstance(value, Record):
+        return value._fields
+    names = getattr(getattr(value, "dtype", None), "names", None)
+    return {name: value[name] for name in names} if names else value
+
+
+class Entry:
+    """The fields of an entry, lowest first. A plain number is one field without a name."""
+
+    def __init__(self, bits: Widths, signed: Signs) -> None:
+        self.is_record = isinstance(bits, Mapping)
+        widths = dict(bits) if isinstance(bits, Mapping) else {"": bits}
+        names = set(signed) if isinstance(signed, Collection) else set(widths if signed else ())
+        if not names <= widths.keys():
+            raise InvalidInputError(f"signed= is a bool, or some of the fields {list(widths)}")
+        self.fields = [(name, checked_bits(bits), name in names) for name, bits in widths.items()]
+        self.width = checked_bits(sum(bits for _, bits, _ in self.fields))
+        self.size = (self.width + 7) // 8
+
+    def parts(self, value: Any) -> Sequence[Any]:
+        if not self.is_record:
+            return [value]
+        value, names = as_fields(value), [name for name, _, _ in self.fields]
+        if isinstance(value, Mapping) and value.keys() == set(names):
+            return [value[name] for name in names]
+        if isinstance(value, tuple | list) and len(value) == len(names):
+            return value
+        raise InvalidInputError(f"an entry is a dict or a tuple with the fields {names}")
+
+    def to_bytes(self, value: Any) -> bytes:
+        """A plain entry, which has to fit."""
+        packed, offset = 0, 0
+        for (name, bits, signed), part in zip(self.fields, self.parts(value), strict=True):
+            number = plain(part)
+            if (number + (signed << (bits - 1))) >> bits:
+                kind, field = "signed" if signed else "unsigned", f" of {name!r}" if name else ""
+                raise InvalidInputError(f"a value{field} does not fit in {bits} {kind} bits")
+            packed |= (number & ((1 << bits) - 1)) << offset
+            offset += bits
+        return packed.to_bytes(self.size, "little")
+
+    def to_bits(self, party: _native.Party, value: Any) -> Bits:
+        """Any entry, wrapped to fit."""
+        pairs = zip(self.fields, self.parts(value), strict=True)
+        first, *rest = (lift(party, part)._sized(bits) for (_, bits, _), part in pairs)
+        return first.join(rest) if rest else first
+
+    def from_bits(self, party: _native.Party, raw: Bits) -> Any:
+        if not self.is_record:
+            return Secret(party, raw, self.fields[0][2])
+        fields, offset = {}, 0
+        for name, bits, signed in self.fields:
+            fields[name] = Secret(party, raw.cut(offset, bits, False), signed)
+            offset += bits
+        return Record(fields)
+
+
+def flattened(content: Any, shape: tuple[int, ...]) -> list[Any]:
+    """Nested lists or a NumPy array, in row order."""
+    if hasattr(content, "tolist") and not getattr(getattr(content, "dtype", None), "names", None):
+        content = content.tolist()
+    rows = [content]
+    for length in shape:
+        if any(not isinstance(row, Collection) or len(row) != length for row in rows):
+            raise InvalidInputError(f"init does not have the shape {shape}")
+        rows = [item for row in rows for item in row]
+    return rows
+
+
+def nested(entries: list[Any], shape: tuple[int, ...]) -> list[Any]:
+    """Undoes `flattened`."""
+    for length in reversed(shape[1:]):
+        entries = [entries[at : at + length] for at in range(0, len(entries), length)]
+    return entries

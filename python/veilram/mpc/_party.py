@@ -1,0 +1,232 @@
+"""One party of a running computation."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import math
+import time
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from .. import _native
+from .._convert import Path
+from .._errors import InvalidInputError, TamperedError
+from .._native import Bits
+from . import _shares
+from ._array import Array, Shape, _Row, checked_shape
+from ._cost import Stats
+from ._entry import Entry, Record, Signs, Widths, as_fields, flattened, nested
+from ._secret import Number, Secret, checked_bits, lift, select
+from ._socs import SocsArray
+
+_MAX_LIST = 1 << 26
+#: A secret bit takes 16 bytes in each party.
+_MAX_LIST_BITS = 1 << 31
+
+
+def _mapped(change: Callable[..., Any], first: Any, *others: Any) -> Any:
+    """Applies `change` to the numbers in equally built records, dicts, lists and tuples."""
+    parts = [as_fields(value) for value in (first, *others)]
+    if isinstance(parts[0], Mapping):
+        if any(not isinstance(part, Mapping) or part.keys() != parts[0].keys() for part in parts):
+            raise InvalidInputError("both values must have the same fields")
+        return {key: _mapped(change, *(part[key] for part in parts)) for key in parts[0]}
+    if isinstance(first, list | tuple):
+        items = [_mapped(change, *column) for column in zip(first, *others, strict=True)]
+        return items if isinstance(first, list) else tuple(items)
+    return change(first, *others)
+
+
+class Party:
+    """What a program gets. All parties have to make the same calls, in the same order."""
+
+    def __init__(self, native: _native.Party) -> None:
+        """Use `mpc.run` or `mpc.run_local`."""
+        self._native, self._start = native, time.perf_counter()
+
+    @property
+    def me(self) -> int:
+        """This party's number, from 0."""
+        return self._native.me
+
+    @property
+    def parties(self) -> int:
+        """Two or three."""
+        return self._native.parties
+
+    @property
+    def stats(self) -> Stats:
+        """This party's cost so far."""
+        sent, rounds, gates = self._native.cost()
+        seconds = time.perf_counter() - self._start
+        return Stats(seconds=seconds, bytes=sent, rounds=rounds, and_gates=gates)
+
+    def _is(self, party: int) -> bool:
+        if party not in range(self.parties):
+            raise InvalidInputError(f"there is no party {party!r} among {self.parties}")
+        return party == self.me
+
+    def constant(self, value: int, bits: int = 32, signed: bool = False) -> Secret:
+        """A number that all know, as a secret."""
+        raw = self._native.constant(Entry(bits, signed).to_bytes(value), bits)
+        return Secret(self._native, raw, signed)
+
+    def random(self, bits: int = 32) -> Secret:
+        """A uniform number that nobody knows."""
+        return Secret(self._native, self._native.random(checked_bits(bits)), False)
+
+    def publish(self, owner: int, value: Any) -> Any:
+        """Tells everyone a value of `owner` in the clear, such as a size. It passes as JSON."""
+        own = json.dumps(value, default=lambda item: item.tolist()) if self._is(owner) else ""
+        told = self._native.publish(owner, own.encode())
+        try:
+            return json.loads(told)
+        except (ValueError, RecursionError):
+            raise TamperedError(f"party {owner} published something that is not JSON") from None
+
+    def input(self, owner: int, value: Any, bits: Widths = 32, signed: Signs = False) -> Any:
+        """A number of `owner`, or with a dict of widths a record. The others' is ignored."""
+        entry = Entry(bits, signed)
+        own = entry.to_bytes(value) if self._is(owner) else b""
+        return entry.from_bits(self._native, self._native.input(owner, own, 1, entry.width)[0])
+
+    def input_list(
+        self, owner: int, values: Iterable[Any] | None, bits: Widths = 32, signed: Signs = False
+    ) -> list[Any]:
+        """`input` for a list or a NumPy array, whose length becomes public."""
+        entry, own = Entry(bits, signed), []
+        if self._is(owner):
+            if values is None:
+                raise InvalidInputError(f"party {owner} has to give a list")
+            own = [entry.to_bytes(value) for value in values]
+        count = self.publish(owner, len(own))
+        if not isinstance(count, int) or not 0 <= count <= min(
+            _MAX_LIST, _MAX_LIST_BITS // entry.width
+        ):
+            raise InvalidInputError("a list has at most 2**26 entries, and 2**31 bits")
+        raws = self._native.input(owner, b"".join(own), count, entry.width)
+        return [entry.from_bits(self._native, raw) for raw in raws]
+
+    def reveal(self, value: Any, to: int | None = None) -> Any:
+        """Shows a secret, a record, an array, or lists, tuples and dicts of them.
+
+        With `to`, only that party sees it, and the others get `None`.
+        """
+        hidden: list[Secret] = []
+
+        def gather(item: Any) -> Any:
+            if isinstance(item, Array):
+                return _mapped(gather, nested(list(item._entries()), item.shape))
+            if isinstance(item, _Row):
+                return [_mapped(gather, item[at]) for at in range(len(item))]
+            if isinstance(item, Secret):
+                hidden.append(lift(self._native, item))
+            return item
+
+        if to is not None:
+            self._is(to)
+        form = _mapped(gather, value)
+        shown, end = self._native.reveal([secret._raw for secret in hidden], to), 0
+
+        def opened(item: Any) -> Any:
+            nonlocal end
+            if not isinstance(item, Secret) or shown is None:
+                return item
+            start, end = end, end + (item.bits + 7) // 8
+            number = int.from_bytes(shown[start:end], "little")
+            return number - (item.signed and number >> (item.bits - 1) << item.bits)
+
+        return None if shown is None else _mapped(opened, form)
+
+    def where(self, condition: Number, a: Any, b: Any) -> Any:
+        """`a` if the condition is not zero, and else `b`. Also on records, lists and tuples."""
+        native = self._native
+        truth = Secret(native, lift(native, condition)._truth(), False)
+        chosen = _mapped(lambda x, y: select(truth, lift(native, x), lift(native, y)), a, b)
+        return Record(chosen) if isinstance(a, Record) or isinstance(b, Record) else chosen
+
+    def array(
+        self,
+        shape: Shape,
+        bits: Widths = 32,
+        init: Any = None,
+        scheme: str = "auto",
+        *,
+        signed: Signs = False,
+        owner: int | None = None,
+        accesses: int | None = None,
+    ) -> Array:
+        """An array of numbers, or with a dict of widths, of records.
+
+        It starts as zeros, or as `init`: one number for all entries, nested lists or a NumPy array.
+        With `owner`, that is this party's private input, and the others' is ignored. Without, it
+        holds secrets and numbers that all know. `accesses` helps `auto` to choose.
+        """
+        lengths, entry = checked_shape(shape), Entry(bits, signed)
+        content: tuple[int, bytes] | list[Bits] | None = None
+        if owner is not None:
+            content = owner, self._private(owner, init, lengths, entry)
+        elif init is not None:
+            content = self._common(init, lengths, entry)
+        return self._array(lengths, entry, content, scheme, accesses)
+
+    def _array(
+        self,
+        shape: tuple[int, ...],
+        entry: Entry,
+        content: tuple[int, bytes] | list[Bits] | None,
+        scheme: str,
+        accesses: int | None,
+    ) -> Array:
+        self._native.agree(f"an array of shape {shape} with {entry.fields}")
+        sizes = math.prod(shape), entry.width
+        memory = _native.Memory(self._native, sizes, content, scheme, accesses)
+        return Array(self, memory, shape, entry)
+
+    def _private(self, owner: int, init: Any, shape: tuple[int, ...], entry: Entry) -> bytes:
+        return b"".join(map(entry.to_bytes, flattened(init, shape))) if self._is(owner) else b""
+
+    def _common(
+        self, init: Any, shape: tuple[int, ...], entry: Entry
+    ) -> tuple[int, bytes] | list[Bits]:
+        is_one = not hasattr(init, "__len__") or isinstance(init, Mapping)
+        values, repeats = ([init], math.prod(shape)) if is_one else (flattened(init, shape), 1)
+        parts = [entry.parts(value) for value in values]
+        known = [[0 if isinstance(part, Secret) else part for part in row] for row in parts]
+        plain = b"".join(entry.to_bytes(row if entry.is_record else row[0]) for row in known)
+        # The digests are compared in secret, in case somebody's numbers were meant to be private.
+        digest = hashlib.sha256(plain).digest()
+        first, *others = (self._native.input(at, digest, 1, 128)[0] for at in range(self.parties))
+        differences = [first.xor(other) for other in others]
+        if self._native.reveal([differences[0].join(differences[1:]).is_zero()], None) != b"\1":
+            raise InvalidInputError(
+                "init differs between the parties; if it is private, give owner="
+            )
+        if any(isinstance(part, Secret) for row in parts for part in row):
+            return [entry.to_bits(self._native, value) for value in values] * repeats
+        return 0, plain * repeats
+
+    def load(self, folder: Path, scheme: str = "auto", *, accesses: int | None = None) -> Array:
+        """The array that the same parties saved with `array.save`."""
+        return self._array(*_shares.load(self._native, folder), scheme, accesses)
+
+    def socs_array(
+        self,
+        owner: int,
+        init: Any,
+        bits: Widths = 32,
+        *,
+        signed: Signs = False,
+        accesses: int = 1 << 16,
+    ) -> SocsArray:
+        """The list of `owner`, party 0 or 1, at indexes that the other of those two chooses.
+
+        Its length becomes public. It is set up again after every `accesses`.
+        """
+        if owner not in (0, 1):
+            raise InvalidInputError("the owner is party 0 or 1")
+        entry = Entry(bits, signed)
+        shape = checked_shape(self.publish(owner, len(init) if self._is(owner) else 0))
+        content = self._private(owner, init, shape, entry)
+        return SocsArray(self, shape[0], entry, owner, content, accesses)
