@@ -38,30 +38,12 @@ lint: $(VENV)/lint $(NODE_MODULES)
 	$(VENV)/bin/mypy
 	npm --prefix clients/js run lint
 
-# The figures of docs/performance.md. Takes an hour, 30 GB under /var/tmp, fio and root.
+# Rewrites docs/performance.md. Takes an hour, 30 GB under /var/tmp, 16 GiB of memory, fio and root.
+# ONLY="library socs" runs a part.
 bench: $(VENV)/bench .tools/bin/weed
 	cargo build --release --locked
-	$(VENV)/bin/python benches/pyoram_peer.py
-	target/release/veilram bench vault --entries 655360 --entry-size 4KiB --ram 64MiB \
-		--accesses 1310720 --batch 64
-	$(VENV)/bin/python benches/files.py
-	target/release/veilram bench vault --entries 65536 --entry-size 4KiB --ram 16MiB \
-		--accesses 131072 --batch 64 --rtt 0ms
-	target/release/veilram bench vault --entries 65536 --entry-size 4KiB --accesses 200 --rtt 50ms
-	target/release/veilram bench vault --entries 1024,4096,65536 --entry-size 4KiB \
-		--accesses 10000 --rtt 50ms --clients 32
-	$(VENV)/bin/python benches/mount.py
-	$(VENV)/bin/python benches/bucket.py
-	$(VENV)/bin/python benches/giga.py
-	cargo bench --locked -p veilram-cli --bench table
-	target/release/veilram bench socs --entries 1024,1048576,1073741824 --entry-size 4 \
-		--accesses 1048576 --batch 1024
-	target/release/veilram bench socs --entries 1048576 --entry-size 4 --accesses 1048576 \
-		--batch 1024 --rtt 2ms
-	$(VENV)/bin/python benches/programs.py --limit 35
-	$(VENV)/bin/python benches/programs.py --limit 10 --rtt=2ms --bandwidth=1Gbit
-	$(VENV)/bin/python benches/programs.py --suite rfc --schemes auto --limit 3600
-	$(VENV)/bin/python benches/crossover.py
+	ln -sf ../../target/release/lib_native.so python/veilram/_native.abi3.so
+	PYTHONPATH=python $(VENV)/bin/python benches/all.py $(ONLY)
 
 $(VENV)/bin/pip:
 	python3 -m venv $(VENV)

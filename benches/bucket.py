@@ -13,6 +13,8 @@ from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+from report import header, row
+
 MIB = 1 << 20
 HOST = "127.0.0.1"
 PORTS = [
@@ -112,6 +114,7 @@ def measure(binary: Path, folder: Path, proxy: Proxy, mebibytes: int) -> None:
         return proxy.counts.copy()
 
     (folder / "data").write_bytes(os.urandom(mebibytes * MIB))
+    header("Blocks", "Command", "GET", "PUT and LIST", "GiB down", "GiB up")
     for block_size, flag in [("64KiB", ""), ("4KiB", ""), ("4KiB", "--bulk")]:
         vault = f"s3://bench/{block_size}{flag}"
         run(f"init {vault} --block-size {block_size}")
@@ -121,12 +124,8 @@ def measure(binary: Path, folder: Path, proxy: Proxy, mebibytes: int) -> None:
             raise SystemExit("the copy differs")
         for name, count in counts.items():
             per_gib = {kind: number * 1024 / mebibytes for kind, number in count.items()}
-            print(
-                f"{block_size:6} {name:11} {per_gib['get'] + per_gib.get('head', 0):10,.0f} GET"
-                f" {per_gib['put']:7,.0f} PUT and LIST {per_gib['down'] / 2**30:5.1f} GiB down"
-                f" {per_gib['up'] / 2**30:5.1f} GiB up",
-                flush=True,
-            )
+            gets, sizes = per_gib["get"] + per_gib.get("head", 0), (per_gib["down"], per_gib["up"])
+            row(block_size, f"`{name.strip()}`", gets, per_gib["put"], *(n / 2**30 for n in sizes))
 
 
 def main() -> None:

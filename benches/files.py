@@ -10,6 +10,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from report import header, row
+
 MIB = 1 << 20
 
 
@@ -41,16 +43,14 @@ class Bench:
         _, estimate = self.run(f"{line} --estimate")
         os.sync()
         seconds, moved = self.run(line)
-        print(
-            f"{line:34} {seconds:6.1f} s {size / MIB / seconds:6.1f} MiB/s, moved"
-            f" {moved / size:5.1f} times the data, estimate {estimate / moved - 1:+.2%}",
-            flush=True,
+        row(
+            f"`{line}`", seconds, size / MIB / seconds, moved / size, f"{estimate / moved - 1:+.2%}"
         )
 
     def small_gets(self, line: str, count: int) -> None:
-        """Print the median and the slowest of many gets."""
+        """Print the median of many gets."""
         times = [self.run(line)[0] for _ in range(count)]
-        print(f"{line:34} {statistics.median(times):6.2f} s, slowest of {count} {max(times):.2f} s")
+        row(f"`{line}`, median of {count}", statistics.median(times), "", "", "")
 
     def compare(self, original: str, copy: str) -> None:
         """Stop unless the two files are equal."""
@@ -78,6 +78,7 @@ def main() -> None:
             (folder / path).write_bytes(os.urandom(2000))
 
         bench = Bench(args.veilram, folder)
+        header("Command", "Seconds", "MiB/s", "Moved, times the data", "`--estimate` is off by")
         bench.copy("put --create bulk large --bulk", args.mebibytes * MIB)
         bench.copy("put --create plain large", args.mebibytes * MIB)
         bench.copy("get plain large large.copy", args.mebibytes * MIB)
@@ -86,7 +87,7 @@ def main() -> None:
         bench.copy("get plain tree copy", args.files * 2000)
         for path in tree:
             bench.compare(path, path.replace("tree", "copy"))
-        bench.small_gets(f"get plain {tree[0]} small --force", 100)
+        bench.small_gets(f"get plain {tree[0]} small --force", 25)
 
 
 if __name__ == "__main__":

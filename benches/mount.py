@@ -13,6 +13,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from report import against_peer, header, row
+
 
 class Bench:
     """A vault in a scratch folder, mounted afresh for each measurement."""
@@ -83,17 +85,21 @@ def main() -> None:
         folder = Path(name)
         bench = Bench(args.veilram, folder)
         write = ["--rw=write", "--bs=1m", "--end_fsync=1", "--fallocate=none"]
-        print(f"write        {bench.fio(args.size, *write)[0]:8.1f} MiB/s", flush=True)
-        print(f"read         {bench.fio(args.size, '--rw=read', '--bs=1m')[0]:8.1f} MiB/s")
-        for jobs in (1, 8):
+        header("Work", "Veilram", "UtahFS with ORAM", "CryFS, which hides no pattern")
+        row("Write, MiB/s", bench.fio(args.size, *write)[0], 0.5, 125)
+        read = bench.fio(args.size, "--rw=read", "--bs=1m")[0]
+        row("Read, MiB/s", read, 1.4, 160)
+        for jobs, peers in (1, ("11", "9,300")), (8, ("", "")):
             reads = ["--rw=randread", "--bs=4k", "--runtime=10", "--direct=1"]
             rate = bench.fio(args.size, *reads, f"--numjobs={jobs}", "--group_reporting")[1]
-            print(f"random reads {rate:8.0f} a second, {jobs} at a time", flush=True)
+            row(f"Random reads of 4 KiB a second, {jobs} at a time", rate, *peers)
         pack(folder / "source.tar", 2000, 100)
         pack(folder / "flat.tar", 1000, 1)
-        print(f"untar        {bench.seconds('tar', 'xf', str(folder / 'source.tar')):8.2f} s")
+        unpacking = bench.seconds("tar", "xf", str(folder / "source.tar"))
+        row("Unpacking 2,000 files of 12 kB, seconds", unpacking, "", 1.8)
         bench.seconds("tar", "xf", str(folder / "flat.tar"))
-        print(f"ls -l        {bench.seconds('ls', '-l', 'flat/0'):8.2f} s")
+        row("`ls -l` of 1,000 files, seconds", bench.seconds("ls", "-l", "flat/0"), "", "")
+        against_peer("Reading from a mount", "UtahFS", read / 1.4)
 
 
 if __name__ == "__main__":

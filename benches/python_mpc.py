@@ -1,4 +1,4 @@
-"""Secret indexes from Python among three parties, beside MPyC's secure list. Answers are checked."""
+"""Secret indexes from Python among three parties, beside MPyC's secure list."""
 
 import random
 import subprocess
@@ -6,6 +6,8 @@ import sys
 import time
 from collections import Counter
 from typing import Any
+
+from report import against_peer, figure, header, row
 
 from veilram import mpc
 
@@ -77,13 +79,16 @@ def batched_read(party: mpc.Party, _: Any) -> None:
 
 def main() -> None:
     ours, theirs = mpc.run_local(single_reads, [None] * 3)[0], mpyc_seconds()
-    print(
-        f"a read: {ours * 1e3:.2f} ms; MPyC {theirs * 1e3:.0f} ms, {theirs / ours:.0f} times that"
-    )
-    for program in batched_read, histogram:
+    header("Work", "Veilram", "MPyC 0.11, with gmpy2")
+    row("A read of 1,024 entries of 64 bits", *(f"{figure(1e3 * s)} ms" for s in (ours, theirs)))
+    for work, program in [
+        ("One batched read of 100,000 indexes", batched_read),
+        ("Counting 100,000 values into 100,000 bins", histogram),
+    ]:
         start = time.perf_counter()
         mpc.run_local(program, [None] * 3)
-        print(f"{program.__name__} of {MANY:,}: {time.perf_counter() - start:.1f} s")
+        row(work, f"{figure(time.perf_counter() - start)} s", "")
+    against_peer("A secret index in Python", "MPyC", theirs / ours)
 
 
 if __name__ == "__main__":

@@ -59,3 +59,28 @@ class TestWrites(Fixtures):
         with fs.transaction:
             fs.pipe_file("kept", b"new")
         assert fs.cat_file("kept") == b"new"
+
+    def test_text_and_compressed_files_are_stored_or_discarded_like_others(self, fs):
+        for options in {"mode": "w"}, {"mode": "w", "compression": "gzip"}:
+            with fs.open("wrapped", **options) as file:
+                file.write("old")
+            with pytest.raises(ZeroDivisionError), fs.open("wrapped", **options) as file:
+                file.write("half")
+                raise ZeroDivisionError
+            with fs.open("wrapped", **options | {"mode": "r"}) as file:
+                assert file.read() == "old"
+        with pytest.raises(ValueError, match="folder"), fs.open("d", "wb", compression="gzip"):
+            fs.mkdir("d")
+
+    def test_moving_onto_itself_loses_nothing(self, fs):
+        fs.pipe_file("/from/a", b"kept")
+        for source, target in (
+            ("/from/a", "/from/"),
+            ("from/a", "veilram:///from/a"),
+            ("from", "/from"),
+        ):
+            fs.mv(source, target, recursive=True)
+        with pytest.raises(ValueError):
+            fs.mv("/from", "/from/below", recursive=True)
+        fs.mv("/from/*", "/to/new/")
+        assert fs.find("/from") == [] and fs.cat_file("/to/new/a") == b"kept"

@@ -8,7 +8,10 @@ import pytest
 
 from veilram import InvalidInputError, mpc
 
-WRAPPING = [getattr(operator, name) for name in "add sub mul floordiv mod and_ or_ xor".split(" ")]
+WRAPPING = [
+    getattr(operator, name)
+    for name in ["add", "sub", "mul", "floordiv", "mod", "and_", "or_", "xor"]
+]
 COMPARING = [operator.lt, operator.le, operator.eq, operator.ne, operator.ge, operator.gt]
 
 
@@ -64,6 +67,16 @@ def test_widths_and_conditions():
     assert mpc.run_local(program)[0] == [44, 176, 197, 2, 0, -6]
 
 
+def test_arithmetic_on_conditions_has_room():
+    def program(party, _):
+        yes, record = party.constant(1) > 0, party.input(0, (1, 2), {"a": 4, "b": 4})
+        three, other = party.where(yes, 3, 0), {"a": 1, "b": 3}
+        values = yes * 2**100, three**2, three // 2 * 10, (three >> 1) * 8, -yes, yes << 9
+        return party.reveal(value for value in (*values, record == record, record == other))
+
+    assert mpc.run_local(program)[0] == [2**100, 9, 10, 8, -1, 512, 1, 0]
+
+
 @pytest.mark.parametrize(
     ("misuse", "error", "cause"),
     [
@@ -76,6 +89,13 @@ def test_widths_and_conditions():
         (lambda party: party.input(0, 128, 8, signed=True), InvalidInputError, "8 signed bits"),
         (lambda party: party.input(2, 0), InvalidInputError, "no party 2"),
         (lambda party: party.input(0, 0, bits=0), InvalidInputError, "not 0"),
+        (lambda party: party.constant(2 + party.me), InvalidInputError, "different plain"),
+        (lambda party: party.array(2, init=[None, 1][party.me]), InvalidInputError, "owner="),
+        (
+            lambda party: party.array(2).update(0, lambda old: old + party.input(1, 999, 8)),
+            InvalidInputError,
+            "8 unsigned bits",
+        ),
         (lambda party: party.array(0), InvalidInputError, "shape"),
         (lambda party: party.array(4)[4], IndexError, "out of range"),
         (lambda party: party.array(4, scheme="giga"), InvalidInputError, "three parties"),

@@ -87,8 +87,10 @@ pub fn new_folder(path: &Path) -> Result<()> {
         let message = format!("{} is not empty; name a new folder", path.display());
         return Err(Error::new(ErrorKind::AlreadyExists, message));
     }
+    let new: Vec<_> =
+        path.ancestors().take_while(|above| !above.exists() && *above != "").collect();
     let made = DirBuilder::new().recursive(true).mode(0o700).create(path);
-    made.and_then(|()| sync_parent(path)).map_err(cannot("create", path))
+    made.and_then(|()| new.into_iter().try_for_each(sync_parent)).map_err(cannot("create", path))
 }
 
 /// The message quotes nothing of the text, which may hold tokens.

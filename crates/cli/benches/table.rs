@@ -20,7 +20,7 @@ fn value(row: u64, version: u64) -> String {
 fn load(trio: &Trio, flags: &str, what: &str) {
     let start = Instant::now();
     trio.machine.run(format!("table load client rows.csv {flags}").trim_end());
-    println!("{what}: {:.1} s", start.elapsed().as_secs_f64());
+    println!("| {what} | {:.1} s |", start.elapsed().as_secs_f64());
 }
 
 /// Kills all three, and times their way back to an answer.
@@ -33,13 +33,13 @@ fn restart(trio: &mut Trio, what: &str) {
     let (memory, pause): (f64, _) =
         ((0..3).map(peak).sum(), trio.metric(0, "longest_pause_seconds"));
     println!(
-        "  the three peaks of memory, added: {memory:.2} GiB; longest snapshot or load: {pause:.1} s"
+        "| So far: the three peaks of memory, added; the longest pause | {memory:.2} GiB; {pause:.1} s |"
     );
     (0..3).for_each(|me| trio.kill(me));
     let start = Instant::now();
     trio.start_all();
     trio.client("client").get("any").unwrap();
-    println!("restart {what}: {:.1} s", start.elapsed().as_secs_f64());
+    println!("| Restart {what} | {:.1} s |", start.elapsed().as_secs_f64());
 }
 
 /// Each client has its own rows, and makes one operation at a time, half of them puts.
@@ -71,7 +71,7 @@ fn operate(client: &Client, versions: &mut [u64], clients: usize, operations: us
     let [median, high, most] =
         [50, 99, 100].map(|percent| times[(times.len() - 1) * percent / 100].as_secs_f64() * 1e3);
     println!(
-        "{} operations by {clients}: {rate:.0} a second; {median:.1} ms (median), {high:.1} ms (99%), {most:.0} ms (slowest)",
+        "| {} operations by {clients} | {rate:.0} a second; {median:.1} ms (median), {high:.1} ms (99%), {most:.0} ms (slowest) |",
         times.len()
     );
 }
@@ -82,7 +82,8 @@ fn main() {
     assert_eq!(value(0, 0).len() as u64, VALUE_SIZE);
     let lines: String = (0..rows).map(|row| format!("{row:010},{:034}\n", 0)).collect();
     trio.machine.write("rows.csv", format!("id,value\n{lines}"));
-    load(&trio, "", &format!("load {rows} rows"));
+    println!("| Step | Result |\n|---|---|");
+    load(&trio, "", &format!("Load {rows} rows"));
     restart(&mut trio, "after the load");
 
     let (client, mut versions) = (trio.client("client"), vec![0; rows as usize]);
@@ -94,11 +95,11 @@ fn main() {
     let batch = (trio.metric(0, "operations_total") - before)
         / (trio.metric(0, "batch_seconds_count") - before);
     println!(
-        "  {} snapshots; {batch:.0} operations a batch; {stored} bytes at a server",
+        "| Meanwhile | {} snapshots; {batch:.0} operations a batch; {stored} bytes at a server |",
         trio.metric(0, "pause_seconds_count")
     );
     restart(&mut trio, "with that log");
     operate(&client, &mut versions, 64, 6400);
-    load(&trio, "", "load them again, over the full table");
+    load(&trio, "", "Load them again, over the full table");
     restart(&mut trio, "after the load");
 }

@@ -8,7 +8,10 @@ use veilram_base::{Error, Result};
 use crate::Key;
 
 /// A source of fresh secrets, shared between threads.
-pub struct Entropy(Mutex<Stream>);
+pub struct Entropy {
+    stream: Mutex<Stream>,
+    is_seeded: bool,
+}
 
 impl Entropy {
     /// Seeded by the operating system. The product uses no other.
@@ -16,18 +19,22 @@ impl Entropy {
         let mut seed = [0; 32];
         getrandom::fill(&mut seed)
             .map_err(|cause| Error::other(format!("the system gives no random bytes: {cause}")))?;
-        Ok(Self(Mutex::new(Stream::new(&Key::from_bytes(seed), 0))))
+        Ok(Self { stream: Mutex::new(Stream::new(&Key::from_bytes(seed), 0)), is_seeded: false })
     }
 
     /// Predictable, for tests and the audit alone.
     pub fn seeded(seed: u64) -> Self {
-        Self(Mutex::new(Stream::seeded(seed)))
+        Self { stream: Mutex::new(Stream::seeded(seed)), is_seeded: true }
     }
 
     /// Fresh random bytes.
     pub fn bytes<const N: usize>(&self) -> [u8; N] {
-        let mut bytes = [0; N];
-        self.0.lock().fill(&mut bytes);
+        let (mut bytes, mut fresh) = ([0; N], [0; N]);
+        self.stream.lock().fill(&mut bytes);
+        // The stream alone would repeat in a virtual machine that is resumed twice.
+        if !self.is_seeded && getrandom::fill(&mut fresh).is_ok() {
+            bytes.iter_mut().zip(fresh).for_each(|(byte, fresh)| *byte ^= fresh);
+        }
         bytes
     }
 }

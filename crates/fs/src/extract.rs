@@ -33,6 +33,12 @@ pub(crate) fn sync_tree(top: &Path) -> io::Result<()> {
     match (!found.is_symlink()).then(|| File::open(top)) {
         None => {}
         Some(Ok(file)) if found.is_file() => file.sync_all()?,
+        // That sync never reaches a FUSE file system.
+        #[cfg(target_os = "linux")]
+        Some(Ok(folder)) if rustix::fs::fstatfs(&folder)?.f_type == 0x6573_5546 => {
+            std::fs::read_dir(top)?.try_for_each(|entry| sync_tree(&entry?.path()))?;
+            folder.sync_all()?
+        }
         #[cfg(target_os = "linux")]
         Some(Ok(folder)) => rustix::fs::syncfs(folder)?,
         Some(_) => rustix::fs::sync(),

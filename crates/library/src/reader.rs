@@ -4,7 +4,7 @@ use std::io::{self, Read, Seek, Write};
 use std::time::Duration;
 
 use veilram_base::{Error, ErrorKind, Result};
-use veilram_net::{Identity, Secure, dial};
+use veilram_net::{Identity, Secure, TlsError, dial};
 
 use crate::Address;
 use crate::catalogue::{Listed, MAX_NAME, is_safe_name};
@@ -46,7 +46,15 @@ impl Reader {
                 let address = Address::find(&self.address)
                     .map_err(|cause| Error::invalid(cause.to_string()))?;
                 let stream = dial(&address.host, &self.identity, address.key, self.timeout);
-                stream.and_then(exchange).map_err(|cause| self.lost(cause))?
+                // What does not even speak TLS is some other service, and no liar.
+                let not_tls = |cause: io::Error| match cause
+                    .get_ref()
+                    .is_some_and(|inner| inner.is::<TlsError>())
+                {
+                    true => io::Error::other(cause),
+                    false => cause,
+                };
+                stream.and_then(exchange).map_err(|cause| self.lost(not_tls(cause)))?
             }
         };
         Ok((stream, unless_failed(reply)?))

@@ -312,10 +312,6 @@ impl Filesystem for Requests {
         self.done(reply, |live| live.sync(node.0));
     }
 
-    fn syncfs(&self, _: &Request, _: INodeNo, reply: ReplyEmpty) {
-        self.done(reply, |live| live.flush_older_than(Duration::ZERO));
-    }
-
     fn release(
         &self,
         _: &Request,

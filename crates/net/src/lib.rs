@@ -20,6 +20,7 @@ pub use identity::{Identity, PublicKey};
 pub use listener::{Listener, Stopper, Visit};
 pub use local::{Transport, run_local};
 pub use peers::{Peer, Peers};
+pub use rustls::Error as TlsError;
 pub use secure::{Secure, dial};
 pub use venue::Venue;
 

@@ -42,6 +42,11 @@ pub fn estimate(
     Ok((scheme.resolve(shape, demand, setting).name(), figures))
 }
 
+#[pyfunction]
+pub fn check_memory(bytes: f64) -> PyResult<()> {
+    veilram_cli::check_memory(bytes).map_err(exception)
+}
+
 fn alone<T>(array: &Mutex<T>) -> Result<MutexGuard<'_, T>> {
     array.try_lock().ok_or_else(|| Error::invalid("the array is in the middle of another access"))
 }
@@ -106,7 +111,7 @@ impl Memory {
         unlocked(py, || alone(&self.inner)?.write(&index.0, &value.0))
     }
 
-    /// If `change` raises, the entry stays as it was.
+    /// If `change` raises, the run is off: the others may be anywhere in theirs.
     fn update(&self, py: Python, index: &Bits, change: Py<PyAny>) -> PyResult<Bits> {
         let mut raised = None;
         let old = unlocked(py, || {
@@ -114,7 +119,8 @@ impl Memory {
                 let new = Python::attach(|py| {
                     Ok(change.call1(py, (Bits(old.clone()),))?.extract::<Bits>(py)?)
                 });
-                new.map_err(|error: PyErr| raised = Some(error))
+                new.inspect_err(|_| old.party().call_off())
+                    .map_err(|error: PyErr| raised = Some(error))
                     .map_or_else(|()| old.clone(), |new| new.0)
             })
         });

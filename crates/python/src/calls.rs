@@ -1,8 +1,8 @@
 //! Calling Rust from Python: without the interpreter's lock, and with errors as exceptions.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -74,11 +74,17 @@ pub fn interruptible<T: Send + 'static>(
 pub struct Handle<T> {
     process: u32,
     inner: Mutex<Option<Arc<T>>>,
+    /// Of the calls that are still working.
+    working: Arc<Mutex<Vec<Weak<AtomicBool>>>>,
 }
 
 impl<T: Send + Sync + 'static> Handle<T> {
     pub fn new(inner: T) -> Self {
-        Self { process: std::process::id(), inner: Mutex::new(Some(Arc::new(inner))) }
+        Self {
+            process: std::process::id(),
+            inner: Mutex::new(Some(Arc::new(inner))),
+            working: Arc::default(),
+        }
     }
 
     pub fn call<R: Send + 'static>(
@@ -91,7 +97,18 @@ impl<T: Send + Sync + 'static> Handle<T> {
             false => Err("it was opened before a fork; open it again in this process"),
         };
         let inner = inner.map_err(|why| exception(Error::invalid(why)))?;
-        interruptible(py, move |interrupt| work(&inner, interrupt))
+        let working = self.working.clone();
+        interruptible(py, move |interrupt| {
+            // A write that was interrupted must not land after a later one.
+            let is_abandoned =
+                |call: &Weak<AtomicBool>| call.upgrade().is_some_and(|set| set.load(Relaxed));
+            while working.lock().iter().any(is_abandoned) {
+                interrupt.check().map(|()| std::thread::sleep(LOOK_EVERY))?;
+            }
+            working.lock().retain(|call| call.strong_count() > 0);
+            working.lock().push(Arc::downgrade(&interrupt.0));
+            interrupt.check().and_then(|()| work(&inner, interrupt))
+        })
     }
 
     /// Closes it. Gives it up, unless a call still uses it.

@@ -21,7 +21,7 @@ fn command(py: Python, launcher: Vec<OsString>, arguments: Vec<OsString>) -> u8 
 mod _native {
     #[pymodule_export]
     use super::{
-        arrays::{Memory, Socs, estimate},
+        arrays::{Memory, Socs, check_memory, estimate},
         bits::Bits,
         clients::{Library, Table},
         command,

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use pyo3::prelude::*;
 use veilram::Error;
 use veilram_circuit::Audience;
-use veilram_crypto::Entropy;
+use veilram_crypto::{Entropy, checksum};
 use veilram_memory::start_party;
 use veilram_net::{Channels, Identity, Link, Options, Peers, Transport, connect_unless, run_local};
 
@@ -87,7 +87,11 @@ impl Seat {
         channels.stop_on(stop.0.0.clone());
         unlocked(py, move || {
             channels.agree("a Python program, 1")?;
-            Ok(Party { inner: start_party(channels, &Entropy::from_os()?)?, stop: stop.0.clone() })
+            Ok(Party {
+                inner: start_party(channels, &Entropy::from_os()?)?,
+                stop: stop.0.clone(),
+                constants: Mutex::default(),
+            })
         })
     }
 }
@@ -96,6 +100,8 @@ impl Seat {
 pub struct Party {
     pub inner: veilram_circuit::Party,
     stop: Interrupt,
+    /// A hash of all so far.
+    constants: Mutex<[u8; 32]>,
 }
 
 #[pymethods]
@@ -118,8 +124,14 @@ impl Party {
 
     fn constant(&self, bytes: &[u8], width: usize) -> PyResult<Bits> {
         self.stop.check().map_err(exception)?;
+        let mut constants = self.constants.lock();
+        *constants = checksum(&[&constants[..], bytes].concat());
         let wire = |at| if bit(bytes, at) { self.inner.one() } else { 0 };
         Ok(Bits(veilram_circuit::Uint::from_wires(&self.inner, (0..width).map(wire).collect())))
+    }
+
+    fn constants(&self) -> [u8; 32] {
+        *self.constants.lock()
     }
 
     /// `count` numbers, each in whole bytes. The others' bytes are ignored.

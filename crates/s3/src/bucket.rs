@@ -1,9 +1,10 @@
 //! Single requests to a bucket, repeated while their failure may pass.
 
 use std::error::Error as _;
+use std::panic::AssertUnwindSafe;
 use std::time::{Duration, Instant};
 
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 use object_store::aws::AmazonS3;
 use object_store::client::HttpError;
 use object_store::path::Path;
@@ -33,7 +34,10 @@ fn status(failure: &Failure) -> Option<u16> {
 
 fn may_pass(failure: &Failure) -> bool {
     let mut causes = std::iter::successors(failure.source(), |&cause| cause.source());
+    // S3 sends the first with status 400, and the others for one key of a deletion, with 200.
+    let is_named = |code| failure.to_string().contains(code);
     match status(failure) {
+        _ if ["RequestTimeout", "SlowDown", "InternalError"].into_iter().any(is_named) => true,
         Some(status) => matches!(status, 408 | 409 | 429 | 500 | 502..=504),
         None => causes.any(|cause| cause.is::<HttpError>()),
     }
@@ -67,7 +71,8 @@ impl Bucket {
             _ if text.contains("NoSuchBucket") => {
                 return Error::not_found(format!("the bucket of {place} does not exist"));
             }
-            Some(404 | 416) => {
+            // Any other 404 is from where the credentials were sought.
+            found if found == Some(416) || matches!(failure, Failure::NotFound { .. }) => {
                 return Error::not_found(format!("{place}/{name} is missing or cut short"));
             }
             Some(401 | 403) => (ErrorKind::Unauthorized, "refuses these credentials"),
@@ -168,7 +173,11 @@ impl Bucket {
     /// In order.
     pub async fn delete(&self, paths: &[Path]) -> Result<()> {
         for paths in paths.chunks(KEYS_A_DELETE) {
-            self.delete_at_once(paths).await?;
+            // `object_store` panics if the answer names a key that it did not ask about.
+            let odd = |_| {
+                Error::tampered(format!("{} answers a deletion beside the point", self.location))
+            };
+            AssertUnwindSafe(self.delete_at_once(paths)).catch_unwind().await.map_err(odd)??;
         }
         Ok(())
     }

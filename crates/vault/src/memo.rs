@@ -90,6 +90,12 @@ impl FolderMemo {
                 file.set_len(LINE_SIZE as u64)?;
                 let folders = self.folder.ancestors().take(2).flat_map(File::open);
                 folders.into_iter().try_for_each(|folder| folder.sync_all())?;
+                // These may be new too, or on a file system that takes no sync.
+                self.folder
+                    .ancestors()
+                    .skip(2)
+                    .flat_map(File::open)
+                    .for_each(|folder| drop(folder.sync_all()));
             }
             if durably {
                 file.sync_data()?;

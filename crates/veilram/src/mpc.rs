@@ -130,6 +130,7 @@ impl Party {
 
     fn make(&self, shape: Shape, init: Init) -> Result<Array> {
         let demand = Demand::usual(shape, !matches!(init, Init::Zeros));
+        self.0.agree(&format!("an array of {shape:?}"))?;
         Scheme::Auto.array(&self.0, shape, init, demand).map(Array)
     }
 }

@@ -21,9 +21,6 @@ if TYPE_CHECKING:
 Index: TypeAlias = Number | tuple[Number, ...]
 Shape: TypeAlias = int | tuple[int, ...]
 
-#: The bits that pass through the engine at once when a whole array is read.
-CHUNK_BITS = 1 << 20
-
 
 def checked_shape(shape: Shape) -> tuple[int, ...]:
     lengths = tuple(map(operator.index, shape if isinstance(shape, tuple | list) else (shape,)))
@@ -142,7 +139,7 @@ class Array:
         self._memory.batch(list(zip(places, writes, entries, strict=True)))
 
     def _chunks(self) -> Iterator[list[Bits]]:
-        count, step = math.prod(self._shape), max(CHUNK_BITS // self._entry.width, 1)
+        count, step = math.prod(self._shape), max(_shares.CHUNK_BITS // self._entry.width, 1)
         for first in range(0, count, step):
             yield self._memory.contents(self._party, first, min(first + step, count))
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -33,6 +35,15 @@ class Record:
     def __iter__(self) -> Iterator[Secret]:
         return iter(self._fields.values())
 
+    def __eq__(self, other: Any) -> Secret:  # type: ignore[override]
+        theirs = as_fields(other)
+        if not isinstance(theirs, Mapping) or theirs.keys() != self._fields.keys():
+            raise InvalidInputError("both records must have the same fields")
+        return functools.reduce(operator.and_, (self[name] == theirs[name] for name in theirs))
+
+    def __ne__(self, other: Any) -> Secret:  # type: ignore[override]
+        return ~(self == other)
+
     def __repr__(self) -> str:
         return f"Record({self._fields})"
 
@@ -62,6 +73,7 @@ class Entry:
         if not self.is_record:
             return [value]
         value, names = as_fields(value), [name for name, _, _ in self.fields]
+        value = value.tolist() if hasattr(value, "tolist") else value
         if isinstance(value, Mapping) and value.keys() == set(names):
             return [value[name] for name in names]
         if isinstance(value, tuple | list) and len(value) == len(names):

@@ -31,11 +31,19 @@ def _mapped(change: Callable[..., Any], first: Any, *others: Any) -> Any:
     if isinstance(parts[0], Mapping):
         if any(not isinstance(part, Mapping) or part.keys() != parts[0].keys() for part in parts):
             raise InvalidInputError("both values must have the same fields")
-        return {key: _mapped(change, *(part[key] for part in parts)) for key in parts[0]}
+        fields = {key: _mapped(change, *(part[key] for part in parts)) for key in parts[0]}
+        # Choosing keeps a record one, and revealing makes a dict of it.
+        return Record(fields) if others and Record in map(type, (first, *others)) else fields
     if isinstance(first, list | tuple):
         items = [_mapped(change, *column) for column in zip(first, *others, strict=True)]
         return items if isinstance(first, list) else tuple(items)
     return change(first, *others)
+
+
+def _spread(init: Any, shape: tuple[int, ...]) -> tuple[list[Any], int]:
+    """The entries, and how often they repeat."""
+    is_one = not hasattr(init, "__len__") or isinstance(init, Mapping)
+    return ([init], math.prod(shape)) if is_one else (flattened(init, shape), 1)
 
 
 class Party:
@@ -120,6 +128,8 @@ class Party:
                 return _mapped(gather, nested(list(item._entries()), item.shape))
             if isinstance(item, _Row):
                 return [_mapped(gather, item[at]) for at in range(len(item))]
+            if isinstance(item, Iterable) and not isinstance(item, str | bytes):
+                return _mapped(gather, list(item))
             if isinstance(item, Secret):
                 hidden.append(lift(self._native, item))
             return item
@@ -143,8 +153,7 @@ class Party:
         """`a` if the condition is not zero, and else `b`. Also on records, lists and tuples."""
         native = self._native
         truth = Secret(native, lift(native, condition)._truth(), False)
-        chosen = _mapped(lambda x, y: select(truth, lift(native, x), lift(native, y)), a, b)
-        return Record(chosen) if isinstance(a, Record) or isinstance(b, Record) else chosen
+        return _mapped(lambda x, y: select(truth, lift(native, x), lift(native, y)), a, b)
 
     def array(
         self,
@@ -165,6 +174,10 @@ class Party:
         """
         lengths, entry = checked_shape(shape), Entry(bits, signed)
         content: tuple[int, bytes] | list[Bits] | None = None
+        start = f"party {owner}'s" if owner is not None else "zeros" if init is None else "common"
+        self._native.agree(
+            f"an array of {lengths} {start} (a private init needs owner=), {entry.fields}"
+        )
         if owner is not None:
             content = owner, self._private(owner, init, lengths, entry)
         elif init is not None:
@@ -179,27 +192,39 @@ class Party:
         scheme: str,
         accesses: int | None,
     ) -> Array:
-        self._native.agree(f"an array of shape {shape} with {entry.fields}")
         sizes = math.prod(shape), entry.width
         memory = _native.Memory(self._native, sizes, content, scheme, accesses)
         return Array(self, memory, shape, entry)
 
     def _private(self, owner: int, init: Any, shape: tuple[int, ...], entry: Entry) -> bytes:
-        return b"".join(map(entry.to_bytes, flattened(init, shape))) if self._is(owner) else b""
+        if not self._is(owner):
+            return b""
+        values, repeats = _spread(init, shape)
+        return b"".join(map(entry.to_bytes, values)) * repeats
+
+    def _is_common(self, digest: bytes) -> bool:
+        """Compares in secret, in case what was hashed was meant to be private."""
+        first, *others = (self._native.input(at, digest, 1, 128)[0] for at in range(self.parties))
+        differences = [first.xor(other) for other in others]
+        return self._native.reveal([differences[0].join(differences[1:]).is_zero()], None) == b"\1"
+
+    def _finish(self) -> None:
+        self._native.agree("the program has ended")
+        if not self._is_common(self._native.constants()):
+            raise InvalidInputError(
+                "the parties computed with different plain numbers, so the results are wrong; "
+                "a private one has to go through party.input"
+            )
+        self._native.close()
 
     def _common(
         self, init: Any, shape: tuple[int, ...], entry: Entry
     ) -> tuple[int, bytes] | list[Bits]:
-        is_one = not hasattr(init, "__len__") or isinstance(init, Mapping)
-        values, repeats = ([init], math.prod(shape)) if is_one else (flattened(init, shape), 1)
+        values, repeats = _spread(init, shape)
         parts = [entry.parts(value) for value in values]
         known = [[0 if isinstance(part, Secret) else part for part in row] for row in parts]
         plain = b"".join(entry.to_bytes(row if entry.is_record else row[0]) for row in known)
-        # The digests are compared in secret, in case somebody's numbers were meant to be private.
-        digest = hashlib.sha256(plain).digest()
-        first, *others = (self._native.input(at, digest, 1, 128)[0] for at in range(self.parties))
-        differences = [first.xor(other) for other in others]
-        if self._native.reveal([differences[0].join(differences[1:]).is_zero()], None) != b"\1":
+        if not self._is_common(hashlib.sha256(plain).digest()):
             raise InvalidInputError(
                 "init differs between the parties; if it is private, give owner="
             )

@@ -29,8 +29,9 @@ def _play(
         native = None
         try:
             native = seats[at].start(stop)
-            results[at] = program(Party(native), inputs[at])
-            native.close()
+            party = Party(native)
+            results[at] = program(party, inputs[at])
+            party._finish()
         except BaseException as error:
             # Before the others are told, so that the cause comes first.
             errors.append(error)

@@ -38,10 +38,10 @@ def lift(party: _native.Party, value: Number) -> Secret:
     return Secret(party, raw, number < 0, is_loose=True)
 
 
-def aligned(a: Secret, b: Secret, least: int = 1) -> tuple[Bits, Bits, bool]:
+def aligned(a: Secret, b: Secret) -> tuple[Bits, Bits, bool]:
     """Both at a width that holds either, and whether that is signed."""
     signed = a.signed or b.signed
-    bits = max(a.bits + (signed and not a.signed), b.bits + (signed and not b.signed), least)
+    bits = max(a.bits + (signed and not a.signed), b.bits + (signed and not b.signed))
     return a._sized(bits), b._sized(bits), signed
 
 
@@ -60,10 +60,17 @@ def _both_ways(method: Callable[[Secret, Secret], Secret]) -> tuple[_Operator, _
     return forward, backward
 
 
+def _widened(value: Secret) -> Secret:
+    """Room for arithmetic, if nobody chose the width."""
+    return value.resize(max(COUNT_BITS, value.bits + 1), True) if value._is_loose else value
+
+
 def _arithmetic(circuit: Callable[[Bits, Bits], Bits]) -> tuple[_Operator, _Operator]:
     def method(a: Secret, b: Secret) -> Secret:
-        left, right, signed = aligned(a, b, COUNT_BITS if a._is_loose and b._is_loose else 1)
-        return Secret(a._party, circuit(left, right), signed or (a._is_loose and b._is_loose))
+        left, right, signed = aligned(
+            *map(_widened, (a, b)) if a._is_loose and b._is_loose else (a, b)
+        )
+        return Secret(a._party, circuit(left, right), signed)
 
     return _both_ways(method)
 
@@ -78,6 +85,8 @@ def _bitwise(circuit: Callable[[Bits, Bits], Bits]) -> tuple[_Operator, _Operato
 
 def _divided(a: Secret, b: Secret) -> tuple[Secret, Secret]:
     """Rounds down, as Python does."""
+    if a._is_loose and b._is_loose:
+        a, b = _widened(a), _widened(b)
     left, right, signed = aligned(a, b)
     party, bits = a._party, left.width
     x, y = Secret(party, left, signed), Secret(party, right, signed)
@@ -169,9 +178,10 @@ class Secret:
     def __pow__(self, exponent: SupportsIndex) -> Secret:
         if plain(exponent) < 0:
             raise InvalidInputError("an exponent cannot be negative")
-        power = lift(self._party, 1).resize(self.bits, self.signed)
+        base = _widened(self)
+        power = lift(self._party, 1).resize(base.bits, base.signed)
         for digit in f"{plain(exponent):b}":
-            power = power * power * self if digit == "1" else power * power
+            power = power * power * base if digit == "1" else power * power
         return power
 
     def __neg__(self) -> Secret:
@@ -195,8 +205,8 @@ class Secret:
         if not isinstance(by, Secret):
             if plain(by) < 0:
                 raise InvalidInputError("a shift cannot be negative")
-            return moved(self, plain(by))
-        value, amount = self, lift(self._party, by)._raw
+            return moved(_widened(self), plain(by))
+        value, amount = _widened(self), lift(self._party, by)._raw
         for at in range(amount.width):
             value = select(self._condition(amount.cut(at, 1, False)), moved(value, 1 << at), value)
         return value
@@ -206,7 +216,7 @@ class Secret:
             zeros = self._party.constant(b"", places)
             return zeros.join([value._raw]).cut(0, value.bits, False)
 
-        return (self + 0 if self._is_loose else self)._shifted(by, step)
+        return self._shifted(by, step)
 
     def __rshift__(self, by: Number) -> Secret:
         return self._shifted(by, lambda value, at: value._raw.cut(at, value.bits, value.signed))

@@ -7,6 +7,7 @@ wherever a party dies, there is one saving that all of them hold.
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import json
 import math
@@ -22,6 +23,9 @@ from .._errors import InvalidInputError, NotFoundError, TamperedError
 from .._native import Bits
 from ._entry import Entry
 
+#: The bits that pass through the engine at once when a whole array does.
+CHUNK_BITS = 1 << 20
+_LOAD_BYTES_A_BIT = 48
 _HASH_BYTES = 32
 _ID_BYTES = 16
 
@@ -117,9 +121,14 @@ def load(party: _native.Party, folder: Path) -> tuple[tuple[int, ...], Entry, li
     widths = {name: bits for name, bits, _ in header["fields"]}
     signed = [name for name, _, is_signed in header["fields"] if is_signed]
     entry = Entry(widths[""], bool(signed)) if list(widths) == [""] else Entry(widths, signed)
-    count = math.prod(header["shape"])
-    values = party.input(0, share, count, entry.width)
-    for owner in range(1, party.parties):
-        for at, part in enumerate(party.input(owner, share, count, entry.width)):
-            values[at] = values[at].xor(part)
+    count, step = math.prod(header["shape"]), max(CHUNK_BITS // entry.width, 1)
+    _native.check_memory(count * (_LOAD_BYTES_A_BIT * entry.width + 200))
+    values: list[Bits] = []
+    for first in range(0, count, step):
+        own, length = (
+            share[first * entry.size : (first + step) * entry.size],
+            min(step, count - first),
+        )
+        parts = [party.input(owner, own, length, entry.width) for owner in range(party.parties)]
+        values += (functools.reduce(Bits.xor, row) for row in zip(*parts, strict=True))
     return tuple(header["shape"]), entry, values

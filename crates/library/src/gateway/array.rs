@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use veilram_crypto::Stream;
 
+use super::budget::returnable;
 use crate::slots::Slots;
 
 pub(super) struct Array {
@@ -62,11 +63,11 @@ impl Array {
     pub fn fit(&mut self, reads: usize) {
         let size = reads.max(self.touched.count) * self.slots.size;
         if self.touched.count == 0 && size != self.stash.len() {
-            self.stash = Vec::new();
-            self.stash = vec![0; size];
+            self.stash = returnable(size);
+        } else if size < self.stash.len() {
+            self.stash.truncate(size);
+            self.stash.shrink_to_fit();
         }
-        self.stash.truncate(size);
-        self.stash.shrink_to_fit();
     }
 }
 

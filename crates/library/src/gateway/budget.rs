@@ -50,3 +50,12 @@ impl Budget {
         Ok(Self { slots, block_size: block_size as usize, per_object, threads, round_reads, free })
     }
 }
+
+/// Zeros that go back to the system when they are dropped. The allocator would keep a smaller
+/// buffer for its thread, and the next phase's memory would come on top.
+pub(super) fn returnable(size: usize) -> Vec<u8> {
+    const ALWAYS_MAPPED: usize = 33 << 20;
+    let mut zeros = vec![0; size.max(ALWAYS_MAPPED)];
+    zeros.truncate(size);
+    zeros
+}

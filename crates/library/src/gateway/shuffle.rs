@@ -14,7 +14,7 @@ use veilram_shuffle::{Input, Piece, Plan, Scratch, Shuffle};
 use veilram_store::{Read, Store};
 
 use super::array::Array;
-use super::budget::Budget;
+use super::budget::{Budget, returnable};
 use super::crew::share_out;
 use crate::slots::{Slots, missing_is_tampered};
 
@@ -157,7 +157,10 @@ impl<'a> Builder<'a> {
         work: impl Fn(u64, &mut Buffers) -> Result<()> + Sync,
     ) -> Result<()> {
         let bytes = self.geometry.slots() * self.budget.block_size as u64;
-        share_out(self.budget.threads, count, |number, buffers| {
+        share_out(self.budget.threads, count, |number, buffers: &mut Buffers| {
+            if buffers.0.capacity() == 0 {
+                buffers.0 = returnable(0);
+            }
             work(number, buffers)?;
             (self.progress)(self.done.fetch_add(bytes / count, Relaxed) + bytes / count, 5 * bytes)
         })
