@@ -3,7 +3,7 @@
 VENV := .venv
 NODE_MODULES := clients/js/node_modules/.package-lock.json
 
-.PHONY: test tools lint bench check-install
+.PHONY: test tools lint bench check-install fuzz soak
 
 test: $(NODE_MODULES) $(VENV)/test
 	cargo build --workspace --all-targets --locked
@@ -11,6 +11,17 @@ test: $(NODE_MODULES) $(VENV)/test
 	npm --prefix clients/js test
 	ln -sf ../../target/debug/lib_native.so python/veilram/_native.abi3.so
 	$(VENV)/bin/pytest --quiet
+
+# Needs a nightly toolchain and cargo-fuzz. Each target runs for so many seconds.
+SECONDS := 600
+fuzz: $(addprefix fuzz-,users_files settings stored messages)
+
+fuzz-%:
+	mkdir -p fuzz/corpus/$* && cargo +nightly fuzz run --sanitizer none $* fuzz/corpus/$* fuzz/seeds/$* \
+		-- -max_total_time=$(SECONDS) -timeout=20 -print_final_stats=1
+
+soak:
+	cargo test --workspace --locked --bench soak
 
 check-install:
 	python3 scripts/check_install.py
@@ -31,6 +42,7 @@ tools: .tools/bin/fsx .tools/bin/weed
 
 lint: $(VENV)/lint $(NODE_MODULES)
 	cargo fmt --all --check
+	rustfmt --check --edition 2024 fuzz/src/*.rs
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	RUSTDOCFLAGS="-D warnings" cargo doc --workspace --no-deps --locked
 	$(VENV)/bin/ruff check .

@@ -7,15 +7,16 @@ from report import Report, bench, figure, header, label, latencies, mebibytes, r
 
 # Blocks of 256 KiB, and the rounds to measure at full rate.
 SIZES = {"256 MiB": (1024, 40), "1 GiB": (4096, 20), "2.5 GiB": (10240, 8)}
+# About the reads in a round.
+ROUND = 160
 COLOURS = "#2b6cb0", "#c05621"
 
 
 def measure(entries: int, rounds: int) -> tuple[Report, Report]:
     shape = {"entries": entries, "entry_size": "256KiB", "ram": "90MB", "clients": 16}
-    period = bench("library", accesses=1, **shape)["period"]
-    full = bench("library", accesses=rounds * period, **shape)
+    full = bench("library", accesses=rounds * ROUND, **shape)
     rate = math.ceil(full["per_second"] / 2)
-    return full, bench("library", accesses=8 * period, rate=rate, **shape)
+    return full, bench("library", accesses=6 * ROUND, rate=rate, **shape)
 
 
 def panel(left: int, title: str, series: dict[str, list[float]]) -> list[str]:

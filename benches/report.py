@@ -1,6 +1,7 @@
 """What the benchmarks share: running `veilram bench`, and printing Markdown."""
 
 import json
+import os
 import subprocess
 from collections.abc import Iterable
 from typing import Any
@@ -11,6 +12,7 @@ Report = dict[str, Any]
 
 def bench(scheme: str, **options: object) -> Report:
     """It fails if an answer is wrong."""
+    os.sync()
     flags = [
         f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}")
         for name, value in options.items()

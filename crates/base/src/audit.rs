@@ -25,6 +25,36 @@ impl Check {
     }
 }
 
+/// What an audit found.
+#[derive(Default)]
+pub struct Findings {
+    /// Its questions.
+    pub checks: Vec<Check>,
+    /// For a picture, by observer.
+    pub sights: Vec<Sight>,
+}
+
+/// Where the requests of one workload went, in order, as fractions of the possible range.
+pub struct Sight {
+    /// Who sees what.
+    pub observer: String,
+    /// Its name.
+    pub workload: &'static str,
+    /// What it asked for.
+    pub plain: Vec<f64>,
+    /// What the observer saw.
+    pub seen: Vec<f64>,
+}
+
+impl Sight {
+    /// Keeps as many of each as can be told apart in a picture.
+    pub fn new(observer: String, workload: &'static str, plain: Vec<f64>, seen: Vec<f64>) -> Self {
+        let [plain, seen] = [plain, seen]
+            .map(|all| all.iter().copied().step_by(all.len().div_ceil(900).max(1)).collect());
+        Self { observer, workload, plain, seen }
+    }
+}
+
 /// A value that a protocol showed to this party in the clear, as the audit records it.
 #[derive(Clone, Debug)]
 pub struct Opening {

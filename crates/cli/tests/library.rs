@@ -266,3 +266,16 @@ fn the_benchmark_checks_its_answers_over_several_rounds() {
         .json("bench library --entries 300 --entry-size 16KiB --ram 2MiB --accesses 400 --clients 3 --rate 2000");
     assert!(report["wrong_answers"] == 0 && report["refreshes"].as_u64().unwrap() >= 5, "{report}");
 }
+
+#[test]
+fn the_audit_writes_a_page_that_stands_alone() {
+    let machine = Machine::new();
+    for (code, flag) in [(0, ""), (5, " --leaky")] {
+        machine.expect(code, &format!("audit library --html page{flag}"));
+        let page = text(&machine.read("page"));
+        assert_eq!(page.contains("LEAK"), code == 5);
+        assert!(
+            page.matches("h0").count() > 2000 && !page.contains("src=") && !page.contains("href=")
+        );
+    }
+}

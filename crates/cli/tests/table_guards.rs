@@ -170,3 +170,17 @@ fn a_silent_server_is_named() {
         &format!(":{} is silent", trio.first_port + 5),
     );
 }
+
+#[test]
+fn an_id_is_no_retry_for_another_client_and_attempts_do_not_mix() {
+    let trio = Trio::started(10, 4);
+    trio.allow("other", "");
+    for (client, value) in [("client", b"1111"), ("other", b"2222")] {
+        assert_eq!(send_all(&trio, client, [1, value[0]], &put("k", value)), [200; 3]);
+    }
+    let mixed = [(0, 1), (1, 2), (2, 2)].map(|(me, attempt)| {
+        send(&trio, me, &trio.token("client", me), [2, attempt], &put("k", b"3333"))
+    });
+    assert_eq!(mixed.map(status), [504; 3]);
+    assert_eq!(trio.machine.run("table get client k"), "2222\n");
+}

@@ -15,6 +15,9 @@ mod edit;
 mod extents;
 mod extract;
 mod format;
+#[cfg(fuzzing)]
+#[doc(hidden)]
+pub mod fuzz;
 mod get;
 pub mod live;
 mod patch;

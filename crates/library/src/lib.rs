@@ -8,6 +8,9 @@
 mod address;
 mod catalogue;
 mod folder;
+#[cfg(fuzzing)]
+#[doc(hidden)]
+pub mod fuzz;
 mod gateway;
 mod master;
 mod publish;

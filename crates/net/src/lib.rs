@@ -3,6 +3,9 @@
 mod channels;
 mod connect;
 mod delay;
+#[cfg(fuzzing)]
+#[doc(hidden)]
+pub mod fuzz;
 mod identity;
 mod listener;
 mod local;

@@ -3,6 +3,9 @@
 
 mod address;
 mod client;
+#[cfg(fuzzing)]
+#[doc(hidden)]
+pub mod fuzz;
 mod location;
 mod pool;
 mod serve;

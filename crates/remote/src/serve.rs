@@ -98,7 +98,7 @@ fn check_version(hello: &Hello) -> Result<()> {
     Ok(())
 }
 
-fn answer(seat: &Seat, request: Request, body: &[u8]) -> Result<(Reply, Vec<u8>)> {
+pub(crate) fn answer(seat: &Seat, request: Request, body: &[u8]) -> Result<(Reply, Vec<u8>)> {
     let require =
         |holds: bool| holds.then_some(()).ok_or(Error::other("the request is out of bounds"));
     let is_log = |object| matches!(object, Object::Log { .. });

@@ -4,6 +4,9 @@
 mod client;
 mod folder;
 mod format;
+#[cfg(fuzzing)]
+#[doc(hidden)]
+pub mod fuzz;
 mod http;
 mod journal;
 mod server;

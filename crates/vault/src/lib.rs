@@ -13,6 +13,9 @@ mod cache;
 mod context;
 mod engine;
 mod estimate;
+#[cfg(fuzzing)]
+#[doc(hidden)]
+pub mod fuzz;
 mod geometry;
 mod history;
 mod inspect;

@@ -12,7 +12,7 @@ use zeroize::Zeroizing;
 use crate::context::{Context, Settings};
 use crate::manifest::{Manifest, decode, encode};
 
-const MAGIC: &[u8; 14] = b"veilram vault\n";
+pub(crate) const MAGIC: &[u8; 14] = b"veilram vault\n";
 /// The format version of the root and of all that it leads to.
 const VERSION: u16 = 2;
 

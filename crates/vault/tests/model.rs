@@ -190,11 +190,11 @@ fn the_forecast_matches_the_traffic() {
 
 #[test]
 fn the_audit_passes_and_catches_the_leaky_variant() {
-    let checks = veilram_vault::audit::run(1, false).unwrap();
+    let checks = veilram_vault::audit::run(1, false).unwrap().checks;
     let failed: Vec<_> = checks.iter().filter(|check| !check.passed).collect();
     assert!(failed.is_empty(), "{failed:?}");
     assert!(checks.iter().any(|check| check.claim.contains("pages")));
-    let leaky = veilram_vault::audit::run(1, true).unwrap();
+    let leaky = veilram_vault::audit::run(1, true).unwrap().checks;
     for claim in ["twice", "buckets are uniform", "slots within"] {
         assert!(leaky.iter().any(|check| !check.passed && check.claim.contains(claim)), "{claim}");
     }

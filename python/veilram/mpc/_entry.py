@@ -39,10 +39,11 @@ class Record:
         theirs = as_fields(other)
         if not isinstance(theirs, Mapping) or theirs.keys() != self._fields.keys():
             raise InvalidInputError("both records must have the same fields")
-        return functools.reduce(operator.and_, (self[name] == theirs[name] for name in theirs))
+        equal: list[Secret] = [self[name] == theirs[name] for name in theirs]
+        return functools.reduce(operator.and_, equal)
 
     def __ne__(self, other: Any) -> Secret:  # type: ignore[override]
-        return ~(self == other)
+        return ~self.__eq__(other)
 
     def __repr__(self) -> str:
         return f"Record({self._fields})"

@@ -68,6 +68,14 @@ impl Machine {
 }
 
 impl Service {
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn kill(&mut self) {
+        let _ = self.child.kill().and_then(|()| self.child.wait());
+    }
+
     /// Ends it with SIGTERM, and returns its exit code and its messages.
     pub fn stop(mut self) -> (Option<i32>, String) {
         kill_process(Pid::from_child(&self.child), Signal::TERM).unwrap();
@@ -85,7 +93,7 @@ impl Service {
 /// With SIGKILL.
 impl Drop for Service {
     fn drop(&mut self) {
-        let _ = self.child.kill().and_then(|()| self.child.wait());
+        self.kill();
         if let Some(folder) = &self.mounted_on {
             let _ = Command::new("fusermount3").arg("-uzq").arg(folder).status();
         }

@@ -4,7 +4,9 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use veilram_base::Result;
-use veilram_base::audit::{Check, Draw, chi_square, collisions, judge, same_shape};
+use veilram_base::audit::{
+    Check, Draw, Findings, Sight, chi_square, collisions, judge, same_shape,
+};
 use veilram_crypto::{Entropy, Stream};
 use veilram_store::{Event, MemoryStore, Observed, Operation, Recorder, Store};
 
@@ -164,7 +166,7 @@ impl View {
 }
 
 /// Runs every workload. The `leaky` variant encrypts an array anew without permuting it.
-pub fn run(seed: u64, leaky: bool) -> Result<Vec<Check>> {
+pub fn run(seed: u64, leaky: bool) -> Result<Findings> {
     let views =
         (0..).zip(WORKLOADS).map(|(number, workload)| watch(seed * 4 + number, workload, leaky));
     let (views, mut checks) = (views.collect::<Result<Vec<_>>>()?, Vec::new());
@@ -176,5 +178,18 @@ pub fn run(seed: u64, leaky: bool) -> Result<Vec<Check>> {
         checks.push(Check::new(name, claim, same_shape(&view.shape(), &other.shape())));
         checks.extend(view.examine(name));
     }
-    Ok(checks)
+    let sight = |(view, (name, _, block)): (&View, Workload)| {
+        let steps = 0..(ROUNDS * ROUND) as u32;
+        let plain =
+            steps.map(|step| f64::from(block(step, &mut Stream::seeded(0))) / f64::from(BLOCKS));
+        let probes = view.rounds.iter().flat_map(|[probes, _]| reads(probes));
+        let seen = probes.map(|slot| slot as f64 / f64::from(BLOCKS));
+        Sight::new(
+            "The storage: the slots that are read".into(),
+            name,
+            plain.collect(),
+            seen.collect(),
+        )
+    };
+    Ok(Findings { checks, sights: views.iter().zip(WORKLOADS).take(2).map(sight).collect() })
 }

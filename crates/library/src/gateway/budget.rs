@@ -18,6 +18,7 @@ pub(super) struct Budget {
     pub block_size: usize,
     /// The slots in an array's object.
     pub per_object: u64,
+    /// Of a refresh. Half of them may be waiting for the disk.
     pub threads: usize,
     /// The paper's T. Each array has a stash of so many blocks.
     pub round_reads: usize,
@@ -40,7 +41,7 @@ impl Budget {
         }
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let buffers = (ram - fixed) / 16;
-        let threads = (if is_remote { cores.max(REMOTE_THREADS) } else { cores })
+        let threads = ((2 * cores).max(if is_remote { REMOTE_THREADS } else { 0 }))
             .min((buffers / block_size) as usize);
         let per_object = ((buffers / threads as u64).min(OBJECT_BYTES << u8::from(is_remote))
             / block_size)

@@ -75,10 +75,14 @@ impl Shelf {
         let budget = Budget::new(ram, &edition, catalogue.memory(), store.is_shared())?;
         let folder = format!("{WORK}/{}", hex::encode(entropy.bytes::<8>()));
         let memory = budget.free.saturating_sub(in_use).max(budget.free / 8);
+        let master = edition.slots(store);
+        let builder = Builder::new(&master, &folder, (budget, memory), &entropy, progress);
+        let reserve = |arrays: [array::Array; 2]| match store.is_shared() {
+            true => Ok(arrays),
+            false => builder.reserve(&arrays[0].slots).map(|()| arrays),
+        };
         let arrays =
-            Builder::new(&edition.slots(store), &folder, (budget, memory), &entropy, progress)
-                .run()
-                .inspect_err(|_| drop(store.delete(&folder)))?;
+            builder.run().and_then(reserve).inspect_err(|_| drop(store.delete(&folder)))?;
         let rounds = Arc::new(Rounds::new(arrays, folder, budget, entropy));
         let refresher = rounds.clone();
         std::thread::spawn(move || refresher.keep_fresh(false));

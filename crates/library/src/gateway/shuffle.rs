@@ -106,6 +106,8 @@ impl<'a> Builder<'a> {
         entropy: &'a Entropy,
         progress: &'a (dyn Fn(u64, u64) -> Result<()> + Sync),
     ) -> Self {
+        // Fewer threads have wider stripes, and so make fewer requests.
+        let budget = Budget { threads: budget.threads.div_ceil(2), ..budget };
         let geometry =
             Geometry::new(budget.slots, budget.block_size as u64, memory / budget.threads as u64);
         Self { master, folder, budget, geometry, entropy, progress, done: AtomicU64::new(0) }
@@ -123,6 +125,16 @@ impl<'a> Builder<'a> {
         };
         let arrays = [build("0")?, build("1")?];
         store.delete(&tiles.folder).map(|()| arrays)
+    }
+
+    /// Takes the room for the first refresh, which would else be the slowest by far.
+    pub fn reserve(&self, like: &Slots) -> Result<()> {
+        let spare = self.slots("2", like.size, like.count, like.run, like.per_object);
+        let zeros = vec![0; like.per_object as usize * like.sealed_size()];
+        spare.objects(0..spare.count).try_for_each(|object| {
+            let size = (object.end - object.start) as usize * spare.sealed_size();
+            self.store().put(&spare.name(object.start), &zeros[..size])
+        })
     }
 
     fn store(&self) -> &Arc<dyn Store> {

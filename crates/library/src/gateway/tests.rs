@@ -164,7 +164,12 @@ fn an_array_that_is_replayed_from_before_its_refresh_is_refused() {
 #[test]
 fn the_audit_passes_and_catches_the_leaky_variant() {
     let failed = |leaky| {
-        audit::run(1, leaky).unwrap().into_iter().filter(|check| !check.passed).collect::<Vec<_>>()
+        audit::run(1, leaky)
+            .unwrap()
+            .checks
+            .into_iter()
+            .filter(|check| !check.passed)
+            .collect::<Vec<_>>()
     };
     assert!(failed(false).is_empty(), "{:?}", failed(false));
     assert!(!failed(true).is_empty());

@@ -7,7 +7,7 @@ mod socs;
 mod view;
 
 use veilram_base::Result;
-use veilram_base::audit::{Check, Opening};
+use veilram_base::audit::{Check, Findings, Opening, Sight};
 use veilram_circuit::{Party, Uint};
 use veilram_crypto::{Entropy, Stream};
 use veilram_net::{Options, Transport, run_local};
@@ -82,7 +82,7 @@ struct Setup {
 
 /// GigaDORAM, over eight lives of its bottom level. The leaky variant hides a key that was found
 /// by the same noise every time.
-pub fn giga(seed: u64, leaky: bool) -> Result<Vec<Check>> {
+pub fn giga(seed: u64, leaky: bool) -> Result<Findings> {
     let setup = |name, exercise| Setup { name, parties: 3, accesses: 8 * 144, exercise };
     let setups = [
         setup("an array, singly", |party, steps, leaky| giga_array(party, steps, 1, leaky)),
@@ -95,7 +95,7 @@ pub fn giga(seed: u64, leaky: bool) -> Result<Vec<Check>> {
 
 /// Square-root ORAM, with a partly empty last block in its position map. The leaky variant keeps
 /// the blocks where they are from one period to the next.
-pub fn sqrt(seed: u64, leaky: bool) -> Result<Vec<Check>> {
+pub fn sqrt(seed: u64, leaky: bool) -> Result<Findings> {
     let setups = [
         Setup {
             name: "a scanned position map",
@@ -114,7 +114,7 @@ pub fn sqrt(seed: u64, leaky: bool) -> Result<Vec<Check>> {
 }
 
 /// Circuit ORAM. The leaky variant leaves an entry on its path.
-pub fn circuit(seed: u64, leaky: bool) -> Result<Vec<Check>> {
+pub fn circuit(seed: u64, leaky: bool) -> Result<Findings> {
     let setup = |name, parties| Setup {
         name,
         parties,
@@ -130,7 +130,7 @@ pub fn circuit(seed: u64, leaky: bool) -> Result<Vec<Check>> {
 
 /// SOCS-ORAM, over 24 set-ups. Party 0 is the owner, 1 the chooser and 2 the helper. The leaky
 /// variant has the same permutation in every set-up.
-pub fn socs(seed: u64, leaky: bool) -> Result<Vec<Check>> {
+pub fn socs(seed: u64, leaky: bool) -> Result<Findings> {
     let setup =
         |name, exercise| Setup { name, parties: 3, accesses: 24 * socs::PLAN.accesses, exercise };
     let setups = [
@@ -140,14 +140,26 @@ pub fn socs(seed: u64, leaky: bool) -> Result<Vec<Check>> {
     run(&setups, seed, leaky)
 }
 
-fn run(setups: &[Setup], seed: u64, leaky: bool) -> Result<Vec<Check>> {
-    let mut checks = Vec::new();
+fn run(setups: &[Setup], seed: u64, leaky: bool) -> Result<Findings> {
+    let (mut checks, mut sights) = (Vec::new(), Vec::new());
     for (first_seed, setup) in (0..).step_by(WORKLOADS.len()).zip(setups) {
         let mut first: Option<Vec<View>> = None;
         for (number, workload) in (first_seed..).zip(&WORKLOADS) {
             let views = record(setup, workload, seed << 8 | number, leaky)?;
             for (party, view) in views.iter().enumerate() {
                 let subject = format!("{}, {}, party {party}", setup.name, workload.name);
+                if number < 2 {
+                    let key = |step| (workload.access)(step, &mut Stream::seeded(0)).0;
+                    let plain =
+                        (0..setup.accesses).map(|step| f64::from(key(step)) / f64::from(ENTRIES));
+                    let (what, seen) = view.places();
+                    sights.push(Sight::new(
+                        format!("Party {party}: {what}"),
+                        workload.name,
+                        plain.collect(),
+                        seen,
+                    ));
+                }
                 let findings = examine(view, first.as_ref().map(|first| &first[party]));
                 checks.extend(
                     findings
@@ -158,7 +170,8 @@ fn run(setups: &[Setup], seed: u64, leaky: bool) -> Result<Vec<Check>> {
             first.get_or_insert(views);
         }
     }
-    Ok(checks)
+    sights.sort_by(|a, b| a.observer.cmp(&b.observer));
+    Ok(Findings { checks, sights })
 }
 
 fn record(setup: &Setup, workload: &Workload, seed: u64, leaky: bool) -> Result<Vec<View>> {

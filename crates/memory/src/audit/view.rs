@@ -1,6 +1,6 @@
 //! The questions that are asked of one party's view.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use veilram_base::audit::{Draw, Opening, chi_square, judge, same_shape};
 use veilram_net::Received;
@@ -10,6 +10,26 @@ use super::bits::same_bit_frequencies;
 pub(super) struct View {
     pub received: Vec<Received>,
     pub opened: Vec<Opening>,
+}
+
+impl View {
+    /// For a picture: the kind of value of which it was shown most, or else its messages.
+    pub fn places(&self) -> (String, Vec<f64>) {
+        let of_kind = |kind| self.opened.iter().filter(move |seen| seen.kind == kind);
+        let kinds: BTreeSet<_> =
+            self.opened.iter().filter(|seen| seen.range > 2).map(|seen| seen.kind).collect();
+        match kinds.into_iter().max_by_key(|&kind| of_kind(kind).count()) {
+            Some(kind) => (
+                format!("the {kind}"),
+                of_kind(kind).map(|seen| seen.value as f64 / seen.range as f64).collect(),
+            ),
+            None => {
+                let first_bytes =
+                    self.received.iter().map(|message| f64::from(message.bytes[0]) / 256.0);
+                ("the first byte of each message".into(), first_bytes.collect())
+            }
+        }
+    }
 }
 
 /// Each claim with its verdict. `first` is the same party's view of the first workload.

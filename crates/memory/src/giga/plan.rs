@@ -74,7 +74,11 @@ impl Plan {
         usage: Usage,
         link: Link,
     ) -> Self {
-        Model::new(entries, Layout { key_bits, value_bits }, link).best(usage, ANY_LIFE)
+        let model = Model::new(entries, Layout { key_bits, value_bits }, link);
+        let plan = model.best(usage, ANY_LIFE);
+        // Single accesses lose nothing if the occasional batch may fill the cache.
+        let widest = (1..=plan.cache.min(MAX_BATCH)).rfind(|&batch| model.fits(batch, plan.cache));
+        Self { batch: widest.filter(|_| usage.batch == 1).unwrap_or(plan.batch), ..plan }
     }
 
     /// `choose`, among the plans whose bottom level answers a number of queries in `life`. That

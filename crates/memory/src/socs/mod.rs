@@ -143,8 +143,8 @@ impl Socs {
             HELPER => helper::deal(net, entropy, plan, watch.leaky).map(|()| Side::Helper)?,
             _ if [owners, choosers] != [0, 0] => return Err(out_of_step(net)),
             me if me == plan.owner => {
-                let owner = Owner::set_up(net, plan, content)?;
-                net.receive(plan.chooser(), &mut [0u8]).map(|()| Side::Owner(owner.into()))?
+                let owner = Owner::await_seeds(net, plan)?;
+                owner.hand_over(net, plan, content).map(|()| Side::Owner(owner.into()))?
             }
             _ => Side::Chooser(Chooser::set_up(net, plan)?),
         };
@@ -182,8 +182,8 @@ impl Socs {
             }
             Side::Helper => helper::deal(net, entropy, plan, self.watch.leaky)?,
             Side::Owner(old) => {
-                self.unconfirmed = Some(old.renewed(net, plan)?.into());
-                net.receive(plan.chooser(), &mut [0u8])?;
+                let new = self.unconfirmed.insert(Owner::await_seeds(net, plan)?.into());
+                old.pass_to(new, net, plan)?;
             }
             Side::Chooser(old) => self.side = Side::Chooser(old.renewed(net, plan)?),
         }

@@ -8,32 +8,41 @@ use super::pads::{Pads, Tape, bit, xor};
 use super::{Content, HELPER, Plan};
 
 pub(super) struct Owner {
+    cover: Tape,
     shares: Pads,
     keys: Tape,
     seen: Vec<u32>,
 }
 
 impl Owner {
-    pub fn set_up(net: &mut Channels, plan: Plan, content: Content) -> Result<Self> {
-        let (seeds, size) = (net.receive_vec::<OwnerSeeds>(HELPER, 1)?[0], plan.entry_bytes());
-        let cover = Tape::new(seeds.cover);
-        for chunk in plan.chunks(plan.entries()) {
-            let mut entries = vec![0; chunk.len() * size];
-            content(chunk.start, &mut entries);
-            cover.mask(chunk.start * size, &mut entries);
-            net.send(plan.chooser(), &entries);
-            net.flush()?;
-        }
+    /// Its side of a set-up is settled by these seeds, before the chooser can have any of it.
+    pub fn await_seeds(net: &mut Channels, plan: Plan) -> Result<Self> {
+        let seeds = net.receive_vec::<OwnerSeeds>(HELPER, 1)?[0];
+        let (cover, keys) = (Tape::new(seeds.cover), Tape::new(seeds.keys));
         Ok(Self {
-            shares: Pads::new(seeds.shares, size),
-            keys: Tape::new(seeds.keys),
+            cover,
+            shares: Pads::new(seeds.shares, plan.entry_bytes()),
+            keys,
             seen: Vec::new(),
         })
     }
 
+    /// Returns once the chooser has all of it.
+    pub fn hand_over(&self, net: &mut Channels, plan: Plan, content: Content) -> Result<()> {
+        let size = plan.entry_bytes();
+        for chunk in plan.chunks(plan.entries()) {
+            let mut entries = vec![0; chunk.len() * size];
+            content(chunk.start, &mut entries);
+            self.cover.mask(chunk.start * size, &mut entries);
+            net.send(plan.chooser(), &entries);
+            net.flush()?;
+        }
+        net.receive(plan.chooser(), &mut [0u8])
+    }
+
     /// Puts in its shares at the positions that it has not seen, in their order. So the helper,
     /// which knows the old permutation, is not told which positions are dead.
-    pub fn renewed(&self, net: &mut Channels, plan: Plan) -> Result<Self> {
+    pub fn pass_to(&self, new: &Self, net: &mut Channels, plan: Plan) -> Result<()> {
         let mut dead = self.seen.clone();
         net.while_busy(|| dead.sort_unstable());
         if !dead.is_sorted_by(|a, b| a < b) {
@@ -41,7 +50,7 @@ impl Owner {
         }
         let mut dead = dead.into_iter().peekable();
         let mut live = (0..plan.positions()).filter(|position| dead.next_if_eq(position).is_none());
-        Self::set_up(net, plan, &mut |_, entries| {
+        new.hand_over(net, plan, &mut |_, entries| {
             let positions: Vec<_> =
                 live.by_ref().take(entries.len() / plan.entry_bytes()).collect();
             self.shares.mask(&positions, entries);

@@ -29,7 +29,7 @@ pub(crate) fn server_entry(address: &str, key: PublicKey, token: &str) -> String
     toml::to_string(&Listing { server: vec![entry] }).expect("TOML holds any strings") + "\n"
 }
 
-pub(super) fn load(path: &Path) -> Result<Vec<Endpoint>> {
+pub(crate) fn load(path: &Path) -> Result<Vec<Endpoint>> {
     // Each of the joined parts may have come with a byte-order mark.
     let text = text::read(path, 64 << 10)?.replace('\u{feff}', "");
     let Listing { server: entries } = parse_toml(&text, path)?;

@@ -28,7 +28,7 @@ const PROBE_TIME: Duration = Duration::from_secs(2);
 type Connection = SendRequest<Full<Bytes>>;
 
 /// A server. What is worth another attempt fails as `Unreachable`.
-pub(super) struct Endpoint {
+pub(crate) struct Endpoint {
     address: String,
     pub key: PublicKey,
     host: HeaderValue,

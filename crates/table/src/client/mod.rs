@@ -1,6 +1,6 @@
 //! The light client: it splits each request into three random parts, and joins the answers.
 
-mod config;
+pub(crate) mod config;
 mod link;
 mod load;
 mod pin;

@@ -17,7 +17,7 @@ const CHUNK: usize = 1 << 14;
 pub(super) type Outcome = [u8; 2];
 
 #[derive(Default)]
-pub(super) struct Ledger {
+pub(crate) struct Ledger {
     order: VecDeque<Id>,
     /// The number of a request's first operation, and how many it has.
     places: HashMap<Id, (usize, usize)>,

@@ -27,7 +27,7 @@ use crate::{Event, Size};
 use choice::Start;
 pub(crate) use inbox::{Inbox, Work};
 use ledger::Ledger;
-use recover::Stored;
+pub(crate) use recover::Stored;
 use round::Standing;
 
 /// An idle round comes this often, and so does a look at the folder's settings.

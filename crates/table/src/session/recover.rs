@@ -115,7 +115,7 @@ fn from_both<T: Pod + PartialEq>(
 }
 
 /// A file's content up to a state.
-pub(super) struct Stored {
+pub(crate) struct Stored {
     pub begin: Begin,
     pub rows: Shared,
     pub changes: Shared,
@@ -129,7 +129,7 @@ impl Stored {
         read_to(place, me, |record| Ok(stored.absorb(&record))).map(|()| stored)
     }
 
-    fn absorb(&mut self, record: &Record) -> Option<()> {
+    pub fn absorb(&mut self, record: &Record) -> Option<()> {
         if self.begin.capacity == 0 {
             self.begin = record.read_as(Kind::Begin)?;
             return self.begin.size().check().ok().map(drop);

@@ -20,6 +20,8 @@ const LEADER: usize = 0;
 #[repr(C)]
 struct Claim {
     id: Id,
+    /// A hash of the name by which this server knows the client.
+    client: Id,
     /// Of operations or rows.
     count: u64,
     /// 1 for operations, 2 for a load that adds, 3 for one that replaces.
@@ -38,6 +40,8 @@ pub(super) struct Standing {
 /// A request that all three have.
 pub(super) struct Request {
     pub part: Part,
+    /// Its id, bound to its client, so that nobody else can ask for its outcome.
+    pub id: Id,
     /// At any of the three.
     pub read_only: bool,
 }
@@ -54,12 +58,17 @@ pub(super) fn batch_limit(size: Size) -> usize {
     4 * size.max_operations()
 }
 
+fn hash(bytes: &[u8]) -> Id {
+    veilram_crypto::checksum(bytes).as_chunks().0[0]
+}
+
 fn claim(part: &Part, size: Size) -> Claim {
     let (count, kind) = match part.work {
         Work::Operations(ref words) => ((words.len() / size.shape().stride()) as u64, 1),
         Work::Load { rows, replaces, .. } => (rows, 2 + u32::from(replaces)),
     };
-    Claim { id: part.id, count, kind, read_only: part.holder.read_only.into() }
+    let client = hash(part.holder.name.as_bytes());
+    Claim { id: part.id, client, count, kind, read_only: part.holder.read_only.into() }
 }
 
 /// The first server waits for a request no longer than `patience`.
@@ -89,7 +98,7 @@ pub(super) fn agree(
     let claims =
         parts.iter().map(|part| part.as_ref().map_or(Claim::zeroed(), |part| claim(part, size)));
     let mut message = bytemuck::cast::<_, [u64; 2]>(standing).to_vec();
-    message.extend(claims.flat_map(bytemuck::cast::<_, [u64; 4]>));
+    message.extend(claims.flat_map(bytemuck::cast::<_, [u64; 6]>));
     let all = net.gather(&message)?;
     net.flush()?;
 
@@ -110,7 +119,8 @@ pub(super) fn agree(
             part.answer(Err(Refusal::malformed(message)));
         } else {
             let read_only = claims.iter().any(|claim| claim.read_only != 0);
-            let request = Request { part, read_only };
+            let bound = [first.id, claims[0].client, claims[1].client, claims[2].client];
+            let request = Request { part, id: hash(bound.as_flattened()), read_only };
             match first.kind {
                 1 if first.count <= room => {
                     room -= first.count;

@@ -40,7 +40,7 @@ impl Session<'_> {
         let (start, shape, known) = (Instant::now(), self.size().shape(), self.ledger.requests());
         let (mut parts, mut may_write, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
         for request in &requests {
-            let is_first = !self.ledger.knows(&request.part.id) && seen.insert(request.part.id);
+            let is_first = !self.ledger.knows(&request.id) && seen.insert(request.id);
             parts.extend_from_slice(words_of(request));
             may_write.resize(parts.len() / shape.stride(), is_first && !request.read_only);
         }
@@ -51,7 +51,7 @@ impl Session<'_> {
         self.engine.blind(&mut masks);
         let (mut answers, mut first) = (Vec::new(), 0);
         for request in &requests {
-            let (id, count) = (request.part.id, words_of(request).len() / shape.stride());
+            let (id, count) = (request.id, words_of(request).len() / shape.stride());
             let Shared { mut own, next } = served.answers.slice(first..first + count * shape.words);
             let last_words = (1..count + 1).map(|record| record * shape.words - 1);
             let barred =
@@ -86,10 +86,10 @@ impl Session<'_> {
     }
 
     pub(super) fn run_load(&mut self, mut records: Records, request: Request) -> Result<Records> {
-        let (part, shape) = (request.part, self.size().shape());
+        let (Request { part, id, .. }, shape) = (request, self.size().shape());
         let Work::Load { name, replaces, rows } = part.work else { return Ok(records) };
         let (since, parts) = (Instant::now(), self.service.loads.take(&part.holder, name));
-        if !self.ledger.knows(&part.id) {
+        if !self.ledger.knows(&id) {
             let has_rows = u8::from((parts.len() / shape.stride()) as u64 == rows);
             if self.engine.net().gather(&[has_rows])?.concat() != [1; 3] {
                 part.answer(Err(Refusal::load_is_gone()));
@@ -105,10 +105,10 @@ impl Session<'_> {
             let old = kept.map_or(Ok(Shared::default()), |records| records.drain(self.engine))?;
             let (rows, refused) = merge(self.engine, shape, old, new)?;
             let flag = |bit: &[u64]| (bit[0] & 1) as u8 * FULL;
-            self.ledger.note(part.id, [[flag(&refused.own), flag(&refused.next)]].into_iter());
+            self.ledger.note(id, [[flag(&refused.own), flag(&refused.next)]].into_iter());
             records = self.renew(rows, since)?;
         }
-        let mut answer = [self.ledger.outcomes(&part.id).next().map_or(0, |[own, _]| own.into())];
+        let mut answer = [self.ledger.outcomes(&id).next().map_or(0, |[own, _]| own.into())];
         self.engine.blind(&mut answer);
         part.answer(Ok(vec![answer[0] as u8]));
         Ok(records)

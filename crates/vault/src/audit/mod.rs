@@ -5,7 +5,7 @@ mod trace;
 
 use trace::{Trace, WORKLOADS};
 use veilram_base::Result;
-use veilram_base::audit::{Check, chi_square, collisions, judge, same_shape};
+use veilram_base::audit::{Check, Findings, chi_square, collisions, judge, same_shape};
 
 struct Setup {
     name: &'static str,
@@ -21,8 +21,8 @@ const SETUPS: [Setup; 3] = [
 
 /// Runs every workload on vaults of its own, in memory. With `leaky`, they pick their dummies in
 /// a way that gives repeats away.
-pub fn run(seed: u64, leaky: bool) -> Result<Vec<Check>> {
-    let mut checks = Vec::new();
+pub fn run(seed: u64, leaky: bool) -> Result<Findings> {
+    let (mut checks, mut sights) = (Vec::new(), Vec::new());
     for Setup { name: setup, ram, is_served } in SETUPS {
         let mut first: Option<Trace> = None;
         for (number, workload) in (0..).zip(WORKLOADS) {
@@ -49,8 +49,9 @@ pub fn run(seed: u64, leaky: bool) -> Result<Vec<Check>> {
             if !trace.pages.is_empty() {
                 check("filter pages are uniform", judge(chi_square(&trace.page_draws())));
             }
+            sights.extend((number < 2).then(|| trace.sight(setup, workload)));
             first.get_or_insert(trace);
         }
     }
-    Ok(checks)
+    Ok(Findings { checks, sights })
 }

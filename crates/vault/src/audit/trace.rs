@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use veilram_base::audit::Draw;
+use veilram_base::audit::{Draw, Sight};
 use veilram_base::{ErrorKind, Result};
 use veilram_crypto::Stream;
 use veilram_store::{Event, MemoryStore, Observed, Operation, Recorder};
@@ -148,6 +148,17 @@ impl Trace {
             }
             self.shape.push(event);
         }
+    }
+
+    pub fn sight(&self, setup: &str, workload: Workload) -> Sight {
+        let block =
+            |id: &BlockId| f64::from(u32::from_le_bytes(id.as_chunks().0[0])) / f64::from(BLOCKS);
+        let slot = |&Position { place, slot, .. }: &Position| {
+            (place.value * slot.range + slot.value) as f64 / (place.range * slot.range) as f64
+        };
+        let (plain, seen) = (self.blocks.iter().map(block), self.probes.iter().map(slot));
+        let observer = format!("The storage, with {setup}: the slots that are probed");
+        Sight::new(observer, workload.name, plain.collect(), seen.collect())
     }
 
     pub fn repeated_slots(&self) -> usize {

@@ -166,8 +166,12 @@ impl Shared {
             return Ok(false);
         }
         state.pending[next].is_attended = true;
-        let query = Query::plan(state, &batch);
-        MutexGuard::unlocked(state, || self.finish(&query, true, |_| Ok(())))?;
+        let (query, head) = (Query::plan(state, &batch), state.head());
+        MutexGuard::unlocked(state, || {
+            // As for our own batches: the registration is in the durable head before any probe.
+            self.context.remember(head, true)?;
+            self.finish(&query, true, |_| Ok(()))
+        })?;
         Ok(true)
     }
 

@@ -1,6 +1,11 @@
 //! `veilram audit`.
 
+mod page;
+
+use std::path::PathBuf;
+
 use serde_json::json;
+use veilram_base::files::cannot;
 use veilram_base::{Error, Result};
 use veilram_crypto::Entropy;
 
@@ -12,6 +17,9 @@ pub struct Args {
     /// Test a variant that leaks on purpose, to see the audit catch it
     #[arg(long)]
     leaky: bool,
+    /// Also write a page with pictures of what each untrusted party sees
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -26,7 +34,7 @@ enum Scheme {
 
 pub fn run(args: &Args, output: Output) -> Result<()> {
     let seed = u32::from_le_bytes(Entropy::from_os()?.bytes());
-    let (scheme, checks) = match args.scheme {
+    let (scheme, findings) = match args.scheme {
         Scheme::Vault => ("vault", veilram_vault::audit::run(seed.into(), args.leaky)?),
         Scheme::Library => ("library", veilram_library::audit::run(seed.into(), args.leaky)?),
         Scheme::Giga => ("giga", veilram_memory::audit::giga(seed.into(), args.leaky)?),
@@ -34,6 +42,7 @@ pub fn run(args: &Args, output: Output) -> Result<()> {
         Scheme::Circuit => ("circuit", veilram_memory::audit::circuit(seed.into(), args.leaky)?),
         Scheme::Socs => ("socs", veilram_memory::audit::socs(seed.into(), args.leaky)?),
     };
+    let checks = &findings.checks;
     let failed = checks.iter().filter(|check| !check.passed).count();
     let mut lines = Vec::new();
     for group in checks.chunk_by(|a, b| a.subject == b.subject) {
@@ -43,7 +52,13 @@ pub fn run(args: &Args, output: Output) -> Result<()> {
             lines.push(format!("  {verdict:4}  {}: {}", check.claim, check.finding));
         }
     }
-    lines.push(format!("{} of {} checks hold (seed {seed})", checks.len() - failed, checks.len()));
+    let summary =
+        format!("{} of {} checks hold (seed {seed})", checks.len() - failed, checks.len());
+    if let Some(path) = &args.html {
+        let page = page::render(scheme, args.leaky, &summary, &findings);
+        std::fs::write(path, page).map_err(cannot("write", path))?;
+    }
+    lines.push(summary);
     let rows: Vec<_> = (checks.iter())
         .map(|c| json!({"subject": c.subject, "claim": c.claim, "finding": c.finding, "passed": c.passed}))
         .collect();

@@ -1,0 +1,11 @@
+//! What `fuzz/` feeds: the blocks of the file layer.
+
+use crate::extents::Extents;
+use crate::format::{Inode, Page, Superblock};
+
+pub fn stored(bytes: &[u8]) {
+    let _ = Extents::decode(bytes);
+    let _ = Inode::decode(bytes).map(|inode| (inode.attributes.modified(), inode.encode()));
+    let _ = Page::decode(bytes).map(|page| page.encode());
+    let _ = Superblock::decode(Some(bytes)).map(|superblock| superblock.encode());
+}

@@ -1,0 +1,33 @@
+//! What `fuzz/` feeds: a server's file, past its checksums, and a client's settings.
+
+use std::path::{Path, PathBuf};
+
+use bytemuck::Zeroable;
+use veilram_rep3::Shared;
+
+use crate::journal::{Begin, Reader, Record};
+use crate::session::Stored;
+
+pub fn settings(path: &Path) {
+    let _ = crate::client::config::load(path);
+}
+
+/// `file` makes one with the given bytes.
+pub fn stored(bytes: &[u8], file: fn(&[u8]) -> PathBuf) {
+    if let Ok(mut reader) = Reader::open(&file(bytes), 0) {
+        while let Ok(Some(_)) = reader.next() {}
+        let _ = reader.is_confirmed_beyond(bytes.len() as u64);
+    }
+    let (rows, changes, ledger) = Default::default();
+    let mut stored = Stored { begin: Begin::zeroed(), rows, changes, ledger };
+    let words: Vec<u64> = bytemuck::pod_collect_to_vec(bytes);
+    let mut rest = &words[..];
+    let mut next = || {
+        let [kind, public, shares, ..] = rest.split_off_first()?.to_le_bytes().map(u32::from);
+        let (kind, public, shares) = Record::parse_header([kind, public, shares, 0])?;
+        let [public, own, next] =
+            [public, shares, shares].map(|count| rest.split_off(..count).map(<[u64]>::to_vec));
+        stored.absorb(&Record { kind, public: public?, shares: Shared { own: own?, next: next? } })
+    };
+    while next().is_some() {}
+}
