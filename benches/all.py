@@ -50,6 +50,7 @@ def main() -> None:
     for command in SECTION.findall(PAGE.read_text()):
         if any(part in command for part in sys.argv[1:] or [""]):
             rerun(command)
+    subprocess.run([sys.executable, "benches/picture.py"], check=True)
     PAGE.with_name("peers.svg").write_text(peers_chart())
 
 

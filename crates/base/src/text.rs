@@ -16,10 +16,11 @@ const NOT_TEXT: &str = "has a NUL byte, so it is not text";
 /// The text of a file of at most `limit` bytes, without a byte-order mark and with `\n` line ends.
 pub fn read(path: &Path, limit: u64) -> Result<String> {
     let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(limit + 1).read_to_end(&mut bytes))
-        .map_err(|cause| Error::io(format!("cannot read {}", path.display()), cause))?;
-    if bytes.len() as u64 > limit {
+    let mut fits = |file: File| {
+        let is_small = file.metadata()?.len() <= limit;
+        Ok(is_small && file.take(limit + 1).read_to_end(&mut bytes)? as u64 <= limit)
+    };
+    if !File::open(path).and_then(&mut fits).map_err(crate::files::cannot("read", path))? {
         return Err(Error::invalid(format!("{} has more than {limit} bytes", path.display())));
     }
     decode(&bytes).map_err(|why| Error::invalid(format!("{} {why}", path.display())))

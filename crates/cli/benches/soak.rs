@@ -8,6 +8,7 @@ use std::collections::HashMap;
 use std::fs;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::process::{Command, Stdio};
 use std::thread::{scope, sleep};
 use std::time::{Duration, Instant};
 
@@ -93,6 +94,17 @@ fn use_files(top: &Path, seed: u64, end: Instant) -> u64 {
     answers
 }
 
+/// In another process. A fork of this one would hold the files, and in closing them wait for the
+/// very server that it is to become.
+fn use_files_apart(top: &Path, seed: u64, end: Instant) -> u64 {
+    let seconds = end.saturating_duration_since(Instant::now()).as_secs();
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    command.args(["files", &seed.to_string(), &seconds.to_string()]).current_dir(top);
+    let output = command.stderr(Stdio::inherit()).output().unwrap();
+    assert!(output.status.success());
+    common::text(&output.stdout).parse().unwrap()
+}
+
 fn mount(end: Instant) -> bool {
     let (machine, mut random, mut samples) = (Machine::new(), Stream::seeded(1), Vec::new());
     let serve =
@@ -102,7 +114,7 @@ fn mount(end: Instant) -> bool {
     let (mount, top) =
         (machine.mount("@address", "--ram 16MiB --timeout 120s"), &machine.path("mount"));
     let answers = scope(|scope| {
-        let users = [2, 3].map(|seed| scope.spawn(move || use_files(top, seed, end)));
+        let users = [2, 3].map(|seed| scope.spawn(move || use_files_apart(top, seed, end)));
         while Instant::now() < end {
             sleep(Duration::from_millis(random.below(12_000).into()));
             samples.push(sample(mount.pid(), &machine.path("store")));
@@ -159,6 +171,12 @@ fn table(end: Instant) -> bool {
 }
 
 fn main() {
+    if let [_, role, seed, seconds] = &std::env::args().collect::<Vec<_>>()[..]
+        && role == "files"
+    {
+        let end = Instant::now() + Duration::from_secs(seconds.parse().unwrap());
+        return print!("{}", use_files(Path::new("."), seed.parse().unwrap(), end));
+    }
     let minutes = std::env::args().find_map(|argument| argument.parse().ok()).unwrap_or(30);
     let end = Instant::now() + Duration::from_mins(minutes);
     let level = scope(|scope| {

@@ -10,6 +10,8 @@ use std::process::{Command, Stdio};
 use veilram_base::{Error, Result};
 use zeroize::Zeroizing;
 
+use crate::output::note;
+
 const MAX_SIZE: u64 = 64 << 10;
 
 pub type Bytes = Zeroizing<Vec<u8>>;
@@ -58,7 +60,17 @@ pub fn read_file(path: &Path) -> Result<Bytes> {
         true => read_bounded(io::stdin()),
         false => File::open(path).and_then(read_bounded),
     };
-    clean(read.map_err(|cause| Error::invalid(format!("cannot read {}: {cause}", path.display())))?)
+    let secret =
+        clean(read.map_err(|cause| {
+            Error::invalid(format!("cannot read {}: {cause}", path.display()))
+        })?)?;
+    if str::from_utf8(&secret).is_ok_and(|text| text.ends_with(char::is_whitespace)) {
+        note(format_args!(
+            "{} ends in spaces or blank lines, which count as part of it",
+            path.display()
+        ));
+    }
+    Ok(secret)
 }
 
 fn read_bounded(input: impl Read) -> io::Result<Bytes> {

@@ -88,7 +88,7 @@ fn a_local_table_gets_puts_deletes_and_loads() {
     );
     machine.refuse(2, "table get t/client.toml binary --json", "--raw");
     machine.write_random("bytes", 41);
-    machine.refuse(2, "table put t/client.toml long --value-file bytes", "40 bytes");
+    machine.refuse(2, "table put t/client.toml long --value-file bytes", "at most 40");
     machine.refuse(2, "table get missing.toml a", "missing.toml");
 
     machine.write("a.tsv", "id\tn\nx\t1\ny\t2\n");

@@ -51,6 +51,10 @@ impl Delimited {
             );
             remarks.add(Topic::Title, remark);
         }
+        if header.names().iter().any(|name| name.starts_with(' ')) {
+            let remark = "there are spaces behind the separators; stored names and cells keep them";
+            remarks.add(Topic::SpacedColumns, remark);
+        }
         if key_column.is_none() && header.is_doubtful(body) {
             let names = columns::list(&header.names());
             let remark = format_args!(

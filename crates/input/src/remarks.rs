@@ -11,6 +11,7 @@ pub(crate) enum Topic {
     RepeatedHeader,
     ShortRow,
     SpacedKey,
+    SpacedColumns,
 }
 
 #[derive(Default)]

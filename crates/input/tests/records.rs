@@ -38,6 +38,11 @@ fn refuses(file: NamedTempFile, key: Option<&str>, cause: &str) {
     assert_eq!(error.kind(), ErrorKind::InvalidInput);
 }
 
+#[test]
+fn spaces_behind_the_separators_are_remarked_on() {
+    gives(file("csv", "k, v\na, 1\n"), None, &[("a", r#"{"k":"a"," v":" 1"}"#)], "keep them");
+}
+
 fn utf16(text: &str, order: fn(u16) -> [u8; 2]) -> Vec<u8> {
     text.encode_utf16().flat_map(order).collect()
 }
