@@ -1,5 +1,6 @@
 //! The mount and the table under load and faults, side by side, for as many minutes as an argument
-//! says, or 30. Every answer is checked, and one process of each lives throughout, to be watched.
+//! says, or 30. With `mount` or `table`, only that runs. Every answer is checked, and one process of
+//! each lives throughout, to be watched.
 
 #[path = "../tests/common/mod.rs"]
 mod common;
@@ -161,7 +162,8 @@ fn table(end: Instant) -> bool {
                 0 => stall(trio.pid(random.below(3) as usize)),
                 victim => {
                     trio.kill(victim);
-                    trio.start(victim);
+                    // Faults that come faster than a recovery would leave nothing to check.
+                    trio.start_all();
                 }
             }
         }
@@ -179,8 +181,11 @@ fn main() {
     }
     let minutes = std::env::args().find_map(|argument| argument.parse().ok()).unwrap_or(30);
     let end = Instant::now() + Duration::from_mins(minutes);
+    let wanted = |name: &str| std::env::args().any(|argument| argument == name);
+    let soaks = [(mount as fn(_) -> _, !wanted("table")), (table, !wanted("mount"))];
     let level = scope(|scope| {
-        [mount, table].map(|soak| scope.spawn(move || soak(end))).map(|soak| soak.join().unwrap())
+        let threads = soaks.map(|(soak, is_run)| scope.spawn(move || !is_run || soak(end)));
+        threads.map(|thread| thread.join().unwrap())
     });
     assert_eq!(level, [true; 2], "something grows");
 }
