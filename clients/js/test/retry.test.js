@@ -72,6 +72,10 @@ describe("retrying", { skip: !opensslProgram() }, () => {
   test("a long queue does not time out while it moves", async (t) => {
     const mock = await startMock(t);
     const table = await Table.connect(mock.config, { timeoutMs: 3000 });
+    // All the handshakes at once could take longer than the timeout.
+    for (let count = 8; count <= 64; count += 8) {
+      await Promise.all(Array.from({ length: count }, () => table.get("a")));
+    }
     const slow = async (response, answer) => response.end(await sleep(400).then(answer));
     const keys = Array(64 * 8).fill("a");
     mock.servers[0].faults = keys.map(() => slow);

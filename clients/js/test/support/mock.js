@@ -141,7 +141,13 @@ class MockServer {
       return response.writeHead(204, { ...allowed, "access-control-max-age": 600 }).end();
     }
     this.mostInFlight = Math.max(this.mostInFlight, ++this.#inFlight);
-    response.on("close", () => (this.#inFlight -= 1));
+    // On a busy machine, "close" may come after the client's next request.
+    let isOpen = true;
+    const leave = () => {
+      this.#inFlight -= Number(isOpen);
+      isOpen = false;
+    };
+    response.once("prefinish", leave).once("close", leave);
     const body = await buffer(request);
     if (request.headers.authorization !== `Bearer ${this.entry.token}`) {
       return refuse(401, "unknown token")(response);
