@@ -18,7 +18,7 @@
 //!
 //! assert_eq!(mpc::run_local(2, histogram)?, [2, 2]);
 //! assert_eq!(mpc::run_local(3, histogram)?, [2, 2, 2]);
-//! # veilram::Result::Ok(())
+//! # Ok::<(), veilram::Error>(())
 //! ```
 
 use std::path::Path;
