@@ -184,3 +184,19 @@ fn an_id_is_no_retry_for_another_client_and_attempts_do_not_mix() {
     assert_eq!(mixed.map(status), [504; 3]);
     assert_eq!(trio.machine.run("table get client k"), "2222\n");
 }
+
+#[test]
+fn every_bit_of_each_part_of_an_answer_is_drawn_afresh() {
+    let trio = Trio::started(10, 4);
+    let mut seen = [[0u64; 2]; 3];
+    for attempt in 0..40 {
+        let ask = |me| send(&trio, me, &trio.token("client", me), [1, attempt], &put("k", b"same"));
+        for ([ones, zeros], request) in seen.iter_mut().zip([0, 1, 2].map(ask)) {
+            let answer = request.wait_with_output().unwrap().stdout;
+            let part =
+                u64::from_le_bytes(answer.strip_suffix(b"\n200").unwrap().try_into().unwrap());
+            (*ones, *zeros) = (*ones | part, *zeros | !part);
+        }
+    }
+    assert_eq!(seen, [[!0; 2]; 3]);
+}

@@ -7,6 +7,7 @@ use std::ops::{Add, Mul};
 use veilram_base::Result;
 use veilram_circuit::Party;
 use veilram_net::Link;
+use veilram_yao::Row;
 
 /// Seconds.
 const GARBLED_GATE: f64 = 65e-9;
@@ -109,8 +110,8 @@ impl Estimate {
             + Self::traffic(16.0 * stride as f64, 2.0 * WORD * stride as f64) * rows
     }
 
-    pub(crate) fn switches(count: f64, stride: usize) -> Self {
-        Self::traffic(16.125 + 8.0 * stride as f64, SWITCH + WORD * stride as f64) * count
+    pub(crate) fn switches(count: f64, row: Row) -> Self {
+        Self::traffic(16.125 + row.bytes() as f64, SWITCH + WORD * row.stride() as f64) * count
     }
 }
 

@@ -19,5 +19,5 @@ pub use cost::{Estimate, Setting};
 pub use scan::Scan;
 pub use seam::{Access, Init, Memory, Shape};
 pub use sliced_scan::SlicedScan;
-pub use sqrt::Sqrt;
+pub use sqrt::{Sqrt, SqrtPlan};
 pub use transfer_scan::TransferScan;

@@ -8,7 +8,7 @@ use veilram_circuit::{Party, Uint};
 use veilram_crypto::Stream;
 use veilram_memory::giga::{Giga, Plan, Prf, Usage};
 use veilram_memory::{
-    Access, CircuitOram, Init, Memory, Scan, Shape, SlicedScan, Sqrt, TransferScan,
+    Access, CircuitOram, Init, Memory, Scan, Shape, SlicedScan, Sqrt, SqrtPlan, TransferScan,
 };
 
 /// Entries wider than 128 bits repeat their lowest 128.
@@ -169,13 +169,27 @@ fn sqrt_around_each_recursion_threshold() {
         (72, 9),
         (5, 5),
     ];
-    for (entries, period) in sizes {
-        let shape = Shape { entries, width: 59 + entries as usize % 3 };
+    for ((entries, period), digit_bits) in
+        sizes.into_iter().flat_map(|size| [(size, None), (size, Some(3))])
+    {
+        let (shape, plan) =
+            (Shape { entries, width: 59 + entries as usize % 3 }, SqrtPlan { period, digit_bits });
         two(|party| {
-            check(party, shape, 30 * period, 3, |init| {
-                Sqrt::with_period(party, shape, init, period)
-            })
-            .map(drop)
+            check(party, shape, 30 * period, 3, |init| Sqrt::with_plan(party, shape, init, plan))
+                .map(drop)
+        });
+    }
+}
+
+#[test]
+fn sqrt_by_digits_with_stashes_of_several_words() {
+    for (width, digit_bits) in [(53, 4), (120, 8)] {
+        let (shape, plan) = (
+            Shape { entries: 1100, width },
+            SqrtPlan { period: 130, digit_bits: Some(digit_bits) },
+        );
+        two(|party| {
+            check(party, shape, 400, 3, |init| Sqrt::with_plan(party, shape, init, plan)).map(drop)
         });
     }
 }

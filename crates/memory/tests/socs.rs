@@ -249,3 +249,31 @@ fn an_owner_that_missed_the_end_of_a_set_up_catches_up() {
     });
     assert_eq!(xor(&found[0], &found[1]), [104, 109]);
 }
+
+#[test]
+fn no_seed_comes_twice_and_the_helper_hears_nothing_of_the_accesses() {
+    let views = |indexes: [u32; 4], value: u8| {
+        among(3, |mut net| {
+            let entropy = Entropy::seeded(3 + net.me() as u64);
+            net.record();
+            let mut fill = |_, entries: &mut [u8]| entries.fill(value);
+            let mut array = Socs::new(&mut net, &entropy, plan(9, 8, 4, 0), &mut fill)?;
+            for _ in 0..5 {
+                array.access(&mut net, &entropy, &reads(indexes), &[value; 4])?;
+            }
+            let view: Vec<_> = net.record().into_iter().map(|m| (m.from, m.bytes)).collect();
+            net.close().map(|()| view)
+        })
+    };
+    let hot = views([7; 4], 0);
+    assert_eq!(hot[HELPER], views([0, 1, 2, 3], 255)[HELPER]);
+    let seeds: Vec<_> = [(0, 48), (1, 32)]
+        .into_iter()
+        .flat_map(|(party, size)| {
+            hot[party].iter().filter(move |m| m.0 == HELPER && m.1.len() == size)
+        })
+        .flat_map(|(_, bytes)| bytes.chunks(16))
+        .collect();
+    assert!(seeds.len() >= 5 * 5, "{} seeds", seeds.len());
+    assert_eq!(seeds.iter().collect::<HashSet<_>>().len(), seeds.len());
+}

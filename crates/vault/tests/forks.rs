@@ -9,8 +9,8 @@ use common::shared::Instance;
 use common::*;
 use veilram_base::{ErrorKind, Result};
 use veilram_crypto::Stream;
-use veilram_vault::Op;
-use veilram_vault::server::{Hub, News};
+use veilram_vault::server::{Hub, Name, News};
+use veilram_vault::{Head, Memo, MemoryMemo, Op, Secret, Vault};
 
 const PATIENCE: Duration = Duration::from_millis(2);
 
@@ -213,4 +213,57 @@ fn a_rollback_is_accepted_only_while_nobody_else_writes() {
     first.vault.accept_rollback().unwrap();
     assert_eq!(write(&first, b"next", 1).unwrap().unwrap(), b"kept");
     assert_eq!(write(&second, b"last", 1).unwrap().unwrap(), b"next");
+}
+
+/// The heads that a machine has, and those that it would have after a power cut.
+#[derive(Default)]
+struct Disk {
+    cached: MemoryMemo,
+    synced: MemoryMemo,
+}
+
+impl Memo for Disk {
+    fn recall(&self, vault: &Name) -> Result<Option<Head>> {
+        self.cached.recall(vault)
+    }
+
+    fn remember(&self, vault: &Name, head: Head, durably: bool) -> Result<()> {
+        self.cached.remember(vault, head, durably)?;
+        if durably { self.synced.remember(&Name::default(), head, true) } else { Ok(()) }
+    }
+
+    fn reset(&self, vault: &Name, head: Head) -> Result<()> {
+        self.cached.reset(vault, head)
+    }
+}
+
+#[test]
+fn no_probe_leaves_before_its_registration_is_in_the_durable_head() {
+    for takes_over in [false, true] {
+        let mut rig = Rig::new(20, AMPLE_RAM);
+        load(&rig.create(500), 0..100).unwrap();
+        let (before, hub) = (rig.store.snapshot(), rig.hub());
+        let Instance { server, .. } = rig.join(&hub, PATIENCE).unwrap();
+        if takes_over {
+            let dead = rig.join(&hub, PATIENCE).unwrap();
+            dead.server.die(|request| request == "sums");
+            assert!(dead.vault.apply(Op::Read(id(1))).is_err());
+        }
+        let (disk, mut settings) = (Arc::new(Disk::default()), rig.settings());
+        (settings.memo, settings.patience) = (disk.clone(), PATIENCE);
+        let (sender, at_first_probe) = std::sync::mpsc::channel();
+        server.stall("sums", 0, move || {
+            sender.send(disk.synced.recall(&Name::default()).unwrap()).unwrap()
+        });
+        let vault = Vault::open(server, Secret::Password(b"password"), settings).unwrap();
+        vault.apply(Op::Read(id(2))).unwrap();
+        drop((vault, hub));
+
+        rig.store.restore(before);
+        rig.change_machine();
+        let mut settings = rig.settings();
+        settings.expect_head = at_first_probe.try_recv().unwrap();
+        let vault = Vault::open(rig.server(), Secret::Password(b"password"), settings).unwrap();
+        assert_tampered(vault.usage());
+    }
 }

@@ -227,3 +227,40 @@ fn another_machine_cannot_be_used_to_bring_back_an_old_password() {
     rig.memo = first_machine;
     assert!(is_tampered(check(&mut rig)));
 }
+
+#[test]
+fn two_slots_that_change_places_within_a_segment_are_caught() {
+    let mut rig = Rig::new(9, AMPLE_RAM);
+    load(&rig.create(500), 0..100).unwrap();
+    let mut objects = rig.store.snapshot();
+    rig.recorder.take();
+    rig.open().unwrap().apply(Op::Read(id(1))).unwrap();
+    let probe = rig.recorder.take().into_iter().find(|e| e.length == SLOT_SIZE).unwrap();
+
+    let (segment, size) = (objects.get_mut(&probe.name).unwrap(), SLOT_SIZE as usize);
+    let first = (probe.offset as usize).min(segment.len() - 2 * size);
+    segment[first..][..2 * size].rotate_left(size);
+    rig.store.restore(objects);
+    rig.change_machine();
+    assert!(is_tampered(check(&mut rig)));
+    assert!(is_tampered(rig.open().unwrap().apply(Op::Read(id(1)))));
+}
+
+#[test]
+fn a_check_and_a_salvage_read_the_same_whatever_the_vault_holds() {
+    let reads = |distinct: u32| {
+        let mut rig = Rig::new(10, AMPLE_RAM);
+        let vault = rig.create(1000);
+        for step in 0..700 {
+            vault.apply(Op::Write(id(step % distinct), b"x")).unwrap();
+        }
+        drop(vault);
+        rig.recorder.take();
+        check(&mut rig).unwrap();
+        rig.open().unwrap().salvage(tempfile::tempfile().unwrap(), &mut |_, _| {}).unwrap();
+        rig.recorder.take()
+    };
+    let one_block = reads(1);
+    assert!(one_block.iter().any(|event| event.name.starts_with("runs/")));
+    assert_eq!(one_block, reads(700));
+}

@@ -8,9 +8,11 @@ mod base_ot;
 mod engine;
 mod extension;
 mod masking;
+mod row;
 mod switching;
 mod waksman;
 
 pub use engine::{EVALUATOR, GARBLER, Yao};
 pub use masking::Masking;
+pub use row::Row;
 pub use waksman::switch_count;

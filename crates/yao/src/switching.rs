@@ -7,10 +7,10 @@ use std::collections::VecDeque;
 
 use veilram_base::Result;
 
-use crate::Yao;
 use crate::extension::BATCH;
 use crate::masking::both_pads;
 use crate::waksman::{route, switch_count, walk};
+use crate::{Row, Yao};
 
 /// The rows of one message take about this many words.
 const CHUNK_WORDS: usize = 16 << 10;
@@ -34,8 +34,10 @@ fn batch_size(stride: usize) -> usize {
 }
 
 impl Yao {
-    /// Makes row `i` what row `order[i]` was. The other party calls `be_permuted`.
-    pub fn permute(&mut self, rows: &mut [u64], stride: usize, order: &[u32]) -> Result<()> {
+    /// Makes row `i` what row `order[i]` was. The other party calls `be_permuted`. The bits that
+    /// are not in use become rubbish that depends on the order, and must never be opened.
+    pub fn permute(&mut self, rows: &mut [u64], row: Row, order: &[u32]) -> Result<()> {
+        let (stride, bytes, mut message) = (row.stride(), row.bytes(), Vec::new());
         // The other party may still be reading what this one sent as it was permuted.
         self.net().flush()?;
         let crossings = match order.len() < 1 << 16 {
@@ -52,15 +54,16 @@ impl Yao {
             }
             let (crossings, keys) = chosen.pop_front().expect("both go through the same batches");
             let pads = self.transfer_hashes[peer].expand::<1>(keys, padded / 2);
-            let message: Vec<u64> = self.net().receive_vec(peer, switches.len() * stride)?;
+            message.resize(switches.len() * bytes + 8, 0u8);
+            self.net().receive(peer, &mut message[..switches.len() * bytes])?;
             let parts = bytemuck::cast_slice::<_, u64>(&pads)
                 .chunks_exact(padded)
-                .zip(message.chunks_exact(stride));
-            for ((&[a, b], &crosses), (pad, message)) in switches.iter().zip(crossings).zip(parts) {
+                .zip((0..).step_by(bytes));
+            for ((&[a, b], &crosses), (pad, first)) in switches.iter().zip(crossings).zip(parts) {
                 let ([a, b], mask) =
                     (two_rows(rows, stride, a, b), u64::from(crosses).wrapping_neg());
-                for ((a, b), (pad, message)) in a.iter_mut().zip(b).zip(pad.iter().zip(message)) {
-                    let change = pad ^ (message ^ *a ^ *b) & mask;
+                for (at, ((a, b), pad)) in a.iter_mut().zip(b).zip(pad).enumerate() {
+                    let change = pad ^ (row.get(&message[first..], at) ^ *a ^ *b) & mask;
                     (*a, *b) = (*a ^ change, *b ^ change);
                 }
             }
@@ -69,7 +72,8 @@ impl Yao {
     }
 
     /// The other side of `permute`.
-    pub fn be_permuted(&mut self, rows: &mut [u64], stride: usize) -> Result<()> {
+    pub fn be_permuted(&mut self, rows: &mut [u64], row: Row) -> Result<()> {
+        let (stride, bytes) = (row.stride(), row.bytes());
         let (me, padded, mut message) = (self.me(), stride.next_multiple_of(2), Vec::new());
         in_batches(rows.len() / stride, batch_size(stride), |switches| {
             let keys = self.offer(switches.len())?;
@@ -79,20 +83,20 @@ impl Yao {
                 self.sender.delta,
                 stride,
             );
-            message.resize(switches.len() * stride, 0u64);
+            message.resize(switches.len() * bytes + 8, 0u8);
             let parts = bytemuck::cast_slice::<_, u64>(&pads)
                 .chunks_exact(2 * padded)
-                .zip(message.chunks_exact_mut(stride));
-            for (&[a, b], (pads, message)) in switches.iter().zip(parts) {
+                .zip((0..).step_by(bytes));
+            for (&[a, b], (pads, first)) in switches.iter().zip(parts) {
                 let ([a, b], (zero, one)) = (two_rows(rows, stride, a, b), pads.split_at(padded));
-                for ((a, b), (message, (zero, one))) in
-                    a.iter_mut().zip(b).zip(message.iter_mut().zip(zero.iter().zip(one)))
+                for (at, ((a, b), (zero, one))) in
+                    a.iter_mut().zip(b).zip(zero.iter().zip(one)).enumerate()
                 {
-                    *message = *a ^ *b ^ zero ^ one;
+                    row.put(&mut message[first..], at, *a ^ *b ^ zero ^ one);
                     (*a, *b) = (*a ^ zero, *b ^ zero);
                 }
             }
-            self.net().send(1 - me, &message);
+            self.net().send(1 - me, &message[..switches.len() * bytes]);
             self.net().nudge();
             Ok(())
         })

@@ -15,7 +15,7 @@ use veilram_rep3::Rep3;
 use view::{View, examine};
 
 use crate::giga::{Giga, GigaMap, MapAccess, MapShape, Plan, Prf};
-use crate::{Access, CircuitOram, Init, Memory, Shape, Sqrt, start_party};
+use crate::{Access, CircuitOram, Init, Memory, Shape, Sqrt, SqrtPlan, start_party};
 
 const ENTRIES: u32 = 203;
 const SHAPE: Shape = Shape { entries: ENTRIES as u64, width: 16 };
@@ -101,13 +101,17 @@ pub fn sqrt(seed: u64, leaky: bool) -> Result<Findings> {
             name: "a scanned position map",
             parties: 2,
             accesses: 30 * 40,
-            exercise: |party, steps, leaky| sqrt_array(party, steps, 30, leaky),
+            exercise: |party, steps, leaky| {
+                sqrt_array(party, steps, SqrtPlan { period: 30, digit_bits: None }, leaky)
+            },
         },
         Setup {
-            name: "two levels of position map",
+            name: "two levels of position map, searched by digits",
             parties: 2,
             accesses: 3 * 200,
-            exercise: |party, steps, leaky| sqrt_array(party, steps, 3, leaky),
+            exercise: |party, steps, leaky| {
+                sqrt_array(party, steps, SqrtPlan { period: 3, digit_bits: Some(3) }, leaky)
+            },
         },
     ];
     run(&setups, seed, leaky)
@@ -256,8 +260,8 @@ fn giga_map(party: &Party, steps: &[Step], leaky: bool) -> Opened {
         .map(|()| None)
 }
 
-fn sqrt_array(party: &Party, steps: &[Step], period: usize, leaky: bool) -> Opened {
-    let mut array = Sqrt::with_period(party, SHAPE, Init::Values(&content(party)), period)?;
+fn sqrt_array(party: &Party, steps: &[Step], plan: SqrtPlan, leaky: bool) -> Opened {
+    let mut array = Sqrt::with_plan(party, SHAPE, Init::Values(&content(party)), plan)?;
     array.watch = Watch { leaky, openings: Some(Vec::new()) };
     drive(party, &mut array, steps, 1).map(|()| array.watch.openings)
 }

@@ -1,8 +1,8 @@
 //! A shuffled array and its stash, for the data and for each level of the position map.
 
 use veilram_base::Result;
-use veilram_circuit::{Audience, Party, Wire};
-use veilram_yao::{EVALUATOR, GARBLER, Yao};
+use veilram_circuit::{Audience, Wire};
+use veilram_yao::{EVALUATOR, GARBLER, Row, Yao};
 
 use crate::audit::Watch;
 
@@ -15,23 +15,24 @@ pub(super) fn bits_for(count: usize) -> usize {
 pub(super) struct Level {
     pub count: usize,
     pub stride: usize,
+    row: Row,
     blocks: Vec<u64>,
     /// The blocks that were fetched in this period, their indexes as wires, and their places.
     pub stash: Vec<u64>,
-    stashed_indexes: Vec<Wire>,
+    pub indexes: Vec<Wire>,
     places: Vec<usize>,
     /// Tells this shuffle from all others, for the audit.
     pub number: u64,
 }
 
 impl Level {
-    pub fn stride_for(count: usize, width: usize) -> usize {
-        (width + bits_for(count)).div_ceil(64)
+    pub fn row_for(count: usize, width: usize) -> Row {
+        Row { low: width, high: bits_for(count) }
     }
 
     /// Takes rows in order, whose top bits are still clear.
-    pub fn new(engine: &Yao, mut blocks: Vec<u64>, stride: usize) -> Self {
-        let count = blocks.len() / stride;
+    pub fn new(engine: &Yao, mut blocks: Vec<u64>, row: Row) -> Self {
+        let (count, stride) = (blocks.len() / row.stride(), row.stride());
         if engine.me() == GARBLER {
             (0..)
                 .zip(blocks.chunks_exact_mut(stride))
@@ -40,9 +41,10 @@ impl Level {
         Self {
             count,
             stride,
+            row,
             blocks,
             stash: Vec::new(),
-            stashed_indexes: Vec::new(),
+            indexes: Vec::new(),
             places: Vec::new(),
             number: 0,
         }
@@ -53,20 +55,20 @@ impl Level {
     }
 
     /// Puts the stash back, and has each party permute the blocks. Returns shares of the place of
-    /// each index (section IV, "Computing the permutation").
+    /// each index (section IV, "Computing the permutation"), with rubbish in their higher bits.
     pub fn shuffle(&mut self, engine: &mut Yao, watch: &mut Watch) -> Result<Vec<u64>> {
         let (count, stride) = (self.count, self.stride);
         for (place, block) in self.places.drain(..).zip(self.stash.chunks_exact(stride)) {
             self.blocks[place * stride..][..stride].copy_from_slice(block);
         }
         self.stash.clear();
-        self.stashed_indexes.clear();
+        self.indexes.clear();
         for permuter in [GARBLER, EVALUATOR] {
             let order = match watch.leaky {
                 false => own_order(engine, permuter, count),
                 true => (0..count as u32).collect(),
             };
-            permute(engine, permuter, &mut self.blocks, stride, &order)?;
+            permute(engine, permuter, &mut self.blocks, self.row, &order)?;
         }
 
         // The indexes say which block lies at each place. The garbler permutes them again, so that
@@ -76,8 +78,10 @@ impl Level {
             .chunks_exact(stride)
             .map(|block| block[stride - 1] >> (64 - bits_for(count)))
             .collect();
-        let mask = own_order(engine, GARBLER, count);
-        permute(engine, GARBLER, &mut indexes, 1, &mask)?;
+        let (mask, narrow) =
+            (own_order(engine, GARBLER, count), Row { low: bits_for(count), high: 0 });
+        permute(engine, GARBLER, &mut indexes, narrow, &mask)?;
+        indexes.iter_mut().for_each(|index| *index &= !(!0 << narrow.low));
         engine.open(&mut indexes, Audience::Only(EVALUATOR))?;
 
         // The block with index `indexes[i]` lies at `mask[i]`, and each party knows one of the two.
@@ -95,12 +99,7 @@ impl Level {
                 }
             }
         }
-        permute(engine, EVALUATOR, &mut places, 1, &inverse).map(|()| places)
-    }
-
-    /// For each block in the stash, whether it has this index.
-    pub fn search(&self, party: &Party, index: &[Wire]) -> Vec<Wire> {
-        party.matches(index, &self.stashed_indexes, bits_for(self.count))
+        permute(engine, EVALUATOR, &mut places, narrow, &inverse).map(|()| places)
     }
 
     /// Moves the block at a shared place to the end of the stash.
@@ -116,7 +115,7 @@ impl Level {
         }
         watch.note("places", self.number, self.count, opened.into_iter());
         let block = &self.blocks[place * self.stride..][..self.stride];
-        self.stashed_indexes.extend(
+        self.indexes.extend(
             engine.to_wires(block, 64 * self.stride - bits_for(self.count)..64 * self.stride)?,
         );
         self.stash.extend_from_slice(block);
@@ -133,12 +132,12 @@ fn permute(
     engine: &mut Yao,
     permuter: usize,
     rows: &mut [u64],
-    stride: usize,
+    row: Row,
     order: &[u32],
 ) -> Result<()> {
     if engine.me() == permuter {
-        engine.permute(rows, stride, order)
+        engine.permute(rows, row, order)
     } else {
-        engine.be_permuted(rows, stride)
+        engine.be_permuted(rows, row)
     }
 }

@@ -8,10 +8,12 @@
 mod cost;
 mod level;
 mod position_map;
+mod search;
 
-pub(crate) use cost::{best_period, estimate};
+pub(crate) use cost::estimate;
 use level::Level;
 use position_map::PositionMap;
+use search::Search;
 use veilram_base::{Error, Result};
 use veilram_circuit::{Bit, Party, Uint, Wire};
 use veilram_yao::Yao;
@@ -20,6 +22,15 @@ use crate::audit::Watch;
 use crate::packed::share_init;
 use crate::{Init, Memory, Setting, Shape};
 
+/// The public parameters of a memory. They affect speed alone.
+#[derive(Clone, Copy, Debug)]
+pub struct SqrtPlan {
+    /// The accesses between two shuffles.
+    pub period: usize,
+    /// The stashes are searched by digits of at most so many bits, or else by gates.
+    pub digit_bits: Option<usize>,
+}
+
 /// An array for the two-party engine.
 pub struct Sqrt {
     party: Party,
@@ -27,34 +38,36 @@ pub struct Sqrt {
     period: usize,
     data: Level,
     map: PositionMap,
+    search: Search,
     shuffles: u64,
     pub(crate) watch: Watch,
 }
 
 impl Sqrt {
-    /// A memory with this content, and the period that suits its size and the parties' link.
+    /// A memory with this content, and the plan that suits its size and the parties' link.
     pub fn new(party: &Party, shape: Shape, init: Init<'_>) -> Result<Self> {
         shape.check()?;
-        Self::with_period(party, shape, init, best_period(shape, Setting::of(party)?))
+        Self::with_plan(party, shape, init, cost::best_plan(shape, Setting::of(party)?))
     }
 
-    /// `new`, with so many accesses between two shuffles.
-    pub fn with_period(party: &Party, shape: Shape, init: Init<'_>, period: usize) -> Result<Self> {
+    /// `new`, with given parameters.
+    pub fn with_plan(party: &Party, shape: Shape, init: Init<'_>, plan: SqrtPlan) -> Result<Self> {
+        let (period, search) = (plan.period, Search::new(plan.digit_bits));
         init.check(party, shape)?;
         if !(1..=shape.entries as usize).contains(&period) {
             return Err(Error::invalid("a period has from one access to one for each entry"));
         }
         party.agree(&format!(
-            "sqrt 1: {} entries of {} bits, period {period}",
+            "sqrt 2: {} entries of {} bits, {plan:?}",
             shape.entries, shape.width
         ))?;
-        let stride = Level::stride_for(shape.entries as usize, shape.width);
+        let row = Level::row_for(shape.entries as usize, shape.width);
         let (blocks, mut watch, mut shuffles) =
-            (share_init(party, shape, init, stride), Watch::default(), 0);
+            (share_init(party, shape, init, row.stride()), Watch::default(), 0);
         party.with(|engine: &mut Yao| {
-            let mut data = Level::new(engine, blocks, stride);
+            let mut data = Level::new(engine, blocks, row);
             let map = shuffle(engine, &mut data, period, &mut shuffles, &mut watch)?;
-            Ok(Self { party: party.clone(), shape, period, data, map, shuffles, watch })
+            Ok(Self { party: party.clone(), shape, period, data, map, search, shuffles, watch })
         })
     }
 
@@ -68,9 +81,11 @@ impl Sqrt {
         let (party, width) = (&self.party, self.shape.width);
         let (valid, index) =
             (index.below(self.shape.entries.into()), index.resize(self.shape.index_bits()));
-        let mut hits = party.mask(&[valid.wire()], &self.data.search(party, index.wires()));
+        let levels: Vec<_> = std::iter::once(&self.data).chain(&self.map.levels).collect();
+        let mut found = self.search.run(party, &levels, &index)?;
+        let mut hits = party.mask(&[valid.wire()], &found.remove(0));
         let is_real = valid ^ Bit::from_wire(party, hits.iter().fold(0, |any, hit| any ^ hit));
-        let place = self.map.lookup(party, &index, &!&is_real, &mut self.watch)?;
+        let place = self.map.lookup(party, &index, &!&is_real, found, &mut self.watch)?;
         hits.push(is_real.wire());
         let value = party.with(|engine: &mut Yao| {
             self.data.fetch(engine, place, &mut self.watch)?;

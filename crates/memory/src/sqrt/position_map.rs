@@ -12,12 +12,12 @@ use crate::audit::Watch;
 
 /// The places in a block.
 pub(super) const PACK: usize = 8;
-const PACK_BITS: usize = PACK.ilog2() as usize;
+pub(super) const PACK_BITS: usize = PACK.ilog2() as usize;
 
 pub(super) struct PositionMap {
     /// The places that it maps to.
     count: usize,
-    levels: Vec<Level>,
+    pub levels: Vec<Level>,
     /// The last level is scanned. It has a place in each word.
     base: Vec<u64>,
     is_used: Vec<Wire>,
@@ -44,7 +44,8 @@ impl PositionMap {
         let (count, mut levels) = (places.len(), Vec::new());
         for blocks in level_sizes(count, period) {
             let bits = bits_for(places.len());
-            let stride = Level::stride_for(blocks, PACK * bits);
+            let shape = Level::row_for(blocks, PACK * bits);
+            let stride = shape.stride();
             let mut rows = vec![0; blocks * stride];
             for (at, place) in places.iter().enumerate() {
                 let (row, first) = (&mut rows[at / PACK * stride..][..stride], at % PACK * bits);
@@ -54,7 +55,7 @@ impl PositionMap {
                     .zip([shifted, shifted >> 64])
                     .for_each(|(word, part)| *word ^= part as u64);
             }
-            let mut level = Level::new(engine, rows, stride);
+            let mut level = Level::new(engine, rows, shape);
             *number += 1;
             level.number = *number;
             places = level.shuffle(engine, watch)?;
@@ -64,23 +65,25 @@ impl PositionMap {
     }
 
     /// A share of the place of `index` or, if `fake`, of some block that was not fetched yet.
+    /// `hits` says where each level has it in its stash.
     pub fn lookup(
         &mut self,
         party: &Party,
         index: &Uint,
         fake: &Bit,
+        hits: Vec<Vec<Wire>>,
         watch: &mut Watch,
     ) -> Result<u64> {
         // Downwards: a level whose stash has the block makes a fake lookup in the next.
         let (mut index, mut fake, mut searches) = (index.clone(), fake.clone(), Vec::new());
-        for level in &self.levels {
+        for (level, hits) in self.levels.iter().zip(hits) {
             // A fake lookup takes a block's first entry, since the last block may have no other.
             let offset = Uint::from_wires(
                 party,
                 party.mask(&[(!&fake).wire()], index.resize(PACK_BITS).wires()),
             );
             index = index.slice(PACK_BITS..PACK_BITS + bits_for(level.count));
-            let hits = level.search(party, index.wires());
+
             let from_stash =
                 Bit::from_wire(party, hits.iter().fold(0, |any, hit| any ^ hit)) & !&fake;
             fake = fake ^ &from_stash;
