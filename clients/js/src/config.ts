@@ -30,7 +30,11 @@ const PUBLIC_KEY = /^veilram1([\da-fA-F]{64})$/;
 const TOKEN = /^[!-~]+$/;
 
 export function readConfig(config: unknown): Three<Server> {
-  const entries = field(typeof config === "string" ? parseToml(config) : config, "server");
+  const fields = typeof config === "string" ? parseToml(config) : config;
+  if ((field(fields, "version") ?? 1) !== 1) {
+    throw new VeilramError("bad-input", "client.toml has a version that needs a newer Veilram");
+  }
+  const entries = field(fields, "server");
   const count = Array.isArray(entries) ? entries.length : 0;
   if (count !== 3) {
     throw invalid(`it needs 3 [[server]] entries and has ${count}`);

@@ -61,3 +61,8 @@ test("a timeout that no timer can keep is refused", async () => {
     await assert.rejects(Table.connect("", { timeoutMs }), /timeoutMs is out of range/);
   }
 });
+
+test("a later version is refused", () => {
+  assert.deepEqual(readConfig(`version = 1\n${text}`), readConfig(text));
+  assert.throws(() => readConfig(`version = 2\n${text}`), /newer Veilram/);
+});

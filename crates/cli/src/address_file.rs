@@ -16,13 +16,9 @@ pub fn advertised(advertise: Option<&str>, listen: &str, bound: SocketAddr) -> R
         (None, Some((name, _))) => format!("{name}:{}", bound.port()),
         (None, None) => bound.to_string(),
     };
-    match host.rsplit_once(':') {
-        Some((name, port))
-            if !name.is_empty() && !name.contains('/') && port.parse::<u16>().is_ok() =>
-        {
-            Ok(host)
-        }
-        _ => Err(Error::invalid("--advertise has to be HOST:PORT")),
+    match veilram_net::is_host_and_port(&host) {
+        true => Ok(host),
+        false => Err(Error::invalid("--advertise has to be HOST:PORT")),
     }
 }
 

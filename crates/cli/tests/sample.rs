@@ -51,7 +51,7 @@ fn version_2_opens_with_all_that_a_mount_adds() {
 fn table_version_1_is_served_to_its_clients() {
     let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/samples/table-1");
     let (machine, first_port) = (Machine::new(), common::table::free_ports());
-    machine.copy(sample, "table");
+    machine.copy(&sample, "table");
     for (name, (.., content)) in machine.snapshot("table") {
         if name.ends_with("peers.toml") || name.ends_with("client.toml") {
             let moved = |text: String, at| {
@@ -61,9 +61,39 @@ fn table_version_1_is_served_to_its_clients() {
                 .write(Path::new("table").join(name), (0..6).fold(common::text(&content), moved));
         }
     }
-    let mut servers = machine.command("table serve table").spawn().unwrap();
-    let output = machine.command("table get table/client.toml a b c --json").output();
-    servers.kill().and_then(|()| servers.wait()).unwrap();
-    let values = serde_json::from_slice::<serde_json::Value>(&output.unwrap().stdout).unwrap();
-    assert_eq!(values["values"], serde_json::json!([r#"{"key":"a","n":"1"}"#, null, "ünï"]));
+    for is_wiped in [false, true] {
+        // The third server then has its clients' tokens from the others' sealed copies alone.
+        if is_wiped {
+            std::fs::remove_dir_all(machine.path("table/server-2")).unwrap();
+            machine.run("table restore table/server-2 --peers table/peers.toml --identity table/server-2.key");
+            for me in 0..2 {
+                let copy = format!("server-{me}/tokens-of-2");
+                machine.write(
+                    Path::new("table").join(&copy),
+                    std::fs::read(sample.join(&copy)).unwrap(),
+                );
+            }
+        }
+        let mut servers = machine.command("table serve table").spawn().unwrap();
+        let output = machine.command("table get table/client.toml a b c --json").output();
+        servers.kill().and_then(|()| servers.wait()).unwrap();
+        let values = serde_json::from_slice::<serde_json::Value>(&output.unwrap().stdout).unwrap();
+        assert_eq!(values["values"], serde_json::json!([r#"{"key":"a","n":"1"}"#, null, "ünï"]));
+    }
+}
+
+#[test]
+fn addresses_of_version_1_are_read() {
+    let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/samples/addresses-1");
+    let text = |name| std::fs::read_to_string(sample.join(name)).unwrap();
+    let vault = veilram_remote::Address::read(&sample.join("vault")).unwrap();
+    assert_eq!(
+        (&vault.host[..], &vault.to_text()[..]),
+        ("vault.example:7450", text("vault").trim())
+    );
+    let library: veilram_library::Address = text("library").parse().unwrap();
+    assert_eq!(
+        (&library.host[..], &library.to_string()[..]),
+        ("library.example:7470", text("library").trim())
+    );
 }

@@ -8,4 +8,4 @@ mod seal;
 pub use key::{Key, checksum};
 pub use password::PasswordCost;
 pub use random::{Entropy, Stream};
-pub use seal::{BOX_OVERHEAD, Forged, Nonce, TAG_SIZE, nonce};
+pub use seal::{Forged, Nonce, TAG_SIZE, nonce};

@@ -10,9 +10,6 @@ use crate::{Entropy, Key};
 /// The bytes that sealing adds.
 pub const TAG_SIZE: usize = 16;
 
-/// The bytes that a box adds: its nonce in front and its tag behind.
-pub const BOX_OVERHEAD: usize = 32 + TAG_SIZE;
-
 /// Must never be used for two plaintexts under one key. Wide enough to draw at random.
 pub type Nonce = [u8; 32];
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::str::FromStr;
 
 use veilram_base::{Error, Result, text};
-use veilram_net::PublicKey;
+use veilram_net::{PublicKey, is_host_and_port};
 
 const SCHEME: &str = "veilram+library://";
 
@@ -39,9 +39,7 @@ impl FromStr for Address {
     fn from_str(text: &str) -> Result<Self> {
         let parse = || {
             let (host, key) = text.trim().strip_prefix(SCHEME)?.split_once('/')?;
-            let (name, port) = host.rsplit_once(':')?;
-            let is_sound = !name.is_empty() && port.parse::<u16>().is_ok();
-            is_sound.then_some(Self { host: host.to_owned(), key: key.parse().ok()? })
+            is_host_and_port(host).then_some(Self { host: host.to_owned(), key: key.parse().ok()? })
         };
         parse().ok_or_else(|| {
             Error::invalid(format!(

@@ -22,7 +22,7 @@ pub use delay::Link;
 pub use identity::{Identity, PublicKey};
 pub use listener::{Listener, Stopper, Visit};
 pub use local::{Transport, run_local};
-pub use peers::{Peer, Peers};
+pub use peers::{Peer, Peers, is_host_and_port};
 pub use rustls::Error as TlsError;
 pub use secure::{Secure, dial};
 pub use venue::Venue;

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
+use veilram_base::files::{check_version, parse_toml};
 use veilram_base::{Error, ErrorKind, Result, text};
 
 use crate::{Identity, PublicKey};
@@ -27,6 +28,7 @@ pub struct Peers(Vec<Peer>);
 #[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 struct Listing {
+    version: Option<u32>,
     #[serde(default)]
     party: Vec<Entry>,
 }
@@ -39,6 +41,13 @@ struct Entry {
     client_address: Option<String>,
 }
 
+/// Whether an address has the form `HOST:PORT`.
+pub fn is_host_and_port(address: &str) -> bool {
+    address.rsplit_once(':').is_some_and(|(host, port)| {
+        !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok()
+    })
+}
+
 impl Peers {
     /// Checks a list.
     pub fn new(peers: Vec<Peer>) -> Result<Self> {
@@ -49,8 +58,7 @@ impl Peers {
         for (number, peer) in peers.iter().enumerate() {
             for address in [Some(&peer.address), peer.client_address.as_ref()].into_iter().flatten()
             {
-                let port = address.rsplit_once(':').filter(|(host, _)| !host.is_empty());
-                if !port.is_some_and(|(_, port)| port.parse::<u16>().is_ok_and(|port| port > 0)) {
+                if !is_host_and_port(address) || address.ends_with(":0") {
                     return Err(Error::invalid(format!(
                         "party {number}: the address {address:?} is not HOST:PORT"
                     )));
@@ -68,15 +76,12 @@ impl Peers {
 
     /// Reads a file.
     pub fn load(path: &Path) -> Result<Self> {
-        Self::parse(&text::read(path, FILE_LIMIT)?)
-            .map_err(|cause| Error::invalid(format!("{}: {cause}", path.display())))
+        let listing: Listing = parse_toml(&text::read(path, FILE_LIMIT)?, path)?;
+        check_version(listing.version.unwrap_or(1), path)?;
+        Self::of(listing).map_err(|cause| Error::invalid(format!("{}: {cause}", path.display())))
     }
 
-    fn parse(text: &str) -> Result<Self> {
-        let listing: Listing = toml::from_str(text).map_err(|cause| {
-            let before = cause.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-            Error::invalid(format!("line {}: {}", before.split('\n').count(), cause.message()))
-        })?;
+    fn of(listing: Listing) -> Result<Self> {
         let peer = |(number, entry): (usize, Entry)| {
             Ok(Peer {
                 address: entry.address.trim().to_owned(),
@@ -95,7 +100,7 @@ impl Peers {
             public_key: peer.public_key.to_string(),
             client_address: peer.client_address.clone(),
         };
-        toml::to_string(&Listing { party: self.0.iter().map(entry).collect() })
+        toml::to_string(&Listing { version: None, party: self.0.iter().map(entry).collect() })
             .expect("TOML can hold any strings")
     }
 

@@ -186,6 +186,7 @@ fn the_list_of_peers_is_read_as_saved_and_its_faults_are_named() {
         (&b, &b[..70], "party 1: a public key is"),
         (&b, "veilram-identity-1 00", "a private key"),
         ("a:1", "a", "not HOST:PORT"),
+        (&text, "version = 2", "needs a newer Veilram"),
         ("address = \"[", "adress = \"[", "line 6: unknown field `adress`"),
         (&text, "", "two or three"),
     ] {

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use veilram_base::{Error, Result, text};
 use veilram_crypto::Key;
-use veilram_net::{Identity, PublicKey};
+use veilram_net::{Identity, PublicKey, is_host_and_port};
 use zeroize::Zeroizing;
 
 pub(crate) const SCHEME: &str = "veilram://";
@@ -51,10 +51,7 @@ impl FromStr for Address {
         let mut parts =
             rest.ok_or_else(|| bad("an address starts with veilram://"))?.splitn(3, '/');
         let host = parts.next().unwrap_or_default();
-        if !host
-            .rsplit_once(':')
-            .is_some_and(|(name, port)| !name.is_empty() && port.parse::<u16>().is_ok())
-        {
+        if !is_host_and_port(host) {
             return Err(bad("the address has no HOST:PORT"));
         }
         let (Some(server), Some(digits)) =

@@ -156,6 +156,16 @@ impl Array {
     }
 
     /// Several entries. Among three parties this is much faster than one at a time.
+    ///
+    /// ```
+    /// let prices = veilram::mpc::run_local(3, |party| {
+    ///     let mut prices = party.array_of(&party.input_list(0, &[120, 75, 300], 16)?)?;
+    ///     let found = prices.read_many(&party.input_list(1, &[2, 0, 3], 2)?)?;
+    ///     found.iter().map(|price| party.reveal(price)).collect::<Result<Vec<_>, _>>()
+    /// })?;
+    /// assert_eq!(prices[1], [300, 120, 0]);
+    /// # Ok::<(), veilram::Error>(())
+    /// ```
     pub fn read_many(&mut self, indexes: &[Uint]) -> Result<Vec<Uint>> {
         self.0.read_many(indexes)
     }

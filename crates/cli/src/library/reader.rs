@@ -154,6 +154,9 @@ impl Get {
             Err(Errno::INVAL | Errno::NOSYS) => fs::rename(draft, dest),
             renamed => renamed.map_err(io::Error::from),
         };
-        renamed.map(|()| (files, bytes)).map_err(failed())
+        renamed
+            .and_then(|()| veilram_base::files::sync_parent(dest))
+            .map(|()| (files, bytes))
+            .map_err(failed())
     }
 }

@@ -4,11 +4,12 @@ use veilram_base::Result;
 use veilram_circuit::{Audience, Wire};
 use veilram_yao::{EVALUATOR, GARBLER, Row, Yao};
 
+use crate::Shape;
 use crate::audit::Watch;
 
 /// The bits that an index below `count` needs.
 pub(super) fn bits_for(count: usize) -> usize {
-    (count.max(2) - 1).ilog2() as usize + 1
+    Shape { entries: count as u64, width: 0 }.index_bits()
 }
 
 /// Blocks are rows of XOR shares: the data, and in the top bits the block's own index.

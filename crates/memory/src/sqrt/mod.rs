@@ -57,6 +57,9 @@ impl Sqrt {
         if !(1..=shape.entries as usize).contains(&period) {
             return Err(Error::invalid("a period has from one access to one for each entry"));
         }
+        if plan.digit_bits.is_some_and(|bits| !(1..=16).contains(&bits)) {
+            return Err(Error::invalid("a digit has from 1 to 16 bits"));
+        }
         party.agree(&format!(
             "sqrt 2: {} entries of {} bits, {plan:?}",
             shape.entries, shape.width

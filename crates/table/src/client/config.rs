@@ -4,7 +4,7 @@ use std::path::Path;
 
 use hyper::header::HeaderValue;
 use serde::{Deserialize, Serialize};
-use veilram_base::files::parse_toml;
+use veilram_base::files::{check_version, parse_toml};
 use veilram_base::{Error, Result, text};
 use veilram_net::PublicKey;
 
@@ -12,6 +12,7 @@ use super::link::Endpoint;
 
 #[derive(Deserialize, Serialize)]
 struct Listing {
+    version: Option<u32>,
     #[serde(default)]
     server: Vec<Entry>,
 }
@@ -26,13 +27,16 @@ struct Entry {
 /// One server's part of the file.
 pub(crate) fn server_entry(address: &str, key: PublicKey, token: &str) -> String {
     let entry = Entry { address: address.into(), public_key: key.to_string(), token: token.into() };
-    toml::to_string(&Listing { server: vec![entry] }).expect("TOML holds any strings") + "\n"
+    toml::to_string(&Listing { version: None, server: vec![entry] })
+        .expect("TOML holds any strings")
+        + "\n"
 }
 
 pub(crate) fn load(path: &Path) -> Result<Vec<Endpoint>> {
     // Each of the joined parts may have come with a byte-order mark.
     let text = text::read(path, 64 << 10)?.replace('\u{feff}', "");
-    let Listing { server: entries } = parse_toml(&text, path)?;
+    let Listing { version, server: entries } = parse_toml(&text, path)?;
+    check_version(version.unwrap_or(1), path)?;
     let bad = |why: String| Error::invalid(format!("{}: {why}", path.display()));
     if entries.len() != 3 {
         return Err(bad(format!(

@@ -38,10 +38,8 @@ pub(crate) struct Endpoint {
 
 impl Endpoint {
     pub fn new(address: &str, key: PublicKey, token: Option<HeaderValue>) -> Result<Self> {
-        let has_port = address.rsplit_once(':').is_some_and(|(host, port)| {
-            !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok()
-        });
-        let host = HeaderValue::from_str(address).ok().filter(|_| has_port);
+        let host =
+            HeaderValue::from_str(address).ok().filter(|_| veilram_net::is_host_and_port(address));
         let host = host
             .ok_or_else(|| Error::invalid(format!("the address {address:?} is not HOST:PORT")))?;
         let tls = super::pin::config(key).map_err(|cause| Error::other(cause.to_string()))?;
