@@ -7,19 +7,24 @@ use veilram_net::Received;
 /// A p-value for the claim that each bit is set as often in one run as in the other. Bits are
 /// pooled by the sender, the message's length, and their place in a 16-byte block.
 pub(super) fn same_bit_frequencies(first: &[Received], second: &[Received]) -> f64 {
-    let mut pools: HashMap<_, (f64, [i64; 128])> = HashMap::new();
+    // For each place in a block, how much more often each byte stands there in the first run.
+    let mut pools: HashMap<_, (f64, Vec<[i64; 256]>)> = HashMap::new();
     for (a, b) in first.iter().zip(second) {
-        let (blocks, excess) = pools.entry((a.from, a.bytes.len())).or_insert((0.0, [0; 128]));
+        let pool = pools.entry((a.from, a.bytes.len()));
+        let (blocks, excess) = pool.or_insert_with(|| (0.0, vec![[0; 256]; 16]));
         *blocks += a.bytes.len().div_ceil(16) as f64;
-        for (at, (a, b)) in a.bytes.iter().zip(&b.bytes).enumerate() {
-            let byte = &mut excess[at % 16 * 8..][..8];
-            (0..8).for_each(|bit| byte[bit] += i64::from(a >> bit & 1) - i64::from(b >> bit & 1));
+        for (at, (&a, &b)) in a.bytes.iter().zip(&b.bytes).enumerate() {
+            excess[at % 16][usize::from(a)] += 1;
+            excess[at % 16][usize::from(b)] -= 1;
         }
     }
+    let of_bits = |bytes: &[i64; 256]| -> [i64; 8] {
+        std::array::from_fn(|bit| (0..).zip(bytes).map(|(byte, n)| (byte >> bit & 1) * n).sum())
+    };
     // Hoeffding's inequality, and a union bound.
-    let squares = pools
-        .values()
-        .flat_map(|(blocks, excess)| excess.map(|excess| (excess * excess) as f64 / blocks));
+    let squares = pools.values().flat_map(|(blocks, excess)| {
+        excess.iter().flat_map(of_bits).map(move |excess| (excess * excess) as f64 / blocks)
+    });
     (256.0 * pools.len() as f64 * (-squares.fold(0.0, f64::max)).exp()).min(1.0)
 }
 
