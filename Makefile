@@ -34,7 +34,8 @@ $(NODE_MODULES): clients/js/package-lock.json
 tools: .tools/bin/fsx .tools/bin/weed
 
 .tools/bin/fsx:
-	cargo install --debug --root .tools pjdfstest@0.2.2 fsx@0.3.2
+	CARGO_PROFILE_DEV_DEBUG=false cargo install --debug --root .tools --target-dir target/tools \
+		pjdfstest@0.2.2 fsx@0.3.2
 
 .tools/bin/weed:
 	micromamba create --yes --quiet --prefix "$$PWD/.tools/seaweedfs" --channel conda-forge seaweedfs
