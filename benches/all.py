@@ -32,7 +32,7 @@ def peers_chart() -> str:
     """Bars on a logarithmic scale."""
     rows = re.findall(r"<!-- peer \| (.*) \| (.*) \| (.*) -->", PAGE.read_text())
     left, decade, bottom = 400, 110, 36 + 26 * len(rows)
-    parts = [label(left, 18, "Times as fast as the peer, on one machine with two cores")]
+    parts = [label(left, 18, "Times as fast as the peer, or as few bytes, on two cores")]
     for power in range(4):
         x = left + power * decade
         parts.append(f'<path d="M{x} 30V{bottom}" stroke="#ccc"/>')

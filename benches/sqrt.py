@@ -15,7 +15,9 @@ def main() -> None:
     set_up = found["init_seconds"], found["init_bytes"] / 1e6
     row("Veilram", milliseconds, found["bytes_per_access"] / 1e6, *set_up)
     row("The authors'", 92, 9.5, 28, 2500)
-    against_peer("Two parties", "square-root ORAM's authors", 92 / milliseconds)
+    against_peer(
+        "Two parties, bytes", "square-root ORAM's authors", 9.5e6 / found["bytes_per_access"]
+    )
     print(flush=True)
     subprocess.run([*GARBLING.split(), "../shared/vectors/bristol/aes_128.txt"], check=True)
 

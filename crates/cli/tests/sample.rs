@@ -46,6 +46,28 @@ fn version_2_opens_with_all_that_a_mount_adds() {
     assert_eq!(machine.json("vault info vault")["used"], 2 * 1024);
 }
 
+/// Its files are a bucket's objects, so its log lies in pieces.
+#[test]
+fn a_bucket_of_version_2_opens_and_takes_more() {
+    let Some(seaweed) = veilram_testkit::Seaweed::start() else { return };
+    let mut machine = Machine::new();
+    machine.1 = seaweed.environment();
+    machine.copy(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/samples/bucket-2"), "objects");
+    let (variables, patience) = (machine.1.iter().cloned().collect(), common::table::PATIENCE);
+    let bucket = veilram_s3::BucketStore::new("s3://tests/vault", variables, patience).unwrap();
+    for (name, (.., content)) in machine.snapshot("objects") {
+        if machine.path("objects").join(&name).is_file() {
+            veilram_store::Store::put(&bucket, name.to_str().unwrap(), &content).unwrap();
+        }
+    }
+    machine.run("vault check s3://tests/vault");
+    machine.run("vault mkdir s3://tests/vault new");
+    machine.run("vault get s3://tests/vault / tree");
+    assert_eq!(machine.snapshot("tree").len(), 4);
+    assert_eq!(machine.read("tree/small"), b"hello");
+    assert_eq!(machine.read("tree/large"), b"0123456789".repeat(250));
+}
+
 /// A load made its snapshot, and a put and a delete are in the batches behind it.
 #[test]
 fn table_version_1_is_served_to_its_clients() {

@@ -3,6 +3,7 @@
 mod common;
 
 use std::fs;
+use std::process::Command;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
@@ -169,6 +170,35 @@ fn two_lost_disks_do_not_erase_the_third_and_backups_bring_all_back() {
     restore(&trio, 2);
     trio.start_all();
     assert_content(&trio, 1);
+}
+
+/// A kill leaves the page cache whole, so it cannot show this. `strace` makes the syncs fail.
+#[test]
+fn a_write_is_not_acknowledged_while_any_server_cannot_sync() {
+    let Some(strace) = veilram_testkit::outside_program("strace") else { return };
+    let trio = with_content();
+    for me in 0..3 {
+        let notes = format!("strace{me}");
+        let mut tracer = Command::new(&strace)
+            .args(["--follow-forks", "--trace=fdatasync", "--inject=fdatasync:error=EIO"])
+            .arg(format!("--attach={}", trio.pid(me)))
+            .stderr(fs::File::create(trio.machine.path(&notes)).unwrap())
+            .spawn()
+            .unwrap();
+        let noted = || common::text(&trio.machine.read(&notes));
+        wait_until("strace began", || noted().contains('\n'));
+        if !noted().contains("attached") {
+            tracer.wait().unwrap();
+            return veilram_testkit::skip("leave to trace its own processes");
+        }
+        let impatient = Client::connect(&trio.machine.path("client"), Duration::from_secs(1));
+        let outcome = impatient.unwrap().put("put", b"9");
+        wait_until("a sync failed", || noted().contains("INJECTED"));
+        tracer.kill().and_then(|()| tracer.wait()).unwrap();
+        assert_eq!(outcome.unwrap_err().kind(), ErrorKind::Unreachable);
+        trio.machine.run(&format!("table put client put {me}"));
+        assert_content(&trio, me);
+    }
 }
 
 #[test]

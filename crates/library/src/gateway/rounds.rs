@@ -178,6 +178,7 @@ impl Rounds {
                     array.fit(state.limit);
                     state.fresh.push_back(array);
                 }
+                Err(_) if state.is_closed => {}
                 Err(error) => state.loss = Some(error),
             }
             state.refreshing = None;

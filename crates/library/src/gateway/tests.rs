@@ -138,6 +138,24 @@ fn a_stalled_or_spoilt_slot_affects_later_reads_of_any_block() {
 }
 
 #[test]
+fn a_refresh_that_a_stop_cuts_short_is_no_loss() {
+    let stall = Arc::new(Stall::default());
+    let store: Arc<dyn Store> = Observed::wrap(Arc::new(MemoryStore::default()), stall.clone());
+    let arrays = arrays(&store, BUDGET, 1 << 30, 2);
+    let rounds = Rounds::new(arrays, "work".into(), BUDGET, Entropy::seeded(3));
+    (0..BUDGET.round_reads).for_each(|_| assert!(rounds.read(1, &mut vec![]).unwrap().is_some()));
+    stall.is_armed.store(true, SeqCst);
+    std::thread::scope(|scope| {
+        scope.spawn(|| rounds.keep_fresh(false));
+        while stall.reads.load(SeqCst) == 0 {}
+        scope.spawn(|| rounds.close());
+        rounds.rest();
+        stall.is_armed.store(false, SeqCst);
+    });
+    assert!(rounds.loss().is_none());
+}
+
+#[test]
 fn an_array_that_is_replayed_from_before_its_refresh_is_refused() {
     let memory = Arc::new(MemoryStore::default());
     let rounds = Rounds::new(
