@@ -258,7 +258,16 @@ fn a_check_and_a_salvage_read_the_same_whatever_the_vault_holds() {
         rig.recorder.take();
         check(&mut rig).unwrap();
         rig.open().unwrap().salvage(tempfile::tempfile().unwrap(), &mut |_, _| {}).unwrap();
-        rig.recorder.take()
+        // A run's name is a keyed hash of the history, so only which names are equal counts.
+        let (mut events, mut runs) = (rig.recorder.take(), std::collections::HashMap::new());
+        for event in &mut events {
+            if let ["runs", run, object] = event.name.split('/').collect::<Vec<_>>()[..] {
+                let next = runs.len();
+                event.name =
+                    format!("runs/{}/{object}", runs.entry(run.to_owned()).or_insert(next));
+            }
+        }
+        events
     };
     let one_block = reads(1);
     assert!(one_block.iter().any(|event| event.name.starts_with("runs/")));
