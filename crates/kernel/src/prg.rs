@@ -62,7 +62,8 @@ impl Prg {
     /// An exactly uniform permutation of `0..size` (Fisher-Yates).
     pub fn permutation(&mut self, size: u32) -> Vec<u32> {
         const AHEAD: usize = 256;
-        let mut order: Vec<u32> = (0..size).collect();
+        let mut order = crate::scattered_zeros(size as usize);
+        order.iter_mut().zip(0..size).for_each(|(place, at)| *place = at);
         for first in (0..size).step_by(AHEAD) {
             // Drawing first lets the processor overlap the cache misses of the swaps.
             let mut draws = [0; AHEAD];

@@ -61,7 +61,7 @@ impl Chooser {
     ) -> Result<Self> {
         let (seeds, size) = (net.receive_vec::<ChooserSeeds>(HELPER, 1)?[0], plan.entry_bytes());
         let positions = seeds.order(net, plan);
-        let mut shares = vec![0; positions.len() * size];
+        let mut shares = veilram_kernel::scattered_zeros(positions.len() * size);
         for chunk in plan.chunks(plan.entries()) {
             let mut entries = net.receive_vec(plan.owner, chunk.len() * size)?;
             xor(&mut entries, &net.receive_vec(HELPER, chunk.len() * size)?);
