@@ -95,8 +95,9 @@ fn main() {
     let batch = (trio.metric(0, "operations_total") - before)
         / (trio.metric(0, "batch_seconds_count") - before);
     println!(
-        "| Meanwhile | {} snapshots; {batch:.0} operations a batch; {stored} bytes at a server |",
-        trio.metric(0, "pause_seconds_count")
+        "| Meanwhile: snapshots; operations a batch; stored at a server | {}; {batch:.0}; {:.0} MB |",
+        trio.metric(0, "pause_seconds_count"),
+        stored.as_f64().unwrap() / 1e6
     );
     restart(&mut trio, "with that log");
     operate(&client, &mut versions, 64, 6400);
