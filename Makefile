@@ -31,6 +31,7 @@ $(NODE_MODULES): clients/js/package-lock.json
 	touch $@
 
 # The outside programs without which some tests are skipped. It needs micromamba and libacl1-dev.
+# .ci/run lists the others, such as strace and Chromium, which come from the system.
 tools: .tools/bin/fsx .tools/bin/weed
 
 .tools/bin/fsx:
