@@ -1,5 +1,6 @@
 //! The one error type.
 
+use std::path::PathBuf;
 use std::{fmt, io};
 
 /// The result of a Veilram operation.
@@ -25,13 +26,15 @@ pub enum ErrorKind {
     Unreachable,
     /// The vault or the disk under it is full (exit 7).
     Full,
+    /// Done, but for entries that were left out (exit 8).
+    Incomplete,
 }
 
 impl ErrorKind {
     #[doc(hidden)]
     pub fn from_exit_code(code: u8) -> Self {
         use ErrorKind::*;
-        let kinds = [InvalidInput, NotFound, Unauthorized, Tampered, Unreachable, Full];
+        let kinds = [InvalidInput, NotFound, Unauthorized, Tampered, Unreachable, Full, Incomplete];
         kinds.into_iter().find(|kind| kind.exit_code() == code).unwrap_or(Other)
     }
 
@@ -45,6 +48,7 @@ impl ErrorKind {
             Self::Tampered => 5,
             Self::Unreachable => 6,
             Self::Full => 7,
+            Self::Incomplete => 8,
         }
     }
 }
@@ -109,3 +113,12 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+/// An entry that a command left out while it did the rest.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Skipped {
+    /// Its path, as the user knows it.
+    pub path: PathBuf,
+    /// Why it was left out.
+    pub cause: String,
+}

@@ -15,9 +15,24 @@ pub fn cannot(verb: &'static str, path: &Path) -> impl Fn(io::Error) -> Error + 
     move |cause| Error::io(format!("cannot {verb} {}", path.display()), cause)
 }
 
+/// Makes the names in a folder durable. Some network file systems cannot sync a folder and say so
+/// with an error, which is passed over because nothing more can be asked of them.
+pub fn sync_folder(folder: &Path) -> io::Result<()> {
+    use io::ErrorKind::{InvalidInput, Unsupported};
+    match File::open(folder)?.sync_all() {
+        Err(cause) if matches!(cause.kind(), InvalidInput | Unsupported) => Ok(()),
+        synced => synced,
+    }
+}
+
 /// Makes a file's name durable.
 pub fn sync_parent(path: &Path) -> io::Result<()> {
-    File::open(std::path::absolute(path)?.parent().unwrap_or(path))?.sync_all()
+    sync_folder(std::path::absolute(path)?.parent().unwrap_or(path))
+}
+
+/// Closes a file that was written. On NFS and sshfs, this is where a failed write shows.
+pub fn close(file: File) -> io::Result<()> {
+    Ok(nix::unistd::close(file)?)
 }
 
 /// A file that takes its name only when it is finished. One writer at a time may draft a name.

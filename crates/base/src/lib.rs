@@ -6,4 +6,4 @@ pub mod files;
 pub mod tail;
 pub mod text;
 
-pub use error::{Error, ErrorKind, Result};
+pub use error::{Error, ErrorKind, Result, Skipped};

@@ -7,6 +7,7 @@ use std::io::Read;
 use std::path::Path;
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use unicode_normalization::UnicodeNormalization;
 
 pub use self::stream::Stream;
 use crate::{Error, Result};
@@ -24,6 +25,14 @@ pub fn read(path: &Path, limit: u64) -> Result<String> {
         return Err(Error::invalid(format!("{} has more than {limit} bytes", path.display())));
     }
     decode(&bytes).map_err(|why| Error::invalid(format!("{} {why}", path.display())))
+}
+
+/// Whether two names look the same, with their accents composed or not.
+pub fn is_same_name(one: &[u8], other: &[u8]) -> bool {
+    match (str::from_utf8(one), str::from_utf8(other)) {
+        (Ok(one), Ok(other)) => one.nfc().eq(other.nfc()),
+        _ => one == other,
+    }
 }
 
 /// UTF-8, UTF-16 or else Windows-1252.

@@ -38,7 +38,8 @@ struct Cli {
 }
 
 const EXIT_CODES: &str = "Exit codes: 0 done, 1 other failure, 2 bad usage or input, 3 not found, \
-    4 wrong password or key, 5 tampering or a leak, 6 unreachable, 7 full.";
+    4 wrong password or key, 5 tampering or a leak, 6 unreachable, 7 full, 8 done but for some \
+    entries.";
 
 #[derive(Subcommand)]
 enum Part {

@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use serde_json::Value;
-use veilram_base::{Error, Result};
+use serde_json::{Value, json};
+use veilram_base::{Error, ErrorKind, Result, Skipped};
 
 pub const READY: &str = "ready: ";
 
@@ -28,6 +28,29 @@ impl Output {
         }
         let _ = writeln!(io::stderr(), "{}", printable(&message.to_string()));
         Ok(())
+    }
+
+    /// [`Self::done`] for a command that goes on past what it cannot do. Each entry that it left
+    /// out is named, in JSON under `skipped`, and any at all make the exit code 8.
+    pub fn done_except(
+        self,
+        mut json: Value,
+        message: impl Display,
+        skipped: &[Skipped],
+    ) -> Result<()> {
+        for Skipped { path, cause } in skipped {
+            note(format_args!("left out {}: {cause}", path.display()));
+        }
+        json["skipped"] = (skipped.iter())
+            .map(|entry| json!({"path": entry.path.to_string_lossy(), "cause": entry.cause}))
+            .collect();
+        self.done(&json, message)?;
+        let left_out = match skipped.len() {
+            0 => return Ok(()),
+            1 => "1 entry was left out".to_owned(),
+            many => format!("{many} entries were left out"),
+        };
+        Err(Error::new(ErrorKind::Incomplete, left_out))
     }
 }
 

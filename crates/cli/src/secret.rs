@@ -137,7 +137,7 @@ impl SecretFile {
         let write = |mut file: &File| {
             file.write_all(text.as_bytes())?;
             file.sync_all()?;
-            File::open(std::path::absolute(&self.path)?.with_file_name("."))?.sync_all()
+            veilram_base::files::sync_parent(&self.path)
         };
         let written = self.file.iter().try_for_each(write);
         written

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::io::Write;
 use std::os::unix::ffi::OsStringExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use veilram_base::{Error, Result};
 use veilram_vault::Work;
@@ -11,22 +11,11 @@ use veilram_vault::Work;
 use crate::attributes::{Attributes, Kind};
 use crate::blocks::Reader;
 use crate::contents::{Piece, pieces};
-use crate::draft::Draft;
-use crate::extract::Target;
 use crate::walk::{Found, Walker};
 use crate::{Attempt, FileSystem, Progress, Stop, Totals, VaultPath, retry};
 
 /// How often a reader starts over because what it read was replaced meanwhile.
 pub(crate) const READ_ATTEMPTS: usize = 8;
-
-/// How to get.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct GetOptions {
-    /// Replace a destination that exists.
-    pub replace: bool,
-    /// Round the number of accesses up to a power of two.
-    pub pad: bool,
-}
 
 /// One line of a listing.
 #[derive(Clone, Debug)]
@@ -41,7 +30,11 @@ pub struct Listed {
 
 impl FileSystem {
     /// Padding also follows a failure, or it would tell that there is no such file.
-    fn read<T>(&self, pad: bool, mut act: impl FnMut(&mut Walker<'_>) -> Attempt<T>) -> Result<T> {
+    pub(crate) fn read<T>(
+        &self,
+        pad: bool,
+        mut act: impl FnMut(&mut Walker<'_>) -> Attempt<T>,
+    ) -> Result<T> {
         let (layout, mut reader) = (self.layout()?, Reader::new(&self.vault, pad));
         let outcome = retry(READ_ATTEMPTS, || act(&mut Walker::new(&mut reader, layout)));
         let padded = reader.finish();
@@ -107,31 +100,6 @@ impl FileSystem {
             output.flush().map_err(failed)?;
             Ok(Totals::of([&file.attributes]))
         })
-    }
-
-    /// Copies a file or a folder to `destination`, where it appears whole or not at all.
-    pub fn get(
-        &self,
-        path: &VaultPath,
-        destination: &Path,
-        options: GetOptions,
-        progress: Progress<'_>,
-    ) -> Result<Totals> {
-        Draft::check(destination, options.replace)?;
-        let (draft, totals) = self.read(options.pad, |walker| {
-            let top = walker.find(path)?;
-            if top.attributes.kind.is_special() {
-                return Err(
-                    Error::invalid(format!("{path} is a pipe, a socket or a device")).into()
-                );
-            }
-            let draft = Draft::beside(destination, top.attributes.kind, options.replace)?;
-            let tree = walker.whole_tree(top)?;
-            let totals = Target { path: &draft.path, destination }.fill(walker, &tree, progress)?;
-            Ok((draft, totals))
-        })?;
-        // After the padding, or the pause would show where that begins.
-        draft.publish().map(|()| totals)
     }
 
     /// The work that a get would be. Reads the folders, and no content.

@@ -1,7 +1,7 @@
 //! A party's long-term Ed25519 key, its file, and the public key that others pin.
 
 use std::fmt;
-use std::fs::{File, OpenOptions};
+use std::fs::OpenOptions;
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
@@ -117,8 +117,7 @@ impl Identity {
             let _ = std::fs::remove_file(path);
             return Err(failed(cause));
         }
-        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
-        File::open(folder.unwrap_or(Path::new("."))).and_then(|f| f.sync_all()).map_err(failed)
+        veilram_base::files::sync_parent(path).map_err(failed)
     }
 
     /// Reads what `save` wrote.

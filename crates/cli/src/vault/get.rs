@@ -11,7 +11,7 @@ use signal_hook::iterator::Signals;
 use veilram_base::{Error, Result};
 use veilram_fs::{GetOptions, VaultPath};
 
-use super::{Location, Session};
+use super::{Location, Padding, Session};
 use crate::output::{count, note, with_progress};
 
 #[derive(clap::Args)]
@@ -25,9 +25,8 @@ pub struct Get {
     /// Replace what has that name
     #[arg(long)]
     force: bool,
-    /// Round the number of accesses up to a power of two, to blur the size
-    #[arg(long)]
-    pad: bool,
+    #[command(flatten)]
+    padding: Padding,
     /// Print the bytes and requests that it would take, and copy nothing
     #[arg(long)]
     estimate: bool,
@@ -38,7 +37,7 @@ impl Get {
         let path = VaultPath::parse(&self.path)?;
         if self.estimate {
             let fs = session.open(&self.at)?;
-            let work = fs.get_work(&path, self.pad)?;
+            let work = fs.get_work(&path, self.padding.is_on())?;
             return session.report_estimate(&fs.vault().forecast()?, work);
         }
         let dest = self.dest.clone().or_else(|| path.name().map(|name| Path::new(".").join(name)));
@@ -57,10 +56,13 @@ impl Get {
         }
         let copied = session.with(&self.at, |fs| {
             with_progress("fetching", |bar| match stream {
-                Some(mut stream) => fs.get_stream(&path, &mut stream, self.pad, bar),
-                None => {
-                    fs.get(&path, &dest, GetOptions { replace: self.force, pad: self.pad }, bar)
-                }
+                Some(mut stream) => fs.get_stream(&path, &mut stream, self.padding.is_on(), bar),
+                None => fs.get(
+                    &path,
+                    &dest,
+                    GetOptions { replace: self.force, pad: self.padding.is_on() },
+                    bar,
+                ),
             })
         })?;
         if copied.special > 0 {
@@ -72,7 +74,7 @@ impl Get {
         if is_stdout {
             Ok(())
         } else {
-            session.report_copy("fetched", copied, format!("to {}", dest.display()))
+            session.report_copy("fetched", copied, format!("to {}", dest.display()), &[])
         }
     }
 }

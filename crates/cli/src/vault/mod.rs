@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use indicatif::HumanBytes;
 use serde_json::json;
-use veilram_base::{Error, ErrorKind, Result};
+use veilram_base::{Error, ErrorKind, Result, Skipped};
 use veilram_fs::{FileSystem, Totals};
 use veilram_remote::Reach;
 use veilram_store::FolderStore;
@@ -97,6 +97,23 @@ struct Location {
 impl Location {
     fn parse(&self) -> Result<veilram_remote::Location> {
         veilram_remote::Location::parse(&self.vault)
+    }
+}
+
+#[derive(clap::Args)]
+#[group(skip)]
+struct Padding {
+    /// Add accesses, so that the storage learns only a class of size (the default)
+    #[arg(long, overrides_with = "no_pad")]
+    pad: bool,
+    /// Make no extra accesses; the storage can then know a file by its size
+    #[arg(long, overrides_with = "pad")]
+    no_pad: bool,
+}
+
+impl Padding {
+    fn is_on(&self) -> bool {
+        !self.no_pad
     }
 }
 
@@ -203,7 +220,13 @@ impl Session {
         fs.vault().rest().map(|()| value)
     }
 
-    fn report_copy(&self, verb: &str, copied: Totals, place: impl std::fmt::Display) -> Result<()> {
+    fn report_copy(
+        &self,
+        verb: &str,
+        copied: Totals,
+        place: impl std::fmt::Display,
+        skipped: &[Skipped],
+    ) -> Result<()> {
         let (traffic, seconds) = (self.reach.meter.traffic(), self.start.elapsed().as_secs_f64());
         let json = json!({
             "files": copied.files,
@@ -216,7 +239,8 @@ impl Session {
             "seconds": seconds,
         });
         let (files, size) = (count(copied.files, "file"), HumanBytes(copied.bytes));
-        self.output.done(&json, format!("{verb} {files} ({size}) {place} in {seconds:.1} s"))
+        let message = format!("{verb} {files} ({size}) {place} in {seconds:.1} s");
+        self.output.done_except(json, message, skipped)
     }
 
     fn report_estimate(&self, forecast: &Forecast, work: Work) -> Result<()> {

@@ -71,7 +71,7 @@ impl Put {
             report = with_progress("storing", |bar| fs.put(&source, &path, options, bar))?;
         }
         fs.vault().rest()?;
-        session.report_copy("stored", report.copied, format!("as {path}"))
+        session.report_copy("stored", report.copied, format!("as {path}"), &[])
     }
 
     fn path(&self) -> Result<VaultPath> {
