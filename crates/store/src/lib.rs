@@ -1,10 +1,8 @@
 //! Untrusted storage behind one trait. Internal: depend on `veilram` instead.
 
-mod appender;
 mod folder;
 mod memory;
 mod observe;
-mod turn;
 
 use std::time::Duration;
 

@@ -1,5 +1,12 @@
 //! A store in a folder of the local file system: each object is a file.
 
+mod appender;
+mod conflict;
+mod lock;
+mod logs;
+mod read_ahead;
+mod turn;
+
 use std::collections::{BTreeSet, HashMap};
 use std::fs::{self, File};
 use std::io::{self, Read as _, Write};
@@ -9,16 +16,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{Access, Mode, OFlags};
 use rustix::process::{Resource, getrlimit};
+use veilram_base::files::{close, sync_folder};
 use veilram_base::{Error, Result};
 
-use crate::appender::Appender;
-use crate::turn::FolderTurn;
+use self::appender::{Appender, LogState};
+use self::conflict::{Conflict, ConflictDetector, ROOT, check_no_copies};
+use self::lock::Lock;
+use self::read_ahead::read_cached_or_request;
+use self::turn::FolderTurn;
 use crate::{Read, Store, Turn};
 
-const QUEUE: &str = "lock/queue";
-const PRESENCE: &str = "lock/presence";
+/// More than any root has.
+const MAX_ROOT_SIZE: u64 = 1 << 20;
 
 /// A [`Store`] on a local disk.
 pub struct FolderStore {
@@ -27,31 +38,43 @@ pub struct FolderStore {
     readers: Mutex<HashMap<String, Arc<File>>>,
     max_readers: usize,
     appender: Arc<Mutex<Option<Appender>>>,
+    /// Lock it after `appender`, never before.
+    conflicts: Arc<Mutex<ConflictDetector>>,
     /// Locked shared for as long as the store is open.
-    presence: Mutex<Option<File>>,
+    presence: Mutex<Option<Lock>>,
 }
 
 /// A turn that leaves the log tidy.
-struct TidyTurn(FolderTurn, Arc<Mutex<Option<Appender>>>);
+struct TidyTurn {
+    turn: FolderTurn,
+    appender: Arc<Mutex<Option<Appender>>>,
+    conflicts: Arc<Mutex<ConflictDetector>>,
+}
 
 impl Turn for TidyTurn {
     fn is_wanted(&self) -> bool {
-        self.0.is_wanted()
+        self.turn.is_wanted()
     }
 }
 
 impl Drop for TidyTurn {
     fn drop(&mut self) {
-        self.1.lock().take().into_iter().for_each(Appender::close);
+        // Every append that counts was synced, which would have shown a failed write.
+        let _ = self.appender.lock().take().map(Appender::close);
+        self.conflicts.lock().end_turn();
     }
 }
 
 impl FolderStore {
-    /// The store in `root`. Nothing is touched yet.
+    /// The store in `root`, wherever the working folder is later. Nothing is touched yet.
     pub fn new(root: impl Into<PathBuf>) -> Self {
+        let root = root.into();
+        // This fails for a working folder that was deleted, and then so does every use.
+        let root = std::path::absolute(&root).unwrap_or(root);
         let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         Self {
-            root: root.into(),
+            conflicts: Arc::new(Mutex::new(ConflictDetector::new(root.clone()))),
+            root,
             readers: Mutex::default(),
             max_readers: (limit / 4).clamp(1, 4096) as usize,
             appender: Arc::default(),
@@ -63,9 +86,9 @@ impl FolderStore {
     pub fn create(root: impl Into<PathBuf>) -> Result<Self> {
         let store = Self::new(root);
         let make = || {
-            let root = std::path::absolute(&store.root)?;
+            let root = &store.root;
             let missing = root.ancestors().take_while(|folder| !folder.exists()).count();
-            fs::create_dir_all(&root)?;
+            fs::create_dir_all(root)?;
             root.ancestors().skip(1).take(missing).try_for_each(sync_folder)
         };
         make().map_err(store.failed("create", ""))?;
@@ -74,6 +97,12 @@ impl FolderStore {
 
     fn failed<'a>(&'a self, verb: &'a str, name: &'a str) -> impl Fn(io::Error) -> Error + 'a {
         move |cause| {
+            // An object may be missing because another machine has merged it away.
+            let conflict = is_absent(&cause).then(|| self.check_sole_writer(true).err());
+            let cause = conflict.flatten().filter(is_conflict).unwrap_or(cause);
+            if is_conflict(&cause) {
+                return Error::other(cause.to_string());
+            }
             let what = format!("cannot {verb} {}", self.root.join(name).display());
             match is_absent(&cause) {
                 true => Error::not_found(format!("{what}: it is missing or cut short")),
@@ -133,65 +162,97 @@ impl FolderStore {
         self.appender.lock().take_if(|open| inside(&open.name));
     }
 
-    fn try_append(&self, name: &str, offset: u64, bytes: &[u8]) -> io::Result<bool> {
-        let mut slot = self.appender.lock();
-        slot.take_if(|open| open.name != name).into_iter().for_each(Appender::close);
-        let mut open = match slot.take() {
-            Some(open) => open,
-            None => {
-                let create = if offset == 0 { OFlags::CREATE } else { OFlags::empty() };
-                let file = match self.open(name, OFlags::WRONLY | create) {
-                    Err(cause) if offset > 0 && is_absent(&cause) => return Ok(false),
-                    opened => opened?,
-                };
-                Appender::new(name, file)?
-            }
-        };
-        let is_at_end = offset == open.size;
-        if is_at_end {
-            open.append(bytes)?;
+    /// Fails if another machine has replaced the root during this turn, or has left a conflict
+    /// copy. `is_urgent` is for what destroys something, and makes the search for copies certain.
+    fn check_sole_writer(&self, is_urgent: bool) -> io::Result<()> {
+        let mut conflicts = self.conflicts.lock();
+        conflicts.check_none_found()?;
+        if !conflicts.is_watching() {
+            return Ok(());
         }
-        *slot = Some(open);
-        Ok(is_at_end)
+        conflicts.scan(is_urgent)?;
+        self.try_get(ROOT, MAX_ROOT_SIZE)?.map_or(Ok(()), |root| conflicts.check_root(&root))
     }
 
-    fn try_tail(&self, name: &str, offset: u64, enough: u64) -> io::Result<Option<Vec<u8>>> {
-        let file = match self.open_to_read(name) {
-            Err(cause) if is_absent(&cause) => return Ok((offset == 0).then(Vec::new)),
-            opened => opened?,
-        };
-        let own =
-            self.appender.lock().as_ref().filter(|open| open.name == name).map(|open| open.size);
-        let size = file.metadata()?.len().min(own.unwrap_or(u64::MAX));
-        let Some(left) = size.checked_sub(offset) else { return Ok(None) };
-        let mut bytes = vec![0; left.min(enough) as usize];
-        file.read_exact_at(&mut bytes, offset)?;
-        Ok(Some(bytes))
+    /// Fails if somebody else has written to the open log. Says whether all its entries are there.
+    fn check_open_log(&self, open: &Appender) -> io::Result<bool> {
+        match open.state()? {
+            LogState::Unchanged => Ok(true),
+            LogState::Shortened => Ok(false),
+            LogState::Rewritten => self.conflicts.lock().report(&open.name).map(|()| false),
+        }
+    }
+
+    /// Looks for every sign of another machine, since what follows cannot be undone.
+    fn check_before_destroying(&self) -> io::Result<()> {
+        self.check_sole_writer(true)?;
+        self.appender.lock().as_ref().map_or(Ok(()), |open| self.check_open_log(open).map(drop))
+    }
+
+    fn try_get(&self, name: &str, most: u64) -> io::Result<Option<Vec<u8>>> {
+        let mut bytes = Vec::with_capacity(most.min(16 << 10) as usize);
+        match self.open_to_read(name).and_then(|file| file.take(most).read_to_end(&mut bytes)) {
+            Err(cause) if is_absent(&cause) => Ok(None),
+            read => read.map(|_| Some(bytes)),
+        }
     }
 
     fn try_put(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
+        self.check_sole_writer(false)?;
         let mut file = self.open(name, OFlags::WRONLY | OFlags::CREATE)?;
         let is_longer = file.metadata()?.len() > bytes.len() as u64;
         file.write_all(bytes)?;
-        if is_longer { file.set_len(bytes.len() as u64) } else { Ok(()) }
+        if is_longer {
+            file.set_len(bytes.len() as u64)?;
+        }
+        close(file)
     }
 
-    fn try_swap(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
+    fn try_swap(&self, name: &str, expected: Option<&[u8]>, bytes: &[u8]) -> io::Result<bool> {
+        self.check_before_destroying()?;
+        let most = expected.map_or(0, <[u8]>::len) as u64 + 1;
+        if self.try_get(name, most)?.as_deref() != expected {
+            return Ok(false);
+        }
         let draft = format!("{name}.new");
         let mut file = self.open(&draft, OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC)?;
         file.write_all(bytes)?;
         file.sync_all()?;
+        close(file)?;
+        // The sync may have taken long.
+        self.check_sole_writer(false)?;
+        let mut conflicts = self.conflicts.lock();
         fs::rename(self.root.join(draft), self.root.join(name))?;
+        if name == ROOT {
+            conflicts.set_root(bytes);
+        }
+        drop(conflicts);
         self.forget(name);
-        folders_above(name).try_for_each(|folder| sync_folder(&self.root.join(folder)))
+        folders_above(name).try_for_each(|folder| sync_folder(&self.root.join(folder)))?;
+        Ok(true)
     }
 
-    fn lock_folder(&self, name: &str) -> Option<File> {
-        let path = self.root.join(name);
-        let open = || rustix::fs::open(&path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty());
-        let make = || fs::create_dir_all(&path).ok().and_then(|()| open().ok());
-        open().ok().or_else(make).map(File::from)
+    fn begin_turn(&self) -> io::Result<()> {
+        let mut presence = self.presence.lock();
+        if presence.is_none() {
+            let file = self.root.join("lock/presence.lock");
+            let lock = Lock::open(&self.root.join("lock/presence"), file)?;
+            *presence = (lock.exists() && lock.try_shared()?).then_some(lock);
+        }
+        // Others may have replaced any file since our last turn.
+        self.readers.lock().clear();
+        *self.appender.lock() = None;
+        // A read-only folder can come to no harm, and has to open so that it can be salvaged.
+        if rustix::fs::access(&self.root, Access::WRITE_OK).is_err() {
+            return Ok(());
+        }
+        let root = self.try_get(ROOT, MAX_ROOT_SIZE)?;
+        self.conflicts.lock().begin_turn(root.as_deref())
     }
+}
+
+fn is_conflict(cause: &io::Error) -> bool {
+    cause.get_ref().is_some_and(|cause| cause.is::<Conflict>())
 }
 
 fn is_absent(cause: &io::Error) -> bool {
@@ -200,33 +261,8 @@ fn is_absent(cause: &io::Error) -> bool {
     is_link || matches!(cause.kind(), NotFound | NotADirectory | IsADirectory | UnexpectedEof)
 }
 
-/// Reads a range if it is in memory. If not, has the disk start on it and returns false, so that
-/// all the misses of a batch are fetched at once.
-#[cfg(target_os = "linux")]
-fn read_cached_or_request(file: &File, read: &mut Read<'_>) -> bool {
-    use rustix::fs::{Advice, fadvise};
-    use rustix::io::{ReadWriteFlags, preadv2};
-    let length = read.buffer.len();
-    let is_cached =
-        preadv2(file, &mut [io::IoSliceMut::new(read.buffer)], read.offset, ReadWriteFlags::NOWAIT)
-            == Ok(length);
-    if !is_cached {
-        let _ = fadvise(file, read.offset, (length as u64).try_into().ok(), Advice::WillNeed);
-    }
-    is_cached
-}
-
-#[cfg(not(target_os = "linux"))]
-fn read_cached_or_request(_: &File, _: &mut Read<'_>) -> bool {
-    false
-}
-
 fn folders_above(name: &str) -> impl Iterator<Item = &Path> {
     Path::new(name).ancestors().skip(1)
-}
-
-fn sync_folder(folder: &Path) -> io::Result<()> {
-    File::open(folder)?.sync_all()
 }
 
 impl Store for FolderStore {
@@ -248,9 +284,7 @@ impl Store for FolderStore {
     }
 
     fn cut(&self, name: &str, size: u64) -> Result<()> {
-        self.appender.lock().take_if(|open| open.name == name);
-        let cut = |file: File| file.set_len(size.min(file.metadata()?.len()));
-        self.open(name, OFlags::WRONLY).and_then(cut).map_err(self.failed("write", name))
+        self.try_cut(name, size).map_err(self.failed("write", name))
     }
 
     fn sync(&self, names: &[String]) -> Result<()> {
@@ -271,27 +305,35 @@ impl Store for FolderStore {
         for folder in folders.into_iter().rev() {
             sync_folder(&self.root.join(folder)).map_err(self.failed("sync", ""))?;
         }
-        if let Some(open) = self.appender.lock().as_mut() {
-            open.name_is_durable |= names.contains(&open.name);
-        }
-        Ok(())
+        let mut slot = self.appender.lock();
+        let Some(open) = slot.as_mut().filter(|open| names.contains(&open.name)) else {
+            return Ok(());
+        };
+        open.name_is_durable = true;
+        // What went into a file that was replaced meanwhile is not durable.
+        let name = open.name.clone();
+        let is_whole = self.check_open_log(open);
+        drop(slot);
+        is_whole
+            .and_then(|is_whole| is_whole.then_some(()).ok_or(io::ErrorKind::NotFound.into()))
+            .map_err(self.failed("sync", &name))
     }
 
     fn swap(&self, name: &str, expected: Option<&[u8]>, bytes: &[u8]) -> Result<bool> {
-        let most = expected.map_or(0, <[u8]>::len) as u64 + 1;
-        if self.get(name, most)?.as_deref() != expected {
-            return Ok(false);
-        }
-        self.try_swap(name, bytes).map_err(self.failed("write", name))?;
-        Ok(true)
+        self.try_swap(name, expected, bytes).map_err(self.failed("write", name))
     }
 
     fn get(&self, name: &str, most: u64) -> Result<Option<Vec<u8>>> {
-        let mut bytes = Vec::new();
-        match self.open_to_read(name).and_then(|file| file.take(most).read_to_end(&mut bytes)) {
-            Err(cause) if is_absent(&cause) => Ok(None),
-            read => read.map(|_| Some(bytes)).map_err(self.failed("read", name)),
-        }
+        let get = || {
+            let bytes = self.try_get(name, most)?;
+            match (name, &bytes) {
+                (ROOT, Some(_)) => self.check_sole_writer(false)?,
+                (ROOT, None) => check_no_copies(&self.root)?,
+                _ => {}
+            }
+            Ok(bytes)
+        };
+        get().map_err(self.failed("read", name))
     }
 
     fn read(&self, reads: &mut [Read<'_>]) -> Result<()> {
@@ -336,7 +378,9 @@ impl Store for FolderStore {
 
     fn delete(&self, name: &str) -> Result<()> {
         let path = self.root.join(name);
+        self.check_before_destroying().map_err(self.failed("delete", name))?;
         self.forget(name);
+        self.conflicts.lock().set_log_size(name, None);
         let deleted = fs::symlink_metadata(&path).and_then(|found| match found.is_dir() {
             true => fs::remove_dir_all(&path),
             false => fs::remove_file(&path),
@@ -349,23 +393,18 @@ impl Store for FolderStore {
 
     fn take_turn(&self, timeout: Duration) -> Result<Box<dyn Turn>> {
         fs::metadata(&self.root).map_err(self.failed("open", ""))?;
-        let turn = FolderTurn::take(&self.root, self.lock_folder(QUEUE), timeout)?;
-        let mut presence = self.presence.lock();
-        if presence.is_none() {
-            *presence = self.lock_folder(PRESENCE).filter(|lock| lock.try_lock_shared().is_ok());
-        }
-        // Others may have replaced any file since our last turn.
-        self.readers.lock().clear();
-        *self.appender.lock() = None;
-        Ok(Box::new(TidyTurn(turn, self.appender.clone())))
+        let turn = FolderTurn::take(&self.root, timeout)?;
+        self.begin_turn().map_err(self.failed("lock", ""))?;
+        let (appender, conflicts) = (self.appender.clone(), self.conflicts.clone());
+        Ok(Box::new(TidyTurn { turn, appender, conflicts }))
     }
 
     fn is_alone(&self) -> bool {
         self.presence.lock().as_ref().is_some_and(|lock| {
-            let alone = lock.try_lock().is_ok();
+            let is_alone = lock.try_exclusive().unwrap_or(false);
             // A refused upgrade drops the shared lock too. Nobody can race us: we hold the turn.
-            let _ = lock.try_lock_shared();
-            alone
+            let _ = lock.try_shared();
+            is_alone
         })
     }
 }
