@@ -7,6 +7,7 @@ mod client;
 #[doc(hidden)]
 pub mod fuzz;
 mod location;
+mod place;
 mod pool;
 mod serve;
 #[cfg(test)]

@@ -76,6 +76,11 @@ pub trait Store: Send + Sync {
 
     /// Whether nobody else has the store open. The caller holds the turn.
     fn is_alone(&self) -> bool;
+
+    /// How many more bytes it can take, if it knows.
+    fn free_bytes(&self) -> Option<u64> {
+        None
+    }
 }
 
 /// The exclusive right to work on a store.

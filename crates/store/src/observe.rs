@@ -241,6 +241,10 @@ impl Store for Observed {
         self.store.take_turn(timeout)
     }
 
+    fn free_bytes(&self) -> Option<u64> {
+        self.store.free_bytes()
+    }
+
     fn is_alone(&self) -> bool {
         self.store.is_alone()
     }

@@ -29,11 +29,21 @@ impl Vault {
     /// Performs the operations in order, and returns what each block held before. A long batch
     /// takes several atomic steps, and a failure leaves those before it done.
     pub fn batch(&self, ops: &[Op<'_>]) -> Result<Vec<Option<Vec<u8>>>> {
+        self.confirmed(self.batch_unconfirmed(ops))
+    }
+
+    /// Reads blocks in order, with one sync less than [`Vault::batch`]. The storage can notice that,
+    /// so this is for callers whose reads it can tell from their writes anyway.
+    pub fn read_many(&self, ids: &[BlockId]) -> Result<Vec<Option<Vec<u8>>>> {
+        self.batch_unconfirmed(&ids.iter().copied().map(Op::Read).collect::<Vec<_>>())
+    }
+
+    fn batch_unconfirmed(&self, ops: &[Op<'_>]) -> Result<Vec<Option<Vec<u8>>>> {
         let ids: Vec<_> = ops.iter().map(|op| op.id()).collect();
         let mut before = Vec::with_capacity(ops.len());
         while before.len() < ops.len() {
             let done = before.len();
-            self.access(&ids[done..], 1, |batch| {
+            self.access_unconfirmed(&ids[done..], 1, |batch| {
                 before.truncate(done);
                 for (position, &op) in ops[done..][..batch.count()].iter().enumerate() {
                     before.push(batch.get(position).map(<[u8]>::to_vec));

@@ -91,7 +91,7 @@ impl Vault {
         let copy = |kept: Option<Value>| Some(kept?.map(|value| value.to_vec()));
         match self.keep(ids)?.into_iter().map(copy).collect() {
             Some(values) => Ok(values),
-            None => self.batch(&ids.iter().copied().map(crate::Op::Read).collect::<Vec<_>>()),
+            None => self.read_many(ids),
         }
     }
 }

@@ -1,7 +1,8 @@
 //! What an instance knows for as long as it lives, and for as long as an epoch lasts.
 
+use std::io::Write;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -11,7 +12,7 @@ use veilram_crypto::{Entropy, Key, PasswordCost};
 use crate::cache::Cache;
 use crate::geometry::{DEFAULT_RAM, Geometry};
 use crate::history::Head;
-use crate::memo::Memo;
+use crate::memo::{Memo, Place};
 use crate::record::{BlockId, BlockKey};
 use crate::server::{Name, Object, VaultServer};
 
@@ -22,6 +23,10 @@ pub struct Settings {
     pub ram: u64,
     /// Refuse a vault whose history lacks this head.
     pub expect_head: Option<Head>,
+    /// Names where the vault is kept, so that another vault in its place is noticed.
+    pub place: Option<Place>,
+    /// Hears what the user should know although nothing failed, as one line.
+    pub notify: fn(&str),
     /// How long another holder of the vault may be silent.
     pub timeout: Duration,
     /// How long an instance that shares the vault may be silent before its queries are taken over.
@@ -46,6 +51,7 @@ impl Settings {
             entropy: Arc::new(Entropy::from_os()?),
             password_cost: PasswordCost::STANDARD,
             threads: true,
+            notify: |line| drop(writeln!(std::io::stderr(), "veilram: {line}")),
             ..Self::seeded(memo, 0)
         })
     }
@@ -55,6 +61,8 @@ impl Settings {
         Self {
             ram: DEFAULT_RAM,
             expect_head: None,
+            place: None,
+            notify: |_| {},
             timeout: Duration::from_secs(30),
             patience: Duration::from_secs(2),
             memo,
@@ -77,14 +85,34 @@ pub(crate) struct Context {
     pub cache: Mutex<Cache>,
     /// Those that batches have waited for.
     pub round_trips: AtomicU64,
+    /// Whether the user was told that this machine had not seen the vault.
+    pub is_introduced: AtomicBool,
+    /// How many accesses this instance has made.
+    pub accesses: AtomicU64,
+    /// The last log entry that the durable head is known to cover.
+    pub confirmed: AtomicU64,
+    /// Lets one sync of the head serve all the threads that wait for it.
+    confirming: Mutex<()>,
     block_key: Key,
 }
 
 impl Context {
     pub fn new(server: Arc<dyn VaultServer>, settings: Settings, master: Key) -> Self {
         let (id, block_key) = (vault_id(&master), master.derive("block keys", &[]));
-        let (last_head, cache, round_trips) = Default::default();
-        Self { server, settings, master, id, last_head, cache, round_trips, block_key }
+        Self {
+            server,
+            settings,
+            master,
+            id,
+            last_head: Mutex::default(),
+            cache: Mutex::default(),
+            round_trips: AtomicU64::default(),
+            is_introduced: AtomicBool::default(),
+            accesses: AtomicU64::default(),
+            confirmed: AtomicU64::default(),
+            confirming: Mutex::default(),
+            block_key,
+        }
     }
 
     pub fn is_shared(&self) -> bool {
@@ -105,7 +133,22 @@ impl Context {
         let mut last = self.last_head.lock();
         *last = Some(head.latest(*last));
         drop(last);
-        self.settings.memo.remember(&self.id, head, durably)
+        self.settings.memo.remember(&self.id, head, durably)?;
+        if durably {
+            self.confirmed.fetch_max(head.sequence, SeqCst);
+        }
+        Ok(())
+    }
+
+    /// Makes the head durable as far as this instance has seen the log. Until then, storage that
+    /// waits for a power cut of this machine could drop the last result unnoticed.
+    pub fn confirm(&self) -> Result<()> {
+        let last_head = || self.last_head.lock().unwrap_or_default();
+        let (wanted, _only_sync) = (last_head().sequence, self.confirming.lock());
+        match self.confirmed.load(SeqCst) >= wanted {
+            true => Ok(()),
+            false => self.remember(last_head(), true),
+        }
     }
 
     pub fn key_of(&self, id: &BlockId) -> BlockKey {

@@ -1,9 +1,11 @@
 //! Predicting traffic by playing the schedule forward without moving any data.
 
-use veilram_base::Result;
+use std::ops::Add;
+
+use veilram_base::{Error, ErrorKind, Result};
 use veilram_store::Traffic;
 
-use crate::engine::RebuildPlan;
+use crate::engine::{CHECKPOINT_PERIODS, RebuildPlan};
 use crate::geometry::{Geometry, Shape};
 use crate::inspect::Survey;
 use crate::job::{Job, lead};
@@ -16,6 +18,10 @@ use crate::vault::Vault;
 /// The size of a new vault's root, near enough.
 const NEW_ROOT_SIZE: u64 = 600;
 
+/// With this many blocks free for each access, and so many bytes more, no forecast is needed.
+const AMPLE_BLOCKS: u64 = 64;
+const AMPLE_BYTES: u64 = 1 << 30;
+
 /// What one command asks of the vault.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Work {
@@ -25,6 +31,25 @@ pub struct Work {
     pub batches: u64,
     /// Blocks that are loaded in bulk.
     pub bulk_blocks: u64,
+}
+
+impl Work {
+    /// One batch of so many accesses.
+    pub fn batch(accesses: u64) -> Self {
+        Self { accesses, batches: 1, bulk_blocks: 0 }
+    }
+}
+
+impl Add for Work {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            accesses: self.accesses + other.accesses,
+            batches: self.batches + other.batches,
+            bulk_blocks: self.bulk_blocks + other.bulk_blocks,
+        }
+    }
 }
 
 /// A vault's public state, from which the cost of any work follows.
@@ -42,6 +67,28 @@ pub struct Forecast {
 }
 
 impl Vault {
+    /// Fails if `work` would fill the disk under the vault. Every access takes room that only later
+    /// merges give back, so work that failed half way would leave the disk full.
+    pub fn check_disk_room(&self, work: Work) -> Result<()> {
+        let Some(free) = self.context().server.free_bytes() else { return Ok(()) };
+        let ample = work.accesses.saturating_mul(AMPLE_BLOCKS * self.block_size() as u64);
+        if work.bulk_blocks == 0 && free >= ample.saturating_add(AMPLE_BYTES) {
+            return Ok(());
+        }
+        match self.forecast()?.play(work).disk.peak_growth {
+            needed if needed <= free => Ok(()),
+            needed => Err(Error::new(
+                ErrorKind::Full,
+                format!(
+                    "the disk is too full: the vault's folder would grow by about {} MiB, and {} MiB \
+                     are free; free some space and try again",
+                    needed.div_ceil(1 << 20),
+                    free >> 20
+                ),
+            )),
+        }
+    }
+
     /// The state that the next command will find. Makes no access.
     pub fn forecast(&self) -> Result<Forecast> {
         self.at_rest(|context| {
@@ -80,6 +127,10 @@ impl Forecast {
 
     /// What a process moves that opens the vault, does `work` and closes it.
     pub fn traffic(&self, work: Work) -> Traffic {
+        self.play(work).traffic
+    }
+
+    fn play(&self, work: Work) -> Play {
         let mut play = Play {
             timeline: self.timeline.clone(),
             runs: self
@@ -91,20 +142,24 @@ impl Forecast {
             traffic: self.overhead,
             has_sums: self.has_sums,
             ram: self.ram,
+            disk: Disk::default(),
         };
+        play.checkpoint();
+        play.disk.start = play.stored_bytes();
         // After a crash, the manifest is behind the log.
         play.pass(self.next_query - play.query, false);
         let mut accesses = work.accesses;
         if work.bulk_blocks > 0 {
             // About half of a bulk load's few accesses come before it.
             play.pass(accesses / 2, true);
-            play.rebuild(work.bulk_blocks);
+            play.rebuild(work.bulk_blocks.min(self.timeline.capacity));
             accesses -= accesses / 2;
         }
         let cuts = play.pass(accesses, true);
         play.build(play.query, lead(work.accesses, self.timeline.geometry.period));
         let entries = 2 * (work.batches + cuts);
-        play.traffic + Traffic::writes(entries, entries * ENTRY_OVERHEAD as u64)
+        play.traffic += Traffic::writes(entries, entries * ENTRY_OVERHEAD as u64);
+        play
     }
 }
 
@@ -113,11 +168,17 @@ struct Played {
     job: Job,
     steps_done: u64,
     has_index: bool,
+    /// Whether the last checkpoint names it.
+    is_named: bool,
 }
 
 impl Played {
     fn new(spec: RunSpec, steps_done: u64, ram: u64) -> Self {
-        Self { job: Job::new(&spec, ram), spec, steps_done, has_index: false }
+        Self { job: Job::new(&spec, ram), spec, steps_done, has_index: false, is_named: false }
+    }
+
+    fn stored_bytes(&self) -> u64 {
+        self.spec.write_traffic().written_bytes * self.steps_done.min(self.job.data_steps)
     }
 
     fn load_index(&mut self) -> Traffic {
@@ -126,7 +187,18 @@ impl Played {
     }
 }
 
+/// The room that the vault takes, in bytes.
+#[derive(Default)]
+struct Disk {
+    start: u64,
+    peak_growth: u64,
+    /// The logs and the dead runs that only the next checkpoint lets go.
+    retained: u64,
+    checkpoint_clock: u64,
+}
+
 struct Play {
+    disk: Disk,
     timeline: Timeline,
     runs: Vec<Played>,
     query: u64,
@@ -136,6 +208,34 @@ struct Play {
 }
 
 impl Play {
+    fn stored_bytes(&self) -> u64 {
+        self.runs.iter().map(Played::stored_bytes).sum::<u64>() + self.disk.retained
+    }
+
+    fn note_peak(&mut self, more: u64) {
+        let growth = (self.stored_bytes() + more).saturating_sub(self.disk.start);
+        self.disk.peak_growth = self.disk.peak_growth.max(growth);
+    }
+
+    fn checkpoint(&mut self) {
+        self.runs.iter_mut().for_each(|run| run.is_named = true);
+        (self.disk.retained, self.disk.checkpoint_clock) = (0, self.timeline.clock);
+    }
+
+    /// Drops the runs that have just died, and makes a checkpoint where the engine would.
+    fn retire_runs(&mut self) {
+        let (now, period) = (self.query, self.timeline.geometry.period);
+        let dead = self.runs.extract_if(.., |run| run.spec.life.live_until <= now);
+        self.disk.retained +=
+            dead.filter(|run| run.is_named).map(|run| run.stored_bytes()).sum::<u64>();
+        let frees_much = |run: &Played| run.spec.life.live_from == now && run.spec.frees_much();
+        if self.runs.iter().any(frees_much)
+            || now >= self.disk.checkpoint_clock + CHECKPOINT_PERIODS * period
+        {
+            self.checkpoint();
+        }
+    }
+
     /// Lets `count` query numbers go by. Returns how many ticks began.
     fn pass(&mut self, mut count: u64, with_accesses: bool) -> u64 {
         let mut ticks = 0;
@@ -144,7 +244,7 @@ impl Play {
                 self.build(self.query, 0);
                 let planned = self.timeline.advance();
                 self.runs.extend(planned.into_iter().map(|spec| Played::new(spec, 0, self.ram)));
-                self.runs.retain(|run| run.spec.life.live_until > self.query);
+                self.retire_runs();
                 ticks += 1;
             }
             let now = count.min(self.timeline.tick_end() - self.query);
@@ -161,6 +261,7 @@ impl Play {
         let geometry = self.timeline.geometry;
         let logged = size_of::<BlockKey>() + MARKER_SIZE + geometry.record_size();
         self.traffic += Traffic::writes(0, count * logged as u64);
+        self.disk.retained += count * logged as u64;
         let live = self.runs.iter_mut().filter(|run| run.spec.is_live(self.timeline.clock));
         for (number, run) in live.enumerate() {
             let size = if self.has_sums && number > 0 { 0 } else { geometry.slot_size() as u64 };
@@ -196,6 +297,7 @@ impl Play {
                 self.traffic += self.runs[at].load_index();
             }
         }
+        self.note_peak(0);
     }
 
     fn rebuild(&mut self, added: u64) {
@@ -211,6 +313,8 @@ impl Play {
         if !base.job.held {
             self.traffic += base.job.filter.traffic(&base.spec);
         }
+        self.note_peak(plan.shuffle.traffic().written_bytes + base.stored_bytes());
         (self.query, self.timeline, self.runs) = (plan.timeline.clock, plan.timeline, vec![base]);
+        self.checkpoint();
     }
 }

@@ -15,6 +15,7 @@ use veilram_base::{Error, Result};
 
 use crate::context::Context;
 use crate::manifest::{decode, encode};
+use crate::place::Acquaintance;
 use crate::run::altered;
 use crate::server::{Name, Object};
 
@@ -41,7 +42,10 @@ impl Head {
 
 /// The heads that this machine has seen or was told to expect, each with its source. Take them
 /// before reading the vault, or what another process adds meanwhile would look withheld.
-pub(crate) struct KnownHeads(Vec<(Head, &'static str)>);
+pub(crate) struct KnownHeads {
+    heads: Vec<(Head, &'static str)>,
+    acquaintance: Acquaintance,
+}
 
 impl KnownHeads {
     pub fn recall(context: &Context) -> Result<Self> {
@@ -50,12 +54,14 @@ impl KnownHeads {
             (*context.last_head.lock(), "this process last saw"),
             (context.settings.expect_head, "--expect-head names"),
         ];
-        Ok(Self(known.into_iter().filter_map(|(head, source)| Some((head?, source))).collect()))
+        let heads: Vec<_> =
+            known.into_iter().filter_map(|(head, source)| Some((head?, source))).collect();
+        Ok(Self { acquaintance: Acquaintance::recall(context, !heads.is_empty())?, heads })
     }
 
     /// Fails unless `history`, which ends at `now`, passes through all of them.
     pub fn check(&self, context: &Context, history: &History, now: Head) -> Result<()> {
-        for &(head, source) in &self.0 {
+        for &(head, source) in &self.heads {
             let what = if head.sequence > now.sequence || head.generation > now.generation {
                 "rolled back"
             } else if history.writer_of(context, head.sequence)? != head.writer {
@@ -68,7 +74,7 @@ impl KnownHeads {
                  {source}; if you restored an old copy on purpose, run `vault accept-rollback`"
             )));
         }
-        Ok(())
+        self.acquaintance.check(context, now)
     }
 }
 
@@ -110,7 +116,7 @@ impl History {
 
     /// The head, given that `sequence` is the last entry.
     pub fn head(&self, sequence: u64, generation: u64) -> Head {
-        let turn = self.turns.iter().rfind(|turn| turn.0 <= sequence);
+        let turn = self.turns[..self.turns.partition_point(|turn| turn.0 <= sequence)].last();
         Head { sequence, generation, writer: turn.map(|turn| turn.1).unwrap_or_default() }
     }
 
@@ -122,14 +128,25 @@ impl History {
 
     pub fn writer_of(&self, context: &Context, sequence: u64) -> Result<Name> {
         let mut page = self.clone();
-        loop {
-            let turn = page.turns.iter().rfind(|turn| turn.0 <= sequence);
-            match (turn, page.earlier) {
-                (Some(turn), _) => return Ok(turn.1),
-                (None, Some(earlier)) => page = Self::read_page(context, earlier)?,
-                (None, None) => return Ok(Name::default()),
-            }
+        while let Some(earlier) = page.page_before(sequence) {
+            page = Self::read_page(context, earlier)?;
         }
+        Ok(page.head(sequence, 0).writer)
+    }
+
+    /// This history with all turns from entry `sequence` on in memory.
+    pub fn since(&self, context: &Context, sequence: u64) -> Result<Self> {
+        let mut history = self.clone();
+        while let Some(earlier) = history.page_before(sequence) {
+            let later = std::mem::replace(&mut history, Self::read_page(context, earlier)?);
+            history.turns.extend(later.turns);
+        }
+        Ok(history)
+    }
+
+    /// The page to read next, if the turn of entry `sequence` is not in memory.
+    fn page_before(&self, sequence: u64) -> Option<Name> {
+        self.earlier.filter(|_| self.turns.first().is_none_or(|turn| turn.0 > sequence))
     }
 
     /// Moves all but the last turn to a durable page, once there are enough of them.

@@ -1,12 +1,13 @@
-//! The one thing that an instance must remember: the last head that it saw of each vault.
+//! What a machine must remember: the last head that it saw of each vault, and where it saw which.
 
 use std::collections::HashMap;
 use std::fs::{DirBuilder, File};
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::PathBuf;
 
 use parking_lot::Mutex;
+use veilram_base::files::{cannot, read_if_there, sync_folder};
 use veilram_base::{Error, Result};
 
 use crate::history::Head;
@@ -15,6 +16,19 @@ use crate::server::Name;
 const MAGIC: &str = "veilram head 1";
 /// Each write covers the last, and stays inside one sector so that it cannot tear.
 const LINE_SIZE: usize = 128;
+
+const PLACE_MAGIC: &str = "veilram place 1\n";
+
+/// The hash of where a vault is kept.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Place(Name);
+
+impl Place {
+    /// From any bytes that tell this place from all others.
+    pub fn new(description: &[u8]) -> Self {
+        Self(veilram_crypto::checksum(description).as_chunks().0[0])
+    }
+}
 
 /// Trusted memory on this machine.
 pub trait Memo: Send + Sync {
@@ -27,6 +41,12 @@ pub trait Memo: Send + Sync {
 
     /// Keeps this head durably, whatever it knew.
     fn reset(&self, vault: &Name, head: Head) -> Result<()>;
+
+    /// The vaults that belong in this place.
+    fn vaults_at(&self, place: &Place) -> Result<Vec<Name>>;
+
+    /// Keeps them durably.
+    fn set_vaults_at(&self, place: &Place, vaults: &[Name]) -> Result<()>;
 }
 
 /// `$VEILRAM_STATE_DIR`, or else a folder in the user's state folder.
@@ -51,11 +71,17 @@ pub struct FolderMemo {
 impl FolderMemo {
     /// Under the given state folder.
     pub fn new(state_dir: impl Into<PathBuf>) -> Self {
-        Self { folder: state_dir.into().join("heads"), open: Mutex::default() }
+        // The program may change its working folder later.
+        let folder = state_dir.into().join("heads");
+        Self { folder: std::path::absolute(&folder).unwrap_or(folder), open: Mutex::default() }
     }
 
     fn path(&self, vault: &Name) -> PathBuf {
         self.folder.join(hex::encode(vault))
+    }
+
+    fn place_path(&self, place: &Place) -> PathBuf {
+        self.folder.with_file_name("places").join(hex::encode(place.0))
     }
 
     /// Writes the head that `choose` makes of the stored one. Other processes may do so too.
@@ -88,14 +114,9 @@ impl FolderMemo {
             }
             if size != LINE_SIZE {
                 file.set_len(LINE_SIZE as u64)?;
-                let folders = self.folder.ancestors().take(2).flat_map(File::open);
-                folders.into_iter().try_for_each(|folder| folder.sync_all())?;
-                // These may be new too, or on a file system that takes no sync.
-                self.folder
-                    .ancestors()
-                    .skip(2)
-                    .flat_map(File::open)
-                    .for_each(|folder| drop(folder.sync_all()));
+                self.folder.ancestors().take(2).try_for_each(sync_folder)?;
+                // These may be new too, or not ours to read.
+                self.folder.ancestors().skip(2).for_each(|folder| drop(sync_folder(folder)));
             }
             if durably {
                 file.sync_data()?;
@@ -156,26 +177,67 @@ impl Memo for FolderMemo {
     fn reset(&self, vault: &Name, head: Head) -> Result<()> {
         self.write(vault, |_| head, true)
     }
+
+    fn vaults_at(&self, place: &Place) -> Result<Vec<Name>> {
+        let path = self.place_path(place);
+        let Some(bytes) = read_if_there(&path)? else { return Ok(Vec::new()) };
+        let lines = str::from_utf8(&bytes).ok().and_then(|text| text.strip_prefix(PLACE_MAGIC));
+        let id = |line| hex::decode(line).ok()?.try_into().ok();
+        lines.and_then(|lines| lines.lines().map(id).collect()).ok_or_else(|| {
+            Error::other(format!(
+                "{} is damaged, or is not version 1 of a place file; without it this machine \
+                 cannot detect a swapped vault, so delete it only if you trust the vault as it is",
+                path.display()
+            ))
+        })
+    }
+
+    fn set_vaults_at(&self, place: &Place, vaults: &[Name]) -> Result<()> {
+        let path = self.place_path(place);
+        let folder = self.folder.with_file_name("places");
+        let write = || {
+            DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+            let mut file = tempfile::NamedTempFile::new_in(&folder)?;
+            let lines: String = vaults.iter().map(|id| hex::encode(id) + "\n").collect();
+            file.write_all(format!("{PLACE_MAGIC}{lines}").as_bytes())?;
+            file.as_file().sync_all()?;
+            file.persist(&path)?;
+            folder.ancestors().take(2).try_for_each(sync_folder)
+        };
+        write().map_err(cannot("write", &path))
+    }
 }
 
 /// Heads that last as long as this value, for tests, benchmarks and the audit.
 #[derive(Default)]
-pub struct MemoryMemo(Mutex<HashMap<Name, Head>>);
+pub struct MemoryMemo {
+    heads: Mutex<HashMap<Name, Head>>,
+    places: Mutex<HashMap<Place, Vec<Name>>>,
+}
 
 impl Memo for MemoryMemo {
     fn recall(&self, vault: &Name) -> Result<Option<Head>> {
-        Ok(self.0.lock().get(vault).copied())
+        Ok(self.heads.lock().get(vault).copied())
     }
 
     fn remember(&self, vault: &Name, head: Head, _: bool) -> Result<()> {
-        let mut heads = self.0.lock();
+        let mut heads = self.heads.lock();
         let latest = head.latest(heads.get(vault).copied());
         heads.insert(*vault, latest);
         Ok(())
     }
 
     fn reset(&self, vault: &Name, head: Head) -> Result<()> {
-        self.0.lock().insert(*vault, head);
+        self.heads.lock().insert(*vault, head);
+        Ok(())
+    }
+
+    fn vaults_at(&self, place: &Place) -> Result<Vec<Name>> {
+        Ok(self.places.lock().get(place).cloned().unwrap_or_default())
+    }
+
+    fn set_vaults_at(&self, place: &Place, vaults: &[Name]) -> Result<()> {
+        self.places.lock().insert(*place, vaults.to_vec());
         Ok(())
     }
 }

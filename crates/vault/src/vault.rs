@@ -16,7 +16,7 @@ use veilram_store::Turn;
 
 use crate::batch::Batch;
 use crate::context::{Context, Settings, vault_id};
-use crate::engine::{Engine, Load};
+use crate::engine::{Engine, Load, make_room};
 use crate::geometry::{Geometry, Shape};
 use crate::manifest::Manifest;
 use crate::record::BlockId;
@@ -74,7 +74,7 @@ impl Vault {
         let vault = Self::new(Context::new(server, settings, master), shape.block_size)?;
         let root = |context: &Arc<Context>| Root::seal(context, &slot, &manifest);
         match vault.at_rest(|context| context.server.commit(None, &root(context)))? {
-            true => Ok(vault),
+            true => crate::place::note_created(vault.context()).map(|()| vault),
             false => Err(Error::new(ErrorKind::AlreadyExists, "there is a vault there already")),
         }
     }
@@ -140,6 +140,24 @@ impl Vault {
         &self,
         ids: &[BlockId],
         at_least: usize,
+        act: impl FnMut(&mut Batch<'_, 'v>) -> Result<T>,
+    ) -> Result<T> {
+        self.confirmed(self.access_unconfirmed(ids, at_least, act))
+    }
+
+    /// Makes all accesses so far part of this machine's durable head, and then gives `outcome`.
+    /// That is done after reads and refusals too, or the delay would tell them from writes.
+    pub(crate) fn confirmed<T>(&self, outcome: Result<T>) -> Result<T> {
+        let confirmed = self.inner.context.confirm();
+        outcome.and_then(|value| confirmed.map(|()| value))
+    }
+
+    /// [`Vault::access`] with one sync less, for a step whose writes are promised to nobody yet.
+    /// They are durable on the storage, but only the next access makes their loss detectable.
+    pub fn access_unconfirmed<'v, T>(
+        &self,
+        ids: &[BlockId],
+        at_least: usize,
         mut act: impl FnMut(&mut Batch<'_, 'v>) -> Result<T>,
     ) -> Result<T> {
         if !(1..=ids.len()).contains(&at_least) {
@@ -168,6 +186,11 @@ impl Vault {
         self.inner.context.round_trips.load(Relaxed)
     }
 
+    /// How many accesses this instance has made.
+    pub fn accesses(&self) -> u64 {
+        self.inner.context.accesses.load(Relaxed)
+    }
+
     /// The most blocks in one atomic update, and how many the next can have at no extra cost.
     pub fn room(&self) -> Result<(u64, u64)> {
         self.running(|engine| Ok(engine.room()))
@@ -184,9 +207,14 @@ impl Vault {
     }
 
     /// Adds blocks by rebuilding the vault, all or none. The storage sees how many.
-    pub fn load(&self, mut load: Load<'_>) -> Result<()> {
+    pub fn load(&self, load: Load<'_>) -> Result<()> {
+        self.load_padded(load, 0)
+    }
+
+    /// [`Vault::load`], for which the storage sees `padded` blocks if that is more.
+    pub fn load_padded(&self, mut load: Load<'_>, padded: u64) -> Result<()> {
         // An engine is left behind before it takes a block from the load, or not at all.
-        self.exclusively(|engine| engine.rebuild(Some(&mut load), None))
+        self.exclusively(|engine| engine.rebuild(Some((&mut load, padded)), None))
     }
 
     /// Raises the capacity to so many blocks.
@@ -240,7 +268,7 @@ impl Vault {
         until_not_behind(|| {
             let mut seat = self.inner.engine.write();
             let engine = self.inner.start(&mut seat)?;
-            let outcome = act(engine);
+            let outcome = self.confirmed(act(engine));
             Ok((outcome.is_err() && engine.is_behind(), outcome))
         })
     }
@@ -281,15 +309,28 @@ impl Inner {
     fn start<'a>(&self, seat: &'a mut Option<Engine>) -> Result<&'a mut Engine> {
         let engine = match seat.take().filter(|engine| !engine.has_failed()) {
             Some(engine) => engine,
-            None => self.take_turn().and_then(|()| Engine::open(&self.context))?,
+            None => self
+                .take_turn()
+                .and_then(|()| Engine::open(&self.context))
+                .inspect_err(|error| self.give_back_room(error.kind() == ErrorKind::Full))?,
         };
         Ok(seat.insert(engine))
     }
 
     fn rest(&self, seat: &mut Option<Engine>) -> Result<()> {
+        let is_full = seat.as_ref().is_some_and(Engine::has_filled_storage);
         let closed = seat.take().map_or(Ok(()), Engine::close);
+        self.give_back_room(is_full || closed.as_ref().is_err_and(|e| e.kind() == ErrorKind::Full));
         *self.turn.lock() = None;
         closed
+    }
+
+    /// Deletes what a merge or a load wrote before the disk filled up. No engine is running.
+    fn give_back_room(&self, is_full: bool) {
+        if is_full && !self.context.is_shared() {
+            // The full disk is the error to report, and the next opening tries this again.
+            let _ = make_room(&self.context);
+        }
     }
 
     /// Asking whether the turn is wanted is also the heartbeat, so that goes on meanwhile.

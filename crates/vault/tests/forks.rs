@@ -10,7 +10,7 @@ use common::*;
 use veilram_base::{ErrorKind, Result};
 use veilram_crypto::Stream;
 use veilram_vault::server::{Hub, Name, News};
-use veilram_vault::{Head, Memo, MemoryMemo, Op, Secret, Vault};
+use veilram_vault::{Head, Memo, MemoryMemo, Op, Place, Secret, Vault};
 
 const PATIENCE: Duration = Duration::from_millis(2);
 
@@ -234,6 +234,71 @@ impl Memo for Disk {
 
     fn reset(&self, vault: &Name, head: Head) -> Result<()> {
         self.cached.reset(vault, head)
+    }
+
+    fn vaults_at(&self, place: &Place) -> Result<Vec<Name>> {
+        self.cached.vaults_at(place)
+    }
+
+    fn set_vaults_at(&self, place: &Place, vaults: &[Name]) -> Result<()> {
+        self.cached.set_vaults_at(place, vaults)
+    }
+}
+
+#[test]
+fn a_write_that_has_returned_is_in_the_durable_head() {
+    let writes: [fn(&Vault) -> Result<()>; 3] = [
+        |vault| vault.apply(Op::Write(id(1), b"new")).map(drop),
+        |vault| {
+            vault.update(&[id(1)], |batch| {
+                batch.delete(0);
+                Ok(())
+            })
+        },
+        |vault| load(vault, 200..300).map(drop),
+    ];
+    for write in writes {
+        let mut rig = Rig::new(21, AMPLE_RAM);
+        load(&rig.create(500), 0..100).unwrap();
+        let (disk, mut settings) = (Arc::new(Disk::default()), rig.settings());
+        settings.memo = disk.clone();
+        let vault = Vault::open(rig.server(), Secret::Password(b"password"), settings).unwrap();
+        write(&vault).unwrap();
+        let durable = disk.synced.recall(&Name::default()).unwrap().unwrap();
+        let entry = |head: Head| head.to_string().split('-').next().unwrap().to_owned();
+        assert_eq!(entry(durable), entry(vault.info().unwrap().head));
+    }
+}
+
+/// The forks do the same work, so each log has as many entries as the other's root vouches for.
+#[test]
+fn a_root_with_the_logs_of_another_fork_is_refused_before_anything_is_written() {
+    // With many short turns, the first of them have moved to a page of the history.
+    for (turns, accesses) in [(1, 1), (1, 100), (3, 40), (70, 1)] {
+        let mut rig = Rig::new(22, AMPLE_RAM);
+        load(&rig.create(5000), 0..100).unwrap();
+        let common = rig.store.snapshot();
+        let [theirs, mut joined] = [b"them", b"mine"].map(|value| {
+            rig.store.restore(common.clone());
+            rig.change_machine();
+            for _ in 0..turns {
+                rig.open().unwrap().batch(&vec![Op::Write(id(0), value); accesses]).unwrap();
+            }
+            rig.store.snapshot()
+        });
+        joined.extend(theirs.into_iter().filter(|(name, _)| name.starts_with("log/")));
+        rig.store.restore(joined.clone());
+        for is_new_machine in [false, true] {
+            if is_new_machine {
+                rig.change_machine();
+            }
+            assert_tampered(rig.open().unwrap().apply(Op::Read(id(0))));
+            assert_tampered(rig.open().unwrap().info());
+            assert_tampered(rig.open().unwrap().accept_rollback());
+            let (hub, memo) = (rig.hub(), rig.memo.clone());
+            assert_tampered(write(&rig.join_with(&hub, PATIENCE, memo).unwrap(), b"never", 1));
+        }
+        assert!(rig.store.snapshot() == joined);
     }
 }
 

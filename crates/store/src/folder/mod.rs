@@ -270,6 +270,13 @@ impl Store for FolderStore {
         false
     }
 
+    fn free_bytes(&self) -> Option<u64> {
+        // A file system that does not count its blocks reports none.
+        let disk = rustix::fs::statvfs(&self.root).ok().filter(|disk| disk.f_blocks > 0)?;
+        let is_root = rustix::process::geteuid().is_root();
+        Some(disk.f_frsize.saturating_mul(if is_root { disk.f_bfree } else { disk.f_bavail }))
+    }
+
     fn put(&self, name: &str, bytes: &[u8]) -> Result<()> {
         self.readers.lock().remove(name);
         self.try_put(name, bytes).map_err(self.failed("write", name))

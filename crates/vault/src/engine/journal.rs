@@ -344,6 +344,7 @@ impl State {
                 batch.is_attended = true;
                 let batch = batch.clone();
                 self.queries_made += batch.keys.len() as u64;
+                self.epoch.context.accesses.fetch_add(batch.keys.len() as u64, Relaxed);
                 Answer::Registered(Query::plan(self, &batch))
             }
             _ => Answer::Logged,

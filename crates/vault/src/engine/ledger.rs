@@ -15,7 +15,7 @@ use crate::root::KeySlot;
 use crate::server::{Group, Object};
 
 /// At most this many periods are replayed after a crash, give or take the checkpoint under way.
-const CHECKPOINT_PERIODS: u64 = 32;
+pub(crate) const CHECKPOINT_PERIODS: u64 = 32;
 /// Queries wait for a checkpoint that is this many periods late, or garbage would pile up.
 const OVERDUE_PERIODS: u64 = 8;
 /// Merges wait while this much of long-lived runs is not on disk, so no checkpoint is huge.

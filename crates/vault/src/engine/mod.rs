@@ -22,12 +22,14 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+pub(crate) use ledger::CHECKPOINT_PERIODS;
+pub(crate) use open::make_room;
 use outbox::Request;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 pub use rebuild::Load;
 pub(crate) use rebuild::RebuildPlan;
 use state::State;
-use veilram_base::{Error, Result};
+use veilram_base::{Error, ErrorKind, Result};
 
 use crate::context::Context;
 use crate::log::Notice;
@@ -170,6 +172,11 @@ impl Engine {
 
     pub fn has_failed(&self) -> bool {
         self.shared.state.lock().failure.is_some()
+    }
+
+    /// Whether it failed for want of room on the storage.
+    pub fn has_filled_storage(&self) -> bool {
+        self.shared.state.lock().failure.as_ref().is_some_and(|e| e.kind() == ErrorKind::Full)
     }
 
     /// Whether it failed only because the others moved on, so that a new one can do the work.

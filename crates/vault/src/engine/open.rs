@@ -70,6 +70,8 @@ impl Engine {
         let head = shared.state.lock().head();
         *context.last_head.lock() = Some(head);
         context.settings.memo.reset(&context.id, head)?;
+        context.confirmed.store(head.sequence, std::sync::atomic::Ordering::SeqCst);
+        crate::place::accept(context)?;
         engine.start()?;
         Ok(engine)
     }
@@ -131,7 +133,7 @@ impl Engine {
 
 /// An opening may need the room that a failed merge or load still takes. Nothing is deleted before
 /// the vault is verified, since a root that was rolled back would disown good runs.
-fn make_room(context: &Arc<Context>) -> Result<()> {
+pub(crate) fn make_room(context: &Arc<Context>) -> Result<()> {
     let survey = Survey::take(context)?;
     if survey.walk.has_shared_news || survey.manifest.builder.is_some() {
         // Instances that share the vault rely on runs that no manifest names yet.

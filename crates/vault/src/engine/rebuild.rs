@@ -40,6 +40,7 @@ pub(crate) struct RebuildPlan {
     row_slices: u64,
     old_payload: u64,
     old_rows: u64,
+    new_rows: u64,
     row_records: u64,
     first_version: u64,
 }
@@ -58,9 +59,10 @@ impl RebuildPlan {
         let row_records = memory.min(payload).max(slice_room);
         let row_slices = row_records / slice_room;
         let old_rows = if old_payload == 0 { 0 } else { (1u64 << slice_bits).div_ceil(row_slices) };
+        let new_rows = added.div_ceil(row_records);
         let input = Input {
             record_size: geometry.record_size(),
-            rows: old_rows + added.div_ceil(row_records),
+            rows: old_rows + new_rows,
             row_records,
             records: payload,
         };
@@ -72,6 +74,7 @@ impl RebuildPlan {
             row_slices,
             old_payload,
             old_rows,
+            new_rows,
             row_records,
             first_version,
         }
@@ -79,14 +82,15 @@ impl RebuildPlan {
 }
 
 impl Engine {
+    /// A load comes with the number of blocks that it is padded to.
     pub fn rebuild(
         &mut self,
-        load: Option<&mut Load<'_>>,
+        load: Option<(&mut Load<'_>, u64)>,
         geometry: Option<Geometry>,
     ) -> Result<()> {
         self.shared.guard(self.shared.hold())?;
         let (live, capacity) = self.usage();
-        if load.as_ref().is_some_and(|load| live.saturating_add(load.count) > capacity) {
+        if load.as_ref().is_some_and(|(load, _)| live.saturating_add(load.count) > capacity) {
             self.shared.state.lock().team.rebuild = Rebuild::No;
             return Err(full(capacity));
         }
@@ -142,7 +146,7 @@ impl Shared {
 
     pub(super) fn rebuild(
         &self,
-        load: Option<&mut Load<'_>>,
+        load: Option<(&mut Load<'_>, u64)>,
         geometry: Option<Geometry>,
         before_commit: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
@@ -151,11 +155,13 @@ impl Shared {
         while state.is_stepping || state.ledger.is_checkpoint_open() {
             self.wait(&mut state)?;
         }
-        let (settings, added) =
-            (&self.context.settings, load.as_ref().map_or(0, |load| load.count));
+        let settings = &self.context.settings;
+        let (added, padded) = load.as_ref().map_or((0, 0), |(load, padded)| (load.count, *padded));
+        let padded = padded.min(state.timeline.capacity).max(added);
+        let load = load.map(|(load, _)| load);
         let geometry = geometry.unwrap_or(state.epoch.geometry);
         let plan =
-            RebuildPlan::new(&state.timeline, state.next_query, added, geometry, settings.ram);
+            RebuildPlan::new(&state.timeline, state.next_query, padded, geometry, settings.ram);
         let epoch = Epoch::new(&self.context, settings.entropy.bytes(), geometry);
         let base =
             Arc::new(Run::new(epoch.clone(), settings.entropy.bytes(), plan.spec.clone(), 0));
@@ -276,7 +282,8 @@ impl Shared {
         records: &mut Vec<u8>,
     ) -> Result<()> {
         let (geometry, mut value) = (plan.spec.geometry, Vec::new());
-        for number in row * plan.row_records..load.count.min((row + 1) * plan.row_records) {
+        // The rows of a padded load share its blocks evenly, so that none is quicker than another.
+        for number in row * load.count / plan.new_rows..(row + 1) * load.count / plan.new_rows {
             value.clear();
             let key = self.context.key_of(&(load.next)(&mut value)?);
             check_size(&value, geometry.block_size)?;

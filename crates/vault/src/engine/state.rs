@@ -251,10 +251,8 @@ impl State {
         let covered = live.first().map_or(0, |run| run.spec.periods.end);
         self.sealed.retain(|log| log.period >= covered);
         let frees_much = |run: &Arc<Run>| {
-            let periods = run.spec.periods.end - run.spec.periods.start;
             // Others replay from the manifest when they join, so a builder keeps it fresh.
-            run.spec.life.live_from == now
-                && (run.spec.is_base || periods >= 16 || self.is_builder())
+            run.spec.life.live_from == now && (run.spec.frees_much() || self.is_builder())
         };
         let is_due = live.iter().any(frees_much);
         self.ledger.tick(now, self.epoch.geometry, is_due);

@@ -82,6 +82,7 @@ impl Walk {
     ) -> Result<Self> {
         let (context, (first, mut link)) = (&epoch.context, manifest.first_log);
         let (mut history, mut logs) = (manifest.history.clone(), Vec::new());
+        let vouched = manifest.history.since(context, link.sequence + 1)?;
         let generation_now = || Root::read(context).map(|stored| stored.manifest.generation);
         let (mut is_overtaken, mut was_shared, mut has_shared_news) = (false, false, false);
         for period in periods_from(epoch, first)? {
@@ -98,6 +99,16 @@ impl Walk {
                                 break;
                             }
                             return Err(altered(epoch.log(period)));
+                        }
+                        // Two forks share their first entries, so the chain alone does not tie
+                        // a log to its root. This comes before the entry is used for anything.
+                        if entry.sequence <= manifest.sequence
+                            && entry.author.writer != vouched.head(entry.sequence, 0).writer
+                        {
+                            return Err(Error::tampered(format!(
+                                "the vault was forked: {} belongs to another history than its root",
+                                epoch.log(period)
+                            )));
                         }
                         visit(&entry)?;
                         link.follow(entry.kind, entry.tag);

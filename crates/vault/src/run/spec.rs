@@ -88,6 +88,11 @@ impl RunSpec {
         (self.life.live_from..self.life.live_until).contains(&query)
     }
 
+    /// Whether enough dies when it goes live to be worth a checkpoint.
+    pub fn frees_much(&self) -> bool {
+        self.is_base || self.periods.end - self.periods.start >= 16
+    }
+
     pub fn is_from_log(&self) -> bool {
         !self.is_base && self.periods.end - self.periods.start == 1
     }

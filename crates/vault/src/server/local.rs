@@ -71,6 +71,10 @@ impl VaultServer for LocalServer {
         self.store.is_alone()
     }
 
+    fn free_bytes(&self) -> Option<u64> {
+        self.store.free_bytes()
+    }
+
     fn root(&self) -> Result<Vec<u8>> {
         match self.store.get(ROOT, MAX_ROOT_SIZE)? {
             Some(root) => Ok(root),

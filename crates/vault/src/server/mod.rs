@@ -70,6 +70,11 @@ pub trait VaultServer: Send + Sync {
     /// Whether it is sure that no other instance has the vault open.
     fn is_alone(&self) -> bool;
 
+    /// How many more bytes the storage can take, if it tells.
+    fn free_bytes(&self) -> Option<u64> {
+        None
+    }
+
     /// Whether it has seen a session end. A wrong answer costs time, and nothing else.
     fn has_ended(&self, session: Session) -> bool;
 
