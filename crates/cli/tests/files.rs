@@ -84,6 +84,34 @@ fn an_update_brings_the_copy_level() {
     assert_eq!(machine.json("vault put v tree --update")["files"], 2);
     machine.run("vault get v tree copy");
     assert!(machine.snapshot("copy") == machine.snapshot("tree"));
+
+    machine.write("theirs", "newer");
+    machine.shell("touch -d tomorrow theirs");
+    machine.run("vault put v theirs tree/-dash --force");
+    let report = machine.expect(8, "vault put v tree --update --json").stdout;
+    let report: serde_json::Value = serde_json::from_slice(&report).unwrap();
+    assert_eq!(report["skipped"][0]["path"], "/tree/-dash");
+    assert_eq!(machine.run("vault get v tree/-dash -"), "newer");
+}
+
+#[test]
+fn padding_is_on_unless_it_is_declined() {
+    let machine = Machine::new();
+    machine.write_random("a", 70_000);
+    machine.write_random("b", 120_000);
+    machine.run("vault init v --capacity 1GiB");
+    let cost = |line: &str| {
+        machine.copy("v", "copy");
+        machine.forget_heads();
+        machine.json(&format!("vault {}", line.replace('V', "copy")))["written_bytes"].as_u64()
+    };
+    assert_eq!(cost("put V a"), cost("put V b"));
+    assert!(cost("put V a --no-pad") < cost("put V b --no-pad"));
+    machine.forget_heads();
+    ["a", "b"].iter().for_each(|name| _ = machine.run(&format!("vault put v {name}")));
+    assert_eq!(cost("get V a --force"), cost("get V b --force"));
+    assert_eq!(cost("get V a --force --no-pad --pad"), cost("get V b --force"));
+    assert!(cost("get V a --force --no-pad") < cost("get V b --force --no-pad"));
 }
 
 #[test]

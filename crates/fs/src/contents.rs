@@ -4,13 +4,16 @@
 //! What a mount is writing may be read half written, as on any file system.
 
 use std::io::{self, Read, Write};
+use std::ops::Range;
 
 use veilram_vault::BlockId;
 
 use crate::Attempt;
 use crate::attributes::{Attributes, Kind};
+use crate::blocks::Next;
 use crate::body::Body;
 use crate::format::{Inode, Layout};
+use crate::padding::file_class;
 use crate::walk::{Found, Walker};
 
 pub(crate) enum Piece<'a> {
@@ -30,11 +33,11 @@ impl Piece<'_> {
     }
 }
 
-/// The accesses that reading this content takes.
+/// The accesses that reading this content takes, once a mounted file's inode is at hand.
 pub(crate) fn pieces(attributes: &Attributes, layout: Layout) -> u64 {
     match attributes.posix {
         _ if attributes.kind == Kind::Folder || attributes.kind.is_special() => 0,
-        Some(posix) => 1 + u64::from(posix.stored),
+        Some(posix) => posix.stored.into(),
         None => layout.content_blocks(attributes.size).max(1),
     }
 }
@@ -56,8 +59,36 @@ type Take<'a> = &'a mut dyn FnMut(usize, Piece<'_>) -> Attempt<()>;
 struct Queue<'a, 'w> {
     walker: &'a mut Walker<'w>,
     take: Take<'a>,
-    /// Each with its file's place, and the length that it stands for.
-    steps: Vec<(usize, Step, u64)>,
+    /// The bytes of each file that are wanted.
+    window: Range<u64>,
+    /// Each with its file's place, and the bytes of the file that it stands for.
+    steps: Vec<(usize, Step, Range<u64>)>,
+    /// How many of the steps need a block.
+    fetches: usize,
+}
+
+/// The accesses that reading `window` of these files takes after the first `inodes`.
+fn content_accesses(
+    files: &[&Found],
+    inodes: &[Option<Inode>],
+    window: &Range<u64>,
+    layout: Layout,
+) -> Next {
+    let blocks = match (files, inodes) {
+        ([_], [Some(inode)]) => {
+            pieces(&inode.attributes, layout) + u64::from(inode.whereabouts.is_coarse)
+        }
+        _ => {
+            let with_inode = |file: &&Found| {
+                pieces(&file.attributes, layout) + u64::from(file.attributes.posix.is_some())
+            };
+            files.iter().map(with_inode).sum::<u64>() - inodes.len() as u64
+        }
+    };
+    // One more block is for a window that starts within a block, and one for a last look at the inode.
+    let spanned = (window.end - window.start).div_ceil(layout.block_size);
+    let padded = file_class(blocks).min(file_class(spanned) + 2);
+    Next::Content { blocks: blocks.min(spanned + 2), padded }
 }
 
 impl Walker<'_> {
@@ -66,19 +97,35 @@ impl Walker<'_> {
     pub fn contents(
         &mut self,
         files: &[&Found],
+        take: impl FnMut(usize, Piece<'_>) -> Attempt<()>,
+    ) -> Attempt<()> {
+        self.contents_within(files, 0..u64::MAX, take)
+    }
+
+    /// [`Self::contents`], for the bytes in `window` alone.
+    pub fn contents_within(
+        &mut self,
+        files: &[&Found],
+        window: Range<u64>,
         mut take: impl FnMut(usize, Piece<'_>) -> Attempt<()>,
     ) -> Attempt<()> {
         let layout = self.layout;
-        let mut queue = Queue { walker: self, take: &mut take, steps: Vec::new() };
-        for (first, files) in (0..).step_by(layout.batch()).zip(files.chunks(layout.batch())) {
-            let mounted = files.iter().filter(|file| file.attributes.posix.is_some());
+        let mut queue =
+            Queue { walker: self, take: &mut take, window, steps: Vec::new(), fetches: 0 };
+        for (first, chunk) in (0..).step_by(layout.batch()).zip(files.chunks(layout.batch())) {
+            let mounted = chunk.iter().filter(|file| file.attributes.posix.is_some());
             let nodes: Vec<_> = mounted.map(|file| file.node).collect();
-            let mut inodes = queue.walker.inodes(&nodes)?.into_iter();
-            for (at, file) in (first..).zip(files) {
+            let inodes = queue.walker.inodes(&nodes)?;
+            if first == 0 {
+                let next = content_accesses(files, &inodes, &queue.window, layout);
+                queue.walker.blocks.prepare_for(next)?;
+            }
+            let mut inodes = inodes.into_iter();
+            for (at, file) in (first..).zip(chunk) {
                 let size = file.attributes.size;
                 match (file.attributes.posix, layout.content_blocks(size)) {
                     (Some(_), _) => queue.push_mounted(at, size, inodes.next().flatten())?,
-                    (None, 0) => queue.push(at, Step::Inline(file.node.inode_id()), size)?,
+                    (None, 0) => queue.push(at, Step::Inline(file.node.inode_id()), 0..size)?,
                     (None, blocks) => queue.push_blocks(at, file.node, 0..blocks, size, false)?,
                 }
             }
@@ -88,33 +135,37 @@ impl Walker<'_> {
 }
 
 impl Queue<'_, '_> {
-    fn push(&mut self, at: usize, step: Step, length: u64) -> Attempt<()> {
-        self.steps.push((at, step, length));
-        if self.steps.len() >= self.walker.layout.batch() { self.flush() } else { Ok(()) }
+    fn push(&mut self, at: usize, step: Step, bytes: Range<u64>) -> Attempt<()> {
+        self.fetches += usize::from(!matches!(step, Step::Known(_)));
+        self.steps.push((at, step, bytes));
+        let batch = self.walker.layout.batch();
+        let is_full = self.fetches >= self.walker.blocks.batch_room().unwrap_or(batch);
+        if is_full || self.steps.len() >= 4 * batch { self.flush() } else { Ok(()) }
     }
 
     fn push_blocks(
         &mut self,
         at: usize,
         node: crate::format::Node,
-        mut blocks: std::ops::Range<u64>,
+        blocks: Range<u64>,
         size: u64,
         may_be_hole: bool,
     ) -> Attempt<()> {
         let block_size = self.walker.layout.block_size;
-        blocks.try_for_each(|block| {
+        let first = blocks.start.max(self.window.start / block_size);
+        (first..blocks.end.min(self.window.end.div_ceil(block_size))).try_for_each(|block| {
             let step = Step::Block { id: node.block_id(block), may_be_hole };
-            self.push(at, step, block_size.min(size - block * block_size))
+            self.push(at, step, block * block_size..size.min((block + 1) * block_size))
         })
     }
 
     fn push_mounted(&mut self, at: usize, size: u64, inode: Option<Inode>) -> Attempt<()> {
         let is_whole = |inode: &Inode| !inode.whereabouts.is_dead && inode.attributes.size >= size;
         let Some(inode) = inode.filter(is_whole) else {
-            return self.push(at, Step::Known(None), 0);
+            return self.push(at, Step::Known(None), 0..0);
         };
         let mut extents = match Body::of(&inode)? {
-            Body::Inline(bytes) => return self.push(at, Step::Known(Some(bytes)), size),
+            Body::Inline(bytes) => return self.push(at, Step::Known(Some(bytes)), 0..size),
             Body::Blocks(extents) => extents,
         };
         let (block_size, is_coarse) = (self.walker.layout.block_size, inode.whereabouts.is_coarse);
@@ -122,15 +173,19 @@ impl Queue<'_, '_> {
         extents.cut(size.div_ceil(block_size));
         for range in extents.ranges() {
             if range.start * block_size > done {
-                self.push(at, hole(), range.start * block_size - done)?;
+                self.push(at, hole(), done..range.start * block_size)?;
             }
             self.push_blocks(at, inode.node, range.clone(), size, is_coarse)?;
             done = size.min(range.end * block_size);
         }
         if done < size || size == 0 {
-            self.push(at, hole(), size - done)?;
+            self.push(at, hole(), done..size)?;
         }
-        if is_coarse { self.push(at, Step::StillAlive(inode.node.inode_id()), 0) } else { Ok(()) }
+        if is_coarse {
+            self.push(at, Step::StillAlive(inode.node.inode_id()), 0..0)
+        } else {
+            Ok(())
+        }
     }
 
     fn flush(&mut self) -> Attempt<()> {
@@ -140,11 +195,13 @@ impl Queue<'_, '_> {
         };
         let ids: Vec<_> = self.steps.iter().filter_map(id).collect();
         let mut values = self.walker.blocks.fetch(&ids)?.into_iter();
-        for (at, step, length) in self.steps.drain(..) {
+        self.fetches = 0;
+        for (at, step, span) in self.steps.drain(..) {
             let mut inode =
                 || values.next().flatten().map(|bytes| Inode::decode(&bytes)).transpose();
             let bytes = match step {
-                Step::Inline(_) => match inode()?.filter(|inode| inode.attributes.size >= length) {
+                Step::Inline(_) => match inode()?.filter(|inode| inode.attributes.size >= span.end)
+                {
                     Some(inode) if let Body::Inline(bytes) = Body::of(&inode)? => Some(bytes),
                     _ => None,
                 },
@@ -161,10 +218,14 @@ impl Queue<'_, '_> {
                 (self.take)(at, Piece::Gone)?;
                 continue;
             };
-            let bytes = &bytes[..length.min(bytes.len() as u64) as usize];
+            // The wanted part of the span, counted from its start.
+            let within = |offset: u64| offset.clamp(span.start, span.end) - span.start;
+            let (start, end) = (within(self.window.start), within(self.window.end));
+            let stored = |offset: u64| offset.min(bytes.len() as u64) as usize;
+            let bytes = &bytes[stored(start)..stored(end)];
             (self.take)(at, Piece::Bytes(bytes))?;
-            if (bytes.len() as u64) < length {
-                (self.take)(at, Piece::Zeros(length - bytes.len() as u64))?;
+            if (bytes.len() as u64) < end - start {
+                (self.take)(at, Piece::Zeros(end - start - bytes.len() as u64))?;
             }
         }
         Ok(())

@@ -2,6 +2,9 @@
 //!
 //! Pages split when full and go when empty. Removing an entry never needs a new block.
 
+use unicode_normalization::UnicodeNormalization;
+use veilram_base::text::is_same_name;
+
 use crate::format::{Entry, Inode, Layout, Page, encode, entry_sizes, malformed};
 use crate::transaction::Transaction;
 use crate::{Attempt, Kind};
@@ -180,18 +183,49 @@ impl Transaction<'_> {
     }
 }
 
-/// Looks for `name`, with `page` fetching the pages below the top.
+/// The entries of the leaf where `name` belongs. `page` fetches the pages below the top.
+fn leaf_for(
+    folder: &Inode,
+    name: &[u8],
+    page: &mut impl FnMut(u64) -> Attempt<Vec<u8>>,
+) -> Attempt<Vec<Entry>> {
+    let mut bytes = folder.inline.clone();
+    for _ in 0..MAX_DEPTH {
+        match Page::decode(&bytes)? {
+            Page::Leaf(entries) => return Ok(entries),
+            Page::Branch(children) => bytes = page(children[child_for(&children, name)].1)?,
+        }
+    }
+    Err(malformed("a loop of pages").into())
+}
+
+/// Looks for exactly `name`.
 pub(crate) fn search(
     folder: &Inode,
     name: &[u8],
     mut page: impl FnMut(u64) -> Attempt<Vec<u8>>,
 ) -> Attempt<Option<Entry>> {
-    let mut bytes = folder.inline.clone();
-    for _ in 0..MAX_DEPTH {
-        match Page::decode(&bytes)? {
-            Page::Leaf(entries) => return Ok(entries.into_iter().find(|entry| entry.name == name)),
-            Page::Branch(children) => bytes = page(children[child_for(&children, name)].1)?,
-        }
+    Ok(leaf_for(folder, name, &mut page)?.into_iter().find(|entry| entry.name == name))
+}
+
+/// Looks for `name` as a user typed it: exactly, or else for the one name that differs only in
+/// whether its accents are composed. `page` may be asked for one page several times.
+pub(crate) fn search_as_typed(
+    folder: &Inode,
+    name: &[u8],
+    mut page: impl FnMut(u64) -> Attempt<Vec<u8>>,
+) -> Attempt<Option<Entry>> {
+    let mut near = leaf_for(folder, name, &mut page)?;
+    if let Some(at) = near.iter().position(|entry| entry.name == name) {
+        return Ok(Some(near.swap_remove(at)));
     }
-    Err(malformed("a loop of pages").into())
+    let Some(text) = str::from_utf8(name).ok().filter(|text| !text.is_ascii()) else {
+        return Ok(None);
+    };
+    for spelling in [text.nfc().collect::<String>(), text.nfd().collect()] {
+        near.extend(leaf_for(folder, spelling.as_bytes(), &mut page)?);
+    }
+    near.retain(|entry| is_same_name(&entry.name, name));
+    let found = near.pop();
+    Ok(found.filter(|found| near.iter().all(|other| other.name == found.name)))
 }

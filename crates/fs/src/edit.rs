@@ -3,17 +3,22 @@
 use veilram_base::{Error, ErrorKind, Result};
 
 use crate::attributes::{Attributes, Kind};
-use crate::format::{Entry, Inode, Node, Orphan, Page};
+use crate::directory::search_as_typed;
+use crate::format::{Entry, Inode, Node, Orphan, Page, encode};
+use crate::padding::{NAME_COMMIT, Series};
 use crate::transaction::Transaction;
-use crate::{Attempt, Existing, FileSystem, VaultPath};
+use crate::{Attempt, Existing, FileSystem, Stop, VaultPath};
 
 const FOLDERS_AT_ONCE: usize = 16;
 
 impl Transaction<'_> {
     /// The folder at `names`, or `None` if it or one above it is missing.
     fn folder(&mut self, names: &[Vec<u8>]) -> Attempt<Option<Inode>> {
-        let mut folder = self.inode(Node::ROOT)?;
-        for (depth, name) in names.iter().enumerate() {
+        if names.len() < self.anchor.0 {
+            return Err(Stop::Changed);
+        }
+        let mut folder = self.inode(self.anchor.1)?;
+        for (depth, name) in names.iter().enumerate().skip(self.anchor.0) {
             let Some(entry) = self.find_entry(&folder, name)? else { return Ok(None) };
             if entry.attributes.kind != Kind::Folder {
                 let path = VaultPath::from_names(&names[..=depth]);
@@ -22,6 +27,31 @@ impl Transaction<'_> {
             folder = self.inode(entry.node)?;
         }
         Ok(Some(folder))
+    }
+
+    /// `path` with its first `depth` names spelled as they are stored, as far as they exist.
+    fn respell(&mut self, path: &VaultPath, depth: usize) -> Attempt<VaultPath> {
+        let (mut stored, mut node) = (Vec::new(), Some(Node::ROOT));
+        for name in &path.names()[..depth] {
+            let Some(above) = node else { break };
+            let folder = self.inode(above)?;
+            let page = |number| self.read(above.block_id(number));
+            let Some(entry) = search_as_typed(&folder, name, page)? else { break };
+            node = (entry.attributes.kind == Kind::Folder).then_some(entry.node);
+            stored.push(entry.name);
+        }
+        Ok(path.respelled(stored))
+    }
+
+    /// The stored spelling of a path that the user typed to name something that exists.
+    fn existing_path(&mut self, path: &VaultPath) -> Attempt<VaultPath> {
+        self.respell(path, path.names().len())
+    }
+
+    /// The stored spelling of a path that is to be written. Its last name stays as it is, so that
+    /// nothing is replaced that only looks the same.
+    pub fn target_path(&mut self, path: &VaultPath) -> Attempt<VaultPath> {
+        self.respell(path, path.split()?.0.len())
     }
 
     fn existing_folder(&mut self, names: &[Vec<u8>]) -> Attempt<Inode> {
@@ -74,27 +104,46 @@ impl Transaction<'_> {
         !inode.attributes.is_linked()
     }
 
-    /// For an entry that is about to go.
-    fn orphan(&mut self, entry: &Entry) -> Attempt<()> {
-        if entry.attributes.is_linked() {
+    /// Leaves the node of an entry that is about to go for a sweep to free.
+    pub fn orphan(&mut self, entry: &Entry) -> Attempt<()> {
+        let mut attributes = entry.attributes;
+        if attributes.is_linked() {
             let mut inode = self.inode(entry.node)?;
             if !self.drop_link(&mut inode) {
                 return Ok(());
             }
+            attributes = inode.attributes;
         }
-        self.superblock.detachments += u64::from(entry.attributes.kind == Kind::Folder);
-        Ok(self.add_orphan(Orphan::Tree(entry.node))?)
+        self.superblock.detachments += u64::from(attributes.kind == Kind::Folder);
+        let Some(trash) = self.trash else { return Ok(self.add_orphan(Orphan::Tree(entry.node))?) };
+        let name = hex::encode(encode(&entry.node)).into_bytes();
+        let mut trash = self.inode(trash)?;
+        self.set_entry(
+            &mut trash,
+            &name,
+            Some(Entry { name: name.clone(), node: entry.node, attributes }),
+        )
     }
 
-    fn make_folders(&mut self, names: &[Vec<u8>]) -> Attempt<()> {
-        if self.folder(names)?.is_none() {
-            for depth in 1..=names.len() {
-                if self.folder(&names[..depth])?.is_none() {
-                    self.make_folder(&VaultPath::from_names(&names[..depth]))?;
-                }
+    /// Makes up to `most` of the folders that are missing on the way down `names`. Returns how many
+    /// of the names then exist.
+    fn make_folders(&mut self, names: &[Vec<u8>], most: usize) -> Attempt<usize> {
+        let (mut depth, mut folder) = (self.anchor.0, self.inode(self.anchor.1)?);
+        while let Some(name) = names.get(depth)
+            && let Some(entry) = self.find_entry(&folder, name)?
+        {
+            depth += 1;
+            if entry.attributes.kind != Kind::Folder {
+                let path = VaultPath::from_names(&names[..depth]);
+                return Err(Error::invalid(format!("{path} is not a folder")).into());
             }
+            folder = self.inode(entry.node)?;
         }
-        Ok(())
+        let end = names.len().min(depth.saturating_add(most));
+        for depth in depth + 1..=end {
+            self.make_folder(&VaultPath::from_names(&names[..depth]))?;
+        }
+        Ok(end)
     }
 
     /// What is at `path` now, if that may be replaced.
@@ -121,7 +170,7 @@ impl Transaction<'_> {
         if let Some(old) = self.replaced(path, existing)? {
             self.orphan(&old)?;
         }
-        self.make_folders(path.split()?.0)?;
+        self.make_folders(path.split()?.0, usize::MAX)?;
         self.bind(path, Some((node, attributes)))
     }
 }
@@ -129,24 +178,56 @@ impl Transaction<'_> {
 impl FileSystem {
     /// One transaction, and then a sweep if that is needed. Dead puts may hold the room that it
     /// lacks, so it gets a second try after a sweep.
-    pub(crate) fn edit(
+    pub(crate) fn edit<T>(
         &self,
-        mut act: impl FnMut(&mut Transaction<'_>) -> Attempt<()>,
-    ) -> Result<()> {
-        let ((), has_orphans) = match self.change(&mut act) {
+        series: Series,
+        mut act: impl FnMut(&mut Transaction<'_>) -> Attempt<T>,
+    ) -> Result<T> {
+        let (value, has_orphans) = match self.padded_change(series, &mut act) {
             Err(error) if error.kind() == ErrorKind::Full => {
-                self.sweep().and_then(|()| self.change(act))
+                self.sweep().and_then(|()| self.padded_change(series, act))
             }
             outcome => outcome,
         }?;
-        if has_orphans { self.sweep() } else { Ok(()) }
+        if has_orphans {
+            self.sweep()?;
+        }
+        Ok(value)
     }
 
-    /// Makes the upper folders of a deep path, so that the rest fit into one transaction.
+    fn name_change(&self, path: &VaultPath) -> Result<Series> {
+        Ok(Series::transaction(path.names().len(), 1, NAME_COMMIT, self.layout()?))
+    }
+
+    /// Makes the folders above a deep path, which would not all fit into one transaction. Each
+    /// transaction but the first starts where the last one ended, unless a folder has moved since.
     pub(crate) fn make_way(&self, path: &VaultPath) -> Result<()> {
-        (FOLDERS_AT_ONCE..path.names().len()).step_by(FOLDERS_AT_ONCE).try_for_each(|depth| {
-            self.edit(|transaction| transaction.make_folders(&path.names()[..depth]))
-        })
+        let (above, layout) = (path.names().len().saturating_sub(1), self.layout()?);
+        let mut reached: Option<(VaultPath, (usize, Node), u64)> = None;
+        let mut made = if above > FOLDERS_AT_ONCE { 0 } else { above };
+        while made < above {
+            let depth = if reached.is_some() { 2 } else { above };
+            let series =
+                Series::transaction(depth, 1, NAME_COMMIT + FOLDERS_AT_ONCE as u64, layout);
+            let end;
+            (made, end) = self.edit(series, |transaction| {
+                let detachments = transaction.superblock.detachments;
+                // A second run starts at the root, since the anchor may be what has changed.
+                let path = match reached.take().filter(|(.., then)| *then == detachments) {
+                    Some((path, anchor, _)) => {
+                        transaction.anchor = anchor;
+                        path
+                    }
+                    None => transaction.target_path(path)?,
+                };
+                let made = transaction.make_folders(&path.names()[..above], FOLDERS_AT_ONCE)?;
+                // Making the next folder also rewrites the entry of the one that it lies in.
+                let anchor = transaction.existing_folder(&path.names()[..made - 1])?.node;
+                Ok((made, (path, (made - 1, anchor), detachments)))
+            })?;
+            reached = Some(end);
+        }
+        Ok(())
     }
 
     /// Makes a folder. With `parents`, also those above it, and one that exists is no error.
@@ -154,9 +235,10 @@ impl FileSystem {
         if parents {
             self.make_way(path)?;
         }
-        self.edit(|transaction| {
+        self.edit(self.name_change(path)?, |transaction| {
+            let path = &transaction.existing_path(path)?;
             if parents {
-                transaction.make_folders(path.names())
+                transaction.make_folders(path.names(), usize::MAX).map(drop)
             } else if path.name().is_none() || transaction.lookup(path)?.is_some() {
                 Err(path.taken("").into())
             } else {
@@ -167,7 +249,8 @@ impl FileSystem {
 
     /// Removes a file, a link or an empty folder, or with `recursive` any folder.
     pub fn remove(&self, path: &VaultPath, recursive: bool) -> Result<()> {
-        self.edit(|transaction| {
+        self.edit(self.name_change(path)?, |transaction| {
+            let path = &transaction.existing_path(path)?;
             let entry = transaction.lookup(path)?.ok_or_else(|| path.missing())?;
             if entry.attributes.kind == Kind::Folder && !recursive {
                 let top = Page::decode(&transaction.inode(entry.node)?.inline)?;
@@ -184,7 +267,9 @@ impl FileSystem {
 
     /// Gives `from` the name `to`.
     pub fn rename(&self, from: &VaultPath, to: &VaultPath, existing: Existing) -> Result<()> {
-        self.edit(|transaction| {
+        let depth = from.names().len() + to.names().len();
+        self.edit(Series::transaction(depth, 1, 2 * NAME_COMMIT, self.layout()?), |transaction| {
+            let (from, to) = (&transaction.existing_path(from)?, &transaction.target_path(to)?);
             let entry = transaction.lookup(from)?.ok_or_else(|| from.missing())?;
             if to.names().starts_with(from.names()) || from.names().starts_with(to.names()) {
                 return Err(Error::invalid(format!(

@@ -2,15 +2,17 @@
 
 use std::ffi::OsString;
 use std::io::Write;
+use std::ops::Range;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
 use veilram_base::{Error, Result};
-use veilram_vault::Work;
+use veilram_crypto::checksum;
 
+use crate::accesses::Accesses;
 use crate::attributes::{Attributes, Kind};
-use crate::blocks::Reader;
-use crate::contents::{Piece, pieces};
+use crate::contents::Piece;
+use crate::format::{Node, encode};
 use crate::walk::{Found, Walker};
 use crate::{Attempt, FileSystem, Progress, Stop, Totals, VaultPath, retry};
 
@@ -24,32 +26,50 @@ pub struct Listed {
     pub path: PathBuf,
     /// Its kind, size, mode and time.
     pub attributes: Attributes,
+    /// See [`Status::version`].
+    pub version: [u8; 32],
     /// A link's target, if targets were asked for.
     pub target: Option<PathBuf>,
 }
 
+/// What is known of one entry.
+#[derive(Clone, Copy, Debug)]
+pub struct Status {
+    /// Its kind, size, mode and time.
+    pub attributes: Attributes,
+    /// Differs whenever the entry was replaced or changed.
+    pub version: [u8; 32],
+}
+
+impl Status {
+    pub(crate) fn of(node: Node, attributes: Attributes) -> Self {
+        Self { attributes, version: checksum(&encode(&(node, attributes, attributes.posix))) }
+    }
+}
+
 impl FileSystem {
-    /// Padding also follows a failure, or it would tell that there is no such file.
+    /// Runs `act` until the tree holds still under it.
     pub(crate) fn read<T>(
         &self,
         pad: bool,
         mut act: impl FnMut(&mut Walker<'_>) -> Attempt<T>,
     ) -> Result<T> {
-        let (layout, mut reader) = (self.layout()?, Reader::new(&self.vault, pad));
-        let outcome = retry(READ_ATTEMPTS, || act(&mut Walker::new(&mut reader, layout)));
-        let padded = reader.finish();
-        outcome.and_then(|value| padded.map(|()| value))
+        let layout = self.layout()?;
+        let accesses = Accesses::new(&self.vault, layout, pad);
+        let outcome = retry(READ_ATTEMPTS, || act(&mut Walker::new(&mut &accesses, layout)));
+        accesses.finish_with(outcome)
     }
 
-    /// The attributes of what is at `path`.
-    pub fn stat(&self, path: &VaultPath) -> Result<Attributes> {
-        self.read(false, |walker| Ok(walker.find(path)?.attributes))
+    /// What is at `path`.
+    pub fn stat(&self, path: &VaultPath) -> Result<Status> {
+        let found = self.read(self.is_padded, |walker| walker.find(path))?;
+        Ok(Status::of(found.node, found.attributes))
     }
 
     /// What a folder holds, sorted by path, or the one file at `path`.
     pub fn list(&self, path: &VaultPath, recursive: bool, targets: bool) -> Result<Vec<Listed>> {
-        self.read(false, |walker| {
-            let top = walker.find(path)?;
+        self.read(self.is_padded, |walker| {
+            let (path, top) = walker.resolve(path)?.ok_or_else(|| path.missing())?;
             let mut found = match top.attributes.kind {
                 Kind::Folder if recursive => walker.whole_tree(top)?.split_off(1),
                 Kind::Folder => walker.tree(top, 1)?.split_off(1),
@@ -65,7 +85,8 @@ impl FileSystem {
             let mut texts = texts.into_iter().map(|text| PathBuf::from(OsString::from_vec(text)));
             let listed = found.into_iter().map(|found| {
                 let target = if is_shown(&found) { texts.next() } else { None };
-                Listed { path: found.path, attributes: found.attributes, target }
+                let Status { attributes, version } = Status::of(found.node, found.attributes);
+                Listed { path: found.path, attributes, version, target }
             });
             Ok(listed.collect())
         })
@@ -82,9 +103,7 @@ impl FileSystem {
         let failed = |cause| Error::io("cannot write the output", cause);
         self.read(pad, |walker| {
             let (file, mut written) = (walker.find(path)?, 0);
-            if file.attributes.kind != Kind::File {
-                return Err(Error::invalid(format!("{path} is not a regular file")).into());
-            }
+            path.check_is_file(file.attributes.kind)?;
             walker.contents(&[&file], |_, piece| {
                 match (&piece, written) {
                     (Piece::Gone, 0) => return Err(Stop::Changed),
@@ -102,21 +121,27 @@ impl FileSystem {
         })
     }
 
-    /// The work that a get would be. Reads the folders, and no content.
-    pub fn get_work(&self, path: &VaultPath, pad: bool) -> Result<Work> {
-        let (layout, mut reader) = (self.layout()?, Reader::new(&self.vault, pad));
-        let mut walker = Walker::new(&mut reader, layout);
-        let tree =
-            retry(READ_ATTEMPTS, || walker.find(path).and_then(|top| walker.whole_tree(top)));
-        let mut tally = reader.tally;
-        reader.finish()?;
-        let mut left: usize =
-            tree?.iter().map(|found| pieces(&found.attributes, layout) as usize).sum();
-        while left > 0 {
-            tally.charge(left.min(layout.batch()));
-            left = left.saturating_sub(layout.batch());
-        }
-        tally.charge(tally.shortfall());
-        Ok(tally.work)
+    /// The bytes of a file that lie in `range`, and the status of the version that they are from.
+    pub fn get_range(&self, path: &VaultPath, range: Range<u64>) -> Result<(Vec<u8>, Status)> {
+        self.read(self.is_padded, |walker| {
+            let file = walker.find(path)?;
+            path.check_is_file(file.attributes.kind)?;
+            Ok((walker.bytes_of(&file, range.clone())?, Status::of(file.node, file.attributes)))
+        })
+    }
+}
+
+impl Walker<'_> {
+    pub fn bytes_of(&mut self, file: &Found, range: Range<u64>) -> Attempt<Vec<u8>> {
+        let range = range.start..range.end.max(range.start);
+        let length = range.end.min(file.attributes.size).saturating_sub(range.start);
+        let mut bytes = Vec::new();
+        bytes.try_reserve_exact(length as usize).map_err(|_| {
+            Error::other(format!("{length} bytes of this file do not fit in memory"))
+        })?;
+        self.contents_within(&[file], range, |_, piece| {
+            piece.write_to(&mut bytes).map(drop).map_err(|_| Stop::Changed)
+        })?;
+        Ok(bytes)
     }
 }

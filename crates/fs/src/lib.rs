@@ -5,13 +5,17 @@
 //! atomic update. What is unlinked goes on an orphan list and is freed afterwards. A mount works
 //! on the same tree through [`live`], and changes content in place.
 
+mod accesses;
+mod append;
 mod attributes;
+pub mod audit;
 mod blocks;
 mod body;
 mod contents;
 mod directory;
 mod draft;
 mod edit;
+mod estimate;
 mod extents;
 mod extract;
 mod format;
@@ -20,6 +24,7 @@ mod format;
 pub mod fuzz;
 mod get;
 pub mod live;
+mod padding;
 mod patch;
 mod path;
 mod plan;
@@ -30,13 +35,15 @@ mod source;
 mod stage;
 mod sweep;
 mod transaction;
+mod update;
 mod walk;
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 pub use attributes::{Attributes, Kind};
 pub use draft::discard_partial;
-pub use get::Listed;
+pub use get::{Listed, Status};
 use parking_lot::Mutex;
 pub use path::VaultPath;
 pub use put::{Existing, PutOptions, PutReport};
@@ -77,21 +84,35 @@ impl Totals {
 }
 
 /// The files of a vault, for any number of threads.
+#[derive(Clone)]
 pub struct FileSystem {
-    vault: Vault,
+    vault: Arc<Vault>,
+    is_padded: bool,
     /// What this instance is staging, which its own sweeps must leave alone.
-    staging: Mutex<HashSet<format::Stem>>,
+    staging: Arc<Mutex<HashSet<format::Stem>>>,
     /// Keeps this instance's transactions from spoiling each other.
-    changing: Mutex<()>,
+    changing: Arc<Mutex<()>>,
     /// Two sweeps at once would do the same work twice.
-    sweeping: Mutex<()>,
+    sweeping: Arc<Mutex<()>>,
+    /// Of two appends at once, one would have to start over.
+    appending: Arc<Mutex<()>>,
 }
 
 impl FileSystem {
-    /// A vault without files is an empty file system.
+    /// A vault without files is an empty file system. Its operations are padded.
     pub fn new(vault: Vault) -> Self {
-        let (staging, changing, sweeping) = Default::default();
-        Self { vault, staging, changing, sweeping }
+        let (staging, changing, sweeping, appending) = Default::default();
+        Self { vault: Arc::new(vault), is_padded: true, staging, changing, sweeping, appending }
+    }
+
+    /// Another handle on the same files, whose operations are padded or not.
+    pub fn with_pad(&self, is_padded: bool) -> Self {
+        Self { is_padded, ..self.clone() }
+    }
+
+    /// Whether this handle's operations are padded.
+    pub fn is_padded(&self) -> bool {
+        self.is_padded
     }
 
     /// The blocks underneath.
@@ -101,6 +122,11 @@ impl FileSystem {
 
     fn layout(&self) -> Result<format::Layout> {
         format::Layout::new(self.vault.block_size() as u64)
+    }
+
+    /// For one operation.
+    fn accesses(&self) -> Result<accesses::Accesses<'_>> {
+        Ok(accesses::Accesses::new(&self.vault, self.layout()?, self.is_padded))
     }
 }
 

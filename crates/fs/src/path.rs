@@ -82,6 +82,19 @@ impl VaultPath {
         }
     }
 
+    pub(crate) fn check_is_file(&self, kind: Kind) -> Result<()> {
+        match kind {
+            Kind::File => Ok(()),
+            _ => Err(Error::invalid(format!("{self} is not a regular file"))),
+        }
+    }
+
+    /// The same path, with its first names spelled as `stored`.
+    pub(crate) fn respelled(&self, mut stored: Vec<Vec<u8>>) -> Self {
+        stored.extend_from_slice(&self.names[stored.len()..]);
+        Self { names: stored, is_folder_name: self.is_folder_name }
+    }
+
     pub(crate) fn missing(&self) -> Error {
         Error::not_found(format!("there is no {self} in the vault"))
     }

@@ -1,8 +1,11 @@
 //! Deciding what a `put` has to write, and producing those blocks.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
-use veilram_base::{Error, Result};
+use veilram_base::{Error, Result, Skipped};
 use veilram_vault::BlockId;
 
 use crate::attributes::{Attributes, Kind};
@@ -10,7 +13,7 @@ use crate::directory::build;
 use crate::format::{Entry, Inode, Layout, Node, Stem};
 use crate::source::{Content, Source};
 use crate::walk::{Found, Walker};
-use crate::{Attempt, Stop, Totals, VaultPath};
+use crate::{Attempt, Totals, VaultPath};
 
 /// An item of the source, with all below it, and the path that it gets.
 pub(crate) struct Unit {
@@ -26,6 +29,20 @@ pub(crate) struct Plan {
     pub retouched: Vec<Unit>,
     /// What the units replace, as far as is known.
     pub replaced: Vec<Found>,
+    /// What stays because the vault's version is newer.
+    pub skipped: Vec<Skipped>,
+    /// Whether the units go into a folder that exists, each on its own.
+    pub is_merge: bool,
+}
+
+/// Whether an update has to leave `stored` alone, since somebody wrote it after the source's copy.
+pub(crate) fn is_newer(stored: &Attributes, source: &Attributes) -> bool {
+    stored.kind != Kind::Folder && stored.modified() > source.modified()
+}
+
+pub(crate) fn kept_as_newer(path: &VaultPath) -> Skipped {
+    let cause = "the vault has a newer version; `put --force` of this one file replaces it".into();
+    Skipped { path: path.to_string().into(), cause }
 }
 
 impl Plan {
@@ -33,44 +50,54 @@ impl Plan {
         Self { units: vec![Unit { path: path.clone(), item: 0 }], ..Self::default() }
     }
 
-    /// Only what is new, or differs in kind, size, mode or time.
+    /// Only what is new, or differs in kind, size, mode or time and is not newer in the vault.
     pub fn differences(
         walker: &mut Walker<'_>,
         source: &Source<'_>,
         path: &VaultPath,
     ) -> Attempt<Self> {
-        let mut plan = Self::default();
-        let mut stack = vec![(Unit { path: path.clone(), item: 0 }, walker.lookup(path)?)];
-        while let Some((unit, stored)) = stack.pop() {
+        let is_folder = |attributes: &Attributes| attributes.kind == Kind::Folder;
+        let found = walker.resolve(path)?;
+        let is_merge = is_folder(&source.items[0].attributes)
+            && found.as_ref().is_some_and(|(_, top)| is_folder(&top.attributes));
+        let (path, mut stored) = match found {
+            Some((path, top)) if is_merge => {
+                let folders = folder_paths(source);
+                (path, walker.pruned_tree(top, usize::MAX, |path| folders.contains(path))?)
+            }
+            // A file that only looks the same is not replaced.
+            Some((stored, top)) if stored.name() == path.name() => (path.clone(), vec![top]),
+            _ => (path.clone(), Vec::new()),
+        };
+        let mut stored: HashMap<PathBuf, Found> =
+            stored.drain(..).map(|found| (found.path.clone(), found)).collect();
+        let mut plan = Self { is_merge, ..Self::default() };
+        let mut stack = vec![(Unit { path, item: 0 }, stored.remove(Path::new("")))];
+        while let Some((unit, found)) = stack.pop() {
             let attributes = source.items[unit.item].attributes;
-            match stored {
-                Some(stored) if stored.attributes.kind == Kind::Folder => {
-                    if attributes.kind != Kind::Folder {
+            match found {
+                Some(found) if is_folder(&found.attributes) => {
+                    if !is_folder(&attributes) {
                         return Err(unit.path.taken_by_folder().into());
                     }
-                    let inode =
-                        walker.inodes(&[stored.node])?.pop().flatten().ok_or(Stop::Changed)?;
-                    let mut present: HashMap<_, _> =
-                        (walker.entries(&inode, &stored.path)?.into_iter())
-                            .map(|Entry { name, node, attributes }| {
-                                (name, Found { node, attributes, ..stored.clone() })
-                            })
-                            .collect();
-                    let mut may_change = attributes != stored.attributes.plain();
+                    let mut may_change = attributes != found.attributes.plain();
                     for item in source.children(unit.item) {
-                        let (child, found) =
-                            (&source.items[item], present.remove(&source.items[item].name));
-                        may_change |= found
+                        let child = &source.items[item];
+                        let old = stored.remove(&found.path.join(OsStr::from_bytes(&child.name)));
+                        may_change |= old
                             .as_ref()
-                            .is_none_or(|found| found.attributes.plain() != child.attributes);
-                        stack.push((Unit { path: unit.path.join(&child.name), item }, found));
+                            .is_none_or(|old| old.attributes.plain() != child.attributes);
+                        stack.push((Unit { path: unit.path.join(&child.name), item }, old));
                     }
                     plan.retouched.extend(may_change.then_some(unit));
                 }
-                Some(stored) if stored.attributes.plain() == attributes => {}
-                stored => {
+                Some(found) if found.attributes.plain() == attributes => {}
+                Some(found) if is_newer(&found.attributes, &attributes) => {
+                    plan.skipped.push(kept_as_newer(&unit.path));
+                }
+                found => {
                     plan.units.push(unit);
-                    plan.replaced.extend(stored);
+                    plan.replaced.extend(found);
                 }
             }
         }
@@ -95,6 +122,21 @@ impl Plan {
         };
         self.items(source).map(|item| 1 + of_item(item)).sum()
     }
+}
+
+/// The paths of the source's folders, below its top.
+fn folder_paths(source: &Source<'_>) -> HashSet<PathBuf> {
+    let (mut paths, mut stack) = (HashSet::new(), vec![(0, PathBuf::new())]);
+    while let Some((folder, path)) = stack.pop() {
+        for item in source.children(folder) {
+            let child = &source.items[item];
+            if child.attributes.kind == Kind::Folder {
+                stack.push((item, path.join(OsStr::from_bytes(&child.name))));
+            }
+        }
+        paths.insert(path);
+    }
+    paths
 }
 
 pub(crate) fn node_of(stem: Stem, item: usize) -> Node {

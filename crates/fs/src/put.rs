@@ -1,21 +1,25 @@
 //! Copying into the vault. A file or a whole new folder appears at once, or not at all.
 
-use std::io::Read;
+use std::io::{BufRead, BufReader, Read};
 
-use veilram_base::{Error, ErrorKind, Result};
-use veilram_vault::{Forecast, Load, Work};
+use veilram_base::{Error, ErrorKind, Result, Skipped};
+use veilram_vault::{Load, Work};
 
+use crate::accesses::Accesses;
 use crate::attributes::{Attributes, Kind};
-use crate::blocks::Reader;
-use crate::format::{Inode, Layout};
+use crate::format::{Entry, Inode, Layout, Node};
 use crate::get::READ_ATTEMPTS;
-use crate::plan::{Plan, Producer, node_of};
+use crate::padding::{NAME_COMMIT, Series, file_blocks, file_class, tree_class};
+use crate::plan::{Plan, Producer, is_newer, kept_as_newer, node_of};
 use crate::stage::Stage;
+use crate::transaction::Transaction;
 use crate::walk::Walker;
-use crate::{FileSystem, Progress, Source, Totals, VaultPath, retry};
+use crate::{Attempt, FileSystem, Progress, Source, Status, Totals, VaultPath, retry};
 
 /// Up to this many blocks go into the linking transaction itself.
-const SMALL_PUT: u64 = 24;
+const SMALL_PUT: u64 = 18;
+/// What that transaction may rewrite beside them: the superblock, two folders and two pages.
+const SMALL_PUT_METADATA: u64 = 5;
 
 /// What to do about a target that exists.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -28,8 +32,11 @@ pub enum Existing {
     Replace,
     /// Replace it unless it is a folder.
     ReplaceFile,
-    /// Copy only the files that are new or differ in size, mode or time. Delete nothing.
+    /// Copy only the files that are new or differ in size, mode or time. Delete nothing, and
+    /// leave a file that is newer in the vault.
     Update,
+    /// Replace it only if it still has this [`Status::version`].
+    ReplaceVersion([u8; 32]),
 }
 
 /// How to put.
@@ -42,61 +49,105 @@ pub struct PutOptions {
 }
 
 /// What a put did.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct PutReport {
     /// What it copied.
     pub copied: Totals,
     /// Whether it was a bulk load.
     pub bulk: bool,
+    /// What an update left alone because the vault's version is newer.
+    pub skipped: Vec<Skipped>,
 }
 
-impl Source<'_> {
-    /// The work of putting this under a new name.
-    pub fn work(&self, path: &VaultPath, block_size: u64, bulk: Option<&Forecast>) -> Result<Work> {
-        let (plan, layout) = (Plan::whole(path), Layout::new(block_size)?);
-        Ok(work_of(&plan, plan.blocks(self, layout), layout, bulk))
+/// How much a put writes, and what the storage gets to see of that.
+#[derive(Clone, Copy)]
+pub(crate) struct Size {
+    pub blocks: u64,
+    /// With the fillers.
+    pub padded: u64,
+    pub is_merge: bool,
+    pub depth: usize,
+}
+
+impl Size {
+    pub fn of(
+        plan: &Plan,
+        source: &Source<'_>,
+        path: &VaultPath,
+        layout: Layout,
+        pad: bool,
+    ) -> Self {
+        let blocks = plan.blocks(source, layout);
+        let padded = match source.items[0].attributes.kind {
+            _ if !pad || blocks == 0 => blocks,
+            Kind::Folder => tree_class(blocks),
+            _ => file_blocks(file_class(blocks - 1), layout),
+        };
+        Self { blocks, padded, is_merge: plan.is_merge, depth: path.names().len() }
     }
 
-    /// The blocks that it takes.
-    pub fn blocks(&self, block_size: u64) -> Result<u64> {
-        Ok(Plan::whole(&VaultPath::default()).blocks(self, Layout::new(block_size)?))
+    pub fn is_small(self) -> bool {
+        self.padded <= SMALL_PUT && !self.is_merge
+    }
+
+    /// Each of the transactions that follow the put's path.
+    pub fn transaction(self, layout: Layout) -> Series {
+        let commit = if self.is_small() { SMALL_PUT_METADATA + self.padded } else { NAME_COMMIT };
+        Series::transaction(self.depth, self.padded, commit, layout)
     }
 }
 
-/// Counts one page a directory. With a forecast, it picks a bulk load where that moves less.
-fn work_of(plan: &Plan, blocks: u64, layout: Layout, bulk: Option<&Forecast>) -> Work {
-    let Some(first) = plan.units.first() else { return Work::default() };
-    let depth = first.path.names().len() as u64;
-    // Reading the superblock and the folders above, and then writing it and the nearest two.
-    let (lookup, commit) = (1 + depth, 1 + depth.min(2));
-    if plan.units.len() == 1 && blocks <= SMALL_PUT {
-        return Work { accesses: lookup + commit + blocks, batches: depth + 1, bulk_blocks: 0 };
+impl Transaction<'_> {
+    /// Links a node that a put has written, and says whether it did. If an update meets a newer
+    /// file by now, that stays, and the node is left for a sweep.
+    pub fn link_copy(
+        &mut self,
+        path: &VaultPath,
+        node: Node,
+        attributes: Attributes,
+        existing: Existing,
+    ) -> Attempt<bool> {
+        let path = &self.target_path(path)?;
+        let old = match self.replaced(path, existing)? {
+            Some(old) if old.attributes.is_linked() => {
+                Some(Status::of(old.node, self.inode(old.node)?.attributes))
+            }
+            old => old.map(|old| Status::of(old.node, old.attributes)),
+        };
+        match (existing, old) {
+            (Existing::Update, Some(old)) if is_newer(&old.attributes, &attributes) => {
+                self.orphan(&Entry { name: Vec::new(), node, attributes }).map(|()| false)
+            }
+            (Existing::ReplaceVersion(version), _)
+                if old.is_none_or(|old| old.version != version) =>
+            {
+                Err(path.taken(" in another version").into())
+            }
+            _ => self.link(path, node, attributes, existing).map(|()| true),
+        }
     }
-    let transactions = 1 + (plan.units.len() + plan.retouched.len()).div_ceil(16) as u64;
-    let accesses = transactions * (lookup + commit) + plan.units.len() as u64 - commit;
-    let batches = transactions * (depth + 1);
-    let staging = blocks.div_ceil(layout.batch() as u64 - 1);
-    let ordinary =
-        Work { accesses: accesses + blocks + staging, batches: batches + staging, bulk_blocks: 0 };
-    let in_bulk = Work { accesses, batches, bulk_blocks: blocks };
-    let is_cheaper = |forecast: &Forecast| {
-        forecast.traffic(in_bulk).bytes() < forecast.traffic(ordinary).bytes()
-    };
-    if bulk.is_some_and(is_cheaper) { in_bulk } else { ordinary }
+
+    /// Fails if `path` is taken by something that may not be replaced.
+    fn check_target(&mut self, path: &VaultPath, existing: Existing) -> Attempt<()> {
+        let path = self.target_path(path)?;
+        self.replaced(&path, existing).map(drop)
+    }
 }
 
 impl FileSystem {
-    fn plan(
+    pub(crate) fn plan(
         &self,
-        reader: &mut Reader<'_>,
+        accesses: &Accesses<'_>,
         source: &Source<'_>,
         path: &VaultPath,
         existing: Existing,
     ) -> Result<Plan> {
         path.check_fits(source.items[0].attributes.kind)?;
         if existing == Existing::Update {
-            let mut walker = Walker::new(reader, self.layout()?);
-            return retry(READ_ATTEMPTS, || Plan::differences(&mut walker, source, path));
+            let mut blocks = accesses;
+            let mut walker = Walker::new(&mut blocks, self.layout()?);
+            let plan = retry(READ_ATTEMPTS, || Plan::differences(&mut walker, source, path));
+            return accesses.finish_with(plan);
         }
         match path.name() {
             Some(_) => Ok(Plan::whole(path)),
@@ -113,38 +164,49 @@ impl FileSystem {
         progress: Progress<'_>,
     ) -> Result<PutReport> {
         let (layout, existing) = (self.layout()?, options.existing);
-        let plan =
-            self.plan(&mut Reader::new(&self.vault, false), source, path, options.existing)?;
-        let (blocks, copied) = (plan.blocks(source, layout), plan.totals(source));
+        let plan = self.plan(&self.accesses()?, source, path, existing)?;
+        let size = Size::of(&plan, source, path, layout, self.is_padded);
+        let mut copied = plan.totals(source);
+        self.reserve(size.blocks)?;
         let forecast = options.bulk.then(|| self.vault.forecast()).transpose()?;
-        let bulk = work_of(&plan, blocks, layout, forecast.as_ref()).bulk_blocks > 0;
-        self.reserve(blocks)?;
-        self.make_way(path)?;
-        let has_orphans = match &plan.units[..] {
-            [] => false,
-            [_] if blocks <= SMALL_PUT => {
-                self.put_small(&plan, source, blocks, existing).map(|()| false)?
-            }
-            [first, ..] => self.stage(
-                source.items.len(),
-                |transaction| transaction.replaced(&first.path, existing).map(drop),
-                |stage| {
-                    let mut producer = Producer::new(&plan, source, stage.stem, layout);
-                    let mut next = |value: &mut Vec<u8>| {
-                        progress(producer.bytes, copied.bytes);
-                        producer.next(value)
-                    };
-                    self.write(stage, Load { count: blocks, next: &mut next }, bulk)?;
-                    self.link_units(stage, &plan, source, existing)
-                },
-            )?,
-        };
-        self.retouch(&plan, source)?;
-        if has_orphans {
-            self.sweep()?;
+        let work = size.work(&plan, layout, self.is_padded, forecast.as_ref());
+        if !size.is_small() {
+            self.vault.check_disk_room(work)?;
         }
+        self.make_way(path)?;
+        let bulk = work.bulk_blocks > 0;
+        let mut write = |stage: &mut Stage<'_>| {
+            let mut producer = Producer::new(&plan, source, stage.stem, layout);
+            let mut next = |value: &mut Vec<u8>| {
+                progress(producer.bytes, copied.bytes);
+                producer.next(value)
+            };
+            self.write(stage, Load { count: size.blocks, next: &mut next }, size.padded, bulk)
+        };
+        let unlinked = match &plan.units[..] {
+            _ if plan.is_merge => self.merge(&plan, source, size.transaction(layout), write)?,
+            [] => Vec::new(),
+            _ if size.is_small() => self.put_small(&plan, source, size, existing)?,
+            _ => {
+                let attributes = source.items[0].attributes;
+                let write = |stage: &mut Stage<'_>| write(stage).map(|()| attributes);
+                let series = size.transaction(layout);
+                let linked = self.put_staged(source.items.len(), path, existing, series, write)?;
+                Vec::from_iter(linked.is_none().then_some(0))
+            }
+        };
         progress(copied.bytes, copied.bytes);
-        Ok(PutReport { copied, bulk })
+        let mut skipped = plan.skipped.clone();
+        for unit in unlinked.into_iter().map(|unit| &plan.units[unit]) {
+            let items = &source.items[unit.item..source.items[unit.item].end];
+            let left = Totals::of(items.iter().map(|item| &item.attributes));
+            copied.files -= left.files;
+            copied.folders -= left.folders;
+            copied.bytes -= left.bytes;
+            skipped.push(kept_as_newer(&unit.path));
+        }
+        skipped.sort();
+        Ok(PutReport { copied, bulk, skipped })
     }
 
     /// Fails at once if the blocks cannot fit.
@@ -165,92 +227,69 @@ impl FileSystem {
         Ok(())
     }
 
+    /// Returns the unit if it was not linked.
     fn put_small(
         &self,
         plan: &Plan,
         source: &Source<'_>,
-        blocks: u64,
+        size: Size,
         existing: Existing,
-    ) -> Result<()> {
+    ) -> Result<Vec<usize>> {
         let (stem, unit) = (self.vault.entropy().bytes(), &plan.units[0]);
         let mut producer = Producer::new(plan, source, stem, self.layout()?);
-        let mut values = vec![Vec::new(); blocks as usize];
+        let mut values = vec![Vec::new(); size.blocks as usize];
         let ids: Vec<_> =
             values.iter_mut().map(|value| producer.next(value)).collect::<Result<_>>()?;
-        self.edit(|transaction| {
-            ids.iter()
-                .zip(&values)
-                .for_each(|(id, value)| transaction.write(*id, Some(value.clone())));
-            transaction.link(
+        let is_linked = self.edit(size.transaction(self.layout()?), |transaction| {
+            for (id, value) in ids.iter().zip(&values) {
+                transaction.write(*id, Some(value.clone()));
+            }
+            transaction.link_copy(
                 &unit.path,
-                node_of(stem, unit.item),
-                source.items[unit.item].attributes,
+                node_of(stem, 0),
+                source.items[0].attributes,
                 existing,
             )
-        })
+        })?;
+        Ok(Vec::from_iter((!is_linked).then_some(0)))
     }
 
-    fn write(&self, stage: &mut Stage<'_>, load: Load<'_>, bulk: bool) -> Result<()> {
-        if bulk {
-            return self.vault.load(load);
+    /// Stages `nodes` new nodes and links the first, whose attributes `write` returns. Returns them
+    /// again if it was linked.
+    fn put_staged(
+        &self,
+        nodes: usize,
+        path: &VaultPath,
+        existing: Existing,
+        series: Series,
+        write: impl FnOnce(&mut Stage<'_>) -> Result<Attributes>,
+    ) -> Result<Option<Attributes>> {
+        let check = |transaction: &mut Transaction<'_>| transaction.check_target(path, existing);
+        let (linked, has_orphans) = self.stage(nodes, series, check, |stage| {
+            let attributes = write(stage)?;
+            self.padded_change(series, |transaction| {
+                stage.hand_over(transaction, nodes, true)?;
+                let node = node_of(stage.stem, 0);
+                Ok(transaction.link_copy(path, node, attributes, existing)?.then_some(attributes))
+            })
+        })?;
+        if has_orphans {
+            self.sweep()?;
         }
-        for _ in 0..load.count {
+        Ok(linked)
+    }
+
+    /// Writes the blocks of `load`, with fillers spread among them up to `padded`.
+    fn write(&self, stage: &mut Stage<'_>, load: Load<'_>, padded: u64, bulk: bool) -> Result<()> {
+        if bulk {
+            return self.vault.load_padded(load, padded);
+        }
+        for done in 1..=load.count {
             let mut value = Vec::new();
             stage.push((load.next)(&mut value)?, value)?;
+            stage.fill_to(done * padded / load.count)?;
         }
         stage.flush()
-    }
-
-    /// Returns whether there are orphans to sweep.
-    fn link_units(
-        &self,
-        stage: &Stage<'_>,
-        plan: &Plan,
-        source: &Source<'_>,
-        existing: Existing,
-    ) -> Result<bool> {
-        let mut left = &plan.units[..];
-        loop {
-            let ((linked, needs_sweep), has_orphans) = self.change(|transaction| {
-                let mut linked = 0;
-                while linked == 0 || (linked < left.len() && transaction.has_room()) {
-                    let (unit, item) = (&left[linked], &source.items[left[linked].item]);
-                    linked += 1;
-                    stage.hand_over(transaction, item.end, linked == left.len())?;
-                    transaction.link(
-                        &unit.path,
-                        node_of(stage.stem, unit.item),
-                        item.attributes,
-                        existing,
-                    )?;
-                }
-                Ok((
-                    linked,
-                    transaction.superblock.orphans.len() > transaction.layout.max_orphans() / 2,
-                ))
-            })?;
-            left = &left[linked..];
-            if left.is_empty() {
-                return Ok(has_orphans);
-            }
-            if needs_sweep {
-                self.sweep()?;
-            }
-        }
-    }
-
-    fn retouch(&self, plan: &Plan, source: &Source<'_>) -> Result<()> {
-        plan.retouched.chunks(8).try_for_each(|folders| {
-            let outcome = self.change(|transaction| {
-                folders.iter().try_for_each(|folder| {
-                    transaction.set_folder_attributes(
-                        folder.path.names(),
-                        source.items[folder.item].attributes,
-                    )
-                })
-            });
-            outcome.map(drop)
-        })
     }
 
     /// Stores all that `input` gives as the file `path`.
@@ -262,83 +301,78 @@ impl FileSystem {
         progress: Progress<'_>,
     ) -> Result<PutReport> {
         let layout = self.layout()?;
-        let chunk_size = layout.batch() as u64 * layout.block_size;
-        let mut read_chunk = || {
-            let mut chunk = Vec::with_capacity(chunk_size as usize);
-            let read = (&mut *input).take(chunk_size).read_to_end(&mut chunk);
-            read.map(|_| chunk).map_err(|cause| Error::io("cannot read the input", cause))
-        };
-        let mut chunk = read_chunk()?;
-        if (chunk.len() as u64) < chunk_size {
-            return self.put(
-                &Source::bytes(&chunk),
-                path,
-                PutOptions { existing, bulk: false },
-                progress,
-            );
+        let mut chunks = Chunks::new(input, layout.batch() as u64 * layout.block_size);
+        let chunk = chunks.next()?;
+        if chunks.has_ended {
+            let options = PutOptions { existing, bulk: false };
+            return self.put(&Source::bytes(&chunk), path, options, progress);
         }
         path.check_fits(Kind::File)?;
         self.make_way(path)?;
-        let write = |stage: &mut Stage<'_>| {
-            let mut inode =
-                Inode::new(node_of(stage.stem, 0), Attributes::new(Kind::File, 0), 0, Vec::new());
-            while !chunk.is_empty() {
-                // The inode goes first, so that a sweep knows of every block.
-                let first = inode.blocks;
-                inode.attributes.size += chunk.len() as u64;
-                inode.blocks = layout.content_blocks(inode.attributes.size);
-                stage.push(inode.node.inode_id(), inode.encode())?;
-                for (block, value) in (first..).zip(chunk.chunks(layout.block_size as usize)) {
-                    stage.push(inode.node.block_id(block), value.to_vec())?;
-                }
-                progress(inode.attributes.size, 0);
-                // A terminal may give more after its end.
-                chunk = if chunk.len() as u64 == chunk_size { read_chunk()? } else { Vec::new() };
-            }
-            stage.flush()?;
-            self.change(|transaction| {
-                stage.hand_over(transaction, 1, true)?;
-                transaction.link(path, inode.node, inode.attributes, existing)?;
-                Ok(Totals::of([&inode.attributes]))
-            })
-        };
-        let (copied, has_orphans) =
-            self.stage(1, |transaction| transaction.replaced(path, existing).map(drop), write)?;
-        if has_orphans {
-            self.sweep()?;
-        }
-        Ok(PutReport { copied, bulk: false })
+        let series = Series::transaction(path.names().len(), u64::MAX, NAME_COMMIT, layout);
+        let write = |stage: &mut Stage<'_>| self.write_stream(stage, chunk, chunks, progress);
+        let linked = self.put_staged(1, path, existing, series, write)?;
+        let skipped = Vec::from_iter(linked.is_none().then(|| kept_as_newer(path)));
+        Ok(PutReport { copied: Totals::of(&linked), bulk: false, skipped })
     }
 
-    /// The work that [`FileSystem::put`] would be. Looks into the vault only if it may replace.
-    pub fn put_work(
+    fn write_stream(
         &self,
-        source: &Source<'_>,
-        path: &VaultPath,
-        options: PutOptions,
-    ) -> Result<Work> {
-        let (layout, mut reader) = (self.layout()?, Reader::new(&self.vault, false));
-        let mut plan = self.plan(&mut reader, source, path, options.existing)?;
-        let compared = reader.tally.work;
-        let mut walker = Walker::new(&mut reader, layout);
-        if matches!(options.existing, Existing::Replace | Existing::ReplaceFile) {
-            plan.replaced.extend(retry(READ_ATTEMPTS, || walker.lookup(path))?);
+        stage: &mut Stage<'_>,
+        mut chunk: Vec<u8>,
+        mut chunks: Chunks<'_>,
+        progress: Progress<'_>,
+    ) -> Result<Attributes> {
+        let (layout, mut class) = (self.layout()?, 0);
+        let attributes = Attributes::new(Kind::File, 0);
+        let mut inode = Inode::new(node_of(stage.stem, 0), attributes, 0, Vec::new());
+        while !chunk.is_empty() {
+            let first = inode.blocks;
+            inode.attributes.size += chunk.len() as u64;
+            inode.blocks = layout.content_blocks(inode.attributes.size);
+            if inode.blocks > class {
+                class = file_class(inode.blocks);
+                // The disk has to take the rest of this class, and the freeing of all should it fail.
+                self.vault.check_disk_room(Work::batch(2 * class - first))?;
+            }
+            // The inode goes first, so that a sweep knows of every block.
+            stage.push(inode.node.inode_id(), inode.encode())?;
+            for (block, value) in (first..).zip(chunk.chunks(layout.block_size as usize)) {
+                stage.push(inode.node.block_id(block), value.to_vec())?;
+            }
+            progress(inode.attributes.size, 0);
+            chunk = chunks.next()?;
         }
-        // Two transactions around the sweep, and in it a read of each top and a delete of each block.
-        let mut freeing = if plan.replaced.is_empty() { 0 } else { 5 + plan.replaced.len() as u64 };
-        for old in &plan.replaced {
-            let tree = retry(READ_ATTEMPTS, || walker.tree(old.clone(), usize::MAX))?;
-            freeing += tree
-                .iter()
-                .map(|found| 1 + layout.content_blocks(found.attributes.size))
-                .sum::<u64>();
+        if self.is_padded {
+            stage.fill_to(file_blocks(class, layout))?;
         }
-        let forecast = options.bulk.then(|| self.vault.forecast()).transpose()?;
-        let work = work_of(&plan, plan.blocks(source, layout), layout, forecast.as_ref());
-        Ok(Work {
-            accesses: work.accesses + compared.accesses + freeing,
-            batches: work.batches + compared.batches + freeing.min(5),
-            ..work
-        })
+        stage.flush().map(|()| inode.attributes)
+    }
+}
+
+/// A stream, in chunks of one size.
+struct Chunks<'a> {
+    input: BufReader<&'a mut dyn Read>,
+    size: u64,
+    /// A terminal may give more after its end, so that is read only once.
+    has_ended: bool,
+}
+
+impl<'a> Chunks<'a> {
+    fn new(input: &'a mut dyn Read, size: u64) -> Self {
+        Self { input: BufReader::new(input), size, has_ended: false }
+    }
+
+    fn next(&mut self) -> Result<Vec<u8>> {
+        let mut read = || {
+            let mut chunk = Vec::new();
+            if !self.has_ended {
+                chunk.reserve(self.size as usize);
+                let length = (&mut self.input).take(self.size).read_to_end(&mut chunk)?;
+                self.has_ended = (length as u64) < self.size || self.input.fill_buf()?.is_empty();
+            }
+            Ok(chunk)
+        };
+        read().map_err(|cause| Error::io("cannot read the input", cause))
     }
 }

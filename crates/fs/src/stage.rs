@@ -7,6 +7,7 @@ use veilram_base::Result;
 use veilram_vault::BlockId;
 
 use crate::format::{Layout, Numbers, Orphan, Stem, Superblock, superblock_id};
+use crate::padding::Series;
 use crate::transaction::Transaction;
 use crate::{Attempt, FileSystem};
 
@@ -16,7 +17,10 @@ pub(crate) struct Stage<'a> {
     pub stem: Stem,
     /// The superblock's id, and then those of the waiting blocks.
     ids: Vec<BlockId>,
-    values: Vec<Vec<u8>>,
+    /// `None` for a filler.
+    values: Vec<Option<Vec<u8>>>,
+    /// The blocks that were pushed so far, fillers included.
+    pub count: u64,
 }
 
 impl FileSystem {
@@ -25,14 +29,15 @@ impl FileSystem {
     pub(crate) fn stage<T>(
         &self,
         nodes: usize,
+        series: Series,
         mut check: impl FnMut(&mut Transaction<'_>) -> Attempt<()>,
         write: impl FnOnce(&mut Stage<'_>) -> Result<T>,
     ) -> Result<T> {
         let (stem, layout) = (self.vault.entropy().bytes(), self.layout()?);
-        let mut stage =
-            Stage { fs: self, layout, stem, ids: vec![superblock_id()], values: Vec::new() };
+        let (ids, values) = (vec![superblock_id()], Vec::new());
+        let mut stage = Stage { fs: self, layout, stem, ids, values, count: 0 };
         self.staging.lock().insert(stem);
-        self.edit(|transaction| {
+        self.edit(series, |transaction| {
             check(transaction)?;
             Ok(transaction.add_orphan(Orphan::Staged(Numbers::new(stem, nodes as u32)))?)
         })?;
@@ -43,6 +48,19 @@ impl FileSystem {
 
 impl Stage<'_> {
     pub fn push(&mut self, id: BlockId, value: Vec<u8>) -> Result<()> {
+        self.add(id, Some(value))
+    }
+
+    /// Adds fillers until so many blocks were pushed in all.
+    pub fn fill_to(&mut self, count: u64) -> Result<()> {
+        while self.count < count {
+            self.add(self.fs.vault.entropy().bytes(), None)?;
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, id: BlockId, value: Option<Vec<u8>>) -> Result<()> {
+        self.count += 1;
         self.ids.push(id);
         self.values.push(value);
         if self.ids.len() >= self.layout.batch() { self.write_some() } else { Ok(()) }
@@ -56,14 +74,14 @@ impl Stage<'_> {
     }
 
     fn write_some(&mut self) -> Result<()> {
-        let written = self.fs.vault.access(&self.ids, 2, |batch| {
+        let written = self.fs.vault.access_unconfirmed(&self.ids, 2, |batch| {
             let mut superblock = Superblock::decode(batch.get(0))?;
             if superblock.staged(self.stem)?.renew() {
                 superblock.changes += 1;
                 batch.set(0, superblock.encode());
             }
             for (position, value) in (1..batch.count()).zip(&self.values) {
-                batch.set(position, &value[..]);
+                value.iter().for_each(|value| batch.set(position, &value[..]));
             }
             Ok(batch.count() - 1)
         })?;

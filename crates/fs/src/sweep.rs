@@ -3,14 +3,17 @@
 //! A node's inode goes last, and a folder after all in it, so a sweep that is cut short can be
 //! repeated. Two at once do no harm.
 
-use veilram_base::Result;
-use veilram_vault::{BlockId, Op};
+use std::path::Path;
 
+use veilram_base::Result;
+use veilram_vault::BlockId;
+
+use crate::accesses::Accesses;
 use crate::attributes::Kind;
-use crate::blocks::{Blocks, Reader};
 use crate::body::Body;
 use crate::extents::Extents;
 use crate::format::{Inode, Layout, Node, Numbers, Orphan, Superblock};
+use crate::padding::{Series, file_blocks, file_class};
 use crate::walk::Walker;
 use crate::{FileSystem, retry};
 
@@ -49,17 +52,8 @@ impl FileSystem {
         if orphans.is_empty() {
             return Ok(());
         }
-        let mut sweeper = Sweeper { fs: self, layout: self.layout()?, doomed: Vec::new() };
-        let mut trees = Vec::new();
-        for &orphan in &orphans {
-            match orphan {
-                Orphan::Abandoned(numbers) => sweeper.free_staged(numbers)?,
-                Orphan::Tree(node) => trees.push(node),
-                Orphan::Staged(_) | Orphan::Limbo(_) => {}
-            }
-        }
-        sweeper.free_trees(trees)?;
-        sweeper.flush()?;
+        let (layout, accesses) = (self.layout()?, self.accesses()?);
+        Sweeper { fs: self, layout, accesses, steps: Vec::new() }.free_orphans(&orphans)?;
         self.change(|transaction| {
             transaction.superblock.orphans.retain(|orphan| !orphans.contains(orphan));
             Ok(())
@@ -68,90 +62,161 @@ impl FileSystem {
     }
 }
 
+/// The batches that free one file: as many as wrote it, and one access that marks it dead.
+pub(crate) fn file_series(blocks: u64, layout: Layout) -> Series {
+    Series::File { blocks: file_blocks(file_class(blocks), layout) + 1 }
+}
+
+/// One access of a sweep.
+#[derive(Clone, Copy)]
+enum Step {
+    Delete(BlockId),
+    /// Tells the readers of a file with holes that a missing block is none.
+    MarkDead(Node),
+    /// Notes that a file's blocks now end here, so that the next sweep does not start it over.
+    Shorten(Node, u64),
+}
+
+impl Step {
+    fn id(self) -> BlockId {
+        match self {
+            Self::Delete(id) => id,
+            Self::MarkDead(node) | Self::Shorten(node, _) => node.inode_id(),
+        }
+    }
+
+    /// What becomes of the block.
+    fn apply(self, stored: Option<&[u8]>, layout: Layout) -> Result<Option<Vec<u8>>> {
+        let (Self::MarkDead(_) | Self::Shorten(..), Some(stored)) = (self, stored) else {
+            return Ok(None);
+        };
+        let mut inode = Inode::decode(stored)?;
+        if let Self::Shorten(_, end) = self {
+            inode.blocks = inode.blocks.min(end);
+            if let Body::Blocks(mut extents) = Body::of(&inode)? {
+                extents.cut(end);
+                Body::Blocks(extents).put_into(&mut inode, layout);
+            }
+        } else {
+            inode.whereabouts.is_dead = true;
+        }
+        Ok(Some(inode.encode()))
+    }
+}
+
 struct Sweeper<'a> {
     fs: &'a FileSystem,
     layout: Layout,
-    /// To be deleted, in this order.
-    doomed: Vec<BlockId>,
+    accesses: Accesses<'a>,
+    /// To be made, in this order.
+    steps: Vec<Step>,
 }
 
 impl Sweeper<'_> {
-    fn flush(&mut self) -> Result<()> {
-        let deletions: Vec<_> = self.doomed.drain(..).map(Op::Delete).collect();
-        self.fs.vault.batch(&deletions).map(drop)
+    fn free_orphans(mut self, orphans: &[Orphan]) -> Result<()> {
+        let mut tops = Vec::new();
+        if let [Orphan::Tree(node)] = *orphans {
+            tops = self.inodes(&[node])?;
+        }
+        if let [file] = &tops[..]
+            && file.attributes.kind != Kind::Folder
+        {
+            let blocks = Body::of(file)?.into_extents().count();
+            self.accesses.begin(file_series(blocks, self.layout))?;
+            self.free_file(file)?;
+        } else {
+            self.accesses.begin(Series::Tree)?;
+            let mut level = self.free_staged_and_list_trees(orphans)?;
+            let mut folders = Vec::new();
+            while !level.is_empty() {
+                for chunk in std::mem::take(&mut level).chunks(self.layout.batch()) {
+                    level.extend(self.free_level(chunk, &mut folders)?);
+                }
+            }
+            for (node, blocks) in folders.into_iter().rev() {
+                self.free(node, Extents::first(blocks))?;
+            }
+        }
+        while !self.steps.is_empty() {
+            self.make_batch()?;
+        }
+        self.accesses.finish()
+    }
+
+    fn free_staged_and_list_trees(&mut self, orphans: &[Orphan]) -> Result<Vec<Node>> {
+        let mut trees = Vec::new();
+        for &orphan in orphans {
+            match orphan {
+                Orphan::Abandoned(numbers) => self.free_staged(numbers)?,
+                Orphan::Tree(node) => trees.push(node),
+                Orphan::Staged(_) | Orphan::Limbo(_) => {}
+            }
+        }
+        Ok(trees)
+    }
+
+    fn push(&mut self, step: Step) -> Result<()> {
+        self.steps.push(step);
+        if self.steps.len() >= self.accesses.room() { self.make_batch() } else { Ok(()) }
+    }
+
+    fn make_batch(&mut self) -> Result<()> {
+        let steps: Vec<_> =
+            self.steps.drain(..self.steps.len().min(self.accesses.room())).collect();
+        let ids: Vec<_> = steps.iter().map(|step| step.id()).collect();
+        self.accesses.visit(&ids, |at, batch, position| {
+            match steps[at].apply(batch.get(position), self.layout)? {
+                Some(bytes) => batch.set(position, bytes),
+                None => batch.delete(position),
+            }
+            Ok(())
+        })
     }
 
     /// Those of the inodes that still exist.
     fn inodes(&self, nodes: &[Node]) -> Result<Vec<Inode>> {
         let ids: Vec<_> = nodes.iter().map(|node| node.inode_id()).collect();
-        let values = Reader::new(&self.fs.vault, false).fetch(&ids)?;
-        values.iter().flatten().map(|bytes| Inode::decode(bytes)).collect()
+        self.accesses.read(&ids)?.iter().flatten().map(|bytes| Inode::decode(bytes)).collect()
     }
 
-    fn free_trees(&mut self, mut level: Vec<Node>) -> Result<()> {
-        let mut folders = Vec::new();
-        while !level.is_empty() {
-            for chunk in std::mem::take(&mut level).chunks(self.layout.batch()) {
-                for inode in self.mark_dead(self.inodes(chunk)?)? {
-                    if inode.attributes.kind != Kind::Folder {
-                        self.free(inode.node, Body::of(&inode)?.into_extents())?;
-                        continue;
-                    }
-                    let mut reader = Reader::new(&self.fs.vault, false);
-                    let mut walker = Walker::new(&mut reader, self.layout);
-                    // Pages are missing only if an earlier sweep freed all that they named.
-                    walker.losses = Some(Vec::new());
-                    for entry in retry(1, || walker.entries(&inode, "".as_ref()))? {
-                        if entry.attributes.is_linked()
-                            && !self.drop_link(inode.node, &entry.name)?
-                        {
-                            continue;
-                        }
-                        let blocks = self.layout.content_blocks(entry.attributes.size);
-                        if entry.attributes.kind == Kind::Folder
-                            || entry.attributes.posix.is_some()
-                            || blocks > self.layout.batch() as u64
-                        {
-                            level.push(entry.node);
-                        } else {
-                            self.free(entry.node, Extents::first(blocks))?;
-                        }
-                    }
-                    folders.push((inode.node, inode.blocks));
+    /// Frees the files among `nodes`, and the small ones in its folders. Adds those folders to
+    /// `folders` with their counts of pages, and returns the nodes in them that are left.
+    fn free_level(&mut self, nodes: &[Node], folders: &mut Vec<(Node, u64)>) -> Result<Vec<Node>> {
+        let inodes = self.inodes(nodes)?;
+        let (listed, files): (Vec<&Inode>, Vec<&Inode>) =
+            inodes.iter().partition(|inode| inode.attributes.kind == Kind::Folder);
+        files.into_iter().try_for_each(|file| self.free_file(file))?;
+        let mut blocks = &self.accesses;
+        let mut walker = Walker::new(&mut blocks, self.layout);
+        // Pages are missing only if an earlier sweep freed all that they named.
+        walker.losses = Some(Vec::new());
+        let listings = retry(1, || walker.listings(&listed, &vec![Path::new(""); listed.len()]))?;
+        let mut below = Vec::new();
+        for (folder, entries) in listed.into_iter().zip(listings) {
+            for entry in entries {
+                if entry.attributes.is_linked() && !self.drop_link(folder.node, &entry.name)? {
+                    continue;
+                }
+                let blocks = self.layout.content_blocks(entry.attributes.size);
+                if entry.attributes.kind == Kind::Folder
+                    || entry.attributes.posix.is_some()
+                    || blocks > self.layout.batch() as u64
+                {
+                    below.push(entry.node);
+                } else {
+                    self.free(entry.node, Extents::first(blocks))?;
                 }
             }
+            folders.push((folder.node, folder.blocks));
         }
-        folders
-            .into_iter()
-            .rev()
-            .try_for_each(|(node, blocks)| self.free(node, Extents::first(blocks)))
+        Ok(below)
     }
 
-    /// Tells the readers of files with holes that a missing block is none.
-    fn mark_dead(&self, inodes: Vec<Inode>) -> Result<Vec<Inode>> {
-        let has_holes =
-            |inode: &&Inode| inode.attributes.posix.is_some_and(|posix| posix.stored > 0);
-        let ids: Vec<_> =
-            inodes.iter().filter(has_holes).map(|inode| inode.node.inode_id()).collect();
-        for ids in ids.chunks(64) {
-            self.rewrite(ids, |inode| {
-                inode.whereabouts.is_dead = true;
-                Ok(())
-            })?;
+    fn free_file(&mut self, inode: &Inode) -> Result<()> {
+        if inode.attributes.posix.is_some_and(|posix| posix.stored > 0) {
+            self.push(Step::MarkDead(inode.node))?;
         }
-        Ok(inodes)
-    }
-
-    fn rewrite(&self, ids: &[BlockId], change: impl Fn(&mut Inode) -> Result<()>) -> Result<()> {
-        self.fs.vault.update(ids, |batch| {
-            for position in 0..ids.len() {
-                if let Some(mut inode) = batch.get(position).map(Inode::decode).transpose()? {
-                    change(&mut inode)?;
-                    batch.set(position, inode.encode());
-                }
-            }
-            Ok(())
-        })
+        self.free(inode.node, Body::of(inode)?.into_extents())
     }
 
     /// Takes a name from a linked node. The last one stays, for the node to be freed by.
@@ -186,7 +251,7 @@ impl Sweeper<'_> {
         let (mut low, mut high) = (0, inode.blocks);
         while high - low > self.layout.batch() as u64 {
             let middle = low + (high - low) / 2;
-            match self.fs.vault.apply(Op::Read(inode.node.block_id(middle)))? {
+            match self.accesses.read(&[inode.node.block_id(middle)])?.pop().flatten() {
                 Some(_) => low = middle + 1,
                 None => high = middle,
             }
@@ -195,26 +260,14 @@ impl Sweeper<'_> {
     }
 
     fn free(&mut self, node: Node, mut blocks: Extents) -> Result<()> {
-        let batch = self.layout.batch() as u64;
-        while blocks.count() > batch {
-            self.doomed.extend(blocks.take_last(batch, 0).map(|block| node.block_id(block)));
-            self.flush()?;
-            self.note_progress(node, blocks.end())?;
-        }
-        self.doomed.extend(blocks.take_last(batch, 0).map(|block| node.block_id(block)));
-        self.doomed.push(node.inode_id());
-        if self.doomed.len() as u64 >= batch { self.flush() } else { Ok(()) }
-    }
-
-    /// So that the next sweep does not start a large file over.
-    fn note_progress(&self, node: Node, end: u64) -> Result<()> {
-        self.rewrite(&[node.inode_id()], |inode| {
-            inode.blocks = inode.blocks.min(end);
-            if let Body::Blocks(mut extents) = Body::of(inode)? {
-                extents.cut(end);
-                Body::Blocks(extents).put_into(inode, self.layout);
+        loop {
+            for block in blocks.take_last(self.layout.batch() as u64, 0) {
+                self.push(Step::Delete(node.block_id(block)))?;
             }
-            Ok(())
-        })
+            if blocks.count() == 0 {
+                return self.push(Step::Delete(node.inode_id()));
+            }
+            self.push(Step::Shorten(node, blocks.end()))?;
+        }
     }
 }

@@ -14,8 +14,9 @@ use std::sync::Arc;
 use veilram_base::{Error, ErrorKind, Result};
 use veilram_vault::{Batch, BlockId, Vault};
 
-use crate::blocks::{Blocks, Kept, Reader};
+use crate::accesses::Accesses;
 use crate::format::{Inode, Layout, Node, Orphan, Stem, Superblock, superblock_id};
+use crate::padding::Series;
 use crate::patch::Patch;
 use crate::walk::empty_root;
 use crate::{Attempt, FileSystem, Stop, retry};
@@ -41,7 +42,7 @@ pub(crate) enum Write {
 
 pub(crate) struct Transaction<'a> {
     /// `None` inside the update.
-    vault: Option<&'a Vault>,
+    source: Option<(&'a Vault, &'a Accesses<'a>)>,
     style: Style,
     pub layout: Layout,
     pub superblock: Superblock,
@@ -52,6 +53,10 @@ pub(crate) struct Transaction<'a> {
     metadata: Vec<BlockId>,
     /// New nodes get the same names when it is worked out again.
     next_stem: Stem,
+    /// A folder at which paths start in place of the root, with its depth. All lead through it.
+    pub anchor: (usize, Node),
+    /// The folder that takes what this transaction unlinks, in place of the orphan list.
+    pub trash: Option<Node>,
 }
 
 impl FileSystem {
@@ -59,11 +64,32 @@ impl FileSystem {
     /// Only its first run may use the vault.
     pub(crate) fn change<T>(
         &self,
+        act: impl FnMut(&mut Transaction<'_>) -> Attempt<T>,
+    ) -> Result<(T, bool)> {
+        self.change_within(&self.accesses()?, act)
+    }
+
+    /// [`Self::change`], padded to `series`.
+    pub(crate) fn padded_change<T>(
+        &self,
+        series: Series,
+        act: impl FnMut(&mut Transaction<'_>) -> Attempt<T>,
+    ) -> Result<(T, bool)> {
+        let accesses = self.accesses()?;
+        accesses.begin(series)?;
+        accesses.finish_with(self.change_within(&accesses, act))
+    }
+
+    /// [`Self::change`], as a part of a longer operation.
+    pub(crate) fn change_within<T>(
+        &self,
+        accesses: &Accesses<'_>,
         mut act: impl FnMut(&mut Transaction<'_>) -> Attempt<T>,
     ) -> Result<(T, bool)> {
         let (_alone, mut style) = (self.changing.lock(), Style::Plain);
         retry(ATTEMPTS, || {
-            self.try_change(std::mem::replace(&mut style, Style::Thorough), |transaction| {
+            let style = std::mem::replace(&mut style, Style::Thorough);
+            self.try_change_within(accesses, style, |transaction| {
                 let value = act(transaction)?;
                 let is_ours = |mut orphan: Orphan| {
                     orphan.lease().is_some_and(|nodes| self.staging.lock().contains(&nodes.stem))
@@ -76,16 +102,27 @@ impl FileSystem {
     pub(crate) fn try_change<T>(
         &self,
         style: Style,
+        act: impl FnMut(&mut Transaction<'_>) -> Attempt<T>,
+    ) -> Attempt<T> {
+        self.try_change_within(&self.accesses()?, style, act)
+    }
+
+    fn try_change_within<T>(
+        &self,
+        accesses: &Accesses<'_>,
+        style: Style,
         mut act: impl FnMut(&mut Transaction<'_>) -> Attempt<T>,
     ) -> Attempt<T> {
-        let (vault, layout, stem) = (&self.vault, self.layout()?, self.vault.entropy().bytes());
+        let (vault, layout, stem) = (&*self.vault, self.layout()?, self.vault.entropy().bytes());
         let first = [superblock_id(), Node::ROOT.inode_id()];
         let first = &first[..if style == Style::Mounted { 1 } else { 2 }];
-        let found = first.iter().copied().zip(fetch(vault, style, first)?).collect();
-        let mut plan = Transaction::over(found, Some(vault), style, layout, stem)?;
+        let found = first.iter().copied().zip(fetch((vault, accesses), style, first)?).collect();
+        let mut plan = Transaction::over(found, Some((vault, accesses)), style, layout, stem)?;
         let value = match act(&mut plan) {
             // It may have failed over half of somebody else's change.
-            Err(Stop::Failed(_) | Stop::Refused(_)) if plan.is_stale(vault)? => Err(Stop::Changed),
+            Err(Stop::Failed(_) | Stop::Refused(_)) if plan.is_stale(vault, accesses)? => {
+                Err(Stop::Changed)
+            }
             outcome => outcome,
         }?;
         if plan.writes.is_empty() && plan.superblock == plan.found_superblock {
@@ -102,7 +139,7 @@ impl FileSystem {
             vault.keep(&plan.metadata)?;
         }
         let places: HashMap<_, _> = ids.iter().copied().zip(0..).collect();
-        let again = vault.update(&ids, |batch| {
+        let again = accesses.commit(&ids, |batch| {
             let now = |id: &BlockId| places.get(id).map(|&place| batch.get(place));
             if plan.found.iter().all(|(id, was)| now(id).is_none_or(|now| now == was.as_deref())) {
                 return Ok(plan.apply(batch, &places).map(|()| None));
@@ -118,17 +155,21 @@ impl FileSystem {
     }
 }
 
-fn fetch(vault: &Vault, style: Style, ids: &[BlockId]) -> Result<Vec<Option<Vec<u8>>>> {
+fn fetch(
+    (vault, accesses): (&Vault, &Accesses<'_>),
+    style: Style,
+    ids: &[BlockId],
+) -> Result<Vec<Option<Vec<u8>>>> {
     match style {
-        Style::Mounted => Kept(vault).fetch(ids),
-        Style::Plain | Style::Thorough => Reader::new(vault, false).fetch(ids),
+        Style::Mounted => vault.read_kept(ids),
+        Style::Plain | Style::Thorough => accesses.read(ids),
     }
 }
 
 impl<'a> Transaction<'a> {
     fn over(
         found: HashMap<BlockId, Option<Vec<u8>>>,
-        vault: Option<&'a Vault>,
+        source: Option<(&'a Vault, &'a Accesses<'a>)>,
         style: Style,
         layout: Layout,
         next_stem: Stem,
@@ -137,7 +178,7 @@ impl<'a> Transaction<'a> {
         let (found_superblock, writes, metadata) =
             (superblock.clone(), BTreeMap::new(), Vec::new());
         Ok(Self {
-            vault,
+            source,
             style,
             layout,
             superblock,
@@ -146,6 +187,8 @@ impl<'a> Transaction<'a> {
             writes,
             metadata,
             next_stem,
+            anchor: (0, Node::ROOT),
+            trash: None,
         })
     }
 
@@ -154,8 +197,8 @@ impl<'a> Transaction<'a> {
             return Ok(value.clone());
         }
         if !self.found.contains_key(&id) {
-            let vault = self.vault.ok_or(Stop::Changed)?;
-            self.found.insert(id, fetch(vault, self.style, &[id])?.pop().flatten());
+            let source = self.source.ok_or(Stop::Changed)?;
+            self.found.insert(id, fetch(source, self.style, &[id])?.pop().flatten());
         }
         Ok(self.found[&id].clone())
     }
@@ -214,17 +257,25 @@ impl<'a> Transaction<'a> {
         self.superblock.orphans.len() < self.layout.max_orphans()
     }
 
-    /// Whether one more link surely fits: every vault can update 64 blocks at once.
+    /// Whether one more step of an update is likely to fit into the batch of its commit.
     pub fn has_room(&self) -> bool {
-        self.writes.len() < 24 && self.has_orphan_room()
+        self.writes.len() < 20
     }
 
-    fn is_stale(&self, vault: &Vault) -> Result<bool> {
+    fn is_stale(&self, vault: &Vault, accesses: &Accesses<'_>) -> Result<bool> {
         let ids: Vec<_> = self.found.keys().copied().collect();
-        if self.style == Style::Mounted {
+        let now = if self.style == Style::Mounted {
             vault.refresh()?;
-        }
-        Ok(ids.iter().zip(fetch(vault, self.style, &ids)?).any(|(id, now)| self.found[id] != now))
+            vault.read_kept(&ids)?
+        } else if ids.len() as u64 <= vault.room()?.0 {
+            // This takes the place of the commit, so that a refusal looks like a change.
+            accesses.commit(&ids, |batch| {
+                Ok((0..ids.len()).map(|at| batch.get(at).map(<[u8]>::to_vec)).collect())
+            })?
+        } else {
+            accesses.read(&ids)?
+        };
+        Ok(ids.iter().zip(now).any(|(id, now)| self.found[id] != now))
     }
 
     fn apply(&self, batch: &mut Batch<'_, '_>, places: &HashMap<BlockId, usize>) -> Attempt<()> {

@@ -2,14 +2,14 @@
 //!
 //! Readers take no lock. A directory's inode shows whether its pages changed meanwhile.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use crate::attributes::{Attributes, Kind};
-use crate::blocks::Blocks;
-use crate::directory::{MAX_DEPTH, search};
+use crate::blocks::{Blocks, Next};
+use crate::directory::{MAX_DEPTH, search, search_as_typed};
 use crate::format::{Entry, Inode, Layout, Node, Page, Superblock, malformed, superblock_id};
 use crate::{Attempt, Stop, VaultPath};
 
@@ -88,12 +88,38 @@ impl<'a> Walker<'a> {
     pub fn entry(&mut self, folder: &Inode, name: &[u8]) -> Attempt<Option<Entry>> {
         let page =
             |number| self.pages(&[folder], &[(0, number)])?.pop().flatten().ok_or(Stop::Changed);
-        let mut found = Vec::from_iter(search(folder, name, page)?);
+        let found = search(folder, name, page)?;
+        self.follow_link(found)
+    }
+
+    /// The entry that a user means by `name`, at one access a page. A page holds no entry that its
+    /// folder has lost, but a split may have moved one away. So only a miss reads the inode again.
+    fn entry_as_typed(&mut self, folder: &Inode, name: &[u8]) -> Attempt<Option<Entry>> {
+        let mut pages = HashMap::new();
+        let found = search_as_typed(folder, name, |number| {
+            if let Some(page) = pages.get(&number) {
+                return Ok(Vec::clone(page));
+            }
+            let page = self.blocks.fetch(&[folder.node.block_id(number)])?.pop().flatten();
+            Ok(pages.entry(number).or_insert(page.ok_or(Stop::Changed)?).clone())
+        })?;
+        let is_miss = found.as_ref().is_none_or(|entry| entry.name != name) && !pages.is_empty();
+        if is_miss && self.inode(folder.node)?.changes != folder.changes {
+            return Err(Stop::Changed);
+        }
+        self.follow_link(found)
+    }
+
+    fn follow_link(&mut self, entry: Option<Entry>) -> Attempt<Option<Entry>> {
+        let mut found = Vec::from_iter(entry);
         self.follow_links(&mut found, "".as_ref())?;
         Ok(found.pop())
     }
 
-    pub fn lookup(&mut self, path: &VaultPath) -> Attempt<Option<Found>> {
+    /// What is at `path`, with that path as it is stored.
+    pub fn resolve(&mut self, path: &VaultPath) -> Attempt<Option<(VaultPath, Found)>> {
+        self.blocks.prepare_for(Next::Path { depth: path.names().len() })?;
+        let mut names = Vec::new();
         let mut found =
             Found { path: PathBuf::new(), node: Node::ROOT, attributes: empty_root().attributes };
         if path.name().is_none() {
@@ -105,10 +131,15 @@ impl<'a> Walker<'a> {
                 return Ok(None);
             }
             let folder = self.inode(found.node)?;
-            let Some(entry) = self.entry(&folder, name)? else { return Ok(None) };
+            let Some(entry) = self.entry_as_typed(&folder, name)? else { return Ok(None) };
             (found.node, found.attributes) = (entry.node, entry.attributes);
+            names.push(entry.name);
         }
-        Ok(Some(found))
+        Ok(Some((VaultPath::from_names(&names), found)))
+    }
+
+    pub fn lookup(&mut self, path: &VaultPath) -> Attempt<Option<Found>> {
+        Ok(self.resolve(path)?.map(|(_, found)| found))
     }
 
     pub fn find(&mut self, path: &VaultPath) -> Attempt<Found> {
@@ -121,7 +152,7 @@ impl<'a> Walker<'a> {
     }
 
     /// The entries of several directories, with one fetch for each level of their pages.
-    fn listings(&mut self, folders: &[&Inode], paths: &[&Path]) -> Attempt<Vec<Vec<Entry>>> {
+    pub fn listings(&mut self, folders: &[&Inode], paths: &[&Path]) -> Attempt<Vec<Vec<Entry>>> {
         let mut listings = vec![Vec::<Entry>::new(); folders.len()];
         let mut level: Vec<_> =
             folders.iter().map(|folder| Some(folder.inline.clone())).enumerate().collect();
@@ -138,11 +169,11 @@ impl<'a> Walker<'a> {
             }
             if below.is_empty() {
                 // A salvage may mix pages of different ages.
-                for (entries, path) in listings.iter_mut().zip(paths) {
+                for entries in &mut listings {
                     entries.sort_by(|a, b| a.name.cmp(&b.name));
                     entries.dedup_by(|a, b| a.name == b.name);
-                    self.follow_links(entries, path)?;
                 }
+                self.follow_all_links(&mut listings, paths)?;
                 return Ok(listings);
             }
             level = below.iter().map(|page| page.0).zip(self.pages(folders, &below)?).collect();
@@ -161,17 +192,32 @@ impl<'a> Walker<'a> {
             return Ok(vec![top]);
         }
         self.root = None;
+        self.blocks.prepare_for(Next::Tree)?;
         let (before, tree) = (self.renames()?, self.tree(top, usize::MAX)?);
         if self.renames()? == before { Ok(tree) } else { Err(Stop::Changed) }
     }
 
     /// `top` and all down to `depth` levels below it, each folder before what it holds.
     pub fn tree(&mut self, top: Found, depth: usize) -> Attempt<Vec<Found>> {
+        self.pruned_tree(top, depth, |_| true)
+    }
+
+    /// [`Self::tree`], but for what lies in the folders that `is_wanted` declines.
+    pub fn pruned_tree(
+        &mut self,
+        top: Found,
+        depth: usize,
+        is_wanted: impl Fn(&Path) -> bool,
+    ) -> Attempt<Vec<Found>> {
+        if top.attributes.kind == Kind::Folder {
+            self.blocks.prepare_for(Next::Tree)?;
+        }
         let (mut all, mut level_start) = (vec![top], 0);
         let mut seen = HashSet::new();
         for _ in 0..depth {
-            let is_new_folder =
-                |f: &&Found| f.attributes.kind == Kind::Folder && seen.insert(f.node);
+            let is_new_folder = |f: &&Found| {
+                f.attributes.kind == Kind::Folder && is_wanted(&f.path) && seen.insert(f.node)
+            };
             let folders: Vec<Found> =
                 all[level_start..].iter().filter(is_new_folder).cloned().collect();
             if folders.is_empty() {
@@ -205,20 +251,29 @@ impl<'a> Walker<'a> {
 
     /// Puts in the attributes of linked nodes, which their entries do not repeat.
     pub fn follow_links(&mut self, entries: &mut Vec<Entry>, path: &Path) -> Attempt<()> {
-        let linked = entries.iter().filter(|entry| entry.attributes.is_linked());
+        self.follow_all_links(std::slice::from_mut(entries), &[path])
+    }
+
+    fn follow_all_links(&mut self, listings: &mut [Vec<Entry>], paths: &[&Path]) -> Attempt<()> {
+        let linked = listings.iter().flatten().filter(|entry| entry.attributes.is_linked());
         let nodes: Vec<_> = linked.map(|entry| entry.node).collect();
         if nodes.is_empty() {
             return Ok(());
         }
-        let (mut inodes, before) = (self.inodes(&nodes)?.into_iter(), entries.len());
-        entries.retain_mut(|entry| {
-            !entry.attributes.is_linked()
-                || inodes
-                    .next()
-                    .flatten()
-                    .map(|inode| entry.attributes = inode.attributes)
-                    .is_some()
-        });
-        if entries.len() < before { self.lose(path) } else { Ok(()) }
+        let mut inodes = self.inodes(&nodes)?.into_iter();
+        for (entries, path) in listings.iter_mut().zip(paths) {
+            let before = entries.len();
+            entries.retain_mut(|entry| {
+                if !entry.attributes.is_linked() {
+                    return true;
+                }
+                let inode = inodes.next().flatten();
+                inode.map(|inode| entry.attributes = inode.attributes).is_some()
+            });
+            if entries.len() < before {
+                self.lose(path)?;
+            }
+        }
+        Ok(())
     }
 }

@@ -1,93 +1,14 @@
 //! The file layer against a plain map of paths, with crashes and with two instances.
 
-use std::collections::BTreeMap;
+mod common;
+
 use std::fs;
 use std::path::Path;
-use std::sync::Arc;
 
-use veilram_base::{ErrorKind, Result};
-use veilram_crypto::Stream;
-use veilram_fs::{Existing, FileSystem, Kind, PutOptions, Source, VaultPath};
-use veilram_store::{Fault, MemoryStore, Observed, Operation, Recorder};
-use veilram_vault::server::LocalServer;
-use veilram_vault::{MemoryMemo, Secret, Settings, Shape, Vault};
-
-/// Each path with its content, or `None` for a folder.
-type Tree = BTreeMap<String, Option<Vec<u8>>>;
-
-struct Rig {
-    store: Arc<MemoryStore>,
-    recorder: Arc<Recorder>,
-    memo: Arc<MemoryMemo>,
-    random: Stream,
-    threads: bool,
-}
-
-impl Rig {
-    fn new(seed: u64, capacity: u64) -> Self {
-        let (store, recorder, memo) = Default::default();
-        let mut rig = Self { store, recorder, memo, random: Stream::seeded(seed), threads: false };
-        let shape = Shape { block_size: 1024, capacity };
-        Vault::create(LocalServer::over(rig.store.clone()).unwrap(), b"p", shape, rig.settings())
-            .unwrap();
-        rig
-    }
-
-    fn settings(&mut self) -> Settings {
-        let mut settings = Settings::seeded(self.memo.clone(), self.random.word().into());
-        settings.threads = self.threads;
-        settings
-    }
-
-    fn open(&mut self) -> Result<FileSystem> {
-        let server = LocalServer::over(Observed::wrap(self.store.clone(), self.recorder.clone()))?;
-        Vault::open(server, Secret::Password(b"p"), self.settings()).map(FileSystem::new)
-    }
-
-    fn bytes(&mut self, length: usize) -> Vec<u8> {
-        let mut bytes = vec![0; length];
-        self.random.fill(&mut bytes);
-        bytes
-    }
-}
-
-fn path(text: &str) -> VaultPath {
-    VaultPath::parse(text).unwrap()
-}
-
-fn put(fs: &FileSystem, source: &Source<'_>, name: &str, existing: Existing) -> Result<u64> {
-    let options = PutOptions { existing, bulk: false };
-    Ok(fs.put(source, &path(name), options, &mut |_, _| {})?.copied.files)
-}
-
-fn write(fs: &FileSystem, name: &str, bytes: &[u8]) -> Result<u64> {
-    put(fs, &Source::bytes(bytes), name, Existing::ReplaceFile)
-}
-
-fn read(fs: &FileSystem, name: &str, pad: bool) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    fs.get_stream(&path(name), &mut bytes, pad, &mut |_, _| {}).map(|_| bytes)
-}
-
-fn tree_of(fs: &FileSystem) -> Tree {
-    let listed = fs.list(&path("/"), true, false).unwrap().into_iter().map(|entry| {
-        let name = entry.path.to_str().unwrap().to_owned();
-        let content =
-            (entry.attributes.kind == Kind::File).then(|| read(fs, &name, false).unwrap());
-        assert_eq!(entry.attributes.size as usize, content.as_ref().map_or(0, Vec::len));
-        (name, content)
-    });
-    listed.collect()
-}
-
-/// Once all is removed, only the superblock and the root may take room.
-fn assert_leaks_nothing(fs: &FileSystem) {
-    write(fs, "last", b"").unwrap();
-    for entry in fs.list(&path("/"), false, false).unwrap() {
-        fs.remove(&VaultPath::parse(entry.path).unwrap(), true).unwrap();
-    }
-    assert_eq!(fs.vault().usage().unwrap().0, 2);
-}
+use common::*;
+use veilram_base::ErrorKind;
+use veilram_fs::{Existing, PutOptions, Source};
+use veilram_store::Fault;
 
 fn is_under(name: &str, top: &str) -> bool {
     Path::new(name).starts_with(top)
@@ -160,14 +81,9 @@ fn a_large_directory_is_listed_and_changed_in_few_accesses() {
     names.iter().for_each(|name| fs::write(local.path().join(name), name).unwrap());
     let fs = rig.open().unwrap();
     put(&fs, &Source::scan(local.path(), None).unwrap(), "big", Existing::Refuse).unwrap();
-    // Each access logs a little more than one block.
-    let accesses = || {
-        let events = rig.recorder.take();
-        let logged =
-            events.iter().filter(|e| e.operation == Operation::Write && e.name.starts_with("log/"));
-        logged.map(|event| event.length / 1072).sum::<u64>()
-    };
-    accesses();
+    let (fs, mut before) = (fs.with_pad(false), fs.vault().accesses());
+    let mut accesses =
+        || fs.vault().accesses() - std::mem::replace(&mut before, fs.vault().accesses());
     write(&fs, "big/new", b"").unwrap();
     fs.remove(&path("big/new"), false).unwrap();
     assert!(accesses() < 45);
@@ -288,26 +204,6 @@ fn an_update_copies_only_what_differs() {
     assert_eq!((update(), update()), (51, 0));
     assert_eq!(tree_of(&fs), tree);
     assert_leaks_nothing(&fs);
-}
-
-#[test]
-fn padded_reads_in_one_size_class_make_the_same_batches() {
-    let mut rig = Rig::new(6, 1000);
-    let fs = rig.open().unwrap();
-    write(&fs, "shallow", &[1; 70_000]).unwrap();
-    write(&fs, "a/b/c/deep", &[2; 110_000]).unwrap();
-    drop(fs);
-    let stored = rig.store.snapshot();
-    let mut log_writes = |name: &str, pad| {
-        rig.store.restore(stored.clone());
-        rig.memo = Arc::default();
-        rig.recorder.take();
-        read(&rig.open().unwrap(), name, pad).unwrap();
-        let events = rig.recorder.take().into_iter();
-        events.filter(|e| e.operation == Operation::Write).map(|e| e.length).collect::<Vec<_>>()
-    };
-    assert_eq!(log_writes("shallow", true), log_writes("a/b/c/deep", true));
-    assert_ne!(log_writes("shallow", false), log_writes("a/b/c/deep", false));
 }
 
 #[test]

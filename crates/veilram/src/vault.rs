@@ -2,11 +2,12 @@
 
 use std::ffi::OsString;
 use std::io::{Read, Write};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use veilram_fs::{Attributes, Existing, FileSystem, Kind, PutOptions, Source, VaultPath};
+use veilram_fs::{Existing, FileSystem, Kind, PutOptions, Source, Status, VaultPath};
 use veilram_remote::{Location, Reach};
 use veilram_vault::{
     DEFAULT_BLOCK_SIZE, DEFAULT_CAPACITY, DEFAULT_RAM, FolderMemo, Secret, Settings, Shape,
@@ -30,6 +31,12 @@ pub struct VaultOptions {
     pub state_dir: Option<PathBuf>,
     /// How long a server, a bucket, or another process that holds the folder may be silent.
     pub timeout: Duration,
+    /// Whether operations on files add accesses, so that the storage learns only a class of size.
+    /// Without that it can know a file again by its size. It is on by default.
+    pub pad: bool,
+    /// Hears what the user should know although nothing failed, such as that this machine has never
+    /// seen the vault. By default that goes to standard error, as one line.
+    pub on_notice: Option<fn(&str)>,
 }
 
 impl Default for VaultOptions {
@@ -40,15 +47,19 @@ impl Default for VaultOptions {
             block_size: DEFAULT_BLOCK_SIZE,
             state_dir: None,
             timeout: Duration::from_secs(30),
+            pad: true,
+            on_notice: None,
         }
     }
 }
 
 impl VaultOptions {
-    fn settings(&self) -> Result<Settings> {
+    fn settings(&self, location: &Location) -> Result<Settings> {
         let memo = FolderMemo::new(self.state_dir.clone().map_or_else(state_dir, Ok)?);
         let mut settings = Settings::new(Arc::new(memo))?;
         (settings.ram, settings.timeout) = (self.ram, self.timeout);
+        settings.place = Some(location.place());
+        settings.notify = self.on_notice.unwrap_or(settings.notify);
         Ok(settings)
     }
 }
@@ -63,10 +74,20 @@ pub struct Metadata {
     pub size: u64,
     /// When it was last modified.
     pub modified: SystemTime,
+    /// Whether it is a symbolic link.
+    pub is_symlink: bool,
+    /// Differs whenever the file was replaced or changed.
+    pub version: [u8; 32],
 }
 
-fn metadata(found: Attributes) -> Metadata {
-    Metadata { is_dir: found.kind == Kind::Folder, size: found.size, modified: found.modified() }
+fn metadata(Status { attributes, version }: Status) -> Metadata {
+    Metadata {
+        is_dir: attributes.kind == Kind::Folder,
+        size: attributes.size,
+        modified: attributes.modified(),
+        is_symlink: attributes.kind == Kind::Symlink,
+        version,
+    }
 }
 
 /// Files and blocks on storage that is not trusted. It sees how many accesses are made
@@ -87,12 +108,12 @@ impl Vault {
         password: impl AsRef<[u8]>,
         options: &VaultOptions,
     ) -> Result<Self> {
-        let server =
-            Location::parse(location.as_ref())?.server(&Reach::new(options.timeout), true)?;
+        let location = Location::parse(location.as_ref())?;
+        let server = location.server(&Reach::new(options.timeout), true)?;
         let shape = Shape::holding(options.capacity, options.block_size);
-        let vault =
-            veilram_vault::Vault::create(server, password.as_ref(), shape, options.settings()?)?;
-        Ok(Self(FileSystem::new(vault)))
+        let settings = options.settings(&location)?;
+        let vault = veilram_vault::Vault::create(server, password.as_ref(), shape, settings)?;
+        Ok(Self(FileSystem::new(vault).with_pad(options.pad)))
     }
 
     /// Opens a vault, and checks that it was not rolled back.
@@ -101,15 +122,17 @@ impl Vault {
         password: impl AsRef<[u8]>,
         options: &VaultOptions,
     ) -> Result<Self> {
-        let server =
-            Location::parse(location.as_ref())?.server(&Reach::new(options.timeout), false)?;
-        let vault = veilram_vault::Vault::open(
-            server,
-            Secret::Password(password.as_ref()),
-            options.settings()?,
-        )?;
+        let location = Location::parse(location.as_ref())?;
+        let server = location.server(&Reach::new(options.timeout), false)?;
+        let secret = Secret::Password(password.as_ref());
+        let vault = veilram_vault::Vault::open(server, secret, options.settings(&location)?)?;
         vault.usage()?;
-        Ok(Self(FileSystem::new(vault)))
+        Ok(Self(FileSystem::new(vault).with_pad(options.pad)))
+    }
+
+    /// Another handle on this vault, with or without [`VaultOptions::pad`].
+    pub fn with_pad(&self, pad: bool) -> Self {
+        Self(self.0.with_pad(pad))
     }
 
     /// Finishes the background work that is due. Dropping does too, but cannot report an error.
@@ -125,7 +148,25 @@ impl Vault {
 
     /// Streams a file out.
     pub fn read_to(&self, path: impl AsRef<Path>, output: &mut dyn Write) -> Result<()> {
-        self.0.get_stream(&VaultPath::parse(path)?, output, false, &mut |_, _| {}).map(drop)
+        let pad = self.0.is_padded();
+        self.0.get_stream(&VaultPath::parse(path)?, output, pad, &mut |_, _| {}).map(drop)
+    }
+
+    /// The bytes of a file that lie in `range`, with the metadata of the version that they are from.
+    /// The storage learns the class of the range's length, or of the file's if that is less.
+    pub fn read_range(
+        &self,
+        path: impl AsRef<Path>,
+        range: Range<u64>,
+    ) -> Result<(Vec<u8>, Metadata)> {
+        let (bytes, status) = self.0.get_range(&VaultPath::parse(path)?, range)?;
+        Ok((bytes, metadata(status)))
+    }
+
+    /// Adds to the end of a file, or creates it. That is atomic among all threads, processes and
+    /// machines. It costs as much as reading the file and writing it anew.
+    pub fn append_bytes(&self, path: impl AsRef<Path>, bytes: &[u8]) -> Result<()> {
+        self.0.append(&VaultPath::parse(path)?, bytes)
     }
 
     /// Streams a file in, as [`Self::write_bytes`] does. Without `replace`, the name must be new.
@@ -157,7 +198,10 @@ impl Vault {
         let listed = self.0.list(&VaultPath::parse(path)?, false, false)?;
         Ok(listed
             .into_iter()
-            .map(|entry| (entry.path.into(), metadata(entry.attributes)))
+            .map(|entry| {
+                let status = Status { attributes: entry.attributes, version: entry.version };
+                (entry.path.into(), metadata(status))
+            })
             .collect())
     }
 

@@ -35,7 +35,7 @@ enum Scheme {
 pub fn run(args: &Args, output: Output) -> Result<()> {
     let seed = u32::from_le_bytes(Entropy::from_os()?.bytes());
     let (scheme, findings) = match args.scheme {
-        Scheme::Vault => ("vault", veilram_vault::audit::run(seed.into(), args.leaky)?),
+        Scheme::Vault => ("vault", veilram_fs::audit::run(seed.into(), args.leaky)?),
         Scheme::Library => ("library", veilram_library::audit::run(seed.into(), args.leaky)?),
         Scheme::Giga => ("giga", veilram_memory::audit::giga(seed.into(), args.leaky)?),
         Scheme::Sqrt => ("sqrt", veilram_memory::audit::sqrt(seed.into(), args.leaky)?),

@@ -18,14 +18,17 @@ use veilram_fs::{FileSystem, Totals};
 use veilram_remote::Reach;
 use veilram_store::FolderStore;
 use veilram_vault::server::VaultServer;
-use veilram_vault::{FolderMemo, Forecast, Head, Secret, Settings, Shape, Vault, Work, state_dir};
+use veilram_vault::{
+    FolderMemo, Forecast, Head, Place, Secret, Settings, Shape, Vault, Work, state_dir,
+};
 
 use crate::output::{Output, count};
 use crate::secret::PasswordArgs;
 use crate::units;
 
 pub const TRUST: &str = "Trusted: this machine and whoever has the password. The storage still sees \
-    the capacity and the number and timing of accesses, and so the size of what is copied.";
+    the capacity and the number and timing of accesses, and so the size of what is copied, \
+    rounded up to a power of two.";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -124,6 +127,7 @@ pub fn run(args: Args, output: Output) -> Result<()> {
         output,
         reach,
         server: OnceLock::new(),
+        place: OnceLock::new(),
         start: Instant::now(),
     };
     match args.command {
@@ -151,6 +155,7 @@ struct Session {
     output: Output,
     reach: Reach,
     server: OnceLock<Arc<dyn VaultServer>>,
+    place: OnceLock<Place>,
     start: Instant,
 }
 
@@ -163,6 +168,7 @@ impl Session {
         let mut settings = Settings::new(Arc::new(FolderMemo::new(state_dir()?)))?;
         let Common { ram, expect_head, timeout, .. } = self.common;
         (settings.ram, settings.expect_head, settings.timeout) = (ram, expect_head, timeout);
+        settings.place = self.place.get().copied();
         Ok(settings)
     }
 
@@ -170,7 +176,9 @@ impl Session {
         if let Some(server) = self.server.get() {
             return Ok(server.clone());
         }
-        let server = at.parse()?.server(&self.reach, false)?;
+        let location = at.parse()?;
+        let server = location.server(&self.reach, false)?;
+        self.place.get_or_init(|| location.place());
         Ok(self.server.get_or_init(|| server).clone())
     }
 

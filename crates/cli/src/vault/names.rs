@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use veilram_base::Result;
 use veilram_fs::{Existing, Kind, Listed, VaultPath};
 
-use super::{Location, Session};
+use super::{Location, Padding, Session};
 use crate::output::printable;
 
 #[derive(clap::Args)]
@@ -64,7 +64,7 @@ fn to_json(entry: &Listed) -> Value {
     })
 }
 
-fn long_line(Listed { path, attributes, target }: &Listed) -> String {
+fn long_line(Listed { path, attributes, target, .. }: &Listed) -> String {
     let permission = |(at, letter): (usize, char)| {
         if attributes.mode & (0o400_u32 >> at) != 0 { letter } else { '-' }
     };
@@ -92,12 +92,15 @@ pub struct Remove {
     /// Remove a folder with all that is in it
     #[arg(short, long, short_alias = 'R')]
     recursive: bool,
+    #[command(flatten)]
+    padding: Padding,
 }
 
 impl Remove {
     pub(super) fn run(&self, session: &Session) -> Result<()> {
         let path = VaultPath::parse(&self.path)?;
-        session.with(&self.at, |fs| fs.remove(&path, self.recursive))?;
+        session
+            .with(&self.at, |fs| fs.with_pad(self.padding.is_on()).remove(&path, self.recursive))?;
         session.output.result(&json!({"removed": path.to_string()}), "")
     }
 }

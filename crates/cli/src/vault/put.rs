@@ -8,7 +8,7 @@ use veilram_base::{Error, ErrorKind, Result};
 use veilram_fs::{Existing, FileSystem, PutOptions, Source, VaultPath};
 use veilram_vault::{DEFAULT_BLOCK_SIZE, DEFAULT_CAPACITY, Forecast, Secret, Shape};
 
-use super::{Location, Session, is_dash};
+use super::{Location, Padding, Session, is_dash};
 use crate::output::{note, with_progress};
 
 /// From this size on, a put points to `--bulk`.
@@ -31,9 +31,12 @@ pub struct Put {
     /// Replace what has that name
     #[arg(long, conflicts_with = "update")]
     force: bool,
-    /// Copy only files that are new, or differ in size, mode or time; delete nothing
+    /// Copy only files that are new, or differ in size, mode or time; delete nothing, and keep
+    /// a file that is newer in the vault
     #[arg(long)]
     update: bool,
+    #[command(flatten)]
+    padding: Padding,
     /// Print the bytes and requests that it would take, and copy nothing
     #[arg(long)]
     estimate: bool,
@@ -50,7 +53,7 @@ impl Put {
         let options = PutOptions { existing, bulk: self.bulk };
         let (fs, report);
         if let Some(mut stream) = self.stream(session)? {
-            fs = self.open(session, 0)?;
+            fs = self.open(session, 0)?.with_pad(self.padding.is_on());
             report =
                 with_progress("storing", |bar| fs.put_stream(&mut stream, &path, existing, bar))?;
         } else {
@@ -62,7 +65,9 @@ impl Put {
             if self.estimate {
                 return self.estimate(session, &source, &path, options);
             }
-            fs = self.open(session, source.blocks(DEFAULT_BLOCK_SIZE)?)?;
+            fs = self
+                .open(session, source.blocks(DEFAULT_BLOCK_SIZE)?)?
+                .with_pad(self.padding.is_on());
             if !self.bulk && !self.update && source.totals().bytes >= LARGE {
                 note(
                     "--bulk is faster for this much, but shows the storage that a load of this size was written",
@@ -71,7 +76,7 @@ impl Put {
             report = with_progress("storing", |bar| fs.put(&source, &path, options, bar))?;
         }
         fs.vault().rest()?;
-        session.report_copy("stored", report.copied, format!("as {path}"), &[])
+        session.report_copy("stored", report.copied, format!("as {path}"), &report.skipped)
     }
 
     fn path(&self) -> Result<VaultPath> {
@@ -146,10 +151,15 @@ impl Put {
         if self.must_create(session)? {
             let shape = shape_for(source.blocks(DEFAULT_BLOCK_SIZE)?);
             let forecast = Forecast::of_new_vault(shape, session.common.ram)?;
-            let work = source.work(path, shape.block_size, self.bulk.then_some(&forecast))?;
+            let work = source.work(
+                path,
+                shape.block_size,
+                self.padding.is_on(),
+                self.bulk.then_some(&forecast),
+            )?;
             return session.report_estimate(&forecast, work);
         }
-        let fs = session.open(&self.at)?;
+        let fs = session.open(&self.at)?.with_pad(self.padding.is_on());
         let work = fs.put_work(source, path, options)?;
         let info = fs.vault().info()?;
         if !self.update && source.blocks(info.block_size)? > info.capacity_blocks - info.used_blocks
