@@ -1,0 +1,83 @@
+//! Renaming and removing whole trees.
+
+use std::fs::{self, File, Metadata, Permissions};
+use std::io;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::Path;
+
+use rustix::fs::{CWD, RenameFlags, renameat_with};
+use rustix::io::Errno;
+
+use crate::guard::folder_of;
+use crate::mounts::Mounts;
+
+/// Returns false if the file system lacks these flags.
+fn rename_with(from: &Path, to: &Path, flags: RenameFlags) -> io::Result<bool> {
+    match renameat_with(CWD, from, CWD, to, flags) {
+        Ok(()) => Ok(true),
+        Err(Errno::INVAL | Errno::NOSYS | Errno::NOTSUP) => Ok(false),
+        Err(cause) => Err(cause.into()),
+    }
+}
+
+/// Renames to a name that was free a moment ago.
+pub(crate) fn rename_to_new(from: &Path, to: &Path) -> io::Result<()> {
+    if rename_with(from, to, RenameFlags::NOREPLACE)? { Ok(()) } else { fs::rename(from, to) }
+}
+
+/// Swaps two names. A plain rename cannot replace a folder, or put one in a file's place.
+pub(crate) fn exchange(new: &Path, old: &Path) -> io::Result<()> {
+    if rename_with(new, old, RenameFlags::EXCHANGE)? {
+        return Ok(());
+    }
+    let aside = new.with_extension("old");
+    fs::rename(old, &aside)?;
+    fs::rename(new, old).inspect_err(|_| drop(fs::rename(&aside, old)))?;
+    fs::rename(&aside, new)
+}
+
+/// Lets the owner change a folder. A disk without modes refuses this, and does not need it.
+fn open_up(folder: &Path, found: &Metadata) {
+    if found.is_dir() && found.mode() & 0o700 != 0o700 {
+        let _ = fs::set_permissions(folder, Permissions::from_mode(found.mode() | 0o700));
+    }
+}
+
+/// Moves an entry from one tree to another, even where their folders are read-only. The folder
+/// that takes it keeps its mode and time.
+pub(crate) fn move_entry(from: &Path, to: &Path) -> io::Result<()> {
+    let (source, target) = (folder_of(from), folder_of(to));
+    let (entry, target_before) = (from.symlink_metadata()?, target.metadata()?);
+    open_up(source, &source.metadata()?);
+    open_up(target, &target_before);
+    // A folder that moves gets a new `..`.
+    open_up(from, &entry);
+    rename_to_new(from, to)?;
+    if entry.is_dir() {
+        let _ = fs::set_permissions(to, entry.permissions());
+    }
+    let _ = File::open(target).and_then(|folder| folder.set_modified(target_before.modified()?));
+    let _ = fs::set_permissions(target, target_before.permissions());
+    Ok(())
+}
+
+/// Removes a file or a tree, even where its folders are read-only. If it holds a mount point,
+/// nothing is removed.
+pub(crate) fn remove_tree(path: &Path) -> io::Result<()> {
+    if !path.symlink_metadata()?.is_dir() {
+        return fs::remove_file(path);
+    }
+    let real = path.canonicalize()?;
+    if let Some(mount) = Mounts::read().below(&real).next() {
+        return Err(io::Error::other(format!("{} is a mount point", mount.point.display())));
+    }
+    let mut folders = vec![path.to_owned()];
+    while let Some(folder) = folders.pop() {
+        let Ok(found) = folder.symlink_metadata() else { continue };
+        open_up(&folder, &found);
+        let entries = fs::read_dir(&folder).into_iter().flatten().flatten();
+        let subfolders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        folders.extend(subfolders.map(|entry| entry.path()));
+    }
+    fs::remove_dir_all(path)
+}
