@@ -32,8 +32,9 @@ fn stored(path: &Path) -> u64 {
 fn sample(process: u32, folder: &Path) -> [u64; 3] {
     let status = fs::read_to_string(format!("/proc/{process}/status")).unwrap();
     let memory = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
-    let files = fs::read_dir(format!("/proc/{process}/fd")).unwrap().count();
-    [memory.trim().trim_end_matches(" kB").parse().unwrap(), files as u64, stored(folder) >> 10]
+    // Only root may list the files of a process that is not dumpable. Its size is their number.
+    let files = fs::metadata(format!("/proc/{process}/fd")).unwrap().len();
+    [memory.trim().trim_end_matches(" kB").parse().unwrap(), files, stored(folder) >> 10]
 }
 
 /// The peak of the last third may pass that of the middle one by a fifth.

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::path::Path;
 
 use veilram_base::{Error, Result, text};
+use veilram_destination::{Guard, check_outside_storage};
 
 /// The `HOST:PORT` that clients are to dial.
 pub fn advertised(advertise: Option<&str>, listen: &str, bound: SocketAddr) -> Result<String> {
@@ -24,6 +25,11 @@ pub fn advertised(advertise: Option<&str>, listen: &str, bound: SocketAddr) -> R
 
 /// Replaces only an address. A client that reads the file meanwhile gets the old line or the new.
 pub fn write(path: &Path, address: &str) -> Result<()> {
+    check_outside_storage(path)?;
+    // An empty file in one of our folders is a lock, or a reader who has no name.
+    if path.metadata().is_ok_and(|found| found.len() == 0) {
+        Guard::default().check_outside(path)?;
+    }
     let is_address =
         |text: String| text.trim_start().starts_with("veilram") && text.contains("://");
     if path.metadata().is_ok_and(|found| {

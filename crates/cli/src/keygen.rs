@@ -16,6 +16,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, output: Output) -> Result<()> {
+    veilram_destination::check_outside_storage(&args.file)?;
     let identity = Identity::generate(&Entropy::from_os()?)?;
     identity.save(&args.file)?;
     let key = identity.public_key();

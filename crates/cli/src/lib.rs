@@ -22,6 +22,7 @@ use std::sync::OnceLock;
 use clap::{Parser, Subcommand};
 pub use machine::check_memory;
 use output::Output;
+use veilram_base::{Error, Result};
 
 /// What starts this very command again.
 static COMMAND_LINE: OnceLock<Vec<OsString>> = OnceLock::new();
@@ -74,7 +75,20 @@ pub fn main(launcher: Vec<OsString>, arguments: Vec<OsString>) -> u8 {
     let cli = Cli::parse_from(std::iter::once("veilram".into()).chain(arguments));
     let output = Output { json: cli.json };
     raise_open_file_limit();
-    let outcome = match cli.part {
+    let outcome = run(cli.part, output);
+    // Python does not do this for us.
+    let _ = std::io::stdout().flush();
+    outcome
+        .inspect_err(|error| output::note(error))
+        .map_or_else(|error| error.kind().exit_code(), |()| 0)
+}
+
+fn run(part: Part, output: Output) -> Result<()> {
+    // A benchmark has no secrets, and resets its peak memory through a file that this would close.
+    if !matches!(part, Part::Bench(_)) {
+        forbid_dumps()?;
+    }
+    match part {
         Part::Vault(args) => vault::run(args, output),
         Part::Library(args) => library::run(args, output),
         Part::Table(args) => table::run(args, output),
@@ -82,12 +96,14 @@ pub fn main(launcher: Vec<OsString>, arguments: Vec<OsString>) -> u8 {
         Part::Keygen(args) => keygen::run(&args, output),
         Part::Bench(args) => bench::run(&args, output),
         Part::Audit(args) => audit::run(&args, output),
-    };
-    // Python does not do this for us.
-    let _ = std::io::stdout().flush();
-    outcome
-        .inspect_err(|error| output::note(error))
-        .map_or_else(|error| error.kind().exit_code(), |()| 0)
+    }
+}
+
+/// Keeps the keys out of core dumps, and from the user's other processes.
+fn forbid_dumps() -> Result<()> {
+    use rustix::process::{DumpableBehavior, set_dumpable_behavior};
+    set_dumpable_behavior(DumpableBehavior::NotDumpable)
+        .map_err(|cause| Error::io("cannot turn core dumps off", cause.into()))
 }
 
 /// Probes are faster when their files stay open. A low limit only costs speed.

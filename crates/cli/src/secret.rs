@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
@@ -57,7 +58,8 @@ pub fn prompt(is_new: bool, alternatives: &str) -> Result<Bytes> {
 
 pub fn read_file(path: &Path) -> Result<Bytes> {
     let read = match path.as_os_str() == "-" {
-        true => read_bounded(io::stdin()),
+        // Past the buffer of standard input, which nobody wipes.
+        true => io::stdin().as_fd().try_clone_to_owned().map(File::from).and_then(read_bounded),
         false => File::open(path).and_then(read_bounded),
     };
     let secret =
@@ -103,16 +105,20 @@ fn run(command: &str) -> Result<Bytes> {
 fn clean(bytes: Bytes) -> Result<Bytes> {
     let from_utf16 = |units: &[u8], unit: fn([u8; 2]) -> u16| {
         let (pairs, odd) = units.as_chunks();
-        let text: Result<String, _> = char::decode_utf16(pairs.iter().copied().map(unit)).collect();
-        text.ok().filter(|_| odd.is_empty()).map(String::into_bytes)
+        // With room for all of it, since a buffer that grows leaves copies behind.
+        let mut text = Bytes::new(Vec::with_capacity(3 * pairs.len()));
+        for letter in char::decode_utf16(pairs.iter().copied().map(unit)) {
+            text.extend(letter.ok()?.encode_utf8(&mut [0; 4]).bytes());
+        }
+        odd.is_empty().then_some(text)
     };
     let decoded = match &bytes[..] {
-        [0xEF, 0xBB, 0xBF, rest @ ..] => Some(rest.to_vec()),
+        [0xEF, 0xBB, 0xBF, rest @ ..] => Some(Bytes::new(rest.to_vec())),
         [0xFF, 0xFE, rest @ ..] => from_utf16(rest, u16::from_le_bytes),
         [0xFE, 0xFF, rest @ ..] => from_utf16(rest, u16::from_be_bytes),
         _ => None,
     };
-    let mut text = decoded.map_or(bytes, Zeroizing::new);
+    let mut text = decoded.unwrap_or(bytes);
     if text.pop_if(|last| *last == b'\n').is_some() || text.ends_with(b"\r") {
         text.pop_if(|last| *last == b'\r');
     }
@@ -127,6 +133,7 @@ pub struct SecretFile {
 
 impl SecretFile {
     pub fn create(path: &Path) -> Result<Self> {
+        veilram_destination::check_outside_storage(path)?;
         let file = File::options().write(true).create_new(true).mode(0o600).open(path);
         let file =
             file.map_err(|cause| Error::io(format!("cannot create {}", path.display()), cause))?;

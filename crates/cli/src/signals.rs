@@ -1,19 +1,16 @@
-//! Stopping a server cleanly.
+//! Stopping a server or a mount cleanly.
 
-use signal_hook::consts::{SIGINT, SIGTERM};
-use signal_hook::iterator::Signals;
-use veilram_base::{Error, Result};
+use signal_hook::consts::SIGHUP;
+use signal_hook::low_level::emulate_default_handler;
+use veilram_base::Result;
 
-/// Calls `stop` at the first signal to end. A second one ends the process at once.
+/// Calls `stop` at the first SIGINT, SIGTERM or SIGHUP. A further SIGINT or SIGTERM ends the process
+/// at once. A further SIGHUP does not, because a terminal that closes often sends two.
 pub fn on_termination(stop: impl FnOnce() + Send + 'static) -> Result<()> {
-    let watch = || {
-        let mut signals = Signals::new([SIGINT, SIGTERM])?;
-        std::thread::Builder::new().spawn(move || {
-            let mut arrivals = signals.forever();
-            arrivals.next();
-            std::thread::spawn(stop);
-            arrivals.next().map(signal_hook::low_level::emulate_default_handler)
-        })
-    };
-    watch().map(drop).map_err(|cause| Error::io("cannot watch for signals", cause))
+    let mut stop = Some(stop);
+    veilram_destination::signals::watch(move |signal| match stop.take() {
+        Some(stop) => drop(std::thread::spawn(stop)),
+        None if signal == SIGHUP => {}
+        None => drop(emulate_default_handler(signal)),
+    })
 }

@@ -59,7 +59,7 @@ fn names_targets_and_exit_codes() {
     machine.refuse(3, "vault get v docs new", "no /docs");
     machine.refuse(2, "vault get v x/y/docs", "--force");
     machine.refuse(2, "vault get v x v --force", "vault's own folder");
-    machine.refuse(2, "vault get v x . --force", "holds the vault");
+    machine.refuse(2, "vault get v x . --force", "needs a name of its own");
     machine.refuse(2, "vault get v x nope/../v/plain", "does not exist");
     machine.refuse(2, "vault get v x/y/docs/a.txt docs/ --force", "names a folder");
     machine.refuse(2, "vault put v b.txt x/ --force", "names a folder");

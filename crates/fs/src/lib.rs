@@ -13,7 +13,7 @@ mod blocks;
 mod body;
 mod contents;
 mod directory;
-mod draft;
+mod doubt;
 mod edit;
 mod estimate;
 mod extents;
@@ -42,14 +42,13 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 pub use attributes::{Attributes, Kind};
-pub use draft::discard_partial;
 pub use get::{Listed, Status};
 use parking_lot::Mutex;
 pub use path::VaultPath;
 pub use put::{Existing, PutOptions, PutReport};
-pub use restore::GetOptions;
+pub use restore::{GetOptions, GetReport};
 pub use salvage::{SalvageFolder, SalvageReport};
-pub use source::Source;
+pub use source::{Exclude, Source};
 use veilram_base::{Error, Result};
 use veilram_vault::Vault;
 
@@ -68,15 +67,12 @@ pub struct Totals {
     pub folders: u64,
     /// The files' content.
     pub bytes: u64,
-    /// Pipes, sockets and devices, which were left out.
-    pub special: u64,
 }
 
 impl Totals {
     fn of<'a>(all: impl IntoIterator<Item = &'a Attributes>) -> Self {
         all.into_iter().fold(Self::default(), |sum, one| Self {
             files: sum.files + u64::from(matches!(one.kind, Kind::File | Kind::Symlink)),
-            special: sum.special + u64::from(one.kind.is_special()),
             folders: sum.folders + u64::from(one.kind == Kind::Folder),
             bytes: sum.bytes + one.size,
         })

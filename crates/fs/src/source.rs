@@ -23,6 +23,10 @@ pub struct Source<'a> {
     pub skipped: Vec<(PathBuf, &'static str)>,
 }
 
+/// Says why an entry is left out on purpose, if it is. It is given the entry's canonical path, and
+/// its metadata if that can be read.
+pub type Exclude<'a> = &'a dyn Fn(&Path, Option<&Metadata>) -> Result<Option<&'static str>>;
+
 enum Origin<'a> {
     Local(PathBuf),
     Bytes(&'a [u8]),
@@ -67,20 +71,21 @@ impl<'a> Source<'a> {
         Self { origin: Origin::Bytes(bytes), items: vec![item], skipped: Vec::new() }
     }
 
-    /// Scans `top`. Links below it are kept as links. `vault` is a folder to leave out.
-    pub fn scan(top: &Path, vault: Option<&Path>) -> Result<Self> {
-        let identity = |found: &Metadata| (found.dev(), found.ino());
-        let vault = vault.and_then(|path| fs::metadata(path).ok()).as_ref().map(identity);
+    /// Scans `top`. Links below it are kept as links.
+    pub fn scan(top: &Path, exclude: Option<Exclude<'_>>) -> Result<Self> {
+        let real_top = top.canonicalize().unwrap_or_else(|_| top.to_owned());
         let (mut items, mut skipped) = (Vec::<Item>::new(), Vec::new());
         let mut stack = vec![(top.to_owned(), None)];
         while let Some((local, parent)) = stack.pop() {
             let followed = if parent.is_none() { fs::metadata(&local).ok() } else { None };
-            let found = followed
-                .map_or_else(|| fs::symlink_metadata(&local), Ok)
-                .map_err(cannot_read(&local))?;
-            let attributes = match attributes(&found) {
-                _ if vault == Some(identity(&found)) => Err("it is the vault itself"),
-                found => found.ok_or("it is not a file, a folder or a link"),
+            let found = followed.map_or_else(|| fs::symlink_metadata(&local), Ok);
+            let real = real_top.join(local.strip_prefix(top).unwrap_or(&local));
+            let excluded =
+                exclude.map_or(Ok(None), |exclude| exclude(&real, found.as_ref().ok()))?;
+            let attributes = match excluded {
+                Some(why) => Err(why),
+                None => attributes(&found.map_err(cannot_read(&local))?)
+                    .ok_or("it is not a file, a folder or a link"),
             };
             let attributes = match (attributes, parent) {
                 (Ok(attributes), _) => attributes,

@@ -57,6 +57,10 @@ impl Options {
             DefaultPermissions,
             NoAtime,
         ]);
+        // Other commands must know this mount for ours. For root, fuser drops `Subtype`.
+        if name != "veilram" && !name.starts_with("veilram:") {
+            others.push(CUSTOM("subtype=veilram".into()));
+        }
         config.mount_options = flags.into_iter().chain(others).collect();
         (config.acl, config.n_threads) = (acl, Some(THREADS));
         Ok(Self { config, mounter, is_read_only })

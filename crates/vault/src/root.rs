@@ -135,8 +135,11 @@ impl Root {
 
 /// Keyboards differ in how they compose accents, so text is brought to Unicode NFC.
 fn normalise(password: &[u8]) -> Zeroizing<Vec<u8>> {
-    let composed = str::from_utf8(password).map(|text| text.nfc().collect::<String>().into_bytes());
-    Zeroizing::new(composed.unwrap_or_else(|_| password.to_vec()))
+    let Ok(text) = str::from_utf8(password) else { return Zeroizing::new(password.to_vec()) };
+    // NFC at most triples a text, and a string that has to grow leaves copies behind.
+    let mut composed = String::with_capacity(3 * text.len());
+    composed.extend(text.nfc());
+    Zeroizing::new(composed.into_bytes())
 }
 
 fn manifest_key(context: &Context, version: u16) -> Key {

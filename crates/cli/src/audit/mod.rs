@@ -2,12 +2,12 @@
 
 mod page;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::json;
-use veilram_base::files::cannot;
 use veilram_base::{Error, Result};
 use veilram_crypto::Entropy;
+use veilram_destination::{Destination, Guard};
 
 use crate::output::Output;
 
@@ -32,7 +32,21 @@ enum Scheme {
     Socs,
 }
 
+/// The page replaces a file, also through a link, but no folder.
+fn open_page(path: &Path) -> Result<Destination> {
+    if path.is_dir() {
+        return Err(Error::invalid(format!("{} is a folder; --html takes a file", path.display())));
+    }
+    match Destination::open(path, true, Guard::default())? {
+        Destination::Place(_) if let Ok(target) = path.canonicalize() => {
+            Destination::open(&target, true, Guard::default())
+        }
+        other => Ok(other),
+    }
+}
+
 pub fn run(args: &Args, output: Output) -> Result<()> {
+    let page_file = args.html.as_deref().map(open_page).transpose()?;
     let seed = u32::from_le_bytes(Entropy::from_os()?.bytes());
     let (scheme, findings) = match args.scheme {
         Scheme::Vault => ("vault", veilram_fs::audit::run(seed.into(), args.leaky)?),
@@ -54,9 +68,8 @@ pub fn run(args: &Args, output: Output) -> Result<()> {
     }
     let summary =
         format!("{} of {} checks hold (seed {seed})", checks.len() - failed, checks.len());
-    if let Some(path) = &args.html {
-        let page = page::render(scheme, args.leaky, &summary, &findings);
-        std::fs::write(path, page).map_err(cannot("write", path))?;
+    if let Some(file) = page_file {
+        file.write(page::render(scheme, args.leaky, &summary, &findings).as_bytes())?;
     }
     lines.push(summary);
     let rows: Vec<_> = (checks.iter())

@@ -69,6 +69,7 @@ impl Args {
         // Not /tmp, which is often memory.
         let default = || std::env::var_os("TMPDIR").map_or("/var/tmp".into(), PathBuf::from);
         let parent = self.dir.clone().unwrap_or_else(default);
+        veilram_destination::check_outside_storage(&parent)?;
         std::fs::create_dir_all(&parent)
             .and_then(|()| tempfile::Builder::new().prefix("veilram-bench-").tempdir_in(&parent))
             .map_err(|cause| {

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use indicatif::HumanBytes;
 use serde_json::{Value, json};
 use veilram_base::{Error, ErrorKind, Result};
+use veilram_destination::check_outside_storage;
 use veilram_net::{Identity, Peers};
 use veilram_table::{Folder, Local, Size, back_up, is_healthy, restore_backup};
 
@@ -56,6 +57,7 @@ pub struct Init {
 
 impl Init {
     pub fn run(self, output: Output) -> Result<()> {
+        check_outside_storage(&self.dir)?;
         let size = Size { capacity: self.capacity, value_size: self.value_size }.check()?;
         machine::check_memory(size.memory() * if self.local { 3.0 } else { 1.0 })?;
         let mut json = json!(size);
@@ -182,6 +184,7 @@ pub struct Backup {
 
 impl Backup {
     pub fn run(self, output: Output) -> Result<()> {
+        check_outside_storage(&self.dest)?;
         back_up(&self.dir, &self.dest)?;
         let snapshot = servers(&self.dest)?[0].stored()?.map(|stored| stored.snapshot);
         let message = snapshot.map_or("Copied. The server has stored nothing yet.".into(), |number| {
@@ -205,6 +208,7 @@ pub struct Restore {
 impl Restore {
     pub fn run(self, output: Output) -> Result<()> {
         let dir = &self.dir;
+        check_outside_storage(dir)?;
         let restored = if let Some(backup) = &self.backup {
             restore_backup(backup, dir)?;
             servers(dir)?.iter().map(|server| server.me).collect()

@@ -9,8 +9,8 @@ use veilram_base::{Error, ErrorKind, Result};
 use veilram_fs::{FileSystem, MIN_BLOCK_SIZE, SalvageFolder};
 use veilram_vault::{Info, RecoveryKey, Secret, Shape};
 
-use super::get::check_apart;
-use super::{Location, Session};
+use super::get::note_lost_attributes;
+use super::{Location, Session, own};
 use crate::output::{count, note, with_progress};
 use crate::secret::{self, SecretFile};
 use crate::units;
@@ -109,7 +109,10 @@ pub struct Check {
 
 impl Check {
     pub(super) fn run(&self, session: &Session) -> Result<()> {
-        self.salvage.iter().try_for_each(|dest| check_apart(dest, &self.at.vault))?;
+        if let Some(dest) = &self.salvage {
+            own::guard(session, &self.at)?.check_outside(dest)?;
+            own::check_outside_mounts(session, &self.at, dest, "a salvage")?;
+        }
         let fs = session.open(&self.at)?;
         let folder = self.salvage.as_deref().map(SalvageFolder::prepare).transpose()?;
         let verdict = with_progress("checking", |bar| fs.vault().check(bar));
@@ -134,20 +137,19 @@ fn salvage(
     damage: Option<Error>,
 ) -> Result<()> {
     let report = with_progress("salvaging", |bar| fs.salvage(dest, damage.is_some(), bar))?;
-    let lost: Vec<_> = report.lost.iter().map(|path| format!("/{}", path.display())).collect();
-    lost.iter().for_each(|path| note(format!("lost, wholly or in part: {path}")));
+    note_lost_attributes(report.without_attributes);
+    let lost: Vec<_> = report.lost.iter().map(|path| path.to_string_lossy()).collect();
     let (files, size) = (report.copied.files, report.copied.bytes);
     let json = json!({"intact": damage.is_none(), "files": files, "size": size, "lost": lost});
     let text = format!("copied out {} ({})", count(files, "file"), HumanBytes(size));
-    session.output.result(&json, text)?;
-    match damage {
-        Some(error) => Err(Error::new(
-            error.kind(),
-            format!("{error}; the latest changes may be missing from the copy"),
-        )),
-        None if lost.is_empty() => Ok(()),
-        None => Err(Error::other("the storage is intact, but some files are not whole")),
+    let outcome = session.output.done_except(json, text, &report.skipped);
+    let Some(damage) = damage else { return outcome };
+    let message = format!("{damage}; the latest changes may be missing from the copy");
+    if outcome.is_err() && damage.kind() != ErrorKind::Tampered {
+        note(message);
+        return outcome;
     }
+    Err(Error::new(damage.kind(), message))
 }
 
 #[derive(clap::Args)]
@@ -166,8 +168,12 @@ impl Passwd {
     pub(super) fn run(&self, session: &Session) -> Result<()> {
         let fs = match &self.recovery_file {
             Some(path) => {
-                let key =
-                    RecoveryKey::from_text(&String::from_utf8_lossy(&secret::read_file(path)?))?;
+                let mut text = secret::read_file(path)?;
+                // In place, so that the key gets no copy that is not wiped.
+                if str::from_utf8(&text).is_err() {
+                    text.retain(u8::is_ascii);
+                }
+                let key = RecoveryKey::from_text(str::from_utf8(&text).unwrap_or_default())?;
                 session.unlock(session.require(&self.at)?, Secret::Recovery(&key))?
             }
             None => session.open(&self.at)?,
@@ -178,6 +184,11 @@ impl Passwd {
         };
         fs.vault().change_password(&password)?;
         fs.vault().rest()?;
+        note(
+            "the vault's master key stays the same, so whoever knew the old password or has a \
+             recovery file may keep access; to shut them out, make a new vault with `vault init`, \
+             copy the files over with `get` and `put`, and delete this one",
+        );
         session.output.done(&json!({"changed": true}), "changed the password")
     }
 }

@@ -4,6 +4,7 @@ mod admin;
 mod get;
 mod mount;
 mod names;
+mod own;
 mod put;
 mod serve;
 

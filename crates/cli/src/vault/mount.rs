@@ -35,9 +35,10 @@ pub struct Mount {
 
 impl Mount {
     pub(super) fn run(&self, session: &Session) -> Result<()> {
-        let options = Options::parse(self.options.iter().map(String::as_str))?;
         self.check_folder()?;
         let server = session.require(&self.at)?;
+        let name = super::own::mount_name_option(&*server)?;
+        let options = Options::parse([&name].into_iter().chain(&self.options).map(String::as_str))?;
         let is_detached = self.daemon && std::env::var_os(DETACHED).is_some();
         let password = if is_detached { detach()? } else { session.common.password.read(false)? };
         if self.daemon && !is_detached {

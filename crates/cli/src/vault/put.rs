@@ -57,7 +57,7 @@ impl Put {
             report =
                 with_progress("storing", |bar| fs.put_stream(&mut stream, &path, existing, bar))?;
         } else {
-            let source = Source::scan(&self.source, Some(&self.at.vault))?;
+            let source = super::own::scan(session, &self.at, &self.source, self.bulk)?;
             source
                 .skipped
                 .iter()
