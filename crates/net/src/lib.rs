@@ -1,5 +1,6 @@
 //! Authenticated, metered channels between parties. Internal: depend on `veilram` instead.
 
+mod accepting;
 mod channels;
 mod connect;
 mod delay;
@@ -16,6 +17,7 @@ mod tls;
 mod venue;
 mod wire;
 
+pub use accepting::{ACCEPT_PAUSE, AcceptWarnings, widen_backlog};
 pub use channels::{Channels, Received, Traffic};
 pub use connect::{Options, connect, connect_unless};
 pub use delay::Link;

@@ -90,7 +90,11 @@ impl Read for Pipe {
                 Err(cause) if cause.kind() == ErrorKind::WouldBlock => {}
                 other => return other,
             }
-            session.read_tls(socket)?;
+            // The buffer stays untouched until a key is proved, so a stranger costs little memory.
+            match session.is_handshaking() {
+                true => session.read_tls(socket.get_mut())?,
+                false => session.read_tls(socket)?,
+            };
             if let Err(cause) = session.process_new_packets() {
                 // The alert tells the other end why.
                 let _ = session.write_tls(socket.get_mut());

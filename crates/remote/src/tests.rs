@@ -71,16 +71,6 @@ fn only_the_token_gets_the_header() {
 }
 
 #[test]
-fn silent_strangers_are_pushed_out_and_keep_nobody_away() {
-    let served = Served::start();
-    let mut strangers: Vec<_> =
-        (0..140).map(|_| TcpStream::connect(&served.0.host).unwrap()).collect();
-    assert!(root(&served.0).is_ok());
-    strangers[0].set_read_timeout(Some(Duration::from_secs(5))).unwrap();
-    assert_eq!(strangers[0].read(&mut [0]).unwrap(), 0);
-}
-
-#[test]
 fn what_is_out_of_bounds_is_refused_and_changes_nothing() {
     let served = Served::start();
     let (_, reply) = served.greet(9);

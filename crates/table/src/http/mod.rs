@@ -24,9 +24,10 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use veilram_base::{Error, Result};
+use veilram_net::{ACCEPT_PAUSE, AcceptWarnings, widen_backlog};
 
-use crate::ServeOptions;
 use crate::server::Service;
+use crate::{Event, ServeOptions};
 pub(crate) use loads::Loads;
 pub(crate) use metrics::Metrics;
 pub(crate) use refusal::Refusal;
@@ -47,7 +48,7 @@ impl Listener {
         let acceptor = TlsAcceptor::from(certificates::config(&service.folder, options)?);
         let wanted =
             options.listen.as_deref().unwrap_or(service.folder.client_address()).to_owned();
-        let routes = Arc::new(Routes::new(service, options)?);
+        let routes = Arc::new(Routes::new(service.clone(), options)?);
         let start = || {
             // The protocol needs a core of its own.
             let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get() / 2);
@@ -55,9 +56,9 @@ impl Listener {
                 .worker_threads(threads.clamp(1, 4))
                 .enable_all()
                 .build()?;
-            let listener = runtime.block_on(TcpListener::bind(&wanted))?;
+            let listener = widen_backlog(runtime.block_on(TcpListener::bind(&wanted))?)?;
             let address = listener.local_addr()?;
-            runtime.spawn(accept(listener, acceptor, routes));
+            runtime.spawn(accept(listener, acceptor, routes, service));
             Ok(Self { address, _runtime: runtime })
         };
         start().map_err(|cause| Error::io(format!("cannot listen at {wanted}"), cause))
@@ -66,18 +67,38 @@ impl Listener {
 
 /// Beyond the limit, the connection goes that has least recently shown a valid token. Those that
 /// have shown none keep a quarter of the room, and beyond that only push each other out.
-async fn accept(listener: TcpListener, acceptor: TlsAcceptor, routes: Arc<Routes>) {
+async fn accept(
+    listener: TcpListener,
+    acceptor: TlsAcceptor,
+    routes: Arc<Routes>,
+    service: Arc<Service>,
+) {
     let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    let room = MAX_CONNECTIONS.min(files / 4);
+    let mut warnings = AcceptWarnings::default();
+    let warn = |warning: Option<String>| {
+        if let Some(warning) = warning {
+            (service.report)(Event::Note(warning));
+        }
+    };
     let (mut tasks, mut open) = (JoinSet::new(), HashMap::new());
     for number in 0u64.. {
-        let Ok((socket, _)) = listener.accept().await else {
-            sleep(Duration::from_millis(10)).await;
-            continue;
+        let socket = match listener.accept().await {
+            Ok((socket, _)) => socket,
+            Err(cause) if cause.kind() == std::io::ErrorKind::ConnectionAborted => continue,
+            Err(cause) => {
+                warn(warnings.about_failure(&cause));
+                sleep(ACCEPT_PAUSE).await;
+                continue;
+            }
         };
         while let Some(ended) = tasks.try_join_next_with_id() {
             open.remove(&ended.map_or_else(|failure| failure.id(), |(id, ())| id));
         }
-        if open.len() as u64 >= MAX_CONNECTIONS.min(files / 4) {
+        if open.len() as u64 >= room {
+            if room < MAX_CONNECTIONS {
+                warn(warnings.about_limit(room as usize));
+            }
             let is_stranger = |used: &AtomicU64| used.load(Ordering::Relaxed) == 0;
             let strangers =
                 open.values().filter(|(_, used, _): &&(_, Arc<AtomicU64>, _)| is_stranger(used));
