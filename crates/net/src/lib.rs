@@ -7,9 +7,11 @@ mod delay;
 #[cfg(fuzzing)]
 #[doc(hidden)]
 pub mod fuzz;
+mod handshake;
 mod identity;
 mod listener;
 mod local;
+mod meeting;
 mod peers;
 mod pipe;
 mod secure;

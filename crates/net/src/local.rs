@@ -6,8 +6,8 @@ use std::thread::ScopedJoinHandle;
 use veilram_base::{Error, ErrorKind, Result};
 use veilram_crypto::Entropy;
 
-use crate::connect::Meeting;
 use crate::delay::Delay;
+use crate::meeting::Meeting;
 use crate::pipe::Pipe;
 use crate::wire::Wire;
 use crate::{Channels, Identity, Link, Options, Peer, Peers};
@@ -95,7 +95,8 @@ fn over_tls(parties: usize, options: &Options) -> Result<Vec<Channels>> {
     }
     let (peers, timeout) = (&Peers::new(peers)?, options.timeout);
     at_once(seats, |(me, identity, listener)| {
-        Meeting { peers, identity: &identity, me, listener: Some(&listener), timeout, stop: None }
+        let (identity, listener) = (&identity, Some(&listener));
+        Meeting { peers, identity, me, listener, timeout, stop: None, is_repeated: false }
             .hold(options.lanes)
     })
 }

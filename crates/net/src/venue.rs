@@ -6,11 +6,9 @@ use std::time::Duration;
 
 use veilram_base::Result;
 
-use crate::connect::{Meeting, agree_on_link, listen};
+use crate::connect::{agree_on_link, listen};
+use crate::meeting::Meeting;
 use crate::{Channels, Identity, Options, Peers};
-
-/// How long one try waits, at the least.
-const PATIENCE: Duration = Duration::from_secs(3);
 
 /// One party's standing place among the peers.
 pub struct Venue {
@@ -28,15 +26,16 @@ impl Venue {
         Ok(Self { listener: listen(&peers, me, &options)?, peers, identity, me, options })
     }
 
-    /// Tries for a few seconds to join the others, or until `stop` is set.
-    pub fn meet(&self, stop: &AtomicBool) -> Result<Channels> {
+    /// Tries once to join the others. It fails when `stop` is set, when a party is lost, or when
+    /// one is missing or silent for `timeout`. The caller then tries again.
+    pub fn meet(&self, timeout: Duration, stop: &AtomicBool) -> Result<Channels> {
         let Self { peers, identity, me, listener, options } = self;
-        // Unequal waits keep the parties from giving up on each other in step.
-        let timeout = PATIENCE + PATIENCE / 7 * *me as u32;
         let (listener, stop) = (listener.as_ref(), Some(stop));
-        let meeting = Meeting { peers, identity, me: *me, listener, timeout, stop };
+        let meeting =
+            Meeting { peers, identity, me: *me, listener, timeout, stop, is_repeated: true };
         let mut channels = meeting.hold(options.lanes)?;
         channels.link = agree_on_link(&mut channels, options.link)?;
+        channels.watches_all = false;
         channels.set_timeout(options.timeout);
         Ok(channels)
     }

@@ -16,6 +16,8 @@ use crate::folder::Gate;
 use crate::http::{Listener, Loads, Metrics};
 use crate::session::{self, Inbox};
 
+/// How long one try to meet waits for a server that is missing or silent, before the log names it.
+const MEETING_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long a fault that meeting again is unlikely to mend is left alone.
 const REST: Duration = Duration::from_secs(2);
 /// How long a stopping server waits for its work. A snapshot that is cut off is only a draft.
@@ -137,8 +139,8 @@ fn wait_for_lock(folder: &Folder) -> Result<File> {
 fn keep_meeting(service: &Service, venue: &Venue) {
     let (mut last, is_stopped) = (String::new(), || service.stop.load(Ordering::Relaxed));
     while !is_stopped() {
-        let error =
-            venue.meet(&service.stop).map_or_else(|error| error, |net| session::run(service, net));
+        let meeting = venue.meet(MEETING_TIMEOUT, &service.stop);
+        let error = meeting.map_or_else(|error| error, |net| session::run(service, net));
         let (why, was_serving) = (error.to_string(), service.inbox.size().is_ok());
         service.inbox.close(&why);
         if !is_stopped() && (was_serving || why != last) {

@@ -42,6 +42,9 @@ pub struct Channels {
     /// Further connections to the same parties, one set for each further core.
     pub(crate) lanes: Vec<Channels>,
     pub(crate) link: Link,
+    /// Whether a wait for one party also fails when another hangs up. A meeting needs this, since
+    /// the awaited party may have no connection yet on which to notice the loss.
+    pub(crate) watches_all: bool,
     timeout: Duration,
     /// When this party last said that it is busy, and that it waits.
     last_notices: [Instant; 2],
@@ -60,6 +63,7 @@ impl Channels {
             wires,
             lanes,
             link,
+            watches_all: false,
             timeout,
             last_notices: [Instant::now(); 2],
             spin_from: Instant::now(),
@@ -121,6 +125,12 @@ impl Channels {
 
     pub(crate) fn wire(&mut self, party: usize) -> &mut Wire {
         self.wires[party].as_mut().expect("a party has no channel to itself")
+    }
+
+    /// The parties that have closed their connection.
+    pub(crate) fn hung_up(&self) -> impl Iterator<Item = usize> {
+        let has_hung_up = |wire: &Wire| wire.pipe.has_hung_up();
+        self.others().filter(move |&party| self.wires[party].as_ref().is_some_and(has_hung_up))
     }
 
     /// Queues a message. It leaves when this party next receives or flushes.

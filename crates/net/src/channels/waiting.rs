@@ -17,6 +17,9 @@ const SPIN: Duration = Duration::from_micros(200);
 const LONG_YIELD: Duration = Duration::from_millis(1);
 const REST: Duration = Duration::from_millis(20);
 
+/// How often a party that watches all the others looks whether one has hung up.
+const WATCH_INTERVAL: Duration = Duration::from_millis(10);
+
 #[derive(Clone, Copy, PartialEq)]
 enum Goal {
     Input,
@@ -153,6 +156,7 @@ impl Channels {
                     return Ok(Some((length as usize, round)));
                 }
                 Some(Header::Abort(code)) => return Err(self.read_abort(from, code)),
+                Some(Header::WaitingFor(party)) if party as usize == self.me => {}
                 Some(Header::WaitingFor(party)) => {
                     patience.behind = Some((party as usize, Instant::now()))
                 }
@@ -175,6 +179,14 @@ impl Channels {
         }
         self.nudge();
         self.check_stop()?;
+        if self.watches_all {
+            // The caller's next read finds out about `peer` itself.
+            let lost = self.hung_up().find(|&party| party != peer);
+            if let Some(party) = lost {
+                self.watches_all = false;
+                return Err(self.last_words(party));
+            }
+        }
         let waited = patience.since.elapsed();
         if waited >= self.timeout {
             let behind =
@@ -182,7 +194,9 @@ impl Channels {
             return Err(self.silence(peer, behind.map(|(party, _)| party)));
         }
         if waited >= self.notice_interval() {
-            self.notify(Header::WaitingFor(peer as u32), peer);
+            // The peer is told too. If its machine has restarted, the connection looks open from
+            // here until something is sent on it.
+            self.notify(Header::WaitingFor(peer as u32), self.me);
         }
         let now = patience.since + waited;
         if waited < SPIN && now >= self.spin_from {
@@ -191,10 +205,8 @@ impl Channels {
                 self.spin_from = now + REST;
             }
         } else if goal == Goal::Input || self.wire(peer).has_output() {
-            self.sleep(
-                (goal != Goal::Room).then_some(peer),
-                self.notice_interval().min(self.timeout - waited),
-            );
+            let interval = if self.watches_all { WATCH_INTERVAL } else { self.notice_interval() };
+            self.sleep((goal != Goal::Room).then_some(peer), interval.min(self.timeout - waited));
         }
         Ok(())
     }
