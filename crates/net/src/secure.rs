@@ -69,11 +69,14 @@ pub fn dial(
     server: PublicKey,
     timeout: Duration,
 ) -> io::Result<Secure> {
+    // A process's first hello seeds the random generator, which takes tens of milliseconds. It is
+    // made first, or many clients on one machine would use up the server's time for a handshake.
+    let tls = Pins::new(vec![server]).client(own);
     let mut socket = Err(io::Error::other("its name has no address"));
     for candidate in host.to_socket_addrs().map_err(io::Error::other)? {
         socket = socket.or_else(|_| TcpStream::connect_timeout(&candidate, timeout));
     }
-    Secure::connect(socket?, own, server).map(|stream| Secure { silence: timeout, ..stream })
+    Secure::new(socket?, tls).map(|stream| Secure { silence: timeout, ..stream })
 }
 
 fn name_refusal(cause: io::Error) -> io::Error {
