@@ -105,7 +105,7 @@ fn sixteen_readers_get_exact_files_while_they_are_republished() {
         );
     }
     gateway.stop_cleanly();
-    assert_eq!(machine.shell("ls store; ls store/master | wc -l"), "master\n1\n");
+    assert_eq!(machine.shell("ls store/work; ls store/master | wc -l"), "1\n");
 }
 
 #[test]
@@ -179,7 +179,7 @@ fn bad_input_is_refused_and_changes_nothing() {
         (3, "readers docs", "holds no library"),
         (1, "serve gateway --listen 127.0.0.1:0 --address-file other", "another gateway"),
         (0, "publish gateway docs", "is left out"),
-        (1, "publish gateway docs --block-size 1MiB", "needs --ram"),
+        (2, "publish gateway docs --block-size 1MiB", "needs --ram"),
     ] {
         machine.refuse(code, &format!("library {line}"), cause);
     }
@@ -251,13 +251,35 @@ fn after_a_kill_at_any_point_the_collection_is_whole_and_no_old_array_is_left() 
 }
 
 #[test]
-fn the_committed_sample_opens() {
-    let machine = Machine::new();
-    machine.copy(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/samples/library-1"), "gateway");
-    let _gateway = machine.start(SERVE, None);
-    let get =
-        |name| machine.run(&format!("library get @address {name} - --identity gateway/reader.key"));
-    assert_eq!([get("empty"), get("shelf/long.txt")], [String::new(), "0123456789".repeat(30)]);
+fn the_committed_samples_open_and_can_be_updated() {
+    for sample in ["library-1", "library-2"] {
+        let machine = Machine::new();
+        let samples = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/samples");
+        machine.copy(samples.join(sample), "gateway");
+        let _gateway = machine.start(SERVE, None);
+        machine.run("library get @address . docs --identity gateway/reader.key");
+        assert_eq!(machine.read("docs/empty"), b"");
+        assert_eq!(text(&machine.read("docs/shelf/long.txt")), "0123456789".repeat(30));
+
+        // Both files are in one class, although the first sample asks for powers of two.
+        let mut reader = reader(&machine, "gateway/reader.key");
+        let totals = ["empty", "shelf/long.txt"].map(|name| {
+            let mut last = 0;
+            let mut progress = |_, total| {
+                last = total;
+                Ok(())
+            };
+            reader.read(name, &mut progress).unwrap();
+            last
+        });
+        assert_eq!(totals[0], totals[1]);
+
+        machine.write("docs/empty", "no longer");
+        let report = machine.json("library publish gateway docs");
+        assert_eq!(report["changed"], serde_json::json!(["empty"]));
+        assert_eq!(report["pad"], "auto");
+        assert_eq!(machine.shell("ls gateway/store/master | wc -l"), "1\n");
+    }
 }
 
 #[test]

@@ -20,6 +20,7 @@ use std::path::Path;
 pub use guard::{Guard, check_outside_storage};
 pub use mounts::{Mount, Mounts};
 pub use partial::{Partial, Place};
+pub use recognise::{is_key_file, own_folder};
 pub use stream::{Stream, is_stdout};
 pub use tree::TreeWriter;
 use veilram_base::Result;

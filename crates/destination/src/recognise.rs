@@ -59,7 +59,7 @@ pub(crate) fn storage(folder: &Path) -> Option<&'static str> {
 }
 
 /// What a folder is, if it is one of Veilram's own.
-pub(crate) fn own_folder(folder: &Path) -> Option<&'static str> {
+pub fn own_folder(folder: &Path) -> Option<&'static str> {
     let has = |name| folder.join(name).exists();
     let has_key = |path: PathBuf| is_key_file(&path).unwrap_or(false);
     if some_entries(&folder.join("heads")).any(|head| starts_with(&head, b"veilram head ")) {
@@ -76,7 +76,7 @@ pub(crate) fn own_folder(folder: &Path) -> Option<&'static str> {
 }
 
 /// Whether a file holds a private key from `keygen`, or a recovery key.
-pub(crate) fn is_key_file(path: &Path) -> io::Result<bool> {
+pub fn is_key_file(path: &Path) -> io::Result<bool> {
     if !(KEY_DIGITS as u64..=MAX_KEY_FILE).contains(&fs::metadata(path)?.len()) {
         return Ok(false);
     }

@@ -1,23 +1,17 @@
-//! Which blocks make up which file, and how many reads fetch it.
+//! Which blocks make up which file, what a name stands for, and how many reads fetch it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
+use unicode_normalization::{UnicodeNormalization, is_nfc};
+
+use crate::padding::Padding;
 
 pub(crate) const MAX_NAME: usize = 4096;
 pub(crate) const MAX_FILES: usize = 1 << 20;
 /// The most that the names take together.
 pub(crate) const MAX_NAME_BYTES: usize = 128 << 20;
-
-/// How many blocks are fetched for a file, which the store can count.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Padding {
-    /// The next power of two.
-    Pow2,
-    /// As many as for the largest file.
-    Max,
-    /// Its own.
-    None,
-}
 
 /// A file as readers see it listed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,39 +33,162 @@ pub(crate) struct Entry {
     pub reads: u64,
 }
 
-/// Sorted by name.
-#[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Catalogue(pub Vec<Entry>);
+/// What a name stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Found {
+    File,
+    Folder,
+    Nothing,
+    /// No stored name is the same, and several differ from it only in how accents are encoded.
+    Several,
+}
+
+/// The files that a name stands for.
+pub(crate) struct Selection {
+    pub found: Found,
+    /// Indexes of the catalogue's entries.
+    pub files: Range<usize>,
+    /// The files' own.
+    pub blocks: u64,
+    /// With the padding.
+    pub reads: u64,
+}
+
+/// A folder's blocks, without and with the padding.
+#[derive(Clone, Copy)]
+pub(crate) struct FolderSize {
+    pub blocks: u64,
+    pub reads: u64,
+}
+
+pub(crate) struct Catalogue {
+    /// Sorted by name, so the files below a folder are neighbours.
+    pub entries: Vec<Entry>,
+    /// By the start and the end of their entries. Folders with the same files count as one.
+    folders: BTreeMap<(usize, usize), FolderSize>,
+    /// The composed form (NFC) of each name that is stored in another, and its entry. Sorted.
+    composed: Vec<(String, usize)>,
+    /// The reads of the smallest class of files.
+    fewest_reads: u64,
+}
 
 impl Catalogue {
-    pub fn new(mut entries: Vec<Entry>, padding: Padding) -> Self {
-        let largest = entries.iter().map(|entry| entry.blocks).max().unwrap_or(1);
-        for entry in &mut entries {
-            entry.reads = match padding {
-                Padding::Pow2 => entry.blocks.next_power_of_two(),
-                Padding::Max => largest,
-                Padding::None => entry.blocks,
-            };
-        }
-        entries.sort_by(|a, b| a.file.name.cmp(&b.file.name));
-        Self(entries)
+    /// `entries` are sorted and padded. `padding` is for the folders.
+    pub fn new(entries: Vec<Entry>, padding: Padding) -> Self {
+        let names = entries.iter().map(|entry| &entry.file.name).zip(0..);
+        let mut composed: Vec<_> = names
+            .filter(|(name, _)| !is_nfc(name))
+            .map(|(name, index)| (name.nfc().collect(), index))
+            .collect();
+        composed.sort();
+        let fewest_reads = entries.iter().map(|entry| entry.reads).min().unwrap_or(1);
+        Self { folders: folder_sizes(&entries, padding), entries, composed, fewest_reads }
     }
 
-    pub fn find(&self, name: &str) -> Option<&Entry> {
-        self.0
-            .binary_search_by(|entry| entry.file.name.as_str().cmp(name))
-            .ok()
-            .map(|at| &self.0[at])
+    /// A name that stands for nothing is read like a file of the smallest class, so that neither
+    /// the store nor the network sees that it is absent.
+    pub fn select(&self, name: &str, with_folders: bool) -> Selection {
+        let absent = |found| Selection { found, files: 0..0, blocks: 0, reads: self.fewest_reads };
+        if let Some(exact) = self.select_exactly(name, with_folders) {
+            return exact;
+        }
+        let composed: String = name.nfc().collect();
+        let spellings = self.stored_spellings(&composed);
+        let mut matches =
+            spellings.iter().filter_map(|name| self.select_exactly(name, with_folders));
+        match (matches.next(), matches.next()) {
+            (Some(only), None) => only,
+            (Some(_), Some(_)) => absent(Found::Several),
+            (None, _) => absent(Found::Nothing),
+        }
+    }
+
+    fn select_exactly(&self, name: &str, with_folders: bool) -> Option<Selection> {
+        if let Some(index) = position(&self.entries, name) {
+            let Entry { blocks, reads, .. } = self.entries[index];
+            return Some(Selection { found: Found::File, files: index..index + 1, blocks, reads });
+        }
+        let prefix = if name.is_empty() { String::new() } else { format!("{name}/") };
+        let files = with_prefix(&self.entries, &prefix, |entry| &entry.file.name);
+        let size = self.folders.get(&(files.start, files.end)).filter(|_| with_folders)?;
+        Some(Selection { found: Found::Folder, files, blocks: size.blocks, reads: size.reads })
+    }
+
+    /// The names under which a file or a folder with this composed name may be stored.
+    fn stored_spellings<'a>(&'a self, composed: &'a str) -> BTreeSet<&'a str> {
+        let parts = composed.split('/').count();
+        let mut spellings = BTreeSet::from([composed]);
+        let candidates = with_prefix(&self.composed, composed, |(name, _)| name);
+        for (name, index) in &self.composed[candidates] {
+            if matches!(name.as_bytes().get(composed.len()), None | Some(b'/')) {
+                let stored = &self.entries[*index].file.name;
+                let end = stored.match_indices('/').nth(parts - 1);
+                spellings.insert(&stored[..end.map_or(stored.len(), |(at, _)| at)]);
+            }
+        }
+        spellings
+    }
+
+    /// The sizes of the folders that are padded together. The whole collection is among them only
+    /// if there is exactly one other.
+    pub fn padded_folders(&self) -> impl Iterator<Item = FolderSize> {
+        let apart = (self.folders.len() != 2).then_some((0, self.entries.len()));
+        self.folders.iter().filter(move |(files, _)| Some(**files) != apart).map(|(_, size)| *size)
     }
 
     pub fn listing(&self) -> Vec<Listed> {
-        self.0.iter().map(|entry| entry.file.clone()).collect()
+        self.entries.iter().map(|entry| entry.file.clone()).collect()
     }
 
     /// With its listing, and that once more while it is encoded.
     pub fn memory(&self) -> u64 {
-        self.0.iter().map(|entry| 3 * (48 + entry.file.name.len() as u64)).sum()
+        let entries: usize =
+            self.entries.iter().map(|entry| 3 * (48 + entry.file.name.len())).sum();
+        let composed: usize = self.composed.iter().map(|(name, _)| 48 + name.len()).sum();
+        (entries + composed + 64 * self.folders.len()) as u64
     }
+}
+
+/// Finds a name among sorted entries.
+pub(crate) fn position(entries: &[Entry], name: &str) -> Option<usize> {
+    entries.binary_search_by(|entry| entry.file.name.as_str().cmp(name)).ok()
+}
+
+/// The range of the sorted `items` whose names start with `prefix`.
+fn with_prefix<T>(items: &[T], prefix: &str, name: impl Fn(&T) -> &String) -> Range<usize> {
+    let start = items.partition_point(|item| name(item).as_str() < prefix);
+    start..start + items[start..].partition_point(|item| name(item).starts_with(prefix))
+}
+
+fn folder_sizes(entries: &[Entry], padding: Padding) -> BTreeMap<(usize, usize), FolderSize> {
+    let mut ranges = BTreeSet::new();
+    let mut blocks_before = vec![0];
+    let mut previous = "";
+    for (index, entry) in entries.iter().enumerate() {
+        let name = &entry.file.name;
+        let prefixes = name.rmatch_indices('/').map(|(at, _)| &name[..=at]);
+        for prefix in prefixes.take_while(|prefix| !previous.starts_with(prefix)) {
+            let files = with_prefix(entries, prefix, |entry| &entry.file.name);
+            ranges.insert((files.start, files.end));
+        }
+        blocks_before.push(blocks_before[index] + entry.blocks);
+        previous = name;
+    }
+
+    // Fetching the whole collection shows no interest in any part, and in a shared class it would
+    // make other folders as costly as itself. So it stands apart, unless that leaves one folder alone.
+    let all = (0, entries.len());
+    ranges.insert(all);
+    let apart = if ranges.len() > 2 { ranges.take(&all) } else { None };
+    let mut sizes = BTreeMap::new();
+    for ranges in [ranges, BTreeSet::from_iter(apart)] {
+        let blocks: Vec<_> =
+            ranges.iter().map(|&(start, end)| blocks_before[end] - blocks_before[start]).collect();
+        let padded = blocks.iter().zip(padding.apply(&blocks));
+        let padded = padded.map(|(&blocks, reads)| FolderSize { blocks, reads });
+        sizes.extend(ranges.into_iter().zip(padded).filter(|(_, size)| size.blocks > 0));
+    }
+    sizes
 }
 
 /// Whether a name stays below any folder that it is joined to.

@@ -1,25 +1,28 @@
 //! The gateway's private folder: its key, the current edition, and the readers.
 
 use std::fs::{self, File};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use veilram_base::files::{
-    cannot, check_version, new_folder, parse_toml, read_if_there, replace, sync_parent,
-};
-use veilram_base::{Error, Result, text};
+use veilram_base::files::{cannot, new_folder, parse_toml, read_if_there, replace, sync_parent};
+use veilram_base::{Error, ErrorKind, Result};
 use veilram_crypto::Entropy;
 use veilram_net::{Identity, PublicKey};
+use zeroize::Zeroizing;
 
-use crate::master::{Edition, Layout};
+use crate::edition::{Edition, FORMAT};
+use crate::layout::Layout;
+use crate::owned::OwnedFolders;
 
 const SETTINGS: &str = "library.toml";
+const MAX_SETTINGS_BYTES: usize = 1 << 16;
 const SERVING: &str = "serving";
 const SERVE_LOCK: &str = "serve.lock";
 const READERS: &str = "readers";
 const MAX_READER_NAME: usize = 256;
-const PAUSE: Duration = Duration::from_millis(50);
+pub(crate) const PAUSE: Duration = Duration::from_millis(50);
 
 #[derive(Serialize, Deserialize)]
 struct Settings {
@@ -27,6 +30,14 @@ struct Settings {
     /// Without one, it is `store` in this folder.
     store: Option<String>,
     edition: Option<Edition>,
+}
+
+/// How far the gateway is with an edition.
+pub(crate) enum Uptake {
+    /// It serves the edition, or no gateway is running.
+    Done,
+    Pending,
+    Failed(Error),
 }
 
 /// The gateway's private folder. Whoever can read it can read the collection.
@@ -43,7 +54,7 @@ impl Folder {
     pub fn create(path: &Path, store: Option<String>) -> Result<Self> {
         let folder = Self(path.to_owned());
         new_folder(path)?;
-        folder.save(&Settings { version: 1, store, edition: None })?;
+        folder.save(&Settings { version: FORMAT, store, edition: None })?;
         Ok(folder)
     }
 
@@ -65,15 +76,29 @@ impl Folder {
             version: u32,
         }
         let path = self.0.join(SETTINGS);
-        let text = text::read(&path, 1 << 16)?;
-        check_version(parse_toml::<Versioned>(&text, &path)?.version, &path)?;
-        let settings: Settings = parse_toml(&text, &path)?;
-        settings.edition.as_ref().map_or(Ok(()), Edition::check).map(|()| settings)
+        // The text holds the key. Its buffer has all its room at once, so it leaves no copies.
+        let mut text = Zeroizing::new(String::with_capacity(MAX_SETTINGS_BYTES));
+        File::open(&path)
+            .and_then(|file| file.take(MAX_SETTINGS_BYTES as u64).read_to_string(&mut text))
+            .map_err(cannot("read", &path))?;
+        let version = parse_toml::<Versioned>(&text, &path)?.version;
+        if !(1..=FORMAT).contains(&version) {
+            return Err(Error::invalid(format!(
+                "{} has format version {version}, which needs a newer Veilram",
+                path.display()
+            )));
+        }
+        let mut settings: Settings = parse_toml(&text, &path)?;
+        if let Some(edition) = &mut settings.edition {
+            edition.format = version;
+            edition.check()?;
+        }
+        Ok(settings)
     }
 
     fn save(&self, settings: &Settings) -> Result<()> {
         let text = toml::to_string(settings).map_err(|cause| Error::other(cause.to_string()))?;
-        replace(self.0.join(SETTINGS), text)
+        replace(self.0.join(SETTINGS), Zeroizing::new(text))
     }
 
     /// The folder or the bucket that the collection is in.
@@ -83,17 +108,26 @@ impl Folder {
 
     /// That of the current edition, if there is one.
     pub fn layout(&self) -> Result<Option<Layout>> {
-        Ok(self.settings()?.edition.map(|edition| edition.layout))
+        Ok(self.settings()?.edition.map(|edition| edition.layout()))
+    }
+
+    pub(crate) fn edition_if_any(&self) -> Result<Option<Edition>> {
+        Ok(self.settings()?.edition)
     }
 
     pub(crate) fn edition(&self) -> Result<Edition> {
         let why =
             || format!("nothing is published in {} yet; run `publish` again", self.0.display());
-        self.settings()?.edition.ok_or_else(|| Error::not_found(why()))
+        self.edition_if_any()?.ok_or_else(|| Error::not_found(why()))
     }
 
     pub(crate) fn commit(&self, edition: Edition) -> Result<()> {
-        self.save(&Settings { edition: Some(edition), ..self.settings()? })
+        self.save(&Settings { version: edition.format, edition: Some(edition), ..self.settings()? })
+    }
+
+    /// The folders that this library made below `parent` in its store.
+    pub(crate) fn owned(&self, parent: &'static str) -> OwnedFolders {
+        OwnedFolders { records: self.0.join("owned"), parent }
     }
 
     /// The gateway's key, which is made at the first call.
@@ -117,7 +151,7 @@ impl Folder {
     /// Held until the file is dropped.
     fn lock(&self, name: &str, holder: &str) -> Result<File> {
         let file = self.lock_file(name)?;
-        // `await_gateway` takes the lock for a moment, to see whether anybody has it.
+        // `uptake` takes the lock for a moment, to see whether anybody has it.
         for _ in 0..10 {
             if file.try_lock().is_ok() {
                 return Ok(file);
@@ -132,30 +166,35 @@ impl Folder {
     }
 
     pub(crate) fn lock_to_serve(&self) -> Result<File> {
-        self.lock(SERVE_LOCK, "gateway")
+        let lock = self.lock(SERVE_LOCK, "gateway")?;
+        // What an earlier gateway said must not be taken for this one's word.
+        replace(self.0.join(SERVING), "").map(|()| lock)
     }
 
     /// Tells `publish` that the gateway serves this edition, or why not.
     pub(crate) fn acknowledge(&self, edition: &Edition, failure: Option<&Error>) -> Result<()> {
-        let failure = failure.map(Error::to_string).unwrap_or_default();
-        replace(self.0.join(SERVING), edition.id() + &failure)
+        let outcome = failure.map(|error| format!("{} {error}", error.kind().exit_code()));
+        let said = format!("{FORMAT} {} {}", edition.id(), outcome.unwrap_or_default());
+        replace(self.0.join(SERVING), said)
     }
 
-    /// Waits until no gateway needs any other edition.
-    pub(crate) fn await_gateway(&self, edition: &Edition) -> Result<()> {
-        while self.lock_file(SERVE_LOCK)?.try_lock_shared().is_err() {
-            let said = read_if_there(&self.0.join(SERVING))?.unwrap_or_default();
-            match String::from_utf8_lossy(&said).strip_prefix(&edition.id()) {
-                Some("") => break,
-                Some(why) => {
-                    return Err(Error::other(format!(
-                        "it is published, but the gateway goes on with the edition before: {why}"
-                    )));
-                }
-                None => std::thread::sleep(PAUSE),
-            }
+    /// Reads what [`Self::acknowledge`] wrote.
+    pub(crate) fn uptake(&self, edition: &Edition) -> Result<Uptake> {
+        if self.lock_file(SERVE_LOCK)?.try_lock_shared().is_ok() {
+            return Ok(Uptake::Done);
         }
-        Ok(())
+        let said = read_if_there(&self.0.join(SERVING))?.unwrap_or_default();
+        let said = String::from_utf8_lossy(&said);
+        if !said.is_empty() && !said.starts_with(&format!("{FORMAT} ")) {
+            let why = "the running gateway is another version of Veilram; restart it first";
+            return Ok(Uptake::Failed(Error::other(why)));
+        }
+        let Some(outcome) = said.strip_prefix(&format!("{FORMAT} {} ", edition.id())) else {
+            return Ok(Uptake::Pending);
+        };
+        Ok(outcome.split_once(' ').map_or(Uptake::Done, |(code, why)| {
+            Uptake::Failed(Error::new(ErrorKind::from_exit_code(code.parse().unwrap_or(1)), why))
+        }))
     }
 
     fn reader_path(&self, key: PublicKey) -> PathBuf {

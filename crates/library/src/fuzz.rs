@@ -1,12 +1,17 @@
 //! What `fuzz/` feeds: the catalogue and the messages.
 
-use crate::catalogue::Catalogue;
+use crate::catalogue::{Catalogue, Entry};
+use crate::layout::MAX_BLOCKS;
+use crate::padding::Padding;
 use crate::wire::{Reply, Request};
 
 pub fn stored(bytes: &[u8]) {
-    if let Ok(catalogue) = postcard::from_bytes::<Catalogue>(bytes) {
-        let _ =
-            (catalogue.find("a"), catalogue.memory(), Reply::Listing(catalogue.listing()).encode());
+    let Ok(entries) = postcard::from_bytes::<Vec<Entry>>(bytes) else { return };
+    // Only the owner can seal a catalogue, and `publish` keeps to this limit.
+    if entries.iter().all(|entry| entry.blocks <= MAX_BLOCKS) {
+        let catalogue = Catalogue::new(entries, Padding::Auto);
+        let _ = (catalogue.select("a", true), catalogue.select("é", true), catalogue.memory());
+        let _ = Reply::Listing(catalogue.listing()).encode();
     }
 }
 

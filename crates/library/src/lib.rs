@@ -7,23 +7,34 @@
 
 mod address;
 mod catalogue;
+mod changes;
+mod documents;
+mod edition;
 mod folder;
 #[cfg(fuzzing)]
 #[doc(hidden)]
 pub mod fuzz;
 mod gateway;
+mod layout;
 mod master;
+mod owned;
+mod padding;
 mod publish;
 mod reader;
 mod serve;
 mod slots;
+mod summary;
 mod wire;
 
 pub use address::Address;
-pub use catalogue::{Listed, Padding, is_safe_name};
+pub use catalogue::{Listed, is_safe_name};
+pub use changes::Changes;
+pub use documents::Documents;
 pub use folder::Folder;
 pub use gateway::{Gateway, audit};
-pub use master::{Layout, Summary};
-pub use publish::Documents;
-pub use reader::Reader;
+pub use layout::Layout;
+pub use padding::Padding;
+pub use publish::Publication;
+pub use reader::{Fetched, Member, Reader};
 pub use serve::serve;
+pub use summary::{Classes, Summary};

@@ -2,125 +2,122 @@
 //!
 //! So the store does not learn which files changed, and a crash leaves the edition before.
 
-use std::fs::{self, File};
-use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::io::Read;
 use std::sync::Arc;
 
-use rustix::fs::{Mode, OFlags, openat};
-use veilram_base::files::cannot;
 use veilram_base::{Error, Result};
 use veilram_crypto::Entropy;
 use veilram_store::Store;
 
-use crate::Folder;
-use crate::catalogue::MAX_FILES;
-use crate::master::{Edition, Layout, MASTERS, Summary, Writer};
+use crate::catalogue::Catalogue;
+use crate::changes::Previous;
+use crate::edition::{Contents, Edition, MASTERS};
+use crate::folder::{Folder, PAUSE, Uptake};
+use crate::layout::Layout;
+use crate::master::Writer;
+use crate::summary::Summary;
 
-/// The files below a folder.
-pub struct Documents {
-    root: PathBuf,
-    /// Their paths below it.
-    pub names: Vec<String>,
-    /// Their size.
-    pub bytes: u64,
-    /// Links and special files. A link is not followed, since it may lead to anything.
-    pub skipped: Vec<PathBuf>,
-}
-
-impl Documents {
-    /// Walks the folder.
-    pub fn find(root: &Path) -> Result<Self> {
-        if root.is_file() {
-            return Err(Error::invalid(format!("{} is a file; name a folder", root.display())));
-        }
-        let mut found =
-            Self { root: root.to_owned(), names: Vec::new(), bytes: 0, skipped: Vec::new() };
-        let mut folders = vec![String::new()];
-        while let Some(prefix) = folders.pop() {
-            let path = root.join(&prefix);
-            if Folder::is_at(&path) && path.join("publish.lock").exists() {
-                return Err(Error::invalid(format!(
-                    "{} is a library's private folder, which must not be published",
-                    path.display()
-                )));
-            }
-            for entry in fs::read_dir(&path).map_err(cannot("list", &path))? {
-                let entry = entry.map_err(cannot("list", &path))?;
-                let about = entry.metadata().map_err(cannot("read", &entry.path()))?;
-                match entry.file_name().to_str() {
-                    _ if !about.is_dir() && !about.is_file() => found.skipped.push(entry.path()),
-                    Some(name) if about.is_dir() => folders.push(format!("{prefix}{name}/")),
-                    Some(_) if found.names.len() == MAX_FILES => {
-                        return Err(Error::invalid("a library has at most 2^20 files"));
-                    }
-                    Some(name) => {
-                        found.names.push(format!("{prefix}{name}"));
-                        found.bytes += about.len();
-                    }
-                    None => {
-                        let why = "has a name that is not UTF-8; rename it";
-                        return Err(Error::invalid(format!("{} {why}", entry.path().display())));
-                    }
-                }
-            }
-        }
-        found.names.sort();
-        Ok(found)
-    }
-
-    /// Each name, with its file.
-    pub fn open(&self) -> impl Iterator<Item = Result<(String, File)>> {
-        self.names.iter().map(|name| {
-            let file = self.open_below(name).map_err(cannot("read", &self.root.join(name)))?;
-            Ok((name.clone(), file))
-        })
-    }
-
-    /// Follows no link that has taken the place of a file or a folder since the walk.
-    fn open_below(&self, name: &str) -> io::Result<File> {
-        let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        let step = |above: File, part| openat(above, part, flags, Mode::empty()).map(File::from);
-        let file = name.split('/').try_fold(File::open(&self.root)?, step)?;
-        if file.metadata()?.is_file() {
-            Ok(file)
-        } else {
-            Err(io::Error::other("it is no longer a file"))
-        }
-    }
+/// What is to be published, and how.
+pub struct Publication<Files, Open> {
+    /// See [`Layout`].
+    pub layout: Layout,
+    /// Whether over half of the library's files may be removed.
+    pub force: bool,
+    /// An iterator over the name and the expected size of each file. No name comes twice.
+    pub files: Files,
+    /// Gives the content for a name.
+    pub open: Open,
 }
 
 impl Folder {
     /// Replaces the collection. If a gateway is running, this returns once that serves the new one.
-    /// `progress` is told the bytes so far.
-    pub fn publish(
+    /// `progress` is told the bytes so far, and an error from it ends the publishing.
+    pub fn publish<Content: Read>(
         &self,
         store: &Arc<dyn Store>,
-        layout: Layout,
-        mut files: impl Iterator<Item = Result<(String, impl Read)>>,
-        progress: &mut dyn FnMut(u64),
+        publication: Publication<
+            impl Iterator<Item = (String, u64)> + Clone,
+            impl Fn(&str) -> Result<Content>,
+        >,
+        progress: &mut dyn FnMut(u64) -> Result<()>,
     ) -> Result<Summary> {
-        layout.check()?;
+        let Publication { layout, force, files, open } = publication;
+        layout.check_files(files.clone())?;
         let _lock = self.lock_to_publish()?;
-        let (edition, mut done) = (Edition::new(layout, &Entropy::from_os()?), 0);
-        let mut writer = Writer::new(edition.clone(), store);
-        let added = files.try_for_each(|file| {
-            let (name, mut content) = file?;
-            writer.add(&name, &mut content, &mut |bytes| {
-                done += bytes;
-                progress(done);
-            })
-        });
-        let (edition, summary) = (added.and_then(|()| writer.finish()))
-            .inspect_err(|_| drop(store.delete(&edition.folder())))?;
-        self.commit(edition.clone())?;
-        self.await_gateway(&edition)?;
-        // The store may show anything here, even the inside of a link.
-        let is_old =
-            |id: &&String| **id != edition.id() && hex::decode_to_slice(id, &mut [0; 8]).is_ok();
-        for old in store.list(MASTERS)?.iter().filter(is_old) {
-            store.delete(&format!("{MASTERS}/{old}"))?;
+        let old = self.edition_if_any()?;
+        let previous = old.as_ref().map(|old| Previous::load(old, store)).transpose()?;
+        let previous = previous.unwrap_or_default();
+        if !force {
+            previous.check_most_are_kept(files.clone().map(|(name, _)| name))?;
         }
-        Ok(summary)
+        self.delete_leftovers(&**store, old.as_ref())?;
+
+        let edition = Edition::new(layout, &Entropy::from_os()?);
+        let mut done = 0;
+        let write = || -> Result<Contents> {
+            self.owned(MASTERS).claim(&edition.id())?;
+            let mut writer = Writer::new(edition.clone(), store);
+            for (name, _) in files {
+                writer.add(&name, &mut open(&name)?, &mut |bytes| {
+                    done += bytes;
+                    progress(done)
+                })?;
+            }
+            let (edition, contents) = writer.finish()?;
+            self.commit(edition).map(|()| contents)
+        };
+        let contents = write().inspect_err(|_| self.discard(&**store, &edition))?;
+        self.hand_over(&**store, old, &edition, &mut || progress(done))?;
+        let changes = previous.compare(&contents);
+        Ok(Summary::new(&Catalogue::new(contents.entries, layout.padding), changes))
+    }
+
+    /// Frees the room of editions that a killed `publish` left, unless a gateway may need one.
+    fn delete_leftovers(&self, store: &dyn Store, current: Option<&Edition>) -> Result<()> {
+        let masters = self.owned(MASTERS);
+        let Some(current) = current else { return masters.delete_all_but(store, None) };
+        // An edition of format 1 has no record yet.
+        masters.claim(&current.id())?;
+        match self.uptake(current)? {
+            Uptake::Done => masters.delete_all_but(store, Some(&current.id())),
+            Uptake::Pending | Uptake::Failed(_) => Ok(()),
+        }
+    }
+
+    /// Deletes an edition that failed. What cannot be deleted now goes at the next `publish`.
+    fn discard(&self, store: &dyn Store, edition: &Edition) {
+        // A commit can fail after it has taken effect.
+        let is_other = |current: Option<Edition>| current.is_none_or(|it| it.id() != edition.id());
+        if self.edition_if_any().is_ok_and(is_other) {
+            let _ = self.owned(MASTERS).delete(store, &edition.id());
+        }
+    }
+
+    /// Waits for the gateway to serve `new`, and deletes `old`. If it cannot, `old` comes back.
+    fn hand_over(
+        &self,
+        store: &dyn Store,
+        old: Option<Edition>,
+        new: &Edition,
+        keep_waiting: &mut dyn FnMut() -> Result<()>,
+    ) -> Result<()> {
+        let published = |error: Error| {
+            let why = "the new edition is published, but the one before is still stored";
+            Error::new(error.kind(), format!("{why}: {error}"))
+        };
+        loop {
+            match self.uptake(new).map_err(published)? {
+                Uptake::Done => break,
+                Uptake::Pending => keep_waiting().map_err(published)?,
+                Uptake::Failed(error) => {
+                    old.map_or(Ok(()), |old| self.commit(old)).map_err(published)?;
+                    self.discard(store, new);
+                    let why = "the gateway cannot serve the new edition, so the one before stays";
+                    return Err(Error::new(error.kind(), format!("{why}: {error}")));
+                }
+            }
+            std::thread::sleep(PAUSE);
+        }
+        self.owned(MASTERS).delete_all_but(store, Some(&new.id())).map_err(published)
     }
 }

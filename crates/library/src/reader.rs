@@ -1,18 +1,41 @@
 //! A reader's connection to the gateway.
 
-use std::io::{self, Read, Seek, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::time::Duration;
 
 use veilram_base::{Error, ErrorKind, Result};
 use veilram_net::{Identity, Secure, TlsError, dial};
 
 use crate::Address;
-use crate::catalogue::{Listed, MAX_NAME, is_safe_name};
-use crate::master::MAX_BLOCK_SIZE;
-use crate::wire::{Reply, Request, malformed};
+use crate::catalogue::{Found, Listed, MAX_NAME, is_safe_name};
+use crate::layout::{MAX_BLOCK_SIZE, blocks_for};
+use crate::wire::{Reply, Request, Start, malformed};
 
 /// Told the bytes fetched and to be fetched, with the padding. An error ends the read.
 type Progress<'a> = &'a mut dyn FnMut(u64, u64) -> Result<()>;
+
+/// A fetch may take this much room in its target, or else its size rounded up to a power of two.
+const MIN_ROOM: u64 = 256 << 20;
+
+/// What a fetch wrote to its target.
+#[derive(Debug)]
+pub struct Fetched {
+    /// The bytes before the padding. For a file, they are its content.
+    pub size: u64,
+    /// The files, if the name is a folder's.
+    pub members: Option<Vec<Member>>,
+}
+
+/// One file of a folder that was fetched.
+#[derive(Debug)]
+pub struct Member {
+    /// Its path below the folder, which it does not lead out of.
+    pub name: String,
+    /// Where its content starts in the target.
+    pub offset: u64,
+    /// In bytes.
+    pub size: u64,
+}
 
 /// One reader. It connects again when it has to.
 pub struct Reader {
@@ -84,61 +107,110 @@ impl Reader {
         }
     }
 
-    /// Writes a file and its padding to `target`, and returns the size to cut that to. Padding is
-    /// written like the rest, so that the pace does not show where the file ends.
-    pub fn read_into(
+    /// Writes a file and its padding to `target`. With `with_folders`, the name may also be that of
+    /// a folder, whose files then all come from one edition. The empty name is the whole collection.
+    ///
+    /// The gateway and the store see the reader's pace. So everything goes to the one target in
+    /// equal blocks, and the pace shows neither where a file ends nor where the padding starts.
+    pub fn fetch(
         &mut self,
         name: &str,
+        with_folders: bool,
         target: &mut (impl Write + Seek),
         progress: Progress,
-    ) -> Result<u64> {
+    ) -> Result<Fetched> {
         if name.len() > MAX_NAME {
             return Err(Error::invalid(format!("a name has at most {MAX_NAME} bytes")));
         }
-        // The gateway does not repeat the name, since that would show the network its length.
-        let named = |error: Error| match error.kind() {
-            ErrorKind::NotFound => Error::not_found(format!("{error} {name:?}")),
-            _ => error,
+        let (start, listing) = self.receive(name, with_folders, target, progress)?;
+        let members = match start.found {
+            Found::File => None,
+            Found::Folder => {
+                let members = members(name, start, &listing).filter(|_| with_folders);
+                Some(members.ok_or_else(|| self.lost(malformed("a folder that it did not list")))?)
+            }
+            Found::Nothing => {
+                return Err(Error::not_found(format!("the library has no file {name:?}")));
+            }
+            Found::Several => {
+                return Err(Error::invalid(format!(
+                    "several names in the library differ from {name:?} only in how their accents \
+                     are encoded; copy the one that you want from the listing"
+                )));
+            }
         };
-        let (mut stream, mut reply) = self.ask(&Request::Get(name.to_owned())).map_err(named)?;
-        let unwritable = |cause| Error::io(format!("cannot write {name}"), cause);
-        let (mut file_size, mut done, mut total, mut block) = (0, 0, 0, Vec::new());
+        Ok(Fetched { size: start.size, members })
+    }
+
+    /// Writes the blocks of a fetch to `target`. Returns their description and the last listing.
+    fn receive(
+        &mut self,
+        name: &str,
+        with_folders: bool,
+        target: &mut (impl Write + Seek),
+        progress: Progress,
+    ) -> Result<(Start, Vec<Listed>)> {
+        let request = Request::Get { name: name.to_owned(), with_folders };
+        let (mut stream, mut reply) = self.ask(&request)?;
+        let unwritable = |cause| Error::io(format!("cannot write the copy of {name:?}"), cause);
+        let (mut started, mut listing, mut block) = (None, Vec::new(), Vec::new());
+        let (mut done, mut total) = (0, 0);
         loop {
-            match reply {
-                Reply::Wait => {}
-                Reply::Start { size, blocks, block_size } => {
-                    (file_size, done, total) =
-                        (u64::from_le_bytes(size), 0, blocks.checked_mul(block_size).unwrap_or(0));
-                    if block_size > MAX_BLOCK_SIZE || total < file_size.max(1) {
+            match (reply, started) {
+                (Reply::Wait, _) => {}
+                (Reply::Listing(files), _) => listing = files,
+                (Reply::Start(start), _) => {
+                    total = start.blocks.checked_mul(start.block_size).unwrap_or(0);
+                    if start.block_size > MAX_BLOCK_SIZE || total < start.size.max(1) {
                         return Err(self.lost(malformed("sizes that do not fit together")));
                     }
-                    block.resize(block_size as usize, 0);
-                    target.rewind().map_err(unwritable)?;
+                    block.resize(start.block_size as usize, 0);
+                    started = Some(start);
+                    done = 0;
                 }
-                Reply::Block if done < total => {
+                (Reply::Block, Some(start)) => {
                     stream.read_exact(&mut block).map_err(|cause| self.lost(cause))?;
-                    target.write_all(&block).map_err(unwritable)?;
-                    done += block.len() as u64;
+                    // A small file may be in a huge class. Padding beyond the room goes to one place.
+                    let room = start.size.checked_next_power_of_two().unwrap_or(total);
+                    (target.seek(SeekFrom::Start(done.min(room.max(MIN_ROOM)))))
+                        .and_then(|_| target.write_all(&block))
+                        .map_err(unwritable)?;
+                    done += start.block_size;
                     if done == total {
                         self.idle = Some(stream);
-                        return Ok(file_size);
+                        return Ok((start, listing));
                     }
                 }
                 _ => return Err(self.lost(malformed("a reply out of turn"))),
             }
             progress(done, total)?;
-            reply = unless_failed(Reply::receive(&mut stream).map_err(|cause| self.lost(cause))?)
-                .map_err(named)?;
+            reply = unless_failed(Reply::receive(&mut stream).map_err(|cause| self.lost(cause))?)?;
         }
     }
 
     /// A whole file.
     pub fn read(&mut self, name: &str, progress: Progress) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        let size = self.read_into(name, &mut io::Cursor::new(&mut bytes), progress)?;
-        bytes.truncate(size as usize);
+        let fetched = self.fetch(name, false, &mut io::Cursor::new(&mut bytes), progress)?;
+        bytes.truncate(fetched.size as usize);
+        bytes.shrink_to_fit();
         Ok(bytes)
     }
+}
+
+/// The files of the folder `name`, unless the listing and the sizes do not fit together.
+fn members(name: &str, start: Start, listing: &[Listed]) -> Option<Vec<Member>> {
+    // The stored name may be spelt otherwise, but it has as many parts.
+    let depth = name.split_terminator('/').count();
+    let mut members = Vec::new();
+    let mut offset = 0u64;
+    for file in listing.get(start.first_file as usize..)?.get(..start.files as usize)? {
+        let below = file.name.splitn(depth + 1, '/').nth(depth).filter(|it| is_safe_name(it))?;
+        members.push(Member { name: below.to_owned(), offset, size: file.size });
+        let length = blocks_for(file.size, start.block_size).checked_mul(start.block_size)?;
+        offset = offset.checked_add(length)?;
+    }
+    (offset == start.size).then_some(members)
 }
 
 fn unless_failed(reply: Reply) -> Result<Reply> {
@@ -171,10 +243,9 @@ mod tests {
         let server = std::thread::spawn(|| {
             listener.run(move |socket, _| {
                 let mut stream = Secure::accept(socket, &own, None)?;
-                let start = |size: u64, blocks, block_size| Reply::Start {
-                    size: size.to_le_bytes(),
-                    blocks,
-                    block_size,
+                let start = |size, blocks, block_size| {
+                    let found = Found::File;
+                    Reply::Start(Start { found, size, first_file: 0, files: 1, blocks, block_size })
                 };
                 let reply = match Request::receive(&mut stream)?.unwrap() {
                     Request::Hello => Reply::Welcome,
@@ -182,9 +253,9 @@ mod tests {
                         let name = names.lock().unwrap().pop().unwrap().into();
                         Reply::Listing(vec![Listed { name, size: 0 }])
                     }
-                    Request::Get(name) if name == "short" => start(9, 1, 8),
-                    Request::Get(name) if name == "huge" => start(9, 1, 1 << 40),
-                    Request::Get(_) => Reply::Block,
+                    Request::Get { name, .. } if name == "short" => start(9, 1, 8),
+                    Request::Get { name, .. } if name == "huge" => start(9, 1, 1 << 40),
+                    Request::Get { .. } => Reply::Block,
                 };
                 reply.send(&mut stream)
             })

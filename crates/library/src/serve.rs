@@ -106,13 +106,11 @@ impl Desk {
             let answered = self.check(reader).and(request).and_then(|request| match request {
                 Request::Hello => send(&[&Reply::Welcome.encode()]),
                 Request::List => send(&[&self.gateway.listing()]),
-                Request::Get(name) => {
-                    self.gateway.fetch(&name, &mut block, &mut |part| match part {
+                Request::Get { name, with_folders } => {
+                    self.gateway.fetch(&name, with_folders, &mut block, &mut |part| match part {
                         Part::Wait => send(&[&Reply::Wait.encode()]),
-                        Part::Start { size, blocks, block_size } => {
-                            send(&[&Reply::Start { size: size.to_le_bytes(), blocks, block_size }
-                                .encode()])
-                        }
+                        Part::Listing(encoded) => send(&[encoded]),
+                        Part::Start(start) => send(&[&Reply::Start(start).encode()]),
                         Part::Block(bytes) => send(&[&Reply::Block.encode(), bytes]),
                     })
                 }

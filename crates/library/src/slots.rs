@@ -8,6 +8,8 @@ use veilram_base::{Error, ErrorKind, Result};
 use veilram_crypto::{Key, TAG_SIZE, nonce};
 use veilram_store::{Read, Store};
 
+use crate::edition::MASTERS;
+
 pub(crate) struct Slots {
     pub store: Arc<dyn Store>,
     pub folder: String,
@@ -21,13 +23,19 @@ pub(crate) struct Slots {
     pub per_object: u64,
 }
 
-/// What was stored and is gone has been tampered with.
-pub(crate) fn missing_is_tampered(error: Error) -> Error {
-    match error.kind() {
-        ErrorKind::NotFound => {
-            Error::tampered(format!("the library's storage is damaged: {error}"))
-        }
-        _ => error,
+/// What was stored and is gone has been tampered with, unless the whole store is away, as a disk
+/// is that is not mounted.
+pub(crate) fn explain_missing(store: &dyn Store, error: Error) -> Error {
+    if error.kind() != ErrorKind::NotFound {
+        return error;
+    }
+    let away = |why: String| Error::new(ErrorKind::Unreachable, why);
+    match store.list(MASTERS) {
+        Ok(editions) if editions.is_empty() => away(format!(
+            "the library's store is missing or empty; mount it, or publish again ({error})"
+        )),
+        Ok(_) => Error::tampered(format!("the library's storage is damaged: {error}")),
+        Err(cause) => away(format!("the library's store cannot be reached: {cause}")),
     }
 }
 
@@ -72,7 +80,7 @@ impl Slots {
             reads.push(Read { name: self.name(range.start), offset, buffer });
             rest = others;
         }
-        self.store.read(&mut reads).map_err(missing_is_tampered)?;
+        self.store.read(&mut reads).map_err(|error| explain_missing(&*self.store, error))?;
         let mut each = ranges.iter().cloned().flatten().zip(buffer.chunks_exact_mut(size));
         match each.find_map(|(slot, sealed)| {
             self.key.open(&nonce([slot]), &[], sealed).err().and(Some(slot))

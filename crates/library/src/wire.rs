@@ -5,9 +5,9 @@ use std::io::{self, Read, Write};
 use serde::{Deserialize, Serialize};
 use veilram_base::Result;
 
-use crate::catalogue::{Listed, MAX_FILES, MAX_NAME, MAX_NAME_BYTES};
+use crate::catalogue::{Found, Listed, MAX_FILES, MAX_NAME, MAX_NAME_BYTES};
 
-const VERSION: u8 = 1;
+const VERSION: u8 = 2;
 const REQUEST_BYTES: usize = MAX_NAME + 8;
 const MAX_REPLY: u64 = (MAX_NAME_BYTES + 16 * MAX_FILES) as u64;
 
@@ -16,7 +16,11 @@ pub(crate) enum Request {
     /// Asks only to be let in.
     Hello,
     List,
-    Get(String),
+    Get {
+        name: String,
+        /// Whether the name may be a folder's.
+        with_folders: bool,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -28,15 +32,29 @@ pub(crate) enum Reply {
         code: u8,
         message: String,
     },
+    /// Also comes before the start of a folder. It is always whole, so its length says nothing.
     Listing(Vec<Listed>),
-    /// Comes again if the file changes while it is read. The size has a fixed width on the wire.
-    Start {
-        size: [u8; 8],
-        blocks: u64,
-        block_size: u64,
-    },
+    /// Comes again if the library is republished during the fetch.
+    Start(Start),
     /// The block's bytes follow the message.
     Block,
+}
+
+/// What the blocks of a fetch hold. The secret fields have a fixed width on the wire.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Start {
+    pub found: Found,
+    /// The bytes before the padding. In a folder, each file starts a new block.
+    #[serde(with = "postcard::fixint::le")]
+    pub size: u64,
+    /// Where the files start in the listing.
+    #[serde(with = "postcard::fixint::le")]
+    pub first_file: u32,
+    #[serde(with = "postcard::fixint::le")]
+    pub files: u32,
+    /// With the padding.
+    pub blocks: u64,
+    pub block_size: u64,
 }
 
 pub(crate) fn malformed(what: &str) -> io::Error {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 use veilram_base::{Error, Result};
 use veilram_crypto::{Entropy, Stream};
-use veilram_library::{Address, Folder, Gateway, Layout, Reader};
+use veilram_library::{Address, Folder, Gateway, Layout, Publication, Reader};
 use veilram_net::{Identity, Listener};
 use veilram_store::{FolderStore, Meter, Observed};
 
@@ -30,9 +30,12 @@ pub fn measure(args: &Args, entries: u32) -> Result<Measured> {
     let store = Observed::wrap(store, meter.clone());
 
     let start = Instant::now();
-    let files = (0..entries)
-        .map(|entry| Ok((entry.to_string(), Cursor::new(content(entry, 1, args.entry_size)))));
-    folder.publish(&store, layout, files, &mut |_| {})?;
+    let files = (0..entries).map(|entry| (entry.to_string(), args.entry_size));
+    let open = |name: &str| {
+        let entry = name.parse().expect("the names are numbers");
+        Ok(Cursor::new(content(entry, 1, args.entry_size)))
+    };
+    folder.publish(&store, Publication { layout, force: false, files, open }, &mut |_| Ok(()))?;
     let gateway = Arc::new(Gateway::open(&folder, store, args.ram, &|_, _| Ok(()))?);
     let (init_time, init) = (start.elapsed(), meter.traffic());
 

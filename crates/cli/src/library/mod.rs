@@ -1,7 +1,9 @@
 //! `veilram library`.
 
 mod owner;
+mod publish;
 mod reader;
+mod spool;
 
 use std::time::Duration;
 
@@ -27,7 +29,7 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 enum Command {
     /// Make a folder the library's content, the first time or again, also while it is served
-    Publish(owner::Publish),
+    Publish(publish::Publish),
     /// Register a reader
     Allow(owner::Allow),
     /// Shut a reader out, at once

@@ -5,135 +5,20 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use indicatif::HumanBytes;
 use parking_lot::Mutex;
 use serde_json::json;
-use veilram_base::files::lies_in;
-use veilram_base::{Error, ErrorKind, Result};
-use veilram_library::{Address, Documents, Folder, Gateway, Layout, Padding};
+use veilram_base::{Error, Result};
+use veilram_library::{Address, Folder, Gateway};
 use veilram_net::{Listener, PublicKey};
 use veilram_remote::{Location, Reach};
 use veilram_store::Store;
 
-use crate::output::{Output, announce, count, note, printable, with_progress};
+use crate::output::{Output, announce, note, printable, with_progress};
 use crate::signals::on_termination;
 use crate::{address_file, units};
 
-fn open_store(written: &Path, timeout: Duration, create: bool) -> Result<Arc<dyn Store>> {
+pub fn open_store(written: &Path, timeout: Duration, create: bool) -> Result<Arc<dyn Store>> {
     Location::parse(written)?.store(&Reach::new(timeout), create)
-}
-
-#[derive(clap::Args)]
-pub struct Publish {
-    /// The gateway's private folder; it is made the first time, and holds the keys
-    dir: PathBuf,
-    /// The documents
-    folder: PathBuf,
-    /// The untrusted folder or s3://bucket/prefix [default: DIR/store]
-    #[arg(long)]
-    store: Option<PathBuf>,
-    /// The size of a block [default: as before, or 64KiB]
-    #[arg(long, value_name = "SIZE", value_parser = units::size)]
-    block_size: Option<u64>,
-    /// How many blocks are fetched for a file [default: as before, or pow2]
-    #[arg(long)]
-    pad: Option<Pad>,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Pad {
-    /// The next power of two
-    Pow2,
-    /// As many as for the largest file
-    Max,
-    /// Its own, which shows its size
-    None,
-}
-
-impl Publish {
-    pub fn run(&self, timeout: Duration, output: Output) -> Result<()> {
-        let known = Folder::is_at(&self.dir).then(|| Folder::open(&self.dir)).transpose()?;
-        let before = known.as_ref().map_or(Ok(None), Folder::layout)?.unwrap_or_default();
-        let padding = self.pad.map_or(before.padding, |pad| match pad {
-            Pad::Pow2 => Padding::Pow2,
-            Pad::Max => Padding::Max,
-            Pad::None => Padding::None,
-        });
-        let layout = Layout { block_size: self.block_size.unwrap_or(before.block_size), padding };
-        layout.check()?;
-        let store = self.store(known.as_ref())?;
-        let documents = Documents::find(&self.folder)?;
-        if documents.names.is_empty() {
-            return Err(Error::invalid(format!("{} holds no files", self.folder.display())));
-        }
-        for path in &documents.skipped {
-            note(format_args!("{} is a link or a special file, and is left out", path.display()));
-        }
-        let folder = known.map_or_else(|| self.create(store, timeout), Ok)?;
-        let store = open_store(&folder.store()?, timeout, true)?;
-        let done = with_progress("publishing", |show| {
-            folder
-                .publish(&store, layout, documents.open(), &mut |done| show(done, documents.bytes))
-        })?;
-        let json = json!({"files": done.files, "bytes": done.bytes, "blocks": done.blocks, "block_size": layout.block_size, "rarest_files": done.rarest_files, "rarest_blocks": done.rarest_reads});
-        let message = format!(
-            "Published {}, {}. The rarest padded size is {}, which {} {}{}",
-            count(done.files, "file"),
-            HumanBytes(done.bytes),
-            count(done.rarest_reads, "block"),
-            count(done.rarest_files, "file"),
-            if done.rarest_files == 1 { "has" } else { "share" },
-            if done.rarest_files < done.files { "; --pad max makes all alike." } else { "." }
-        );
-        output.done(&json, message)
-    }
-
-    /// `--store` as it is recorded, once it is seen to fit the other arguments.
-    fn store(&self, known: Option<&Folder>) -> Result<Option<String>> {
-        let named = self.store.as_deref().map(Location::parse).transpose()?;
-        let full = |folder: &Path| {
-            folder.canonicalize().or_else(|_| std::path::absolute(folder)).unwrap_or(folder.into())
-        };
-        let text =
-            |location: &Location| location.folder().map_or(location.to_string().into(), full);
-        let recorded = known.map(|known| Location::parse(&known.store()?)).transpose()?;
-        if let Some((_, recorded)) =
-            named.as_ref().zip(recorded.as_ref()).filter(|(a, b)| text(a) != text(b))
-        {
-            return Err(Error::invalid(format!(
-                "this library's store is {recorded}; leave --store out, or name a new DIR"
-            )));
-        }
-        let store = named.as_ref().or(recorded.as_ref()).and_then(Location::folder);
-        if [Some(&*self.dir), store].into_iter().flatten().any(|path| lies_in(path, &self.folder)) {
-            return Err(Error::invalid(
-                "DIR and the store have to lie outside the published folder",
-            ));
-        }
-        if store.is_some_and(|store| lies_in(&self.dir, store)) {
-            return Err(Error::invalid("DIR holds the keys, so it has to lie outside the store"));
-        }
-        let as_text = |path: PathBuf| path.into_os_string().into_string();
-        named
-            .as_ref()
-            .map(text)
-            .map(as_text)
-            .transpose()
-            .map_err(|_| Error::invalid("the store's name is not UTF-8"))
-    }
-
-    fn create(&self, store: Option<String>, timeout: Duration) -> Result<Folder> {
-        if let Some(store) = &store
-            && open_store(Path::new(store), timeout, false)?
-                .list("")?
-                .iter()
-                .any(|name| name != "lost+found")
-        {
-            let why = format!("{store} is not empty; a library needs a store of its own");
-            return Err(Error::new(ErrorKind::AlreadyExists, why));
-        }
-        Folder::create(&self.dir, store)
-    }
 }
 
 #[derive(clap::Args)]

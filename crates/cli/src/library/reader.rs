@@ -1,19 +1,18 @@
 //! A reader's commands.
 
-use std::fs::{self, File, Permissions};
-use std::io::{self, Seek};
-use std::os::unix::fs::PermissionsExt;
+use std::collections::HashSet;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rustix::fs::{CWD, RenameFlags, renameat_with};
-use rustix::io::Errno;
 use serde_json::json;
 use veilram_base::files::cannot;
-use veilram_base::{Error, ErrorKind, Result};
-use veilram_library::Reader;
+use veilram_base::{Error, ErrorKind, Result, Skipped};
+use veilram_destination::{Destination, Guard, Place, Stream, is_stdout, signals};
+use veilram_library::{Fetched, Member, Reader};
 use veilram_net::Identity;
 
+use super::spool::Spool;
 use crate::output::{Output, count, printable, with_progress};
 
 #[derive(clap::Args)]
@@ -56,107 +55,128 @@ pub struct Get {
     target: Target,
     /// Its path below the published folder; . is all of it
     name: String,
-    /// The copy's own name, or - for standard output [default: the last part of NAME]
+    /// The copy's own name, a pipe, a device, or - for standard output [default: the last part of NAME]
     dest: Option<PathBuf>,
     /// Replace a file that is there
     #[arg(long)]
     force: bool,
 }
 
-fn fetch(reader: &mut Reader, name: &str, mut file: &File) -> Result<u64> {
-    let size = with_progress("fetching", |show| {
-        reader.read_into(name, &mut file, &mut |done, total| {
-            show(done, total);
-            Ok(())
-        })
-    })?;
-    file.set_len(size).map(|()| size).map_err(cannot("write", Path::new(name)))
-}
-
 impl Get {
     pub fn run(&self, timeout: Duration, output: Output) -> Result<()> {
-        let mut reader = self.target.connect(timeout)?;
         let parts: Vec<_> =
             self.name.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
         if parts.contains(&"..") {
             return Err(Error::invalid("a name in a library has no `..` in it"));
         }
-        let (name, last) = (parts.join("/"), parts.last().map(Path::new));
-        let dest = self
-            .dest
-            .as_deref()
-            .or(last)
+        let name = parts.join("/");
+        let dest = (self.dest.as_deref().or(parts.last().map(Path::new)))
             .ok_or_else(|| Error::invalid("give DEST, a name for the copy"))?;
-        if dest.as_os_str() == "-" {
-            if output.json {
-                return Err(Error::invalid("--json and the file cannot share standard output"));
-            }
-            // A file that is republished meanwhile begins again, which a pipe cannot do.
-            let mut spool =
-                tempfile::tempfile().map_err(cannot("write in", &std::env::temp_dir()))?;
-            fetch(&mut reader, &name, &spool)?;
-            return match spool.rewind().and_then(|()| io::copy(&mut spool, &mut io::stdout())) {
-                Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
-                    Err(Error::io("cannot write the output", cause))
-                }
-                _ => Ok(()),
-            };
+        if output.json && is_stdout(dest) {
+            return Err(Error::invalid("--json and the file cannot share standard output"));
         }
-        if dest.symlink_metadata().is_ok_and(|found| !self.force || found.is_dir()) {
-            let why = "exists; name another DEST, or replace a file with --force";
-            return Err(Error::new(ErrorKind::AlreadyExists, format!("{} {why}", dest.display())));
+        let (files, bytes, skipped) = match self.open(dest)? {
+            Destination::Stream(stream) => (1, self.stream(&name, stream, timeout)?, Vec::new()),
+            Destination::Place(place) => self.copy(&name, dest, &place, timeout)?,
+        };
+        if is_stdout(dest) {
+            return Ok(());
         }
-        let (files, bytes) = self.copy(&mut reader, &name, dest)?;
         let message = format!("Fetched {} to {}.", count(files, "file"), dest.display());
-        output.done(&json!({"files": files, "bytes": bytes}), message)
+        output.done_except(json!({"files": files, "bytes": bytes}), message, &skipped)
     }
 
-    /// Works in a new folder beside `dest`, so nothing partial appears, and no link is followed.
-    fn copy(&self, reader: &mut Reader, name: &str, dest: &Path) -> Result<(u64, u64)> {
-        let failed = || cannot("write", dest);
-        let beside = std::path::absolute(dest).map_err(failed())?.with_file_name(".");
-        let mut builder = tempfile::Builder::new();
-        let scratch = builder
-            .prefix(".veilram-")
-            .permissions(Permissions::from_mode(0o700))
-            .tempdir_in(beside)
-            .map_err(failed())?;
-        let draft = scratch.path().join("copy");
-        let save = |reader: &mut Reader, name: &str, path: &Path| {
-            let file = path
-                .parent()
-                .map_or(Ok(()), fs::create_dir_all)
-                .and_then(|()| File::create_new(path))
-                .map_err(failed())?;
-            fetch(reader, name, &file)
-                .and_then(|size| file.sync_all().map(|()| size).map_err(failed()))
-        };
-        let (mut files, mut bytes) = (0, 0);
-        match save(reader, name, &draft) {
-            Err(absent) if absent.kind() == ErrorKind::NotFound => {
-                fs::remove_file(&draft).map_err(failed())?;
-                let prefix = if name.is_empty() { String::new() } else { format!("{name}/") };
-                for file in reader.list()? {
-                    if let Some(below) = file.name.strip_prefix(&prefix) {
-                        (files, bytes) =
-                            (files + 1, bytes + save(reader, &file.name, &draft.join(below))?);
-                    }
-                }
-                if files == 0 {
-                    return Err(absent);
-                }
-            }
-            saved => (files, bytes) = (1, saved?),
-        }
-        let flags = if self.force { RenameFlags::empty() } else { RenameFlags::NOREPLACE };
-        let renamed = match renameat_with(CWD, &draft, CWD, dest, flags) {
-            // Some file systems lack the flag.
-            Err(Errno::INVAL | Errno::NOSYS) => fs::rename(draft, dest),
-            renamed => renamed.map_err(io::Error::from),
-        };
-        renamed
-            .and_then(|()| veilram_base::files::sync_parent(dest))
-            .map(|()| (files, bytes))
-            .map_err(failed())
+    fn open(&self, dest: &Path) -> Result<Destination> {
+        refuse_folder(dest)?;
+        let guard = Guard::default().protect(&self.target.identity, "the reader's key");
+        Destination::open(dest, self.force, guard)
     }
+
+    /// Fetches into a spool in `folder`, and hangs up. So the time that the copying then takes,
+    /// which depends on the files, shows to nobody.
+    fn fetch(
+        &self,
+        name: &str,
+        with_folders: bool,
+        folder: &Path,
+        timeout: Duration,
+    ) -> Result<(Spool, Fetched)> {
+        let mut spool = Spool::new(folder)?;
+        let fetched = with_progress("fetching", |show| {
+            self.target.connect(timeout)?.fetch(
+                name,
+                with_folders,
+                &mut spool,
+                &mut |done, total| {
+                    show(done, total);
+                    Ok(())
+                },
+            )
+        })?;
+        spool.flush().map_err(cannot("write in", folder))?;
+        Ok((spool, fetched))
+    }
+
+    /// Returns the file's size. The spool is needed since a fetch may begin again, and a pipe cannot.
+    fn stream(&self, name: &str, mut stream: Stream, timeout: Duration) -> Result<u64> {
+        let (mut spool, Fetched { size, .. }) =
+            self.fetch(name, false, &std::env::temp_dir(), timeout)?;
+        match spool.copy_out(0, size, &mut stream).and_then(|()| stream.flush()) {
+            Ok(()) => stream.finish().map(|()| size),
+            // A reader that has seen enough, such as `head`, is no failure.
+            Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => Ok(size),
+            Err(cause) => Err(cannot("write", stream.path())(cause)),
+        }
+    }
+
+    /// Returns the number of files that were written, their bytes, and what was left out.
+    fn copy(
+        &self,
+        name: &str,
+        dest: &Path,
+        place: &Place,
+        timeout: Duration,
+    ) -> Result<(u64, u64, Vec<Skipped>)> {
+        // A library holds no key files, so the copy cannot be the same as one that it would replace.
+        place.check_sizes(|_| None)?;
+        signals::remove_partial_copies_on_signal()?;
+        let full = std::path::absolute(dest).map_err(cannot("write", dest))?;
+        let beside = full.ancestors().skip(1).find(|above| above.is_dir()).unwrap_or(&full);
+        let (mut spool, Fetched { size, members }) = self.fetch(name, true, beside, timeout)?;
+
+        let mut partial = place.begin(members.is_some())?;
+        let members = members.unwrap_or_else(|| vec![Member { name: "".into(), offset: 0, size }]);
+        let writer = partial.writer();
+        let mut made = HashSet::new();
+        let (mut files, mut bytes) = (0, 0);
+        for Member { name, offset, size } in &members {
+            let below = Path::new(name);
+            let missing: Vec<_> =
+                below.ancestors().skip(1).take_while(|it| made.insert(*it)).collect();
+            for folder in missing.into_iter().rev() {
+                writer.create_folder(folder, 0o777)?;
+            }
+            if let Some(mut file) = writer.create_file(below, 0o666)? {
+                let written = spool.copy_out(*offset, *size, &mut file);
+                writer.finish_file(below, file, written)?;
+            }
+            if !writer.is_skipped(below) {
+                files += 1;
+                bytes += size;
+            }
+        }
+        drop(spool);
+        refuse_folder(dest)?;
+        Ok((files, bytes, partial.publish()?))
+    }
+}
+
+/// `--force` replaces a file, and never a folder with all that is in it.
+fn refuse_folder(dest: &Path) -> Result<()> {
+    let without_slash: PathBuf = dest.components().collect();
+    if is_stdout(dest) || !without_slash.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+        return Ok(());
+    }
+    let why = "exists, and a folder is never replaced; name the copy itself";
+    Err(Error::new(ErrorKind::AlreadyExists, format!("{} {why}", dest.display())))
 }

@@ -13,7 +13,9 @@ use veilram_store::{Event, MemoryStore, Observed, Operation, Recorder, Store};
 use super::budget::Budget;
 use super::rounds::Rounds;
 use super::shuffle::Builder;
-use crate::master::{Edition, Layout, Writer};
+use crate::edition::Edition;
+use crate::layout::Layout;
+use crate::master::Writer;
 use crate::slots::Slots;
 
 pub(super) const BLOCKS: u32 = 256;
@@ -46,7 +48,7 @@ pub(super) fn master(store: &Arc<dyn Store>, entropy: &Entropy) -> Result<Slots>
     let layout = Layout { block_size: BLOCK_SIZE as u64, ..Layout::default() };
     let mut writer = Writer::new(Edition::new(layout, entropy), store);
     let content: Vec<_> = (0..BLOCKS).flat_map(|block| [block as u8; BLOCK_SIZE]).collect();
-    writer.add("all", &mut &content[..], &mut |_| {})?;
+    writer.add("all", &mut &content[..], &mut |_| Ok(()))?;
     Ok(writer.finish()?.0.slots(store))
 }
 

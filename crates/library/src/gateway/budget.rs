@@ -2,7 +2,7 @@
 
 use veilram_base::{Error, Result};
 
-use crate::master::Edition;
+use crate::edition::Edition;
 
 /// A smaller collection is filled up to this, so that its rounds have some length.
 const MIN_BYTES: u64 = 4 << 20;
@@ -28,7 +28,7 @@ pub(super) struct Budget {
 
 impl Budget {
     pub fn new(ram: u64, edition: &Edition, catalogue_bytes: u64, is_remote: bool) -> Result<Self> {
-        let block_size = edition.layout.block_size;
+        let block_size = edition.layout().block_size;
         let slots = edition.blocks.max((MIN_BYTES / block_size).clamp(4, 256));
         // Twice, since two editions are held during an update.
         let fixed = 2 * (catalogue_bytes + slots * INDEX_BYTES);

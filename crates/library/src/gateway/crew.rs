@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use veilram_base::Result;
+use veilram_base::{Error, Result};
 
 /// They give way to the threads that answer readers.
 const NICENESS: i32 = 10;
@@ -26,8 +26,13 @@ pub(super) fn share_out<S: Default>(
             .inspect_err(|_| next.store(count, Relaxed))
     };
     std::thread::scope(|scope| {
-        let crew: Vec<_> = (0..threads).map(|_| scope.spawn(labour)).collect();
-        crew.into_iter().try_for_each(|thread| {
+        let start = |_| std::thread::Builder::new().spawn_scoped(scope, labour);
+        let started: Result<Vec<_>, _> = (0..threads).map(start).collect();
+        let started = started.map_err(|cause| {
+            next.store(count, Relaxed);
+            Error::io("cannot start a thread", cause)
+        });
+        started?.into_iter().try_for_each(|thread| {
             thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         })
     })

@@ -5,6 +5,7 @@ mod array;
 pub mod audit;
 mod budget;
 mod crew;
+mod fetch;
 mod refresh;
 mod rounds;
 mod shuffle;
@@ -18,14 +19,15 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use veilram_base::{Error, ErrorKind, Result};
-use veilram_crypto::{Entropy, Key, Stream};
+use veilram_crypto::Entropy;
 use veilram_store::Store;
 
 use crate::catalogue::Catalogue;
+use crate::edition::Edition;
 use crate::folder::Folder;
-use crate::master::Edition;
 use crate::wire::Reply;
 use budget::Budget;
+pub(crate) use fetch::Part;
 use rounds::Rounds;
 use shuffle::Builder;
 
@@ -36,23 +38,6 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 type Progress<'a> = &'a (dyn Fn(u64, u64) -> Result<()> + Sync);
 
-/// What [`Gateway::fetch`] gives.
-pub(crate) enum Part<'a> {
-    /// Nothing yet.
-    Wait,
-    /// The file begins, or begins again because it was republished.
-    Start {
-        /// Of the file.
-        size: u64,
-        /// With the padding.
-        blocks: u64,
-        /// In bytes.
-        block_size: u64,
-    },
-    /// The next one.
-    Block(&'a [u8]),
-}
-
 /// One edition, ready to be read.
 struct Shelf {
     edition: Edition,
@@ -60,11 +45,14 @@ struct Shelf {
     /// As it is sent.
     listing: Arc<Vec<u8>>,
     rounds: Arc<Rounds>,
+    /// Names the folder below [`WORK`] that holds the arrays.
+    work_id: String,
 }
 
 impl Shelf {
     /// The shuffle leaves `in_use` of the `ram` to the shelf before.
     fn build(
+        private: &Folder,
         store: &Arc<dyn Store>,
         edition: Edition,
         ram: u64,
@@ -73,7 +61,9 @@ impl Shelf {
     ) -> Result<Self> {
         let (catalogue, entropy) = (edition.catalogue(&**store)?, Entropy::from_os()?);
         let budget = Budget::new(ram, &edition, catalogue.memory(), store.is_shared())?;
-        let folder = format!("{WORK}/{}", hex::encode(entropy.bytes::<8>()));
+        let (work, work_id) = (private.owned(WORK), hex::encode(entropy.bytes::<8>()));
+        let folder = work.claim(&work_id)?;
+        let discard = |_: &Error| drop(work.delete(&**store, &work_id));
         let memory = budget.free.saturating_sub(in_use).max(budget.free / 8);
         let master = edition.slots(store);
         let builder = Builder::new(&master, &folder, (budget, memory), &entropy, progress);
@@ -81,16 +71,18 @@ impl Shelf {
             true => Ok(arrays),
             false => builder.reserve(&arrays[0].slots).map(|()| arrays),
         };
-        let arrays =
-            builder.run().and_then(reserve).inspect_err(|_| drop(store.delete(&folder)))?;
+        let arrays = builder.run().and_then(reserve).inspect_err(discard)?;
         let rounds = Arc::new(Rounds::new(arrays, folder, budget, entropy));
         let refresher = rounds.clone();
-        std::thread::spawn(move || refresher.keep_fresh(false));
+        (std::thread::Builder::new().spawn(move || refresher.keep_fresh(false)))
+            .map_err(|cause| Error::io("cannot start a thread", cause))
+            .inspect_err(discard)?;
         Ok(Self {
             edition,
             listing: Reply::Listing(catalogue.listing()).encode().into(),
             catalogue,
             rounds,
+            work_id,
         })
     }
 }
@@ -140,8 +132,8 @@ impl Gateway {
     ) -> Result<Self> {
         let (_lock, edition) = (folder.lock_to_serve()?, folder.edition()?);
         folder.identity()?;
-        store.delete(WORK)?;
-        let shelf = Shelf::build(&store, edition, ram, 0, progress)?;
+        folder.owned(WORK).delete_all_but(&*store, None)?;
+        let shelf = Shelf::build(folder, &store, edition, ram, 0, progress)?;
         folder.acknowledge(&shelf.edition, None).inspect_err(|_| shelf.rounds.close())?;
         let (shelf, is_stopped) = (Mutex::new(Arc::new(shelf)), AtomicBool::new(false));
         Ok(Self { folder: folder.clone(), store, ram, shelf, is_stopped, _lock })
@@ -162,43 +154,6 @@ impl Gateway {
         self.shelf().listing.clone()
     }
 
-    /// Reads a file's blocks, and random ones as padding. `buffer` is for reuse.
-    ///
-    /// A new edition begins the file again, and one that is gone is read for all the same. So the
-    /// number of reads does not show whether it is one that changed.
-    pub(crate) fn fetch(
-        &self,
-        name: &str,
-        buffer: &mut Vec<u8>,
-        sink: &mut dyn FnMut(Part) -> Result<()>,
-    ) -> Result<()> {
-        let absent = || Error::not_found("the library has no file");
-        let mut random = Stream::new(&Key::from_bytes(Entropy::from_os()?.bytes()), 0);
-        let (mut edition, mut done, mut reads) = (String::new(), 0, None);
-        loop {
-            self.check_running()?;
-            let shelf = self.shelf();
-            let (entry, block_size) = (shelf.catalogue.find(name), shelf.edition.layout.block_size);
-            let blocks =
-                *reads.insert(entry.map(|entry| entry.reads).or(reads).ok_or_else(absent)?);
-            if edition != shelf.edition.id() {
-                (edition, done) = (shelf.edition.id(), 0);
-                // One block more keeps the reader waiting for the refusal.
-                let (size, extra) = entry.map_or((0, 1), |entry| (entry.file.size, 0));
-                sink(Part::Start { size, blocks: blocks + extra, block_size })?;
-            }
-            let padding = random.below(shelf.rounds.budget.slots as u32);
-            let own =
-                entry.filter(|entry| done < entry.blocks).map(|entry| (entry.first + done) as u32);
-            let block = shelf.rounds.read(own.unwrap_or(padding), buffer)?;
-            sink(block.map_or(Part::Wait, Part::Block))?;
-            done += u64::from(block.is_some());
-            if done == blocks {
-                return entry.map(drop).ok_or_else(absent);
-            }
-        }
-    }
-
     /// Takes up new editions and replaces lost arrays, while reads go on, until [`Self::stop`].
     /// `report` is told what goes wrong, and never a file's name.
     pub fn maintain(&self, report: &dyn Fn(&Error)) {
@@ -210,8 +165,10 @@ impl Gateway {
                 self.folder.edition().ok().filter(|edition| edition.id() != old.edition.id());
             let failure = if let Some(edition) = newer.filter(|edition| update.is_due(edition)) {
                 let failure = update.note(self.replace(&old, edition.clone()));
+                // An edition that `publish` took back meanwhile is gone, and that is no damage.
+                let is_withdrawn = self.folder.edition().is_ok_and(|now| now.id() != edition.id());
                 untold = Some((edition, failure.clone()));
-                failure
+                failure.filter(|_| !is_withdrawn)
             } else if let Some(loss) = old.rounds.loss().filter(|_| repair.is_due(&old.edition)) {
                 report(&loss);
                 repair.note(self.replace(&old, old.edition.clone()))
@@ -230,15 +187,14 @@ impl Gateway {
         let shorter = round_reads.min((free / 4) as usize / block_size);
         old.rounds.limit_to(shorter);
         let in_use = (2 * shorter * block_size) as u64;
-        let new =
-            Shelf::build(&self.store, edition, self.ram, in_use, &|_, _| self.check_running())
-                .inspect_err(|_| old.rounds.limit_to(round_reads))?;
-        let is_outdated = new.edition.id() != old.edition.id();
+        let new = Shelf::build(&self.folder, &self.store, edition, self.ram, in_use, &|_, _| {
+            self.check_running()
+        })
+        .inspect_err(|_| old.rounds.limit_to(round_reads))?;
         *self.shelf.lock() = Arc::new(new);
         old.rounds.close();
-        // Whatever stays here goes at the next start or the next `publish`.
-        let _ = self.store.delete(&old.rounds.folder);
-        let _ = is_outdated.then(|| self.store.delete(&old.edition.folder()));
+        // Whatever stays here goes at the next start.
+        let _ = self.folder.owned(WORK).delete(&*self.store, &old.work_id);
         Ok(())
     }
 
@@ -261,7 +217,7 @@ impl Gateway {
     /// Frees the storage that the arrays took, once `maintain` has returned.
     pub fn clean_up(&self) -> Result<()> {
         self.stop();
-        self.store.delete(WORK)
+        self.folder.owned(WORK).delete_all_but(&*self.store, None)
     }
 }
 

@@ -20,7 +20,7 @@ const PATIENCE: Duration = Duration::from_millis(500);
 pub(super) struct Rounds {
     pub budget: Budget,
     /// Holds the arrays.
-    pub folder: String,
+    folder: String,
     entropy: Entropy,
     /// Lets waiting reads in by their order of arrival.
     door: FairMutex<()>,

@@ -16,7 +16,7 @@ use veilram_store::{Read, Store};
 use super::array::Array;
 use super::budget::{Budget, returnable};
 use super::crew::share_out;
-use crate::slots::{Slots, missing_is_tampered};
+use crate::slots::{Slots, explain_missing};
 
 /// Thinner stripes would make too many requests. They go through several columns instead.
 const MIN_WIDTH: u64 = 512;
@@ -80,7 +80,7 @@ impl Scratch for Cells<'_> {
     fn get(&self, piece: Piece, offset: u64, buffer: &mut [u8]) -> Result<()> {
         self.0
             .read(&mut [Read { name: self.name(piece), offset, buffer }])
-            .map_err(missing_is_tampered)
+            .map_err(|error| explain_missing(self.0, error))
     }
 }
 

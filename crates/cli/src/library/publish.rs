@@ -1,0 +1,246 @@
+//! `library publish`.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use indicatif::HumanBytes;
+use serde_json::{Value, json};
+use veilram_base::files::lies_in;
+use veilram_base::{Error, ErrorKind, Result, Skipped};
+use veilram_library::{Changes, Classes, Documents, Folder, Layout, Padding, Publication, Summary};
+use veilram_remote::Location;
+
+use super::owner::open_store;
+use crate::output::{Output, count, note, with_progress};
+use crate::signals::on_termination;
+use crate::units;
+
+/// How many names of each kind of change are shown without --json.
+const NAMES_SHOWN: usize = 10;
+
+#[derive(clap::Args)]
+pub struct Publish {
+    /// The gateway's private folder; it is made the first time, and holds the keys
+    dir: PathBuf,
+    /// The documents
+    folder: PathBuf,
+    /// The untrusted folder or s3://bucket/prefix [default: DIR/store]
+    #[arg(long)]
+    store: Option<PathBuf>,
+    /// The size of a block [default: as before, or 64KiB]
+    #[arg(long, value_name = "SIZE", value_parser = units::size)]
+    block_size: Option<u64>,
+    /// How many blocks are fetched for a file [default: as before, or auto]
+    #[arg(long)]
+    pad: Option<Pad>,
+    /// Also publish the files and folders whose names start with a dot
+    #[arg(long)]
+    hidden: bool,
+    /// Go on even if this removes over half of the library's files
+    #[arg(long)]
+    force: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Pad {
+    /// As few as leave at least 8 files with each number
+    Auto,
+    /// The next power of two
+    Pow2,
+    /// As many as for the largest file
+    Max,
+    /// Its own, which shows its size
+    None,
+}
+
+impl Publish {
+    pub fn run(&self, timeout: Duration, output: Output) -> Result<()> {
+        let known = Folder::is_at(&self.dir).then(|| Folder::open(&self.dir)).transpose()?;
+        let published = known.as_ref().map_or(Ok(None), Folder::layout)?;
+        let before = published.unwrap_or_default();
+        let padding = self.pad.map_or(before.padding, |pad| match pad {
+            Pad::Auto => Padding::Auto,
+            Pad::Pow2 => Padding::Pow2,
+            Pad::Max => Padding::Max,
+            Pad::None => Padding::None,
+        });
+        let layout = Layout { block_size: self.block_size.unwrap_or(before.block_size), padding };
+        layout.check()?;
+        let store = self.store(known.as_ref())?;
+        let documents = Documents::find(&self.folder, self.hidden)?;
+        note_left_out(&documents);
+        if documents.files.is_empty() {
+            return Err(Error::invalid(format!("{} holds no files", self.folder.display())));
+        }
+        layout.check_files(documents.files.iter().cloned())?;
+
+        let folder = known.map_or_else(|| self.create(store, timeout), Ok)?;
+        let done = self.publish(&folder, layout, &documents, timeout)?;
+        if done.changes.is_previous_lost {
+            note("the edition before was damaged or gone, so every file counts as added");
+        } else if published.is_some() && !output.json {
+            note_changes(&done.changes);
+        }
+        output.done(&as_json(&done, layout, &documents), as_text(&done, layout))
+    }
+
+    /// A signal ends this with an error, so that what was written is deleted.
+    fn publish(
+        &self,
+        folder: &Folder,
+        layout: Layout,
+        documents: &Documents,
+        timeout: Duration,
+    ) -> Result<Summary> {
+        let store = open_store(&folder.store()?, timeout, true)?;
+        let is_stopped = Arc::new(AtomicBool::new(false));
+        let flag = is_stopped.clone();
+        on_termination(move || flag.store(true, Relaxed))?;
+        let total = documents.files.iter().map(|(_, size)| size).sum();
+        let publication = Publication {
+            layout,
+            force: self.force,
+            files: documents.files.iter().cloned(),
+            open: |name: &str| documents.open(name),
+        };
+        with_progress("publishing", |show| {
+            folder.publish(&store, publication, &mut |done| {
+                show(done, total);
+                if is_stopped.load(Relaxed) { Err(Error::other("interrupted")) } else { Ok(()) }
+            })
+        })
+    }
+
+    /// `--store` as it is recorded, once it is seen to fit the other arguments.
+    fn store(&self, known: Option<&Folder>) -> Result<Option<String>> {
+        let named = self.store.as_deref().map(Location::parse).transpose()?;
+        let full = |folder: &Path| {
+            folder.canonicalize().or_else(|_| std::path::absolute(folder)).unwrap_or(folder.into())
+        };
+        let text =
+            |location: &Location| location.folder().map_or(location.to_string().into(), full);
+        let recorded = known.map(|known| Location::parse(&known.store()?)).transpose()?;
+        if let Some((_, recorded)) =
+            named.as_ref().zip(recorded.as_ref()).filter(|(a, b)| text(a) != text(b))
+        {
+            return Err(Error::invalid(format!(
+                "this library's store is {recorded}; leave --store out, or name a new DIR"
+            )));
+        }
+        let store = named.as_ref().or(recorded.as_ref()).and_then(Location::folder);
+        if [Some(&*self.dir), store].into_iter().flatten().any(|path| lies_in(path, &self.folder)) {
+            return Err(Error::invalid(
+                "DIR and the store have to lie outside the published folder",
+            ));
+        }
+        if store.is_some_and(|store| lies_in(&self.dir, store)) {
+            return Err(Error::invalid("DIR holds the keys, so it has to lie outside the store"));
+        }
+        let as_text = |path: PathBuf| path.into_os_string().into_string();
+        named
+            .as_ref()
+            .map(text)
+            .map(as_text)
+            .transpose()
+            .map_err(|_| Error::invalid("the store's name is not UTF-8"))
+    }
+
+    fn create(&self, store: Option<String>, timeout: Duration) -> Result<Folder> {
+        if let Some(store) = &store
+            && open_store(Path::new(store), timeout, false)?
+                .list("")?
+                .iter()
+                .any(|name| name != "lost+found")
+        {
+            let why = format!("{store} is not empty; a library needs a store of its own");
+            return Err(Error::new(ErrorKind::AlreadyExists, why));
+        }
+        Folder::create(&self.dir, store)
+    }
+}
+
+fn as_json(done: &Summary, layout: Layout, documents: &Documents) -> Value {
+    let Summary { bytes, files, folders, changes } = done;
+    let excluded: Vec<_> = (documents.excluded.iter())
+        .map(|entry| json!({"path": entry.path.to_string_lossy(), "cause": entry.cause}))
+        .collect();
+    json!({
+        "files": files.members,
+        "bytes": bytes,
+        "blocks": files.blocks,
+        "block_size": layout.block_size,
+        "pad": layout.padding,
+        "classes": files.count,
+        "padded_blocks": files.padded_blocks,
+        "most_padding_blocks": files.most_padding,
+        "rarest_files": files.rarest_members,
+        "rarest_blocks": files.rarest_blocks,
+        "folders": {
+            "count": folders.members,
+            "blocks": folders.blocks,
+            "classes": folders.count,
+            "padded_blocks": folders.padded_blocks,
+            "most_padding_blocks": folders.most_padding,
+        },
+        "added": changes.added,
+        "changed": changes.changed,
+        "removed": changes.removed,
+        "hidden": documents.hidden,
+        "excluded": excluded,
+    })
+}
+
+fn as_text(done: &Summary, layout: Layout) -> String {
+    let Changes { added, changed, removed, .. } = &done.changes;
+    let mut text = format!(
+        "Published {}, {}: {} added, {} changed, {} removed.",
+        count(done.files.members, "file"),
+        HumanBytes(done.bytes),
+        added.len(),
+        changed.len(),
+        removed.len()
+    );
+    for (classes, noun) in [(done.files, "file"), (done.folders, "folder")] {
+        if classes.members > 0 {
+            text += &describe_padding(classes, noun, layout);
+        }
+    }
+    text
+}
+
+fn describe_padding(classes: Classes, noun: &str, layout: Layout) -> String {
+    format!(
+        " Each {noun} is in a size class of at least {}, for {}% more reads and at most {} more \
+         in one fetch.",
+        classes.rarest_members,
+        (100 * (classes.padded_blocks - classes.blocks)).div_ceil(classes.blocks),
+        HumanBytes(classes.most_padding * layout.block_size)
+    )
+}
+
+fn note_left_out(documents: &Documents) {
+    for Skipped { path, cause } in &documents.excluded {
+        note(format_args!("{} is left out: {cause}", path.display()));
+    }
+    match documents.hidden {
+        0 => {}
+        1 => note("1 hidden file or folder is left out; --hidden publishes it"),
+        many => note(format_args!(
+            "{many} hidden files and folders are left out; --hidden publishes them"
+        )),
+    }
+}
+
+fn note_changes(changes: &Changes) {
+    let Changes { added, changed, removed, .. } = changes;
+    for (verb, names) in [("added", added), ("changed", changed), ("removed", removed)] {
+        for name in names.iter().take(NAMES_SHOWN) {
+            note(format_args!("{verb} {name}"));
+        }
+        if names.len() > NAMES_SHOWN {
+            note(format_args!("{verb} {} more; --json lists all", names.len() - NAMES_SHOWN));
+        }
+    }
+}

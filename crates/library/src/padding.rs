@@ -1,0 +1,66 @@
+//! Size classes. The store can count the reads of a fetch, so it learns the class and no more.
+
+use serde::{Deserialize, Serialize};
+
+/// The fewest members of a class that [`Padding::Auto`] makes.
+const MIN_CLASS: usize = 8;
+
+/// How many blocks are fetched for a file. Folders are padded among folders by the same rule.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Padding {
+    /// As few as leave at least 8 files in each class, or all files in one.
+    Auto,
+    /// The next power of two.
+    Pow2,
+    /// As many as for the largest file.
+    Max,
+    /// Its own.
+    None,
+}
+
+impl Padding {
+    /// Returns the padded size for each of `sizes`, which are in blocks.
+    pub(crate) fn apply(self, sizes: &[u64]) -> Vec<u64> {
+        match self {
+            Self::Auto if sizes.len() >= MIN_CLASS => cheapest_classes(sizes),
+            Self::Auto | Self::Max => {
+                vec![sizes.iter().copied().max().unwrap_or(0); sizes.len()]
+            }
+            Self::Pow2 => sizes.iter().map(|size| size.next_power_of_two()).collect(),
+            Self::None => sizes.to_vec(),
+        }
+    }
+}
+
+/// Cuts the sorted sizes into runs of at least [`MIN_CLASS`], each padded to its largest member,
+/// so that the padded sizes have the least sum. A run that is twice as long can be cut at no cost,
+/// so only shorter runs are tried.
+fn cheapest_classes(sizes: &[u64]) -> Vec<u64> {
+    // The sort is stable, so the same files get the same classes in every edition.
+    let mut order: Vec<_> = (0..sizes.len()).collect();
+    order.sort_by_key(|&index| sizes[index]);
+
+    // For the `end` smallest sizes: their least cost, and where their last run starts.
+    let mut best: Vec<Option<(u64, usize)>> = vec![None; sizes.len() + 1];
+    best[0] = Some((0, 0));
+    for end in MIN_CLASS..=sizes.len() {
+        let largest = sizes[order[end - 1]];
+        let starts = end.saturating_sub(2 * MIN_CLASS - 1)..=end - MIN_CLASS;
+        let with_run_from = |start: usize| {
+            let (cost, _) = best[start]?;
+            Some((cost + (end - start) as u64 * largest, start))
+        };
+        best[end] = starts.filter_map(with_run_from).min();
+    }
+
+    let mut padded = vec![0; sizes.len()];
+    let mut end = sizes.len();
+    while let Some((_, start)) = best[end].filter(|_| end > 0) {
+        for &index in &order[start..end] {
+            padded[index] = sizes[order[end - 1]];
+        }
+        end = start;
+    }
+    padded
+}

@@ -1,0 +1,67 @@
+//! What a publication changed, and what its padding costs.
+
+use std::collections::BTreeMap;
+
+use crate::catalogue::Catalogue;
+use crate::changes::Changes;
+
+/// What was published.
+#[derive(Clone, Debug)]
+pub struct Summary {
+    /// The bytes of all files.
+    pub bytes: u64,
+    /// The size classes of the files.
+    pub files: Classes,
+    /// Those of the folders.
+    pub folders: Classes,
+    /// The difference from the edition before.
+    pub changes: Changes,
+}
+
+/// How files, or folders, are padded. Sizes are in blocks.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Classes {
+    /// The number of files or folders.
+    pub members: u64,
+    /// The number of different padded sizes.
+    pub count: u64,
+    /// The sum of the members' own sizes.
+    pub blocks: u64,
+    /// The sum of their padded sizes.
+    pub padded_blocks: u64,
+    /// The most padding that any member gets.
+    pub most_padding: u64,
+    /// The fewest members that share a padded size.
+    pub rarest_members: u64,
+    /// That padded size.
+    pub rarest_blocks: u64,
+}
+
+impl Summary {
+    pub(crate) fn new(catalogue: &Catalogue, changes: Changes) -> Self {
+        Self {
+            bytes: catalogue.entries.iter().map(|entry| entry.file.size).sum(),
+            files: Classes::new(catalogue.entries.iter().map(|entry| (entry.blocks, entry.reads))),
+            folders: Classes::new(catalogue.padded_folders().map(|size| (size.blocks, size.reads))),
+            changes,
+        }
+    }
+}
+
+impl Classes {
+    fn new(own_and_padded: impl Iterator<Item = (u64, u64)>) -> Self {
+        let mut classes = Self::default();
+        let mut members_by_size = BTreeMap::new();
+        for (own, padded) in own_and_padded {
+            classes.members += 1;
+            classes.blocks += own;
+            classes.padded_blocks += padded;
+            classes.most_padding = classes.most_padding.max(padded - own);
+            *members_by_size.entry(padded).or_default() += 1;
+        }
+        classes.count = members_by_size.len() as u64;
+        (classes.rarest_blocks, classes.rarest_members) =
+            members_by_size.into_iter().min_by_key(|&(_, members)| members).unwrap_or_default();
+        classes
+    }
+}
