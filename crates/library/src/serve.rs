@@ -16,7 +16,8 @@ use crate::wire::{Reply, Request};
 use crate::{Folder, Gateway};
 
 const MAX_CONNECTIONS_EACH: usize = 256;
-const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
+/// A burst of clients can be slow. The listener, and not this limit, keeps strangers few.
+const HANDSHAKE_TIME: Duration = Duration::from_secs(60);
 const IDLE_TIME: Duration = Duration::from_secs(600);
 
 struct Desk {

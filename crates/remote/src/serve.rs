@@ -13,7 +13,8 @@ use veilram_vault::server::{Fetch, Hub, News, Object, Seat, VaultServer};
 use crate::Address;
 use crate::wire::{self, Hello, MAX_BODY, MAX_READS, Reply, Request};
 
-const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
+/// A burst of clients can be slow. The listener, and not this limit, keeps strangers few.
+const HANDSHAKE_TIME: Duration = Duration::from_secs(60);
 const IDLE_TIME: Duration = Duration::from_secs(600);
 const MAX_ROOT_SIZE: usize = 1 << 20;
 const MAX_SLOT_SIZE: u32 = 2 << 20;
