@@ -3,53 +3,63 @@
 //! It needs reads and listings that show every finished write, and conditional writes. It tests
 //! for the latter before it makes the first.
 
+mod answer;
 mod bucket;
+mod conditions;
+mod credentials;
+mod failure;
+mod listing;
 mod log;
+mod profile;
 mod settings;
+mod transport;
+mod variables;
 
 use std::collections::HashMap;
 use std::time::Duration;
 
 use bucket::Bucket;
+use conditions::{SCRATCH, TagSpelling};
 use futures_util::{TryStreamExt, stream};
-use object_store::{PutMode, UpdateVersion};
+use object_store::PutMode;
 use parking_lot::Mutex;
 use tokio::runtime::Runtime;
-use veilram_base::{Error, Result};
-use veilram_crypto::Entropy;
+use veilram_base::{Error, ErrorKind, Result};
 use veilram_store::{Read, Store, Turn};
 
 const PARALLEL_REQUESTS: usize = 64;
-/// Where conditional writes are tried out.
-const SCRATCH: &str = "lock";
+
+/// Refuses a location that is not `s3://bucket/prefix`.
+pub fn check_location(location: &str) -> Result<()> {
+    settings::parse(location).map(drop)
+}
 
 /// A [`Store`] under a prefix of a bucket.
 pub struct BucketStore {
     bucket: Bucket,
     /// Only `None` while it is dropped.
     runtime: Option<Runtime>,
-    honours_conditions: Mutex<bool>,
+    /// Known once the server has passed the test of its conditional writes.
+    tag_spelling: Mutex<Option<TagSpelling>>,
 }
 
 impl BucketStore {
-    /// The store at `s3://bucket/prefix`, reached as the `AWS_*` among `variables` say. A request
-    /// that keeps failing is given up after `timeout`. Nothing is sent yet.
+    /// The store at `s3://bucket/prefix`, reached as the `AWS_*` among `variables` and the profile
+    /// in their `HOME` say. A request that keeps failing is given up after `timeout`. Nothing is
+    /// sent yet.
     pub fn new(
         location: &str,
         variables: HashMap<String, String>,
         timeout: Duration,
     ) -> Result<Self> {
-        let (name, prefix) = settings::parse(location)?;
-        let client = settings::client(name, variables, timeout)?;
+        let bucket = settings::open(location, variables, timeout)?;
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(2)
             .thread_name("veilram-s3")
             .enable_all()
             .build()
             .map_err(|cause| Error::io("cannot start a thread", cause))?;
-        let location = location.trim_end_matches('/').to_owned();
-        let bucket = Bucket { client, prefix, location, timeout };
-        Ok(Self { bucket, runtime: Some(runtime), honours_conditions: Mutex::default() })
+        Ok(Self { bucket, runtime: Some(runtime), tag_spelling: Mutex::default() })
     }
 
     fn run<T: Send>(&self, work: impl Future<Output = T> + Send) -> T {
@@ -62,38 +72,13 @@ impl BucketStore {
         outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 
-    /// Some servers ignore conditions without a word, and two writers would then overwrite each
-    /// other.
-    fn check_conditions(&self) -> Result<()> {
-        let (mut is_known, bucket) = (self.honours_conditions.lock(), &self.bucket);
-        if *is_known {
-            return Ok(());
-        }
-        let name = format!("{SCRATCH}/{}", hex::encode(Entropy::from_os()?.bytes::<16>()));
-        *is_known = self.run(async {
-            bucket.put(&name, b"first", PutMode::Overwrite).await?;
-            let wrong = if_match(Some(format!("\"{:032}\"", 0)));
-            let both = futures_util::future::try_join(
-                bucket.put(&name, b"second", PutMode::Create),
-                bucket.put(&name, b"third", wrong),
-            );
-            let outcomes = both.await;
-            bucket.delete(&[bucket.path(&name)]).await?;
-            outcomes.map(|outcomes| outcomes == (false, false))
-        })?;
-        match *is_known {
-            true => Ok(()),
-            false => Err(Error::other(format!(
-                "{} ignores conditional writes (If-None-Match and If-Match), without which data \
-                 could be lost; use a server that honours them",
-                bucket.location
-            ))),
+    fn check_conditions(&self) -> Result<TagSpelling> {
+        let mut known = self.tag_spelling.lock();
+        match *known {
+            Some(spelling) => Ok(spelling),
+            None => Ok(*known.insert(self.run(self.bucket.test_conditions())?)),
         }
     }
-}
-
-fn if_match(e_tag: Option<String>) -> PutMode {
-    PutMode::Update(UpdateVersion { e_tag, version: None })
 }
 
 impl Drop for BucketStore {
@@ -134,21 +119,15 @@ impl Store for BucketStore {
     }
 
     fn swap(&self, name: &str, expected: Option<&[u8]>, bytes: &[u8]) -> Result<bool> {
-        self.check_conditions()?;
-        let mode = match expected {
-            None => PutMode::Create,
-            Some(expected) => {
-                match self.run(self.bucket.get(name, None, expected.len() as u64 + 1))? {
-                    Some((found, tag)) if found == expected => if_match(tag),
-                    _ => return Ok(false),
-                }
-            }
-        };
-        self.run(self.bucket.put(name, bytes, mode))
+        let spelling = self.check_conditions()?;
+        match expected {
+            None => self.run(self.bucket.put(name, bytes, PutMode::Create)),
+            Some(expected) => self.run(self.bucket.replace(name, expected, bytes, spelling)),
+        }
     }
 
     fn get(&self, name: &str, most: u64) -> Result<Option<Vec<u8>>> {
-        Ok(self.run(self.bucket.get(name, None, most))?.map(|(bytes, _)| bytes))
+        Ok(self.run(self.bucket.get(name, None, most))?.map(|found| found.bytes))
     }
 
     /// One request for each range. Joining neighbours would show no more, but would move more.
@@ -159,12 +138,17 @@ impl Store for BucketStore {
         let wanted = stream::iter(wanted);
         self.run(wanted.try_for_each_concurrent(PARALLEL_REQUESTS, |read| async move {
             let Read { name, offset, buffer } = read;
-            let found = bucket.get(name, Some(*offset), buffer.len() as u64).await?;
-            let (bytes, _) =
-                found.filter(|found| found.0.len() == buffer.len()).ok_or_else(|| {
+            let found = bucket.get(name, Some(*offset), buffer.len() as u64).await;
+            // Here `NotFound` stands for a missing object, which callers report as tampering.
+            let found = found.map_err(|error| match error.kind() {
+                ErrorKind::NotFound => Error::other(error.to_string()),
+                _ => error,
+            })?;
+            let found =
+                found.filter(|found| found.bytes.len() == buffer.len()).ok_or_else(|| {
                     Error::not_found(format!("{}/{name} is missing or cut short", bucket.location))
                 })?;
-            buffer.copy_from_slice(&bytes);
+            buffer.copy_from_slice(&found.bytes);
             Ok(())
         }))
     }

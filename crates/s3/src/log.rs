@@ -27,7 +27,7 @@ impl Bucket {
     pub async fn tail(&self, log: &str, offset: u64, enough: u64) -> Result<Vec<u8>> {
         let get = |(offset, most): (u64, u64)| async move {
             let found = self.get(&piece(log, offset), None, most.min(MAX_PIECE_SIZE)).await;
-            found.map(|found| found.map(|(bytes, _)| bytes).unwrap_or_default())
+            found.map(|found| found.map(|piece| piece.bytes).unwrap_or_default())
         };
         let mut bytes = Vec::new();
         for round in 1.. {

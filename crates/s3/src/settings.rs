@@ -1,90 +1,153 @@
-//! From a location and the `AWS_*` variables to a client.
-//!
-//! Left to itself, `object_store` asks the cloud's metadata address when it has no keys. Here it is
-//! only built with a source of credentials that the user has named.
+//! From a location, the `AWS_*` variables and the profile to a bucket. Variables win over the profile.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey};
+use object_store::RetryConfig;
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as Key};
 use object_store::path::Path;
-use object_store::{ClientOptions, RetryConfig};
-use veilram_base::{Error, Result};
+use reqwest::Certificate;
+use url::Url;
+use veilram_base::{Error, Result, text};
 
-/// Set to 1, it allows the credentials of an EC2 instance or a container.
-const METADATA_SWITCH: &str = "VEILRAM_AWS_METADATA";
+use crate::bucket::Bucket;
+use crate::credentials::{Credentials, Source};
+use crate::profile::{Profile, ProfileFiles};
+use crate::transport::Transport;
+use crate::variables::{Variables, is_plain};
 
-/// Splits `s3://bucket/prefix`.
-pub(crate) fn parse(location: &str) -> Result<(&str, Path)> {
-    let bad = |why: &str| Error::invalid(format!("{location:?} {why}"));
-    let rest = location.strip_prefix("s3://").ok_or_else(|| bad("does not start with s3://"))?;
-    let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
-    let is_allowed = |letter: char| letter.is_ascii_alphanumeric() || ".-_".contains(letter);
-    if !bucket.starts_with(char::is_alphanumeric) || !bucket.chars().all(is_allowed) {
-        return Err(bad("names no bucket; write s3://bucket/prefix"));
-    }
-    let prefix = Path::parse(prefix).map_err(|cause| bad(&format!("has a bad prefix: {cause}")))?;
-    Ok((bucket, prefix))
+const MAX_BUNDLE_SIZE: u64 = 16 << 20;
+
+pub(crate) struct Settings {
+    pub variables: Variables,
+    pub files: ProfileFiles,
+    pub profile: Profile,
+    /// The certificate authorities that replace the system's.
+    pub authorities: Option<Vec<Certificate>>,
+    pub transport: Transport,
+    pub timeout: Duration,
+    bucket: String,
+    region: String,
 }
 
-pub(crate) fn client(
-    bucket: &str,
-    mut variables: HashMap<String, String>,
+pub(crate) fn open(
+    location: &str,
+    variables: HashMap<String, String>,
     timeout: Duration,
-) -> Result<AmazonS3> {
-    variables.retain(|_, value| !value.is_empty());
-    let has = |name: &str| variables.contains_key(name);
-    let is_on = |name: &str| variables.get(name).is_some_and(|v| matches!(&v[..], "1" | "true"));
-    let has_keys = has("AWS_ACCESS_KEY_ID") && has("AWS_SECRET_ACCESS_KEY");
-    let has_role = has("AWS_WEB_IDENTITY_TOKEN_FILE") && has("AWS_ROLE_ARN");
-    if !(has_keys || has_role || is_on(METADATA_SWITCH) || is_on("AWS_SKIP_SIGNATURE")) {
-        return Err(Error::invalid(format!(
-            "a bucket needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY; for a profile, set them \
-             with `aws configure export-credentials --format env`; {METADATA_SWITCH}=1 asks the \
-             cloud's metadata address for this machine's role"
-        )));
+) -> Result<Bucket> {
+    let variables = Variables::new(variables);
+    let (bucket, prefix) = parse(location)?;
+    let settings = Settings::read(bucket, variables, timeout)?;
+    let credentials = Arc::new(Credentials::new(Source::choose(&settings)?));
+    let mut builder = settings.builder(settings.transport.clone());
+    builder = builder.with_credentials(credentials.clone());
+    if let Some(endpoint) = settings.endpoint()? {
+        builder = builder.with_endpoint(endpoint);
     }
-    let endpoint = ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"]
-        .into_iter()
-        .find_map(|name| variables.get(name));
-    // `object_store` panics on what cannot stand in an address or a header.
-    for (name, value) in &variables {
-        let is_sent = ["ENDPOINT", "REGION", "KEY_ID", "SESSION_TOKEN"];
-        let is_sent = name.starts_with("AWS_") && is_sent.iter().any(|part| name.contains(part));
-        let is_plain = |byte: u8| byte.is_ascii_graphic() && !br#""<>\^`{|}"#.contains(&byte);
-        if is_sent && !value.bytes().all(is_plain) {
-            return Err(Error::invalid(format!("{name} holds a space or an odd character")));
-        }
-    }
-    let is_web = |text: &str| {
-        url::Url::parse(text).is_ok_and(|url| matches!(url.scheme(), "http" | "https"))
-    };
-    if let Some(endpoint) = endpoint.filter(|text| !is_web(text)) {
-        return Err(Error::invalid(format!(
-            "AWS_ENDPOINT_URL has to be an http:// or https:// address, not {endpoint:?}"
-        )));
-    }
-    let options = ClientOptions::new()
-        .with_allow_http(endpoint.is_some_and(|url| url.starts_with("http://")))
-        .with_connect_timeout(timeout)
-        // A slow download may go on, but not for ever.
-        .with_timeout(timeout * 20)
-        .with_read_timeout(timeout);
-    // `Bucket::ask` retries, since it knows that repeating a conditional write is safe here.
-    let no_retries = RetryConfig { max_retries: 0, ..RetryConfig::default() };
-    let mut builder = AmazonS3Builder::new().with_client_options(options).with_retry(no_retries);
-    // In order, so that AWS_REGION comes after AWS_DEFAULT_REGION and wins.
-    let mut sorted: Vec<_> =
-        variables.iter().filter(|(name, _)| name.starts_with("AWS_")).collect();
-    sorted.sort();
-    for (name, value) in sorted {
-        if let Ok(key) = name.to_ascii_lowercase().parse::<AmazonS3ConfigKey>() {
+    for (name, value) in settings.variables.iter().filter(|(name, _)| name.starts_with("AWS_")) {
+        if let Some(key) = name.to_ascii_lowercase().parse().ok().filter(shapes_requests) {
             builder = builder.with_config(key, value);
         }
     }
-    if is_on("AWS_SKIP_SIGNATURE") {
-        builder = builder.with_access_key_id("unused").with_secret_access_key("unused");
+    let client = (builder.build())
+        .map_err(|cause| Error::invalid(format!("the AWS_* variables do not fit: {cause}")))?;
+    let location = location.trim_end_matches('/').to_owned();
+    Ok(Bucket { client, credentials, prefix, location, timeout, has_existed: false.into() })
+}
+
+/// The settings of `object_store` that are passed on as they are.
+fn shapes_requests(key: &Key) -> bool {
+    matches!(
+        key,
+        Key::VirtualHostedStyleRequest
+            | Key::UnsignedPayload
+            | Key::Checksum
+            | Key::SkipSignature
+            | Key::DisableBulkDelete
+            | Key::RequestPayer
+            | Key::Encryption(_)
+    )
+}
+
+/// Splits `s3://bucket/prefix`.
+pub(crate) fn parse(location: &str) -> Result<(&str, Path)> {
+    // Other tools take keys in front of the bucket, so this message quotes nothing.
+    let no_bucket = || Error::invalid("the location names no bucket; write s3://bucket/prefix");
+    let rest = location.strip_prefix("s3://").ok_or_else(no_bucket)?;
+    let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
+    if !bucket.starts_with(char::is_alphanumeric) || !is_host_label(bucket) {
+        return Err(no_bucket());
     }
-    (builder.with_bucket_name(bucket).build())
-        .map_err(|cause| Error::invalid(format!("the AWS_* variables do not fit: {cause}")))
+    let prefix = Path::parse(prefix)
+        .map_err(|cause| Error::invalid(format!("{location:?} has a bad prefix: {cause}")))?;
+    Ok((bucket, prefix))
+}
+
+fn is_host_label(text: &str) -> bool {
+    text.chars().all(|letter| letter.is_ascii_alphanumeric() || ".-_".contains(letter))
+}
+
+/// The message does not quote the address, which may hold a password.
+pub(crate) fn web_address(setting: &str, text: &str) -> Result<Url> {
+    let is_web = |url: &Url| {
+        let start = text.get(..url.scheme().len() + 3).unwrap_or_default();
+        ["http://", "https://"].iter().any(|scheme| start.eq_ignore_ascii_case(scheme))
+    };
+    Url::parse(text).ok().filter(|url| is_web(url) && is_plain(text)).ok_or_else(|| {
+        Error::invalid(format!(
+            "{setting} has to be an http:// or https:// address, without spaces or quotes"
+        ))
+    })
+}
+
+impl Settings {
+    fn read(bucket: &str, variables: Variables, timeout: Duration) -> Result<Self> {
+        let files = ProfileFiles::new(&variables)?;
+        let profile = files.read()?;
+        let region = variables.first(&["AWS_REGION", "AWS_DEFAULT_REGION"]);
+        let region = region.or(profile.get("region")).unwrap_or("us-east-1").to_owned();
+        if !is_host_label(&region) {
+            return Err(Error::invalid(format!(
+                "{region:?} is no region; check AWS_REGION and the AWS profile's region"
+            )));
+        }
+        let bundle = variables.get("AWS_CA_BUNDLE").or(profile.get("ca_bundle"));
+        let authorities = bundle.map(|path| read_bundle(&variables.path(path)?)).transpose()?;
+        let transport = Transport::new(authorities.clone(), timeout)?;
+        let bucket = bucket.to_owned();
+        Ok(Self { variables, files, profile, authorities, transport, timeout, bucket, region })
+    }
+
+    fn endpoint(&self) -> Result<Option<String>> {
+        let names = ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"];
+        let from_variable = names.iter().find_map(|&name| Some((name, self.variables.get(name)?)));
+        let from_profile =
+            self.profile.endpoint().map(|url| ("the AWS profile's endpoint_url", url));
+        let Some((setting, text)) = from_variable.or(from_profile) else { return Ok(None) };
+        let url = web_address(setting, text)?;
+        if url.query().or(url.fragment()).or(url.password()).is_some() {
+            return Err(Error::invalid(format!("{setting} cannot have a password, a ? or a #")));
+        }
+        Ok(Some(url.into()))
+    }
+
+    /// A client without credentials yet.
+    pub fn builder(&self, transport: Transport) -> AmazonS3Builder {
+        // `Bucket::ask` retries, since it knows that repeating a conditional write is safe here.
+        let no_retries = RetryConfig { max_retries: 0, ..RetryConfig::default() };
+        AmazonS3Builder::new()
+            .with_bucket_name(&self.bucket)
+            .with_region(&self.region)
+            .with_http_connector(transport)
+            .with_retry(no_retries)
+    }
+}
+
+fn read_bundle(path: &std::path::Path) -> Result<Vec<Certificate>> {
+    let bad = |why: String| Error::invalid(format!("AWS_CA_BUNDLE or ca_bundle: {why}"));
+    let pem = text::read(path, MAX_BUNDLE_SIZE).map_err(|cause| bad(cause.to_string()))?;
+    let authorities = Certificate::from_pem_bundle(pem.as_bytes()).ok();
+    (authorities.filter(|found| !found.is_empty()))
+        .ok_or_else(|| bad(format!("{} holds no certificates in PEM", path.display())))
 }

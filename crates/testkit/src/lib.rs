@@ -9,6 +9,10 @@ use std::path::{Path, PathBuf};
 
 pub use seaweed::Seaweed;
 
+/// Variables that keep a test away from the AWS profiles of whoever runs it.
+pub const NO_AWS_FILES: [(&str, &str); 2] =
+    [("AWS_CONFIG_FILE", "/dev/null"), ("AWS_SHARED_CREDENTIALS_FILE", "/dev/null")];
+
 /// Says that a test was skipped, which `.ci/run` treats as a failure.
 pub fn skip(needed: impl Display) {
     // Not `println!`, which the test runner would swallow.

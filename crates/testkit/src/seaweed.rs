@@ -68,6 +68,7 @@ impl Seaweed {
     pub fn environment(&self) -> Vec<(String, String)> {
         let endpoint = format!("http://127.0.0.1:{}", self.port);
         let all = CREDENTIALS.into_iter().chain([("AWS_ENDPOINT_URL", endpoint.as_str())]);
+        let all = all.chain(crate::NO_AWS_FILES);
         all.map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
     }
 }

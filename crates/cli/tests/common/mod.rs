@@ -37,6 +37,7 @@ impl Machine {
         {
             command.env_remove(name);
         }
+        command.envs(veilram_testkit::NO_AWS_FILES);
         command.envs(self.1.iter().cloned());
         command
     }
