@@ -4,8 +4,10 @@ use std::io::Write;
 use std::net::SocketAddr;
 use std::path::Path;
 
+use veilram_base::files::{cannot, close, sync_parent};
 use veilram_base::{Error, Result, text};
 use veilram_destination::{Guard, check_outside_storage};
+use zeroize::Zeroizing;
 
 /// The `HOST:PORT` that clients are to dial.
 pub fn advertised(advertise: Option<&str>, listen: &str, bound: SocketAddr) -> Result<String> {
@@ -30,8 +32,10 @@ pub fn write(path: &Path, address: &str) -> Result<()> {
     if path.metadata().is_ok_and(|found| found.len() == 0) {
         Guard::default().check_outside(path)?;
     }
-    let is_address =
-        |text: String| text.trim_start().starts_with("veilram") && text.contains("://");
+    let is_address = |text: String| {
+        let text = Zeroizing::new(text);
+        text.trim_start().starts_with("veilram") && text.contains("://")
+    };
     if path.metadata().is_ok_and(|found| {
         !found.is_file() || (found.len() > 0 && !text::read(path, 4096).is_ok_and(is_address))
     }) {
@@ -39,10 +43,12 @@ pub fn write(path: &Path, address: &str) -> Result<()> {
     }
     let write = || {
         let folder = std::path::absolute(path)?.with_file_name(".");
-        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-        writeln!(draft, "{address}")?;
-        draft.as_file().sync_all()?;
-        std::io::Result::Ok(draft.persist(path).map(drop)?)
+        let (mut file, temporary_path) = tempfile::NamedTempFile::new_in(folder)?.into_parts();
+        writeln!(file, "{address}")?;
+        file.sync_all()?;
+        close(file)?;
+        temporary_path.persist(path)?;
+        sync_parent(path)
     };
-    write().map_err(|cause| Error::io(format!("cannot write {}", path.display()), cause))
+    write().map_err(cannot("write", path))
 }
