@@ -25,6 +25,14 @@ impl Address {
         let text = text::read(Path::new(file), 4096)?;
         text.parse().map_err(|cause| Error::invalid(format!("{file}: {cause}")))
     }
+
+    /// Makes the path of `@FILE` absolute, so that it survives a change of working folder.
+    pub(crate) fn anchor(written: &str) -> Result<String> {
+        let Some(file) = written.strip_prefix('@') else { return Ok(written.to_owned()) };
+        let path = std::path::absolute(file)
+            .map_err(|cause| Error::invalid(format!("cannot find {file:?}: {cause}")))?;
+        Ok(path.to_str().map_or(written.to_owned(), |path| format!("@{path}")))
+    }
 }
 
 impl fmt::Display for Address {
@@ -47,5 +55,17 @@ impl FromStr for Address {
                  or @FILE for a file that holds it"
             ))
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_file_is_anchored() {
+        let file = std::env::current_dir().unwrap().join("address");
+        assert_eq!(Address::anchor("@address").unwrap(), format!("@{}", file.display()));
+        assert_eq!(Address::anchor("veilram+library://a:1/b").unwrap(), "veilram+library://a:1/b");
     }
 }

@@ -103,7 +103,9 @@ impl Folder {
 
     /// The folder or the bucket that the collection is in.
     pub fn store(&self) -> Result<PathBuf> {
-        Ok(self.settings()?.store.map_or_else(|| self.0.join("store"), PathBuf::from))
+        // With `./` in front, no name of this folder can be taken for a URL.
+        let own = || Path::new(".").join(&self.0).join("store");
+        Ok(self.settings()?.store.map_or_else(own, PathBuf::from))
     }
 
     /// That of the current edition, if there is one.

@@ -49,7 +49,7 @@ pub struct Reader {
 impl Reader {
     /// `address` may be `@FILE`. The gateway may be silent for `timeout`.
     pub fn connect(address: &str, identity: Identity, timeout: Duration) -> Result<Self> {
-        let mut reader = Self { address: address.to_owned(), identity, timeout, idle: None };
+        let mut reader = Self { address: Address::anchor(address)?, identity, timeout, idle: None };
         reader.idle = Some(reader.ask(&Request::Hello)?.0);
         Ok(reader)
     }

@@ -22,20 +22,24 @@ impl RemoteServer {
         let (reply, body) = self.0.call(request, body)?;
         let Reply::Failed { code, message } = reply else {
             return read(reply, body).ok_or_else(|| {
-                Error::tampered(format!("the server at {} answers beside the point", self.0.host()))
+                let host = self.0.host();
+                Error::other(format!(
+                    "the server at {host} gives a reply that does not fit the request"
+                ))
             });
         };
-        // It must not pass off what it withholds as a file that is absent.
+        // It must not pass off what it withholds as a file that is absent. An object that is missing
+        // from its store comes as code 5, and any other failure is no sign of tampering.
         let kind = match (code, request) {
-            (1, _) => ErrorKind::Other,
             (2, Request::CheckVacant | Request::Commit { expected: None }) => {
                 ErrorKind::AlreadyExists
             }
             (3, Request::Root) => ErrorKind::NotFound,
             (4, _) => ErrorKind::Unauthorized,
+            (5, _) => ErrorKind::Tampered,
             (6, _) => ErrorKind::Unreachable,
             (7, _) => ErrorKind::Full,
-            _ => ErrorKind::Tampered,
+            _ => ErrorKind::Other,
         };
         Err(Error::new(kind, format!("the server at {} says: {}", self.0.host(), tidy(&message))))
     }

@@ -7,6 +7,7 @@ mod client;
 #[doc(hidden)]
 pub mod fuzz;
 mod location;
+mod near_url;
 mod place;
 mod pool;
 mod serve;

@@ -7,15 +7,17 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use veilram_base::{Error, Result};
+use veilram_base::files::cannot;
+use veilram_base::{Error, ErrorKind, Result};
 use veilram_crypto::Entropy;
 use veilram_net::Link;
 use veilram_s3::BucketStore;
 use veilram_store::{FolderStore, Meter, Observed, Store};
-use veilram_vault::server::{LocalServer, Session, VaultServer};
+use veilram_vault::server::{LocalServer, Object, Session, VaultServer};
 
 use crate::address::{Address, SCHEME};
 use crate::client::RemoteServer;
+use crate::near_url;
 use crate::pool::Pool;
 
 /// Where a vault is. It is displayed without any token.
@@ -48,22 +50,45 @@ impl Reach {
 }
 
 impl Location {
-    /// Anything else with `://` in it is refused, so that it is not mistaken for a folder's name.
+    /// Refuses what is nearly a URL, so that it is not mistaken for a folder's name. Paths are made
+    /// absolute, so that the process may change its working folder afterwards.
     pub fn parse(written: &Path) -> Result<Self> {
+        let absolute = |path: &Path| std::path::absolute(path).map_err(cannot("find", path));
         let text = written.to_string_lossy();
+        if text.trim().is_empty() || text == "@" {
+            return Err(Error::invalid(
+                "expected a folder, s3://bucket/prefix, a vault server's address or @FILE",
+            ));
+        }
         if let Some(file) = written.as_os_str().as_bytes().strip_prefix(b"@") {
-            let file = Path::new(OsStr::from_bytes(file));
-            return Ok(Self::Server(Address::read(file)?, std::path::absolute(file).ok()));
+            // The error for a missing file would show the token.
+            if text.contains(SCHEME) {
+                return Err(Error::invalid(
+                    "@ goes before a file's name, and not before an address",
+                ));
+            }
+            let file = absolute(Path::new(OsStr::from_bytes(file)))?;
+            return Ok(Self::Server(Address::read(&file)?, Some(file)));
         }
-        match text.split_once("://") {
-            _ if text.trim_start().starts_with(SCHEME) => Ok(Self::Server(text.parse()?, None)),
-            Some(("s3", _)) => Ok(Self::Bucket(text.trim_end_matches('/').to_owned())),
-            None if !text.is_empty() => Ok(Self::Folder(written.to_owned())),
-            other => Err(Error::invalid(format!(
-                "expected a folder, s3://bucket/prefix, a vault server's address or @FILE, and not {:?}",
-                other.map(|(scheme, _)| format!("{scheme}://")).unwrap_or_default()
-            ))),
+        if text.trim_start().starts_with(SCHEME) {
+            return Ok(Self::Server(text.parse()?, None));
         }
+        if text.starts_with("s3://") {
+            veilram_s3::check_location(&text)?;
+            return Ok(Self::Bucket(text.trim_end_matches('/').to_owned()));
+        }
+        match near_url::refusal(&text) {
+            Some(error) => Err(error),
+            None => absolute(written).map(Self::Folder),
+        }
+    }
+
+    /// The error that says so, if this is in a bucket that does not exist.
+    pub fn missing_bucket(&self, reach: &Reach) -> Option<Error> {
+        let Self::Bucket(_) = self else { return None };
+        let root =
+            self.store(reach, false).and_then(|store| store.get(&Object::Root.to_string(), 1));
+        root.err().filter(|error| error.kind() == ErrorKind::NotFound)
     }
 
     /// The folder, if it is one.

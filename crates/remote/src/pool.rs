@@ -35,7 +35,6 @@ pub(crate) struct Pool {
 struct Connections {
     idle: Vec<Secure>,
     in_use: usize,
-    has_ever_worked: bool,
 }
 
 /// What a server says, fit for a terminal.
@@ -67,7 +66,8 @@ impl Pool {
         self.address.lock().host.clone()
     }
 
-    /// Repeats the request until it is answered, or the server has been away for the timeout.
+    /// Repeats the request until it is answered, or the server has been away for the timeout. That
+    /// goes for the first request too, since the server may be restarting.
     pub fn call(&self, request: &Request, body: &[u8]) -> Result<(Reply, Vec<u8>)> {
         if body.len() > wire::MAX_BODY {
             return Err(Error::invalid("a message to `vault serve` has at most 128 MiB"));
@@ -82,15 +82,11 @@ impl Pool {
             // A long transfer that breaks was no silence.
             let since = if cause.kind() == Io::TimedOut { start } else { Instant::now() };
             let away = failing_since.get_or_insert(since).elapsed() + pause;
-            let is_new =
-                !self.connections.lock().has_ever_worked && cause.kind() != Io::ResourceBusy;
             let (kind, what) = match cause.kind() {
                 Io::PermissionDenied => (ErrorKind::Unauthorized, "cannot be used"),
-                Io::InvalidInput => (ErrorKind::Tampered, "breaks the protocol"),
+                Io::InvalidInput => (ErrorKind::Other, "breaks the protocol"),
                 Io::Unsupported => (ErrorKind::Other, "cannot be used"),
-                _ if is_new || away >= self.reach.timeout => {
-                    (ErrorKind::Unreachable, "does not answer")
-                }
+                _ if away >= self.reach.timeout => (ErrorKind::Unreachable, "does not answer"),
                 _ => {
                     std::thread::sleep(pause);
                     pause = (pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
@@ -146,7 +142,6 @@ impl Pool {
             ));
         }
         std::thread::sleep(self.reach.link.rtt * TRIPS_TO_CONNECT);
-        self.connections.lock().has_ever_worked = true;
         Ok(stream)
     }
 

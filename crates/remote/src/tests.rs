@@ -117,6 +117,37 @@ fn a_server_that_says_nothing_is_named() {
     assert!(error.kind() == ErrorKind::Unreachable && error.to_string().contains(&host));
 }
 
+/// Gives this reply to every request.
+fn odd_server(reply: fn() -> Reply) -> Address {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let identity = Identity::generate(&Entropy::seeded(1)).unwrap();
+    let address = Address::of(&identity, listener.local_addr().unwrap().to_string());
+    let client = Identity::from_seed(address.token.clone()).unwrap().public_key();
+    std::thread::spawn(move || {
+        let socket = listener.accept().unwrap().0;
+        let mut stream = Secure::accept(socket, &identity, Some(client)).unwrap();
+        wire::receive::<Hello>(&mut stream, PATIENT).unwrap();
+        wire::send(&mut stream, &Reply::Done, &[]).unwrap();
+        while wire::receive::<Request>(&mut stream, PATIENT).is_ok() {
+            wire::send(&mut stream, &reply(), &[]).unwrap();
+        }
+    });
+    address
+}
+
+#[test]
+fn only_a_report_of_tampering_is_tampering() {
+    let kind = |reply| {
+        let server = Location::Server(odd_server(reply), None).server(&Reach::new(PATIENT), false);
+        server.unwrap().size(Object::Root).unwrap_err().kind()
+    };
+    assert_eq!(kind(|| Reply::Failed { code: 5, message: String::new() }), ErrorKind::Tampered);
+    assert_eq!(kind(|| Reply::Failed { code: 2, message: String::new() }), ErrorKind::Other);
+    assert_eq!(kind(|| Reply::Failed { code: 3, message: String::new() }), ErrorKind::Other);
+    assert_eq!(kind(|| Reply::Failed { code: 99, message: String::new() }), ErrorKind::Other);
+    assert_eq!(kind(|| Reply::Flag(true)), ErrorKind::Other);
+}
+
 #[test]
 fn an_address_of_version_1_is_read_and_no_message_shows_its_token() {
     let (key, token) = (format!("veilram1{}", "ab".repeat(32)), "cd".repeat(32));

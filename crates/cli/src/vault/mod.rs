@@ -195,9 +195,9 @@ impl Session {
     fn require(&self, at: &Location) -> Result<Arc<dyn VaultServer>> {
         let folder = at.parse()?;
         self.find(at)?.ok_or_else(|| {
-            Error::not_found(format!(
-                "there is no vault in {folder}; `vault init` or `put --create` makes one"
-            ))
+            let advice = folder.missing_bucket(&self.reach).map(|error| error.to_string());
+            let advice = advice.as_deref().unwrap_or("`vault init` or `put --create` makes one");
+            Error::not_found(format!("there is no vault in {folder}; {advice}"))
         })
     }
 

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use veilram_base::files::lies_in;
+use veilram_base::files::{cannot, lies_in, sync_parent};
 use veilram_base::{Error, ErrorKind, Result};
 use veilram_crypto::{Entropy, checksum};
 use veilram_net::Identity;
@@ -14,7 +14,7 @@ use veilram_vault::state_dir;
 
 use super::Session;
 use crate::address_file;
-use crate::output::announce;
+use crate::output::{announce, note};
 use crate::signals::on_termination;
 
 #[derive(clap::Args)]
@@ -38,13 +38,16 @@ pub struct Serve {
 impl Serve {
     pub(super) fn run(&self, session: &Session) -> Result<()> {
         let location = Location::parse(&self.store)?;
-
-        let store = location.store(&session.reach, true)?;
         if location.folder().is_some_and(|folder| lies_in(&self.address_file, folder)) {
             return Err(Error::invalid("the address file has to lie outside the store"));
         }
+        let store = location.store(&session.reach, true)?;
         // So that wrong credentials show now, and not at the first client.
         store.list("")?;
+        // It is no error, since some servers make a bucket at its first write.
+        if let Some(error) = location.missing_bucket(&session.reach) {
+            note(format_args!("{error}"));
+        }
         let identity = match &self.identity {
             Some(path) => Identity::load(path)?,
             None => own_identity(&location)?,
@@ -73,7 +76,8 @@ fn own_identity(location: &Location) -> Result<Identity> {
     let folder = state_dir()?.join("servers");
     let path = folder.join(hex::encode(&place[..16]));
     (DirBuilder::new().recursive(true).mode(0o700).create(&folder))
-        .map_err(|cause| Error::io(format!("cannot create {}", folder.display()), cause))?;
+        .and_then(|()| sync_parent(&folder))
+        .map_err(cannot("create", &folder))?;
     match Identity::generate(&Entropy::from_os()?)?.save(&path) {
         Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
         _ => Identity::load(&path),
