@@ -7,6 +7,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import fsspec
 import pytest
 from conftest import COMMAND, command
 
@@ -88,3 +89,29 @@ def test_a_reader_lists_and_reads_until_it_is_revoked(gateway):
             library.read_bytes("letter.txt")
     gateway.terminate()
     assert gateway.wait() == 0
+
+
+def test_files_are_padded_unless_that_is_declined():
+    def cost(call, *arguments, **options):
+        """What the storage sees: every access adds to a log."""
+
+        def logged():
+            # Another instance's turn makes this one tidy its log.
+            other.read(0)
+            return sum(log.stat().st_size for log in Path("vault").glob("log/*"))
+
+        before = logged()
+        call(*arguments, **options)
+        return logged() - before
+
+    small, large = bytes(17 * 4096), bytes(31 * 4096)
+    other = Vault.create("vault", "password")
+    with Vault.open("vault", "password") as vault:
+        assert cost(vault.write_bytes, "/s", small) == cost(vault.write_bytes, "/l", large)
+        padded, unpadded = cost(vault.read_bytes, "/s"), cost(vault.read_bytes, "/s", pad=False)
+        assert unpadded < padded == cost(vault.read_bytes, "/l")
+        assert cost(fsspec.filesystem("veilram", vault=vault).cat, "/s") == padded
+        assert cost(fsspec.filesystem("veilram", vault=vault, pad=False).cat, "/s") == unpadded
+    with other, Vault.open("vault", "password", pad=False) as vault:
+        assert cost(vault.read_bytes, "/s") == unpadded
+        assert cost(vault.read_bytes, "/s", pad=True) == padded

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import NoReturn
 
 from . import _native
-from ._convert import TIMEOUT, Data, Path, text_as_bytes
+from ._convert import TIMEOUT, Data, Path, absolute_location, text_as_bytes
 from ._errors import MissingKeyError
 
 
@@ -33,6 +34,9 @@ class Table:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Table cannot be pickled; connect again in the other process")
 
     def get_many(self, keys: Iterable[str]) -> list[bytes | None]:
         """Each key's value or `None`. The servers learn how many, and that they are reads."""
@@ -72,6 +76,8 @@ class Library:
     @classmethod
     def connect(cls, address: str, identity: Path, *, timeout: float = TIMEOUT) -> Library:
         """`address` may be `@FILE`. `identity` is a file from `veilram keygen`."""
+        # The file is read again whenever the connection is lost.
+        address = absolute_location(address) if address.startswith("@") else address
         return cls(_native.Library(address, identity, timeout))
 
     def close(self) -> None:
@@ -83,6 +89,9 @@ class Library:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Library cannot be pickled; connect again in the other process")
 
     def files(self) -> dict[str, int]:
         """The size of every file, by its name."""

@@ -5,27 +5,33 @@ from __future__ import annotations
 import operator
 import os
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from . import _native
-from ._convert import TIMEOUT, Data, Path, as_bytes, text_as_bytes
+from ._convert import TIMEOUT, Data, Path, absolute, absolute_location, as_bytes, text_as_bytes
 from ._errors import InvalidInputError
+
+_LARGEST_OFFSET = (1 << 63) - 1
 
 
 class Stat(NamedTuple):
-    """What is known of a file or a folder."""
+    """What is known of a file or a folder. `version` differs once a file has been changed."""
 
     is_dir: bool
     size: int
     mtime: float
+    is_symlink: bool
+    version: bytes
 
 
-def _password(given: str | Data | None) -> bytes:
+def _password(given: str | Data | None) -> bytes | bytearray:
+    # Its owner can wipe a bytearray, but not a copy of it.
+    if isinstance(given, bytearray):
+        return given
     password = os.environb.get(b"VEILRAM_PASSWORD") if given is None else text_as_bytes(given)
     if password is None:
         raise InvalidInputError("give password=, or set VEILRAM_PASSWORD")
-    # As in the command, so that a password read from a file is the same for both.
-    return password[:-2] if password.endswith(b"\r\n") else password.removesuffix(b"\n")
+    return password
 
 
 def _block_id(block: int | bytes) -> bytes:
@@ -40,11 +46,30 @@ class Vault:
     """The storage sees how many accesses are made and when, but not which data they touch.
 
     Threads may share it. Every change is atomic, and durable when its call returns.
+
+    Reads and writes of files are padded, so that the storage learns only a class of sizes.
+    `pad=False` declines that, for the vault or for one call.
     """
 
-    def __init__(self, native: _native.Vault) -> None:
+    def __init__(
+        self,
+        native: _native.Vault,
+        location: Path,
+        ram: int | None,
+        state_dir: Path | None,
+        timeout: float,
+        pad: bool,
+    ) -> None:
         """Use `create` or `open`."""
         self._native = native
+        # With the password, these open it again in another process.
+        self._open_options: dict[str, Any] = {
+            "location": absolute_location(location),
+            "ram": ram,
+            "state_dir": None if state_dir is None else absolute(state_dir),
+            "timeout": timeout,
+            "pad": pad,
+        }
 
     @classmethod
     def create(
@@ -57,10 +82,14 @@ class Vault:
         ram: int | None = None,
         state_dir: Path | None = None,
         timeout: float = TIMEOUT,
+        pad: bool = True,
     ) -> Vault:
         """Makes a vault in a place that is new or empty. Sizes are in bytes."""
         sizes = ram, capacity, block_size
-        return cls(_native.Vault(location, _password(password), True, sizes, state_dir, timeout))
+        native = _native.Vault(
+            location, _password(password), True, sizes, (state_dir, timeout, pad)
+        )
+        return cls(native, location, ram, state_dir, timeout, pad)
 
     @classmethod
     def open(
@@ -71,10 +100,14 @@ class Vault:
         ram: int | None = None,
         state_dir: Path | None = None,
         timeout: float = TIMEOUT,
+        pad: bool = True,
     ) -> Vault:
         """`location` is a folder, `s3://bucket/prefix`, a server's address, or `@FILE`."""
         sizes = ram, None, None
-        return cls(_native.Vault(location, _password(password), False, sizes, state_dir, timeout))
+        native = _native.Vault(
+            location, _password(password), False, sizes, (state_dir, timeout, pad)
+        )
+        return cls(native, location, ram, state_dir, timeout, pad)
 
     def close(self) -> None:
         """Finishes the background work that is due."""
@@ -86,13 +119,35 @@ class Vault:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def read_bytes(self, path: Path) -> bytes:
-        """The content of a file."""
-        return self._native.read_bytes(path)
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Vault cannot be pickled; open it again in the other process")
 
-    def write_bytes(self, path: Path, content: Data, *, replace: bool = True) -> None:
+    def read_bytes(self, path: Path, *, pad: bool | None = None) -> bytes:
+        """The content of a file."""
+        return self._native.read_bytes(path, pad)
+
+    def read_range(
+        self, path: Path, start: int, end: int | None = None, *, pad: bool | None = None
+    ) -> tuple[bytes, Stat]:
+        """A file from `start` to `end`, as far as it goes, and the version that was read.
+
+        Without an `end`, it is padded like a read of the whole file.
+        """
+        if min(start, end or 0) < 0:
+            raise InvalidInputError("the start and the end of a range cannot be negative")
+        last = _LARGEST_OFFSET if end is None else min(end, _LARGEST_OFFSET)
+        content, about = self._native.read_range(path, min(start, last), last, pad)
+        return content, Stat(*about)
+
+    def write_bytes(
+        self, path: Path, content: Data, *, replace: bool = True, pad: bool | None = None
+    ) -> None:
         """Creates or replaces a file, and makes any folders above it."""
-        self._native.write_bytes(path, as_bytes(content), replace)
+        self._native.write_bytes(path, as_bytes(content), replace, pad)
+
+    def append_bytes(self, path: Path, content: Data, *, pad: bool | None = None) -> None:
+        """Adds to the end of a file, or creates it. Appends from any machines never overlap."""
+        self._native.append_bytes(path, as_bytes(content), pad)
 
     def listdir(self, path: Path = "/") -> list[str]:
         """The names in a folder, sorted."""

@@ -9,6 +9,8 @@ use parking_lot::Mutex;
 use pyo3::prelude::*;
 use veilram::{Error, ErrorKind, Result};
 
+use crate::fork;
+
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 
 pub fn exception(error: Error) -> PyErr {
@@ -25,7 +27,7 @@ pub fn exception(error: Error) -> PyErr {
     Python::attach(|py| {
         let made = py
             .import("veilram._errors")
-            .and_then(|errors| errors.call_method1(class, (error.to_string(),)));
+            .and_then(|errors| errors.call_method1("from_native", (class, error.to_string())));
         made.map_or_else(|failure| failure, PyErr::from_value)
     })
 }
@@ -70,6 +72,14 @@ pub fn interruptible<T: Send + 'static>(
     }
 }
 
+/// Like [`interruptible`], for work on a vault, a table or a library, which a fork waits for.
+pub fn between_forks<T: Send + 'static>(
+    py: Python,
+    work: impl FnOnce(&Interrupt) -> Result<T> + Send + 'static,
+) -> PyResult<T> {
+    interruptible(py, |interrupt| fork::hold_off(|| work(interrupt)))
+}
+
 /// What has threads or connections, and so is of no use in a forked process.
 pub struct Handle<T> {
     process: u32,
@@ -79,10 +89,10 @@ pub struct Handle<T> {
 }
 
 impl<T: Send + Sync + 'static> Handle<T> {
-    pub fn new(inner: T) -> Self {
+    pub fn new(inner: impl Into<Arc<T>>) -> Self {
         Self {
             process: std::process::id(),
-            inner: Mutex::new(Some(Arc::new(inner))),
+            inner: Mutex::new(Some(inner.into())),
             working: Arc::default(),
         }
     }
@@ -98,7 +108,7 @@ impl<T: Send + Sync + 'static> Handle<T> {
         };
         let inner = inner.map_err(|why| exception(Error::invalid(why)))?;
         let working = self.working.clone();
-        interruptible(py, move |interrupt| {
+        between_forks(py, move |interrupt| {
             // A write that was interrupted must not land after a later one.
             let is_abandoned =
                 |call: &Weak<AtomicBool>| call.upgrade().is_some_and(|set| set.load(Relaxed));
@@ -111,9 +121,9 @@ impl<T: Send + Sync + 'static> Handle<T> {
         })
     }
 
-    /// Closes it. Gives it up, unless a call still uses it.
-    pub fn take(&self) -> Option<T> {
-        (self.process == std::process::id()).then(|| Arc::into_inner(self.inner.lock().take()?))?
+    /// Closes it. Calls that are still working may share what is returned.
+    pub fn take(&self) -> Option<Arc<T>> {
+        (self.process == std::process::id()).then(|| self.inner.lock().take())?
     }
 }
 

@@ -8,7 +8,7 @@ use pyo3::pybacked::PyBackedBytes;
 use veilram_library::Reader;
 use veilram_net::Identity;
 
-use crate::calls::{Handle, interruptible, seconds};
+use crate::calls::{Handle, between_forks, seconds};
 
 /// The keys between two looks for an interrupt.
 const BATCH: usize = 4096;
@@ -21,7 +21,7 @@ impl Table {
     #[new]
     fn new(py: Python, config: PathBuf, timeout: f64) -> PyResult<Self> {
         let timeout = seconds(timeout)?;
-        interruptible(py, move |_| veilram::Table::connect(config, timeout))
+        between_forks(py, move |_| veilram::Table::connect(config, timeout))
             .map(|table| Self(Handle::new(table)))
     }
 
@@ -56,7 +56,7 @@ impl Library {
     #[new]
     fn new(py: Python, address: String, identity: PathBuf, timeout: f64) -> PyResult<Self> {
         let timeout = seconds(timeout)?;
-        let reader = interruptible(py, move |_| {
+        let reader = between_forks(py, move |_| {
             Reader::connect(&address, Identity::load(&identity)?, timeout)
         })?;
         Ok(Self(Handle::new(Mutex::new(reader))))

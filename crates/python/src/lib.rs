@@ -4,6 +4,7 @@ mod arrays;
 mod bits;
 mod calls;
 mod clients;
+mod fork;
 mod party;
 mod vault;
 
@@ -25,6 +26,7 @@ mod _native {
         bits::Bits,
         clients::{Library, Table},
         command,
+        fork::{after_fork_in_child, after_fork_in_parent, before_fork},
         party::{Party, Seat, Stop, local_seats, remote_seat},
         vault::Vault,
     };

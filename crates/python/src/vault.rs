@@ -1,21 +1,25 @@
 //! A vault's files and blocks.
 
+use std::borrow::Cow;
 use std::ffi::OsString;
 use std::io::{self, Read, Write};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use veilram::{BlockId, Metadata, Op, VaultOptions};
+use zeroize::Zeroizing;
 
-use crate::calls::{Handle, Interrupt, interruptible, seconds};
+use crate::calls::{Handle, Interrupt, between_forks, seconds};
+use crate::fork;
 
 /// The operations between two looks for an interrupt.
 const BATCH: usize = 1024;
 
-/// Whether it is a folder, its size, and its time.
-type About = (bool, u64, f64);
+/// Whether it is a folder, its size, its time, whether it is a link, and its version.
+type About = (bool, u64, f64, bool, Vec<u8>);
 
 fn about(found: &Metadata) -> About {
     let since = found.modified.duration_since(UNIX_EPOCH);
@@ -23,7 +27,14 @@ fn about(found: &Metadata) -> About {
         found.is_dir,
         found.size,
         since.map_or_else(|before| -before.duration().as_secs_f64(), |time| time.as_secs_f64()),
+        found.is_symlink,
+        found.version.to_vec(),
     )
+}
+
+/// As in the command, so that a password read from a file is the same for both.
+fn without_line_end(password: &[u8]) -> &[u8] {
+    (password.strip_suffix(b"\r\n").or(password.strip_suffix(b"\n"))).unwrap_or(password)
 }
 
 /// A stream that fails once the call is interrupted.
@@ -48,19 +59,36 @@ impl<T: Write> Write for Watched<'_, T> {
 #[pyclass(frozen)]
 pub struct Vault(Handle<veilram::Vault>);
 
+impl Vault {
+    /// Works on a file, with the vault's own choice of padding unless `pad` makes another.
+    fn with_pad<R: Send + 'static>(
+        &self,
+        py: Python,
+        pad: Option<bool>,
+        work: impl FnOnce(&veilram::Vault, &Interrupt) -> veilram::Result<R> + Send + 'static,
+    ) -> PyResult<R> {
+        self.0.call(py, move |vault, interrupt| match pad {
+            Some(pad) => work(&vault.with_pad(pad), interrupt),
+            None => work(vault, interrupt),
+        })
+    }
+}
+
 #[pymethods]
 impl Vault {
-    /// `sizes` are the memory, the capacity and the block size.
+    /// `sizes` are the memory, the capacity and the block size. `settings` are the state folder,
+    /// the timeout and whether to pad.
     #[new]
     fn new(
         py: Python,
         location: PathBuf,
-        password: PyBackedBytes,
+        password: Cow<[u8]>,
         create: bool,
         sizes: [Option<u64>; 3],
-        state_dir: Option<PathBuf>,
-        timeout: f64,
+        settings: (Option<PathBuf>, f64, bool),
     ) -> PyResult<Self> {
+        let password = Zeroizing::new(password.into_owned());
+        let (state_dir, timeout, pad) = settings;
         let mut options = VaultOptions::default();
         for (option, size) in [&mut options.ram, &mut options.capacity, &mut options.block_size]
             .into_iter()
@@ -68,21 +96,40 @@ impl Vault {
         {
             *option = size.unwrap_or(*option);
         }
-        (options.state_dir, options.timeout) = (state_dir, seconds(timeout)?);
-        let open = if create { veilram::Vault::create } else { veilram::Vault::open };
-        interruptible(py, move |_| open(location, password, &options))
-            .map(|vault| Self(Handle::new(vault)))
+        options.state_dir = state_dir;
+        options.timeout = seconds(timeout)?;
+        options.pad = pad;
+        let vault = between_forks(py, move |_| {
+            let open = if create { veilram::Vault::create } else { veilram::Vault::open };
+            let vault = Arc::new(open(location, without_line_end(&password), &options)?);
+            fork::register(&vault);
+            Ok(vault)
+        })?;
+        Ok(Self(Handle::new(vault)))
     }
 
     fn close(&self, py: Python) -> PyResult<()> {
-        self.0.take().map_or(Ok(()), |vault| interruptible(py, |_| vault.close()))
+        let Some(vault) = self.0.take() else { return Ok(()) };
+        between_forks(py, |_| Arc::into_inner(vault).map_or(Ok(()), veilram::Vault::close))
     }
 
-    fn read_bytes(&self, py: Python, path: PathBuf) -> PyResult<Vec<u8>> {
-        self.0.call(py, |vault, interrupt| {
+    fn read_bytes(&self, py: Python, path: PathBuf, pad: Option<bool>) -> PyResult<Vec<u8>> {
+        self.with_pad(py, pad, |vault, interrupt| {
             let mut output = Watched(Vec::new(), interrupt);
             vault.read_to(path, &mut output).map(|()| output.0)
         })
+    }
+
+    fn read_range(
+        &self,
+        py: Python,
+        path: PathBuf,
+        start: u64,
+        end: u64,
+        pad: Option<bool>,
+    ) -> PyResult<(Vec<u8>, About)> {
+        let read = self.with_pad(py, pad, move |vault, _| vault.read_range(path, start..end));
+        read.map(|(bytes, found)| (bytes, about(&found)))
     }
 
     fn write_bytes(
@@ -91,10 +138,21 @@ impl Vault {
         path: PathBuf,
         bytes: PyBackedBytes,
         replace: bool,
+        pad: Option<bool>,
     ) -> PyResult<()> {
-        self.0.call(py, move |vault, interrupt| {
+        self.with_pad(py, pad, move |vault, interrupt| {
             vault.write_from(path, &mut Watched(&bytes[..], interrupt), replace)
         })
+    }
+
+    fn append_bytes(
+        &self,
+        py: Python,
+        path: PathBuf,
+        bytes: PyBackedBytes,
+        pad: Option<bool>,
+    ) -> PyResult<()> {
+        self.with_pad(py, pad, move |vault, _| vault.append_bytes(path, &bytes))
     }
 
     fn stat(&self, py: Python, path: PathBuf) -> PyResult<About> {

@@ -140,6 +140,12 @@ impl Vault {
         self.0.vault().rest()
     }
 
+    /// Finishes the background work that is due, stops the threads that do it, and gives up the
+    /// lock on a folder, as is wise before a fork. The next use starts them again.
+    pub fn pause(&self) -> Result<()> {
+        self.0.vault().rest()
+    }
+
     /// The content of a file.
     pub fn read_bytes(&self, path: impl AsRef<Path>) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
