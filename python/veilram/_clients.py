@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import NoReturn
 
 from . import _native
-from ._convert import TIMEOUT, Data, Path, absolute_location, text_as_bytes
+from ._convert import TIMEOUT, Data, Path, text_as_bytes
 from ._errors import MissingKeyError
 
 
@@ -76,8 +76,6 @@ class Library:
     @classmethod
     def connect(cls, address: str, identity: Path, *, timeout: float = TIMEOUT) -> Library:
         """`address` may be `@FILE`. `identity` is a file from `veilram keygen`."""
-        # The file is read again whenever the connection is lost.
-        address = absolute_location(address) if address.startswith("@") else address
         return cls(_native.Library(address, identity, timeout))
 
     def close(self) -> None:

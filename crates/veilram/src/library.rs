@@ -15,10 +15,6 @@ impl Library {
     /// `address` is the gateway's, or `@FILE`. `identity` is a file from `veilram keygen`. The
     /// gateway may be silent for `timeout`.
     pub fn connect(address: &str, identity: impl AsRef<Path>, timeout: Duration) -> Result<Self> {
-        // The file is read again whenever the connection is lost, in whatever working folder.
-        let file = address.strip_prefix('@').and_then(|file| std::path::absolute(file).ok());
-        let absolute = file.and_then(|file| Some(format!("@{}", file.to_str()?)));
-        let address = absolute.as_deref().unwrap_or(address);
         Reader::connect(address, Identity::load(identity.as_ref())?, timeout).map(Self)
     }
 
