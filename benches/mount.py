@@ -1,6 +1,7 @@
 """Time ordinary programs on a mount. It needs fio, and root in order to drop the page cache."""
 
 import argparse
+import fcntl
 import io
 import json
 import os
@@ -55,6 +56,24 @@ class Bench:
         sides = [json.loads(printed)["jobs"][0][side] for side in ("read", "write")]
         return sum(side["bw"] for side in sides) / 1024, sum(side["iops"] for side in sides)
 
+    def appends_a_second(self, count: int) -> float:
+        """Writes to one file that stays open, with the time that its `close` takes."""
+        with self.cold():
+            start = time.perf_counter()
+            with open(self.top / "log", "ab", buffering=0) as log:
+                for _ in range(count):
+                    log.write(bytes(128))
+            return count / (time.perf_counter() - start)
+
+    def locks_a_second(self, count: int) -> float:
+        """Locks that nobody else wants."""
+        with self.cold(), open(self.top / "lock", "wb") as file:
+            start = time.perf_counter()
+            for _ in range(count):
+                fcntl.flock(file, fcntl.LOCK_EX)
+                fcntl.flock(file, fcntl.LOCK_UN)
+            return count / (time.perf_counter() - start)
+
     def seconds(self, *line: str) -> float:
         """How long a program takes in the top folder."""
         with self.cold():
@@ -93,6 +112,8 @@ def main() -> None:
             reads = ["--rw=randread", "--bs=4k", "--runtime=10", "--direct=1"]
             rate = bench.fio(args.size, *reads, f"--numjobs={jobs}", "--group_reporting")[1]
             row(f"Random reads of 4 KiB a second, {jobs} at a time", rate, *peers)
+        row("Appends of 128 bytes a second", bench.appends_a_second(100_000), "", "")
+        row("`flock` and its release, pairs a second", bench.locks_a_second(1000), "", "")
         pack(folder / "source.tar", 2000, 100)
         pack(folder / "flat.tar", 1000, 1)
         unpacking = bench.seconds("tar", "xf", str(folder / "source.tar"))

@@ -33,6 +33,12 @@ impl Extents {
         self.0.get(self.0.partition_point(|range| range.end <= block))
     }
 
+    /// The blocks from `first` on, in order.
+    pub fn blocks_from(&self, first: u64) -> impl Iterator<Item = u64> {
+        let ranges = &self.0[self.0.partition_point(|range| range.end <= first)..];
+        ranges.iter().flat_map(move |range| range.start.max(first)..range.end)
+    }
+
     pub fn contains(&self, block: u64) -> bool {
         self.from(block).is_some_and(|range| range.start <= block)
     }

@@ -52,6 +52,11 @@ pub(crate) fn superblock_id() -> BlockId {
     Node::ROOT.id(b"veilram super", 0)
 }
 
+/// A block that never exists, for an access that only pads.
+pub(crate) fn filler_id(index: u64) -> BlockId {
+    Node::ROOT.id(b"veilram filler", index)
+}
+
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Inode {
     pub node: Node,

@@ -2,6 +2,9 @@
 
 use std::ops::Range;
 
+/// About what a patch takes beside its two lists.
+const OVERHEAD: usize = 128;
+
 #[derive(Clone, Default)]
 pub(crate) struct Patch {
     bytes: Vec<u8>,
@@ -26,6 +29,12 @@ impl Patch {
 
     pub fn end(&self) -> usize {
         self.bytes.len()
+    }
+
+    /// The bytes that it takes, with its place in a map.
+    pub fn memory(&self) -> u64 {
+        let ranges = self.ranges.capacity() * size_of::<Range<usize>>();
+        (OVERHEAD + self.bytes.capacity() + ranges) as u64
     }
 
     /// Whether nothing of the first `length` bytes under it shows.

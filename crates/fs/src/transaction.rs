@@ -223,6 +223,12 @@ impl<'a> Transaction<'a> {
         }
     }
 
+    /// How many blocks it has read or written so far.
+    pub fn touched_blocks(&self) -> u64 {
+        let only_written = self.writes.keys().filter(|id| !self.found.contains_key(*id));
+        (self.found.len() + only_written.count()) as u64
+    }
+
     pub fn try_inode(&mut self, node: Node) -> Attempt<Option<Inode>> {
         let inode =
             self.try_read(node.inode_id())?.map(|bytes| Inode::decode(&bytes)).transpose()?;

@@ -10,10 +10,16 @@ use veilram_fs::live::{Fault, Refusal, Stat};
 /// What programs are told to read and write at once.
 const PREFERRED_SIZE: u32 = 128 << 10;
 
+/// Linux's numbers for the types of lock.
+pub(crate) const READ_LOCK: i32 = 0;
+pub(crate) const WRITE_LOCK: i32 = 1;
+pub(crate) const NO_LOCK: i32 = 2;
+
 pub(crate) fn errno(fault: &Fault) -> Errno {
     match fault {
         Fault::Failed(error) if error.kind() == ErrorKind::Full => Errno::ENOSPC,
-        Fault::Failed(_) => Errno::EIO,
+        Fault::Failed(_) | Fault::Refused(Refusal::LockLost) => Errno::EIO,
+        Fault::Refused(Refusal::TooManyLocks) => Errno::ENOLCK,
         Fault::Refused(Refusal::NotFound) => Errno::ENOENT,
         Fault::Refused(Refusal::Exists) => Errno::EEXIST,
         Fault::Refused(Refusal::NotEmpty) => Errno::ENOTEMPTY,

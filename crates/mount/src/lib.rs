@@ -1,15 +1,21 @@
 //! A vault as a FUSE file system. Internal: depend on `veilram` instead.
 
+mod appends;
 mod convert;
+mod listings;
+mod locking;
 mod options;
 mod requests;
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::{Duration, Instant};
 
-use fuser::{Session, SessionUnmounter};
-pub use options::Options;
+use appends::Written;
+use fuser::{Errno, Session, SessionUnmounter};
+use locking::{LockServer, Message};
+pub use options::{Options, Tuning};
 use parking_lot::{Condvar, Mutex};
 use requests::Requests;
 use veilram_base::{Error, ErrorKind, Result};
@@ -24,6 +30,8 @@ const REPEAT_AFTER: Duration = Duration::from_secs(60);
 pub struct Mount {
     session: Session<Requests>,
     shared: Arc<Shared>,
+    lock_messages: Receiver<Message>,
+    writes: Receiver<Option<Written>>,
 }
 
 /// Ends a mount from another thread.
@@ -31,6 +39,8 @@ pub struct Unmounter(SessionUnmounter, Arc<Shared>);
 
 struct Shared {
     live: Live,
+    lock_messages: Sender<Message>,
+    writes: Sender<Option<Written>>,
     report: fn(&Error),
     /// The last message and its time, so that one fault does not flood the log.
     reported: Mutex<Option<(String, Instant)>>,
@@ -40,6 +50,27 @@ struct Shared {
 }
 
 impl Shared {
+    /// Runs a program's request, and reports a cause that its error number would hide.
+    fn run<T>(&self, act: impl FnOnce(&Live) -> Outcome<T>) -> Result<T, Errno> {
+        self.live.operate(act).map_err(|fault| {
+            let errno = convert::errno(&fault);
+            if matches!(fault, Fault::Failed(_) | Fault::Refused(Refusal::LockLost)) {
+                self.note(&explain(fault));
+            }
+            errno
+        })
+    }
+
+    /// Fills bursts up until the mount ends.
+    fn pad(&self) {
+        while !*self.is_over.lock() {
+            if let Err(error) = self.live.pad_in_pause(Duration::from_millis(100)) {
+                self.note(&error);
+                std::thread::sleep(Duration::from_secs(1));
+            }
+        }
+    }
+
     fn note(&self, error: &Error) {
         if error.kind() == ErrorKind::Tampered {
             self.tampering.lock().get_or_insert_with(|| error.clone());
@@ -59,7 +90,7 @@ impl Shared {
         while !*is_over {
             if self.ended.wait_for(&mut is_over, pause).timed_out() {
                 drop(is_over);
-                if let Err(fault) = chore(&self.live) {
+                if let Err(fault) = self.live.operate(&chore) {
                     self.note(&explain(fault));
                     std::thread::sleep(pause.min(Duration::from_secs(1)));
                 }
@@ -75,6 +106,10 @@ fn explain(fault: Fault) -> Error {
         Fault::Refused(Refusal::TooLarge) => {
             Error::other("a file's blocks are scattered too widely")
         }
+        Fault::Refused(Refusal::LockLost) => Error::other(
+            "this mount was silent for so long that it lost its locks; it refuses all changes \
+             until the programs that held them have released them",
+        ),
         Fault::Refused(_) => Error::other("a file was removed elsewhere while it was written here"),
     }
 }
@@ -86,14 +121,23 @@ impl Mount {
         fs: FileSystem,
         folder: &Path,
         options: &Options,
-        ram: u64,
+        tuning: Tuning,
         report: fn(&Error),
     ) -> Result<Self> {
-        let live = Live::new(fs, options.mounter, ram, options.is_read_only)?;
-        let (reported, tampering, is_over, ended) = Default::default();
-        let shared = Arc::new(Shared { live, report, reported, tampering, is_over, ended });
+        let (lock_sender, lock_messages) = channel();
+        let (write_sender, writes) = channel();
+        let shared = Arc::new(Shared {
+            live: Live::new(fs, options.settings(tuning))?,
+            lock_messages: lock_sender,
+            writes: write_sender,
+            report,
+            reported: Mutex::default(),
+            tampering: Mutex::default(),
+            is_over: Mutex::default(),
+            ended: Condvar::new(),
+        });
         match Session::new(Requests::new(shared.clone()), folder, &options.config) {
-            Ok(session) => Ok(Self { session, shared }),
+            Ok(session) => Ok(Self { session, shared, lock_messages, writes }),
             Err(cause) => {
                 let _ = shared.live.close();
                 Err(Error::other(format!(
@@ -118,7 +162,16 @@ impl Mount {
             scope.spawn(move || shared.repeat(second, |live| live.flush_older_than(FLUSH_AGE)));
             scope.spawn(move || shared.repeat(second / 10, |live| Ok(live.collect_garbage()?)));
             scope.spawn(move || shared.repeat(second * 15, Live::keep_alive));
+            scope.spawn(move || shared.repeat(second / 10, Live::keep_locks));
+            scope.spawn(move || shared.pad());
+            let lock_server = LockServer::new(shared, self.session.notifier());
+            scope.spawn(move || lock_server.serve(self.lock_messages));
+            let notifier = self.session.notifier();
+            scope.spawn(move || appends::drop_outdated_pages(self.writes, notifier));
             let served = self.session.run();
+            // Sending fails only if that thread has ended already.
+            let _ = shared.lock_messages.send(Message::Stop);
+            let _ = shared.writes.send(None);
             *shared.is_over.lock() = true;
             shared.ended.notify_all();
             served

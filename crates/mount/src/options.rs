@@ -1,8 +1,10 @@
 //! What `-o` takes.
 
+use std::time::Duration;
+
 use fuser::{Config, MountOption, SessionACL};
 use veilram_base::{Error, Result};
-use veilram_fs::live::Owner;
+use veilram_fs::live::{Owner, Settings};
 
 /// Requests wait for the network far more than for a core.
 const THREADS: usize = 32;
@@ -10,8 +12,19 @@ const THREADS: usize = 32;
 /// How to mount.
 pub struct Options {
     pub(crate) config: Config,
-    pub(crate) mounter: Owner,
-    pub(crate) is_read_only: bool,
+    mounter: Owner,
+    is_read_only: bool,
+}
+
+/// What the command's other flags say.
+#[derive(Clone, Copy)]
+pub struct Tuning {
+    /// The memory budget in bytes.
+    pub ram: u64,
+    /// Whether accesses are filled up to classes of size.
+    pub is_padded: bool,
+    /// How long the mount may be silent before another may take its locks.
+    pub lock_timeout: Duration,
 }
 
 impl Options {
@@ -64,5 +77,10 @@ impl Options {
         config.mount_options = flags.into_iter().chain(others).collect();
         (config.acl, config.n_threads) = (acl, Some(THREADS));
         Ok(Self { config, mounter, is_read_only })
+    }
+
+    pub(crate) fn settings(&self, Tuning { ram, is_padded, lock_timeout }: Tuning) -> Settings {
+        let Self { mounter, is_read_only, .. } = *self;
+        Settings { mounter, ram, is_read_only, is_padded, lock_timeout }
     }
 }

@@ -1,33 +1,42 @@
 //! The kernel's requests, each handed to the file layer.
 //!
-//! The kernel checks permissions and keeps locks by itself. It may cache pages from one open to
-//! the next, but no name and no attribute, since another machine may change those.
+//! The kernel checks permissions by itself. It may cache pages from one open to the next, but no
+//! name and no attribute, since another machine may change those.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use fuser::*;
 use parking_lot::Mutex;
 use rustix::fs::OFlags;
 use veilram_fs::Kind;
-use veilram_fs::live::{self, Change, Fault, Listed, Live, New, Outcome, Refusal, Renaming, Stat};
+use veilram_fs::live::{
+    self, Change, END_OF_FILE, Listed, Live, Lock, LockCall, New, Outcome, Position, Refusal,
+    Renaming, Stat,
+};
 
 use crate::Shared;
-use crate::convert::{attributes, errno, file_type, kind_of, time};
+use crate::appends::{self, MAX_WRITE, Written};
+use crate::convert::{NO_LOCK, READ_LOCK, WRITE_LOCK, attributes, file_type, kind_of, time};
+use crate::listings::Listings;
+use crate::locking::{LockRequest, Message};
 
 const NO_CACHING: &Duration = &Duration::ZERO;
 const SEEK_DATA: i32 = 3;
+/// The memory for the listings of open folders.
+const LISTINGS_BUDGET: usize = 4 << 20;
+/// Set in the handle of a file that is read and written past the page cache.
+const DIRECT: u64 = 1 << 62;
 
 pub(crate) struct Requests {
     shared: Arc<Shared>,
     last_handle: AtomicU64,
-    /// Each open folder's names, as they were when it was first read or last rewound.
-    listings: Mutex<HashMap<FileHandle, Arc<Vec<Listed>>>>,
+    listings: Listings,
     /// Handles that were closed and live on, as through a mapping.
     closed: Mutex<HashSet<FileHandle>>,
 }
@@ -46,23 +55,63 @@ fn new(kind: Kind, mode: u32, owner: Owner) -> New<'static> {
     }
 }
 
+fn range_lock(
+    handle: FileHandle,
+    owner: LockOwner,
+    range: (u64, u64),
+    kind: i32,
+    pid: u32,
+) -> Lock {
+    let (start, end) = range;
+    let is_exclusive = kind == WRITE_LOCK;
+    Lock { call: LockCall::Fcntl, owner: owner.0, handle: handle.0, pid, start, end, is_exclusive }
+}
+
 impl Requests {
     pub fn new(shared: Arc<Shared>) -> Self {
-        let (last_handle, listings, closed) = Default::default();
-        Self { shared, last_handle, listings, closed }
+        Self {
+            shared,
+            last_handle: AtomicU64::default(),
+            listings: Listings::new(LISTINGS_BUDGET),
+            closed: Mutex::default(),
+        }
     }
 
     fn handle(&self) -> FileHandle {
         FileHandle(self.last_handle.fetch_add(1, Relaxed) + 1)
     }
 
+    /// A handle for a file that is opened with `flags`, and how the kernel is to use it.
+    fn file_handle(&self, flags: i32) -> (FileHandle, FopenFlags) {
+        let is_writable = has(flags, OFlags::WRONLY) || has(flags, OFlags::RDWR);
+        match is_writable && has(flags, OFlags::APPEND) {
+            true => (FileHandle(self.handle().0 | DIRECT), FopenFlags::FOPEN_DIRECT_IO),
+            false => (self.handle(), FopenFlags::empty()),
+        }
+    }
+
     fn run<T>(&self, act: impl FnOnce(&Live) -> Outcome<T>) -> Result<T, Errno> {
-        act(&self.shared.live).map_err(|fault| {
-            if let Fault::Failed(error) = &fault {
-                self.shared.note(error);
-            }
-            errno(&fault)
-        })
+        self.shared.run(act)
+    }
+
+    /// If the thread for locks has ended, dropping the message answers its request with `EIO`.
+    fn send(&self, message: Message) {
+        let _ = self.shared.lock_messages.send(message);
+    }
+
+    fn change_lock(
+        &self,
+        request: &Request,
+        node: INodeNo,
+        (lock, kind): (Lock, i32),
+        may_wait: bool,
+        reply: ReplyEmpty,
+    ) {
+        let (id, file, made_at) = (request.request_id(), node.0, Instant::now());
+        self.send(match kind {
+            NO_LOCK => Message::Unlock(file, lock, reply),
+            _ => Message::Lock(LockRequest { id, file, lock, may_wait, made_at, reply }),
+        });
     }
 
     fn done(&self, reply: ReplyEmpty, act: impl FnOnce(&Live) -> Outcome<()>) {
@@ -96,10 +145,21 @@ impl Requests {
 
 impl Filesystem for Requests {
     fn init(&mut self, _: &Request, config: &mut KernelConfig) -> std::io::Result<()> {
+        config
+            .add_capabilities(InitFlags::FUSE_POSIX_LOCKS | InitFlags::FUSE_FLOCK_LOCKS)
+            .map_err(|_| std::io::Error::other("this kernel does not pass locks on"))?;
+        // Without it, a file that is open to append cannot be mapped shared.
+        let _ = config.add_capabilities(InitFlags::FUSE_DIRECT_IO_ALLOW_MMAP);
         // Each only makes it quicker, so a kernel without it will do.
         let _ = config.add_capabilities(InitFlags::FUSE_PARALLEL_DIROPS);
-        let _ = config.set_max_write(1 << 20);
+        let _ = config.set_max_write(MAX_WRITE);
         let _ = config.set_max_background(24);
+        Ok(())
+    }
+
+    /// Only a wait for a lock ends early.
+    fn interrupt(&self, _: &Request, id: RequestId) -> Result<(), Errno> {
+        self.send(Message::Interrupt(id));
         Ok(())
     }
 
@@ -241,7 +301,8 @@ impl Filesystem for Requests {
         });
         match made {
             Ok(stat) => {
-                reply.created(NO_CACHING, &stat, Generation(0), self.handle(), FopenFlags::empty())
+                let (handle, usage) = self.file_handle(flags);
+                reply.created(NO_CACHING, &stat, Generation(0), handle, usage);
             }
             // Another machine was quicker. This makes the kernel look again, and open that file.
             Err(Errno::EEXIST) if !has(flags, OFlags::EXCL) => reply.error(Errno::ESTALE),
@@ -249,10 +310,11 @@ impl Filesystem for Requests {
         }
     }
 
-    fn open(&self, _: &Request, node: INodeNo, _: OpenFlags, _: bool, reply: ReplyOpen) {
+    fn open(&self, _: &Request, node: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
+        let (handle, usage) = self.file_handle(flags.0);
         match self.run(|live| live.open(node.0)) {
-            Ok(true) => reply.opened(self.handle(), FopenFlags::FOPEN_KEEP_CACHE),
-            Ok(false) => reply.opened(self.handle(), FopenFlags::empty()),
+            Ok(true) => reply.opened(handle, usage | FopenFlags::FOPEN_KEEP_CACHE),
+            Ok(false) => reply.opened(handle, usage),
             Err(errno) => reply.error(errno),
         }
     }
@@ -286,14 +348,32 @@ impl Filesystem for Requests {
         let is_mapped = flags.contains(WriteFlags::FUSE_WRITE_CACHE);
         // No close will follow such pages, and an unmount does not wait for us.
         let is_late = is_mapped && self.closed.lock().contains(&handle);
+        let is_direct = !is_mapped && handle.0 & DIRECT != 0;
+        let is_append = !is_mapped && has(opened.0, OFlags::APPEND);
+        let position = match is_append {
+            true => appends::position(offset, bytes.len(), is_direct),
+            false => Position::At(offset),
+        };
         let written = self.run(|live| {
-            live.write(node.0, offset, bytes, !is_mapped && has(opened.0, OFlags::APPEND))?;
+            live.write(node.0, position, bytes)?;
             if is_late { live.finish(node.0) } else { Ok(()) }
         });
-        match written {
-            Ok(()) => reply.written(bytes.len() as u32),
-            Err(errno) => reply.error(errno),
+        if let Err(errno) = written {
+            return reply.error(errno);
         }
+        let length = bytes.len() as u32;
+        let reply = if is_direct && self.shared.live.is_open_twice(node.0) {
+            Some((reply, length))
+        } else {
+            // A write through the cache, as after `fcntl` has set `O_APPEND`, keeps a page locked
+            // until it is answered.
+            reply.written(length);
+            if is_direct || !is_append {
+                return;
+            }
+            None
+        };
+        let _ = self.shared.writes.send(Some(Written { node, offset, reply }));
     }
 
     fn flush(
@@ -301,11 +381,71 @@ impl Filesystem for Requests {
         _: &Request,
         node: INodeNo,
         handle: FileHandle,
-        _: LockOwner,
+        owner: LockOwner,
         reply: ReplyEmpty,
     ) {
         self.closed.lock().insert(handle);
-        self.done(reply, |live| live.finish(node.0));
+        self.done(reply, |live| {
+            let finished = live.finish(node.0);
+            let ends = |lock: &Lock| lock.call == LockCall::Fcntl && lock.owner == owner.0;
+            finished.and(live.unlock_where(node.0, ends))
+        });
+    }
+
+    fn getlk(
+        &self,
+        _: &Request,
+        node: INodeNo,
+        handle: FileHandle,
+        owner: LockOwner,
+        start: u64,
+        end: u64,
+        kind: i32,
+        pid: u32,
+        reply: ReplyLock,
+    ) {
+        let lock = range_lock(handle, owner, (start, end), kind, pid);
+        match self.run(|live| live.test_lock(node.0, lock)) {
+            Ok(Some(held)) => {
+                let kind = if held.is_exclusive { WRITE_LOCK } else { READ_LOCK };
+                reply.locked(held.start, held.end, kind, held.holder.map_or(0, |(_, pid)| pid));
+            }
+            Ok(None) => reply.locked(start, end, NO_LOCK, 0),
+            Err(errno) => reply.error(errno),
+        }
+    }
+
+    fn setlk(
+        &self,
+        request: &Request,
+        node: INodeNo,
+        handle: FileHandle,
+        owner: LockOwner,
+        start: u64,
+        end: u64,
+        kind: i32,
+        pid: u32,
+        may_wait: bool,
+        reply: ReplyEmpty,
+    ) {
+        let lock = range_lock(handle, owner, (start, end), kind, pid);
+        self.change_lock(request, node, (lock, kind), may_wait, reply);
+    }
+
+    fn flock(
+        &self,
+        request: &Request,
+        node: INodeNo,
+        handle: FileHandle,
+        owner: LockOwner,
+        kind: i32,
+        pid: u32,
+        may_wait: bool,
+        reply: ReplyEmpty,
+    ) {
+        let lock = range_lock(handle, owner, (0, END_OF_FILE), kind, pid);
+        let lock = Lock { call: LockCall::Flock, ..lock };
+        self.change_lock(request, node, (lock, kind), may_wait, reply);
     }
 
     fn fsync(&self, _: &Request, node: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
@@ -323,7 +463,10 @@ impl Filesystem for Requests {
         reply: ReplyEmpty,
     ) {
         self.closed.lock().remove(&handle);
-        self.done(reply, |live| live.release(node.0));
+        self.done(reply, |live| {
+            let unlocked = live.unlock_where(node.0, |lock| lock.handle == handle.0);
+            live.release(node.0).and(unlocked)
+        });
     }
 
     fn lseek(
@@ -354,20 +497,18 @@ impl Filesystem for Requests {
         offset: u64,
         mut reply: ReplyDirectory,
     ) {
-        let kept = self.listings.lock().get(&handle).filter(|_| offset > 0).cloned();
-        let listing =
-            match kept.map_or_else(|| self.run(|live| live.list(node.0)).map(Arc::new), Ok) {
-                Ok(listing) => listing,
-                Err(errno) => return reply.error(errno),
-            };
-        for (next, Listed { name, id, kind }) in
-            (offset + 1..).zip(listing.get(offset as usize..).unwrap_or_default())
-        {
-            if reply.add(INodeNo(*id), next, file_type(*kind), OsStr::from_bytes(name)) {
+        let kept = self.listings.take(handle).filter(|_| offset > 0);
+        let read = || self.run(|live| live.list(node.0)).map(|names| self.listings.arrange(names));
+        let listing = match kept.map_or_else(read, Ok) {
+            Ok(listing) => listing,
+            Err(errno) => return reply.error(errno),
+        };
+        for (position, Listed { name, id, kind }) in listing.after(offset) {
+            if reply.add(INodeNo(*id), *position, file_type(*kind), OsStr::from_bytes(name)) {
                 break;
             }
         }
-        self.listings.lock().insert(handle, listing);
+        self.listings.keep(handle, listing);
         reply.ok();
     }
 
@@ -379,7 +520,7 @@ impl Filesystem for Requests {
         _: OpenFlags,
         reply: ReplyEmpty,
     ) {
-        self.listings.lock().remove(&handle);
+        self.listings.take(handle);
         reply.ok();
     }
 

@@ -8,10 +8,10 @@ use std::process::{Command, Stdio};
 
 use veilram_base::files::lies_in;
 use veilram_base::{Error, Result};
-use veilram_mount::Options;
+use veilram_mount::{Options, Tuning};
 use veilram_vault::{Secret, state_dir};
 
-use super::{Location, Session};
+use super::{Location, Padding, Session};
 use crate::output::{READY, announce, note};
 use crate::secret::Bytes;
 use crate::signals::on_termination;
@@ -31,6 +31,8 @@ pub struct Mount {
     /// The usual options, such as ro and allow_other
     #[arg(short, value_name = "OPTIONS", value_delimiter = ',')]
     options: Vec<String>,
+    #[command(flatten)]
+    padding: Padding,
 }
 
 impl Mount {
@@ -47,10 +49,13 @@ impl Mount {
         let fs = session.unlock(server, Secret::Password(&password))?;
         drop(password);
         let log = is_detached.then(open_log).transpose()?;
+        let tuning = Tuning {
+            ram: session.common.ram,
+            is_padded: self.padding.is_on(),
+            lock_timeout: session.common.timeout,
+        };
         let mut mount =
-            veilram_mount::Mount::new(fs, &self.dir, &options, session.common.ram, |error| {
-                note(error)
-            })?;
+            veilram_mount::Mount::new(fs, &self.dir, &options, tuning, |error| note(error))?;
         let unmounter = mount.unmounter();
         on_termination(move || unmounter.unmount())?;
         announce(format_args!("{} is mounted on {}", self.at.parse()?, self.dir.display()));

@@ -16,8 +16,23 @@ use crate::{Attempt, Stop};
 const SMALL_FILE: u64 = 16;
 
 impl Live {
-    /// Runs `act`, with the lineage of each of `nodes`, until it commits.
+    /// Runs `act`, with the lineage of each of `nodes`, until it commits. It is refused if this
+    /// mount has lost its locks.
     pub(super) fn change<T>(
+        &self,
+        nodes: &[Node],
+        mut act: impl FnMut(&mut Transaction<'_>, &[Vec<Node>]) -> Attempt<T>,
+    ) -> Outcome<T> {
+        self.under_lease(|lease| {
+            self.change_unfenced(nodes, |transaction, lineages| {
+                lease.map(|lease| lease.check(transaction)).transpose()?;
+                act(transaction, lineages)
+            })
+        })
+    }
+
+    /// Like [`Live::change`], for the mount's own affairs, which no lock guards.
+    pub(super) fn change_unfenced<T>(
         &self,
         nodes: &[Node],
         mut act: impl FnMut(&mut Transaction<'_>, &[Vec<Node>]) -> Attempt<T>,

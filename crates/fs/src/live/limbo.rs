@@ -1,7 +1,7 @@
 //! Files that are open here and have no name left.
 //!
 //! They lie in a folder of this mount's own, which stands on the orphan list. If the mount dies,
-//! a sweep frees the folder with all that is in it.
+//! a sweep frees the folder with all that is in it. That includes the mount's [`super::record`].
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
@@ -33,8 +33,9 @@ impl Live {
         }
         let node = Node { stem: self.fs.vault.entropy().bytes(), number: 0 };
         self.fs.staging.lock().insert(node.stem);
-        let made = self.change(&[], |transaction, _| {
-            transaction.store(&Inode::empty_folder(node, Attributes::new(Kind::Folder, 0)));
+        let made = self.change_unfenced(&[], |transaction, _| {
+            let mut folder = Inode::empty_folder(node, Attributes::new(Kind::Folder, 0));
+            transaction.create_record(&mut folder)?;
             Ok(transaction.add_orphan(Orphan::Limbo(Numbers::new(node.stem, 1)))?)
         });
         made.inspect_err(|_| _ = self.fs.staging.lock().remove(&node.stem))?;
@@ -51,7 +52,7 @@ impl Live {
         if self.renewed_at.lock().elapsed().is_ok_and(|age| age < RENEWAL) {
             return Ok(());
         }
-        self.change(&[], |transaction, _| {
+        self.change_unfenced(&[], |transaction, _| {
             Ok(transaction.superblock.lease(node.stem).map(Numbers::renew))
         })?;
         *self.renewed_at.lock() = SystemTime::now();
@@ -62,21 +63,22 @@ impl Live {
 
     pub(super) fn end_limbo(&self) -> Outcome<()> {
         let Some(node) = self.limbo.lock().take() else { return Ok(()) };
-        self.has_garbage.store(true, Relaxed);
-        self.change(&[], |transaction, _| {
+        self.change_unfenced(&[], |transaction, _| {
             for orphan in &mut transaction.superblock.orphans {
                 if orphan.lease().is_some_and(|lease| lease.stem == node.stem) {
                     *orphan = Orphan::Tree(node);
                 }
             }
             Ok(())
-        })
+        })?;
+        self.has_garbage.store(false, Relaxed);
+        Ok(self.fs.sweep()?)
     }
 
     /// Frees a file in limbo, once it is closed.
     pub(super) fn leave_limbo(&self, known: &Known) -> Outcome<()> {
         let place = known.place();
-        self.change(&[known.node], |transaction, _| {
+        self.change_unfenced(&[known.node], |transaction, _| {
             let (inode, mut limbo) =
                 (transaction.living(known.node)?, transaction.living(place.parent)?);
             transaction.set_entry(&mut limbo, &place.name, None)?;

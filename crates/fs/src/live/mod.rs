@@ -7,24 +7,36 @@
 //! looking at the log's end is all that it takes to see what others have closed.
 
 mod ahead;
+mod append;
+mod burst;
 mod change;
+mod content;
 mod find;
+mod flush;
+mod lease;
 mod limbo;
+mod lock_table;
+mod locks;
 mod names;
 mod read;
+mod record;
 mod stat;
 mod table;
+mod unwritten;
 mod write;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant, SystemTime};
 
+pub use append::Position;
+pub use lock_table::{Conflict, END_OF_FILE, Lock, LockCall};
+pub use locks::{Locking, Outdated};
 pub use names::{Listed, New, Renaming};
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex};
 pub use stat::{Change, Owner, Stat};
 use table::Table;
 pub use table::{Id, ROOT};
-use veilram_base::{Error, Result};
+use veilram_base::{Error, ErrorKind, Result};
 
 use crate::format::{Layout, Node};
 use crate::{Attempt, FileSystem, Stop};
@@ -51,15 +63,32 @@ pub enum Refusal {
     Invalid,
     /// Another machine has removed the node.
     Stale,
+    /// Another mount took this one for dead, and its locks away.
+    LockLost,
+    TooManyLocks,
 }
 
 /// What came in the way of an operation.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Fault {
     /// The tree is not as it needs.
     Refused(Refusal),
     /// The vault failed.
     Failed(Error),
+}
+
+impl Fault {
+    fn is_lack_of_room(&self) -> bool {
+        match self {
+            Self::Failed(error) => error.kind() == ErrorKind::Full,
+            Self::Refused(refusal) => *refusal == Refusal::TooLarge,
+        }
+    }
+
+    /// Whether the same operation may succeed later without anybody's help, as after an outage.
+    fn may_pass(&self) -> bool {
+        matches!(self, Self::Failed(_)) && !self.is_lack_of_room()
+    }
 }
 
 /// The result of an operation.
@@ -83,12 +112,28 @@ impl From<Refusal> for Stop {
     }
 }
 
+/// How a mount runs.
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    /// Whom the nodes without an owner of their own belong to.
+    pub mounter: Owner,
+    /// The memory budget, of which caches and buffers take a quarter.
+    pub ram: u64,
+    /// Whether programs cannot write.
+    pub is_read_only: bool,
+    /// Whether accesses are filled up to classes of size.
+    pub is_padded: bool,
+    /// How long this mount may be silent before another may take its locks.
+    pub lock_timeout: Duration,
+}
+
 /// A mounted vault, for any number of threads.
+///
+/// Lock `locks` before a file's `unwritten`, and that before its `ahead` and before `limbo`.
 pub struct Live {
     fs: FileSystem,
     layout: Layout,
-    mounter: Owner,
-    is_read_only: bool,
+    settings: Settings,
     /// For each of: bytes that wait to be written, and bytes that were read ahead.
     buffer_budget: u64,
     table: Table,
@@ -98,36 +143,46 @@ pub struct Live {
     /// By the wall clock, which also runs while the machine sleeps.
     renewed_at: Mutex<SystemTime>,
     unwritten_blocks: AtomicU64,
-    open_files: AtomicU64,
+    unwritten_memory: AtomicU64,
+    reservations: Mutex<ahead::Reservations>,
+    large_listing: Mutex<()>,
+    tickets: Mutex<append::Tickets>,
+    locks: Mutex<locks::Locks>,
+    lease: Mutex<lease::LeaseState>,
+    burst: Mutex<burst::Burst>,
+    burst_began: Condvar,
     has_garbage: AtomicBool,
 }
 
 impl Live {
-    /// Verifies the vault, and takes a part of `ram` for caches. Nodes without an owner of their
-    /// own belong to `mounter`.
-    pub fn new(fs: FileSystem, mounter: Owner, ram: u64, is_read_only: bool) -> Result<Self> {
-        fs.vault.set_cache_size((ram / 8).max(4 << 20));
+    /// Verifies the vault.
+    pub fn new(fs: FileSystem, settings: Settings) -> Result<Self> {
+        fs.vault.set_cache_size((settings.ram / 8).max(4 << 20));
         fs.vault.warm_up()?;
         let live = Self {
             layout: fs.layout()?,
-            fs,
-            mounter,
-            is_read_only,
-            buffer_budget: (ram / 16).max(4 << 20),
+            burst: Mutex::new(burst::Burst::new(fs.vault.accesses())),
+            burst_began: Condvar::new(),
+            fs: fs.with_pad(settings.is_padded),
+            settings,
+            buffer_budget: (settings.ram / 16).max(4 << 20),
             table: Table::new(),
             freshness: Mutex::new((Instant::now(), Duration::MAX)),
             limbo: Mutex::default(),
             renewed_at: Mutex::new(SystemTime::now()),
             unwritten_blocks: AtomicU64::default(),
-            open_files: AtomicU64::default(),
+            unwritten_memory: AtomicU64::default(),
+            reservations: Mutex::default(),
+            large_listing: Mutex::default(),
+            tickets: Mutex::default(),
+            locks: Mutex::default(),
+            lease: Mutex::default(),
             has_garbage: AtomicBool::new(true),
         };
         live.refresh()?;
-        // Now, so that an open file can be removed even from a full vault.
-        match (!is_read_only).then(|| live.limbo()) {
-            Some(Err(Fault::Failed(error))) if error.kind() != veilram_base::ErrorKind::Full => {
-                Err(error)
-            }
+        // Now, so that even on a full vault a file can be locked, and removed while it is open.
+        match (!settings.is_read_only).then(|| live.limbo()) {
+            Some(Err(Fault::Failed(error))) if error.kind() != ErrorKind::Full => Err(error),
             _ => Ok(live),
         }
     }
@@ -145,17 +200,19 @@ impl Live {
 
     /// Frees what was removed, if anything was.
     pub fn collect_garbage(&self) -> Result<()> {
-        match !self.is_read_only && self.has_garbage.swap(false, Relaxed) {
+        match !self.settings.is_read_only && self.has_garbage.swap(false, Relaxed) {
             true => self.fs.sweep().inspect_err(|_| self.has_garbage.store(true, Relaxed)),
             false => Ok(()),
         }
     }
 
-    /// Makes all durable, frees what was open and had no name, and lets the vault rest.
+    /// Makes all durable, releases all locks, frees what was open and had no name, fills the last
+    /// burst up, and lets the vault rest.
     pub fn close(&self) -> Outcome<()> {
         self.flush_older_than(Duration::ZERO)?;
         self.end_limbo()?;
         self.collect_garbage()?;
+        self.pad_now()?;
         Ok(self.fs.vault.rest()?)
     }
 

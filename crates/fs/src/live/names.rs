@@ -14,6 +14,8 @@ use crate::path::is_name;
 use crate::transaction::Transaction;
 
 const SET_GROUP: u32 = 0o2000;
+/// Folders of more pages are listed one at a time, since a listing is read into memory whole.
+const LARGE_FOLDER: u64 = 16;
 
 /// A node to make.
 #[derive(Clone, Copy)]
@@ -64,7 +66,7 @@ fn check_name(name: &[u8]) -> Result<(), Refusal> {
 }
 
 impl Live {
-    fn find(&self, folder: Node, name: &[u8]) -> Outcome<Option<Entry>> {
+    pub(super) fn find(&self, folder: Node, name: &[u8]) -> Outcome<Option<Entry>> {
         check_name(name)?;
         self.settle(|| {
             let folder = self.inode(folder)?;
@@ -96,6 +98,7 @@ impl Live {
         self.refresh()?;
         let entries = self.settle(|| {
             let folder = self.inode(known.node)?;
+            let _only_large = (folder.blocks > LARGE_FOLDER).then(|| self.large_listing.lock());
             self.walk(|walker| walker.entries(&folder, "".as_ref()))
         })?;
         let dots = [(".", known.node), ("..", known.place().parent)];

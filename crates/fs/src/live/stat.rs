@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use super::table::{Id, Known, id_of};
-use super::write::Unwritten;
+use super::unwritten::Unwritten;
 use super::{Live, Outcome};
 use crate::attributes::{Attributes, Kind, MOUNTER, Posix};
 
@@ -79,8 +79,8 @@ impl Live {
         let posix = Some(stored.posix_or_default(self.layout.content_blocks(stored.size)));
         let stored = self.with_unwritten(Attributes { posix, ..stored }, unwritten);
         let posix = stored.posix_or_default(0);
-        let blocks = (u64::from(posix.stored) + unwritten.patches.len() as u64).max(1);
-        let size = stored.size.max(unwritten.end(self.layout));
+        let blocks = (u64::from(posix.stored) + unwritten.blocks(self.layout)).max(1);
+        let size = unwritten.size(stored.size, self.layout);
 
         Stat {
             id: id_of(known.node),
@@ -92,8 +92,8 @@ impl Live {
             // One link is how a folder says that its subfolders are not counted.
             links: posix.links.max((stored.kind == Kind::Folder).into()),
             owner: Owner {
-                user: swap(posix.user, MOUNTER, self.mounter.user),
-                group: swap(posix.group, MOUNTER, self.mounter.group),
+                user: swap(posix.user, MOUNTER, self.settings.mounter.user),
+                group: swap(posix.group, MOUNTER, self.settings.mounter.group),
             },
             device: posix.device,
             accessed: posix.accessed.into(),
@@ -113,8 +113,12 @@ impl Live {
     /// All but the size.
     pub(super) fn apply(&self, change: Change, old: Attributes) -> Attributes {
         let posix = old.posix.map(|old| Posix {
-            user: change.user.map_or(old.user, |user| swap(user, self.mounter.user, MOUNTER)),
-            group: change.group.map_or(old.group, |group| swap(group, self.mounter.group, MOUNTER)),
+            user: change
+                .user
+                .map_or(old.user, |user| swap(user, self.settings.mounter.user, MOUNTER)),
+            group: change
+                .group
+                .map_or(old.group, |group| swap(group, self.settings.mounter.group, MOUNTER)),
             accessed: change.accessed.map_or(old.accessed, Into::into),
             ..old
         });

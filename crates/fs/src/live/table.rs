@@ -2,13 +2,13 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use parking_lot::{Mutex, RwLock};
 use veilram_base::{Error, Result};
 
 use super::ahead::Ahead;
-use super::write::Unwritten;
+use super::unwritten::Unwritten;
 use super::{Live, Outcome, Refusal};
 use crate::format::Node;
 
@@ -43,6 +43,10 @@ pub(super) struct Known {
     pub place: Mutex<Place>,
     /// Whoever changes the content, or takes the last name away, holds it alone.
     pub unwritten: RwLock<Unwritten>,
+    /// The memory that `unwritten` takes, for those who must not wait for it.
+    pub unwritten_memory: AtomicU64,
+    /// Whether a program has ever locked it.
+    pub was_locked: AtomicBool,
     pub ahead: Mutex<Ahead>,
     pub opens: AtomicU32,
     /// The inode's count of changes that the kernel's cached pages go with, and whether it is sure
@@ -68,16 +72,26 @@ pub(super) struct Table {
     all: Mutex<HashMap<Id, Arc<Known>>>,
     /// Those with unwritten bytes, which stay when the kernel forgets them.
     pub dirty: Mutex<HashMap<Id, Arc<Known>>>,
+    pub open: Mutex<HashMap<Id, Arc<Known>>>,
 }
 
 impl Table {
     pub fn new() -> Self {
-        Self { all: Mutex::new([(ROOT, Arc::default())].into()), dirty: Mutex::default() }
+        Self {
+            all: Mutex::new([(ROOT, Arc::default())].into()),
+            dirty: Mutex::default(),
+            open: Mutex::default(),
+        }
+    }
+
+    pub fn dirty_files(&self) -> Vec<Arc<Known>> {
+        self.dirty.lock().values().cloned().collect()
     }
 
     pub fn get(&self, id: Id) -> Outcome<Arc<Known>> {
         let known = self.all.lock().get(&id).cloned();
-        Ok(known.or_else(|| self.dirty.lock().get(&id).cloned()).ok_or(Refusal::Stale)?)
+        let known = known.or_else(|| self.dirty.lock().get(&id).cloned());
+        Ok(known.or_else(|| self.open.lock().get(&id).cloned()).ok_or(Refusal::Stale)?)
     }
 
     pub fn find(&self, node: Node) -> Option<Arc<Known>> {

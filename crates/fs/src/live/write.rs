@@ -1,118 +1,101 @@
 //! Writing and truncating files, and setting attributes.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::cmp::Reverse;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use veilram_base::ErrorKind;
-
-use super::table::{Id, Known, id_of};
+use super::append::Position;
+use super::table::{Id, Known};
+use super::unwritten::Unwritten;
 use super::{Change, Fault, Live, Outcome, Refusal, Stat};
-use crate::Attempt;
-use crate::attributes::{Kind, Time};
-use crate::body::Body;
-use crate::format::{Inode, Layout};
-use crate::patch::Patch;
-use crate::transaction::{Transaction, Write};
-
-/// What a transaction on a file may rewrite beside its content.
-const METADATA_BLOCKS: u64 = 16;
-/// The extents of a file may take in holes up to so many times the capacity.
-const COARSE_CAPACITIES: u64 = 2;
-
-/// What was written to a file and is not in the vault yet.
-#[derive(Default)]
-pub(super) struct Unwritten {
-    pub patches: BTreeMap<u64, Arc<Patch>>,
-    /// Since when there has been any, and the time of the last write.
-    pub written: Option<(Instant, Time)>,
-    /// Attributes that were set meanwhile, and when. They go with the first of the bytes.
-    pub deferred: Option<(Change, Time)>,
-}
-
-impl Unwritten {
-    pub fn end(&self, layout: Layout) -> u64 {
-        let last = self.patches.last_key_value();
-        last.map_or(0, |(block, patch)| block * layout.block_size + patch.end() as u64)
-    }
-}
-
-/// What one transaction of a flush has done.
-enum Step {
-    /// It freed blocks past the file's end, which has to come first.
-    Trimmed,
-    Wrote {
-        patches: usize,
-        is_changed: bool,
-        needs_trimming: bool,
-    },
-}
-
-fn does_not_fit(fault: &Fault) -> bool {
-    match fault {
-        Fault::Failed(error) => error.kind() == ErrorKind::Full,
-        Fault::Refused(refusal) => *refusal == Refusal::TooLarge,
-    }
-}
+use crate::attributes::Time;
 
 impl Live {
-    fn check_size(&self, size: Option<u64>) -> Result<(), Refusal> {
+    pub(super) fn check_size(&self, size: Option<u64>) -> Result<(), Refusal> {
         let fits = size.is_some_and(|size| size <= u64::from(u32::MAX) * self.layout.block_size);
         if fits { Ok(()) } else { Err(Refusal::TooLarge) }
     }
 
     /// Writes to an open file. The bytes are durable once [`Live::sync`] or [`Live::finish`] says so.
-    /// If it `appends`, the offset is only where the kernel believes that the file ends.
-    pub fn write(&self, id: Id, mut offset: u64, mut bytes: &[u8], appends: bool) -> Outcome<()> {
-        let (known, size) = (self.table.get(id)?, self.layout.block_size);
+    pub fn write(&self, id: Id, position: Position, bytes: &[u8]) -> Outcome<()> {
+        let known = self.table.get(id)?;
+        self.make_room()?;
         let mut unwritten = known.unwritten.write();
-        if appends {
-            self.refresh_if_old()?;
-            let stored = self.settle(|| self.inode(known.node))?.attributes.size;
-            if std::mem::replace(&mut offset, stored.max(unwritten.end(self.layout))) != offset {
-                *known.cached_at.lock() = None;
+        unwritten.failure.take().map_or(Ok(()), Err)?;
+        if self.has_lost_locks() {
+            return Err(Refusal::LockLost.into());
+        }
+        if let Position::At(offset) = position {
+            self.check_size(offset.checked_add(bytes.len() as u64))?;
+            while !unwritten.appended.is_empty() {
+                self.store_some(&known, &mut unwritten)?;
             }
         }
-        self.check_size(offset.checked_add(bytes.len() as u64))?;
-        if unwritten.patches.len() >= self.layout.batch()
-            || self.unwritten_blocks.load(Relaxed) * size > self.buffer_budget
+        // Only whole batches, so that none of them has to be padded.
+        while unwritten.blocks(self.layout) >= self.layout.batch() as u64
+            && !unwritten.appended.is_unfinished
         {
-            self.flush(&known, &mut unwritten, None)?;
+            self.store_some(&known, &mut unwritten)?;
+            unwritten.is_streaming = true;
         }
-        let (before, mut at) = (unwritten.patches.len(), offset);
-        while let Some(part) = bytes
-            .split_off(..bytes.len().min((size - at % size) as usize))
-            .filter(|p| !p.is_empty())
-        {
-            Arc::make_mut(unwritten.patches.entry(at / size).or_default())
-                .write((at % size) as usize, part);
-            at += part.len() as u64;
+        if bytes.is_empty() {
+            return Ok(());
         }
-        if at > offset {
-            let since = unwritten.written.map_or_else(Instant::now, |(since, _)| since);
-            unwritten.written = Some((since, Time::now()));
-            if let Some((change, at)) = &mut unwritten.deferred {
-                (change.modified, *at) = (None, Time::now());
-            }
-            self.unwritten_blocks.fetch_add((unwritten.patches.len() - before) as u64, Relaxed);
-            self.table.dirty.lock().insert(id, known.clone());
+        self.edit_unwritten(&known, &mut unwritten, |unwritten| match position {
+            Position::At(offset) => unwritten.patches.write(offset, bytes, self.layout),
+            _ => unwritten.appended.push(bytes, position == Position::EndUnfinished),
+        });
+        unwritten.note_write();
+        if !unwritten.appended.is_empty() {
+            // The kernel has only guessed the offset.
+            *known.cached_at.lock() = None;
         }
+        self.table.dirty.lock().insert(id, known.clone());
         Ok(())
+    }
+
+    /// Stores the files with the most bytes waiting, until all that wait fit the budget.
+    fn make_room(&self) -> Outcome<()> {
+        let is_over = || self.unwritten_memory.load(Relaxed) > self.buffer_budget;
+        if !is_over() {
+            return Ok(());
+        }
+        let mut files = self.table.dirty_files();
+        files.sort_by_cached_key(|known| Reverse(known.unwritten_memory.load(Relaxed)));
+        let mut outcome = Ok(());
+        for known in files.iter().take_while(|_| is_over()) {
+            let mut unwritten = known.unwritten.write();
+            match self.flush(known, &mut unwritten, None) {
+                Ok(()) => {}
+                Err(fault) if fault.may_pass() => return Err(fault),
+                Err(fault @ Fault::Refused(_)) => self.drop_unwritten(known, &mut unwritten, fault),
+                Err(fault) => outcome = Err(fault),
+            }
+        }
+        if is_over() { outcome } else { Ok(()) }
     }
 
     /// Makes all that was written to a file durable.
     pub fn sync(&self, id: Id) -> Outcome<()> {
         let known = self.table.get(id)?;
-        if known.unwritten.read().patches.is_empty() {
+        if known.unwritten.read().is_settled() {
             return Ok(());
         }
-        self.flush(&known, &mut known.unwritten.write(), None)
+        let mut unwritten = known.unwritten.write();
+        let flushed = self.flush_or_give_up(&known, &mut unwritten);
+        unwritten.failure.take().map_or(flushed, Err)
     }
 
-    /// For a `close`: a sync, unless nobody can ever open the file again.
+    /// For a `close`: a sync, unless nobody can ever open the file again. Every `close` reports
+    /// bytes that were dropped, since the first may be that of a child which never wrote.
     pub fn finish(&self, id: Id) -> Outcome<()> {
-        if self.is_limbo(self.table.get(id)?.place().parent) { Ok(()) } else { self.sync(id) }
+        let known = self.table.get(id)?;
+        if self.is_limbo(known.place().parent) || known.unwritten.read().is_settled() {
+            return Ok(());
+        }
+        let mut unwritten = known.unwritten.write();
+        let flushed = self.flush_or_give_up(&known, &mut unwritten);
+        unwritten.failure.clone().map_or(flushed, Err)
     }
 
     /// Sets attributes. While written bytes wait, all but the size wait with them.
@@ -126,7 +109,7 @@ impl Live {
         } else {
             match self.flush(&known, &mut unwritten, Some(change)) {
                 // What does not fit must not keep the file from being emptied.
-                Err(fault) if does_not_fit(&fault) && change.size == Some(0) => {
+                Err(fault) if fault.is_lack_of_room() && change.size == Some(0) => {
                     self.discard(&known, &mut unwritten);
                     self.flush(
                         &known,
@@ -143,22 +126,24 @@ impl Live {
 
     /// Syncs the files whose bytes have waited so long. All get their try.
     pub fn flush_older_than(&self, age: Duration) -> Outcome<()> {
-        let dirty: Vec<_> = self.table.dirty.lock().values().cloned().collect();
-        let flush = |known: &Arc<Known>| {
+        let mut outcome = Ok(());
+        for known in self.table.dirty_files() {
             let mut unwritten = known.unwritten.write();
-            match unwritten.written.is_some_and(|(since, _)| since.elapsed() >= age) {
-                true => self.flush_or_give_up(known, &mut unwritten),
-                false => Ok(()),
+            // The rest of the call may be on its way, so such a file waits for one more round.
+            let age = if unwritten.appended.is_unfinished { age + age / 4 } else { age };
+            if unwritten.written.is_some_and(|(since, _)| since.elapsed() >= age) {
+                outcome = outcome.and(self.flush_or_give_up(&known, &mut unwritten));
             }
-        };
-        dirty.iter().map(flush).fold(Ok(()), Result::and)
+        }
+        outcome
     }
 
     /// Bytes are kept while their writer can still be told, or the vault may yet take them.
     pub(super) fn flush_or_give_up(&self, known: &Known, unwritten: &mut Unwritten) -> Outcome<()> {
         self.flush(known, unwritten, None).inspect_err(|fault| {
-            let may_pass = matches!(fault, Fault::Failed(_)) && !does_not_fit(fault);
-            if !may_pass && known.opens.load(Relaxed) == 0 {
+            if matches!(fault, Fault::Refused(Refusal::LockLost)) {
+                self.drop_unwritten(known, unwritten, fault.clone());
+            } else if !fault.may_pass() && known.opens.load(Relaxed) == 0 {
                 // Whoever set these was told that it worked.
                 let deferred =
                     unwritten.deferred.map(|(change, _)| Change { modified: None, ..change });
@@ -166,147 +151,5 @@ impl Live {
                 let _ = self.flush(known, unwritten, deferred);
             }
         })
-    }
-
-    pub(super) fn discard(&self, known: &Known, unwritten: &mut Unwritten) {
-        *known.cached_at.lock() = None;
-        self.take_patches(known, unwritten, usize::MAX);
-    }
-
-    fn take_patches(&self, known: &Known, unwritten: &mut Unwritten, count: usize) {
-        let taken = std::iter::from_fn(|| unwritten.patches.pop_first()).take(count).count();
-        self.unwritten_blocks.fetch_sub(taken as u64, Relaxed);
-        if unwritten.patches.is_empty() && unwritten.written.take().is_some() {
-            unwritten.deferred = None;
-            self.table.dirty.lock().remove(&id_of(known.node));
-        }
-    }
-
-    /// Each step can be repeated, so one whose outcome is unknown does no harm.
-    pub(super) fn flush(
-        &self,
-        known: &Known,
-        unwritten: &mut Unwritten,
-        mut change: Option<Change>,
-    ) -> Outcome<()> {
-        let mut is_trimming = false;
-        while !unwritten.patches.is_empty() || change.is_some() || is_trimming {
-            let ((most, free), (_, capacity)) = (self.fs.vault.room()?, self.fs.vault.usage()?);
-            let room = if free > 4 * METADATA_BLOCKS { free } else { most } - METADATA_BLOCKS;
-            let room = room.min(self.layout.batch() as u64);
-            let (step, before, after) = self.change(&[known.node], |transaction, _| {
-                let mut inode = self.editable(transaction, known.node)?;
-                let before = inode.changes;
-                let step = self.step(transaction, &mut inode, unwritten, change, room)?;
-                // Freeing a file takes an access for each block of its extents, holes and all.
-                let stored = inode.attributes.posix.map_or(0, |posix| posix.stored);
-                if inode.whereabouts.is_coarse && u64::from(stored) > capacity * COARSE_CAPACITIES {
-                    return Err(Refusal::TooLarge.into());
-                }
-                self.save(transaction, &mut inode).map(|()| (step, before, inode.changes))
-            })?;
-            let mut cached_at = known.cached_at.lock();
-            *cached_at =
-                cached_at.filter(|&(at, _)| at == before).map(|(_, is_sure)| (after, is_sure));
-            drop(cached_at);
-            if let Step::Wrote { patches, is_changed, needs_trimming } = step {
-                self.take_patches(known, unwritten, patches);
-                (change, is_trimming) = (change.filter(|_| !is_changed), needs_trimming);
-            }
-        }
-        Ok(())
-    }
-
-    fn step(
-        &self,
-        transaction: &mut Transaction<'_>,
-        inode: &mut Inode,
-        unwritten: &Unwritten,
-        change: Option<Change>,
-        room: u64,
-    ) -> Attempt<Step> {
-        let new_size = change.and_then(|change| change.size);
-        match inode.attributes.kind {
-            Kind::File => {}
-            Kind::Folder if new_size.is_some() => return Err(Refusal::IsFolder.into()),
-            _ if new_size.is_some() || unwritten.written.is_some() => {
-                return Err(Refusal::Invalid.into());
-            }
-            _ => {}
-        }
-        if inode.attributes.kind == Kind::File && transaction.trim(inode, room)?.0 {
-            return Ok(Step::Trimmed);
-        }
-        let patches = unwritten.patches.len().min(room as usize);
-        if patches > 0 {
-            transaction.patch(inode, unwritten.patches.iter().take(patches))?;
-            inode.attributes = self.with_unwritten(inode.attributes, unwritten);
-        }
-        let is_due = patches == if new_size.is_some() { 0 } else { unwritten.patches.len() };
-        let (change, mut needs_trimming) = (change.filter(|_| is_due), false);
-        if let Some(size) = change.and(new_size) {
-            transaction.resize(inode, size)?;
-            needs_trimming = transaction.trim(inode, room)?.1;
-        }
-        inode.attributes =
-            change.map_or(inode.attributes, |change| self.apply(change, inode.attributes));
-        Ok(Step::Wrote { patches, is_changed: is_due, needs_trimming })
-    }
-}
-
-impl Transaction<'_> {
-    fn patch<'p>(
-        &mut self,
-        inode: &mut Inode,
-        patches: impl Iterator<Item = (&'p u64, &'p Arc<Patch>)>,
-    ) -> Attempt<()> {
-        let (mut body, room) = (Body::of(inode)?, self.layout.inline_room(&inode.attributes));
-        for (&block, patch) in patches {
-            let end = block * self.layout.block_size + patch.end() as u64;
-            inode.attributes.size = inode.attributes.size.max(end);
-            if let Body::Inline(bytes) = &mut body {
-                if end <= room as u64 {
-                    patch.apply(bytes);
-                    continue;
-                }
-                body = Body::Blocks(self.spill(inode.node, bytes));
-            }
-            if let Body::Blocks(extents) = &mut body {
-                extents.insert(block);
-                self.write_content(inode.node.block_id(block), Write::Patch(patch.clone()));
-            }
-        }
-        self.set_body(inode, body);
-        Ok(())
-    }
-
-    fn resize(&mut self, inode: &mut Inode, size: u64) -> Attempt<()> {
-        let (last, rest) = (size / self.layout.block_size, size % self.layout.block_size);
-        match Body::of(inode)? {
-            Body::Inline(_) => inode.inline.truncate(size.min(self.layout.block_size) as usize),
-            Body::Blocks(extents)
-                if size < inode.attributes.size && rest > 0 && extents.contains(last) =>
-            {
-                self.write_content(inode.node.block_id(last), Write::Cut(rest as usize));
-            }
-            Body::Blocks(_) => {}
-        }
-        inode.attributes = crate::Attributes { size, ..inode.attributes }.touched();
-        Ok(())
-    }
-
-    /// Frees up to `most` blocks past the end. Says whether there were any, and whether any are left.
-    fn trim(&mut self, inode: &mut Inode, most: u64) -> Attempt<(bool, bool)> {
-        let needed = inode.attributes.size.div_ceil(self.layout.block_size);
-        let mut extents = Body::of(inode)?.into_extents();
-        if extents.end() <= needed {
-            return Ok((false, false));
-        }
-        for block in extents.take_last(most, needed) {
-            self.write_content(inode.node.block_id(block), Write::Set(None));
-        }
-        let has_more = extents.end() > needed;
-        self.set_body(inode, Body::Blocks(extents));
-        Ok((true, has_more))
     }
 }

@@ -1,5 +1,10 @@
 //! Mounts without a kernel, beside each other and beside commands, against a plain model.
 
+mod appends;
+mod locks;
+mod memory;
+mod padding;
+
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -8,32 +13,46 @@ use std::time::Duration;
 
 use veilram_base::ErrorKind;
 use veilram_crypto::Stream;
-use veilram_fs::live::*;
+use veilram_fs::live::Position::At;
+use veilram_fs::live::{self, *};
 use veilram_fs::{Existing, FileSystem, Kind, PutOptions, Source, VaultPath};
-use veilram_store::MemoryStore;
+use veilram_store::{MemoryStore, Observed, Recorder};
 use veilram_vault::server::{Hub, LocalServer, VaultServer};
 use veilram_vault::{MemoryMemo, Secret, Settings, Shape, Vault};
 
 const OWNER: Owner = Owner { user: 7, group: 7 };
 const FILE: New<'static> =
     New { kind: Kind::File, mode: 0o644, owner: OWNER, device: 0, content: &[] };
+const SETTINGS: live::Settings = live::Settings {
+    mounter: OWNER,
+    ram: 0,
+    is_read_only: false,
+    is_padded: true,
+    lock_timeout: Duration::from_secs(3600),
+};
 /// The superblock and the root.
 const EMPTY: u64 = 2;
 
 struct Rig {
     store: Arc<MemoryStore>,
+    recorder: Arc<Recorder>,
     hub: Arc<Hub>,
     random: Stream,
 }
 
 impl Rig {
     fn new(seed: u64, capacity: u64) -> Self {
-        let store = Arc::new(MemoryStore::default());
-        let hub = Hub::new(store.clone(), Duration::from_secs(60)).unwrap();
-        let mut rig = Self { store, hub, random: Stream::seeded(seed) };
+        let mut rig = Self::on(Arc::default(), seed);
         let server = Arc::new(rig.hub.seat(0));
         Vault::create(server, b"p", Shape { block_size: 1024, capacity }, rig.settings()).unwrap();
         rig
+    }
+
+    fn on(store: Arc<MemoryStore>, seed: u64) -> Self {
+        let recorder = Arc::new(Recorder::default());
+        let observed = Observed::wrap(store.clone(), recorder.clone());
+        let hub = Hub::new(observed, Duration::from_secs(60)).unwrap();
+        Self { store, recorder, hub, random: Stream::seeded(seed) }
     }
 
     fn settings(&mut self) -> Settings {
@@ -53,7 +72,11 @@ impl Rig {
     }
 
     fn mount(&mut self) -> Live {
-        Live::new(self.command(), OWNER, 0, false).unwrap()
+        self.mount_with(SETTINGS)
+    }
+
+    fn mount_with(&mut self, settings: live::Settings) -> Live {
+        Live::new(self.command(), settings).unwrap()
     }
 
     /// Removes everything, with nobody else around, and counts the blocks that stay.
@@ -110,6 +133,12 @@ fn open(live: &Live, path: &str) -> Id {
     id
 }
 
+fn create(live: &Live, name: &str) -> Id {
+    let id = live.make(ROOT, name.as_bytes(), FILE).unwrap().id;
+    live.open_new(id).unwrap();
+    id
+}
+
 fn refusal<T>(outcome: Outcome<T>) -> Option<Refusal> {
     if let Err(Fault::Refused(refusal)) = outcome { Some(refusal) } else { None }
 }
@@ -147,7 +176,7 @@ fn two_mounts_and_commands_agree_with_a_model_and_leak_no_block() {
                                 .unwrap();
                             content.resize(at, 0);
                         } else {
-                            live.write(id, at as u64, &bytes, false).unwrap();
+                            live.write(id, At(at as u64), &bytes).unwrap();
                             let length = content.len().max(at + bytes.len());
                             content.resize(length, 0);
                             content[at..][..bytes.len()].copy_from_slice(&bytes);
@@ -212,10 +241,10 @@ fn a_mount_that_dies_at_any_point_leaves_a_whole_tree_and_leaks_no_block() {
         rig.store.fail_after(operations, veilram_store::Fault::Kill);
         let is_replaced = (|| {
             let new = live.make(folder, b"new", FILE)?.id;
-            live.write(new, 5000, &[2; 99_000], false)?;
+            live.write(new, At(5000), &[2; 99_000])?;
             live.set(new, Change { size: Some(6000), ..Change::default() })?;
             live.rename((folder, b"new"), (folder, b"old"), Renaming::Replace)?;
-            live.write(old, 0, &[3; 9000], false).and_then(|()| live.sync(old))
+            live.write(old, At(0), &[3; 9000]).and_then(|()| live.sync(old))
         })();
         drop(live);
         rig.store.repair();
@@ -233,14 +262,14 @@ fn open_files_follow_another_machine_s_moves_and_go_stale_with_its_removals() {
     let (fs, live) = (rig.command(), rig.mount());
     ["a/b/file", "a/b/other", "c/d/e"].iter().for_each(|name| write(&fs, name, b"old"));
     let (file, folder) = (open(&live, "a/b/file"), find(&live, "a/b"));
-    live.write(file, 3, b" and new", false).unwrap();
+    live.write(file, At(3), b" and new").unwrap();
     fs.rename(&path("a"), &path("c/d/moved"), Existing::Refuse).unwrap();
     assert_eq!(refusal(live.open(file)), Some(Refusal::Stale));
     live.sync(file).unwrap();
     assert_eq!(read(&fs, "c/d/moved/b/file"), b"old and new");
 
     fs.remove(&path("c"), true).unwrap();
-    live.write(file, 5000, b"lost", false).unwrap();
+    live.write(file, At(5000), b"lost").unwrap();
     assert_eq!(refusal(live.sync(file)), Some(Refusal::Stale));
     assert_eq!(
         refusal(live.rename((folder, b"other"), (ROOT, b"x"), Renaming::Replace)),
@@ -256,12 +285,12 @@ fn writers_of_one_block_keep_each_other_s_bytes_and_appends_go_to_the_true_end()
     write(&rig.command(), "file", &[b'.'; 2000]);
     let mounts = [rig.mount(), rig.mount()];
     let ids = mounts.each_ref().map(|live| open(live, "file"));
-    mounts[0].write(ids[0], 1, b"aa", false).unwrap();
-    mounts[1].write(ids[1], 2, b"bb", false).unwrap();
+    mounts[0].write(ids[0], At(1), b"aa").unwrap();
+    mounts[1].write(ids[1], At(2), b"bb").unwrap();
     (0..2).for_each(|at| mounts[at].release(ids[at]).unwrap());
     for (live, id) in mounts.iter().zip(ids) {
         live.open(id)
-            .and_then(|_| live.write(id, 2000, b"+", true))
+            .and_then(|_| live.write(id, Position::End, b"+"))
             .and_then(|()| live.release(id))
             .unwrap();
     }
@@ -275,12 +304,12 @@ fn a_huge_sparse_file_costs_its_blocks_and_a_full_vault_still_frees_them() {
     let live = rig.mount();
     let id = live.make(ROOT, b"file", FILE).unwrap().id;
     live.open_new(id).unwrap();
-    live.write(id, 1 << 40, b"far", false).unwrap();
+    live.write(id, At(1 << 40), b"far").unwrap();
     assert_eq!(live.seek(id, 0, true).unwrap(), Some(1 << 40));
     assert_eq!(live.read(id, (1 << 40) - 2, 99).unwrap(), b"\0\0far");
-    assert_eq!(refusal(live.write(id, 1 << 50, b"x", false)), Some(Refusal::TooLarge));
+    assert_eq!(refusal(live.write(id, At(1 << 50), b"x")), Some(Refusal::TooLarge));
 
-    live.write(id, 0, &[1; 400 << 10], false).unwrap();
+    live.write(id, At(0), &[1; 400 << 10]).unwrap();
     assert!(matches!(live.sync(id), Err(Fault::Failed(error)) if error.kind() == ErrorKind::Full));
     live.remove(ROOT, b"file", false).unwrap();
     live.release(id).and_then(|()| live.close()).unwrap();
@@ -294,7 +323,7 @@ fn a_file_with_more_extents_than_its_inode_can_list_reads_back() {
     let id = live.make(ROOT, b"file", FILE).unwrap().id;
     for at in (2047..content.len()).step_by(2048) {
         content[at] = 9;
-        live.write(id, at as u64, &[9], false).unwrap();
+        live.write(id, At(at as u64), &[9]).unwrap();
     }
     live.sync(id).unwrap();
     assert!(live.stat(id).unwrap().stored_bytes > 600 << 10);
@@ -310,7 +339,7 @@ fn a_file_with_more_extents_than_its_inode_can_list_reads_back() {
 fn a_mode_that_was_set_outlasts_bytes_that_do_not_fit() {
     let live = Rig::new(5, 20).mount();
     let id = live.make(ROOT, b"file", FILE).unwrap().id;
-    live.open_new(id).and_then(|()| live.write(id, 0, &[1; 40_000], false)).unwrap();
+    live.open_new(id).and_then(|()| live.write(id, At(0), &[1; 40_000])).unwrap();
     assert_eq!(
         live.set(id, Change { mode: Some(0o600), ..Change::default() }).unwrap().mode,
         0o600

@@ -1,0 +1,194 @@
+//! The locks that programs hold on this mount, and the claims that other mounts see of them.
+
+use postcard::fixint::le;
+use serde::{Deserialize, Serialize};
+
+use super::table::Id;
+
+/// The last byte that a lock can cover.
+pub const END_OF_FILE: u64 = i64::MAX as u64;
+
+/// The call that a lock comes from. Locks of different calls never conflict.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "each is the system call of that name")]
+pub enum LockCall {
+    Fcntl,
+    Flock,
+}
+
+/// A lock, or a request for one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Lock {
+    /// The call that asks for it.
+    pub call: LockCall,
+    /// The kernel's number for the process or the open file that owns it.
+    pub owner: u64,
+    /// The open file that it is taken through. It ends with that file at the latest.
+    pub handle: u64,
+    /// The process to name to whoever asks.
+    pub pid: u32,
+    /// The first byte.
+    pub start: u64,
+    /// The last byte.
+    pub end: u64,
+    /// Whether it also keeps shared locks out.
+    pub is_exclusive: bool,
+}
+
+/// A lock that is in the way of a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Conflict {
+    /// Its owner and process, or `None` if it is held on another mount.
+    pub holder: Option<(u64, u32)>,
+    /// Its first byte.
+    pub start: u64,
+    /// Its last byte.
+    pub end: u64,
+    /// Whether it also keeps shared locks out.
+    pub is_exclusive: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+enum Purpose {
+    Lock(LockCall),
+    /// The mount uses this SQLite database through shared memory, so no other mount gets a new
+    /// `fcntl` lock on it.
+    SharedMemory,
+}
+
+/// A range that some program on a mount has locked.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) struct Claim {
+    #[serde(with = "le")]
+    file: Id,
+    purpose: Purpose,
+    is_exclusive: bool,
+    start: u64,
+    end: u64,
+}
+
+impl Claim {
+    fn whole(file: Id, purpose: Purpose) -> Self {
+        Self { file, purpose, is_exclusive: true, start: 0, end: END_OF_FILE }
+    }
+
+    /// Whether this claim of another mount keeps `wanted` from being granted.
+    pub fn blocks(&self, wanted: &Self) -> bool {
+        let is_same_call = match self.purpose {
+            Purpose::SharedMemory => wanted.purpose == Purpose::Lock(LockCall::Fcntl),
+            purpose => wanted.purpose == purpose,
+        };
+        let overlaps = self.start <= wanted.end && wanted.start <= self.end;
+        self.file == wanted.file
+            && is_same_call
+            && overlaps
+            && (self.is_exclusive || wanted.is_exclusive)
+    }
+
+    pub fn conflict(&self) -> Conflict {
+        Conflict { holder: None, start: self.start, end: self.end, is_exclusive: self.is_exclusive }
+    }
+}
+
+/// A lock with its file.
+#[derive(Clone, Copy)]
+pub(super) struct FileLock {
+    pub file: Id,
+    pub lock: Lock,
+    /// Set if the file is the shared memory of this SQLite database.
+    pub database: Option<Id>,
+}
+
+impl FileLock {
+    /// Memory cannot be shared between machines, so any lock on it claims all of it.
+    pub fn claim(&self) -> Claim {
+        let Lock { call, start, end, is_exclusive, .. } = self.lock;
+        match self.database {
+            Some(_) => Claim::whole(self.file, Purpose::Lock(call)),
+            None => {
+                Claim { file: self.file, purpose: Purpose::Lock(call), is_exclusive, start, end }
+            }
+        }
+    }
+
+    fn overlaps(&self, file: Id, other: &Lock) -> bool {
+        self.file == file
+            && self.lock.call == other.call
+            && self.lock.start <= other.end
+            && other.start <= self.lock.end
+    }
+}
+
+#[derive(Clone, Default)]
+pub(super) struct LockTable(pub Vec<FileLock>);
+
+impl LockTable {
+    /// A lock of another owner that keeps `wanted` from being granted.
+    pub fn conflict(&self, file: Id, wanted: &Lock) -> Option<Conflict> {
+        let overlapping = self.0.iter().filter(|held| held.overlaps(file, wanted));
+        let mut others =
+            overlapping.map(|held| held.lock).filter(|held| held.owner != wanted.owner);
+        let Lock { owner, pid, start, end, is_exclusive, .. } =
+            others.find(|held| held.is_exclusive || wanted.is_exclusive)?;
+        Some(Conflict { holder: Some((owner, pid)), start, end, is_exclusive })
+    }
+
+    /// Whether the owner of `range` has an exclusive lock there that counts for other mounts.
+    pub fn has_exclusive(&self, file: Id, range: &Lock) -> bool {
+        self.0.iter().any(|held| {
+            held.overlaps(file, range)
+                && held.lock.owner == range.owner
+                && held.lock.is_exclusive
+                && held.database.is_none()
+        })
+    }
+
+    /// Takes a range out of its owner's locks, which may split one in two.
+    pub fn remove(&mut self, file: Id, range: &Lock) {
+        let is_cut =
+            |held: &mut FileLock| held.overlaps(file, range) && held.lock.owner == range.owner;
+        let cut: Vec<_> = self.0.extract_if(.., is_cut).collect();
+        for held in cut {
+            if held.lock.start < range.start {
+                self.0.push(FileLock { lock: Lock { end: range.start - 1, ..held.lock }, ..held });
+            }
+            if held.lock.end > range.end {
+                self.0.push(FileLock { lock: Lock { start: range.end + 1, ..held.lock }, ..held });
+            }
+        }
+    }
+
+    /// Replaces what the owner had in that range, and joins the lock with its like on either side.
+    pub fn insert(&mut self, mut new: FileLock) {
+        self.remove(new.file, &new.lock);
+        self.0.retain(|held| {
+            let Lock { start, end, .. } = held.lock;
+            let is_alike = held.file == new.file && held.lock == Lock { start, end, ..new.lock };
+            let joins = is_alike && (end + 1 == new.lock.start || new.lock.end + 1 == start);
+            if joins {
+                new.lock.start = new.lock.start.min(start);
+                new.lock.end = new.lock.end.max(end);
+            }
+            !joins
+        });
+        self.0.push(new);
+    }
+
+    /// All locks without their owners: sorted, and joined where they touch.
+    pub fn claims(&self) -> Vec<Claim> {
+        let databases = self.0.iter().filter_map(|held| held.database);
+        let mut claims: Vec<_> = (self.0.iter().map(FileLock::claim))
+            .chain(databases.map(|database| Claim::whole(database, Purpose::SharedMemory)))
+            .collect();
+        claims.sort_unstable();
+        claims.dedup_by(|next, kept| {
+            let is_alike = *kept == Claim { start: kept.start, end: kept.end, ..*next };
+            let joins = is_alike && next.start <= kept.end + 1;
+            if joins {
+                kept.end = kept.end.max(next.end);
+            }
+            joins
+        });
+        claims
+    }
+}
