@@ -124,6 +124,14 @@ fn a_signal_removes_the_partial_copy_unless_it_was_ignored() {
     }
     assert!(interrupt("env --ignore-signal=HUP", Signal::HUP).success());
     assert!(machine.read("out/copy") == machine.read("big"));
+
+    // A salvage writes under the final name. `strace` signals it and slows it from its second write on.
+    let Some(_) = veilram_testkit::outside_program("strace") else { return };
+    let file = machine.path("saved/big");
+    let pause = "--inject=write:signal=TERM:delay_exit=1000000:when=2+";
+    let strace = format!("strace -fo /dev/null -P {} --trace=write {pause}", file.display());
+    let status = wrapped(&machine, &strace, "vault check v --salvage saved").status().unwrap();
+    assert!(!status.success() && machine.path("saved").exists() && !file.exists());
 }
 
 #[test]

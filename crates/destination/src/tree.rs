@@ -26,6 +26,8 @@ pub struct TreeWriter {
     shown: PathBuf,
     pub(crate) skipped: BTreeMap<PathBuf, String>,
     without_attributes: u64,
+    /// Whether the top has its final name already.
+    is_in_place: bool,
 }
 
 /// Why the disk cannot hold an entry, if that is what `cause` says.
@@ -51,11 +53,11 @@ fn is_unsupported(code: Errno) -> bool {
 impl TreeWriter {
     /// Writes straight into a folder that exists.
     pub fn in_folder(folder: &Path) -> Self {
-        Self::new(folder.join("."), folder.to_owned())
+        Self { is_in_place: true, ..Self::new(folder.join("."), folder.to_owned()) }
     }
 
     pub(crate) fn new(top: PathBuf, shown: PathBuf) -> Self {
-        Self { top, shown, skipped: BTreeMap::new(), without_attributes: 0 }
+        Self { top, shown, skipped: BTreeMap::new(), without_attributes: 0, is_in_place: false }
     }
 
     /// The error for a failure to write an entry.
@@ -101,35 +103,38 @@ impl TreeWriter {
     fn create<T>(
         &mut self,
         below: &Path,
-        create: impl FnOnce(&Path) -> io::Result<T>,
+        create: impl FnOnce(&Path, &mut Vec<PathBuf>) -> io::Result<T>,
     ) -> Result<Option<T>> {
         // On a disk that ignores case, that folder's name may be another entry's, even a link's.
         if below.ancestors().any(|above| self.is_skipped(above)) {
             self.skip(below, "its folder was left out");
             return Ok(None);
         }
-        let created = {
-            let _no_signal = PARTIAL_COPIES.lock();
-            create(&join(&self.top, below))
-        };
+        let created = create(&join(&self.top, below), &mut PARTIAL_COPIES.lock());
         created.map(Some).or_else(|cause| self.skip_or_fail(below, cause).map(|()| None))
     }
 
     /// Makes a folder, once, and after the folder that holds it. The umask applies to `mode`.
     pub fn create_folder(&mut self, below: &Path, mode: u32) -> Result<()> {
-        self.create(below, |path| DirBuilder::new().mode(mode).create(path)).map(drop)
+        self.create(below, |path, _| DirBuilder::new().mode(mode).create(path)).map(drop)
     }
 
     /// Makes a symbolic link.
     pub fn create_link(&mut self, below: &Path, target: &Path) -> Result<()> {
-        self.create(below, |path| std::os::unix::fs::symlink(target, path)).map(drop)
+        self.create(below, |path, _| std::os::unix::fs::symlink(target, path)).map(drop)
     }
 
     /// Makes an empty file, to be ended with [`Self::finish_file`]. `None` if it is skipped. The
     /// umask applies to `mode`.
     pub fn create_file(&mut self, below: &Path, mode: u32) -> Result<Option<File>> {
-        self.create(below, |path| {
-            File::options().write(true).create_new(true).mode(mode).open(path)
+        let is_in_place = self.is_in_place;
+        self.create(below, |path, unfinished| {
+            let file = File::options().write(true).create_new(true).mode(mode).open(path)?;
+            // A salvage writes under the final names, where a signal must leave no part of a file.
+            if is_in_place {
+                unfinished.push(path.to_owned());
+            }
+            Ok(file)
         })
     }
 
@@ -137,7 +142,10 @@ impl TreeWriter {
     /// was too large for the disk.
     pub fn finish_file(&mut self, below: &Path, file: File, written: io::Result<()>) -> Result<()> {
         let closed = close(file);
-        let Err(cause) = written.and(closed) else { return Ok(()) };
+        let Err(cause) = written.and(closed) else {
+            self.forget_unfinished(below);
+            return Ok(());
+        };
         let removed = self.remove_file(below);
         match cause.kind() {
             io::ErrorKind::FileTooLarge => removed.and_then(|()| self.skip_or_fail(below, cause)),
@@ -147,8 +155,19 @@ impl TreeWriter {
 
     /// Removes a file that [`Self::create_file`] made.
     pub fn remove_file(&mut self, below: &Path) -> Result<()> {
-        let _no_signal = PARTIAL_COPIES.lock();
-        fs::remove_file(join(&self.top, below)).map_err(|cause| self.failure(below, cause))
+        let removed = {
+            let _no_signal = PARTIAL_COPIES.lock();
+            fs::remove_file(join(&self.top, below))
+        };
+        self.forget_unfinished(below);
+        removed.map_err(|cause| self.failure(below, cause))
+    }
+
+    fn forget_unfinished(&self, below: &Path) {
+        if self.is_in_place {
+            let path = join(&self.top, below);
+            PARTIAL_COPIES.lock().retain(|unfinished| *unfinished != path);
+        }
     }
 
     /// Sets the time of modification, and the mode if one is given, as far as the disk keeps them.

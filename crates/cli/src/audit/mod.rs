@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 use veilram_base::{Error, Result};
 use veilram_crypto::Entropy;
-use veilram_destination::{Destination, Guard};
+use veilram_destination::{Destination, Guard, Place};
 
 use crate::output::Output;
 
@@ -37,12 +37,15 @@ fn open_page(path: &Path) -> Result<Destination> {
     if path.is_dir() {
         return Err(Error::invalid(format!("{} is a folder; --html takes a file", path.display())));
     }
-    match Destination::open(path, true, Guard::default())? {
-        Destination::Place(_) if let Ok(target) = path.canonicalize() => {
-            Destination::open(&target, true, Guard::default())
-        }
-        other => Ok(other),
+    let opened = Destination::open(path, true, Guard::default())?;
+    if let Destination::Stream(_) = opened {
+        return Ok(opened);
     }
+    let target = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+    let place = Place::new(&target, true, Guard::default())?;
+    // A page never equals a key file, so that refusal need not wait for the audit.
+    place.check_sizes(|_| None)?;
+    Ok(Destination::Place(place))
 }
 
 pub fn run(args: &Args, output: Output) -> Result<()> {

@@ -112,6 +112,7 @@ impl Check {
         if let Some(dest) = &self.salvage {
             own::guard(session, &self.at)?.check_outside(dest)?;
             own::check_outside_mounts(session, &self.at, dest, "a salvage")?;
+            veilram_destination::signals::remove_partial_copies_on_signal()?;
         }
         let fs = session.open(&self.at)?;
         let folder = self.salvage.as_deref().map(SalvageFolder::prepare).transpose()?;
