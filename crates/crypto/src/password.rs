@@ -1,6 +1,6 @@
 //! Turning a password into a key with Argon2id.
 
-use argon2::{Algorithm, Argon2, Params, Version};
+use argon2::{Algorithm, Argon2, Block, Params, Version};
 use serde::{Deserialize, Serialize};
 use veilram_base::{Error, Result};
 use zeroize::Zeroizing;
@@ -29,9 +29,17 @@ impl PasswordCost {
             return Err(refuse("they ask for more than 1 GiB, 16 passes or 64 lanes".into()));
         }
         let mut key = Zeroizing::new([0; 32]);
-        Params::new(self.memory_kib, self.passes, self.lanes, Some(key.len()))
-            .map(|params| Argon2::new(Algorithm::Argon2id, Version::V0x13, params))
-            .and_then(|argon| argon.hash_password_into(password, salt, key.as_mut()))
+        let params = Params::new(self.memory_kib, self.passes, self.lanes, Some(key.len()))
+            .map_err(|cause| refuse(cause.to_string()))?;
+        // The key follows from the last blocks, and the library would free its own memory unwiped.
+        let mut memory = Zeroizing::new(Vec::new());
+        memory.try_reserve_exact(params.block_count()).map_err(|_| {
+            let size = self.memory_kib >> 10;
+            Error::other(format!("checking the password takes {size} MiB, and memory is short"))
+        })?;
+        memory.resize(params.block_count(), Block::new());
+        Argon2::new(Algorithm::Argon2id, Version::V0x13, params)
+            .hash_password_into_with_memory(password, salt, key.as_mut(), &mut *memory)
             .map_err(|cause| refuse(cause.to_string()))?;
         Ok(Key::from_bytes(*key))
     }

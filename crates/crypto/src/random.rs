@@ -4,6 +4,7 @@ use parking_lot::Mutex;
 use rand_chacha::ChaCha20Rng;
 use rand_chacha::rand_core::{Rng, SeedableRng};
 use veilram_base::{Error, Result};
+use zeroize::Zeroizing;
 
 use crate::Key;
 
@@ -16,10 +17,10 @@ pub struct Entropy {
 impl Entropy {
     /// Seeded by the operating system. The product uses no other.
     pub fn from_os() -> Result<Self> {
-        let mut seed = [0; 32];
-        getrandom::fill(&mut seed)
+        let mut seed = Zeroizing::new([0; 32]);
+        getrandom::fill(&mut *seed)
             .map_err(|cause| Error::other(format!("the system gives no random bytes: {cause}")))?;
-        Ok(Self { stream: Mutex::new(Stream::new(&Key::from_bytes(seed), 0)), is_seeded: false })
+        Ok(Self { stream: Mutex::new(Stream::new(&Key::from_bytes(*seed), 0)), is_seeded: false })
     }
 
     /// Predictable, for tests and the audit alone.
@@ -42,6 +43,14 @@ impl Entropy {
 /// The ChaCha20 key stream as numbers. Stored formats depend on its exact output.
 #[derive(Clone)]
 pub struct Stream(ChaCha20Rng);
+
+/// The generator holds its key, and has no way of its own to wipe it.
+impl Drop for Stream {
+    fn drop(&mut self) {
+        self.0 = ChaCha20Rng::from_seed([0; 32]);
+        zeroize::optimization_barrier(&self.0);
+    }
+}
 
 impl Stream {
     /// One of the 2^64 independent streams of `key`.
@@ -94,6 +103,8 @@ impl Stream {
 #[cfg(test)]
 mod tests {
     use std::collections::HashMap;
+    use std::fs::File;
+    use std::os::unix::fs::FileExt;
 
     use super::*;
 
@@ -103,6 +114,22 @@ mod tests {
         let mut bytes = [0; 16];
         Stream::new(&Key::from_bytes([0; 32]), 0).fill(&mut bytes);
         assert_eq!(hex::encode(bytes), "76b8e0ada0f13d90405d6ae55386bd28");
+    }
+
+    /// `clear` drops the stream in place, and the kernel shows what that leaves in its memory.
+    #[test]
+    fn a_dropped_stream_leaves_no_key_behind() {
+        let key = std::array::from_fn(|at| 100 + at as u8);
+        let mut streams = vec![Stream::new(&Key::from_bytes(key), 0)];
+        let address = streams.as_ptr().expose_provenance() as u64;
+        let holds_key = || {
+            let (memory, mut bytes) = (File::open("/proc/self/mem"), [0; size_of::<Stream>()]);
+            memory.unwrap().read_exact_at(&mut bytes, address).unwrap();
+            bytes.windows(16).any(|window| *window == key[..16])
+        };
+        assert!(holds_key());
+        streams.clear();
+        assert!(!holds_key());
     }
 
     #[test]
