@@ -55,7 +55,7 @@ lint: $(VENV)/lint $(NODE_MODULES)
 # Rewrites docs/performance.md. Takes 45 minutes, 30 GB under /var/tmp, 16 GiB of memory, fio and root.
 # ONLY="library socs" runs a part.
 bench: $(VENV)/bench .tools/bin/weed
-	cargo build --release --locked --workspace --lib --bins --bench table --example garbling_rate
+	cargo build --release --locked --workspace --lib --bins --bench table --examples
 	ln -sf ../../target/release/lib_native.so python/veilram/_native.abi3.so
 	PYTHONPATH=python $(VENV)/bin/python benches/all.py $(ONLY)
 
