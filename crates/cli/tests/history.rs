@@ -42,6 +42,7 @@ fn assert_nothing_passes_for_the_vault(machine: &Machine, vault: &str, show: imp
     machine.refuse(5, &format!("vault check {vault}"), "forked");
     show("other");
     machine.refuse(5, &format!("vault put {vault} f new"), "replaced");
+    machine.refuse(5, &format!("vault recovery-file {vault} recovery"), "replaced");
     machine.refuse(5, &format!("{get} --expect-head 0-0-{}", "0".repeat(32)), "replaced");
     let refusal = text(&machine.expect(5, &get).stderr);
     let head = refusal.split_whitespace().last().unwrap();
@@ -60,6 +61,10 @@ fn in_a_folder() {
     machine.refuse(0, "vault put v f --create", "is gone");
     machine.shell("rm -r v; ln -s other v");
     machine.refuse(5, "vault ls ./mine/../v/", "replaced");
+    machine.forget_heads();
+    machine.run("vault ls mine");
+    machine.copy("mine", "elsewhere");
+    machine.refuse(0, "vault ls elsewhere", "in this place for the first time");
 }
 
 #[test]
@@ -102,4 +107,13 @@ fn a_place_file_of_version_1_names_its_vault() {
     machine.run("vault info v");
     machine.write(place.path(), "veilram place 2\n");
     machine.refuse(1, "vault info v", "not version 1");
+}
+
+#[test]
+fn a_state_folder_inside_the_vault_is_refused() {
+    let mut machine = Machine::new();
+    machine.run("vault init v --capacity 1MiB");
+    machine.1.push(("VEILRAM_STATE_DIR".into(), "v/state".into()));
+    machine.refuse(2, "vault ls v", "state folder");
+    assert!(!machine.path("v/state").exists());
 }

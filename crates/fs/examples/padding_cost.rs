@@ -38,7 +38,9 @@ fn stored(tree: &Path) -> Result<FileSystem> {
 }
 
 fn main() -> Result<()> {
-    println!("| Tree | Files | Alone without padding | Alone with it | Classes | Accesses, times those without |");
+    println!(
+        "| Tree | Files | Alone without padding | Alone with it | Classes | Accesses, times those without |"
+    );
     println!("|---|---|---|---|---|---|");
     for tree in std::env::args_os().skip(1).map(PathBuf::from) {
         let fs = stored(&tree)?;

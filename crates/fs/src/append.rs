@@ -10,7 +10,8 @@ const ATTEMPTS: u32 = 100;
 
 impl FileSystem {
     /// Adds `bytes` to the end of a file, which is made if it is missing. The whole file is read
-    /// and written anew, and that starts over if somebody else has changed it meanwhile.
+    /// and written anew, and that starts over if somebody else has changed it meanwhile. Like
+    /// any replacement, that parts the name from its hard links.
     pub fn append(&self, path: &VaultPath, bytes: &[u8]) -> Result<()> {
         let _only_append = self.appending.lock();
         for attempt in 0..ATTEMPTS {

@@ -61,7 +61,7 @@ enum Action {
 
 use Action::*;
 
-const CLASSES: [(&str, &[Action]); 17] = [
+const CLASSES: [(&str, &[Action]); 18] = [
     ("get, up to one block", &[Get("few/empty"), Get("few/block"), Get("many/7")]),
     ("get, 5 to 8 blocks", &[Get("few/five"), Get("many/eight")]),
     ("get, 5 to 8 blocks, deeper", &[Get("deep/er/five"), Get("deep/er/still/seven")]),
@@ -71,6 +71,7 @@ const CLASSES: [(&str, &[Action]); 17] = [
     ("get, folders", &[Get("flat"), Get("single"), Get("nested")]),
     ("put, up to one block", &[Write("new", 0), Write("many/new", KIB), Write("made/new", 9)]),
     ("put, 5 to 8 blocks", &[Put("few/five", "few/new"), Write("many/new", 8 * KIB)]),
+    ("put, with many new folders", &[Write("many/a/b/f", 3 * KIB), Write("many/a/b/f", 4 * KIB)]),
     ("put, 65 to 128 blocks", &[Put("few/large", "new"), Put("many/large", "deep/er/still/new")]),
     ("put, over a file", &[Write("few/large", 5 * KIB), Write("many/large", 7 * KIB)]),
     ("put, folders", &[Put("flat", "new"), Put("single", "many/new"), Put("nested", "few/new")]),

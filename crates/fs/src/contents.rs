@@ -172,7 +172,7 @@ impl Queue<'_, '_> {
         let (mut done, hole) = (0, || Step::Known(Some(Vec::new())));
         extents.cut(size.div_ceil(block_size));
         for range in extents.ranges() {
-            if range.start * block_size > done {
+            if range.start * block_size > done.max(self.window.start) && done < self.window.end {
                 self.push(at, hole(), done..range.start * block_size)?;
             }
             self.push_blocks(at, inode.node, range.clone(), size, is_coarse)?;

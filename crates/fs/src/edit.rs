@@ -10,6 +10,8 @@ use crate::transaction::Transaction;
 use crate::{Attempt, Existing, FileSystem, Stop, VaultPath};
 
 const FOLDERS_AT_ONCE: usize = 16;
+/// A path of up to this many names is made in one transaction. A class of depth ends here.
+const SHALLOW: usize = 14;
 
 impl Transaction<'_> {
     /// The folder at `names`, or `None` if it or one above it is missing.
@@ -117,7 +119,7 @@ impl Transaction<'_> {
         self.superblock.detachments += u64::from(attributes.kind == Kind::Folder);
         let Some(trash) = self.trash else { return Ok(self.add_orphan(Orphan::Tree(entry.node))?) };
         let name = hex::encode(encode(&entry.node)).into_bytes();
-        let mut trash = self.inode(trash)?;
+        let mut trash = self.open_trash(trash)?;
         self.set_entry(
             &mut trash,
             &name,
@@ -204,7 +206,7 @@ impl FileSystem {
     pub(crate) fn make_way(&self, path: &VaultPath) -> Result<()> {
         let (above, layout) = (path.names().len().saturating_sub(1), self.layout()?);
         let mut reached: Option<(VaultPath, (usize, Node), u64)> = None;
-        let mut made = if above > FOLDERS_AT_ONCE { 0 } else { above };
+        let mut made = if path.names().len() > SHALLOW { 0 } else { above };
         while made < above {
             let depth = if reached.is_some() { 2 } else { above };
             let series =

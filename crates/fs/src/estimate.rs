@@ -108,7 +108,7 @@ impl FileSystem {
         let forecast = options.bulk.then(|| self.vault.forecast()).transpose()?;
         let size = Size::of(&plan, source, path, layout, self.is_padded);
         let writing = size.work(&plan, layout, self.is_padded, forecast.as_ref());
-        let has_trash = plan.is_merge && writing.accesses > 0;
+        let has_trash = plan.is_merge && !replaced.is_empty();
         Ok(accesses.work() + writing + self.freeing_work(&replaced, has_trash, layout))
     }
 
@@ -118,7 +118,7 @@ impl FileSystem {
         let blocks = nodes.iter().map(|node| 1 + u64::from(is_folder(node)) + content(node)).sum();
         SWEEP
             + match nodes {
-                [] if !has_trash => return Work::default(),
+                [] => return Work::default(),
                 _ if !self.is_padded => Work::batch(blocks),
                 [file] if !has_trash && !is_folder(file) => {
                     sweep::file_series(content(file), layout).work(1, layout)

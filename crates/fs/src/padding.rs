@@ -81,8 +81,7 @@ impl Series {
         let most = layout.batch() as u64;
         match self {
             Self::Path { .. } => 1,
-            Self::File { blocks } if made < blocks => most.min(blocks - made),
-            Self::File { blocks } => most.min(blocks),
+            Self::File { blocks } => most.min(blocks - made % blocks),
             Self::Tree => {
                 let bits = made.max(1).ilog2();
                 most.min(1 << bits.saturating_sub(3).min(bits / 2 + 1))

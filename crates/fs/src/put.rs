@@ -13,6 +13,7 @@ use crate::padding::{NAME_COMMIT, Series, file_blocks, file_class, tree_class};
 use crate::plan::{Plan, Producer, is_newer, kept_as_newer, node_of};
 use crate::stage::Stage;
 use crate::transaction::Transaction;
+use crate::update::trash_blocks;
 use crate::walk::Walker;
 use crate::{Attempt, FileSystem, Progress, Source, Status, Totals, VaultPath, retry};
 
@@ -167,7 +168,7 @@ impl FileSystem {
         let plan = self.plan(&self.accesses()?, source, path, existing)?;
         let size = Size::of(&plan, source, path, layout, self.is_padded);
         let mut copied = plan.totals(source);
-        self.reserve(size.blocks)?;
+        self.reserve(size.blocks + trash_blocks(&plan, layout))?;
         let forecast = options.bulk.then(|| self.vault.forecast()).transpose()?;
         let work = size.work(&plan, layout, self.is_padded, forecast.as_ref());
         if !size.is_small() {
@@ -240,10 +241,15 @@ impl FileSystem {
         let mut values = vec![Vec::new(); size.blocks as usize];
         let ids: Vec<_> =
             values.iter_mut().map(|value| producer.next(value)).collect::<Result<_>>()?;
+        let fillers: Vec<_> =
+            (size.blocks..size.padded).map(|_| self.vault.entropy().bytes()).collect();
         let is_linked = self.edit(size.transaction(self.layout()?), |transaction| {
             for (id, value) in ids.iter().zip(&values) {
                 transaction.write(*id, Some(value.clone()));
             }
+            // The fillers keep their places, so that a commit with much metadata grows alike for
+            // every size of the class.
+            fillers.iter().for_each(|&id| transaction.write(id, None));
             transaction.link_copy(
                 &unit.path,
                 node_of(stem, 0),

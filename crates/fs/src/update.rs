@@ -6,7 +6,7 @@
 use veilram_base::Result;
 
 use crate::attributes::{Attributes, Kind};
-use crate::format::{Inode, Node, Numbers, Orphan};
+use crate::format::{Inode, Layout, Node, Numbers, Orphan};
 use crate::padding::Series;
 use crate::plan::{Plan, node_of};
 use crate::stage::Stage;
@@ -14,6 +14,19 @@ use crate::transaction::Transaction;
 use crate::{Attempt, Existing, FileSystem, Source};
 
 pub(crate) const TRANSACTIONS: Series = Series::Transactions { reads: 16, commit: 32, count: 2 };
+
+/// The most room that an entry of the trash takes, in a page that is half full.
+const TRASH_ENTRY_BYTES: u64 = 256;
+
+/// The blocks that the trash of this plan may need.
+pub(crate) fn trash_blocks(plan: &Plan, layout: Layout) -> u64 {
+    match plan.replaced.len() as u64 {
+        entries if plan.is_merge && entries > 0 => {
+            1 + entries * TRASH_ENTRY_BYTES / layout.block_size
+        }
+        _ => 0,
+    }
+}
 
 impl FileSystem {
     /// Lets `write` stage the plan's units, and links them. Returns those that met a newer file.
@@ -31,10 +44,15 @@ impl FileSystem {
         self.staging.lock().insert(trash.stem);
         let link = |stage: &mut Stage<'_>| {
             write(stage)?;
-            self.link_units(stage, plan, source, trash)
+            self.link_units(stage, plan, source, trash).inspect_err(|_| {
+                // The first error is the one to report. If this fails too, the lease runs out.
+                let _ = self.change(|transaction| {
+                    transaction.release_trash(trash);
+                    Ok(())
+                });
+            })
         };
         let unlinked = self.stage(source.items.len(), announcement, |_| Ok(()), link);
-        // After a failure, the trash is left to a later sweep, like that of a process that died.
         self.staging.lock().remove(&trash.stem);
         unlinked.and_then(|unlinked| self.sweep().map(|()| unlinked))
     }
@@ -52,7 +70,7 @@ impl FileSystem {
         let (mut done, mut unlinked) = (0, Vec::new());
         while done < steps {
             let changed = self.change_within(&accesses, |transaction| {
-                transaction.open_trash(trash, done == 0)?;
+                transaction.trash = Some(trash);
                 let (mut step, mut unlinked) = (done, Vec::new());
                 while step == done || (step < steps && transaction.has_room()) {
                     if !transaction.update_step(step, stage, plan, source)? {
@@ -100,14 +118,13 @@ impl Transaction<'_> {
     }
 
     /// The trash stands on the orphan list under a lease, as a mount's folder of unlinked files does.
-    fn open_trash(&mut self, trash: Node, is_new: bool) -> Attempt<()> {
-        if is_new {
-            self.store(&Inode::empty_folder(trash, Attributes::new(Kind::Folder, 0)));
-            self.add_orphan(Orphan::Limbo(Numbers::new(trash.stem, 1)))?;
+    pub fn open_trash(&mut self, trash: Node) -> Attempt<Inode> {
+        if let Some(inode) = self.try_inode(trash)? {
+            self.superblock.staged(trash.stem)?.renew();
+            return Ok(inode);
         }
-        self.superblock.staged(trash.stem)?.renew();
-        self.trash = Some(trash);
-        Ok(())
+        self.add_orphan(Orphan::Limbo(Numbers::new(trash.stem, 1)))?;
+        Ok(Inode::empty_folder(trash, Attributes::new(Kind::Folder, 0)))
     }
 
     fn release_trash(&mut self, trash: Node) {

@@ -55,6 +55,31 @@ fn an_update_leaves_a_file_that_is_written_while_it_runs() {
 }
 
 #[test]
+fn an_update_that_fails_half_way_frees_what_it_has_replaced() {
+    let (mut rig, local) = (Rig::new(7, 1000), tempfile::tempdir().unwrap());
+    let write_tree = |seconds| {
+        for folder in (10..40).map(|number| local.path().join(number.to_string())) {
+            std::fs::create_dir_all(&folder).unwrap();
+            write_local(&folder.join("file"), &[1; 5000], seconds);
+        }
+        Source::scan(local.path(), None).unwrap()
+    };
+    rig.threads = true;
+    // While another instance has the vault open, nobody's lease counts as a dead one's.
+    let (fs, other) = (rig.open().unwrap(), rig.open().unwrap());
+    put(&fs, &write_tree(100), "top", Existing::Refuse).unwrap();
+    let used = fs.vault().usage().unwrap().0;
+    let mut colleague = Some(|| {
+        other.remove(&path("top/39"), true).unwrap();
+        write(&other, "top/39", &[2; 6000]).unwrap()
+    });
+    let meanwhile = &mut |_, _| _ = colleague.take().map(|write| write());
+    assert!(fs.put(&write_tree(200), &path("top"), UPDATE, meanwhile).is_err());
+    assert_eq!(fs.stat(&path("top/10/file")).unwrap().attributes.seconds, 200);
+    assert_eq!(fs.vault().usage().unwrap().0, used);
+}
+
+#[test]
 fn appends_from_the_threads_of_two_instances_are_all_kept() {
     let mut rig = Rig::new(3, 1000);
     rig.threads = true;

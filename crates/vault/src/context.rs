@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use veilram_base::Result;
+use veilram_base::{Error, Result};
 use veilram_crypto::{Entropy, Key, PasswordCost};
 
 use crate::cache::Cache;
@@ -147,13 +147,19 @@ impl Context {
         let (wanted, _only_sync) = (last_head().sequence, self.confirming.lock());
         match self.confirmed.load(SeqCst) >= wanted {
             true => Ok(()),
-            false => self.remember(last_head(), true),
+            false => self.remember(last_head(), true).map_err(after_result),
         }
     }
 
     pub fn key_of(&self, id: &BlockId) -> BlockKey {
         u128::from_le_bytes(self.block_key.hash(id))
     }
+}
+
+/// For a failure to keep the head once a result is in the log. Callers repeat a change that was
+/// refused for want of room, so this must not look like one, even if the state folder is full.
+pub(crate) fn after_result(error: Error) -> Error {
+    Error::other(format!("{error}; any change that was under way has been made"))
 }
 
 pub(crate) fn vault_id(master: &Key) -> Name {

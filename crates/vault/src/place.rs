@@ -4,6 +4,8 @@
 //! password. This machine therefore also remembers which vaults belong in each place. There can be
 //! several, since people rotate backup disks under one mount point.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use veilram_base::{Error, Result};
 
 use crate::context::Context;
@@ -38,10 +40,12 @@ impl Acquaintance {
                  put this one there on purpose, run `vault info` on it once with --expect-head {now}"
             )));
         }
-        if !self.has_head && !context.is_introduced.swap(true, std::sync::atomic::Ordering::Relaxed)
-        {
+        let is_new_place = context.settings.place.is_some() && !is_known_here && !is_named;
+        if (is_new_place || !self.has_head) && !context.is_introduced.swap(true, Relaxed) {
+            // A known vault in a new place may have been put there for another that is known too.
+            let what = if self.has_head { "in this place " } else { "" };
             (context.settings.notify)(&format!(
-                "this machine sees this vault for the first time, and trusts its head {now}; \
+                "this machine sees this vault {what}for the first time, and trusts its head {now}; \
                  compare that with `vault info` on a machine that knows it"
             ));
         }
@@ -69,7 +73,8 @@ pub(crate) fn note_created(context: &Context) -> Result<()> {
     let settings = &context.settings;
     if vaults_here(context).is_ok_and(|vaults| !vaults.is_empty()) {
         (settings.notify)(
-            "the vault that this machine knew in this place is gone; this is a new one",
+            "the vault that this machine knew in this place is gone, and a new one \
+             takes its place; should the old one return, the command will say how to accept it too",
         );
     }
     context.remember(Head::default(), true)?;

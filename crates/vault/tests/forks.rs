@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use common::shared::Instance;
 use common::*;
-use veilram_base::{ErrorKind, Result};
+use parking_lot::Mutex;
+use veilram_base::{Error, ErrorKind, Result};
 use veilram_crypto::Stream;
 use veilram_vault::server::{Hub, Name, News};
 use veilram_vault::{Head, Memo, MemoryMemo, Op, Place, Secret, Vault};
@@ -220,6 +221,8 @@ fn a_rollback_is_accepted_only_while_nobody_else_writes() {
 struct Disk {
     cached: MemoryMemo,
     synced: MemoryMemo,
+    /// How many more heads it takes before it is full for one.
+    room: Mutex<Option<u32>>,
 }
 
 impl Memo for Disk {
@@ -228,6 +231,10 @@ impl Memo for Disk {
     }
 
     fn remember(&self, vault: &Name, head: Head, durably: bool) -> Result<()> {
+        let mut room = self.room.lock();
+        if room.take().inspect(|left| *room = left.checked_sub(1)) == Some(0) {
+            return Err(Error::new(ErrorKind::Full, "the disk is full"));
+        }
         self.cached.remember(vault, head, durably)?;
         if durably { self.synced.remember(&Name::default(), head, true) } else { Ok(()) }
     }
@@ -331,4 +338,24 @@ fn no_probe_leaves_before_its_registration_is_in_the_durable_head() {
         let vault = Vault::open(rig.server(), Secret::Password(b"password"), settings).unwrap();
         assert_tampered(vault.usage());
     }
+}
+
+/// The file layer repeats a change that fails as full, and must not make it twice.
+#[test]
+fn a_write_that_was_made_does_not_fail_as_full() {
+    let mut made_though_failed = 0;
+    for room in 0..3 {
+        let mut rig = Rig::new(23, AMPLE_RAM);
+        drop(rig.create(500));
+        let (disk, mut settings) = (Arc::new(Disk::default()), rig.settings());
+        settings.memo = disk.clone();
+        let vault = Vault::open(rig.server(), Secret::Password(b"password"), settings).unwrap();
+        vault.usage().unwrap();
+        *disk.room.lock() = Some(room);
+        let kind = vault.apply(Op::Write(id(1), b"new")).unwrap_err().kind();
+        let is_made = vault.apply(Op::Read(id(1))).unwrap().is_some();
+        assert_eq!(kind == ErrorKind::Full, !is_made);
+        made_though_failed += u32::from(is_made);
+    }
+    assert_eq!(made_though_failed, 2);
 }

@@ -15,7 +15,7 @@ use super::outbox::{Answer, Offered, Ticket};
 use super::probe::Query;
 use super::state::State;
 use super::{Guard, Shared};
-use crate::context::Epoch;
+use crate::context::{Epoch, after_result};
 use crate::history::Head;
 use crate::log::{self, Author, ENTRY_OVERHEAD, Frame, Frames, Kind, Link, NO_ENTRY};
 use crate::run::altered;
@@ -156,7 +156,9 @@ impl Shared {
             // number, and the probes in which the two differ would be the real ones.
             let durably = answers.iter().any(|answer| matches!(answer.1, Answer::Registered(_)));
             let head = state.head();
-            MutexGuard::unlocked(state, || context.remember(head, durably))?;
+            let has_result = answers.iter().any(|answer| matches!(answer.1, Answer::Logged));
+            MutexGuard::unlocked(state, || context.remember(head, durably))
+                .map_err(|error| if has_result { after_result(error) } else { error })?;
         }
         state.outbox.answers.extend(answers);
         if !can_go_on {
