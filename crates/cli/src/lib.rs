@@ -48,7 +48,8 @@ enum Part {
     ///
     /// Only holders of the password learn names, contents, and which files are touched. The
     /// storage still sees the capacity, and how many accesses are made and when, so also the size
-    /// of what is copied in or out. No outside party has audited this code.
+    /// of what is copied, rounded up to a power of two. No outside party has audited this
+    /// code.
     #[command(after_help = vault::TRUST)]
     Vault(vault::Args),
     /// Serve documents to registered readers, from storage that cannot tell what they read

@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::path::PathBuf;
 
 use parking_lot::Mutex;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
 use veilram_base::{Error, Result};
 
@@ -22,13 +22,14 @@ fn ignored_signals() -> Option<u128> {
     u128::from_str_radix(mask.trim(), 16).ok()
 }
 
-/// Calls `handle` on a thread of its own for each SIGINT, SIGTERM and SIGHUP. A signal that the
-/// process was started to ignore, as under `nohup`, stays ignored.
+/// Calls `handle` on a thread of its own for each SIGINT, SIGTERM, SIGHUP and SIGQUIT. A signal
+/// that the process was started to ignore, as under `nohup`, stays ignored.
 pub fn watch(handle: impl FnMut(c_int) + Send + 'static) -> Result<()> {
     let ignored = ignored_signals().unwrap_or(0);
     let is_heeded = |signal: &c_int| ignored >> (signal - 1) & 1 == 0;
     let start = || {
-        let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP].into_iter().filter(is_heeded))?;
+        let mut signals =
+            Signals::new([SIGINT, SIGTERM, SIGHUP, SIGQUIT].into_iter().filter(is_heeded))?;
         std::thread::Builder::new().spawn(move || signals.forever().for_each(handle))
     };
     start().map(drop).map_err(|cause| Error::io("cannot watch for signals", cause))

@@ -49,7 +49,7 @@ fn main() -> Result<()> {
         let (mut plain, mut padded) = (Gets::default(), Gets::default());
         for file in &files {
             for (gets, pad) in [(&mut plain, false), (&mut padded, true)] {
-                let work = fs.with_pad(pad).get_work(&VaultPath::parse(&file.path)?, pad)?;
+                let work = fs.with_pad(pad).get_work(&VaultPath::parse(&file.path)?)?;
                 gets.accesses += work.accesses;
                 *gets.traces.entry((work.accesses, work.batches)).or_default() += 1;
             }

@@ -29,7 +29,7 @@ impl FileSystem {
     }
 
     fn try_append(&self, path: &VaultPath, bytes: &[u8]) -> Result<()> {
-        let old = self.read(self.is_padded, |walker| {
+        let old = self.read(|walker| {
             let Some((path, file)) = walker.resolve(path)? else { return Ok(None) };
             path.check_is_file(file.attributes.kind)?;
             let content = walker.bytes_of(&file, 0..u64::MAX)?;

@@ -11,11 +11,12 @@ use std::sync::Arc;
 use veilram_base::audit::{Check, Findings, same_shape};
 use veilram_base::files::cannot;
 use veilram_base::{ErrorKind, Result};
+use veilram_destination::{Guard, Place};
 use veilram_store::{Event, MemoryStore, Observed, Operation, Recorder};
 use veilram_vault::server::LocalServer;
 use veilram_vault::{MemoryMemo, Secret, Settings, Shape, Vault};
 
-use crate::{Existing, FileSystem, GetOptions, PutOptions, Source, VaultPath};
+use crate::{Existing, FileSystem, PutOptions, Source, VaultPath};
 
 const KIB: usize = 1024;
 const SHAPE: Shape = Shape { block_size: KIB as u64, capacity: 4096 };
@@ -156,8 +157,7 @@ fn perform(fs: &FileSystem, action: Action, tree: &Path) -> Result<()> {
     let local = scratch.path().join("copy");
     match action {
         Get(name) => {
-            let options = GetOptions { replace: false, pad: fs.is_padded() };
-            fs.get(&path(name)?, &local, options, progress).map(drop)
+            fs.get(&path(name)?, &Place::new(&local, false, Guard::default())?, progress).map(drop)
         }
         GetRange(name, start, length) => {
             fs.get_range(&path(name)?, start..start + length).map(drop)

@@ -3,7 +3,6 @@
 use veilram_base::Result;
 use veilram_vault::{Forecast, Work};
 
-use crate::accesses::Accesses;
 use crate::attributes::Kind;
 use crate::contents::pieces;
 use crate::format::Layout;
@@ -72,9 +71,8 @@ impl Size {
 
 impl FileSystem {
     /// The work that a get would be. Reads the folders, and no content.
-    pub fn get_work(&self, path: &VaultPath, pad: bool) -> Result<Work> {
-        let layout = self.layout()?;
-        let accesses = Accesses::new(&self.vault, layout, pad);
+    pub fn get_work(&self, path: &VaultPath) -> Result<Work> {
+        let (layout, accesses) = (self.layout()?, self.accesses()?);
         let mut blocks = &accesses;
         let mut walker = Walker::new(&mut blocks, layout);
         let tree =
@@ -101,7 +99,7 @@ impl FileSystem {
         let plan = self.plan(&accesses, source, path, options.existing)?;
         let replaced = match options.existing {
             Existing::Refuse | Existing::Update => plan.replaced.clone(),
-            _ => self.read(self.is_padded, |walker| {
+            _ => self.read(|walker| {
                 walker.lookup(path)?.map_or(Ok(Vec::new()), |old| walker.tree(old, usize::MAX))
             })?,
         };

@@ -9,7 +9,6 @@ use std::path::PathBuf;
 use veilram_base::{Error, Result};
 use veilram_crypto::checksum;
 
-use crate::accesses::Accesses;
 use crate::attributes::{Attributes, Kind};
 use crate::contents::Piece;
 use crate::format::{Node, encode};
@@ -49,26 +48,21 @@ impl Status {
 
 impl FileSystem {
     /// Runs `act` until the tree holds still under it.
-    pub(crate) fn read<T>(
-        &self,
-        pad: bool,
-        mut act: impl FnMut(&mut Walker<'_>) -> Attempt<T>,
-    ) -> Result<T> {
-        let layout = self.layout()?;
-        let accesses = Accesses::new(&self.vault, layout, pad);
+    pub(crate) fn read<T>(&self, mut act: impl FnMut(&mut Walker<'_>) -> Attempt<T>) -> Result<T> {
+        let (layout, accesses) = (self.layout()?, self.accesses()?);
         let outcome = retry(READ_ATTEMPTS, || act(&mut Walker::new(&mut &accesses, layout)));
         accesses.finish_with(outcome)
     }
 
     /// What is at `path`.
     pub fn stat(&self, path: &VaultPath) -> Result<Status> {
-        let found = self.read(self.is_padded, |walker| walker.find(path))?;
+        let found = self.read(|walker| walker.find(path))?;
         Ok(Status::of(found.node, found.attributes))
     }
 
     /// What a folder holds, sorted by path, or the one file at `path`.
     pub fn list(&self, path: &VaultPath, recursive: bool, targets: bool) -> Result<Vec<Listed>> {
-        self.read(self.is_padded, |walker| {
+        self.read(|walker| {
             let (path, top) = walker.resolve(path)?.ok_or_else(|| path.missing())?;
             let mut found = match top.attributes.kind {
                 Kind::Folder if recursive => walker.whole_tree(top)?.split_off(1),
@@ -97,11 +91,10 @@ impl FileSystem {
         &self,
         path: &VaultPath,
         output: &mut dyn Write,
-        pad: bool,
         progress: Progress<'_>,
     ) -> Result<Totals> {
         let failed = |cause| Error::io("cannot write the output", cause);
-        self.read(pad, |walker| {
+        self.read(|walker| {
             let (file, mut written) = (walker.find(path)?, 0);
             path.check_is_file(file.attributes.kind)?;
             walker.contents(&[&file], |_, piece| {
@@ -123,7 +116,7 @@ impl FileSystem {
 
     /// The bytes of a file that lie in `range`, and the status of the version that they are from.
     pub fn get_range(&self, path: &VaultPath, range: Range<u64>) -> Result<(Vec<u8>, Status)> {
-        self.read(self.is_padded, |walker| {
+        self.read(|walker| {
             let file = walker.find(path)?;
             path.check_is_file(file.attributes.kind)?;
             Ok((walker.bytes_of(&file, range.clone())?, Status::of(file.node, file.attributes)))

@@ -46,7 +46,7 @@ pub use get::{Listed, Status};
 use parking_lot::Mutex;
 pub use path::VaultPath;
 pub use put::{Existing, PutOptions, PutReport};
-pub use restore::{GetOptions, GetReport};
+pub use restore::GetReport;
 pub use salvage::{SalvageFolder, SalvageReport};
 pub use source::{Exclude, Source};
 use veilram_base::{Error, Result};

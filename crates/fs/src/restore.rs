@@ -1,22 +1,11 @@
 //! Copying a file or a folder from the vault to local disk.
 
-use std::path::Path;
-
 use veilram_base::{Error, Result, Skipped};
-use veilram_destination::{Guard, Place};
+use veilram_destination::Place;
 
 use crate::attributes::Kind;
 use crate::extract::extract;
 use crate::{FileSystem, Progress, Totals, VaultPath};
-
-/// How to get.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct GetOptions {
-    /// Replace a destination that exists.
-    pub replace: bool,
-    /// Add accesses, so that their number shows only a class of size.
-    pub pad: bool,
-}
 
 /// What a get did.
 #[derive(Clone, Debug)]
@@ -30,27 +19,14 @@ pub struct GetReport {
 }
 
 impl FileSystem {
-    /// Copies a file or a folder to `destination`, where it appears at once or not at all.
+    /// Copies a file or a folder to `place`, where it appears at once or not at all.
     pub fn get(
         &self,
         path: &VaultPath,
-        destination: &Path,
-        options: GetOptions,
-        progress: Progress<'_>,
-    ) -> Result<GetReport> {
-        let place = Place::new(destination, options.replace, Guard::default())?;
-        self.get_to(path, &place, options.pad, progress)
-    }
-
-    /// [`Self::get`] to a place that the caller has checked with a guard of its own.
-    pub fn get_to(
-        &self,
-        path: &VaultPath,
         place: &Place,
-        pad: bool,
         progress: Progress<'_>,
     ) -> Result<GetReport> {
-        let (mut partial, copied) = self.read(pad, |walker| {
+        let (mut partial, copied) = self.read(|walker| {
             let top = walker.find(path)?;
             if top.attributes.kind.is_special() {
                 return Err(

@@ -5,6 +5,7 @@ mod common;
 use std::path::Path;
 
 use common::*;
+use veilram_destination::{Guard, Place};
 use veilram_fs::audit::{check_files, without_random_parts};
 use veilram_fs::{Existing, FileSystem, Kind, PutOptions, Source};
 
@@ -92,11 +93,10 @@ fn an_estimate_counts_the_padding() {
             // A batch that the end of a tick cuts in two reads the superblock twice.
             assert!((estimate..estimate + 6).contains(&made), "{name}: {estimate} {made}");
         }
-        let estimate = fs.get_work(&path(&to), true).unwrap().accesses;
+        let estimate = fs.get_work(&path(&to)).unwrap().accesses;
         let copy = tempfile::tempdir().unwrap();
-        let options = veilram_fs::GetOptions { replace: false, pad: true };
-        let get =
-            || fs.get(&path(&to), &copy.path().join("copy"), options, &mut |_, _| {}).unwrap();
+        let place = Place::new(&copy.path().join("copy"), false, Guard::default()).unwrap();
+        let get = || fs.get(&path(&to), &place, &mut |_, _| {}).unwrap();
         assert_eq!(estimate, accesses(&fs, get), "{name}");
     }
 }

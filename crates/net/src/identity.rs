@@ -104,8 +104,9 @@ impl Identity {
     /// Writes a new file that only its owner can read. Never replaces one.
     pub fn save(&self, path: &Path) -> Result<()> {
         let digits = Zeroizing::new(hex::encode(self.seed.expose()));
-        let text = format!("# public key: {}\n{SECRET_PREFIX}1 {}\n", self.public_key, *digits);
-        let text = Zeroizing::new(text);
+        // Joined at its full length, since a string that grows leaves copies behind.
+        let front = format!("# public key: {}\n{SECRET_PREFIX}1 ", self.public_key);
+        let text = Zeroizing::new([front.as_str(), &digits, "\n"].concat());
         let failed = |cause| Error::io(format!("cannot create {}", path.display()), cause);
         let mut file = OpenOptions::new()
             .write(true)

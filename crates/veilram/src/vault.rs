@@ -4,15 +4,11 @@ use std::ffi::OsString;
 use std::io::{Read, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use veilram_fs::{Existing, FileSystem, Kind, PutOptions, Source, Status, VaultPath};
 use veilram_remote::{Location, Reach};
-use veilram_vault::{
-    DEFAULT_BLOCK_SIZE, DEFAULT_CAPACITY, DEFAULT_RAM, FolderMemo, Secret, Settings, Shape,
-    state_dir,
-};
+use veilram_vault::{DEFAULT_BLOCK_SIZE, DEFAULT_CAPACITY, DEFAULT_RAM, Secret, Settings, Shape};
 
 use crate::{Batch, BlockId, Error, ErrorKind, Op, Result};
 
@@ -55,10 +51,8 @@ impl Default for VaultOptions {
 
 impl VaultOptions {
     fn settings(&self, location: &Location) -> Result<Settings> {
-        let memo = FolderMemo::new(self.state_dir.clone().map_or_else(state_dir, Ok)?);
-        let mut settings = Settings::new(Arc::new(memo))?;
+        let mut settings = location.settings(self.state_dir.clone())?;
         (settings.ram, settings.timeout) = (self.ram, self.timeout);
-        settings.place = Some(location.place());
         settings.notify = self.on_notice.unwrap_or(settings.notify);
         Ok(settings)
     }
@@ -109,9 +103,9 @@ impl Vault {
         options: &VaultOptions,
     ) -> Result<Self> {
         let location = Location::parse(location.as_ref())?;
+        let settings = options.settings(&location)?;
         let server = location.server(&Reach::new(options.timeout), true)?;
         let shape = Shape::holding(options.capacity, options.block_size);
-        let settings = options.settings(&location)?;
         let vault = veilram_vault::Vault::create(server, password.as_ref(), shape, settings)?;
         Ok(Self(FileSystem::new(vault).with_pad(options.pad)))
     }
@@ -154,8 +148,7 @@ impl Vault {
 
     /// Streams a file out.
     pub fn read_to(&self, path: impl AsRef<Path>, output: &mut dyn Write) -> Result<()> {
-        let pad = self.0.is_padded();
-        self.0.get_stream(&VaultPath::parse(path)?, output, pad, &mut |_, _| {}).map(drop)
+        self.0.get_stream(&VaultPath::parse(path)?, output, &mut |_, _| {}).map(drop)
     }
 
     /// The bytes of a file that lie in `range`, with the metadata of the version that they are from.

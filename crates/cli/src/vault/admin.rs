@@ -175,7 +175,8 @@ impl Passwd {
                     text.retain(u8::is_ascii);
                 }
                 let key = RecoveryKey::from_text(str::from_utf8(&text).unwrap_or_default())?;
-                session.unlock(session.require(&self.at)?, Secret::Recovery(&key))?
+                session.require(&self.at)?;
+                session.unlock(&self.at, Secret::Recovery(&key))?
             }
             None => session.open(&self.at)?,
         };
@@ -204,7 +205,10 @@ pub struct RecoveryFile {
 
 impl RecoveryFile {
     pub(super) fn run(&self, session: &Session) -> Result<()> {
-        let text = session.open(&self.at)?.vault().recovery_key().to_text();
+        let fs = session.open(&self.at)?;
+        // The key of a vault that was swapped in would be of no use to its owner.
+        fs.vault().info()?;
+        let text = fs.vault().recovery_key().to_text();
         new_recovery_file(&self.file, &self.at)?.fill(&text)?;
         let shown = self.file.display().to_string();
         session.output.done(

@@ -31,9 +31,10 @@ pub struct Get {
 impl Get {
     pub(super) fn run(&self, session: &Session) -> Result<()> {
         let path = VaultPath::parse(&self.path)?;
+        let pad = self.padding.is_on();
         if self.estimate {
             let fs = session.open(&self.at)?;
-            let work = fs.get_work(&path, self.padding.is_on())?;
+            let work = fs.with_pad(pad).get_work(&path)?;
             return session.report_estimate(&fs.vault().forecast()?, work);
         }
         let dest = self.dest.clone().or_else(|| path.name().map(|name| Path::new(".").join(name)));
@@ -41,12 +42,13 @@ impl Get {
         if is_stdout(&dest) && session.output.json {
             return Err(Error::invalid("standard output cannot take both the file and --json"));
         }
-        let pad = self.padding.is_on();
         let (copied, skipped) =
             match Destination::open(&dest, self.force, own::guard(session, &self.at)?)? {
                 Destination::Stream(mut stream) => {
                     let copied = session.with(&self.at, |fs| {
-                        with_progress("fetching", |bar| fs.get_stream(&path, &mut stream, pad, bar))
+                        with_progress("fetching", |bar| {
+                            fs.with_pad(pad).get_stream(&path, &mut stream, bar)
+                        })
                     })?;
                     stream.finish()?;
                     (copied, Vec::new())
@@ -54,7 +56,7 @@ impl Get {
                 Destination::Place(place) => {
                     remove_partial_copies_on_signal()?;
                     let report = session.with(&self.at, |fs| {
-                        with_progress("fetching", |bar| fs.get_to(&path, &place, pad, bar))
+                        with_progress("fetching", |bar| fs.with_pad(pad).get(&path, &place, bar))
                     })?;
                     note_lost_attributes(report.without_attributes);
                     (report.copied, report.skipped)

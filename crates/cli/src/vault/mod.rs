@@ -19,9 +19,7 @@ use veilram_fs::{FileSystem, Totals};
 use veilram_remote::Reach;
 use veilram_store::FolderStore;
 use veilram_vault::server::VaultServer;
-use veilram_vault::{
-    FolderMemo, Forecast, Head, Place, Secret, Settings, Shape, Vault, Work, state_dir,
-};
+use veilram_vault::{Forecast, Head, Secret, Settings, Shape, Vault, Work};
 
 use crate::output::{Output, count};
 use crate::secret::PasswordArgs;
@@ -128,7 +126,6 @@ pub fn run(args: Args, output: Output) -> Result<()> {
         output,
         reach,
         server: OnceLock::new(),
-        place: OnceLock::new(),
         start: Instant::now(),
     };
     match args.command {
@@ -156,7 +153,6 @@ struct Session {
     output: Output,
     reach: Reach,
     server: OnceLock<Arc<dyn VaultServer>>,
-    place: OnceLock<Place>,
     start: Instant,
 }
 
@@ -165,11 +161,10 @@ fn is_dash(path: &Path) -> bool {
 }
 
 impl Session {
-    fn settings(&self) -> Result<Settings> {
-        let mut settings = Settings::new(Arc::new(FolderMemo::new(state_dir()?)))?;
+    fn settings(&self, at: &Location) -> Result<Settings> {
+        let mut settings = at.parse()?.settings(None)?;
         let Common { ram, expect_head, timeout, .. } = self.common;
         (settings.ram, settings.expect_head, settings.timeout) = (ram, expect_head, timeout);
-        settings.place = self.place.get().copied();
         Ok(settings)
     }
 
@@ -177,9 +172,7 @@ impl Session {
         if let Some(server) = self.server.get() {
             return Ok(server.clone());
         }
-        let location = at.parse()?;
-        let server = location.server(&self.reach, false)?;
-        self.place.get_or_init(|| location.place());
+        let server = at.parse()?.server(&self.reach, false)?;
         Ok(self.server.get_or_init(|| server).clone())
     }
 
@@ -201,13 +194,13 @@ impl Session {
         })
     }
 
-    fn unlock(&self, server: Arc<dyn VaultServer>, secret: Secret<'_>) -> Result<FileSystem> {
-        Vault::open(server, secret, self.settings()?).map(FileSystem::new)
+    fn unlock(&self, at: &Location, secret: Secret<'_>) -> Result<FileSystem> {
+        Vault::open(self.server(at)?, secret, self.settings(at)?).map(FileSystem::new)
     }
 
     fn open(&self, at: &Location) -> Result<FileSystem> {
-        let server = self.require(at)?;
-        self.unlock(server, Secret::Password(&self.common.password.read(false)?))
+        self.require(at)?;
+        self.unlock(at, Secret::Password(&self.common.password.read(false)?))
     }
 
     fn create(&self, at: &Location, shape: Shape, password: &[u8]) -> Result<FileSystem> {
@@ -218,8 +211,9 @@ impl Session {
         }
         // This checks the shape before anything is made.
         Forecast::of_new_vault(shape, self.common.ram)?;
+        let settings = self.settings(at)?;
         at.parse()?.folder().map(FolderStore::create).transpose()?;
-        Vault::create(self.server(at)?, password, shape, self.settings()?).map(FileSystem::new)
+        Vault::create(self.server(at)?, password, shape, settings).map(FileSystem::new)
     }
 
     /// Opens the vault, runs `act`, and closes it again.

@@ -46,7 +46,7 @@ impl Mount {
         if self.daemon && !is_detached {
             return start_daemon(&password);
         }
-        let fs = session.unlock(server, Secret::Password(&password))?;
+        let fs = session.unlock(&self.at, Secret::Password(&password))?;
         drop(password);
         let log = is_detached.then(open_log).transpose()?;
         let tuning = Tuning {

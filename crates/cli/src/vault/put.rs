@@ -135,7 +135,7 @@ impl Put {
                 if error.kind() == ErrorKind::AlreadyExists
                     && session.find(&self.at)?.is_some() =>
             {
-                session.unlock(session.require(&self.at)?, Secret::Password(&password))
+                session.unlock(&self.at, Secret::Password(&password))
             }
             created => created,
         }

@@ -69,7 +69,7 @@ pub fn write(fs: &FileSystem, name: &str, bytes: &[u8]) -> Result<u64> {
 
 pub fn read(fs: &FileSystem, name: &str, pad: bool) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    fs.get_stream(&path(name), &mut bytes, pad, &mut |_, _| {}).map(|_| bytes)
+    fs.with_pad(pad).get_stream(&path(name), &mut bytes, &mut |_, _| {}).map(|_| bytes)
 }
 
 pub fn tree_of(fs: &FileSystem) -> Tree {

@@ -113,7 +113,7 @@ fn write(fs: &FileSystem, name: &str, bytes: &[u8]) {
 
 fn read(fs: &FileSystem, name: &str) -> Vec<u8> {
     let mut bytes = Vec::new();
-    fs.get_stream(&path(name), &mut bytes, false, &mut |_, _| {}).unwrap();
+    fs.with_pad(false).get_stream(&path(name), &mut bytes, &mut |_, _| {}).unwrap();
     bytes
 }
 
