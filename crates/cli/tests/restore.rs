@@ -118,7 +118,7 @@ fn a_signal_removes_the_partial_copy_unless_it_was_ignored() {
         kill_process(Pid::from_child(&get), signal).unwrap();
         get.wait().unwrap()
     };
-    for signal in [Signal::HUP, Signal::INT, Signal::TERM] {
+    for signal in [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM] {
         assert_eq!(interrupt("env --default-signal", signal).signal(), Some(signal.as_raw()));
         assert_eq!(entries(), 0);
     }
