@@ -11,8 +11,10 @@ use std::time::{Duration, Instant};
 use super::Live;
 use super::table::Known;
 
-/// The kernel's own requests may come this far out of order, and a streak counts from this length.
-const NEAR_BYTES: u64 = 256 << 10;
+/// A streak counts from this length.
+const STREAK_BYTES: u64 = 256 << 10;
+/// The kernel's own requests may come this far out of order.
+const NEAR_BYTES: u64 = 512 << 10;
 /// A reader that has fetched nothing for this long no longer makes the others' share smaller.
 const IDLE: Duration = Duration::from_secs(1);
 
@@ -20,7 +22,7 @@ const IDLE: Duration = Duration::from_secs(1);
 pub(super) struct Ahead {
     /// The inode's count of changes that `blocks` go with.
     changes: u64,
-    /// The block after the last read, if there was one.
+    /// The block after the furthest read since the last jump, if there was a read.
     end: Option<u64>,
     /// How many blocks were read since the last jump.
     streak: u64,
@@ -54,21 +56,22 @@ impl Live {
     /// Notes a read, which may begin or end a stream.
     pub(super) fn note_read(&self, ahead: &mut Ahead, wanted: &Range<u64>, changes: u64) {
         let near = NEAR_BYTES.div_ceil(self.layout.block_size);
-        let is_at_front = wanted.start == 0 || (ahead.end.is_none() && wanted.start <= near);
+        let streak = STREAK_BYTES.div_ceil(self.layout.block_size);
+        let is_at_front = wanted.start == 0 || (ahead.end.is_none() && wanted.start <= streak);
         if changes != ahead.changes || wanted.start.abs_diff(ahead.end.unwrap_or(0)) > near {
             *ahead = Ahead { changes, ..Ahead::default() };
         }
-        ahead.blocks = ahead.blocks.split_off(&wanted.start.saturating_sub(2 * near));
+        ahead.blocks = ahead.blocks.split_off(&wanted.start.saturating_sub(near));
         if ahead.stream.is_none() {
             let burst = self.burst_number();
             if self.settings.is_padded && is_at_front {
                 ahead.stream = Some(Stream { next: 0, accesses: None, burst });
-            } else if ahead.streak > near {
+            } else if ahead.streak > streak {
                 let accesses = Some(ahead.streak);
                 ahead.stream = Some(Stream { next: wanted.start, accesses, burst });
             }
         }
-        ahead.end = Some(wanted.end);
+        ahead.end = ahead.end.max(Some(wanted.end));
         ahead.streak += wanted.end - wanted.start;
     }
 

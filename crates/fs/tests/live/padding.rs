@@ -76,6 +76,20 @@ fn files_of_one_class_are_read_in_the_same_batches() {
 }
 
 #[test]
+fn the_kernel_s_requests_may_come_out_of_order() {
+    let mut rig = Rig::new(40, 16_384);
+    write(&rig.command(), "file", &vec![7; 380_000]);
+    let found = batches(&mut rig, SETTINGS, |live| {
+        let id = open(live, "file");
+        for part in [2, 0, 1] {
+            live.read(id, part << 17, 1 << 17).unwrap();
+        }
+        live.release(id).unwrap();
+    });
+    assert_eq!(found, reading(300_000, SETTINGS));
+}
+
+#[test]
 fn files_of_one_class_are_written_in_the_same_batches() {
     for sizes in CLASSES {
         assert_alike(sizes.map(|size| writing(size, At, SETTINGS)));
