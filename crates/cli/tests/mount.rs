@@ -112,6 +112,24 @@ fn what_was_closed_or_synced_outlives_a_kill() {
 }
 
 #[test]
+fn many_open_files_stay_within_the_stated_memory() {
+    let Some(machine) = can_mount().then(Machine::new) else { return };
+    machine.run("vault init vault --capacity 256MiB --ram 64MiB");
+    let mount = machine.mount("vault", "--ram 64MiB");
+    let path = |number: u8| machine.path(format!("mount/{number}"));
+    let files: Vec<_> = (0..250).map(|number| File::create_new(path(number)).unwrap()).collect();
+    for (number, mut file) in (0..250).zip(&files) {
+        file.write_all(&vec![number; 480_000]).unwrap();
+    }
+    drop(files);
+    let status = fs::read_to_string(format!("/proc/{}/status", mount.pid())).unwrap();
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+    let peak_kib: u64 = peak.trim_end_matches("kB").trim().parse().unwrap();
+    assert!(peak_kib <= (64 + 64 / 4 + 64) << 10, "{peak}");
+    assert!(machine.read("mount/7") == vec![7; 480_000]);
+}
+
+#[test]
 fn two_mounts_see_each_other_and_outlast_their_server() {
     let Some(machines) = can_mount().then(|| [Machine::new(), Machine::new()]) else { return };
     let (host, mut server) = (&machines[0], Some(machines[0].serve("vault")));

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
@@ -18,6 +19,8 @@ use crate::signals::on_termination;
 
 /// Set for the process that `--daemon` starts, which gets the password on its standard input.
 const DETACHED: &str = "VEILRAM_DETACHED";
+/// How many heaps the C library keeps for a process's threads. It is read when a program starts.
+const HEAP_COUNT: &str = "MALLOC_ARENA_MAX";
 
 #[derive(clap::Args)]
 pub struct Mount {
@@ -37,6 +40,7 @@ pub struct Mount {
 
 impl Mount {
     pub(super) fn run(&self, session: &Session) -> Result<()> {
+        restart_with_one_heap()?;
         self.check_folder()?;
         let server = session.require(&self.at)?;
         let name = super::own::mount_name_option(&*server)?;
@@ -97,13 +101,29 @@ impl Mount {
     }
 }
 
+fn this_command() -> io::Result<Command> {
+    let line = crate::COMMAND_LINE.get().and_then(|line| line.split_first());
+    let (program, arguments) = line.ok_or(io::ErrorKind::NotFound)?;
+    let mut command = Command::new(program);
+    command.args(arguments);
+    Ok(command)
+}
+
+/// Any of a mount's many threads may make the next large batch. With a heap for each, every heap
+/// would keep that memory, and the process would take several times its budget.
+fn restart_with_one_heap() -> Result<()> {
+    if std::env::var_os(HEAP_COUNT).is_some() {
+        return Ok(());
+    }
+    this_command()
+        .and_then(|mut command| Err(command.env(HEAP_COUNT, "1").exec()))
+        .map_err(|cause| Error::io("cannot start the mount's process", cause))
+}
+
 /// Runs this command again in the background, and passes on what it says until it is ready.
 fn start_daemon(password: &[u8]) -> Result<()> {
     let start = || {
-        let line = crate::COMMAND_LINE.get().and_then(|line| line.split_first());
-        let (program, arguments) = line.ok_or(io::ErrorKind::NotFound)?;
-        let mut child = Command::new(program)
-            .args(arguments)
+        let mut child = this_command()?
             .env(DETACHED, "1")
             .env_remove("VEILRAM_PASSWORD")
             .stdin(Stdio::piped())
