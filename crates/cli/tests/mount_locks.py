@@ -9,6 +9,7 @@ import struct
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from fcntl import LOCK_EX, LOCK_NB, LOCK_SH, LOCK_UN
+from pathlib import Path
 
 FLOCK = "hhqqi4x"
 
@@ -72,6 +73,25 @@ def the_next_holder_sees_writes_and_mapped_pages(a: int, b: int) -> None:
             assert os.pread(b, 1, 0)[0] == number + 1
             os.pwrite(b, bytes([number + 2]), 0)
             fcntl.flock(b, LOCK_UN)
+
+
+def a_lock_guards_the_mappings_of_other_files(_: int, b: int) -> None:
+    """However the lock ends."""
+    data = os.open("a/data", os.O_RDWR | os.O_CREAT)
+    os.pwrite(data, b"\0", 0)
+    with mmap.mmap(data, 1) as mapped:
+        for number, lock in enumerate([fcntl.flock, fcntl.lockf] * 2, 1):
+            file = opened("a")
+            lock(file, LOCK_EX)
+            mapped[0] = number
+            if number > 2:
+                lock(file, LOCK_UN)
+            os.close(file)
+            lock(b, LOCK_EX)
+            assert Path("b/data").read_bytes()[0] == number
+            lock(b, LOCK_UN)
+    os.unlink("a/data")
+    os.close(data)
 
 
 def more_wait_than_the_mount_has_threads(a: int, b: int) -> None:
@@ -142,6 +162,7 @@ def main() -> None:
         ranges_conflict_and_end_with_any_close,
         locks_of_an_open_file_end_with_it,
         the_next_holder_sees_writes_and_mapped_pages,
+        a_lock_guards_the_mappings_of_other_files,
         more_wait_than_the_mount_has_threads,
         a_signal_ends_a_wait,
         a_deadlock_on_one_mount_is_refused,

@@ -4,11 +4,12 @@ mod common;
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
-use std::os::unix::fs::{FileExt, symlink};
+use std::os::unix::fs::{FileExt, OpenOptionsExt, symlink};
 use std::process::{Child, ChildStdout, Command, Stdio};
 
 use common::Machine;
 use common::service::{Service, can_mount};
+use rustix::fs::OFlags;
 use rustix::process::{Pid, Signal, kill_process};
 use veilram_testkit::outside_program;
 
@@ -96,6 +97,17 @@ fn two_mounts_each_append_a_thousand_lines() {
             }
         }
     }
+}
+
+#[test]
+fn a_synchronous_append_is_stored_when_it_returns() {
+    let Some(mut pair) = Pair::new("") else { return };
+    let mut options = File::options();
+    options.append(true).create(true).custom_flags(OFlags::DSYNC.bits() as i32);
+    let mut log = options.open(pair.host.path("a/log")).unwrap();
+    log.write_all(b"kept\n").unwrap();
+    pair.mounts[0].kill();
+    assert_eq!(pair.host.read("b/log"), b"kept\n");
 }
 
 #[test]

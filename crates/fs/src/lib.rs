@@ -106,11 +106,6 @@ impl FileSystem {
         Self { is_padded, ..self.clone() }
     }
 
-    /// Whether this handle's operations are padded.
-    pub fn is_padded(&self) -> bool {
-        self.is_padded
-    }
-
     /// The blocks underneath.
     pub fn vault(&self) -> &Vault {
         &self.vault

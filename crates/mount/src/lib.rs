@@ -7,20 +7,21 @@ mod locking;
 mod options;
 mod requests;
 
+use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::{Duration, Instant};
 
 use appends::Written;
-use fuser::{Errno, Session, SessionUnmounter};
+use fuser::{Errno, FileHandle, Session, SessionUnmounter};
 use locking::{LockServer, Message};
 pub use options::{Options, Tuning};
 use parking_lot::{Condvar, Mutex};
 use requests::Requests;
 use veilram_base::{Error, ErrorKind, Result};
 use veilram_fs::FileSystem;
-use veilram_fs::live::{Fault, Live, Outcome, Refusal};
+use veilram_fs::live::{Fault, Id, Live, Outcome, Refusal};
 
 /// Written bytes go to the vault after this, even if their file stays open.
 const FLUSH_AGE: Duration = Duration::from_secs(4);
@@ -41,6 +42,8 @@ struct Shared {
     live: Live,
     lock_messages: Sender<Message>,
     writes: Sender<Option<Written>>,
+    /// The files that are open to read and write, and so may be changed through a mapping.
+    mappable: Mutex<HashMap<FileHandle, Id>>,
     report: fn(&Error),
     /// The last message and its time, so that one fault does not flood the log.
     reported: Mutex<Option<(String, Instant)>>,
@@ -130,6 +133,7 @@ impl Mount {
             live: Live::new(fs, options.settings(tuning))?,
             lock_messages: lock_sender,
             writes: write_sender,
+            mappable: Mutex::default(),
             report,
             reported: Mutex::default(),
             tampering: Mutex::default(),
@@ -162,7 +166,8 @@ impl Mount {
             scope.spawn(move || shared.repeat(second, |live| live.flush_older_than(FLUSH_AGE)));
             scope.spawn(move || shared.repeat(second / 10, |live| Ok(live.collect_garbage()?)));
             scope.spawn(move || shared.repeat(second * 15, Live::keep_alive));
-            scope.spawn(move || shared.repeat(second / 10, Live::keep_locks));
+            scope.spawn(move || shared.repeat(second / 10, Live::renew_lease));
+            scope.spawn(move || shared.repeat(second / 10, Live::finish_releases));
             scope.spawn(move || shared.pad());
             let lock_server = LockServer::new(shared, self.session.notifier());
             scope.spawn(move || lock_server.serve(self.lock_messages));

@@ -4,12 +4,12 @@
 //! can wait for reads and writes of those pages, and so must not be done by a thread that serves
 //! them.
 
-use std::collections::HashSet;
+use std::collections::{HashSet, VecDeque};
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use fuser::{Errno, INodeNo, Notifier, ReplyEmpty, RequestId};
-use veilram_fs::live::{Conflict, Id, Lock, LockCall, Locking};
+use veilram_fs::live::{Conflict, Id, Live, Lock, LockCall, Locking, Outcome};
 
 use crate::Shared;
 
@@ -19,10 +19,13 @@ const POLL: Duration = Duration::from_millis(20);
 /// not wait still gives a holder on this mount, or on another, so long to finish closing.
 const CLOSING_HERE: Duration = Duration::from_millis(20);
 const CLOSING_ELSEWHERE: Duration = Duration::from_millis(250);
+/// So many interrupts are remembered, since one can overtake its request on the way to this thread.
+const EARLY_INTERRUPTS: usize = 256;
 
 pub(crate) enum Message {
     Lock(LockRequest),
     Unlock(Id, Lock, ReplyEmpty),
+    Close(Closing, ReplyEmpty),
     /// A signal has reached the process that made this request.
     Interrupt(RequestId),
     Stop,
@@ -37,16 +40,52 @@ pub(crate) struct LockRequest {
     pub reply: ReplyEmpty,
 }
 
+/// A `close`, and the locks that end with it.
+#[derive(Clone, Copy)]
+pub(crate) struct Closing {
+    pub file: Id,
+    pub what: Closed,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Closed {
+    /// One descriptor of this process.
+    Descriptor { owner: u64 },
+    /// The last descriptor or mapping of this open file.
+    OpenFile { handle: u64 },
+}
+
+impl Closing {
+    pub fn ends(self, lock: &Lock) -> bool {
+        match self.what {
+            Closed::Descriptor { owner } => lock.call == LockCall::Fcntl && lock.owner == owner,
+            Closed::OpenFile { handle } => lock.handle == handle,
+        }
+    }
+
+    pub fn run(self, live: &Live) -> Outcome<()> {
+        let unlock = || live.unlock_where(self.file, |lock| self.ends(lock));
+        match self.what {
+            Closed::Descriptor { .. } => live.finish(self.file).and(unlock()),
+            Closed::OpenFile { .. } => {
+                let unlocked = unlock();
+                live.release(self.file).and(unlocked)
+            }
+        }
+    }
+}
+
 pub(crate) struct LockServer<'a> {
     shared: &'a Shared,
     notifier: Notifier,
     /// The oldest first, each with the lock that was last in its way.
     waiting: Vec<(LockRequest, Conflict)>,
+    interrupted: VecDeque<RequestId>,
 }
 
 impl<'a> LockServer<'a> {
     pub fn new(shared: &'a Shared, notifier: Notifier) -> Self {
-        Self { shared, notifier, waiting: Vec::new() }
+        Self { shared, notifier, waiting: Vec::new(), interrupted: VecDeque::new() }
     }
 
     pub fn serve(mut self, messages: Receiver<Message>) {
@@ -56,10 +95,14 @@ impl<'a> LockServer<'a> {
                 true => messages.recv().map_err(RecvTimeoutError::from),
                 false => messages.recv_timeout(POLL.saturating_sub(retried_at.elapsed())),
             };
-            let is_unlock = matches!(message, Ok(Message::Unlock(..)));
+            let is_unlock = matches!(message, Ok(Message::Unlock(..) | Message::Close(..)));
             match message {
                 Ok(Message::Lock(request)) => self.try_lock(request),
                 Ok(Message::Unlock(file, range, reply)) => self.unlock(file, range, reply),
+                Ok(Message::Close(closing, reply)) => {
+                    self.write_mapped_pages();
+                    self.answer(reply, |live| closing.run(live));
+                }
                 Ok(Message::Interrupt(id)) => self.interrupt(id),
                 Err(RecvTimeoutError::Timeout) => {}
                 Ok(Message::Stop) | Err(RecvTimeoutError::Disconnected) => return,
@@ -73,8 +116,8 @@ impl<'a> LockServer<'a> {
 
     fn try_lock(&mut self, request: LockRequest) {
         let LockRequest { file, lock, .. } = request;
-        if !lock.is_exclusive {
-            self.write_mapped_pages(file, lock);
+        if !lock.is_exclusive && self.shared.live.holds_exclusively(file, lock) {
+            self.write_mapped_pages();
         }
         match self.shared.run(|live| live.lock(file, lock)) {
             Ok(Locking::Granted(outdated)) => {
@@ -96,6 +139,8 @@ impl<'a> LockServer<'a> {
         };
         if !request.may_wait && request.made_at.elapsed() >= grace {
             request.reply.error(Errno::EAGAIN);
+        } else if self.interrupted.contains(&request.id) {
+            request.reply.error(Errno::EINTR);
         } else if self.would_deadlock(request.lock, conflict) {
             request.reply.error(Errno::EDEADLK);
         } else {
@@ -141,8 +186,14 @@ impl<'a> LockServer<'a> {
     }
 
     fn unlock(&self, file: Id, range: Lock, reply: ReplyEmpty) {
-        self.write_mapped_pages(file, range);
-        match self.shared.run(|live| live.unlock(file, range)) {
+        if self.shared.live.holds_exclusively(file, range) {
+            self.write_mapped_pages();
+        }
+        self.answer(reply, |live| live.unlock(file, range));
+    }
+
+    fn answer(&self, reply: ReplyEmpty, act: impl FnOnce(&Live) -> Outcome<()>) {
+        match self.shared.run(act) {
             Ok(()) => reply.ok(),
             Err(errno) => reply.error(errno),
         }
@@ -152,13 +203,15 @@ impl<'a> LockServer<'a> {
         for (request, _) in self.waiting.extract_if(.., |(request, _)| request.id == id) {
             request.reply.error(Errno::EINTR);
         }
+        self.interrupted.push_front(id);
+        self.interrupted.truncate(EARLY_INTERRUPTS);
     }
 
-    /// The kernel writes pages that were changed through a mapping before it drops them.
-    fn write_mapped_pages(&self, file: Id, range: Lock) {
-        if self.shared.live.holds_exclusively(file, range) {
-            self.drop_pages(file);
-        }
+    /// The kernel writes pages that were changed through a mapping before it drops them. A lock on
+    /// one file may guard any others.
+    fn write_mapped_pages(&self) {
+        let files: HashSet<Id> = self.shared.mappable.lock().values().copied().collect();
+        files.into_iter().for_each(|file| self.drop_pages(file));
     }
 
     fn drop_pages(&self, file: Id) {

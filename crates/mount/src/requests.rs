@@ -24,7 +24,7 @@ use crate::Shared;
 use crate::appends::{self, MAX_WRITE, Written};
 use crate::convert::{NO_LOCK, READ_LOCK, WRITE_LOCK, attributes, file_type, kind_of, time};
 use crate::listings::Listings;
-use crate::locking::{LockRequest, Message};
+use crate::locking::{Closed, Closing, LockRequest, Message};
 
 const NO_CACHING: &Duration = &Duration::ZERO;
 const SEEK_DATA: i32 = 3;
@@ -82,11 +82,24 @@ impl Requests {
     }
 
     /// A handle for a file that is opened with `flags`, and how the kernel is to use it.
-    fn file_handle(&self, flags: i32) -> (FileHandle, FopenFlags) {
+    fn file_handle(&self, file: INodeNo, flags: i32) -> (FileHandle, FopenFlags) {
         let is_writable = has(flags, OFlags::WRONLY) || has(flags, OFlags::RDWR);
-        match is_writable && has(flags, OFlags::APPEND) {
+        let (handle, usage) = match is_writable && has(flags, OFlags::APPEND) {
             true => (FileHandle(self.handle().0 | DIRECT), FopenFlags::FOPEN_DIRECT_IO),
             false => (self.handle(), FopenFlags::empty()),
+        };
+        if has(flags, OFlags::RDWR) {
+            self.shared.mappable.lock().insert(handle, file.0);
+        }
+        (handle, usage)
+    }
+
+    /// Answers a `close`. If it ends an exclusive lock, mapped pages have to be written first,
+    /// which only the thread for locks may ask for.
+    fn close(&self, closing: Closing, reply: ReplyEmpty) {
+        match self.shared.live.holds_exclusively_where(closing.file, |lock| closing.ends(lock)) {
+            true => self.send(Message::Close(closing, reply)),
+            false => self.done(reply, |live| closing.run(live)),
         }
     }
 
@@ -301,7 +314,7 @@ impl Filesystem for Requests {
         });
         match made {
             Ok(stat) => {
-                let (handle, usage) = self.file_handle(flags);
+                let (handle, usage) = self.file_handle(stat.ino, flags);
                 reply.created(NO_CACHING, &stat, Generation(0), handle, usage);
             }
             // Another machine was quicker. This makes the kernel look again, and open that file.
@@ -311,10 +324,12 @@ impl Filesystem for Requests {
     }
 
     fn open(&self, _: &Request, node: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
-        let (handle, usage) = self.file_handle(flags.0);
         match self.run(|live| live.open(node.0)) {
-            Ok(true) => reply.opened(handle, usage | FopenFlags::FOPEN_KEEP_CACHE),
-            Ok(false) => reply.opened(handle, usage),
+            Ok(are_pages_good) => {
+                let (handle, mut usage) = self.file_handle(node, flags.0);
+                usage.set(FopenFlags::FOPEN_KEEP_CACHE, are_pages_good);
+                reply.opened(handle, usage);
+            }
             Err(errno) => reply.error(errno),
         }
     }
@@ -354,8 +369,13 @@ impl Filesystem for Requests {
             true => appends::position(offset, bytes.len(), is_direct),
             false => Position::At(offset),
         };
+        // The kernel follows only a write through its cache with a sync of its own.
+        let must_sync = is_direct && opened.0 as u32 & OFlags::SYNC.bits() != 0;
         let written = self.run(|live| {
             live.write(node.0, position, bytes)?;
+            if must_sync {
+                live.sync(node.0)?;
+            }
             if is_late { live.finish(node.0) } else { Ok(()) }
         });
         if let Err(errno) = written {
@@ -385,11 +405,7 @@ impl Filesystem for Requests {
         reply: ReplyEmpty,
     ) {
         self.closed.lock().insert(handle);
-        self.done(reply, |live| {
-            let finished = live.finish(node.0);
-            let ends = |lock: &Lock| lock.call == LockCall::Fcntl && lock.owner == owner.0;
-            finished.and(live.unlock_where(node.0, ends))
-        });
+        self.close(Closing { file: node.0, what: Closed::Descriptor { owner: owner.0 } }, reply);
     }
 
     fn getlk(
@@ -463,10 +479,8 @@ impl Filesystem for Requests {
         reply: ReplyEmpty,
     ) {
         self.closed.lock().remove(&handle);
-        self.done(reply, |live| {
-            let unlocked = live.unlock_where(node.0, |lock| lock.handle == handle.0);
-            live.release(node.0).and(unlocked)
-        });
+        self.shared.mappable.lock().remove(&handle);
+        self.close(Closing { file: node.0, what: Closed::OpenFile { handle: handle.0 } }, reply);
     }
 
     fn lseek(

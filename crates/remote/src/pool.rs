@@ -160,3 +160,12 @@ impl Pool {
         std::thread::sleep(link.rtt);
     }
 }
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        for stream in &mut self.connections.get_mut().idle {
+            // Without it, the server only waits a little for this client to come back.
+            let _ = wire::send(stream, &Request::Goodbye, &[]);
+        }
+    }
+}

@@ -79,12 +79,19 @@ impl Shared {
         let seat = self.hub.seat(hello.session);
         stream.silence = self.timeout;
         wire::send(&mut stream, &Reply::Done, &[])?;
-        loop {
-            let (request, body, _) = wire::receive(&mut stream, IDLE_TIME)?;
-            let (reply, body) =
-                answer(&seat, request, &body).unwrap_or_else(|error| (failure(&error), Vec::new()));
-            wire::send(&mut stream, &reply, &body)?;
+        answer_all(&seat, &mut stream).inspect_err(|_| seat.cut_off())
+    }
+}
+
+fn answer_all(seat: &Seat, stream: &mut Secure) -> io::Result<()> {
+    loop {
+        let (request, body, _) = wire::receive(stream, IDLE_TIME)?;
+        if matches!(request, Request::Goodbye) {
+            return Ok(());
         }
+        let (reply, body) =
+            answer(seat, request, &body).unwrap_or_else(|error| (failure(&error), Vec::new()));
+        wire::send(stream, &reply, &body)?;
     }
 }
 
@@ -156,5 +163,6 @@ pub(crate) fn answer(seat: &Seat, request: Request, body: &[u8]) -> Result<(Repl
         Request::Remove(group) => seat.remove(group).map(done),
         Request::IsAlone => Ok(flag(seat.is_alone())),
         Request::HasEnded(session) => Ok(flag(seat.has_ended(session))),
+        Request::Goodbye => Ok(done(())),
     }
 }

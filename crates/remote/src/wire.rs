@@ -64,6 +64,8 @@ pub(crate) enum Request {
     Remove(Group),
     IsAlone,
     HasEnded(Session),
+    /// The client is done with this connection, and waits for no reply.
+    Goodbye,
 }
 
 #[derive(Serialize, Deserialize)]

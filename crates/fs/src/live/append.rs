@@ -149,7 +149,10 @@ impl Live {
         }
         let left = (unwritten.appended.length() - submission.stored) as u64;
         let left = left.div_ceil(self.layout.block_size);
+        let tried_before = submission.tried;
         self.change_file(known, unwritten, room, |transaction, inode, unwritten| {
+            // A transaction is run again only if it did not commit.
+            submission.tried = tried_before;
             let Some(mut record) = transaction.record(stem)? else { return Ok((None, None)) };
             let receipt = record.receipts.iter().find(|r| r.ticket == submission.ticket).copied();
             if let Some(receipt) = receipt {

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 
 use parking_lot::MutexGuard;
 use veilram_base::Result;
-use veilram_vault::Op;
 
 use super::Live;
 use super::ahead::Stream;
@@ -156,7 +155,7 @@ impl Live {
             // A write is one atomic update, which the vault never cuts in two.
             return self.fs.vault.update(&ids, |_| Ok(()));
         }
-        self.fs.vault.batch(&ids.into_iter().map(Op::Read).collect::<Vec<_>>()).map(drop)
+        self.fs.vault.read_many(&ids).map(drop)
     }
 
     pub(super) fn burst_number(&self) -> u64 {

@@ -19,6 +19,8 @@ use crate::transaction::Transaction;
 const HEARTBEATS_PER_TIMEOUT: u32 = 6;
 /// How often a mount that waits for a lock asks whether the holder still has the vault open.
 const PRESENCE_INTERVAL: Duration = Duration::from_millis(500);
+/// A look at the vault that takes longer was held up, and so were the holder's heartbeats.
+const LONGEST_LOOK: Duration = Duration::from_secs(1);
 
 /// The state of its record in which a mount's claims count.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -99,8 +101,8 @@ impl Live {
         self.change(&[], |_, _| Ok(()))
     }
 
-    /// Counts a heartbeat, if one is due.
-    pub(super) fn renew_lease(&self) -> Outcome<()> {
+    /// Shows that this mount lives, if it has locks and that is due. Call it several times a second.
+    pub fn renew_lease(&self) -> Outcome<()> {
         let LeaseState::Held(lease, renewed_at) = *self.lease.lock() else { return Ok(()) };
         if renewed_at.elapsed() < self.settings.lock_timeout / HEARTBEATS_PER_TIMEOUT {
             return Ok(());
@@ -157,7 +159,9 @@ impl Live {
                 let mounts = self.other_mounts(&transaction.superblock);
                 rivals.heartbeats.retain(|stem, _| mounts.contains(stem));
                 self.rival(transaction, wanted)
-            })?;
+            });
+            rivals.excuse(looked_at.elapsed().saturating_sub(LONGEST_LOOK));
+            let rival = rival.inspect_err(|_| rivals.heartbeats.clear())?;
             let Some((record, claim)) = rival else { return Ok(None) };
             if !rivals.is_silent(&record, looked_at) && !self.are_others_gone(rivals)? {
                 return Ok(Some(claim));
@@ -188,6 +192,11 @@ impl Live {
 }
 
 impl Rivals {
+    /// Takes a delay off every holder's silence.
+    fn excuse(&mut self, delay: Duration) {
+        self.heartbeats.values_mut().for_each(|(_, since)| *since += delay);
+    }
+
     /// Whether a record that was read after `looked_at` has had no heartbeat for its timeout.
     fn is_silent(&mut self, record: &Record, looked_at: Instant) -> bool {
         let first_sight = (record.heartbeats, Instant::now());
@@ -196,5 +205,21 @@ impl Rivals {
             *seen = first_sight;
         }
         looked_at.saturating_duration_since(seen.1) > Duration::from_millis(record.timeout_millis)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stall_of_the_vault_is_no_silence_of_the_holder() {
+        let (mut record, mut rivals) = (Record::default(), Rivals::default());
+        record.timeout_millis = 30_000;
+        let after = |seconds| Instant::now() + Duration::from_secs(seconds);
+        assert!(!rivals.is_silent(&record, after(0)));
+        rivals.excuse(Duration::from_secs(600));
+        assert!(!rivals.is_silent(&record, after(610)));
+        assert!(rivals.is_silent(&record, after(631)));
     }
 }

@@ -111,6 +111,11 @@ impl FileLock {
         }
     }
 
+    /// Whether its holder may have written what other mounts will read after its release.
+    pub fn guards_writes(&self) -> bool {
+        self.lock.is_exclusive && self.database.is_none()
+    }
+
     fn overlaps(&self, file: Id, other: &Lock) -> bool {
         self.file == file
             && self.lock.call == other.call
@@ -135,12 +140,25 @@ impl LockTable {
 
     /// Whether the owner of `range` has an exclusive lock there that counts for other mounts.
     pub fn has_exclusive(&self, file: Id, range: &Lock) -> bool {
-        self.0.iter().any(|held| {
-            held.overlaps(file, range)
-                && held.lock.owner == range.owner
-                && held.lock.is_exclusive
-                && held.database.is_none()
-        })
+        self.owned_in(file, range).any(FileLock::guards_writes)
+    }
+
+    /// Whether the owner of `range` has locked every byte of it.
+    pub fn covers(&self, file: Id, range: &Lock) -> bool {
+        let bytes =
+            |held: &FileLock| held.lock.end.min(range.end) - held.lock.start.max(range.start) + 1;
+        self.owned_in(file, range).map(bytes).sum::<u64>() == range.end - range.start + 1
+    }
+
+    fn owned_in(&self, file: Id, range: &Lock) -> impl Iterator<Item = &FileLock> {
+        self.0
+            .iter()
+            .filter(move |held| held.overlaps(file, range) && held.lock.owner == range.owner)
+    }
+
+    /// The claims that cover both the table and `added`.
+    pub fn claims_with(&self, added: FileLock) -> Vec<Claim> {
+        Self(self.0.iter().copied().chain([added]).collect()).claims()
     }
 
     /// Takes a range out of its owner's locks, which may split one in two.

@@ -81,10 +81,18 @@ impl Live {
         if table.0.len().max(claims.len()) > max_locks(self.layout) {
             return Err(Refusal::TooManyLocks.into());
         }
+        // A downgrade is a lock and then a release. In one step with an unknown outcome, it could
+        // let another mount in while the program still counts on its exclusive lock.
+        let is_downgrade = !lock.is_exclusive && locks.table.has_exclusive(file, &lock);
+        let needed = match is_downgrade {
+            true if locks.table.covers(file, &lock) => None,
+            true => Some(locks.table.claims_with(wanted)),
+            false => Some(claims).filter(|claims| locks.is_behind || *claims != locks.claims),
+        };
         let mut locking = Locking::Granted(Outdated::Nothing);
-        if locks.is_behind || claims != locks.claims {
-            if locks.is_behind || (!lock.is_exclusive && locks.table.has_exclusive(file, &lock)) {
-                self.store_before_release(Some(known))?;
+        if let Some(claims) = needed {
+            if locks.is_behind {
+                self.store_before_release()?;
             }
             locking = self.acquire(wanted, &claims, locks).map_err(|fault| match fault {
                 Fault::Failed(error) if error.kind() == ErrorKind::Full => {
@@ -96,6 +104,10 @@ impl Live {
         if matches!(locking, Locking::Granted(_)) {
             locks.table = table;
             known.was_locked.store(true, Relaxed);
+            if is_downgrade {
+                let released = self.give_up_claims(locks);
+                released.or_else(|fault| if fault.may_pass() { Ok(()) } else { Err(fault) })?;
+            }
         }
         Ok(locking)
     }
@@ -149,8 +161,15 @@ impl Live {
         self.locks.lock().table.has_exclusive(id, &range)
     }
 
+    /// Like [`Live::holds_exclusively`], for the locks that [`Live::unlock_where`] would release.
+    pub fn holds_exclusively_where(&self, id: Id, ends: impl Fn(&Lock) -> bool) -> bool {
+        self.table.get(id).is_ok_and(|known| known.was_locked.load(Relaxed))
+            && (self.locks.lock().table.0.iter())
+                .any(|held| held.file == id && held.guards_writes() && ends(&held.lock))
+    }
+
     /// Releases what the owner of `range` has locked there, once all that was written is stored.
-    /// If that fails, the lock is gone for the program, and [`Live::keep_locks`] does the rest.
+    /// If that fails, the lock is gone for the program, and [`Live::finish_releases`] does the rest.
     pub fn unlock(&self, id: Id, range: Lock) -> Outcome<()> {
         self.release_locks(id, |table| table.remove(id, &range))
     }
@@ -161,8 +180,7 @@ impl Live {
     }
 
     fn release_locks(&self, id: Id, remove: impl FnOnce(&mut LockTable)) -> Outcome<()> {
-        let known = self.table.get(id)?;
-        if !known.was_locked.load(Relaxed) {
+        if !self.table.get(id)?.was_locked.load(Relaxed) {
             return Ok(());
         }
         let mut locks = self.locks.lock();
@@ -175,14 +193,14 @@ impl Live {
         if locks.table.claims() == locks.claims {
             return Ok(());
         }
-        self.give_up_claims(Some(&known), &mut locks)
+        self.give_up_claims(&mut locks)
     }
 
     /// Brings the claims in the vault down to what the table needs.
-    fn give_up_claims(&self, released: Option<&Known>, locks: &mut Locks) -> Outcome<()> {
+    fn give_up_claims(&self, locks: &mut Locks) -> Outcome<()> {
         let claims = locks.table.claims();
         locks.is_behind = true;
-        let outcome = self.store_before_release(released).and_then(|()| {
+        let outcome = self.store_before_release().and_then(|()| {
             let Some(stem) = self.limbo.lock().map(|limbo| limbo.stem) else { return Ok(None) };
             self.change(&[], |transaction, _| {
                 let Some(mut record) = transaction.record(stem)? else { return Ok(None) };
@@ -209,7 +227,7 @@ impl Live {
     }
 
     /// A lock on one file may guard any others, so the next holder has to see all files.
-    fn store_before_release(&self, released: Option<&Known>) -> Outcome<()> {
+    fn store_before_release(&self) -> Outcome<()> {
         let mut files = self.table.dirty_files();
         files.retain(|known| !self.is_limbo(known.place().parent));
         for known in files {
@@ -219,22 +237,18 @@ impl Live {
                 return Err(fault);
             }
             // Stored later, these bytes would land in the middle of the next holder's work.
-            if released.is_some_and(|released| released.node == known.node) {
-                self.drop_unwritten(&known, &mut unwritten, fault);
-            }
+            self.drop_unwritten(&known, &mut unwritten, fault);
         }
         Ok(())
     }
 
-    /// Shows that this mount lives while it has locks, and finishes releases that failed. Call it
-    /// several times a second.
-    pub fn keep_locks(&self) -> Outcome<()> {
-        let renewed = self.renew_lease();
-        let released = match self.locks.try_lock() {
-            Some(mut locks) if locks.is_behind => self.give_up_claims(None, &mut locks),
+    /// Finishes releases that failed. Call it several times a second, and not on the thread that
+    /// calls [`Live::renew_lease`], since it may have much to store.
+    pub fn finish_releases(&self) -> Outcome<()> {
+        match self.locks.try_lock() {
+            Some(mut locks) if locks.is_behind => self.give_up_claims(&mut locks),
             _ => Ok(()),
-        };
-        renewed.and(released)
+        }
     }
 
     /// Calls `drop_pages` for each of these files whose pages in the kernel may be out of date.

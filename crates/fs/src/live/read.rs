@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::RwLockWriteGuard;
-use veilram_vault::Op;
 
 use super::ahead::Ahead;
 use super::burst::{Activity, next_batch};
@@ -207,8 +206,7 @@ impl Live {
     fn read_blocks(&self, inode: &Inode, numbers: Vec<u64>, at_least: u64) -> Attempt<Fetched> {
         let ids = numbers.iter().map(|&number| inode.node.block_id(number));
         let filler = (numbers.len() as u64..at_least).map(filler_id);
-        let reads: Vec<_> = ids.chain(filler).map(Op::Read).collect();
-        let mut values = self.fs.vault.batch(&reads)?;
+        let mut values = self.fs.vault.read_many(&ids.chain(filler).collect::<Vec<_>>())?;
         values.truncate(numbers.len());
         if values.contains(&None) {
             // A hole, or else another machine has cut or removed the file.

@@ -87,7 +87,7 @@ fn a_stalled_holder_loses_its_lock_and_can_change_nothing_until_it_has_released_
         |live, _| live.remove(ROOT, b"journal", false),
         |live, _| live.rename((ROOT, b"journal"), (ROOT, b"other"), Renaming::Replace),
         |live, _| live.make(ROOT, b"other", FILE).map(drop),
-        |live, _| live.keep_locks(),
+        |live, _| live.renew_lease(),
     ];
     // Each is once the first thing that the mount does, while it still knows of nothing.
     for first in late_acts {
@@ -122,7 +122,7 @@ fn a_holder_that_shows_life_keeps_its_lock() {
     assert!(takes(&holder, id, whole(1, true)));
     for _ in 0..5 {
         assert!(!takes(&rival, id, whole(1, false)));
-        holder.keep_locks().unwrap();
+        holder.renew_lease().unwrap();
     }
 }
 
@@ -136,9 +136,42 @@ fn a_release_that_failed_is_made_up_for_with_its_bytes() {
     assert!(holder.unlock(id, whole(1, true)).is_err());
     rig.store.repair();
     assert!(!takes(&rival, id, whole(1, true)));
-    holder.keep_locks().unwrap();
+    holder.finish_releases().unwrap();
     assert!(takes(&rival, id, whole(1, true)));
     assert_eq!(rival.read(id, 0, 9).unwrap(), b"new");
+}
+
+#[test]
+fn a_downgrade_that_fails_never_lets_a_reader_in_beside_a_writer() {
+    for end in [9, 99] {
+        for operations in 0..8 {
+            let mut rig = Rig::new(28, 1024);
+            let ([holder, rival], id) = two_mounts(&mut rig, SETTINGS);
+            assert!(takes(&holder, id, range(1, 0, 9, true)));
+            rig.store.fail_after(operations, veilram_store::Fault::Kill);
+            let is_downgraded = holder.lock(id, range(1, 0, end, false)).is_ok();
+            rig.store.repair();
+            assert!(is_downgraded || !takes(&rival, id, range(1, 0, 9, false)), "{operations}");
+            holder.finish_releases().unwrap();
+            assert_eq!(takes(&rival, id, range(1, 0, 9, false)), is_downgraded);
+        }
+    }
+}
+
+#[test]
+fn bytes_that_did_not_fit_under_a_lock_never_land_under_the_next() {
+    let mut rig = Rig::new(29, 64);
+    write(&rig.command(), "ballast", &[0; 30 << 10]);
+    let ([holder, rival], id) = two_mounts(&mut rig, SETTINGS);
+    let guarded = create(&holder, "guarded");
+    assert!(takes(&holder, id, whole(1, true)));
+    holder.write(guarded, At(0), &[1; 30 << 10]).unwrap();
+    holder.unlock(id, whole(1, true)).unwrap();
+    assert!(takes(&rival, id, whole(1, true)));
+    let seen = read(&rig.command(), "guarded");
+    rig.command().remove(&path("ballast"), false).unwrap();
+    assert!(holder.sync(guarded).is_err());
+    assert!(read(&rig.command(), "guarded") == seen);
 }
 
 #[test]

@@ -16,7 +16,8 @@ use super::{Checksum, Cursor, Fetch, Group, LocalServer, News, Object, Session, 
 /// How long the others wait for the session whose go it is.
 const RESERVATION: Duration = Duration::from_secs(1);
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
-/// After a restart, sessions get this long to come back before any counts as alone.
+/// After a restart or a broken connection, sessions get this long to come back before any counts as
+/// alone.
 const GATHERING: Duration = Duration::from_secs(20);
 const REMEMBERED_SESSIONS: usize = 1024;
 const POLL: Duration = Duration::from_millis(20);
@@ -49,6 +50,15 @@ struct Order {
 struct Sessions {
     seats: HashMap<Session, usize>,
     ended: VecDeque<Session>,
+    /// When each session's connection broke, unless it has come back.
+    cut_off: HashMap<Session, Instant>,
+}
+
+impl Sessions {
+    fn has_only_one(&mut self, now: Instant) -> bool {
+        self.cut_off.retain(|_, since| now.duration_since(*since) < GATHERING);
+        self.seats.len() == 1 && self.cut_off.keys().all(|other| self.seats.contains_key(other))
+    }
 }
 
 impl Order {
@@ -88,6 +98,7 @@ impl Hub {
         let mut sessions = self.sessions.lock();
         *sessions.seats.entry(session).or_default() += 1;
         sessions.ended.retain(|&other| other != session);
+        sessions.cut_off.remove(&session);
         Seat { hub: self.clone(), session }
     }
 
@@ -158,6 +169,15 @@ pub struct Seat {
     session: Session,
 }
 
+impl Seat {
+    /// Gives the seat up for a client that did not say goodbye, and so may be about to come back.
+    pub fn cut_off(self) {
+        let (mut sessions, now) = (self.hub.sessions.lock(), Instant::now());
+        sessions.cut_off.retain(|_, since| now.duration_since(*since) < GATHERING);
+        sessions.cut_off.insert(self.session, now);
+    }
+}
+
 impl Drop for Seat {
     fn drop(&mut self) {
         let mut sessions = self.hub.sessions.lock();
@@ -184,7 +204,7 @@ impl VaultServer for Seat {
 
     fn is_alone(&self) -> bool {
         let hub = &self.hub;
-        let is_only_session = hub.sessions.lock().seats.len() == 1;
+        let is_only_session = hub.sessions.lock().has_only_one(Instant::now());
         is_only_session
             && hub.started.elapsed() > GATHERING
             && hub.with_turn(|server| Ok(server.is_alone())).unwrap_or(false)
@@ -290,5 +310,23 @@ impl VaultServer for Seat {
 
     fn remove(&self, group: Group) -> Result<()> {
         self.hub.with_turn(|server| server.remove(group))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use veilram_store::MemoryStore;
+
+    use super::*;
+
+    #[test]
+    fn a_session_whose_connection_broke_counts_as_present_for_a_while() {
+        let hub = Hub::new(Arc::new(MemoryStore::default()), Duration::MAX).unwrap();
+        let has_only_one = |later| hub.sessions.lock().has_only_one(Instant::now() + later);
+        let _stays = hub.seat(1);
+        drop(hub.seat(2));
+        assert!(has_only_one(Duration::ZERO));
+        hub.seat(3).cut_off();
+        assert!(!has_only_one(Duration::ZERO) && has_only_one(GATHERING));
     }
 }
