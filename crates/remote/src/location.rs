@@ -49,6 +49,14 @@ impl Reach {
     }
 }
 
+/// Those of the process's variables that are text.
+pub(crate) fn variables() -> std::collections::HashMap<String, String> {
+    let as_text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
+        name.into_string().ok().zip(value.into_string().ok())
+    };
+    std::env::vars_os().filter_map(as_text).collect()
+}
+
 impl Location {
     /// Refuses what is nearly a URL, so that it is not mistaken for a folder's name. Paths are made
     /// absolute, so that the process may change its working folder afterwards.
@@ -102,11 +110,7 @@ impl Location {
             Self::Folder(folder) if create => Arc::new(FolderStore::create(folder)?),
             Self::Folder(folder) => Arc::new(FolderStore::new(folder)),
             Self::Bucket(location) => {
-                let as_text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
-                    name.into_string().ok().zip(value.into_string().ok())
-                };
-                let variables = std::env::vars_os().filter_map(as_text).collect();
-                Arc::new(BucketStore::new(location, variables, reach.timeout)?)
+                Arc::new(BucketStore::new(location, variables(), reach.timeout)?)
             }
             Self::Server(..) => {
                 return Err(Error::invalid("this needs a folder or a bucket, and not a server"));

@@ -22,24 +22,23 @@ impl Location {
             )));
         }
         let mut settings = Settings::new(Arc::new(FolderMemo::new(state)))?;
-        settings.place = Some(self.place());
+        settings.place = Some(self.place()?);
         Ok(settings)
     }
 
     /// A server goes by its key, since its port may change. A folder goes by its path as written:
     /// whoever keeps the storage could turn a part of that into a link.
-    fn place(&self) -> Place {
-        Place::new(&match self {
+    fn place(&self) -> Result<Place> {
+        Ok(Place::new(&match self {
             Self::Server(address, _) => format!("server {}", address.server).into_bytes(),
             Self::Bucket(_) => {
-                let variables = ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_PROFILE"];
-                let service = variables.into_iter().find_map(|name| std::env::var(name).ok());
+                let service = veilram_s3::endpoint(crate::location::variables())?;
                 format!("bucket {self} {}", service.unwrap_or_default()).into_bytes()
             }
             Self::Folder(folder) => {
                 [b"folder ", normalised(folder).as_os_str().as_bytes()].concat()
             }
-        })
+        }))
     }
 }
 

@@ -101,13 +101,9 @@ impl Failure {
         if let Self::Refused(refusal) = self { refusal.retry_after } else { None }
     }
 
-    /// Whether the object or the range is not there. A web page with status 404 does not say so.
+    /// Whether the object or the range is not there. A bare 404, as from a proxy, does not say so.
     pub fn is_missing_object(&self) -> bool {
-        match self.answer() {
-            Some((416, _) | (_, "NoSuchKey") | (404, "NotFound")) => true,
-            Some((404, _)) => self.is_unexplained(),
-            _ => false,
-        }
+        matches!(self.answer(), Some((416, _) | (_, "NoSuchKey") | (404, "NotFound")))
     }
 
     pub fn is_missing_bucket(&self) -> bool {

@@ -34,6 +34,12 @@ pub fn check_location(location: &str) -> Result<()> {
     settings::parse(location).map(drop)
 }
 
+/// The address of the server that these variables and their profile name, unless it is Amazon's.
+pub fn endpoint(variables: HashMap<String, String>) -> Result<Option<String>> {
+    let variables = variables::Variables::new(variables);
+    settings::endpoint(&variables, &profile::ProfileFiles::new(&variables)?.read()?)
+}
+
 /// A [`Store`] under a prefix of a bucket.
 pub struct BucketStore {
     bucket: Bucket,

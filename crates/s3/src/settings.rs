@@ -42,7 +42,7 @@ pub(crate) fn open(
     let credentials = Arc::new(Credentials::new(Source::choose(&settings)?));
     let mut builder = settings.builder(settings.transport.clone());
     builder = builder.with_credentials(credentials.clone());
-    if let Some(endpoint) = settings.endpoint()? {
+    if let Some(endpoint) = endpoint(&settings.variables, &settings.profile)? {
         builder = builder.with_endpoint(endpoint);
     }
     for (name, value) in settings.variables.iter().filter(|(name, _)| name.starts_with("AWS_")) {
@@ -54,6 +54,19 @@ pub(crate) fn open(
         .map_err(|cause| Error::invalid(format!("the AWS_* variables do not fit: {cause}")))?;
     let location = location.trim_end_matches('/').to_owned();
     Ok(Bucket { client, credentials, prefix, location, timeout, has_existed: false.into() })
+}
+
+/// The server's address, unless it is Amazon's.
+pub(crate) fn endpoint(variables: &Variables, profile: &Profile) -> Result<Option<String>> {
+    let names = ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"];
+    let from_variable = names.iter().find_map(|&name| Some((name, variables.get(name)?)));
+    let from_profile = profile.endpoint().map(|url| ("the AWS profile's endpoint_url", url));
+    let Some((setting, text)) = from_variable.or(from_profile) else { return Ok(None) };
+    let url = web_address(setting, text)?;
+    if url.query().or(url.fragment()).or(url.password()).is_some() {
+        return Err(Error::invalid(format!("{setting} cannot have a password, a ? or a #")));
+    }
+    Ok(Some(url.into()))
 }
 
 /// The settings of `object_store` that are passed on as they are.
@@ -117,19 +130,6 @@ impl Settings {
         let transport = Transport::new(authorities.clone(), timeout)?;
         let bucket = bucket.to_owned();
         Ok(Self { variables, files, profile, authorities, transport, timeout, bucket, region })
-    }
-
-    fn endpoint(&self) -> Result<Option<String>> {
-        let names = ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"];
-        let from_variable = names.iter().find_map(|&name| Some((name, self.variables.get(name)?)));
-        let from_profile =
-            self.profile.endpoint().map(|url| ("the AWS profile's endpoint_url", url));
-        let Some((setting, text)) = from_variable.or(from_profile) else { return Ok(None) };
-        let url = web_address(setting, text)?;
-        if url.query().or(url.fragment()).or(url.password()).is_some() {
-            return Err(Error::invalid(format!("{setting} cannot have a password, a ? or a #")));
-        }
-        Ok(Some(url.into()))
     }
 
     /// A client without credentials yet.

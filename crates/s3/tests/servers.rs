@@ -67,6 +67,12 @@ fn errors_go_by_status_and_code_and_not_by_wording() {
 }
 
 #[test]
+fn a_bare_404_is_not_taken_for_a_missing_object() {
+    let store = Mock::start(|_, _, _| Reply::new(404, "")).store(PATIENT);
+    assert_fails(read(&store, "a", 0, 1), ErrorKind::Other, "check AWS_ENDPOINT_URL");
+}
+
+#[test]
 fn a_bucket_that_goes_away_is_not_taken_for_a_missing_object() {
     let store = Mock::start(|number, request, objects| match number {
         1 => objects.answer(request),
