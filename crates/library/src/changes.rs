@@ -29,11 +29,14 @@ pub(crate) struct Previous {
 }
 
 impl Previous {
-    /// A damaged edition is no error, since publishing again is how it is mended.
-    pub fn load(edition: &Edition, store: &Arc<dyn Store>) -> Result<Self> {
+    /// A damaged edition is no error, since publishing again is how it is mended. One that is gone
+    /// needs `force`: its disk may only be unmounted, and a new edition would discard its key.
+    pub fn load(edition: &Edition, store: &Arc<dyn Store>, force: bool) -> Result<Self> {
         let lost = Self { is_lost: true, ..Self::default() };
         if store.size(&edition.catalogue_name())?.is_none() {
-            return Ok(lost);
+            let why = "the store does not hold this library; check that its disk is mounted, or add \
+                       --force to publish all anew";
+            return if force { Ok(lost) } else { Err(Error::new(ErrorKind::Unreachable, why)) };
         }
         let Some(mut contents) = unless_tampered(edition.contents(&**store))? else {
             return Ok(lost);

@@ -21,7 +21,8 @@ use crate::summary::Summary;
 pub struct Publication<Files, Open> {
     /// See [`Layout`].
     pub layout: Layout,
-    /// Whether over half of the library's files may be removed.
+    /// Whether over half of the library's files may be removed, and whether an edition that is
+    /// missing from the store may be replaced.
     pub force: bool,
     /// An iterator over the name and the expected size of each file. No name comes twice.
     pub files: Files,
@@ -45,7 +46,7 @@ impl Folder {
         layout.check_files(files.clone())?;
         let _lock = self.lock_to_publish()?;
         let old = self.edition_if_any()?;
-        let previous = old.as_ref().map(|old| Previous::load(old, store)).transpose()?;
+        let previous = old.as_ref().map(|old| Previous::load(old, store, force)).transpose()?;
         let previous = previous.unwrap_or_default();
         if !force {
             previous.check_most_are_kept(files.clone().map(|(name, _)| name))?;

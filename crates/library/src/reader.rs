@@ -14,9 +14,6 @@ use crate::wire::{Reply, Request, Start, malformed};
 /// Told the bytes fetched and to be fetched, with the padding. An error ends the read.
 type Progress<'a> = &'a mut dyn FnMut(u64, u64) -> Result<()>;
 
-/// A fetch may take this much room in its target, or else its size rounded up to a power of two.
-const MIN_ROOM: u64 = 256 << 20;
-
 /// What a fetch wrote to its target.
 #[derive(Debug)]
 pub struct Fetched {
@@ -170,9 +167,7 @@ impl Reader {
                 }
                 (Reply::Block, Some(start)) => {
                     stream.read_exact(&mut block).map_err(|cause| self.lost(cause))?;
-                    // A small file may be in a huge class. Padding beyond the room goes to one place.
-                    let room = start.size.checked_next_power_of_two().unwrap_or(total);
-                    (target.seek(SeekFrom::Start(done.min(room.max(MIN_ROOM)))))
+                    (target.seek(SeekFrom::Start(done)))
                         .and_then(|_| target.write_all(&block))
                         .map_err(unwritable)?;
                     done += start.block_size;
@@ -190,11 +185,33 @@ impl Reader {
 
     /// A whole file.
     pub fn read(&mut self, name: &str, progress: Progress) -> Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        let fetched = self.fetch(name, false, &mut io::Cursor::new(&mut bytes), progress)?;
+        let mut blocks = InMemory::default();
+        let fetched = self.fetch(name, false, &mut blocks, progress)?;
+        let mut bytes = blocks.0.into_inner();
         bytes.truncate(fetched.size as usize);
         bytes.shrink_to_fit();
         Ok(bytes)
+    }
+}
+
+/// Memory that fails when it runs out, since a small file may be padded to a huge one.
+#[derive(Default)]
+struct InMemory(io::Cursor<Vec<u8>>);
+
+impl Write for InMemory {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.get_mut().try_reserve(bytes.len())?;
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Seek for InMemory {
+    fn seek(&mut self, position: SeekFrom) -> io::Result<u64> {
+        self.0.seek(position)
     }
 }
 

@@ -94,7 +94,8 @@ impl Publish {
         documents: &Documents,
         timeout: Duration,
     ) -> Result<Summary> {
-        let store = open_store(&folder.store()?, timeout, true)?;
+        let may_create = self.force || folder.layout()?.is_none();
+        let store = open_store(&folder.store()?, timeout, may_create)?;
         let is_stopped = Arc::new(AtomicBool::new(false));
         let flag = is_stopped.clone();
         on_termination(move || flag.store(true, Relaxed))?;
@@ -148,6 +149,7 @@ impl Publish {
     }
 
     fn create(&self, store: Option<String>, timeout: Duration) -> Result<Folder> {
+        veilram_destination::check_outside_storage(&self.dir)?;
         if let Some(store) = &store
             && open_store(Path::new(store), timeout, false)?
                 .list("")?
