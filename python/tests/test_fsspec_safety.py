@@ -167,6 +167,8 @@ def test_brackets_in_a_missing_name_or_in_a_folder_match_nothing(fs):
     for destroy in fs.rm, lambda path: fs.mv(path, "/moved"):
         with pytest.raises(FileNotFoundError):
             destroy("/a[1].csv")
+        with pytest.raises(FileNotFoundError):
+            destroy("/a[2021].csv")
     fs.rm("/d[12]/*")
     assert list(tree(fs)) == ["/a1.csv", "/d1/x"]
 
@@ -278,3 +280,57 @@ def test_folders_and_links_raise_what_the_local_disk_does(monkeypatch):
     assert fs.info("tree/link")["islink"] and not fs.isfile("tree/link")
     assert not fs.exists("tree/folder/file/below")
     assert fs.get_mapper("tree").get("folder") is None
+
+
+def test_a_clean_exit_does_not_drop_a_file_in_silence(fs, vault):
+    for opened in fs.open("/a", "w"), fsspec.open("veilram:///a", "wb", vault=vault):
+        with pytest.raises(ValueError, match="not stored"), opened:
+            raise SystemExit(0)
+    assert not fs.exists("/a")
+
+
+def test_copies_that_would_overwrite_each_other_are_refused(fs):
+    fill(fs, "/a/x", "/b/x")
+    for copy in fs.cp, fs.get:
+        with pytest.raises(FileExistsError, match="both"):
+            copy(["/a/x", "/b/x"], "to/")
+    assert not fs.exists("to") and not Path("to").exists()
+
+
+def test_a_get_replaces_no_key_and_keeps_a_private_file_private(fs):
+    fill(fs, "/d/key", "/d/private")
+    Path("local").mkdir()
+    command("keygen local/key")
+    key = Path("local/key").read_bytes()
+    Path("local/private").touch(0o600)
+    for source, target in ("/d/key", "local/key"), ("/d/", "local"):
+        with pytest.raises(ValueError, match="key file"):
+            fs.get(source, target, recursive=True)
+    assert sorted(os.listdir("local")) == ["key", "private"]
+    assert Path("local/key").read_bytes() == key and Path("local/private").read_text() == ""
+    fs.get("/d/private", "local/private")
+    assert Path("local/private").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_folder_is_copied_and_removed_as_one_whole(fs, monkeypatch):
+    fill(fs, "/d/stays", "/d/sub/b")
+    Path("local/sub/empty").mkdir(parents=True)
+    Path("local/sub/b").write_text("new")
+    Path("local/link").symlink_to("sub/b")
+    Path("back/sub").mkdir(parents=True)
+    Path("back/sub/b").write_text("old")
+    Path("back/other").touch()
+    with monkeypatch.context() as patch:
+        for one_by_one in "read_bytes", "read_range", "write_bytes", "entries", "makedirs":
+            patch.delattr(Vault, one_by_one)
+        fs.put("local/", "/d", recursive=True)
+        fs.get("/d/", "back", recursive=True)
+        fs.rm("/d", recursive=True)
+    files = [path for path in Path("back").rglob("*") if path.is_file()]
+    assert {str(path.relative_to("back")): path.read_text() for path in files} == {
+        "stays": "/d/stays",
+        "sub/b": "new",
+        "link": "new",
+        "other": "",
+    }
+    assert Path("back/sub/empty").is_dir() and fs.ls("/") == []

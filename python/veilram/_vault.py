@@ -149,6 +149,20 @@ class Vault:
         """Adds to the end of a file, or creates it. Appends from any machines never overlap."""
         self._native.append_bytes(path, as_bytes(content), pad)
 
+    def put_files(
+        self, folder: Path, files: Mapping[str, Path], *, pad: bool | None = None
+    ) -> None:
+        """Copies local files into a folder, padded as one whole. Its other entries stay.
+
+        `files` gives the local path for each path below `folder`.
+        """
+        located = {below: absolute(local) for below, local in files.items()}
+        self._native.put_files(folder, located, pad)
+
+    def get_folder(self, folder: Path, local: Path, *, pad: bool | None = None) -> None:
+        """Copies a folder's content into `local`, padded as one whole. Its other entries stay."""
+        self._native.get_folder(folder, absolute(local), pad)
+
     def listdir(self, path: Path = "/") -> list[str]:
         """The names in a folder, sorted."""
         return list(self.entries(path))

@@ -34,12 +34,23 @@ impl Output {
     /// out is named, in JSON under `skipped`, and any at all make the exit code 8.
     pub fn done_except(
         self,
-        mut json: Value,
+        json: Value,
         message: impl Display,
         skipped: &[Skipped],
     ) -> Result<()> {
+        self.done_with_exceptions(json, message, skipped, "left out")
+    }
+
+    /// [`Self::done_except`], with other words than "left out" for what became of those entries.
+    pub fn done_with_exceptions(
+        self,
+        mut json: Value,
+        message: impl Display,
+        skipped: &[Skipped],
+        fate: &str,
+    ) -> Result<()> {
         for Skipped { path, cause } in skipped {
-            note(format_args!("left out {}: {cause}", path.display()));
+            note(format_args!("{fate} {}: {cause}", path.display()));
         }
         json["skipped"] = (skipped.iter())
             .map(|entry| json!({"path": entry.path.to_string_lossy(), "cause": entry.cause}))
@@ -47,8 +58,8 @@ impl Output {
         self.done(&json, message)?;
         let left_out = match skipped.len() {
             0 => return Ok(()),
-            1 => "1 entry was left out".to_owned(),
-            many => format!("{many} entries were left out"),
+            1 => format!("1 entry was {fate}"),
+            many => format!("{many} entries were {fate}"),
         };
         Err(Error::new(ErrorKind::Incomplete, left_out))
     }

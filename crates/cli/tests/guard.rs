@@ -124,6 +124,29 @@ fn a_bind_mount_neither_hides_a_vault_nor_is_emptied() {
 }
 
 #[test]
+fn a_file_that_its_owner_cannot_read_is_replaced_unless_it_is_a_key() {
+    let machine = machine_with_notes();
+    let restore_as_user = || {
+        let mut unshare = Command::new("unshare");
+        unshare.args(["--map-user=1", "--map-group=1", env!("CARGO_BIN_EXE_veilram")]);
+        unshare.env("VEILRAM_PASSWORD", "pässword").env("VEILRAM_STATE_DIR", "state");
+        unshare.args("vault get v notes home --force".split(' ')).current_dir(machine.path("."));
+        text(&unshare.output().unwrap().stderr)
+    };
+    machine.write("home/locked", [b'x'; 100]);
+    machine.run("keygen home/key");
+    machine.shell("chmod 0 home/*");
+    let complaint = restore_as_user();
+    if complaint.starts_with("unshare") {
+        return veilram_testkit::skip("leave to make a user namespace");
+    }
+    assert!(complaint.contains("holds a key file"), "{complaint}");
+    fs::remove_file(machine.path("home/key")).unwrap();
+    restore_as_user();
+    assert_eq!(machine.shell("ls home"), "a\n");
+}
+
+#[test]
 fn a_command_neither_empties_nor_stores_nor_waits_for_its_vaults_mount() {
     if !can_mount() {
         return;
@@ -155,4 +178,16 @@ fn a_put_leaves_out_the_state_folder_in_use() {
     let machine = machine_with_notes();
     machine.refuse(0, "vault put v . all", "left out ./state: it is the state folder");
     assert_eq!(machine.run("vault ls v all"), "notes\n");
+}
+
+#[test]
+fn a_library_whose_disk_is_not_mounted_keeps_its_key() {
+    let machine = machine_with_notes();
+    machine.refuse(2, "library publish v/library notes --store other", "the storage would see it");
+    machine.run("library publish library notes --store disk");
+    let settings = machine.read("library/library.toml");
+    fs::rename(machine.path("disk"), machine.path("unmounted")).unwrap();
+    machine.refuse(6, "library publish library notes", "is mounted");
+    assert!(!machine.path("disk").exists() && machine.read("library/library.toml") == settings);
+    machine.run("library publish library notes --force");
 }

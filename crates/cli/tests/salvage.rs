@@ -4,6 +4,7 @@ mod common;
 
 use std::fs;
 use std::io::Write;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use common::Machine;
@@ -90,4 +91,30 @@ fn a_file_whose_replacement_is_lost_is_copied_whole_and_named() {
     let report: Value = serde_json::from_slice(&output.stdout).unwrap();
     assert!(machine.read("out/file") == machine.read("first"));
     assert!(is_named(&report, "file") && report["lost"].as_array().unwrap().is_empty(), "{report}");
+}
+
+#[test]
+fn a_file_whose_rewriting_is_half_lost_is_kept_apart() {
+    let Some(machine) = can_mount().then(Machine::new) else { return };
+    machine.run("vault init good --capacity 64MiB");
+    let rewrite = |bytes: &[u8], offset| {
+        let mount = machine.mount("good", "");
+        let mut options = fs::File::options();
+        let file = options.write(true).create(true).open(machine.path("mount/file"));
+        file.unwrap().write_all_at(bytes, offset).unwrap();
+        mount.stop_cleanly();
+    };
+    rewrite(&[b'A'; 2 * SIZE], 0);
+    rewrite(&[b'B'; SIZE], 0);
+    machine.write_random("other", 300 << 10);
+    machine.run("vault put good other");
+    let log = objects(&machine).into_iter().rfind(|name| name.starts_with("log")).unwrap();
+    let length = machine.path("good").join(&log).metadata().unwrap().len();
+    rewrite(&[b'B'; SIZE], SIZE as u64);
+    let file = fs::File::options().write(true).open(machine.path("good").join(log)).unwrap();
+    file.set_len(length).unwrap();
+
+    machine.expect(5, "vault check good --salvage out");
+    assert!(!machine.path("out/file").exists());
+    assert_eq!(machine.read("out/lost+found/doubtful/file").len(), 2 * SIZE);
 }

@@ -1,9 +1,9 @@
 //! What a copy must never destroy: a vault, a state folder, a library's or a table's folder, a key
 //! file, or anything behind a mount point.
 
-use std::fs::{self, Metadata};
+use std::fs::{self, Metadata, Permissions};
 use std::io;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use veilram_base::files::cannot;
@@ -48,9 +48,22 @@ impl Given {
     fn key_file(&self, path: &Path, found: &Metadata) -> io::Result<Option<&'static str>> {
         match self.find(found) {
             _ if !found.is_file() => Ok(None),
-            None => Ok(is_key_file(path)?.then_some("a key file")),
+            None => Ok(holds_key(path, found)?.then_some("a key file")),
             given => Ok(given),
         }
+    }
+}
+
+/// A file whose mode keeps its own owner from reading it is made readable for the look.
+fn holds_key(path: &Path, found: &Metadata) -> io::Result<bool> {
+    match is_key_file(path) {
+        Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => {
+            let readable = Permissions::from_mode(found.mode() | 0o400);
+            fs::set_permissions(path, readable).map_err(|_| cause)?;
+            let verdict = is_key_file(path);
+            fs::set_permissions(path, found.permissions()).and(verdict)
+        }
+        verdict => verdict,
     }
 }
 

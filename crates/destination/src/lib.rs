@@ -6,6 +6,7 @@
 //! a key file, and from deleting through a mount.
 
 mod guard;
+mod merge;
 mod mounts;
 mod partial;
 mod recognise;
@@ -54,7 +55,7 @@ impl Destination {
             Self::Place(place) => {
                 let (mut partial, top) = (place.begin(false)?, Path::new(""));
                 let writer = partial.writer();
-                if let Some(mut file) = writer.create_file(top, 0o666)? {
+                if let Some(mut file) = writer.create_file(top, place.mode_of_file())? {
                     let written = file.write_all(bytes);
                     writer.finish_file(top, file, written)?;
                 }

@@ -3,13 +3,15 @@
 use std::fs::{self, Metadata};
 use std::hash::{BuildHasher, RandomState};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use veilram_base::files::{cannot, sync_parent};
 use veilram_base::{Error, ErrorKind, Result, Skipped};
 
 use crate::guard::{Guard, KeyFile, folder_of, join, would_destroy};
-use crate::recognise::{MAX_KEY_FILE, read_start};
+use crate::merge::merge;
+use crate::recognise::have_same_start;
 use crate::replace::{exchange, move_entry, remove_tree, rename_to_new};
 use crate::signals::PARTIAL_COPIES;
 use crate::tree::TreeWriter;
@@ -21,6 +23,8 @@ pub struct Place {
     path: PathBuf,
     is_folder_name: bool,
     may_replace: bool,
+    /// Whether it is a folder that stays, and takes in the copy's entries.
+    is_merge: bool,
     guard: Guard,
     /// Those that the first check found.
     key_files: Vec<KeyFile>,
@@ -33,11 +37,29 @@ impl Place {
             path: path.components().collect(),
             is_folder_name: path.as_os_str().as_bytes().ends_with(b"/"),
             may_replace,
+            is_merge: false,
             guard,
             key_files: Vec::new(),
         };
         place.key_files = place.check()?;
         Ok(place)
+    }
+
+    /// A place for a folder's content. If a folder is there, files of the same names are replaced,
+    /// and its other entries stay.
+    pub fn merging(path: &Path, guard: Guard) -> Result<Self> {
+        if !path.is_dir() {
+            return Self::new(path, false, guard);
+        }
+        guard.check_outside(path)?;
+        let (path, key_files) = (path.to_owned(), Vec::new());
+        Ok(Self { path, is_folder_name: true, may_replace: true, is_merge: true, guard, key_files })
+    }
+
+    /// A file that replaces another is readable to no more users than that was.
+    pub(crate) fn mode_of_file(&self) -> u32 {
+        let old = self.path.metadata().ok().filter(Metadata::is_file);
+        old.map_or(0o666, |old| old.mode() & 0o777)
     }
 
     fn check(&self) -> Result<Vec<KeyFile>> {
@@ -76,7 +98,7 @@ impl Place {
                 self.path.display()
             )));
         }
-        let folder = folder_of(&self.path);
+        let folder = if self.is_merge { &self.path } else { folder_of(&self.path) };
         fs::create_dir_all(folder).map_err(cannot("write", folder))?;
         let unique = RandomState::new().hash_one(&self.path) as u32;
         let path = folder.join(format!("veilram-partial-{}-{unique:08x}", std::process::id()));
@@ -114,23 +136,29 @@ impl Partial<'_> {
     /// old copy. Returns the skipped entries, by their paths at the destination.
     pub fn publish(self) -> Result<Vec<Skipped>> {
         self.writer.sync()?;
+        match self.place.is_merge {
+            true => merge(&self.writer.top, &self.place.path, &self.place.guard)?,
+            false => self.replace()?,
+        }
+        let at_destination =
+            |entry: Skipped| Skipped { path: join(&self.place.path, &entry.path), ..entry };
+        Ok(self.writer.skipped().into_iter().map(at_destination).collect())
+    }
+
+    fn replace(&self) -> Result<()> {
         let key_files = self.place.check()?;
         let kept = self.old_copies_to_keep()?;
         let is_kept = |key: &KeyFile| kept.iter().any(|kept| key.below.starts_with(kept));
         if let Some(key) = key_files.iter().find(|key| !is_kept(key) && !self.has_same(key)) {
             return Err(would_destroy(&self.place.path, &key.below, key.what));
         }
-        self.take_name(&kept)?;
-        let at_destination =
-            |entry: Skipped| Skipped { path: join(&self.place.path, &entry.path), ..entry };
-        Ok(self.writer.skipped().into_iter().map(at_destination).collect())
+        self.take_name(&kept)
     }
 
     fn has_same(&self, key: &KeyFile) -> bool {
-        let read = |top| read_start(&join(top, &key.below), MAX_KEY_FILE + 1).ok();
         let (new, old) = (&self.writer.top, &self.place.path);
         entry_in(new, &key.below).is_some_and(|found| found.is_file() && found.len() == key.size)
-            && read(new).zip(read(old)).is_some_and(|(new, old)| new == old)
+            && have_same_start(&join(new, &key.below), &join(old, &key.below))
     }
 
     fn old_copies_to_keep(&self) -> Result<Vec<&Path>> {
@@ -175,7 +203,7 @@ impl Partial<'_> {
         }
         let finish = || {
             for below in kept {
-                move_entry(&join(own, below), &join(destination, below))?;
+                move_entry(&join(own, below), &join(destination, below), false)?;
                 sync_parent(&join(destination, below))?;
             }
             sync_parent(destination)?;

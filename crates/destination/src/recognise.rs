@@ -9,13 +9,13 @@ use rustix::fs::OFlags;
 use zeroize::Zeroizing;
 
 /// No command reads a longer file as a key.
-pub(crate) const MAX_KEY_FILE: u64 = 64 << 10;
+const MAX_KEY_FILE: u64 = 64 << 10;
 const KEY_DIGITS: usize = 64;
 /// A folder of ours shows what it is in any of its entries, so a few are enough to look at.
 const ENTRIES_TRIED: usize = 16;
 
 /// The first `most` bytes of a regular file. They may be a key, so they are wiped after use.
-pub(crate) fn read_start(path: &Path, most: u64) -> io::Result<Zeroizing<Vec<u8>>> {
+fn read_start(path: &Path, most: u64) -> io::Result<Zeroizing<Vec<u8>>> {
     let found = fs::metadata(path)?;
     if !found.is_file() {
         return Err(io::ErrorKind::InvalidInput.into());
@@ -26,6 +26,12 @@ pub(crate) fn read_start(path: &Path, most: u64) -> io::Result<Zeroizing<Vec<u8>
     let mut bytes = Zeroizing::new(Vec::with_capacity(found.len().min(most) as usize + 1));
     file.take(most).read_to_end(&mut bytes)?;
     Ok(bytes)
+}
+
+/// Whether two files are equal, as far as any key file goes.
+pub(crate) fn have_same_start(one: &Path, other: &Path) -> bool {
+    let read = |path| read_start(path, MAX_KEY_FILE + 1).ok();
+    read(one).zip(read(other)).is_some_and(|(one, other)| one == other)
 }
 
 fn starts_with(path: &Path, magic: &[u8]) -> bool {

@@ -45,14 +45,14 @@ fn open_up(folder: &Path, found: &Metadata) {
 
 /// Moves an entry from one tree to another, even where their folders are read-only. The folder
 /// that takes it keeps its mode and time.
-pub(crate) fn move_entry(from: &Path, to: &Path) -> io::Result<()> {
+pub(crate) fn move_entry(from: &Path, to: &Path, may_replace: bool) -> io::Result<()> {
     let (source, target) = (folder_of(from), folder_of(to));
     let (entry, target_before) = (from.symlink_metadata()?, target.metadata()?);
     open_up(source, &source.metadata()?);
     open_up(target, &target_before);
     // A folder that moves gets a new `..`.
     open_up(from, &entry);
-    rename_to_new(from, to)?;
+    if may_replace { fs::rename(from, to) } else { rename_to_new(from, to) }?;
     if entry.is_dir() {
         let _ = fs::set_permissions(to, entry.permissions());
     }

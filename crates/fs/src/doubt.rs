@@ -1,8 +1,8 @@
 //! What a salvage can prove about each entry, when later versions of its blocks may be lost.
 //!
 //! What a `put` wrote never changes under its ids, so such a file is whole for as long as no mount
-//! has touched it. A mount changes blocks in place, so its files are whole only if all their blocks
-//! were valid at one time.
+//! has touched it. A mount changes blocks in place, and a program may have been half way through when
+//! the loss began, so a mount's file of several blocks is whole only if it is the latest version.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -16,9 +16,6 @@ use crate::blocks::Blocks;
 use crate::contents::Piece;
 use crate::format::Layout;
 use crate::walk::{Found, Walker};
-
-/// A file that was used within so many accesses before a loss may have been half rewritten then.
-const QUIET_ACCESSES: u64 = 64;
 
 /// How far an entry can be trusted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -125,10 +122,7 @@ impl Judge<'_> {
         })?;
         let (is_latest, is_whole) = match file.attributes.posix {
             None => (unchanged_until == u64::MAX, validity.from < unchanged_until),
-            Some(_) => {
-                let has_rested = validity.from + QUIET_ACCESSES < validity.until;
-                (validity.is_latest(), has_rested || blocks == 1)
-            }
+            Some(_) => (validity.is_latest(), blocks == 1),
         };
         Ok(match () {
             () if is_lost => Verdict::Lost,

@@ -98,7 +98,7 @@ impl FileSystem {
         let (layout, accesses) = (self.layout()?, self.accesses()?);
         let plan = self.plan(&accesses, source, path, options.existing)?;
         let replaced = match options.existing {
-            Existing::Refuse | Existing::Update => plan.replaced.clone(),
+            Existing::Refuse | Existing::Update | Existing::Merge => plan.replaced.clone(),
             _ => self.read(|walker| {
                 walker.lookup(path)?.map_or(Ok(Vec::new()), |old| walker.tree(old, usize::MAX))
             })?,

@@ -33,6 +33,8 @@ pub(crate) struct Plan {
     pub skipped: Vec<Skipped>,
     /// Whether the units go into a folder that exists, each on its own.
     pub is_merge: bool,
+    /// Whether files stay that are the same or newer in the vault.
+    pub is_update: bool,
 }
 
 /// Whether an update has to leave `stored` alone, since somebody wrote it after the source's copy.
@@ -50,11 +52,13 @@ impl Plan {
         Self { units: vec![Unit { path: path.clone(), item: 0 }], ..Self::default() }
     }
 
-    /// Only what is new, or differs in kind, size, mode or time and is not newer in the vault.
+    /// All that is not a folder on both sides. An update takes only what is new, or differs in
+    /// kind, size, mode or time and is not newer in the vault.
     pub fn differences(
         walker: &mut Walker<'_>,
         source: &Source<'_>,
         path: &VaultPath,
+        is_update: bool,
     ) -> Attempt<Self> {
         let is_folder = |attributes: &Attributes| attributes.kind == Kind::Folder;
         let found = walker.resolve(path)?;
@@ -71,7 +75,7 @@ impl Plan {
         };
         let mut stored: HashMap<PathBuf, Found> =
             stored.drain(..).map(|found| (found.path.clone(), found)).collect();
-        let mut plan = Self { is_merge, ..Self::default() };
+        let mut plan = Self { is_merge, is_update, ..Self::default() };
         let mut stack = vec![(Unit { path, item: 0 }, stored.remove(Path::new("")))];
         while let Some((unit, found)) = stack.pop() {
             let attributes = source.items[unit.item].attributes;
@@ -89,10 +93,10 @@ impl Plan {
                             .is_none_or(|old| old.attributes.plain() != child.attributes);
                         stack.push((Unit { path: unit.path.join(&child.name), item }, old));
                     }
-                    plan.retouched.extend(may_change.then_some(unit));
+                    plan.retouched.extend((may_change && is_update).then_some(unit));
                 }
-                Some(found) if found.attributes.plain() == attributes => {}
-                Some(found) if is_newer(&found.attributes, &attributes) => {
+                Some(found) if is_update && found.attributes.plain() == attributes => {}
+                Some(found) if is_update && is_newer(&found.attributes, &attributes) => {
                     plan.skipped.push(kept_as_newer(&unit.path));
                 }
                 found => {

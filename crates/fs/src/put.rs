@@ -36,6 +36,8 @@ pub enum Existing {
     /// Copy only the files that are new or differ in size, mode or time. Delete nothing, and
     /// leave a file that is newer in the vault.
     Update,
+    /// Copy all files into the folder that is there, and leave its other entries.
+    Merge,
     /// Replace it only if it still has this [`Status::version`].
     ReplaceVersion([u8; 32]),
 }
@@ -144,10 +146,12 @@ impl FileSystem {
         existing: Existing,
     ) -> Result<Plan> {
         path.check_fits(source.items[0].attributes.kind)?;
-        if existing == Existing::Update {
+        if matches!(existing, Existing::Update | Existing::Merge) {
             let mut blocks = accesses;
             let mut walker = Walker::new(&mut blocks, self.layout()?);
-            let plan = retry(READ_ATTEMPTS, || Plan::differences(&mut walker, source, path));
+            let is_update = existing == Existing::Update;
+            let plan =
+                retry(READ_ATTEMPTS, || Plan::differences(&mut walker, source, path, is_update));
             return accesses.finish_with(plan);
         }
         match path.name() {

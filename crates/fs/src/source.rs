@@ -1,5 +1,6 @@
 //! What is put into a vault: a local tree, scanned first so that its size is known.
 
+use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsString;
 use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
@@ -29,6 +30,8 @@ pub type Exclude<'a> = &'a dyn Fn(&Path, Option<&Metadata>) -> Result<Option<&'s
 
 enum Origin<'a> {
     Local(PathBuf),
+    /// The local path of each item. Links are followed.
+    Listed(Vec<PathBuf>),
     Bytes(&'a [u8]),
 }
 
@@ -106,6 +109,53 @@ impl<'a> Source<'a> {
             let (name, parent) = (name.unwrap_or_default(), parent.unwrap_or(0));
             items.push(Item { name, attributes, parent, end: items.len() + 1 });
         }
+        Self::new(Origin::Local(top.to_owned()), items, skipped)
+    }
+
+    /// A folder of these local files and folders, each under its own path below the top. A folder
+    /// comes without its content, and links are followed.
+    pub fn list(entries: &BTreeMap<PathBuf, PathBuf>) -> Result<Self> {
+        let top = Item {
+            name: Vec::new(),
+            attributes: Attributes::new(Kind::Folder, 0),
+            parent: 0,
+            end: 1,
+        };
+        let (mut items, mut locals) = (vec![top], vec![PathBuf::new()]);
+        let mut known = HashMap::from([(Path::new(""), 0)]);
+        for (below, local) in entries {
+            let found = fs::metadata(local).map_err(cannot_read(local))?;
+            let attributes = attributes(&found).ok_or_else(|| {
+                Error::invalid(format!("{} is neither a file nor a folder", local.display()))
+            })?;
+            let missing: Vec<_> =
+                below.ancestors().take_while(|up| !known.contains_key(up)).collect();
+            for path in missing.into_iter().rev() {
+                let parent = path.parent().and_then(|parent| known.get(parent).copied());
+                let parent = parent.filter(|&at| items[at].attributes.kind == Kind::Folder);
+                let Some((parent, name)) = parent.zip(path.file_name()) else {
+                    return Err(Error::invalid(format!("{} is in no folder", below.display())));
+                };
+                let attributes =
+                    if path == below { attributes } else { Attributes::new(Kind::Folder, 0) };
+                known.insert(path, items.len());
+                items.push(Item {
+                    name: path::checked(name)?,
+                    attributes,
+                    parent,
+                    end: items.len() + 1,
+                });
+                locals.push(local.clone());
+            }
+        }
+        Self::new(Origin::Listed(locals), items, Vec::new())
+    }
+
+    fn new(
+        origin: Origin<'a>,
+        mut items: Vec<Item>,
+        skipped: Vec<(PathBuf, &'static str)>,
+    ) -> Result<Self> {
         if u32::try_from(items.len()).is_err() {
             return Err(Error::invalid("one put takes fewer than 2^32 files"));
         }
@@ -113,7 +163,7 @@ impl<'a> Source<'a> {
             let (parent, end) = (items[at].parent, items[at].end);
             items[parent].end = items[parent].end.max(end);
         }
-        Ok(Self { origin: Origin::Local(top.to_owned()), items, skipped })
+        Ok(Self { origin, items, skipped })
     }
 
     /// How much there is.
@@ -132,6 +182,9 @@ impl<'a> Source<'a> {
         let attributes = self.items[item].attributes;
         let (path, reader): (_, io::Result<Box<dyn Read>>) = match &self.origin {
             Origin::Bytes(bytes) => (PathBuf::new(), Ok(Box::new(*bytes))),
+            Origin::Listed(paths) => {
+                (paths[item].clone(), open_local(&paths[item], attributes, true))
+            }
             Origin::Local(top) => {
                 let above = std::iter::successors(Some(item), |&at| Some(self.items[at].parent));
                 let names: Vec<_> =

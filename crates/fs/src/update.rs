@@ -113,7 +113,7 @@ impl Transaction<'_> {
             &unit.path,
             node_of(stage.stem, unit.item),
             item.attributes,
-            Existing::Update,
+            if plan.is_update { Existing::Update } else { Existing::Merge },
         )
     }
 

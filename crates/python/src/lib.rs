@@ -28,7 +28,7 @@ mod _native {
         command,
         fork::{after_fork_in_child, after_fork_in_parent, before_fork},
         party::{Party, Seat, Stop, local_seats, remote_seat},
-        vault::Vault,
+        vault::{Vault, write_local_file},
     };
 
     #[pymodule_export]

@@ -1,6 +1,7 @@
 //! A vault's files and blocks.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::{self, Read, Write};
 use std::path::PathBuf;
@@ -10,9 +11,10 @@ use std::time::UNIX_EPOCH;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use veilram::{BlockId, Metadata, Op, VaultOptions};
+use veilram_destination::{Destination, Guard};
 use zeroize::Zeroizing;
 
-use crate::calls::{Handle, Interrupt, between_forks, seconds};
+use crate::calls::{Handle, Interrupt, between_forks, seconds, unlocked};
 use crate::fork;
 
 /// The operations between two looks for an interrupt.
@@ -54,6 +56,12 @@ impl<T: Write> Write for Watched<'_, T> {
     fn flush(&mut self) -> io::Result<()> {
         self.0.flush()
     }
+}
+
+/// Replaces a local file at once or not at all, unless it is a key or belongs to a vault.
+#[pyfunction]
+pub fn write_local_file(py: Python, path: PathBuf, bytes: &[u8]) -> PyResult<()> {
+    unlocked(py, || Destination::open(&path, true, Guard::default())?.write(bytes))
 }
 
 #[pyclass(frozen)]
@@ -153,6 +161,26 @@ impl Vault {
         pad: Option<bool>,
     ) -> PyResult<()> {
         self.with_pad(py, pad, move |vault, _| vault.append_bytes(path, &bytes))
+    }
+
+    fn put_files(
+        &self,
+        py: Python,
+        folder: PathBuf,
+        files: BTreeMap<PathBuf, PathBuf>,
+        pad: Option<bool>,
+    ) -> PyResult<()> {
+        self.with_pad(py, pad, move |vault, _| vault.put_files(folder, &files))
+    }
+
+    fn get_folder(
+        &self,
+        py: Python,
+        folder: PathBuf,
+        local: PathBuf,
+        pad: Option<bool>,
+    ) -> PyResult<()> {
+        self.with_pad(py, pad, move |vault, _| vault.get_folder(folder, local))
     }
 
     fn stat(&self, py: Python, path: PathBuf) -> PyResult<About> {

@@ -1,11 +1,14 @@
 //! The public face of a vault.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::{Read, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use veilram_base::Skipped;
+use veilram_destination::{Guard, Place};
 use veilram_fs::{Existing, FileSystem, Kind, PutOptions, Source, Status, VaultPath};
 use veilram_remote::{Location, Reach};
 use veilram_vault::{DEFAULT_BLOCK_SIZE, DEFAULT_CAPACITY, DEFAULT_RAM, Secret, Settings, Shape};
@@ -185,6 +188,33 @@ impl Vault {
         self.0
             .put(&Source::bytes(bytes), &VaultPath::parse(path)?, options, &mut |_, _| {})
             .map(drop)
+    }
+
+    /// Copies local files into `folder`, padded as one whole. `files` gives the local path for each
+    /// path below `folder`. Files of these names are replaced, and other entries stay. A local
+    /// folder is made without its content.
+    pub fn put_files(
+        &self,
+        folder: impl AsRef<Path>,
+        files: &BTreeMap<PathBuf, PathBuf>,
+    ) -> Result<()> {
+        let options = PutOptions { existing: Existing::Merge, bulk: false };
+        let (source, folder) = (Source::list(files)?, VaultPath::parse(folder)?);
+        self.0.put(&source, &folder, options, &mut |_, _| {}).map(drop)
+    }
+
+    /// Copies a folder's content into the folder `local`, padded as one whole. Files of the same
+    /// names are replaced, and other entries stay. Entries that the disk cannot hold are named in
+    /// an error of the kind [`ErrorKind::Incomplete`], once the rest is there.
+    pub fn get_folder(&self, folder: impl AsRef<Path>, local: impl AsRef<Path>) -> Result<()> {
+        let place = Place::merging(local.as_ref(), Guard::default())?;
+        let report = self.0.get(&VaultPath::parse(folder)?, &place, &mut |_, _| {})?;
+        let describe =
+            |entry: &Skipped| format!("left out {}: {}", entry.path.display(), entry.cause);
+        match report.skipped.iter().map(describe).collect::<Vec<_>>() {
+            lines if lines.is_empty() => Ok(()),
+            lines => Err(Error::new(ErrorKind::Incomplete, lines.join("; "))),
+        }
     }
 
     /// The names in a folder, sorted.

@@ -17,6 +17,7 @@ from fsspec.core import get_compression
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import isfilelike, stringify_path, tokenize
 
+from .. import _native
 from .._convert import Data, Path, as_bytes
 from .._errors import (
     AlreadyExistsError,
@@ -28,7 +29,7 @@ from .._errors import (
 )
 from .._vault import Stat, Vault
 from ._connection import Connection
-from ._patterns import expand, plan_copy, plan_move
+from ._patterns import as_list, as_pattern, expand, is_folder, plan_copy, plan_move, plan_removal
 from ._reading import Reader
 from ._writing import Appender, WrappedWriter, Writer
 
@@ -201,6 +202,13 @@ class VaultFileSystem(AbstractFileSystem, metaclass=_WithoutSecrets):  # type: i
                 raise AlreadyExistsError(f"{path} exists, and is not a folder") from None
             raise
 
+    def rm(self, path: Any, recursive: bool = False, maxdepth: int | None = None) -> None:
+        """A folder goes in one step, so the storage does not see its files one after another."""
+        is_whole = recursive and maxdepth is None
+        for one in plan_removal(self, path, recursive and not is_whole, maxdepth):
+            for top in self.ls(one, detail=False) if one == "/" and is_whole else [one]:
+                self._vault.remove(top, recursive=is_whole)
+
     def rm_file(self, path: str) -> None:
         self._vault.remove(self._strip_protocol(path))
 
@@ -333,8 +341,21 @@ class VaultFileSystem(AbstractFileSystem, metaclass=_WithoutSecrets):  # type: i
         maxdepth: int | None = None,
         **kwargs: Any,
     ) -> None:
-        sources, targets = plan_copy(self, rpath, LocalFileSystem(), lpath, recursive, maxdepth)
+        local = LocalFileSystem()
+        is_one = not any(isinstance(path, list | tuple | set) for path in (rpath, lpath))
+        if is_one and recursive and maxdepth is None and self._names_folder(rpath):
+            folder, target = self._strip_protocol(rpath), local._strip_protocol(lpath)
+            if not as_list(rpath)[0].endswith("/") and is_folder(local, as_list(lpath)[0]):
+                target = os.path.join(target, posixpath.basename(folder))
+            callback.set_size(1)
+            self._vault.get_folder(folder, target, pad=self._pad)
+            callback.relative_update(1)
+            return
+        sources, targets = plan_copy(self, rpath, local, lpath, recursive, maxdepth)
         super().get(sources, targets, callback=callback, **kwargs)
+
+    def _names_folder(self, path: Any) -> bool:
+        return as_pattern(self, self._strip_protocol(path)) is None and self.isdir(path)
 
     def put(
         self,
@@ -346,7 +367,20 @@ class VaultFileSystem(AbstractFileSystem, metaclass=_WithoutSecrets):  # type: i
         **kwargs: Any,
     ) -> None:
         sources, targets = plan_copy(LocalFileSystem(), lpath, self, rpath, recursive, maxdepth)
-        super().put(sources, targets, callback=callback, **kwargs)
+        if len(sources) < 2 or self._intrans or kwargs.get("mode", "overwrite") != "overwrite":
+            super().put(sources, targets, callback=callback, **kwargs)
+            return
+        targets = [posixpath.normpath(target) for target in self._strip_protocol(targets)]
+        folder = posixpath.commonpath(targets)
+        files = {
+            posixpath.relpath(target, folder): LocalFileSystem._strip_protocol(source)
+            for source, target in zip(sources, targets, strict=True)
+        }
+        if not os.path.isdir(files.pop(".", "/")):
+            raise NotAFolderError(f"{folder} would be both a file and a folder")
+        callback.set_size(len(sources))
+        self._vault.put_files(folder, files, pad=self._pad)
+        callback.relative_update(len(sources))
 
     def cp_file(self, path1: str, path2: str, **kwargs: Any) -> None:
         try:
@@ -374,10 +408,13 @@ class VaultFileSystem(AbstractFileSystem, metaclass=_WithoutSecrets):  # type: i
             os.makedirs(lpath, exist_ok=True)
             return
         callback.set_size(len(content))
-        if outfile is None:
-            LocalFileSystem(auto_mkdir=True).pipe_file(lpath, content)
-        else:
+        if outfile is not None:
             outfile.write(content)
+        elif os.path.isdir(local := LocalFileSystem._strip_protocol(lpath)):
+            raise IsAFolderError(f"{local} is a folder")
+        else:
+            is_link_to_file = os.path.islink(local) and os.path.isfile(local)
+            _native.write_local_file(os.path.realpath(local) if is_link_to_file else local, content)
         callback.relative_update(len(content))
 
     def put_file(

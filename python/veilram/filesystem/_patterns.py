@@ -34,6 +34,11 @@ def as_pattern(fs: AbstractFileSystem, path: str) -> str | None:
     return path
 
 
+def _as_pattern_to_destroy(fs: AbstractFileSystem, path: str) -> str | None:
+    """Brackets alone are no pattern here, or removing `a[2024].csv` twice would hit `a2.csv`."""
+    return as_pattern(fs, path) if "*" in path or "?" in path else None
+
+
 def as_list(paths: Any) -> list[str]:
     several = paths if isinstance(paths, list | tuple | set) else [paths]
     return [stringify_path(path) for path in several]
@@ -63,6 +68,17 @@ def expand(
     return sorted(found)
 
 
+def plan_removal(
+    fs: AbstractFileSystem, paths: Any, recursive: bool, maxdepth: int | None
+) -> list[str]:
+    """The paths to remove, each before the folder that holds it."""
+    found: set[str] = set()
+    for path in map(fs._strip_protocol, as_list(paths)):
+        is_literal = _as_pattern_to_destroy(fs, path) is None
+        found.update(expand(fs, path, recursive, maxdepth, is_literal))
+    return sorted(found, reverse=True)
+
+
 def plan_copy(
     source_fs: AbstractFileSystem,
     source: Any,
@@ -71,7 +87,25 @@ def plan_copy(
     recursive: bool,
     maxdepth: int | None,
 ) -> tuple[list[str], list[str]]:
-    """The sources and their targets, by fsspec's rules. It takes two such lists as they are."""
+    """The sources and their targets. It fails if one copy would overwrite another."""
+    sources, targets = _pair_up(source_fs, source, target_fs, target, recursive, maxdepth)
+    source_of: dict[str, str] = {}
+    for old, new in zip(sources, targets, strict=True):
+        first = source_of.setdefault(posixpath.normpath(target_fs._strip_protocol(new)), old)
+        if first != old and not (source_fs.isdir(first) and source_fs.isdir(old)):
+            raise AlreadyExistsError(f"both {first} and {old} would be copied to {new}")
+    return sources, targets
+
+
+def _pair_up(
+    source_fs: AbstractFileSystem,
+    source: Any,
+    target_fs: AbstractFileSystem,
+    target: Any,
+    recursive: bool,
+    maxdepth: int | None,
+) -> tuple[list[str], list[str]]:
+    """Follows fsspec's rules, and takes two lists as they are."""
     if isinstance(source, list) and isinstance(target, list):
         return _of_equal_length(as_list(source), as_list(target))
     sources = expand(source_fs, source, recursive, maxdepth, is_literal=False)
@@ -88,7 +122,7 @@ def plan_copy(
     elif as_pattern(source_fs, source_fs._strip_protocol(source)) is not None:
         keeps_name = len(sources) == 1
     else:
-        keeps_name = not stringify_path(source).endswith("/") and _is_folder(target_fs, target)
+        keeps_name = not stringify_path(source).endswith("/") and is_folder(target_fs, target)
     target = target_fs._strip_protocol(target)
     return sources, other_paths(sources, target, exists=keeps_name, flatten=not is_single)
 
@@ -107,10 +141,10 @@ def plan_move(
         moves = list(zip(sources, targets, strict=True))
     else:
         folder = normal(target)
-        is_into_folder = len(sources) > 1 or _is_folder(fs, stringify_path(target))
+        is_into_folder = len(sources) > 1 or is_folder(fs, stringify_path(target))
         moves = []
         for path in sources:
-            if (pattern := as_pattern(fs, path)) is not None:
+            if (pattern := _as_pattern_to_destroy(fs, path)) is not None:
                 moves += _moves_of_matches(fs, pattern, folder, maxdepth)
             elif is_into_folder and path != folder:
                 moves.append((path, posixpath.join(folder, posixpath.basename(path))))
@@ -151,7 +185,7 @@ def _folders_above(path: str) -> list[str]:
     return [path[:end] or "/" for end, letter in enumerate(path[:-1]) if letter == "/"]
 
 
-def _is_folder(fs: AbstractFileSystem, path: str) -> bool:
+def is_folder(fs: AbstractFileSystem, path: str) -> bool:
     return path.endswith("/") or bool(fs.isdir(path))
 
 

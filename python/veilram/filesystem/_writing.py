@@ -40,6 +40,7 @@ class Writer(io.BytesIO):
             super().close()
         elif exception is not None and exception is not self._unrelated_exception:
             self.discard()
+            self._refuse_silent_loss(exception)
             raise exception
         else:
             self._content = self.getvalue()
@@ -47,13 +48,22 @@ class Writer(io.BytesIO):
             if self._autocommit:
                 self.commit()
 
-    def end_block(self, has_failed: bool) -> None:
-        """A `with` block knows whether it has failed, so `close` need not look for a sign."""
-        self._is_abandoned |= has_failed
-        self._unrelated_exception = sys.exc_info()[1]
+    def _refuse_silent_loss(self, exception: BaseException) -> None:
+        """These exceptions end a program or a generator without a word, as if all had worked."""
+        is_clean_exit = isinstance(exception, SystemExit) and not exception.code
+        if self._process == os.getpid() and (is_clean_exit or isinstance(exception, GeneratorExit)):
+            cause = type(exception).__name__
+            raise InvalidInputError(f"{self.path} is not stored: {cause} came before it was closed")
 
-    def __exit__(self, kind: type[BaseException] | None, *rest: object) -> None:
-        self.end_block(has_failed=kind is not None)
+    def end_block(self, failure: BaseException | None) -> None:
+        """A `with` block knows whether it has failed, so `close` need not look for a sign."""
+        self._unrelated_exception = sys.exc_info()[1]
+        if failure is not None and not self.closed:
+            self._is_abandoned = True
+            self._refuse_silent_loss(failure)
+
+    def __exit__(self, kind: object, failure: BaseException | None, traceback: object) -> None:
+        self.end_block(failure)
         self.close()
 
     def _dealloc_warn(self, wrapper: object) -> None:
@@ -137,6 +147,6 @@ class WrappedWriter:
     def __enter__(self) -> WrappedWriter:
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *rest: object) -> None:
-        self._writer.end_block(has_failed=kind is not None)
+    def __exit__(self, kind: object, failure: BaseException | None, traceback: object) -> None:
+        self._writer.end_block(failure)
         self.close()

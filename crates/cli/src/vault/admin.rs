@@ -143,7 +143,8 @@ fn salvage(
     let (files, size) = (report.copied.files, report.copied.bytes);
     let json = json!({"intact": damage.is_none(), "files": files, "size": size, "lost": lost});
     let text = format!("copied out {} ({})", count(files, "file"), HumanBytes(size));
-    let outcome = session.output.done_except(json, text, &report.skipped);
+    let outcome =
+        session.output.done_with_exceptions(json, text, &report.skipped, "not fully saved");
     let Some(damage) = damage else { return outcome };
     let message = format!("{damage}; the latest changes may be missing from the copy");
     if outcome.is_err() && damage.kind() != ErrorKind::Tampered {
