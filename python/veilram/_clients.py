@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NoReturn
 
 from . import _native
@@ -39,10 +39,20 @@ class Table:
         raise TypeError("a Table cannot be pickled; connect again in the other process")
 
     def get_many(self, keys: Iterable[str]) -> list[bytes | None]:
-        """Each key's value or `None`. The servers learn how many, and that they are reads."""
+        """Each key's value or `None`. The servers learn how many."""
         if isinstance(keys, str):
             raise TypeError("get_many takes a list of keys")
         return self._native.get_many(list(keys))
+
+    def put_many(self, entries: Mapping[str, str | Data]) -> None:
+        """Stores values, in requests that look like those of `get_many`. It is not atomic."""
+        self._native.put_many([(key, text_as_bytes(value)) for key, value in entries.items()])
+
+    def delete_many(self, keys: Iterable[str]) -> list[bool]:
+        """Removes keys in the same way, and says of each whether it was there."""
+        if isinstance(keys, str):
+            raise TypeError("delete_many takes a list of keys")
+        return self._native.delete_many(list(keys))
 
     def get(self, key: str, default: bytes | None = None) -> bytes | None:
         """A key's value, or `default`."""
@@ -59,10 +69,10 @@ class Table:
         return value
 
     def __setitem__(self, key: str, value: str | Data) -> None:
-        self._native.put(key, text_as_bytes(value))
+        self.put_many({key: value})
 
     def __delitem__(self, key: str) -> None:
-        if not self._native.delete(key):
+        if not self.delete_many([key])[0]:
             raise MissingKeyError(key)
 
 

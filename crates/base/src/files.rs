@@ -1,12 +1,13 @@
 //! Private files that appear whole or not at all.
 
-use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 
+use crate::owner::{self, OFlags};
 use crate::{Error, ErrorKind, Result};
 
 /// The error for a failure to do something with a file.
@@ -49,9 +50,10 @@ impl Draft {
 
     /// Starts empty, with mode 0600.
     pub fn new(path: PathBuf) -> Result<Self> {
-        let mut options = OpenOptions::new();
-        options.write(true).create(true).truncate(true).mode(0o600);
-        let file = options.open(path.with_added_extension(Self::EXTENSION));
+        let draft = path.with_added_extension(Self::EXTENSION);
+        // One that a crash has left may have another owner.
+        let _ = fs::remove_file(&draft);
+        let file = owner::create_file(&draft, OFlags::WRONLY | OFlags::TRUNC, 0o600);
         Ok(Self { file: file.map_err(cannot("create", &path))?, path })
     }
 
@@ -79,6 +81,11 @@ impl Drop for Draft {
 pub fn replace(path: PathBuf, bytes: impl AsRef<[u8]>) -> Result<()> {
     let mut draft = Draft::new(path)?;
     draft.write(bytes.as_ref()).and_then(|()| draft.finish())
+}
+
+/// Opens an empty file that serves as a lock.
+pub fn open_lock(path: &Path) -> Result<File> {
+    owner::create_file(path, OFlags::WRONLY | OFlags::APPEND, 0o666).map_err(cannot("open", path))
 }
 
 /// The file's bytes, or none if it is not there.

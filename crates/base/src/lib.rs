@@ -3,6 +3,8 @@
 pub mod audit;
 mod error;
 pub mod files;
+pub mod machine;
+pub mod owner;
 pub mod tail;
 pub mod text;
 

@@ -1,18 +1,13 @@
 //! Text files as editors save them.
 
-mod stream;
-
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use encoding_rs::UTF_8;
 use unicode_normalization::UnicodeNormalization;
 
-pub use self::stream::Stream;
 use crate::{Error, Result};
-
-const NOT_TEXT: &str = "has a NUL byte, so it is not text";
 
 /// The text of a file of at most `limit` bytes, without a byte-order mark and with `\n` line ends.
 pub fn read(path: &Path, limit: u64) -> Result<String> {
@@ -35,28 +30,13 @@ pub fn is_same_name(one: &[u8], other: &[u8]) -> bool {
     }
 }
 
-/// UTF-8, UTF-16 or else Windows-1252.
-fn decode(bytes: &[u8]) -> Result<String, String> {
-    let (encoding, mark) = Encoding::for_bom(bytes).unwrap_or_else(|| (guess(bytes), 0));
-    let text = (encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark..]))
-        .ok_or_else(|| format!("is not valid {}", encoding.name()))?;
-    if text.contains('\0') {
-        return Err(NOT_TEXT.into());
-    }
-    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
-}
-
-fn guess(bytes: &[u8]) -> &'static Encoding {
-    guess_utf16(bytes).unwrap_or_else(|| str::from_utf8(bytes).map_or(WINDOWS_1252, |_| UTF_8))
-}
-
-fn guess_utf16(bytes: &[u8]) -> Option<&'static Encoding> {
-    let zeros = |first| bytes.iter().skip(first).step_by(2).filter(|&&byte| byte == 0).count();
-    match (zeros(0), zeros(1)) {
-        // A stray zero does not make it UTF-16.
-        (even, odd) if even + odd <= bytes.len() / 16 => None,
-        (even, odd) if even < odd => Some(UTF_16LE),
-        _ => Some(UTF_16BE),
+/// UTF-8, unless a byte-order mark says otherwise.
+fn decode(bytes: &[u8]) -> Result<String, &'static str> {
+    match UTF_8.decode(bytes) {
+        (text, _, false) if !text.contains('\0') => {
+            Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+        }
+        _ => Err("is not text in UTF-8; save it as that"),
     }
 }
 
@@ -65,21 +45,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_encoding_gives_the_same_text() {
-        let utf16 = |text: &str, order: fn(u16) -> [u8; 2]| -> Vec<u8> {
-            text.encode_utf16().flat_map(order).collect()
-        };
-        for bytes in [
-            "Zoë €\nb\n".into(),
-            "\u{feff}Zoë €\r\nb\r\n".into(),
-            b"Zo\xeb \x80\rb\r".to_vec(),
-            utf16("\u{feff}Zoë €\r\nb\r\n", u16::to_le_bytes),
-            utf16("Zoë €\nb\n", u16::to_le_bytes),
-            utf16("Zoë €\nb\n", u16::to_be_bytes),
-        ] {
+    fn text_is_utf8_or_has_a_mark() {
+        let utf16 = |text: &str| text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
+        let marked = "\u{feff}Zoë €\r\nb\r";
+        for bytes in ["Zoë €\nb\n".into(), marked.into(), utf16(marked)] {
             assert_eq!(decode(&bytes).unwrap(), "Zoë €\nb\n");
         }
-        assert!(decode(b"\xef\xbb\xbf\xff").is_err());
-        assert!(decode(b"a longer line with a \0 in it").unwrap_err().contains("NUL"));
+        assert!(decode(b"Zo\xeb").is_err() && decode(&utf16("Zoe")).is_err());
     }
 }

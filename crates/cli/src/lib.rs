@@ -4,9 +4,9 @@
 mod address_file;
 mod audit;
 mod bench;
+mod dialect;
 mod keygen;
 mod library;
-mod machine;
 mod mpc;
 mod output;
 mod secret;
@@ -20,9 +20,8 @@ use std::io::Write;
 use std::sync::OnceLock;
 
 use clap::{Parser, Subcommand};
-pub use machine::check_memory;
 use output::Output;
-use veilram_base::{Error, Result};
+use veilram_base::{Error, Result, machine};
 
 /// What starts this very command again.
 static COMMAND_LINE: OnceLock<Vec<OsString>> = OnceLock::new();

@@ -34,7 +34,7 @@ fn names_targets_and_exit_codes() {
     machine.refuse(3, "vault put --create v missing", "missing");
     machine.refuse(2, "vault put --create docs b.txt", "empty folder");
     machine.refuse(2, "vault init s3://bucket/prefix", "AWS_ACCESS_KEY_ID");
-    machine.refuse(2, "vault init ftp://host/folder", "expected a folder");
+    machine.refuse(2, "vault init ftp://host/folder", "is not understood");
     machine.refuse(2, "vault init v --capacity 9PiB", "blocks");
     assert!(!machine.path("v").exists());
 

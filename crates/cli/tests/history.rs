@@ -59,7 +59,8 @@ fn in_a_folder() {
     // A new vault is the only one that belongs there, however the folder is spelled or replaced.
     machine.shell("rm -r v");
     machine.refuse(0, "vault put v f --create", "is gone");
-    machine.shell("rm -r v; ln -s other v");
+    machine.run("vault init third --capacity 4MiB");
+    machine.shell("rm -r v; ln -s third v");
     machine.refuse(5, "vault ls ./mine/../v/", "replaced");
     machine.forget_heads();
     machine.run("vault ls mine");

@@ -68,6 +68,18 @@ fn of_the_programs() {
 }
 
 #[test]
+fn of_memory() {
+    let machine = Machine::new();
+    machine.shell("seq 0 4 > picks; (echo c; yes 1 | head -n 3000000) > table");
+    let script = format!(
+        "ulimit -d 65536; {} mpc sum --local --column c --table table --picks picks 2>&1 || echo \"exit $?\"",
+        env!("CARGO_BIN_EXE_veilram")
+    );
+    let said = machine.shell(&script);
+    assert!(said.contains("of memory") && said.ends_with("exit 2\n"), "{said}");
+}
+
+#[test]
 fn of_a_table() {
     let trio = Trio::started(10, 64);
     let machine = &trio.machine;

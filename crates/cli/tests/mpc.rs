@@ -268,7 +268,7 @@ fn a_sum_over_a_real_table_agrees_with_a_plain_one() {
     let column = table.headers().unwrap().iter().position(|name| name == "M49").unwrap();
     let cells: Vec<u64> =
         table.records().map(|row| row.unwrap()[column].parse().unwrap_or(0)).collect();
-    let picks: Vec<_> = (0..5000).map(|at| at * at % cells.len()).collect();
+    let picks: Vec<_> = (0..cells.len()).rev().step_by(2).collect();
     machine.write("picks", picks.iter().map(|pick| format!("{pick}\n")).collect::<String>());
     let expected = json!(picks.iter().map(|&pick| cells[pick]).sum::<u64>());
     assert_eq!(sum(&machine, "--column M49"), expected);
@@ -282,15 +282,17 @@ fn a_sum_over_a_real_table_agrees_with_a_plain_one() {
 
 #[test]
 fn a_sum_is_exact_and_its_faults_are_named() {
-    let (machine, line) =
-        (Machine::new(), "mpc sum --table table.csv --picks picks --local --column v");
-    machine.write("picks", "0\n1\n1\n2\n");
+    let (machine, line) = (
+        Machine::new(),
+        "mpc sum --table table.csv --picks picks --local --column v --min-picks 3",
+    );
+    machine.write("picks", "0\n2\n1\n");
     for (table, expected) in [
-        ("k,v\na,0.1\nb,0.1\nc,\n", "0.3"),
-        ("Accounts\n\nk; V \na;1.234\nb;-1.000,25\n\nc;1\n", "-765.5"),
+        ("k,v\na,0.1\nb,0.2\nc,\n", "0.3"),
+        ("Accounts\n\nk; V \na;1.234\nb;-1.000,25\n\nc;1\n", "234.75"),
         (
             "v\n999999999999999999999999\n999999999999999999999999\n-1e-24\n",
-            "2999999999999999999999996.999999999999999999999999",
+            "1999999999999999999999997.999999999999999999999999",
         ),
     ] {
         machine.write("table.csv", table);
@@ -320,11 +322,45 @@ fn a_sum_is_exact_and_its_faults_are_named() {
         [1, 2, 1]
     );
     machine.write("table.csv", "k;v\na;1.234\nb;1\nc;1\n");
-    assert_eq!(sum(&machine, "--column v --decimal comma"), 1237);
+    assert_eq!(sum(&machine, "--column v --decimal comma --min-picks 3"), 1236);
     machine.refuse(2, &format!("{line} --parties 2"), "three parties");
     let report = machine.json("bench socs --entries 100 --entry-size 5 --accesses 1000 --batch 64");
     assert_eq!(
         (&report["wrong_answers"], &report["rounds_per_access"]),
         (&json!(0), &json!(0.032))
     );
+}
+
+#[test]
+fn a_sum_protects_single_rows() {
+    let machine = Machine::new();
+    machine.write("table", format!("v\n{}", "7\n".repeat(3000)));
+    machine.write("many", (0..3000).map(|row| format!("{row}\n")).collect::<String>());
+    machine.write("one", "3\n");
+    machine.write("repeats", "0\n1\n2\n3\n4\n3\n");
+    let line = "mpc sum --local --table table --column v --picks";
+    assert_eq!(machine.run(&format!("{line} many")), "21000\n");
+    machine.refuse(2, &format!("{line} repeats"), "row 3 is picked twice");
+    machine.refuse(2, &format!("{line} one"), "fewer than 5");
+    let (owner, chooser) = ("sum --table table --column v", "sum --picks one");
+    let [lenient_owner, lenient_chooser] =
+        [owner, chooser].map(|line| format!("{line} --min-picks 1"));
+    for lines in [[owner, &lenient_chooser, "sum"], [&lenient_owner, chooser, "sum"]] {
+        assert_eq!(apart(&machine, &lines)[1].status.code(), Some(2));
+    }
+    assert_eq!(result(&apart(&machine, &[&lenient_owner, &lenient_chooser, "sum"])[1]), 7);
+}
+
+#[test]
+fn bfs_takes_no_column_and_no_vertex_on_a_guess() {
+    let machine = Machine::new();
+    machine.write("payments", "account_no,payer,payee\n7,Anna,Bob\n");
+    let line = "mpc bfs --local --edges payments --from Anna";
+    machine.refuse(2, line, "--columns");
+    assert_eq!(machine.run(&format!("{line} --columns payer,payee")), "Anna\t0\nBob\t1\n");
+    machine.write("ours", "from,to\n1,2\n");
+    machine.write("theirs", "from,to\n2.0,3\n");
+    let line = "mpc bfs --local --edges ours --more-edges theirs --from 1";
+    machine.refuse(2, line, "2 and 2.0 may be one vertex");
+    assert!(machine.run(&format!("{line} --exact-names")).ends_with("3\t-\n"));
 }

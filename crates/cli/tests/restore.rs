@@ -65,7 +65,7 @@ fn an_entry_that_the_disk_refuses_is_named_and_keeps_its_old_copy() {
     assert_eq!(machine.json("vault get v tree whole")["written_bytes"], report["written_bytes"]);
 
     let output = failing(&machine, (LINKS, "EPERM"), 8, "vault check v --salvage saved");
-    assert!(text(&output.stderr).contains("left out /tree/sub/link"));
+    assert!(text(&output.stderr).contains("not fully saved /tree/sub/link"));
     assert_eq!(machine.read("saved/tree/sub/z"), b"last");
 }
 

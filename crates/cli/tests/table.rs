@@ -106,13 +106,28 @@ fn a_local_table_gets_puts_deletes_and_loads() {
     machine.run("table load t/client.toml crowd.csv --replace");
     assert_eq!(values("x y binary"), json!([row("x", "7"), null, null]));
 
+    machine.run("table load t/client.toml twice.csv --on-duplicate last --replace");
+    assert_eq!(values("x q"), json!([row("x", "9"), row("q", "8")]));
+    machine.run("table load t/client.toml twice.csv --on-duplicate first");
+    assert_eq!(values("x"), json!([row("x", "7")]));
+
+    machine.write("entries", "key,value\na,\"two\nlines\"\nb,\n");
+    machine.run("table put t/client.toml --entries-file entries");
+    assert_eq!(values("a b"), json!(["two\nlines", ""]));
+    machine.refuse(2, "table get t/client.toml a b", "has a line end");
+    machine.refuse(3, "table delete t/client.toml a absent b", "no key \"absent\"");
+    assert_eq!(values("a b"), json!([null, null]));
+    machine.refuse(2, "table put t/client.toml  value", "the key is empty");
+
     assert_eq!(machine.json("table status t")["serving"], true);
     assert_eq!(servers.stop().0, Some(0));
-    assert_eq!(machine.json("table status t")["serving"], false);
+    assert!(
+        text(&machine.expect(6, "table status t --json").stdout).starts_with(r#"{"serving":false"#)
+    );
     std::fs::remove_dir_all(machine.path("t/server-1")).unwrap();
     machine.run("table restore t/server-1");
     let _servers = machine.start("table serve t", None);
-    assert_eq!(values("q"), json!([row("q", "9")]));
+    assert_eq!(values("q"), json!([row("q", "8")]));
 }
 
 #[test]

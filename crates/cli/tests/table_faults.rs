@@ -51,7 +51,8 @@ fn a_hundred_kills_lose_no_write_and_repeat_none() {
         // Loads make snapshots, so that kills fall into those too.
         let loader = scope.spawn(move || {
             for round in (0u64..).take_while(|_| !stop.load(Ordering::Relaxed)) {
-                let (mut load, value) = (client.load().unwrap(), round.to_le_bytes().to_vec());
+                let (mut load, value) =
+                    (client.load(Default::default()).unwrap(), round.to_le_bytes().to_vec());
                 load.add(1, "loaded", &value).unwrap();
                 match load.finish(false) {
                     Ok(_) => assert_eq!(client.get("loaded").unwrap(), Some(value)),
@@ -116,7 +117,9 @@ fn any_one_disk_may_be_wiped_damaged_or_rolled_back() {
     trio.allow("former", "");
     for (me, fault) in (0..3).flat_map(|me| ["wiped", "damaged", "old"].map(|fault| (me, fault))) {
         let folder = format!("s{me}");
-        trio.machine.run(&format!("table backup {folder} backup-{me}-{fault}"));
+        if fault == "old" {
+            trio.machine.run(&format!("table backup {folder} backup-{me}-old"));
+        }
         if fault == "wiped" {
             trio.machine.run(&format!("table revoke {folder} former"));
             let copy = trio.machine.path(format!("s{}/tokens-of-{me}", (me + 1) % 3));
@@ -206,7 +209,7 @@ fn an_interrupted_load_leaves_the_old_content() {
     let mut trio = with_content();
     let client = trio.client("client");
     let staged = || {
-        let mut load = client.load().unwrap();
+        let mut load = client.load(Default::default()).unwrap();
         (0..15_000).for_each(|row| load.add(row, &row.to_string(), b"new").unwrap());
         load
     };

@@ -2,13 +2,16 @@
 
 mod common;
 
-use std::io::Write;
-use std::net::TcpStream;
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
 use std::process::Child;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
 
 use common::table::Trio;
 use common::text;
 use sha2::{Digest, Sha256};
+use veilram_table::Client;
 
 /// A put into a table of 4-byte values, as `docs/table-api.md` has it.
 fn put(key: &str, value: &[u8; 4]) -> Vec<u8> {
@@ -50,6 +53,8 @@ fn only_a_valid_token_that_may_write_changes_anything() {
     }
 
     trio.allow("reader", "--read-only");
+    trio.allow("reader", "");
+    assert_eq!(status(trio.curl(0, "", "/metrics").spawn().unwrap()), 401);
     machine.write("rows", "k\n1\n");
     for line in ["put reader k evil", "delete reader k", "load reader rows --replace"] {
         machine.refuse(4, &format!("table {line}"), "read-only");
@@ -199,4 +204,87 @@ fn every_bit_of_each_part_of_an_answer_is_drawn_afresh() {
         }
     }
     assert_eq!(seen, [[!0; 2]; 3]);
+}
+
+#[test]
+fn a_retry_that_the_servers_may_have_forgotten_is_refused() {
+    let mut trio = Trio::started(10, 4);
+    trio.stop_all();
+    // The second record of a new table's file counts the forgotten operations.
+    for me in 0..3 {
+        let name = format!("s{me}/shares-0");
+        let mut file = trio.machine.read(&name);
+        file[96..104].copy_from_slice(&(5u64 << 16).to_le_bytes());
+        let check = veilram_crypto::checksum(&file[80..120]);
+        file[120..136].copy_from_slice(&check[..16]);
+        trio.machine.write(name, file);
+    }
+    trio.start_all();
+    let send_since = |since: u64, id: u8| {
+        let parts = [0, 1, 2].map(|me| {
+            let part =
+                put("k", &[b'0' + id; 4]).into_iter().map(|byte| if me == 0 { byte } else { 0 });
+            trio.machine
+                .write(format!("part{me}"), Vec::from_iter([id; 32].into_iter().chain(part)));
+            let mut curl = trio.curl(me, &trio.token("client", me), "/v1/requests");
+            curl.args(["--header", &format!("Veilram-Since: {since}")]);
+            curl.args(["--data-binary", &format!("@part{me}")]).spawn().unwrap()
+        });
+        parts.map(status)
+    };
+    assert_eq!(send_since(5 << 16, 1), [200; 3]);
+    assert_eq!(send_since((5 << 16) - 1, 2), [409; 3]);
+    assert_eq!(trio.machine.run("table get client k"), "1111\n");
+}
+
+#[test]
+fn loads_past_the_limit_are_told_why() {
+    let trio = Trio::started(50_000, 4);
+    let client = trio.client("client");
+    let staged = |_| {
+        let mut load = client.load(Default::default()).unwrap();
+        (0..45_000).for_each(|row| load.add(row, &row.to_string(), b"").unwrap());
+        load
+    };
+    let outcomes = [0; 3].map(staged).map(|load| load.finish(true));
+    let refusals: Vec<_> = outcomes.into_iter().filter_map(Result::err).collect();
+    assert!(
+        refusals.len() == 1 && refusals[0].to_string().contains("too many loads"),
+        "{refusals:?}"
+    );
+}
+
+#[test]
+fn a_connection_that_was_dropped_without_a_word_is_given_up() {
+    let trio = Trio::started(10, 4);
+    let proxy = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (real, stand_in) =
+        (format!("127.0.0.1:{}", trio.first_port + 3), proxy.local_addr().unwrap());
+    trio.machine
+        .write("behind", text(&trio.machine.read("client")).replace(&real, &stand_in.to_string()));
+    // Connections with a number below this one carry nothing more, and stay open.
+    static FIRST_ALIVE: AtomicUsize = AtomicUsize::new(0);
+    static MADE: AtomicUsize = AtomicUsize::new(0);
+    std::thread::spawn(move || {
+        for near in proxy.incoming().flatten() {
+            let (far, number) = (TcpStream::connect(&real).unwrap(), MADE.fetch_add(1, SeqCst));
+            for (mut from, mut to) in
+                [(near.try_clone().unwrap(), far.try_clone().unwrap()), (far, near)]
+            {
+                std::thread::spawn(move || {
+                    let mut bytes = [0; 4096];
+                    while let Ok(count @ 1..) = from.read(&mut bytes) {
+                        if number >= FIRST_ALIVE.load(SeqCst) {
+                            let _ = to.write_all(&bytes[..count]);
+                        }
+                    }
+                });
+            }
+        }
+    });
+    let client = Client::connect(&trio.machine.path("behind"), Duration::from_secs(2)).unwrap();
+    FIRST_ALIVE.store(MADE.load(SeqCst), SeqCst);
+    client.put("k", b"back").unwrap();
+    // One that waits on would look at the server's health again and again.
+    assert!(MADE.load(SeqCst) - FIRST_ALIVE.load(SeqCst) <= 4);
 }

@@ -74,8 +74,8 @@ fn an_update_that_fails_half_way_frees_what_it_has_replaced() {
         write(&other, "top/39", &[2; 6000]).unwrap()
     });
     let meanwhile = &mut |_, _| _ = colleague.take().map(|write| write());
-    assert!(fs.put(&write_tree(200), &path("top"), UPDATE, meanwhile).is_err());
-    assert_eq!(fs.stat(&path("top/10/file")).unwrap().attributes.seconds, 200);
+    let error = fs.put(&write_tree(200), &path("top"), UPDATE, meanwhile).unwrap_err();
+    assert_eq!(fs.stat(&path("top/10/file")).unwrap().attributes.seconds, 200, "{error}");
     assert_eq!(fs.vault().usage().unwrap().0, used);
 }
 

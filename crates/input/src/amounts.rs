@@ -1,17 +1,21 @@
 //! One column of a table as exact numbers.
 
+use std::borrow::Cow;
 use std::path::Path;
 
 use num_bigint::{BigInt, Sign};
 use veilram_base::{Error, Result};
 
 use crate::decimal::{self, DIGITS, Decimal, DecimalMark};
-use crate::{Records, clean, fault, shown};
+use crate::records::Keyed;
+use crate::source::Source;
+use crate::table::Form;
+use crate::{Dialect, clean, fault, make_room, shown};
 
 /// No number within the limits needs a longer cell.
 const CELL_BYTES: usize = 128;
 
-/// A column's numbers, one for each row that is not blank.
+/// A column's numbers, one for each row.
 pub struct Amounts {
     /// Each in units of 10^-24, little-endian and in two's complement.
     pub values: Vec<[u8; Self::BYTES]>,
@@ -26,53 +30,96 @@ impl Amounts {
     pub const LIMIT: usize = 1 << 26;
 
     /// An empty cell counts as zero. Without a `mark`, the column itself has to show which it uses.
-    pub fn read(path: &Path, column: &str, mark: Option<DecimalMark>) -> Result<Self> {
-        let (mut records, mut cells) = (Records::open(path, Some(column))?, Vec::new());
-        let (mut next_line, mut gap) = (u64::MAX, None);
-        while let Some(record) = records.next_row()? {
-            gap = gap.or((record.line > next_line).then_some(next_line));
-            next_line = record.line + 1 + record.value.matches("\\n").count() as u64;
-            let cell = clean(&record.key);
-            if cells.len() == Self::LIMIT {
-                return Err(fault(
-                    path,
-                    record.line,
-                    format!("a table has at most {} rows", Self::LIMIT),
-                ));
+    pub fn read(
+        path: &Path,
+        dialect: &Dialect,
+        column: &str,
+        mark: Option<DecimalMark>,
+    ) -> Result<Self> {
+        let source = Source::open(path, dialect)?;
+        let (name, mut cells) = (source.name.clone(), Cells::default());
+        let (mut remarks, mut is_json) = (Vec::new(), false);
+        let point_is_usual = match Keyed::open(source, dialect, Form::Numbered, Some(column))? {
+            Keyed::Table(mut table, column) => {
+                while table.advance()? {
+                    cells.push(&name, table.row().line, table.row().cell(column))?;
+                }
+                remarks = table.remarks;
+                table.separator == b',' && table.header.columns.len() > 1
             }
-            if cell.len() > CELL_BYTES {
-                return Err(fault(path, record.line, format!("{} is not a number", shown(&cell))));
+            Keyed::JsonLines(mut lines) => {
+                while let Some(record) = lines.next()? {
+                    cells.push(&name, record.line, &record.key)?;
+                }
+                is_json = true;
+                true
             }
-            cells.push((record.line, cell.into_boxed_str()));
+        };
+        if cells.count == 0 {
+            return Err(Error::invalid(format!("{} has no rows", name.display())));
         }
-        if cells.is_empty() {
-            return Err(Error::invalid(format!("{} has no rows", path.display())));
-        }
-        let point_is_usual = records.is_json() || records.has_commas();
-        let mark = mark.map_or_else(|| find_mark(path, &cells, point_is_usual), Ok)?;
-        if records.is_json() && mark == DecimalMark::Comma {
+        let mark = mark.map_or_else(|| find_mark(&name, &cells, point_is_usual), Ok)?;
+        if is_json && mark == DecimalMark::Comma {
             let why = "is JSON, whose numbers need a decimal point, also in quotes";
-            return Err(Error::invalid(format!("{} {why}", path.display())));
+            return Err(Error::invalid(format!("{} {why}", name.display())));
         }
-        let values = cells
-            .iter()
-            .map(|(line, cell)| value(cell, mark).map_err(|why| fault(path, *line, why)));
-        let mut remarks = records.remarks().to_vec();
-        remarks.extend(gap.map(|line| {
-            format!("line {line} has no row; such lines have no row number, so later rows move up")
-        }));
-        let empty = cells.iter().find(|(_, cell)| cell.is_empty());
-        remarks.extend(
-            empty.map(|(line, _)| {
-                format!("the cell in line {line} is empty; such cells count as 0")
-            }),
-        );
-        Ok(Self { values: values.collect::<Result<_>>()?, remarks })
+        let mut values = Vec::new();
+        make_room(&mut values, cells.count)?;
+        for (line, cell) in cells.iter() {
+            values.push(value(cell, mark).map_err(|why| fault(&name, line, why))?);
+        }
+        if let Some((line, _)) = cells.iter().find(|(_, cell)| cell.is_empty()) {
+            remarks.push(format!("the cell in line {line} is empty; such cells count as 0"));
+        }
+        Ok(Self { values, remarks })
     }
 
     /// A value, or a sum of some, in plain decimal.
     pub fn to_text(value: &[u8]) -> String {
         decimal::to_text(&BigInt::from_signed_bytes_le(value))
+    }
+}
+
+/// A column as text, which takes no more memory than it does in its file. It cannot be converted
+/// before all of it has shown its decimal mark.
+#[derive(Default)]
+struct Cells {
+    /// Each is followed by a NUL, which no cell has.
+    text: Vec<u8>,
+    count: usize,
+    /// The number and the line of each cell that is not in the line after the one before.
+    jumps: Vec<(usize, u64)>,
+    next_line: u64,
+}
+
+impl Cells {
+    fn push(&mut self, path: &Path, line: u64, cell: &str) -> Result<()> {
+        if self.count == Amounts::LIMIT {
+            return Err(fault(path, line, format!("a table has at most {} rows", Amounts::LIMIT)));
+        }
+        let cell: Cow<str> = if cell.is_ascii() { cell.trim().into() } else { clean(cell).into() };
+        if cell.len() > CELL_BYTES || cell.contains('\0') {
+            return Err(fault(path, line, format!("{} is not a number", shown(&cell))));
+        }
+        if line != self.next_line {
+            make_room(&mut self.jumps, 1)?;
+            self.jumps.push((self.count, line));
+        }
+        make_room(&mut self.text, cell.len() + 1)?;
+        self.text.extend_from_slice(cell.as_bytes());
+        self.text.push(0);
+        (self.count, self.next_line) = (self.count + 1, line + 1);
+        Ok(())
+    }
+
+    /// Each cell with its line.
+    fn iter(&self) -> impl Iterator<Item = (u64, &str)> {
+        let (mut jumps, mut line) = (self.jumps.iter().peekable(), 0);
+        let text = str::from_utf8(&self.text).unwrap_or_default();
+        text.split_terminator('\0').enumerate().map(move |(number, cell)| {
+            line = jumps.next_if(|jump| jump.0 == number).map_or(line + 1, |jump| jump.1);
+            (line, cell)
+        })
     }
 }
 
@@ -90,9 +137,9 @@ fn value(cell: &str, mark: DecimalMark) -> Result<[u8; Amounts::BYTES], String> 
 
 /// By the first cell that can be read in one way only. Where there is none, `1.234` has a decimal
 /// point only between commas or in JSON, and `1,234` is never guessed at.
-fn find_mark(path: &Path, cells: &[(u64, Box<str>)], point_is_usual: bool) -> Result<DecimalMark> {
+fn find_mark(path: &Path, cells: &Cells, point_is_usual: bool) -> Result<DecimalMark> {
     let marked = || cells.iter().filter(|(_, cell)| cell.contains(['.', ',']));
-    let only_reading = |(_, cell): &(u64, Box<str>)| match [DecimalMark::Point, DecimalMark::Comma]
+    let only_reading = |(_, cell): (u64, &str)| match [DecimalMark::Point, DecimalMark::Comma]
         .map(|mark| Decimal::parse(cell, mark).map(|_| mark))
     {
         [None, None] => Some(DecimalMark::Point),
@@ -105,7 +152,7 @@ fn find_mark(path: &Path, cells: &[(u64, Box<str>)], point_is_usual: bool) -> Re
         (None, Some((line, cell))) => {
             let why = "is ambiguous: it could have a fraction or a group of thousands; say which \
                 with --decimal point or --decimal comma";
-            Err(fault(path, *line, format!("{} {why}", shown(cell))))
+            Err(fault(path, line, format!("{} {why}", shown(cell))))
         }
     }
 }

@@ -14,8 +14,10 @@ pub(crate) fn folded(name: &str) -> String {
 
 /// The position of `wanted`: exactly, or else ignoring case and outer spaces.
 pub(crate) fn find(names: &[&str], wanted: &str) -> Result<usize, String> {
-    if let Some(exact) = names.iter().position(|&name| name == wanted) {
-        return Ok(exact);
+    let exact: Vec<_> = names.iter().copied().filter(|&name| name == wanted).collect();
+    check_distinct(&exact)?;
+    if let Some(position) = names.iter().position(|&name| name == wanted) {
+        return Ok(position);
     }
     let loosely = folded(wanted);
     let mut similar = (0..names.len()).filter(|&column| folded(names[column]) == loosely);

@@ -8,7 +8,8 @@ use serde_json::value::RawValue;
 use veilram_base::Result;
 
 use crate::records::Record;
-use crate::source::Source;
+use crate::rows::{Row, Rows, Split};
+use crate::source::{Source, Text};
 use crate::{COLUMN_LIMIT, columns, shown};
 
 /// Whether a first line opens an object, or an array of them.
@@ -19,34 +20,39 @@ pub(crate) fn is_json(line: &str) -> bool {
 }
 
 pub(crate) struct JsonLines {
-    key_column: String,
+    pub key_column: String,
+    lines: Rows<Text>,
+    line: Row,
+    /// Whether `line` has yet to be handed out.
+    is_due: bool,
 }
 
 impl JsonLines {
-    /// Settles the key's name by the first object, which is the line ahead.
-    pub fn open(source: &mut Source, key_column: Option<&str>) -> Result<Self> {
-        let name = |text| {
-            let object = Object::parse(text)?;
+    /// Settles the key's name by the first object.
+    pub fn open(source: Source, key_column: Option<&str>) -> Result<Self> {
+        let (mut lines, mut line) = (source.rows(Split::Lines), Row::default());
+        if !lines.read_filled(&mut line)? {
+            return Err(lines.error("is empty"));
+        }
+        let name = || {
+            let object = Object::parse(&line.written)?;
             let names = object.names();
             let column = key_column.map_or(Ok(0), |wanted| columns::find(&names, wanted))?;
-            let name = names.get(column).ok_or("the object is empty, so it has no key")?;
-            Ok(Self { key_column: (*name).to_owned() })
+            Ok((*names.get(column).ok_or("the object is empty, so it has no key")?).to_owned())
         };
-        let opened = name(source.peek_line()?.unwrap_or_default());
-        opened.map_err(|why: String| source.fault(source.line(), why))
+        let key_column = name().map_err(|why: String| lines.fault(line.line, why))?;
+        Ok(Self { key_column, lines, line, is_due: true })
     }
 
-    pub fn next(&self, source: &mut Source) -> Result<Option<Record>> {
-        let Some((line, text)) = source.next_line()? else { return Ok(None) };
-        let record = self.cells(text).map(|(key, cells)| {
-            let pairs = cells.iter().map(|(name, cell)| (name.as_str(), cell.as_ref()));
-            Record::new(line, &cells[key].1, pairs)
-        });
-        record.map_err(|why| source.fault(line, why))?.map(Some)
-    }
-
-    pub fn key_column(&self) -> &str {
-        &self.key_column
+    pub fn next(&mut self) -> Result<Option<Record>> {
+        if !std::mem::take(&mut self.is_due) && !self.lines.read_filled(&mut self.line)? {
+            return Ok(None);
+        }
+        let line = self.line.line;
+        let (key, cells) =
+            self.cells(&self.line.written).map_err(|why| self.lines.fault(line, why))?;
+        let pairs = cells.iter().map(|(name, cell)| (name.as_str(), cell.as_ref()));
+        Record::new(line, &cells[key].1, pairs).map(Some)
     }
 
     /// The key's position, and all members as text.

@@ -1,19 +1,21 @@
 //! Lists and tables as people save them. Internal: depend on `veilram` instead.
 //!
-//! Any encoding, line end and separator, blank rows and titles give the same result as a clean
-//! file. What is ambiguous is an error that names the file and the line.
+//! Any line end and separator, titles and blank rows give the same result as a clean file. What is
+//! ambiguous is an error that names the file, the line and the option that settles it.
+//!
+//! `source` decodes a file, `rows` splits it, and `table` finds its header and judges its rows. The
+//! other modules each read one kind of file through those.
 
 mod amounts;
 mod columns;
 mod decimal;
-mod delimited;
+mod dialect;
 mod edges;
 mod header;
 mod json_lines;
 mod numbers;
 mod preferences;
 mod records;
-mod remarks;
 mod rows;
 mod separator;
 mod source;
@@ -24,15 +26,16 @@ use std::path::Path;
 
 pub use amounts::Amounts;
 pub use decimal::DecimalMark;
+pub use dialect::{Dialect, OddRow};
 pub use edges::Edges;
+pub use encoding_rs::Encoding;
 pub use numbers::Numbers;
 pub use preferences::Preferences;
 pub use records::{Record, Records, keys};
 use unicode_normalization::UnicodeNormalization;
-use veilram_base::Error;
+use veilram_base::machine::check_memory;
+use veilram_base::{Error, Result};
 
-/// The most bytes in a file that is read whole.
-const FILE_LIMIT: u64 = 1 << 30;
 /// The most bytes in a row, as UTF-8 and without its line end.
 pub const ROW_LIMIT: usize = 8 << 20;
 /// The most cells in a row.
@@ -45,6 +48,19 @@ pub fn clean(text: &str) -> String {
     text.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{200b}' | '\u{feff}'))
         .nfc()
         .collect()
+}
+
+/// Makes room in a list that grows with a file, or fails while there is still memory to say so.
+fn make_room<T>(list: &mut Vec<T>, more: usize) -> Result<()> {
+    if list.capacity() - list.len() < more {
+        let more = more.max(list.len() / 2).max(1 << 10);
+        if list.len() + more > 1 << 16 {
+            // A list that moves is in both places for a moment.
+            check_memory(((list.len() + more) * size_of::<T>()) as f64)?;
+        }
+        list.reserve_exact(more);
+    }
+    Ok(())
 }
 
 fn fault(path: &Path, line: u64, why: impl Display) -> Error {

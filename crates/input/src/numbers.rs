@@ -2,9 +2,11 @@
 
 use std::path::Path;
 
-use veilram_base::{Error, Result, text};
+use veilram_base::Result;
 
-use crate::{FILE_LIMIT, clean, fault};
+use crate::rows::{Row, Split};
+use crate::source::Source;
+use crate::{Dialect, OddRow, make_room};
 
 /// A list of numbers.
 pub struct Numbers {
@@ -21,7 +23,8 @@ fn parse(text: &str, bits: usize) -> Result<u128, String> {
         .unwrap_or(digits);
     if digits.is_empty() || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
         return Err(format!(
-            "{text:.40} is not an unsigned integer; write one a line, in digits alone"
+            "{} is not an unsigned integer; write one a line, in digits alone",
+            crate::shown(text)
         ));
     }
     let fits = |value: &u128| value.unbounded_shr(bits as u32) == 0;
@@ -37,43 +40,41 @@ impl Numbers {
     pub const LIMIT: usize = 1 << 26;
 
     /// Reads numbers of at most so many bits. If `sorted`, none may be less than the one before.
-    pub fn read(path: &Path, bits: usize, sorted: bool) -> Result<Self> {
-        let text = text::read(path, FILE_LIMIT)?;
-        let cell = |line: &str| {
-            clean(line.trim_matches(|c: char| c.is_whitespace() || ",;|\"".contains(c)))
-        };
-        let cells = (1..)
-            .zip(text.lines().map(cell))
-            .filter(|(_, cell)| !cell.is_empty() && !cell.starts_with("# "));
-        // Titles and a heading start with a word. `ID7` and `NaN` are values that went wrong.
-        let is_title = |(_, cell): &(u64, String)| {
-            let word = cell.split(|c: char| !c.is_alphanumeric()).next().unwrap_or_default();
-            let is_gap =
-                ["na", "n/a", "nan", "null", "none", "nil", "inf"].contains(&&*cell.to_lowercase());
-            !word.is_empty() && word.chars().all(char::is_alphabetic) && !is_gap
-        };
-        let mut values = Vec::new();
-        for (line, cell) in cells.skip_while(is_title) {
-            let value = parse(&cell, bits).map_err(|why| fault(path, line, why))?;
+    pub fn read(path: &Path, dialect: &Dialect, bits: usize, sorted: bool) -> Result<Self> {
+        let mut lines = Source::open(path, dialect)?.rows(Split::Lines);
+        let (mut values, mut row) = (Vec::new(), Row::default());
+        while lines.read_filled(&mut row)? {
+            let is_margin = |c: char| c.is_whitespace() || ",;|\u{200b}\u{feff}".contains(c);
+            let written = row.written.trim_matches(is_margin);
+            let cell = written.trim_matches('"').trim();
+            let may_be_title = values.is_empty() && !dialect.has_no_header;
+            if written.is_empty() || (may_be_title && (row.is_comment() || is_title(cell))) {
+                continue;
+            }
+            let at_line = |why| lines.fault(row.line, why);
+            if row.is_comment() && !dialect.keeps(OddRow::Comment).map_err(at_line)? {
+                continue;
+            }
+            let value = parse(cell, bits).map_err(at_line)?;
             if let Some(before) = values.last().filter(|&&before| sorted && value < before) {
-                return Err(fault(
-                    path,
-                    line,
-                    format!("{value} comes after {before}, but the list has to ascend"),
-                ));
+                return Err(at_line(format!(
+                    "{value} comes after {before}, but the list has to ascend"
+                )));
             }
             if values.len() == Self::LIMIT {
-                return Err(fault(
-                    path,
-                    line,
-                    format!("a list has at most {} numbers", Self::LIMIT),
-                ));
+                return Err(at_line(format!("a list has at most {} numbers", Self::LIMIT)));
             }
+            make_room(&mut values, 1)?;
             values.push(value);
         }
-        match values.is_empty() {
-            true => Err(Error::invalid(format!("{} has no numbers", path.display()))),
-            false => Ok(Self { values }),
-        }
+        if values.is_empty() { Err(lines.error("has no numbers")) } else { Ok(Self { values }) }
     }
+}
+
+/// Titles and a heading start with a word. `ID7` and `NaN` are values that went wrong.
+fn is_title(cell: &str) -> bool {
+    let word = cell.split(|c: char| !c.is_alphanumeric()).next().unwrap_or_default();
+    let is_gap =
+        ["na", "n/a", "nan", "null", "none", "nil", "inf"].contains(&&*cell.to_lowercase());
+    !word.is_empty() && word.chars().all(char::is_alphabetic) && !is_gap
 }

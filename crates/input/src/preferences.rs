@@ -5,8 +5,52 @@ use std::path::{Path, PathBuf};
 
 use veilram_base::Result;
 
-use crate::fault;
-use crate::table::{Row, Table, name};
+use crate::columns::folded;
+use crate::header::{Header, has_word};
+use crate::rows::Row;
+use crate::source::Source;
+use crate::table::{Form, Table};
+use crate::{Dialect, fault};
+
+const NAME_WORDS: &[&str] = &["name", "proposer", "reviewer"];
+const CHOICE_WORDS: &[&str] = &["choice", "choices", "pref", "preference", "preferences", "rank"];
+const ORDINALS: [&str; 6] = ["first", "second", "third", "fourth", "fifth", "sixth"];
+
+/// The rank that a heading such as `2`, `2nd`, `choice2` or `second` gives.
+fn rank(heading: &str) -> Option<usize> {
+    let is_letter = |c: char| !c.is_ascii_digit();
+    let ordinal = ORDINALS.iter().position(|word| has_word(heading, &[word])).map(|at| at + 1);
+    ordinal.or_else(|| heading.trim_matches(is_letter).parse().ok())
+}
+
+/// The column of the names, if the row is seen to be a header of names and then choices.
+fn name_column(header: &Header) -> Result<usize, &'static str> {
+    let mut headings: Vec<_> = header.headings().collect();
+    // Numbers below an empty heading are the names, unless the names have a heading.
+    if header.has_corner() && NAME_WORDS.contains(&&*folded(headings[1].1)) {
+        headings.remove(0);
+    }
+    let [(column, first), choices @ ..] = &headings[..] else { return Err("there is no column") };
+    if choices.iter().any(|(_, heading)| folded(heading) == "name") {
+        return Err("the names have to come first, and then the choices");
+    }
+    let is_choice = |heading| {
+        let is_rank = |word: &str| ORDINALS.contains(&word) || word == "1st";
+        let word = folded(heading);
+        is_rank(&word) || has_word(word.trim_end_matches(char::is_numeric), CHOICE_WORDS)
+    };
+    let is_header = first.is_empty()
+        || has_word(first, NAME_WORDS)
+        || choices.iter().any(|(_, heading)| is_choice(heading));
+    if !is_header {
+        return Err("this could be a header or data; give --no-header, or head the first column \
+                    \"name\"");
+    }
+    match choices.iter().filter_map(|(_, heading)| rank(heading)).is_sorted() {
+        true => Ok(*column),
+        false => Err("the choices have to stand in their order, best first"),
+    }
+}
 
 /// One side of a matching.
 pub struct Preferences {
@@ -20,47 +64,37 @@ impl Preferences {
     pub const LIMIT: usize = 4096;
 
     /// Reads rows of a name and then its choices. A list may leave out those who are unacceptable.
-    pub fn read(path: &Path) -> Result<Self> {
-        let name_column = |row: &Row| {
-            ["name", "proposer", "reviewer"].iter().find_map(|heading| row.column(heading))
-        };
-        let (table, mut lists) =
-            (Table::read(path, Self::LIMIT, |row| name_column(row).is_some())?, BTreeMap::new());
-        if table.rows.is_empty() {
-            return Err(fault(path, table.header.line, "there are no names below this header"));
+    pub fn read(path: &Path, dialect: &Dialect) -> Result<Self> {
+        let is_expected =
+            |row: &Row| row.width() > 1 && name_column(&Header::new(row, &[])).is_ok();
+        let mut table =
+            Table::open(Source::open(path, dialect)?, dialect, Form::Ragged, &is_expected)?;
+        if !dialect.has_no_header && table.header.width < 2 {
+            return Err(
+                table.header_fault("there are no columns of choices; separate them with commas")
+            );
         }
-        // Numbers below an empty heading are the names, unless the names have a heading.
-        let first = table.first_column(name_column(&table.header).is_some());
-        if table.header.column("name").is_some_and(|column| column != first) {
-            return Err(fault(
-                path,
-                table.header.line,
-                "the names have to come first, and then the choices",
-            ));
-        }
-        for row in &table.rows {
-            let (own, mut seen) = (name(path, row, row.cell(first))?, HashSet::new());
-            let choices = row.cells[first + 1..].iter().filter(|cell| !cell.is_empty());
+        let first = if dialect.has_no_header { Ok(0) } else { name_column(&table.header) };
+        let (first, mut lists) = (first.map_err(|why| table.header_fault(why))?, BTreeMap::new());
+        while table.advance()? {
+            let (row, own, mut seen) = (table.row(), table.name(first)?, HashSet::new());
+            let columns = (first + 1..row.width()).filter(|&column| row.has(column));
+            if lists.len() == Self::LIMIT || columns.clone().count() > Self::LIMIT {
+                return Err(table.fault(format_args!("a side has at most {} names", Self::LIMIT)));
+            }
             let choices: Vec<_> =
-                choices.map(|cell| name(path, row, cell)).collect::<Result<_>>()?;
+                columns.map(|column| table.name(column)).collect::<Result<_>>()?;
             if let Some(again) = choices.iter().find(|&choice| !seen.insert(choice)) {
-                return Err(fault(path, row.line, format!("{own} chooses {again:.80} twice")));
+                return Err(table.fault(format_args!("{own} chooses {again:.80} twice")));
             }
             if let Some((line, _)) = lists.insert(own.clone(), (row.line, choices)) {
-                return Err(fault(
-                    path,
-                    row.line,
-                    format!("{own} has a row already, in line {line}"),
-                ));
+                return Err(table.fault(format_args!("{own} has a row already, in line {line}")));
             }
         }
-        // Headings such as 1, 2, 3 are no sign of data, even where the names are numbers too.
-        let is_choice = |heading: &str| {
-            heading.parse::<u32>().is_err()
-                && lists.values().any(|(_, list)| list.iter().any(|name| name == heading))
-        };
-        table.check_header(path, &(0..table.header.cells.len()).collect::<Vec<_>>(), is_choice)?;
-        Ok(Self { path: path.to_owned(), lists })
+        match lists.is_empty() {
+            true => Err(table.header_fault("there are no names below this header")),
+            false => Ok(Self { path: path.to_owned(), lists }),
+        }
     }
 
     /// This side, sorted.

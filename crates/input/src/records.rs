@@ -1,16 +1,23 @@
 //! Rows as keys and values, streamed, for loading a table.
 
 use std::iter::FusedIterator;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::Serializer;
 use veilram_base::{Error, Result};
 
-use crate::delimited::Delimited;
+use crate::header::{has_word, is_fence, looks_like_data};
 use crate::json_lines::{JsonLines, is_json};
-use crate::remarks::{Remarks, Topic};
-use crate::shown;
-use crate::source::Source;
+use crate::rows::{Row, Split};
+use crate::source::{Progress, Source, extension};
+use crate::table::{Form, Table};
+use crate::{Dialect, columns, fault, shown};
+
+/// Words that make a first cell a heading, whatever else is in doubt.
+const KEY_WORDS: &[&str] = &[
+    "account", "address", "code", "domain", "email", "host", "id", "ip", "k", "key", "mail",
+    "name", "number", "phone", "url", "user", "username",
+];
 
 /// One row of a file.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,18 +45,82 @@ impl Record {
     }
 }
 
-enum Format {
-    Delimited(Box<Delimited>),
-    JsonLines(JsonLines),
+/// A file of either format, with the one column that is of most interest.
+pub(crate) enum Keyed {
+    Table(Box<Table>, usize),
+    JsonLines(Box<JsonLines>),
+}
+
+impl Keyed {
+    pub fn open(source: Source, dialect: &Dialect, form: Form, key: Option<&str>) -> Result<Self> {
+        let starts_as_json =
+            source.sample(Split::Lines).first().is_some_and(|l| is_json(&l.written));
+        if starts_as_json || matches!(&*extension(&source.name), "jsonl" | "ndjson" | "json") {
+            return Ok(Self::JsonLines(JsonLines::open(source, key)?.into()));
+        }
+        let wanted = key.map(columns::folded).filter(|wanted| !wanted.is_empty());
+        let has_key = |row: &Row| row.cells().any(|cell| Some(columns::folded(cell)) == wanted);
+        let table = Table::open(source, dialect, form, &has_key)?;
+        let column = match key {
+            Some(wanted) => table.header.find(wanted),
+            None if dialect.has_no_header => Ok(0),
+            None => first_column(&table),
+        };
+        let column = column.map_err(|why| table.header_fault(why))?;
+        Ok(Self::Table(table.into(), column))
+    }
+}
+
+/// The first column but for row numbers, unless the header may be something else.
+fn first_column(table: &Table) -> Result<usize, String> {
+    let (header, body) = (&table.header, table.sample());
+    let mut headings = header.headings();
+    if header.has_corner() {
+        let corner = header.columns[0];
+        let numbers: Option<Vec<u64>> =
+            body.iter().map(|row| row.cell(corner).parse().ok()).collect();
+        match numbers.as_deref() {
+            None => return Ok(corner),
+            Some(numbers @ ([] | [0 | 1, ..]))
+                if numbers.is_sorted_by(|a, b| *b == a.saturating_add(1)) =>
+            {
+                headings.next();
+            }
+            Some(_) => {
+                return Err("the first column has no heading, and could be keys or row numbers; \
+                            give --key-column with a heading, or with '' for that column"
+                    .into());
+            }
+        }
+    }
+    let (column, heading) = headings.next().ok_or("there is no column")?;
+    let recurs = |(at, name): (usize, &str)| body.iter().any(|row| row.cell(at) == name);
+    let is_doubtful = match header.columns.len() {
+        1 if heading.starts_with("# ") || body.iter().any(|row| is_fence(row)) => true,
+        1 if body.first().is_some_and(|first| first.gap > 0) => true,
+        _ if has_word(heading, KEY_WORDS) || header.has_corner() => false,
+        1 => body.is_empty() || !body.iter().all(|row| looks_like_data(row.cell(column))),
+        _ => headings.any(|other| looks_like_data(other.1) || recurs(other)),
+    };
+    match is_doubtful || looks_like_data(heading) {
+        false => Ok(column),
+        true => Err(format!(
+            "{} could be a heading, a title or data; name the keys' heading with --key-column, or \
+             give --no-header",
+            shown(heading)
+        )),
+    }
 }
 
 /// The rows of a CSV, TSV or JSON Lines file, in constant memory. Nothing follows an error.
 ///
 /// Duplicate keys and the sizes of values are left to the caller.
 pub struct Records {
-    source: Source,
-    format: Format,
-    remarks: Remarks,
+    name: PathBuf,
+    progress: Progress,
+    file: Keyed,
+    remarks: Vec<String>,
+    has_spaced_key: bool,
     has_ended: bool,
 }
 
@@ -58,81 +129,56 @@ impl Records {
     ///
     /// The key is in the first column, unless one is named: exactly, or else ignoring case and
     /// outer spaces.
-    pub fn open(path: &Path, key_column: Option<&str>) -> Result<Self> {
-        let (mut source, mut remarks) = (Source::open(path)?, Remarks::default());
-        let Some(starts_as_json) = source.peek_line()?.map(is_json) else {
-            return Err(source.error("is empty"));
-        };
-        let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
-        let format = if starts_as_json || matches!(&*extension, "jsonl" | "ndjson" | "json") {
-            Format::JsonLines(JsonLines::open(&mut source, key_column)?)
-        } else {
-            let usual = if matches!(&*extension, "tsv" | "tab") { b'\t' } else { b',' };
-            Format::Delimited(Delimited::open(&mut source, usual, key_column, &mut remarks)?.into())
-        };
-        let mut records = Self { source, format, remarks, has_ended: false };
-        records.remark_on_encoding();
-        Ok(records)
+    pub fn open(path: &Path, dialect: &Dialect, key_column: Option<&str>) -> Result<Self> {
+        let source = Source::open(path, dialect)?;
+        let (name, progress) = (source.name.clone(), source.progress.clone());
+        let mut file = Keyed::open(source, dialect, Form::Plain, key_column)?;
+        let mut remarks = Vec::new();
+        if let Keyed::Table(table, _) = &mut file {
+            remarks.append(&mut table.remarks);
+            let names = table.header.names();
+            columns::check_distinct(&names).map_err(|why| table.header_fault(why))?;
+            if names.iter().any(|name| name.starts_with(' ')) {
+                remarks.push(
+                    "there are spaces behind the separators; names and cells keep them".into(),
+                );
+            }
+        }
+        Ok(Self { name, progress, file, remarks, has_spaced_key: false, has_ended: false })
     }
 
     /// The bytes read so far, and the file's size unless it is a pipe.
     pub fn progress(&self) -> (u64, Option<u64>) {
-        self.source.progress()
+        self.progress.get()
     }
 
-    /// What the user should be told, such as a skipped title. Reading rows may append a few more.
+    /// What the user should be told, such as a skipped title. Reading rows may add to it.
     pub fn remarks(&self) -> &[String] {
-        self.remarks.texts()
-    }
-
-    pub(crate) fn is_json(&self) -> bool {
-        matches!(self.format, Format::JsonLines(_))
-    }
-
-    /// Whether commas are seen to separate the columns.
-    pub(crate) fn has_commas(&self) -> bool {
-        matches!(&self.format, Format::Delimited(rows) if rows.has_commas())
-    }
-
-    /// The next row, whatever its key is.
-    pub(crate) fn next_row(&mut self) -> Result<Option<Record>> {
-        let record = match &mut self.format {
-            Format::Delimited(rows) => rows.next(&mut self.source, &mut self.remarks)?,
-            Format::JsonLines(lines) => lines.next(&mut self.source)?,
-        };
-        self.remark_on_encoding();
-        Ok(record)
+        &self.remarks
     }
 
     fn read(&mut self) -> Result<Option<Record>> {
-        let record = self.next_row()?;
-        let key_column = match &self.format {
-            Format::Delimited(rows) => rows.key_column(),
-            Format::JsonLines(lines) => lines.key_column(),
+        let record = match &mut self.file {
+            Keyed::JsonLines(lines) => lines.next()?,
+            Keyed::Table(table, key) => match table.advance()? {
+                true => {
+                    let row = table.row();
+                    let cells = table.header.headings().map(|(at, name)| (name, row.cell(at)));
+                    Some(Record::new(row.line, row.cell(*key), cells)?)
+                }
+                false => None,
+            },
         };
-        if let Some(Record { line, key, .. }) = &record {
-            if key.trim().is_empty() {
-                let why = format!(
-                    "the key, in column {}, is empty; fill it in, or choose another --key-column",
-                    shown(key_column)
-                );
-                return Err(self.source.fault(*line, why));
-            }
-            if key.trim().len() < key.len() {
-                let remark =
-                    format_args!("the key in line {line} has spaces around it; keys keep theirs");
-                self.remarks.add(Topic::SpacedKey, remark);
-            }
+        let Some(Record { line, key, .. }) = &record else { return Ok(None) };
+        if key.trim().is_empty() {
+            let why = "the key is empty; fill it in, or choose another --key-column";
+            return Err(fault(&self.name, *line, why));
+        }
+        if key.trim().len() < key.len() && !std::mem::replace(&mut self.has_spaced_key, true) {
+            self.remarks
+                .push(format!("the key in line {line} has spaces around it; keys keep theirs"));
         }
         Ok(record)
-    }
-
-    fn remark_on_encoding(&mut self) {
-        if self.source.is_windows_1252() {
-            let remark = "the file is not UTF-8, and is read as Windows-1252; if that is wrong, \
-                save it as UTF-8";
-            self.remarks.add(Topic::Encoding, remark);
-        }
     }
 }
 
@@ -150,10 +196,12 @@ impl FusedIterator for Records {}
 
 /// The lines of a file, or of standard input for `-`: each one a key as it stands, but for blank
 /// ones, which are skipped.
-pub fn keys(path: &Path) -> Result<Vec<String>> {
-    let (mut source, mut keys) = (Source::open(path)?, Vec::new());
-    while let Some((_, key)) = source.next_line()? {
-        keys.push(key.to_owned());
+pub fn keys(path: &Path, dialect: &Dialect) -> Result<Vec<String>> {
+    let mut lines = Source::open(path, dialect)?.rows(Split::Lines);
+    let (mut keys, mut line) = (Vec::new(), Row::default());
+    while lines.read_filled(&mut line)? {
+        crate::make_room(&mut keys, 1)?;
+        keys.push(line.written.clone());
     }
     Ok(keys)
 }

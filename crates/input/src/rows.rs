@@ -1,40 +1,54 @@
-//! Splits delimited text into rows of exact cells.
+//! Splits text into rows of exact cells, each with its line.
 
-use std::iter;
+use std::fmt::Display;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
 
-use csv_core::{ReadRecordResult, Reader, ReaderBuilder};
-use veilram_base::Result;
+use csv::{Reader, ReaderBuilder, StringRecord};
+use veilram_base::files::cannot;
+use veilram_base::{Error, Result};
 
-use crate::source::{LINE_ENDS, Source};
-use crate::{COLUMN_LIMIT, ROW_LIMIT};
+use crate::{COLUMN_LIMIT, ROW_LIMIT, fault};
 
-/// The rows by which a file's layout is judged.
-const SAMPLE_ROWS: usize = 200;
+/// Room for the line ends around a row that has the most bytes.
+const LINE_END_BYTES: usize = 64 << 10;
 
-#[derive(Clone, Default)]
-pub(crate) struct RawRow {
-    /// Where it starts.
-    pub line: u64,
-    /// As it stands in the file, with its quotation marks and line end.
-    pub written: String,
-    /// The cells, one after the other.
-    joined: String,
-    ends: Vec<usize>,
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Split {
+    /// Each line is one cell, as it stands.
+    Lines,
+    /// CSV with this separator.
+    At(u8),
 }
 
-impl RawRow {
+#[derive(Clone, Default)]
+pub(crate) struct Row {
+    /// Where it starts.
+    pub line: u64,
+    /// How many empty lines stand right above it.
+    pub gap: u64,
+    /// As it stands in the file, with its quotation marks and without its line end.
+    pub written: String,
+    cells: StringRecord,
+}
+
+impl Row {
+    /// A row whose one cell is empty.
+    pub fn empty(line: u64) -> Self {
+        Self { line, ..Self::default() }
+    }
+
     pub fn width(&self) -> usize {
-        self.ends.len()
+        self.cells.len()
     }
 
     /// Empty beyond the row's end.
     pub fn cell(&self, column: usize) -> &str {
-        let Some(&end) = self.ends.get(column) else { return "" };
-        &self.joined[column.checked_sub(1).map_or(0, |before| self.ends[before])..end]
+        self.cells.get(column).unwrap_or_default()
     }
 
     pub fn cells(&self) -> impl Iterator<Item = &str> + Clone {
-        (0..self.width()).map(|column| self.cell(column))
+        self.cells.iter()
     }
 
     /// Whether the cell has more than spaces.
@@ -47,7 +61,16 @@ impl RawRow {
     }
 
     pub fn is_blank(&self) -> bool {
-        self.joined.trim_start().is_empty()
+        self.cells.as_slice().trim_start().is_empty()
+    }
+
+    pub fn is_comment(&self) -> bool {
+        self.written.starts_with("# ")
+    }
+
+    /// For columns that are lined up with any number of spaces.
+    pub fn drop_empty_cells(&mut self) {
+        self.cells = self.cells.iter().filter(|cell| !cell.is_empty()).collect();
     }
 
     /// The parser makes something of any quotation marks, so this checks that the cells, written
@@ -78,7 +101,9 @@ fn after_quoted<'a>(inside: &'a str, cell: &str) -> Result<&'a str, &'static str
     let mut rest = inside;
     for (index, part) in cell.split('"').enumerate() {
         let marks = if index == 0 { "" } else { "\"\"" };
-        rest = rest.strip_prefix(marks).and_then(|rest| rest.strip_prefix(part)).ok_or(garbled)?;
+        rest = rest.strip_prefix(marks).ok_or(garbled)?;
+        // A cell that runs to the end of the file takes in the last line end.
+        rest = rest.strip_prefix(part).or(part.starts_with(rest).then_some("")).ok_or(garbled)?;
     }
     match rest {
         "" => Err("a quotation mark is never closed"),
@@ -86,74 +111,130 @@ fn after_quoted<'a>(inside: &'a str, cell: &str) -> Result<&'a str, &'static str
     }
 }
 
-pub(crate) struct Splitter {
-    parser: Reader,
-    output: Vec<u8>,
-    ends: Vec<usize>,
+/// Keeps what the parser has been given since the last row, since it hands out only the cells.
+struct Recorder<R> {
+    text: R,
+    kept: Vec<u8>,
+    /// The bytes of `kept` that are done with.
+    used: usize,
 }
 
-impl Splitter {
-    pub fn new(separator: u8) -> Self {
-        let mut parser = ReaderBuilder::new().delimiter(separator).build();
-        // On its first call the parser would drop a U+FEFF, which `check_quotes` would then miss.
-        parser.read_record(b"\n", &mut [0], &mut [0]);
-        Self { parser, output: vec![0; 1024], ends: vec![0; 64] }
+impl<R: Read> Read for Recorder<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.kept.drain(..std::mem::take(&mut self.used));
+        if self.kept.len() > ROW_LIMIT + LINE_END_BYTES {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        self.text.read(buffer).inspect(|&count| self.kept.extend_from_slice(&buffer[..count]))
+    }
+}
+
+pub(crate) struct Rows<R> {
+    pub name: PathBuf,
+    parser: Reader<Recorder<R>>,
+    /// Where the last row ends, before its line end.
+    offset: u64,
+    line: u64,
+    is_transcoded: bool,
+}
+
+fn is_line_end(byte: &u8) -> bool {
+    matches!(byte, b'\r' | b'\n')
+}
+
+/// Python on Windows ends lines with `\r\r\n`, which counts once.
+fn count_line_ends(bytes: &[u8]) -> u64 {
+    let (mut count, mut is_before_newline) = (0, false);
+    for &byte in bytes.iter().rev() {
+        count += u64::from(byte == b'\n' || (byte == b'\r' && !is_before_newline));
+        is_before_newline = byte == b'\n' || (byte == b'\r' && is_before_newline);
+    }
+    count
+}
+
+impl<R: Read> Rows<R> {
+    pub fn new(name: &Path, text: R, split: Split, is_transcoded: bool) -> Self {
+        let mut builder = ReaderBuilder::new();
+        builder.has_headers(false).flexible(true);
+        match split {
+            Split::Lines => builder.delimiter(0).quoting(false),
+            Split::At(separator) => builder.delimiter(separator),
+        };
+        let parser = builder.from_reader(Recorder { text, kept: Vec::new(), used: 0 });
+        Self { name: name.to_owned(), parser, offset: 0, line: 1, is_transcoded }
     }
 
     /// Reads the next row into `row`, unless the file has ended. Empty lines are no rows.
-    pub fn read(&mut self, source: &mut Source, row: &mut RawRow) -> Result<bool> {
-        if !source.skip_line_ends()? {
-            return Ok(false);
-        }
-        let (mut used, mut written, mut width) = (0, 0, 0);
-        loop {
-            // To the parser, no input means the end of the file.
-            while used == source.text().len() && source.extend()? {}
-            let (state, more_used, more_written, more_width) = self.parser.read_record(
-                &source.text().as_bytes()[used..],
-                &mut self.output[written..],
-                &mut self.ends[width..],
+    pub fn read(&mut self, row: &mut Row) -> Result<bool> {
+        let is_cut_off =
+            match self.parser.read_record(&mut row.cells).map_err(csv::Error::into_kind) {
+                Ok(false) => return Ok(false),
+                Err(csv::ErrorKind::Io(cause)) if cause.kind() == io::ErrorKind::FileTooLarge => {
+                    true
+                }
+                Err(csv::ErrorKind::Io(cause)) => return Err(cannot("read", &self.name)(cause)),
+                // Bad UTF-8 is found again below, with its line.
+                Ok(true) | Err(_) => false,
+            };
+        let length = (self.parser.position().byte() - self.offset) as usize;
+        let recorder = self.parser.get_ref();
+        let bytes = &recorder.kept[recorder.used..][..length];
+        let (ends, written) = bytes.split_at(bytes.iter().take_while(|b| is_line_end(b)).count());
+        let written =
+            &written[..written.len() - usize::from(written.last().is_some_and(is_line_end))];
+        row.line = self.line + count_line_ends(ends);
+        row.gap = (row.line - self.line).saturating_sub(u64::from(self.offset > 0));
+        if is_cut_off || written.len() > ROW_LIMIT {
+            let why = "MiB, or a quotation mark is never closed";
+            return Err(
+                self.fault(row.line, format!("a row has more than {} {why}", ROW_LIMIT >> 20))
             );
-            (used, written, width) = (used + more_used, written + more_written, width + more_width);
-            check_size(source, used, width)?;
-            match state {
-                ReadRecordResult::InputEmpty => {}
-                ReadRecordResult::OutputFull => self.output.resize(self.output.len() * 2, 0),
-                ReadRecordResult::OutputEndsFull => self.ends.resize(self.ends.len() * 2, 0),
-                ReadRecordResult::Record | ReadRecordResult::End => break,
-            }
         }
-        row.line = source.line();
-        source.consume(used).clone_into(&mut row.written);
-        // Taking ASCII marks and separators out of UTF-8 leaves UTF-8, so nothing is replaced.
-        String::from_utf8_lossy(&self.output[..written]).as_ref().clone_into(&mut row.joined);
-        self.ends[..width].clone_into(&mut row.ends);
+        self.as_text(written, row.line)?.clone_into(&mut row.written);
+        if row.width() > COLUMN_LIMIT {
+            return Err(self.fault(row.line, format!("a row has more than {COLUMN_LIMIT} cells")));
+        }
+        let used = ends.len() + written.len();
+        self.line = row.line + count_line_ends(written);
+        self.offset += used as u64;
+        self.parser.get_mut().used += used;
         Ok(true)
     }
-}
 
-fn check_size(source: &Source, bytes: usize, width: usize) -> Result<()> {
-    let is_line_end = |byte: u8| LINE_ENDS.contains(&byte.into());
-    let why = if width > COLUMN_LIMIT {
-        format!("a row has more than {COLUMN_LIMIT} cells")
-    } else if bytes > ROW_LIMIT
-        && bytes - usize::from(is_line_end(source.text().as_bytes()[bytes - 1])) > ROW_LIMIT
-    {
-        format!("a row has more than {} MiB, or a quotation mark is never closed", ROW_LIMIT >> 20)
-    } else {
-        return Ok(());
-    };
-    Err(source.fault(source.line(), why))
-}
+    fn as_text<'a>(&self, bytes: &'a [u8], line: u64) -> Result<&'a str> {
+        let is_bad = |letter| letter == '\0' || (letter == '\u{fffd}' && self.is_transcoded);
+        let bad_at = match str::from_utf8(bytes) {
+            Ok(text) if let Some(at) = text.find(is_bad) => at,
+            Ok(text) => return Ok(text),
+            Err(cause) => cause.valid_up_to(),
+        };
+        let why = match self.is_transcoded {
+            true => "this is not text in the encoding that --encoding names",
+            false => {
+                "this is not text in UTF-8; save the file as that, or name its encoding, as in \
+                 --encoding windows-1252 or --encoding utf-16le"
+            }
+        };
+        Err(self.fault(line + count_line_ends(&bytes[..bad_at]), why))
+    }
 
-/// The first rows that are not blank, without moving past them. A failure ends the sample: if the
-/// separator is the right one, it comes again when the rows are read.
-pub(crate) fn sample(source: &mut Source, separator: u8) -> Vec<RawRow> {
-    source.look_ahead(|source| {
-        let (mut splitter, mut row) = (Splitter::new(separator), RawRow::default());
-        iter::from_fn(|| splitter.read(source, &mut row).ok()?.then(|| row.clone()))
-            .filter(|row| !row.is_blank())
-            .take(SAMPLE_ROWS)
-            .collect()
-    })
+    /// The next row that has more than spaces.
+    pub fn read_filled(&mut self, row: &mut Row) -> Result<bool> {
+        while self.read(row)? {
+            if !row.is_blank() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Bad input in this line.
+    pub fn fault(&self, line: u64, why: impl Display) -> Error {
+        fault(&self.name, line, why)
+    }
+
+    /// Bad input as a whole. The message follows the file's name.
+    pub fn error(&self, predicate: impl Display) -> Error {
+        Error::invalid(format!("{} {predicate}", self.name.display()))
+    }
 }

@@ -1,41 +1,55 @@
 //! Finds what separates the columns.
 
-use veilram_base::Result;
+use veilram_base::{Error, Result};
 
-use crate::rows::{RawRow, sample};
-use crate::source::Source;
+use crate::rows::{Row, Split};
+use crate::source::{Source, extension};
 
-pub(crate) const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
+const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
 
 /// The separator that a first line such as `sep=;` names.
-pub(crate) fn stated(text: &str) -> Option<u8> {
-    let stated = text.trim_start_matches('"').strip_prefix("sep=")?.bytes().next()?;
+pub(crate) fn stated(line: &Row) -> Option<u8> {
+    let stated = line.written.trim_start_matches('"').strip_prefix("sep=")?.bytes().next()?;
     ((stated.is_ascii_punctuation() && stated != b'"') || stated == b'\t').then_some(stated)
 }
 
-/// The candidate that leaves the fewest rows in one piece, or `None` if none splits a row. Between
-/// equals, the one that splits them most evenly. `width` is `None` for a row that does not count.
-pub(crate) fn guess(
-    source: &mut Source,
-    candidates: &[u8],
-    width: impl Fn(&RawRow) -> Option<usize>,
-) -> Result<Option<u8>> {
-    let misfits = |separator| {
-        let (split, whole): (Vec<_>, Vec<_>) =
-            sample(source, separator).iter().filter_map(&width).partition(|&width| width > 1);
-        let first = split.first()?;
-        let uneven = split.iter().filter(|&width| width != first).count();
-        Some(((whole.len(), uneven), separator))
+/// The one that splits the row which `find_top` takes for the table's first. If several do, the
+/// rows below decide. Spaces separate only if that is allowed and nothing else does.
+pub(crate) fn find(
+    source: &Source,
+    allows_spaces: bool,
+    find_top: impl Fn(&[Row]) -> usize,
+) -> Result<u8> {
+    if let Some(stated) = source.sample(Split::Lines).first().and_then(stated) {
+        return Ok(stated);
+    }
+    let usual = if matches!(&*extension(&source.name), "tsv" | "tab") { b'\t' } else { b',' };
+    let rank = |separator| {
+        let sample = source.sample(Split::At(separator));
+        let table = sample.get(find_top(&sample)..)?;
+        table.first().filter(|top| top.width() > 1).map(|_| (misfits(table), separator))
     };
-    let mut ranking: Vec<_> = candidates.iter().copied().filter_map(misfits).collect();
+    let mut ranking: Vec<_> = SEPARATORS.into_iter().filter_map(rank).collect();
     ranking.sort_unstable();
     match ranking[..] {
-        [(best, a), (second, b), ..] if best == second => Err(source.error(format_args!(
-            "is ambiguous: both {:?} and {:?} could separate the columns; say which in a first \
+        [] if allows_spaces => Ok(b' '),
+        // There is one column, in whose cells other separators are plain characters.
+        [] => Ok(usual),
+        _ if usual == b'\t' && ranking.iter().any(|&(_, found)| found == usual) => Ok(usual),
+        [(best, one), (second, other), ..] if best == second => Err(Error::invalid(format!(
+            "{} is ambiguous: both {:?} and {:?} could separate the columns; say which in a first \
              line such as sep=;",
-            char::from(a),
-            char::from(b)
+            source.name.display(),
+            char::from(one),
+            char::from(other)
         ))),
-        _ => Ok(ranking.first().map(|&(_, separator)| separator)),
+        [(_, best), ..] => Ok(best),
     }
+}
+
+/// How many rows stay in one piece, and how many others are split unlike the first.
+fn misfits(table: &[Row]) -> (usize, usize) {
+    let widths = table.iter().map(|row| row.check_quotes().map_or(1, |()| row.width()));
+    let (split, whole): (Vec<_>, Vec<_>) = widths.partition(|&width| width > 1);
+    (whole.len(), split.iter().filter(|&width| Some(width) != split.first()).count())
 }

@@ -1,196 +1,116 @@
-//! A window onto a file's text, which knows the line that it is at.
+//! A file's text, whose start can be looked at before it is read.
 
-use std::fmt::Display;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Cursor, Read};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use veilram_base::text::Stream;
+use encoding_rs::UTF_8;
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use veilram_base::files::cannot;
 use veilram_base::{Error, Result};
 
-use crate::{ROW_LIMIT, fault};
+use crate::Dialect;
+use crate::rows::{Row, Rows, Split};
 
-pub(crate) const LINE_ENDS: [char; 2] = ['\r', '\n'];
+/// The bytes and the rows by which a file's layout is judged.
+pub(crate) const SAMPLE_BYTES: usize = 64 << 10;
+pub(crate) const SAMPLE_ROWS: usize = 200;
+const PACKED_EXTENSIONS: [&str; 7] = ["xlsx", "xls", "ods", "parquet", "gz", "zip", "zst"];
 
-#[derive(Clone, Copy)]
-struct Position {
-    offset: usize,
-    line: u64,
-    is_after_cr: bool,
+pub(crate) type Text = Box<dyn Read + Send>;
+
+pub(crate) struct Source {
+    pub name: PathBuf,
+    pub progress: Progress,
+    start: Vec<u8>,
+    rest: Text,
+    is_transcoded: bool,
 }
 
-impl Position {
-    const START: Self = Self { offset: 0, line: 1, is_after_cr: false };
+/// How far the file has been read.
+#[derive(Clone)]
+pub(crate) struct Progress {
+    done: Arc<AtomicU64>,
+    total: Option<u64>,
+}
 
-    fn pass(&mut self, bytes: &[u8]) {
-        self.offset += bytes.len();
-        for &byte in bytes {
-            self.line += u64::from(byte == b'\r' || (byte == b'\n' && !self.is_after_cr));
-            self.is_after_cr = byte == b'\r';
-        }
+impl Progress {
+    pub fn get(&self) -> (u64, Option<u64>) {
+        (self.done.load(Relaxed), self.total)
     }
 }
 
-pub(crate) struct Source {
-    name: PathBuf,
-    stream: Stream<Box<dyn Read + Send>>,
-    total_bytes: Option<u64>,
-    window: String,
-    position: Position,
-    /// Where a look ahead began. The text from there on is kept.
-    mark: Option<Position>,
-    /// What follows the window, once that is known: the end of the file, or a failure.
-    end: Option<Result<()>>,
+struct Counted(Text, Progress);
+
+impl Read for Counted {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer).inspect(|&count| _ = self.1.done.fetch_add(count as u64, Relaxed))
+    }
+}
+
+/// In lower case.
+pub(crate) fn extension(path: &Path) -> String {
+    path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
+}
+
+fn open_file(path: &Path) -> Result<(Text, Option<u64>)> {
+    let file = File::open(path).map_err(cannot("read", path))?;
+    let found = file.metadata().map_err(cannot("read", path))?;
+    let why = if found.is_dir() {
+        "is a folder; name a file"
+    } else if PACKED_EXTENSIONS.contains(&&*extension(path)) {
+        "is a workbook or is packed; save it as CSV"
+    } else {
+        return Ok((Box::new(file), found.is_file().then_some(found.len())));
+    };
+    Err(Error::invalid(format!("{} {why}", path.display())))
 }
 
 impl Source {
     /// `-` is standard input.
-    pub fn open(path: &Path) -> Result<Self> {
-        if path == Path::new("-") {
-            return Ok(Self::new(Path::new("standard input"), Box::new(io::stdin())));
-        }
-        let file = File::open(path).map_err(|cause| unreadable(path, cause))?;
-        let metadata = file.metadata().map_err(|cause| unreadable(path, cause))?;
-        if metadata.is_dir() {
-            return Err(Error::invalid(format!("{} is a folder; name a file", path.display())));
-        }
-        let total_bytes = metadata.is_file().then_some(metadata.len());
-        Ok(Self { total_bytes, ..Self::new(path, Box::new(file)) })
-    }
-
-    /// Text that is in memory already.
-    pub fn whole(name: &Path, text: String) -> Self {
-        Self { window: text, end: Some(Ok(())), ..Self::new(name, Box::new(io::empty())) }
-    }
-
-    fn new(name: &Path, reader: Box<dyn Read + Send>) -> Self {
-        Self {
-            name: name.to_owned(),
-            stream: Stream::new(reader),
-            total_bytes: None,
-            window: String::new(),
-            position: Position::START,
-            mark: None,
-            end: None,
-        }
-    }
-
-    /// The text ahead, as far as it is decoded.
-    pub fn text(&self) -> &str {
-        &self.window[self.position.offset..]
-    }
-
-    pub fn line(&self) -> u64 {
-        self.position.line
-    }
-
-    pub fn progress(&self) -> (u64, Option<u64>) {
-        (self.stream.bytes_read(), self.total_bytes)
-    }
-
-    pub fn is_windows_1252(&self) -> bool {
-        self.stream.is_windows_1252()
-    }
-
-    /// Moves past so many bytes of the text ahead, and returns them.
-    pub fn consume(&mut self, bytes: usize) -> &str {
-        let passed = &self.window[self.position.offset..][..bytes];
-        self.position.pass(passed.as_bytes());
-        passed
-    }
-
-    /// Decodes more text, unless the file has ended.
-    pub fn extend(&mut self) -> Result<bool> {
-        if let Some(end) = &self.end {
-            return end.clone().map(|()| false);
-        }
-        if self.mark.is_none() {
-            self.window.drain(..self.position.offset);
-            self.position.offset = 0;
-        }
-        self.end = match self.stream.append_to(&mut self.window) {
-            Ok(has_more) => (!has_more).then_some(Ok(())),
-            Err(cause) if cause.kind() == io::ErrorKind::InvalidData => {
-                let mut place = self.position;
-                place.pass(self.text().as_bytes());
-                Some(Err(self.fault(place.line, format_args!("the file {cause}"))))
-            }
-            Err(cause) => Some(Err(unreadable(&self.name, cause))),
+    pub fn open(path: &Path, dialect: &Dialect) -> Result<Self> {
+        let (name, (bytes, total)) = match path == "-" {
+            true => (Path::new("standard input"), (Box::new(io::stdin()) as Text, None)),
+            false => (path, open_file(path)?),
         };
-        Ok(true)
+        let progress = Progress { done: Arc::default(), total };
+        let encoding = dialect.encoding.filter(|&encoding| encoding != UTF_8);
+        // UTF-8 passes unchecked, so that the row which has a bad byte can name its line.
+        let mut rest = DecodeReaderBytesBuilder::new()
+            .encoding(encoding)
+            .bom_override(true)
+            .utf8_passthru(true)
+            .strip_bom(true)
+            .build(Counted(bytes, progress.clone()));
+        let mut start = Vec::new();
+        (&mut rest)
+            .take(SAMPLE_BYTES as u64)
+            .read_to_end(&mut start)
+            .map_err(cannot("read", name))?;
+        let is_transcoded = encoding.is_some();
+        Ok(Self { name: name.to_owned(), progress, start, rest: Box::new(rest), is_transcoded })
     }
 
-    /// Lets `read` go ahead, and then comes back.
-    pub fn look_ahead<T>(&mut self, read: impl FnOnce(&mut Self) -> T) -> T {
-        let mark = *self.mark.insert(self.position);
-        let seen = read(self);
-        (self.position, self.mark) = (mark, None);
-        seen
-    }
-
-    /// Moves to the next line that is not empty, and says whether there is one. A look ahead finds
-    /// none beyond `ROW_LIMIT` bytes, since all that it passes stays in memory.
-    pub fn skip_line_ends(&mut self) -> Result<bool> {
-        loop {
-            let text = self.text();
-            self.consume(text.len() - text.trim_start_matches(LINE_ENDS).len());
-            if self.mark.is_some_and(|mark| self.position.offset - mark.offset > ROW_LIMIT) {
-                return Ok(false);
-            }
-            if !self.text().is_empty() {
-                return Ok(true);
-            }
-            if !self.extend()? {
-                return Ok(false);
-            }
+    /// The first rows that are not blank. A fault ends them, and comes again when they are read.
+    pub fn sample(&self, split: Split) -> Vec<Row> {
+        let mut rows = Rows::new(&self.name, &self.start[..], split, self.is_transcoded);
+        let next = || {
+            let mut row = Row::default();
+            rows.read(&mut row).ok()?.then_some(row)
+        };
+        let rows = std::iter::from_fn(next).filter(|row| !row.is_blank());
+        let mut sample: Vec<_> = rows.take(SAMPLE_ROWS + 1).collect();
+        if sample.len() > 1 && self.start.len() == SAMPLE_BYTES {
+            // It may be cut off.
+            sample.pop();
         }
+        sample
     }
 
-    /// Moves to the next line that is not blank, and returns it without moving past it.
-    pub fn peek_line(&mut self) -> Result<Option<&str>> {
-        while self.skip_line_ends()? {
-            let length = self.line_length()?;
-            if !self.text()[..length].trim().is_empty() {
-                return Ok(Some(&self.text()[..length]));
-            }
-            self.consume(length);
-        }
-        Ok(None)
+    pub fn rows(self, split: Split) -> Rows<Text> {
+        let text = Box::new(Cursor::new(self.start).chain(self.rest));
+        Rows::new(&self.name, text, split, self.is_transcoded)
     }
-
-    /// The next line that is not blank, and its number.
-    pub fn next_line(&mut self) -> Result<Option<(u64, &str)>> {
-        let length = self.peek_line()?.map(str::len);
-        Ok(length.map(|length| (self.line(), self.consume(length))))
-    }
-
-    fn line_length(&mut self) -> Result<usize> {
-        let mut length = 0;
-        loop {
-            let rest = &self.text().as_bytes()[length..];
-            let end = rest.iter().position(|byte| matches!(byte, b'\r' | b'\n'));
-            length += end.unwrap_or(rest.len());
-            if length > ROW_LIMIT {
-                let why = format_args!("a line has more than {} MiB", ROW_LIMIT >> 20);
-                return Err(self.fault(self.line(), why));
-            }
-            if end.is_some() || !self.extend()? {
-                return Ok(length);
-            }
-        }
-    }
-
-    /// Bad input in this line.
-    pub fn fault(&self, line: u64, why: impl Display) -> Error {
-        fault(&self.name, line, why)
-    }
-
-    /// Bad input as a whole. The message follows the file's name.
-    pub fn error(&self, predicate: impl Display) -> Error {
-        Error::invalid(format!("{} {predicate}", self.name.display()))
-    }
-}
-
-fn unreadable(name: &Path, cause: io::Error) -> Error {
-    Error::io(format!("cannot read {}", name.display()), cause)
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::{Map, Value, json};
 use tempfile::NamedTempFile;
 use veilram_base::{ErrorKind, Result};
-use veilram_input::{COLUMN_LIMIT, ROW_LIMIT, Record, Records, keys};
+use veilram_input::{COLUMN_LIMIT, Dialect, Encoding, OddRow, ROW_LIMIT, Record, Records, keys};
 use veilram_testkit::outside_vectors;
 
 fn file(extension: &str, bytes: impl AsRef<[u8]>) -> NamedTempFile {
@@ -16,7 +16,11 @@ fn file(extension: &str, bytes: impl AsRef<[u8]>) -> NamedTempFile {
 
 /// The records, and the remarks in one text.
 fn read(path: &Path, key: Option<&str>) -> Result<(Vec<Record>, String)> {
-    let mut records = Records::open(path, key)?;
+    read_as(path, &Dialect::default(), key)
+}
+
+fn read_as(path: &Path, dialect: &Dialect, key: Option<&str>) -> Result<(Vec<Record>, String)> {
+    let mut records = Records::open(path, dialect, key)?;
     let all = records.by_ref().collect::<Result<_>>();
     assert!(records.next().is_none());
     Ok((all?, records.remarks().join("\n")))
@@ -56,7 +60,8 @@ fn csv_spectrum_equals_its_json_twins() {
     for case in cases {
         let twin = folder.join("json").join(case.file_name().unwrap()).with_extension("json");
         let rows: Vec<Map<_, _>> = serde_json::from_slice(&std::fs::read(twin).unwrap()).unwrap();
-        let (records, remarks) = read(&case, None).unwrap();
+        let key = rows[0].keys().next().unwrap();
+        let (records, remarks) = read(&case, Some(key)).unwrap();
         assert_eq!((records.len(), &*remarks), (rows.len(), ""), "{case:?}");
         for (record, row) in records.iter().zip(rows) {
             assert_eq!(record.key, *row.values().next().unwrap(), "{case:?}");
@@ -99,8 +104,7 @@ fn files_as_people_save_them() {
         (clean.replace('\n', "\r").trim_end().into(), ""),
         (clean.replace('\n', "\r\r\n").into(), ""),
         (utf16(&format!("\u{feff}{clean}"), u16::to_le_bytes), ""),
-        (utf16(clean, u16::to_be_bytes), ""),
-        (b"id;note\nZo\xeb;a, b\nBob;\x80\n".to_vec(), "Windows-1252"),
+        (utf16(&format!("\u{feff}{clean}"), u16::to_be_bytes), ""),
         ("id\tnote\nZoë\ta, b\nBob\t€\n".into(), ""),
         ("sep=:\r\nid:note\r\nZoë:a, b\r\nBob:€\r\n".into(), ""),
         ("\n;;;\n;id;note;\n \n;Zoë;a, b;\n;;;\n;Bob;€;\n\n".into(), ""),
@@ -108,8 +112,7 @@ fn files_as_people_save_them() {
         (format!("Our list,\n,\n{clean}").into(), "the header is in line 3"),
         (format!("# saved on Monday, May 4, by Ann\n{clean}").into(), "saved on Monday"),
         (format!("```csv\n{clean}```\n").into(), "the header is in line 2"),
-        (clean.replace("Bob", "\u{feff}id,note\nBob").into(), "line 3 repeats the header"),
-        (utf16(&json, u16::to_le_bytes), ""),
+        (json.into(), ""),
     ] {
         for extension in ["csv", "tsv", "txt"] {
             gives(file(extension, &bytes), None, &expected, remark);
@@ -122,32 +125,33 @@ fn files_as_people_save_them() {
 
 #[test]
 fn cells_are_exact() {
-    let text = "k,v\r\n a ,\" x\r\ny\rz \"\r\n# b,5\" disk\r\ne\u{301},007\r\nshort\r\n";
+    let text = "k,v\r\n a ,\" x\r\ny\rz \"\r\n#b,5\" disk\r\ne\u{301},007\r\nshort,\r\n";
     let expected = [
         (" a ", r#"{"k":" a ","v":" x\r\ny\rz "}"#),
-        ("# b", r##"{"k":"# b","v":"5\" disk"}"##),
+        ("#b", r##"{"k":"#b","v":"5\" disk"}"##),
         ("e\u{301}", "{\"k\":\"e\u{301}\",\"v\":\"007\"}"),
         ("short", r#"{"k":"short","v":""}"#),
     ];
     gives(file("csv", text), None, &expected, "line 2 has spaces");
-    let (records, remarks) = read(file("csv", text).path(), None).unwrap();
+    let (records, _) = read(file("csv", text).path(), None).unwrap();
     assert_eq!(records.iter().map(|record| record.line).collect::<Vec<_>>(), [2, 5, 6, 7]);
-    assert!(remarks.contains("line 7 has fewer cells"));
     let other_separators = [("1", r#"{"k":"1","v":"a;b\nc;d\ne;f"}"#)];
     gives(file("csv", "k,v\n1,\"a;b\nc;d\ne;f\"\n"), None, &other_separators, "");
     gives(file("tsv", "k\tv,w\n1\t2,3\n"), None, &[("1", r#"{"k":"1","v,w":"2,3"}"#)], "");
-    gives(file("csv", ",v\n0,a\n"), None, &[("0", r#"{"":"0","v":"a"}"#)], r#"are "", "v""#);
+    gives(file("csv", ",v\n0,a\n"), None, &[("a", r#"{"":"0","v":"a"}"#)], "");
+    gives(file("csv", ",v\nx,a\n"), None, &[("x", r#"{"":"x","v":"a"}"#)], "");
+    gives(file("csv", ",v\n7,a\n"), Some(""), &[("7", r#"{"":"7","v":"a"}"#)], "");
     gives(file("csv", "k,v\n"), None, &[], "");
 }
 
 #[test]
 fn one_column() {
     let expected = [("a;b", r#"{"k":"a;b"}"#), ("k", r#"{"k":"k"}"#), ("c,d", r#"{"k":"c,d"}"#)];
-    gives(file("csv", "k\na;b\nk\n\"c,d\"\n"), None, &expected, "line 1 is taken as the header");
+    gives(file("csv", "k\na;b\nk\n\"c,d\"\n"), None, &expected, "");
     gives(file("tsv", "k\na;b\nk\nc,d\n"), Some("k"), &expected, "");
     let titled = "Our list\n\nk\na;b\nk\n\"c,d\"\n";
     gives(file("csv", titled), Some("k"), &expected, "the header is in line 3");
-    refuses(file("csv", titled), None, "line 1: \"Our list\" could be a title");
+    refuses(file("csv", titled), None, "line 1: \"Our list\" could be a heading, a title");
     refuses(file("csv", "name\nSmith, John\nAnn\nBob\n"), None, "line 2: there are 2 cells");
 }
 
@@ -178,17 +182,57 @@ fn nothing_is_misread_in_silence() {
         ("k,v,w\na,b,\nc,Smith, John,\n", "line 3: there are 4 cells"),
         ("k,,w\na,b,c\n", "line 2: column 2 has data but no heading"),
         ("k,v,k\na,b,c\n", "line 1: two columns are named \"k\""),
-        ("k,v\na,b\n ,c\n", "line 3: the key, in column \"k\", is empty"),
+        ("k,v\na,b\n ,c\n", "line 3: the key is empty"),
         ("k,v;w\na,b;c\n", "could separate"),
-        ("10.0.0.1\n10.0.0.2\n", "line 1: \"10.0.0.1\" looks like data"),
-        ("ann@example.org,Ann\nbob@example.org,Bob\n", "looks like data"),
-        ("k,v\na long enough key,b\nc,\0\n", "line 3: the file has a NUL"),
+        ("10.0.0.1\n10.0.0.2\n", "line 1: \"10.0.0.1\" could be a heading"),
+        ("evil.com\nbad.org\n", "--no-header"),
+        ("ann@example.org,Ann\nbob@example.org,Bob\n", "--no-header"),
+        ("ann,555-0100\nbob,555-0101\n", "--no-header"),
+        ("ann,spam\nbob,spam\n", "--no-header"),
+        (",v\n7,a\n9,b\n", "could be keys or row numbers"),
+        ("k,v\na,b\n# c,d\n", "line 3: this could be a comment"),
+        ("k,v\na,b\nk,v\n", "line 3: this repeats the header"),
+        ("k,v\na,b\nc\n", "line 3: this row has too few cells"),
+        ("k\na\n\"\"\n", "line 3: the key is empty"),
+        ("k,v\na,b\nc,\0\n", "line 3: this is not text"),
         ("\u{feff}\n \n", "is empty"),
-        (",,\n,,\n", "has no header"),
+        (",,\n,,\n", "is empty"),
     ] {
         refuses(file("csv", text), None, cause);
     }
-    refuses(file("csv", b"k,v\n\xc3\xab,b\n\xeb,c\n"), None, "line 3: the file starts as UTF-8");
+    refuses(file("csv", b"k,v\n\xc3\xab,\"b\n\xeb\"\n"), None, "line 3: this is not text in UTF-8");
+    refuses(file("csv", utf16("k,v\na,b\n", u16::to_le_bytes)), None, "--encoding");
+}
+
+#[test]
+fn options_settle_what_a_file_cannot() {
+    let keys_of = |bytes: &[u8], dialect| {
+        let (records, _) = read_as(file("csv", bytes).path(), &dialect, None)?;
+        Ok::<_, veilram_base::Error>(
+            records.into_iter().map(|record| record.key).collect::<Vec<_>>(),
+        )
+    };
+    let named = |name: &str| Dialect {
+        encoding: Encoding::for_label(name.as_bytes()),
+        ..Dialect::default()
+    };
+    assert_eq!(keys_of(b"name\n\xc8\xe2\xe0\xed\n", named("windows-1251")).unwrap(), ["Иван"]);
+    assert_eq!(
+        keys_of(&utf16("name\nŁódź\n", u16::to_be_bytes), named("utf-16be")).unwrap(),
+        ["Łódź"]
+    );
+    assert!(
+        keys_of(b"name\na\n\x82\n", named("shift_jis")).unwrap_err().to_string().contains("line 3")
+    );
+    let headless = Dialect { has_no_header: true, ..Dialect::default() };
+    assert_eq!(keys_of(b"evil.com\nbad.org\n", headless).unwrap(), ["evil.com", "bad.org"]);
+    let odd = b"k,v\na,1\n# b,2\n\xef\xbb\xbfk,v\nc\n";
+    assert_eq!(
+        keys_of(odd, Dialect { skip: OddRow::ALL.into(), ..Dialect::default() }).unwrap(),
+        ["a"]
+    );
+    let all = keys_of(odd, Dialect { keep: OddRow::ALL.into(), ..Dialect::default() });
+    assert_eq!(all.unwrap(), ["a", "# b", "\u{feff}k", "c"]);
 }
 
 #[test]
@@ -206,7 +250,7 @@ fn json_lines() {
     for (second, cause) in [
         (r#"{"j":1}"#, "line 2: the key, \"k\", is missing"),
         (r#"{"k":null}"#, "line 2: the key, \"k\", is missing or null"),
-        (r#"{"k":""}"#, "line 2: the key, in column \"k\", is empty"),
+        (r#"{"k":""}"#, "line 2: the key is empty"),
         (r#"{"k":1,"\u006b":2}"#, "line 2: two columns are named"),
         (r#"{"k":1}{"k":2}"#, "line 2: bad JSON"),
         (r#"{"k":"\ud800"}"#, "line 2: \"k\" has half a surrogate"),
@@ -227,7 +271,7 @@ fn rows_have_limits() {
     refuses(row(ROW_LIMIT + 1), None, "line 2: a row has more than 8 MiB");
     refuses(file("csv", format!("k,v\na,\"{}", "\n".repeat(ROW_LIMIT))), None, "line 2: a row has");
     refuses(file("csv", format!("k,v\na{}", ",".repeat(COLUMN_LIMIT))), None, "65536 cells");
-    refuses(file("jsonl", "x".repeat(ROW_LIMIT + 1)), None, "line 1: a line has more than 8 MiB");
+    refuses(file("jsonl", "x".repeat(ROW_LIMIT + 1)), None, "line 1: a row has more than 8 MiB");
 }
 
 #[test]
@@ -235,14 +279,14 @@ fn a_long_file_is_streamed() {
     let note = |index: u64| format!("é\r\n\"{}", "😀".repeat(index as usize % 7));
     let row = |index| format!("{index},\"{}\"\r\n", note(index).replace('"', "\"\""));
     let text = "k,v\r\n".to_owned() + &(0..50_000).map(row).collect::<String>();
-    for bytes in [utf16(&text, u16::to_le_bytes), text.into_bytes()] {
+    for bytes in [utf16(&format!("\u{feff}{text}"), u16::to_le_bytes), text.into_bytes()] {
         let (file, size) = (file("csv", &bytes), bytes.len() as u64);
-        let mut records = Records::open(file.path(), None).unwrap();
+        let mut records = Records::open(file.path(), &Dialect::default(), None).unwrap();
         for index in 0..50_000 {
             let (key, line) = (index.to_string(), 2 + 2 * index);
             let value = json!({"k": key, "v": note(index)}).to_string();
             assert_eq!(records.next().unwrap().unwrap(), Record { line, key, value });
-            assert!(records.progress().0 < size * index / 50_000 + (128 << 10));
+            assert!(records.progress().0 < size * index / 50_000 + (160 << 10));
         }
         assert!(records.next().is_none());
         assert_eq!(records.progress(), (size, Some(size)));
@@ -294,9 +338,9 @@ fn any_short_input_gives_records_or_a_message() {
 #[test]
 fn keys_are_whole_lines() {
     let text = "Zoë\r\n\r\n \n a,\"b\" \r# c";
-    let windows = b"Zo\xeb\n a,\"b\" \n# c\n".to_vec();
-    for bytes in [text.into(), utf16(&format!("\u{feff}{text}"), u16::to_le_bytes), windows] {
-        assert_eq!(keys(file("txt", bytes).path()).unwrap(), ["Zoë", " a,\"b\" ", "# c"]);
+    let keys = |bytes: Vec<u8>| keys(file("txt", bytes).path(), &Dialect::default()).unwrap();
+    for bytes in [text.into(), utf16(&format!("\u{feff}{text}"), u16::to_le_bytes)] {
+        assert_eq!(keys(bytes), ["Zoë", " a,\"b\" ", "# c"]);
     }
-    assert!(keys(file("txt", "").path()).unwrap().is_empty());
+    assert!(keys(Vec::new()).is_empty());
 }

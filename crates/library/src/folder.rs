@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use veilram_base::files::{cannot, new_folder, parse_toml, read_if_there, replace, sync_parent};
+use veilram_base::files::{
+    cannot, new_folder, open_lock, parse_toml, read_if_there, replace, sync_parent,
+};
 use veilram_base::{Error, ErrorKind, Result};
 use veilram_crypto::Entropy;
 use veilram_net::{Identity, PublicKey};
@@ -137,7 +139,7 @@ impl Folder {
         let (path, draft) = (self.0.join("identity"), self.0.join("identity.draft"));
         if !path.exists() {
             let _ = fs::remove_file(&draft);
-            Identity::generate(&Entropy::from_os()?)?.save(&draft)?;
+            Identity::generate(&Entropy::from_os()?)?.save_for_folders_owner(&draft)?;
             fs::rename(draft, &path)
                 .and_then(|()| sync_parent(&path))
                 .map_err(cannot("create", &path))?;
@@ -146,8 +148,7 @@ impl Folder {
     }
 
     fn lock_file(&self, name: &str) -> Result<File> {
-        let path = self.0.join(name);
-        File::options().create(true).append(true).open(&path).map_err(cannot("open", &path))
+        open_lock(&self.0.join(name))
     }
 
     /// Held until the file is dropped.
@@ -209,7 +210,7 @@ impl Folder {
             return Err(Error::invalid("a reader's name is one line of up to 256 bytes"));
         }
         let folder = self.0.join(READERS);
-        fs::create_dir_all(&folder)
+        veilram_base::owner::create_folders(&folder, 0o777)
             .and_then(|()| sync_parent(&folder))
             .map_err(cannot("create", &folder))?;
         replace(self.reader_path(key), name)

@@ -26,7 +26,7 @@ impl OwnedFolders {
 
     /// Records a folder durably, and returns its name in the store.
     pub fn claim(&self, id: &str) -> Result<String> {
-        fs::create_dir_all(&self.records)
+        veilram_base::owner::create_folders(&self.records, 0o777)
             .and_then(|()| sync_parent(&self.records))
             .map_err(cannot("create", &self.records))?;
         replace(self.record(id), "")?;

@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::sign::CertifiedKey;
+use veilram_base::owner::{self, OFlags};
 use veilram_base::{Error, Result, text};
 use veilram_crypto::{Entropy, Key};
 use zeroize::Zeroizing;
@@ -103,17 +104,21 @@ impl Identity {
 
     /// Writes a new file that only its owner can read. Never replaces one.
     pub fn save(&self, path: &Path) -> Result<()> {
+        self.write(path, OpenOptions::new().write(true).create_new(true).mode(0o600).open(path))
+    }
+
+    /// [`Self::save`] into a server's folder, whose owner gets the file even if root writes it.
+    pub fn save_for_folders_owner(&self, path: &Path) -> Result<()> {
+        self.write(path, owner::create_file(path, OFlags::WRONLY | OFlags::EXCL, 0o600))
+    }
+
+    fn write(&self, path: &Path, file: std::io::Result<std::fs::File>) -> Result<()> {
         let digits = Zeroizing::new(hex::encode(self.seed.expose()));
         // Joined at its full length, since a string that grows leaves copies behind.
         let front = format!("# public key: {}\n{SECRET_PREFIX}1 ", self.public_key);
         let text = Zeroizing::new([front.as_str(), &digits, "\n"].concat());
         let failed = |cause| Error::io(format!("cannot create {}", path.display()), cause);
-        let mut file = OpenOptions::new()
-            .write(true)
-            .create_new(true)
-            .mode(0o600)
-            .open(path)
-            .map_err(failed)?;
+        let mut file = file.map_err(failed)?;
         if let Err(cause) = file.write_all(text.as_bytes()).and_then(|()| file.sync_all()) {
             let _ = std::fs::remove_file(path);
             return Err(failed(cause));

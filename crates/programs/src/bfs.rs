@@ -83,17 +83,10 @@ impl<'a> Bfs<'a> {
         let (mut names, mut counts) = (Vec::new(), [0; 2]);
         for owner in 0..2 {
             counts[owner] = public::count(party, owner, edges[owner].pairs.len(), Edges::LIMIT)?;
-            names.extend(public::names(party, owner, &edges[owner].names(), 2 * counts[owner])?);
+            names.extend(public::names(party, owner, &edges[owner].names, 2 * counts[owner])?);
         }
         names.sort();
         names.dedup();
-        let mut headings = edges.iter().flat_map(|own| own.unusual_header.iter().flatten());
-        if let Some(heading) = headings.find(|&heading| names.binary_search(heading).is_ok()) {
-            let why = format!(
-                "the edges' heading {heading} is a vertex; put a header such as from,to above them"
-            );
-            return public::checked(party, Err(Error::invalid(why)));
-        }
         let unknown =
             |_| Error::invalid(format!("no edge has the vertex {start}, which --from names"));
         let start = names.binary_search_by(|name| name.as_str().cmp(start)).map_err(unknown)?;
@@ -101,6 +94,11 @@ impl<'a> Bfs<'a> {
             if count == 0 { 0 } else { names.len() + count * if is_directed { 1 } else { 2 } }
         });
         Ok(Self { names, start, is_directed, edges, lengths })
+    }
+
+    /// The vertices of both parties, sorted.
+    pub fn names(&self) -> &[String] {
+        &self.names
     }
 
     fn widths(&self) -> Widths {
@@ -115,8 +113,11 @@ impl<'a> Bfs<'a> {
     /// This party's lists, and where each starts. A list ends with its own vertex, so none is empty.
     fn own_lists(&self, owner: usize) -> (Vec<u128>, Vec<u128>) {
         let mut neighbours = vec![Vec::new(); self.names.len()];
-        for pair in &self.edges[owner].pairs {
-            let [from, to] = [0, 1].map(|end| self.names.partition_point(|name| *name < pair[end]));
+        let Edges { names, pairs } = self.edges[owner];
+        let position = |own: &String| self.names.partition_point(|name| name < own);
+        let positions: Vec<_> = names.iter().map(position).collect();
+        for pair in pairs {
+            let [from, to] = pair.map(|end| positions[end as usize]);
             neighbours[from].push(to as u128);
             neighbours[to].extend((!self.is_directed).then_some(from as u128));
         }

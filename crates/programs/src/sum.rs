@@ -1,7 +1,8 @@
 //! The sum of the owner's column over the rows that the chooser picks, on SOCS-ORAM.
 //!
 //! The number of rows and of picks is public. All values have one width and one scale, so nothing
-//! shows how large or how precise they are.
+//! shows how large or how precise they are. The owner cannot see the picks, so it is the chooser's
+//! own program that refuses a row which is picked twice.
 
 use veilram_base::{Error, Result};
 use veilram_circuit::{Audience, Party, Uint};
@@ -27,15 +28,26 @@ pub struct Sum<'a> {
     picks: &'a [u128],
 }
 
+fn first_repeat(picks: &[u128], rows: u64) -> Option<u128> {
+    let mut is_picked = vec![false; if picks.is_empty() { 0 } else { rows as usize }];
+    picks.iter().copied().find(|&row| std::mem::replace(&mut is_picked[row as usize], true))
+}
+
 impl<'a> Sum<'a> {
+    /// The fewest picks, unless both parties agree to another number.
+    pub const MIN_PICKS: u64 = 5;
+
     /// Tells all three the sizes. Only party 0's `column` counts, and only party 1's `picks`.
+    /// There have to be as many picks as the higher of those two parties' `min_picks`.
     pub fn prepare(
         net: &mut Channels,
         column: &'a [[u8; Amounts::BYTES]],
         picks: &'a [u128],
+        min_picks: u64,
     ) -> Result<Self> {
         let own = [column.len(), picks.len(), 0][net.me()];
-        let sizes = net.gather(&[own as u64])?.concat();
+        let told = net.gather(&[own as u64, min_picks])?;
+        let sizes: Vec<_> = told.iter().map(|told| told[0]).collect();
         for (party, limit) in [(OWNER, Amounts::LIMIT), (CHOOSER, Numbers::LIMIT)] {
             if !(1..=limit as u64).contains(&sizes[party]) {
                 return Err(net.fail(impossible(party)));
@@ -47,6 +59,20 @@ impl<'a> Sum<'a> {
             return Err(Error::invalid(format!(
                 "row {pick} was picked, but the table's rows are numbered from 0 to {}",
                 rows - 1
+            )));
+        }
+        if let Some(row) = first_repeat(picks, rows) {
+            net.call_off();
+            return Err(Error::invalid(format!(
+                "row {row} is picked twice, which could reveal its value; pick each row once"
+            )));
+        }
+        let least = told[OWNER][1].max(told[CHOOSER][1]);
+        if sizes[CHOOSER] < least {
+            return Err(Error::invalid(format!(
+                "a sum of fewer than {least} rows says too much about each; pick more than {0}, or \
+                 have both parties give --min-picks {0}",
+                sizes[CHOOSER]
             )));
         }
         let shape = Shape { entries: rows, width: WIDTH };

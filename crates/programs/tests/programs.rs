@@ -93,22 +93,19 @@ fn search() {
 
 /// The vertices from 100 on are out of reach, and the parties' edges alternate.
 fn check_bfs(ways: &[Way], vertices: u32, count: u32, is_split: bool, is_directed: bool) {
-    let (mut random, mut edges) =
-        (Stream::seeded(count.into()), [Edges::default(), Edges::default()]);
+    let (mut random, mut edges) = (Stream::seeded(count.into()), [Vec::new(), Vec::new()]);
     for number in 0..count {
         let ends = [(); 2].map(|()| {
             format!("v{}", random.below(vertices) + if number % 5 == 4 { 100 } else { 0 })
         });
-        edges[usize::from(is_split && number % 2 == 1)].pairs.push(ends);
+        edges[usize::from(is_split && number % 2 == 1)].push(ends);
     }
-    let (start, all) = (
-        edges[0].pairs[0][0].clone(),
-        Edges { pairs: [&edges[0].pairs[..], &edges[1].pairs].concat(), unusual_header: None },
-    );
+    let (start, all) = (edges[0][0][0].clone(), edges.concat());
+    let edges = edges.map(|pairs| Edges::new(pairs).unwrap());
     let (mut hops, mut queue) = (HashMap::from([(&start, 0)]), VecDeque::from([&start]));
     while let Some(vertex) = queue.pop_front() {
         let both_ways =
-            all.pairs.iter().flat_map(|[a, b]| [(a, b), if is_directed { (a, b) } else { (b, a) }]);
+            all.iter().flat_map(|[a, b]| [(a, b), if is_directed { (a, b) } else { (b, a) }]);
         for (_, next) in both_ways.filter(|(from, _)| *from == vertex) {
             if !hops.contains_key(next) {
                 hops.insert(next, hops[vertex] + 1);
@@ -116,10 +113,9 @@ fn check_bfs(ways: &[Way], vertices: u32, count: u32, is_split: bool, is_directe
             }
         }
     }
-    let (expected, none) = (
-        all.names().into_iter().map(|name| (name.clone(), hops.get(&name).copied())).collect(),
-        Edges::default(),
-    );
+    let names = std::collections::BTreeSet::from_iter(all.as_flattened());
+    let expected = names.into_iter().map(|name| (name.clone(), hops.get(name).copied())).collect();
+    let none = Edges::default();
     check(ways, &[0, 1], expected, |party| {
         Bfs::prepare(party, own(party, edges.each_ref(), &none), &start, is_directed)
     });
@@ -179,7 +175,7 @@ fn check_matching(ways: &[Way], counts: [u32; 2], is_complete: bool, is_alike: b
             "name,choices\n".to_owned() + &(0..).zip(&lists[side]).map(row).collect::<String>(),
         )
         .unwrap();
-        Preferences::read(&folder.path().join("side")).unwrap()
+        Preferences::read(&folder.path().join("side"), &Default::default()).unwrap()
     });
     let expected = (0..)
         .zip(plain_matching(&lists))

@@ -44,7 +44,7 @@ pub fn estimate(
 
 #[pyfunction]
 pub fn check_memory(bytes: f64) -> PyResult<()> {
-    veilram_cli::check_memory(bytes).map_err(exception)
+    veilram_base::machine::check_memory(bytes).map_err(exception)
 }
 
 fn alone<T>(array: &Mutex<T>) -> Result<MutexGuard<'_, T>> {
@@ -91,7 +91,7 @@ impl Memory {
             let (scheme, setting) = (Scheme::from_name(scheme)?, Setting::of(party)?);
             shape.check().and(scheme.check(party.parties()))?;
             let scheme = scheme.resolve(shape, demand, setting);
-            veilram_cli::check_memory(scheme.estimate(shape, demand, setting).memory)?;
+            veilram_base::machine::check_memory(scheme.estimate(shape, demand, setting).memory)?;
             party.agree(&format!(
                 "{entries} entries of {width} bits, {}, {demand:?}",
                 scheme.name()
@@ -168,7 +168,7 @@ impl Socs {
     ) -> PyResult<Self> {
         let plan = Plan { shape, accesses, owner };
         unlocked(py, || {
-            plan.check().and_then(|()| veilram_cli::check_memory(plan.memory()))?;
+            plan.check().and_then(|()| veilram_base::machine::check_memory(plan.memory()))?;
             let entropy = Entropy::from_os()?;
             let mut content = |first: usize, to: &mut [u8]| {
                 let from = bytes.get(first * shape.width.div_ceil(8)..).unwrap_or_default();

@@ -39,12 +39,22 @@ impl Table {
         })
     }
 
-    fn put(&self, py: Python, key: String, value: PyBackedBytes) -> PyResult<()> {
-        self.0.call(py, move |table, _| table.put(&key, &value))
+    fn put_many(&self, py: Python, entries: Vec<(String, PyBackedBytes)>) -> PyResult<()> {
+        self.0.call(py, move |table, interrupt| {
+            entries
+                .chunks(BATCH)
+                .try_for_each(|some| interrupt.check().and_then(|()| table.put_many(some)))
+        })
     }
 
-    fn delete(&self, py: Python, key: String) -> PyResult<bool> {
-        self.0.call(py, move |table, _| table.delete(&key))
+    fn delete_many(&self, py: Python, keys: Vec<String>) -> PyResult<Vec<bool>> {
+        self.0.call(py, move |table, interrupt| {
+            let mut found = Vec::new();
+            for keys in keys.chunks(BATCH) {
+                found.extend(interrupt.check().and_then(|()| table.delete_many(keys))?);
+            }
+            Ok(found)
+        })
     }
 }
 

@@ -13,6 +13,9 @@ pub(crate) const BODY_LIMIT: usize = 1 << 20;
 /// The name under which a client asks for the certificate that it pins.
 pub(crate) const PINNED_NAME: &str = "veilram.invalid";
 
+/// The header with a position of the table from before a request's first attempt.
+pub(crate) const SINCE_HEADER: &str = "veilram-since";
+
 pub(crate) const FOUND: u8 = 0x80;
 pub(crate) const EXISTED: u8 = 0x40;
 pub(crate) const FULL: u8 = 0x20;

@@ -12,8 +12,8 @@ mod journal;
 mod server;
 mod session;
 
-pub use client::{Client, Load, is_healthy};
-pub use folder::{Folder, Local, Tokens, back_up, restore_backup};
+pub use client::{Client, Load, OnDuplicate, is_healthy};
+pub use folder::{Folder, Local, NewToken, Tokens, back_up, restore_backup};
 pub use format::Size;
 pub use journal::Summary;
 pub use server::{Event, ServeOptions, Server};

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -60,6 +60,8 @@ pub(crate) struct Service {
     pub inbox: Inbox,
     pub loads: Loads,
     pub metrics: Metrics,
+    /// How many operations the table has ever made.
+    pub position: AtomicU64,
     pub stop: AtomicBool,
     pub report: Box<dyn Fn(Event) + Send + Sync>,
     _lock: File,
@@ -89,6 +91,7 @@ impl Server {
             inbox: Inbox::new(),
             loads: Loads::default(),
             metrics: Metrics::new(),
+            position: AtomicU64::default(),
             stop: AtomicBool::new(false),
             report: Box::new(report),
             _lock: lock,
@@ -102,6 +105,11 @@ impl Server {
     /// Where it listens for clients.
     pub fn address(&self) -> SocketAddr {
         self.listener.address
+    }
+
+    /// Reads the certificate for browsers again. If that fails, the old one stays.
+    pub fn reload_certificate(&self) -> Result<()> {
+        self.listener.certificates.reload()
     }
 
     /// Asks it to stop after the batch that it is at.

@@ -66,11 +66,15 @@ pub struct Forecast {
     has_sums: bool,
 }
 
+/// A write leaves room on the disk for so many accesses, so that the vault can still be read.
+const SPARE_ACCESSES: u64 = 512;
+
 impl Vault {
     /// Fails if `work` would fill the disk under the vault. Every access takes room that only later
     /// merges give back, so work that failed half way would leave the disk full.
     pub fn check_disk_room(&self, work: Work) -> Result<()> {
         let Some(free) = self.context().server.free_bytes() else { return Ok(()) };
+        let work = Work { accesses: work.accesses + SPARE_ACCESSES, ..work };
         let ample = work.accesses.saturating_mul(AMPLE_BLOCKS * self.block_size() as u64);
         if work.bulk_blocks == 0 && free >= ample.saturating_add(AMPLE_BYTES) {
             return Ok(());

@@ -1,13 +1,14 @@
 //! What a machine must remember: the last head that it saw of each vault, and where it saw which.
 
 use std::collections::HashMap;
-use std::fs::{DirBuilder, File};
+use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use parking_lot::Mutex;
 use veilram_base::files::{cannot, read_if_there, sync_folder};
+use veilram_base::owner::{self, OFlags};
 use veilram_base::{Error, Result};
 
 use crate::history::Head;
@@ -96,10 +97,8 @@ impl FolderMemo {
             let file = match open.take().filter(|(name, _)| name == vault) {
                 Some((_, file)) => file,
                 None => {
-                    DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
-                    let mut options = File::options();
-                    options.read(true).write(true).create(true).truncate(false).mode(0o600);
-                    options.open(self.path(vault))?
+                    owner::create_folders(&self.folder, 0o700)?;
+                    owner::create_file(&self.path(vault), OFlags::RDWR, 0o600)?
                 }
             };
             let (is_locked, mut stored) = (lock_briefly(&file), [0; LINE_SIZE + 1]);
@@ -196,8 +195,9 @@ impl Memo for FolderMemo {
         let path = self.place_path(place);
         let folder = self.folder.with_file_name("places");
         let write = || {
-            DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-            let mut file = tempfile::NamedTempFile::new_in(&folder)?;
+            owner::create_folders(&folder, 0o700)?;
+            let create = |path: &_| owner::create_file(path, OFlags::WRONLY | OFlags::EXCL, 0o600);
+            let mut file = tempfile::Builder::new().make_in(&folder, |path| create(path))?;
             let lines: String = vaults.iter().map(|id| hex::encode(id) + "\n").collect();
             file.write_all(format!("{PLACE_MAGIC}{lines}").as_bytes())?;
             file.as_file().sync_all()?;

@@ -22,7 +22,7 @@ impl Table {
         self.0.get(key)
     }
 
-    /// The value of each key, in few requests. The servers learn how many, and that they are reads.
+    /// The value of each key, in few requests. The servers learn how many.
     pub fn get_many(&self, keys: &[impl AsRef<str>]) -> Result<Vec<Option<Vec<u8>>>> {
         self.0.get_many(keys)
     }
@@ -30,6 +30,16 @@ impl Table {
     /// Stores a value durably.
     pub fn put(&self, key: &str, value: &[u8]) -> Result<()> {
         self.0.put(key, value)
+    }
+
+    /// Stores values, in requests that look like those of [`Self::get_many`]. It is not atomic.
+    pub fn put_many(&self, entries: &[(impl AsRef<str>, impl AsRef<[u8]>)]) -> Result<()> {
+        self.0.put_many(entries)
+    }
+
+    /// Removes keys in the same way, and says of each whether it was there.
+    pub fn delete_many(&self, keys: &[impl AsRef<str>]) -> Result<Vec<bool>> {
+        self.0.delete_many(keys)
     }
 
     /// Removes a key, and says whether it was there.

@@ -1,5 +1,6 @@
 //! `veilram mpc`: each program's arguments, its input files, and its result.
 
+mod bfs;
 mod session;
 mod sum;
 
@@ -10,10 +11,11 @@ use serde_json::{Value, json};
 use session::{Common, Report, Session};
 use veilram_base::{Error, Result, text};
 use veilram_circuit::bristol::Circuit;
-use veilram_input::{Edges, Numbers, Preferences};
-use veilram_programs::{Bfs, Evaluation, Matching, Scrypt, ScryptCost, Search};
+use veilram_input::{Numbers, Preferences};
+use veilram_programs::{Evaluation, Matching, Scrypt, ScryptCost, Search};
 
-use crate::output::{Output, note, printable};
+use crate::dialect::DialectArgs;
+use crate::output::{Output, printable};
 
 pub const TRUST: &str = "Every party is trusted to follow the protocol, and at most one to study \
     what it sees. Of three, no two may pool their views. With --local one process plays them all, \
@@ -45,25 +47,14 @@ enum Program {
         /// The width of the numbers
         #[arg(long, default_value = "64", value_parser = clap::value_parser!(u8).range(1..=128))]
         bits: u8,
+        #[command(flatten)]
+        dialect: DialectArgs,
     },
     /// Count the hops to every vertex of a joint graph; parties 0 and 1 get the result
     ///
     /// Each party's vertex names and number of edges are public, and so is the start.
     #[command(after_help = TRUST)]
-    Bfs {
-        /// Party 0's edges: CSV with a header, from the columns from and to, or the first two
-        #[arg(long, value_name = "FILE")]
-        edges: Option<PathBuf>,
-        /// Party 1's edges, if it has any
-        #[arg(long, value_name = "FILE")]
-        more_edges: Option<PathBuf>,
-        /// The vertex to start at
-        #[arg(long, value_name = "NAME")]
-        from: String,
-        /// Follow each edge only from its first name to its second
-        #[arg(long)]
-        directed: bool,
-    },
+    Bfs(bfs::Args),
     /// Find the proposer-optimal stable matching; parties 0 and 1 get the result
     ///
     /// The names on both sides are public. Whoever is missing from a list is unacceptable.
@@ -75,6 +66,8 @@ enum Program {
         /// Party 1's side, in the same form
         #[arg(long, value_name = "FILE")]
         reviewers: Option<PathBuf>,
+        #[command(flatten)]
+        dialect: DialectArgs,
     },
     /// Derive a key from party 0's password and party 1's salt; only party 0 gets the result
     ///
@@ -132,11 +125,11 @@ pub fn run(args: &Args, output: Output) -> Result<()> {
     let session = Session::new(&args.common, output, usual_parties)?;
     match &args.program {
         Program::Sum(sum) => sum.run(&session),
-        Program::Search { sorted, queries, bits } => {
-            let bits = usize::from(*bits);
+        Program::Search { sorted, queries, bits, dialect } => {
+            let (bits, dialect) = (usize::from(*bits), session.checked(dialect.get())?);
             let read = |owner, flag, path| {
                 session.input(owner, flag, path, |path: &PathBuf| {
-                    Numbers::read(path, bits, owner == 0).map(|list| list.values)
+                    Numbers::read(path, &dialect, bits, owner == 0).map(|list| list.values)
                 })
             };
             let (sorted, queries) = (read(0, "--sorted", sorted)?, read(1, "--queries", queries)?);
@@ -149,33 +142,11 @@ pub fn run(args: &Args, output: Output) -> Result<()> {
                 })
             })
         }
-        Program::Bfs { edges, more_edges, from, directed } => {
-            let more = if more_edges.is_some() {
-                session.input(1, "--more-edges", more_edges, |path| Edges::read(path))?
-            } else {
-                None
-            };
-            let edges = [session.input(0, "--edges", edges, |path| Edges::read(path))?, more];
-            for [first, second] in edges.iter().flatten().flat_map(|own| &own.unusual_header) {
-                note(format!("taking \"{first}\" and \"{second}\" as headings, not as an edge"));
-            }
-            for [first, second] in edges.iter().flatten().filter_map(Edges::look_alikes) {
-                note(format!("\"{first}\" and \"{second}\" count as two vertices"));
-            }
-            let (from, none) = (veilram_input::clean(from), Edges::default());
-            session.run(
-                &format!("{} bfs from {from}", if *directed { "directed" } else { "undirected" }),
-                |party| {
-                    let own = [0, 1].map(|owner| {
-                        edges[owner].as_ref().filter(|_| party.is(owner)).unwrap_or(&none)
-                    });
-                    session.finish(party, &Bfs::prepare(party, own, &from, *directed)?, by_name)
-                },
-            )
-        }
-        Program::Match { proposers, reviewers } => {
+        Program::Bfs(bfs) => bfs.run(&session),
+        Program::Match { proposers, reviewers, dialect } => {
+            let dialect = session.checked(dialect.get())?;
             let read = |owner, flag, path| {
-                session.input(owner, flag, path, |path: &PathBuf| Preferences::read(path))
+                session.input(owner, flag, path, |path: &PathBuf| Preferences::read(path, &dialect))
             };
             let sides = [read(0, "--proposers", proposers)?, read(1, "--reviewers", reviewers)?];
             session.run("match", |party| {

@@ -124,6 +124,11 @@ impl<'a> Session<'a> {
         Ok(session)
     }
 
+    /// Whether this process plays all parties.
+    pub fn is_local(&self) -> bool {
+        self.seat.is_none()
+    }
+
     /// A fault of this party's own. The others wait for it, so they are told that the run is off.
     pub fn checked<T>(&self, outcome: Result<T>) -> Result<T> {
         let (Err(error), Some((peers, identity, _))) = (&outcome, &self.seat) else {
@@ -190,7 +195,7 @@ impl<'a> Session<'a> {
         program: impl Fn(Channels) -> Result<Outcome> + Sync,
     ) -> Result<()> {
         let mode = if self.common.estimate { ", estimate" } else { "" };
-        let job = format!("mpc 1 {job}, scheme {}{mode}", self.common.scheme.name());
+        let job = format!("mpc 2 {job}, scheme {}{mode}", self.common.scheme.name());
         let play = |mut channels: Channels| channels.agree(&job).and_then(|()| program(channels));
         let outcomes = std::thread::scope(|scope| {
             let work = scope.spawn(|| match &self.seat {

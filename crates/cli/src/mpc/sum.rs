@@ -12,14 +12,15 @@ use veilram_memory::{Scheme, Setting};
 use veilram_programs::Sum;
 
 use super::session::{Outcome, Session};
+use crate::dialect::DialectArgs;
 use crate::machine;
 use crate::output::note;
 
 pub const TRUST: &str = "Unlike in the other programs, party 1 knows which rows are used, and a \
     third party is needed to set up. That helper sees no data, but together with party 1 it would \
     learn the whole column, and together with party 0 the picks. All are trusted to follow the \
-    protocol. A pick of one row reveals that row's value, and so do two runs that differ by one \
-    row. With --local one process plays them all, which hides nothing. No outside party has \
+    protocol. Two runs that differ by one row reveal that row's value, so party 0 should limit \
+    how often it takes part. With --local one process plays them all, which hides nothing. No outside party has \
     audited this code.";
 
 #[derive(clap::Args)]
@@ -33,10 +34,14 @@ pub struct Args {
     /// The column's decimal mark [default: as its numbers show]
     #[arg(long, value_name = "MARK")]
     decimal: Option<Mark>,
-    /// Party 1's row numbers, from 0, one a line. Blank rows have no number, and a row counts as
-    /// often as it is picked
+    /// Party 1's row numbers, from 0, one a line and none twice
     #[arg(long, value_name = "FILE")]
     picks: Option<PathBuf>,
+    /// The fewest picks; the higher of the two parties' numbers holds
+    #[arg(long, value_name = "N", default_value_t = Sum::MIN_PICKS)]
+    min_picks: u64,
+    #[command(flatten)]
+    dialect: DialectArgs,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -57,25 +62,29 @@ impl Args {
             Mark::Point => DecimalMark::Point,
             Mark::Comma => DecimalMark::Comma,
         });
+        let dialect = session.checked(self.dialect.get())?;
         let column = self.column.as_deref().unwrap_or_default();
-        let table =
-            session.input(0, "--table", &self.table, |path| Amounts::read(path, column, mark))?;
-        let picks =
-            session.input(1, "--picks", &self.picks, |path| Numbers::read(path, 64, false))?;
+        let table = session
+            .input(0, "--table", &self.table, |path| Amounts::read(path, &dialect, column, mark))?;
+        let picks = session
+            .input(1, "--picks", &self.picks, |path| Numbers::read(path, &dialect, 64, false))?;
         table.iter().flat_map(|table| &table.remarks).for_each(note);
         let column = table.map(|table| table.values).unwrap_or_default();
         let picks = picks.map(|picks| picks.values).unwrap_or_default();
 
         session.meet("sum", |mut net| {
-            let (sum, entropy) = (Sum::prepare(&mut net, &column, &picks)?, Entropy::from_os()?);
+            let (sum, entropy) =
+                (Sum::prepare(&mut net, &column, &picks, self.min_picks)?, Entropy::from_os()?);
             let setting = Setting { parties: 2, link: net.link() };
             if common.estimate {
                 return net
                     .close()
                     .map(|()| Outcome::expected(sum.estimate(setting), setting, Some("socs")));
             }
-            machine::check_memory(sum.estimate(setting).memory)
-                .inspect_err(|_| drop(net.call_off()))?;
+            machine::check_memory(
+                sum.estimate(setting).memory * if session.is_local() { 2.0 } else { 1.0 },
+            )
+            .inspect_err(|_| drop(net.call_off()))?;
             let start = Instant::now();
             let array = sum.set_up(&mut net, &entropy)?;
             let dealt = net.gather(&[net.traffic().bytes])?[HELPER][0];

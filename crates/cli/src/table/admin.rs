@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 
 use indicatif::HumanBytes;
 use serde_json::{Value, json};
-use veilram_base::{Error, ErrorKind, Result};
+use veilram_base::{Error, ErrorKind, Result, Skipped};
 use veilram_destination::check_outside_storage;
 use veilram_net::{Identity, Peers};
 use veilram_table::{Folder, Local, Size, back_up, is_healthy, restore_backup};
 
-use super::servers;
+use super::{access, servers};
 use crate::output::{Output, count, printable};
 use crate::{machine, units};
 
@@ -77,50 +77,6 @@ impl Init {
 }
 
 #[derive(clap::Args)]
-pub struct Allow {
-    /// The server's folder
-    dir: PathBuf,
-    /// A name for the client, for `revoke` and `status`
-    name: String,
-    /// Let it get, but not put, delete or load
-    #[arg(long)]
-    read_only: bool,
-}
-
-impl Allow {
-    pub fn run(self, output: Output) -> Result<()> {
-        let servers = servers(&self.dir)?;
-        let parts = servers.iter().map(|server| server.allow(&self.name, self.read_only));
-        let toml = parts.collect::<Result<String>>()?;
-        let json = json!({"name": self.name, "read_only": self.read_only, "client_toml": toml});
-        output.result(&json, toml.strip_suffix('\n').unwrap_or(&toml))
-    }
-}
-
-#[derive(clap::Args)]
-pub struct Revoke {
-    /// The server's folder
-    dir: PathBuf,
-    /// The name that `allow` was given
-    name: String,
-}
-
-impl Revoke {
-    pub fn run(self, output: Output) -> Result<()> {
-        let servers = servers(&self.dir)?;
-        let revoked = servers.iter().map(|server| server.revoke(&self.name));
-        // Of a local table's servers, some may have forgotten the name already.
-        let rank = |outcome: &Result<()>| match outcome {
-            Err(error) if error.kind() == ErrorKind::NotFound => 0,
-            Ok(()) => 1,
-            Err(_) => 2,
-        };
-        revoked.max_by_key(rank).transpose()?;
-        output.done(&json!({"revoked": self.name}), format!("Revoked {}.", self.name))
-    }
-}
-
-#[derive(clap::Args)]
 pub struct Status {
     /// The server's folder
     dir: PathBuf,
@@ -133,7 +89,12 @@ impl Status {
         let serving = all.iter().all(|server| server["serving"] == true);
         let (capacity, value_size) = (&all[0]["capacity"], &all[0]["value_size"]);
         let json = json!({"serving": serving, "capacity": capacity, "value_size": value_size, "servers": all});
-        output.result(&json, texts.join("\n\n"))
+        output.result(&json, texts.join("\n\n"))?;
+        if serving {
+            Ok(())
+        } else {
+            Err(Error::new(ErrorKind::Unreachable, "the table is not serving"))
+        }
     }
 }
 
@@ -185,12 +146,20 @@ pub struct Backup {
 impl Backup {
     pub fn run(self, output: Output) -> Result<()> {
         check_outside_storage(&self.dest)?;
-        back_up(&self.dir, &self.dest)?;
+        let misfits = back_up(&self.dir, &self.dest)?;
         let snapshot = servers(&self.dest)?[0].stored()?.map(|stored| stored.snapshot);
-        let message = snapshot.map_or("Copied. The server has stored nothing yet.".into(), |number| {
-            format!("Copied snapshot {number} and the writes since. It fits the other servers' backups of that snapshot.")
-        });
-        output.done(&json!({"snapshot": snapshot}), message)
+        let message = snapshot
+            .map_or("Copied. The server has stored nothing yet.".into(), |number| {
+                format!("Copied snapshot {number} and the writes since.")
+            });
+        let misfit = |server| Skipped {
+            path: format!("the state of server {server}'s latest backup").into(),
+            cause:
+                "this server has lost it, so the two do not fit; have that operator back up again"
+                    .into(),
+        };
+        let skipped: Vec<_> = misfits.into_iter().map(misfit).collect();
+        output.done_except(json!({"snapshot": snapshot}), message, &skipped)
     }
 }
 
@@ -211,9 +180,9 @@ impl Restore {
         check_outside_storage(dir)?;
         let restored = if let Some(backup) = &self.backup {
             restore_backup(backup, dir)?;
-            servers(dir)?.iter().map(|server| server.me).collect()
+            servers(dir)?
         } else if let Some(folder) = self.seat.create(dir, None) {
-            vec![folder?.me]
+            vec![folder?]
         } else {
             let local = Local::at(dir).or_else(|| Local::at(dir.parent()?));
             let needs = "give a backup to start from, or the server's --peers and --identity";
@@ -224,8 +193,11 @@ impl Restore {
                 "no server's folder is gone or empty; move a damaged one away first",
             ));
         }
+        let clients = access::after_restore(&restored)?;
+        let numbers: Vec<_> = restored.iter().map(|server| server.me).collect();
         let made = count(restored.len() as u64, "server");
-        output.done(&json!({"servers": restored}), format!("Made {made} again. {}", next_step(dir)))
+        let json = json!({"servers": numbers, "clients": clients});
+        output.done(&json, format!("Made {made} again. {}", next_step(dir)))
     }
 }
 

@@ -1,14 +1,16 @@
 //! What a client does to a table.
 
+use std::collections::BTreeMap;
 use std::io::{self, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde_json::json;
 use veilram_base::{Error, ErrorKind, Result};
-use veilram_input::Records;
-use veilram_table::Client;
+use veilram_input::{Record, Records};
+use veilram_table::{Client, OnDuplicate};
 
+use crate::dialect::DialectArgs;
 use crate::output::{Output, count, note, printable, with_progress};
 use crate::units;
 
@@ -38,21 +40,38 @@ pub struct Load {
     connection: Connection,
     /// CSV or TSV with a header, or JSON Lines; - is standard input
     file: PathBuf,
-    /// The column of the keys [default: the first]
+    /// The column of the keys [default: the first, behind any row numbers]
     #[arg(long, value_name = "NAME")]
     key_column: Option<String>,
     /// Make these rows the whole content, instead of adding and overwriting
     #[arg(long)]
     replace: bool,
+    /// Which row counts if a key comes again
+    #[arg(long, value_name = "WHICH", default_value = "error")]
+    on_duplicate: Duplicate,
+    #[command(flatten)]
+    dialect: DialectArgs,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Duplicate {
+    Error,
+    First,
+    Last,
 }
 
 impl Load {
     pub fn run(self, output: Output) -> Result<()> {
         let name = self.file.display();
         let mut records =
-            Records::open(&self.file, self.key_column.as_deref()).map_err(as_bad_input)?;
+            Records::open(&self.file, &self.dialect.get()?, self.key_column.as_deref())
+                .map_err(as_bad_input)?;
         let client = self.connection.open()?;
-        let mut load = client.load()?;
+        let mut load = client.load(match self.on_duplicate {
+            Duplicate::Error => OnDuplicate::Error,
+            Duplicate::First => OnDuplicate::First,
+            Duplicate::Last => OnDuplicate::Last,
+        })?;
         let in_file = |error: Error| match error.kind() {
             ErrorKind::InvalidInput => Error::invalid(format!("{name}, {error}")),
             _ => error,
@@ -91,12 +110,14 @@ pub struct Get {
     /// Write one key's value exactly, without a line end
     #[arg(long, conflicts_with = "json")]
     raw: bool,
+    #[command(flatten)]
+    dialect: DialectArgs,
 }
 
 impl Get {
     pub fn run(mut self, output: Output) -> Result<()> {
         if let Some(path) = &self.keys_file {
-            self.keys.extend(veilram_input::keys(path).map_err(as_bad_input)?);
+            self.keys.extend(read_keys(path, &self.dialect)?);
         }
         if self.raw && self.keys.len() != 1 {
             return Err(Error::invalid("--raw takes exactly one key"));
@@ -111,18 +132,33 @@ impl Get {
             });
             return output.result(&json!({"values": texts.collect::<Result<Vec<_>>>()?}), "");
         }
+        let has_line_end = |value: &Vec<u8>| value.contains(&b'\n') || value.contains(&b'\r');
+        let spoiler = values.iter().position(|value| value.as_ref().is_some_and(has_line_end));
+        if let Some(at) = spoiler.filter(|_| values.len() > 1 && !io::stdout().is_terminal()) {
+            return Err(Error::invalid(format!(
+                "the value of {:?} has a line end, so lines would not match keys; use --json",
+                self.keys[at]
+            )));
+        }
         if self.keys.len() > 1 || values.iter().all(Option::is_some) {
             write_values(&values, if self.raw { b"" } else { b"\n" })?;
         }
-        let mut absent = self.keys.iter().zip(&values).filter(|(_, value)| value.is_none());
-        match (absent.next(), absent.count()) {
-            (None, _) => Ok(()),
-            (Some((key, _)), 0) => Err(no_key(key)),
-            (Some((key, _)), more) => {
-                Err(Error::not_found(format!("{}, nor {more} more", no_key(key))))
-            }
-        }
+        check_present(&self.keys, values.iter().map(Option::is_some))
     }
+}
+
+fn read_keys(path: &Path, dialect: &DialectArgs) -> Result<Vec<String>> {
+    veilram_input::keys(path, &dialect.get()?).map_err(as_bad_input)
+}
+
+/// Names the first key that is absent.
+fn check_present(keys: &[String], are_present: impl Iterator<Item = bool>) -> Result<()> {
+    let mut absent = keys.iter().zip(are_present).filter(|(_, is_present)| !is_present);
+    let Some((key, _)) = absent.next() else { return Ok(()) };
+    Err(Error::not_found(match absent.count() {
+        0 => format!("the table has no key {key:?}"),
+        more => format!("the table has no key {key:?}, nor {more} more"),
+    }))
 }
 
 /// Another client's value must not steer a terminal.
@@ -145,59 +181,72 @@ fn write_values(values: &[Option<Vec<u8>>], end: &[u8]) -> Result<()> {
     }
 }
 
-fn no_key(key: &str) -> Error {
-    Error::not_found(format!("the table has no key {key:?}"))
-}
-
 #[derive(clap::Args)]
 pub struct Put {
     #[command(flatten)]
     connection: Connection,
-    #[command(flatten)]
-    key: Key,
-    /// The value
-    #[arg(required_unless_present = "value_file", allow_negative_numbers = true)]
-    value: Option<String>,
-    /// The value as a file's exact bytes; - is standard input
-    #[arg(long, value_name = "FILE", conflicts_with = "value")]
-    value_file: Option<PathBuf>,
-}
-
-#[derive(clap::Args)]
-struct Key {
     /// The key
-    #[arg(required_unless_present = "key_file", allow_negative_numbers = true)]
+    #[arg(required_unless_present_any = ["key_file", "entries_file"], allow_negative_numbers = true)]
     key: Option<String>,
+    /// The value
+    #[arg(required_unless_present_any = ["value_file", "entries_file"], allow_negative_numbers = true)]
+    value: Option<String>,
     /// The key as a file's one line, which keeps it out of the list of processes
     #[arg(long, value_name = "FILE", conflicts_with = "key")]
     key_file: Option<PathBuf>,
+    /// The value as a file's exact bytes; - is standard input
+    #[arg(long, value_name = "FILE", conflicts_with = "value")]
+    value_file: Option<PathBuf>,
+    /// Many entries, as CSV or JSON Lines with the columns key and value; unlike a load, they look
+    /// like a get of as many keys
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["key", "key_file", "value_file"])]
+    entries_file: Option<PathBuf>,
+    #[command(flatten)]
+    dialect: DialectArgs,
 }
 
-impl Key {
-    fn read(self) -> Result<String> {
-        let Some(path) = &self.key_file else { return Ok(self.key.unwrap_or_default()) };
-        let keys = veilram_input::keys(path).map_err(as_bad_input)?;
-        let several = |keys: Vec<_>| {
-            Error::invalid(format!("{} has {} keys, not one", path.display(), keys.len()))
-        };
-        <[String; 1]>::try_from(keys).map(|[key]| key).map_err(several)
-    }
+fn read_one_key(path: &Path, dialect: &DialectArgs) -> Result<String> {
+    let several = |keys: Vec<_>| {
+        Error::invalid(format!("{} has {} keys, not one", path.display(), keys.len()))
+    };
+    <[String; 1]>::try_from(read_keys(path, dialect)?).map(|[key]| key).map_err(several)
 }
 
 impl Put {
     pub fn run(self, output: Output) -> Result<()> {
         // A pause between connecting and sending would mark the request as a put.
-        let key = self.key.read()?;
-        let value = match &self.value_file {
-            Some(path) => read_value(path)?,
-            None => self.value.unwrap_or_default().into(),
+        let entries = match &self.entries_file {
+            Some(path) => self.read_entries(path)?,
+            None => vec![self.read_entry()?],
         };
-        let client = self.connection.open()?;
-        client.put(&key, &value)?;
-        output.done(
-            &json!({"bytes": value.len()}),
-            format!("Stored {}.", count(value.len() as u64, "byte")),
-        )
+        self.connection.open()?.put_many(&entries)?;
+        let bytes: usize = entries.iter().map(|(_, value)| value.len()).sum();
+        output.done(&json!({"bytes": bytes}), format!("Stored {}.", count(bytes as u64, "byte")))
+    }
+
+    fn read_entry(&self) -> Result<(String, Vec<u8>)> {
+        let key = match &self.key_file {
+            Some(path) => read_one_key(path, &self.dialect)?,
+            None => self.key.clone().unwrap_or_default(),
+        };
+        match &self.value_file {
+            Some(path) => Ok((key, read_value(path)?)),
+            None => Ok((key, self.value.clone().unwrap_or_default().into())),
+        }
+    }
+
+    fn read_entries(&self, path: &Path) -> Result<Vec<(String, Vec<u8>)>> {
+        let dialect = self.dialect.get()?;
+        let [key, value] = if dialect.has_no_header { ["1", "2"] } else { ["key", "value"] };
+        let entry = |record: Result<Record>| {
+            let Record { line, key, value: cells } = record?;
+            let cells: BTreeMap<String, String> = serde_json::from_str(&cells).unwrap_or_default();
+            let cell = cells.into_iter().find(|(name, _)| name.trim().eq_ignore_ascii_case(value));
+            let missing =
+                || Error::invalid(format!("{}, line {line}: there is no value", path.display()));
+            Ok((key, cell.ok_or_else(missing)?.1.into()))
+        };
+        Records::open(path, &dialect, Some(key)).map_err(as_bad_input)?.map(entry).collect()
     }
 }
 
@@ -226,16 +275,28 @@ fn read_value(path: &Path) -> Result<Vec<u8>> {
 pub struct Delete {
     #[command(flatten)]
     connection: Connection,
+    /// The keys
+    #[arg(value_name = "KEY", required_unless_present_any = ["key_file", "keys_file"], allow_negative_numbers = true)]
+    keys: Vec<String>,
+    /// One key as a file's one line, which keeps it out of the list of processes
+    #[arg(long, value_name = "FILE", conflicts_with = "keys")]
+    key_file: Option<PathBuf>,
+    /// More keys, one a line
+    #[arg(long, value_name = "FILE")]
+    keys_file: Option<PathBuf>,
     #[command(flatten)]
-    key: Key,
+    dialect: DialectArgs,
 }
 
 impl Delete {
-    pub fn run(self, output: Output) -> Result<()> {
-        let key = self.key.read()?;
-        match self.connection.open()?.delete(&key)? {
-            true => output.done(&json!({"deleted": true}), "Deleted."),
-            false => Err(no_key(&key)),
+    pub fn run(mut self, output: Output) -> Result<()> {
+        if let Some(path) = &self.key_file {
+            self.keys.push(read_one_key(path, &self.dialect)?);
         }
+        if let Some(path) = &self.keys_file {
+            self.keys.extend(read_keys(path, &self.dialect)?);
+        }
+        check_present(&self.keys, self.connection.open()?.delete_many(&self.keys)?.into_iter())?;
+        output.done(&json!({"deleted": true}), "Deleted.")
     }
 }

@@ -1,5 +1,6 @@
 //! `veilram table`: its commands, for operators and for clients.
 
+mod access;
 mod admin;
 mod client;
 mod serve;
@@ -13,8 +14,7 @@ use crate::output::Output;
 
 pub const TRUST: &str = "Each of the three servers is trusted to follow the protocol, and no two \
     to pool what they see. One alone learns who sends how many operations and when, and the size \
-    of a load, but no key, no value, and not whether it was a get, a put or a delete, though \
-    several keys in one request are gets. No outside \
+    of a load, but no key, no value, and not whether it was a get, a put or a delete. No outside \
     party has audited this code.";
 
 #[derive(clap::Args)]
@@ -34,10 +34,10 @@ enum Command {
     /// Give a client a new token, and print this server's part of its client.toml
     ///
     /// The three servers' parts, joined, are the file. A token that the name had before ends.
-    Allow(admin::Allow),
+    Allow(access::Allow),
     /// End a client's access, at once
-    Revoke(admin::Revoke),
-    /// Show a server's size, its clients, and which of the three are serving
+    Revoke(access::Revoke),
+    /// Show a server's size, its clients, and whether the table serves; exit 6 if not
     Status(admin::Status),
     /// Copy a server's folder, also while it runs; the copy holds its private key
     Backup(admin::Backup),
@@ -51,10 +51,10 @@ enum Command {
     /// Print the values of keys
     #[command(after_help = TRUST)]
     Get(client::Get),
-    /// Store a value
+    /// Store a value, or several
     #[command(after_help = TRUST)]
     Put(client::Put),
-    /// Remove a key
+    /// Remove keys
     #[command(after_help = TRUST)]
     Delete(client::Delete),
 }

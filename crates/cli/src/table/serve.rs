@@ -1,7 +1,8 @@
 //! `veilram table serve`.
 
 use std::path::PathBuf;
-use std::sync::mpsc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use veilram_base::{Error, Result};
@@ -24,7 +25,7 @@ pub struct Args {
     /// Where to listen for the other two, if not at this server's address in that list
     #[arg(long, value_name = "HOST:PORT")]
     peer_listen: Option<String>,
-    /// A certificate chain in PEM, for browsers; commands pin the server's own key
+    /// A certificate chain in PEM, for browsers, which SIGHUP reads again; commands pin the server's own key
     #[arg(long, value_name = "FILE", requires = "tls_key")]
     tls_cert: Option<PathBuf>,
     /// Its private key in PEM
@@ -65,7 +66,11 @@ impl Args {
         };
         let (tell, events) = mpsc::channel();
         let stop = tell.clone();
-        signals::on_termination(move || drop(stop.send(None)))?;
+        let stop = move || drop(stop.send(None));
+        let must_reload = match options.certificate {
+            Some(_) => signals::on_termination_or_reload(stop)?,
+            None => signals::on_termination(stop).map(|()| Arc::default())?,
+        };
         let start = |folder: veilram_table::Folder| {
             let (tell, me) = (tell.clone(), folder.me);
             Server::start(folder, &options, move |event| drop(tell.send(Some((me, event)))))
@@ -75,6 +80,12 @@ impl Args {
 
         let mut serving = [false; 3];
         while !servers.iter().any(Server::has_failed) {
+            if must_reload.swap(false, Relaxed) {
+                match servers.iter().try_for_each(Server::reload_certificate) {
+                    Ok(()) => note("the certificate was read again"),
+                    Err(error) => note(format!("the old certificate stays: {error}")),
+                }
+            }
             match events.recv_timeout(WATCH) {
                 Ok(None) => {
                     servers.iter().for_each(Server::stop);

@@ -2,12 +2,12 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use veilram_base::files::lies_in;
+use veilram_base::owner::{self, OFlags};
 use veilram_base::{Error, Result};
 use veilram_mount::{Options, Tuning};
 use veilram_vault::{Secret, state_dir};
@@ -156,7 +156,7 @@ fn detach() -> Result<Bytes> {
 fn open_log() -> Result<File> {
     let folder = state_dir()?;
     let path = folder.join("mount.log");
-    std::fs::create_dir_all(&folder)
-        .and_then(|()| File::options().append(true).create(true).mode(0o600).open(&path))
+    owner::create_folders(&folder, 0o700)
+        .and_then(|()| owner::create_file(&path, OFlags::WRONLY | OFlags::APPEND, 0o600))
         .map_err(|cause| Error::io(format!("cannot write {}", path.display()), cause))
 }

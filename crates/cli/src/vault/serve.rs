@@ -1,8 +1,6 @@
 //! `veilram vault serve`.
 
-use std::fs::DirBuilder;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use veilram_base::files::{cannot, lies_in, sync_parent};
@@ -75,10 +73,10 @@ fn own_identity(location: &Location) -> Result<Identity> {
     };
     let folder = state_dir()?.join("servers");
     let path = folder.join(hex::encode(&place[..16]));
-    (DirBuilder::new().recursive(true).mode(0o700).create(&folder))
+    veilram_base::owner::create_folders(&folder, 0o700)
         .and_then(|()| sync_parent(&folder))
         .map_err(cannot("create", &folder))?;
-    match Identity::generate(&Entropy::from_os()?)?.save(&path) {
+    match Identity::generate(&Entropy::from_os()?)?.save_for_folders_owner(&path) {
         Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
         _ => Identity::load(&path),
     }

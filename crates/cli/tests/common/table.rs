@@ -156,7 +156,8 @@ impl Trio {
     }
 
     pub fn metric(&self, me: usize, name: &str) -> f64 {
-        let page = text(&self.curl(me, "", "/metrics").output().unwrap().stdout);
+        let page =
+            text(&self.curl(me, &self.token("client", me), "/metrics").output().unwrap().stdout);
         let name = format!("veilram_table_{name} ");
         page.lines().find_map(|line| line.strip_prefix(&name)?.parse().ok()).expect(&page)
     }

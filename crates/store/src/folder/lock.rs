@@ -4,13 +4,14 @@
 //! but an NFS client keeps it to itself. The lock on a regular file that is open for writing goes
 //! to the NFS or SMB server.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use rustix::fs::{Mode, OFlags, Timespec, Timestamps, UTIME_NOW};
 use rustix::io::Errno;
+use veilram_base::owner;
 
 /// What a file system answers if it has no locks, such as NFS without its lock service.
 const NO_LOCKS: [Errno; 3] = [Errno::NOLCK, Errno::NOSYS, Errno::OPNOTSUPP];
@@ -40,12 +41,13 @@ fn is_among(cause: &io::Error, codes: &[Errno]) -> bool {
 
 /// Opens a part of a lock. If it is missing, this first makes the folder that it needs.
 fn open_part(path: &Path, flags: OFlags, needs: &Path) -> io::Result<Option<File>> {
-    let open = || -> io::Result<File> {
-        Ok(rustix::fs::open(path, flags | OFlags::CLOEXEC, Mode::from_raw_mode(0o666))?.into())
+    let open = || match flags.contains(OFlags::CREATE) {
+        true => owner::create_file(path, flags, 0o666),
+        false => Ok(rustix::fs::open(path, flags | OFlags::CLOEXEC, Mode::empty())?.into()),
     };
     let opened = match open() {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
-            fs::create_dir_all(needs).and_then(|()| open())
+            owner::create_folders(needs, 0o777).and_then(|()| open())
         }
         opened => opened,
     };

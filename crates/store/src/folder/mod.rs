@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 use rustix::fs::{Access, Mode, OFlags};
 use rustix::process::{Resource, getrlimit};
 use veilram_base::files::{close, sync_folder};
-use veilram_base::{Error, Result};
+use veilram_base::{Error, Result, owner};
 
 use self::appender::{Appender, LogState};
 use self::conflict::{Conflict, ConflictDetector, ROOT, check_no_copies};
@@ -88,7 +88,7 @@ impl FolderStore {
         let make = || {
             let root = &store.root;
             let missing = root.ancestors().take_while(|folder| !folder.exists()).count();
-            fs::create_dir_all(root)?;
+            owner::create_folders(root, 0o777)?;
             root.ancestors().skip(1).take(missing).try_for_each(sync_folder)
         };
         make().map_err(store.failed("create", ""))?;
@@ -115,13 +115,15 @@ impl FolderStore {
     fn open(&self, name: &str, flags: OFlags) -> io::Result<File> {
         let path = self.root.join(name);
         let flags = flags | OFlags::CLOEXEC | OFlags::NOFOLLOW | OFlags::NONBLOCK;
-        let open = || rustix::fs::open(&path, flags, Mode::from_raw_mode(0o666));
-        match (open(), path.parent()) {
-            (Err(rustix::io::Errno::NOENT), Some(folder)) if flags.contains(OFlags::CREATE) => {
-                fs::create_dir_all(folder)?;
-                Ok(open()?.into())
+        if !flags.contains(OFlags::CREATE) {
+            return Ok(rustix::fs::open(&path, flags, Mode::empty())?.into());
+        }
+        let create = || owner::create_file(&path, flags, 0o666);
+        match (create(), path.parent()) {
+            (Err(cause), Some(folder)) if cause.kind() == io::ErrorKind::NotFound => {
+                owner::create_folders(folder, 0o777).and_then(|()| create())
             }
-            (opened, _) => Ok(opened?.into()),
+            (created, _) => created,
         }
     }
 

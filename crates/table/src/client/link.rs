@@ -20,12 +20,26 @@ use tokio_rustls::TlsConnector;
 use veilram_base::{Error, ErrorKind, Result};
 use veilram_net::{Peer, PublicKey};
 
-use crate::format::{BODY_LIMIT, PINNED_NAME};
+use crate::format::{BODY_LIMIT, PINNED_NAME, SINCE_HEADER};
 
 /// How long a server has to say that it is only busy.
 const PROBE_TIME: Duration = Duration::from_secs(2);
 
 type Connection = SendRequest<Full<Bytes>>;
+
+/// What a request says, but for its body.
+#[derive(Clone)]
+pub(super) struct Head<'a> {
+    pub method: Method,
+    pub path: &'a str,
+    pub since: Option<u64>,
+}
+
+impl<'a> Head<'a> {
+    pub fn new(method: Method, path: &'a str) -> Self {
+        Self { method, path, since: None }
+    }
+}
 
 /// A server. What is worth another attempt fails as `Unreachable`.
 pub(crate) struct Endpoint {
@@ -80,8 +94,7 @@ impl Endpoint {
     async fn call(
         &self,
         kept: &mut Option<Connection>,
-        method: Method,
-        path: &str,
+        head: &Head<'_>,
         body: Vec<u8>,
     ) -> Result<Bytes> {
         let connection = match kept {
@@ -89,9 +102,12 @@ impl Endpoint {
             None => kept.insert(self.connect().await?),
         };
         let mut request =
-            Request::builder().method(method).uri(path).header(header::HOST, &self.host);
+            Request::builder().method(&head.method).uri(head.path).header(header::HOST, &self.host);
         if let Some(token) = &self.token {
             request = request.header(header::AUTHORIZATION, token);
+        }
+        if let Some(since) = head.since {
+            request = request.header(SINCE_HEADER, since);
         }
         let request = request.body(body.into()).expect("the path and the headers are valid");
         connection.ready().await.map_err(|cause| self.lost(cause))?;
@@ -103,6 +119,7 @@ impl Endpoint {
             200 => return Ok(body),
             400 | 413 => ErrorKind::InvalidInput,
             401 | 403 => ErrorKind::Unauthorized,
+            409 => ErrorKind::AlreadyExists,
             410 => ErrorKind::NotFound,
             429 | 502..=504 => ErrorKind::Unreachable,
             507 => ErrorKind::Full,
@@ -115,7 +132,8 @@ impl Endpoint {
 
     async fn probe(&self, within: Duration) -> Result<()> {
         let answer =
-            timeout(within, self.call(&mut None, Method::GET, "/healthz", Vec::new())).await;
+            timeout(within, self.call(&mut None, &Head::new(Method::GET, "/healthz"), Vec::new()))
+                .await;
         answer
             .unwrap_or_else(|_| {
                 Err(self.error(
@@ -142,27 +160,28 @@ impl Link {
     }
 
     /// Waits beyond `patience` as long as all three say that they serve, since a large table
-    /// pauses for its snapshots.
+    /// pauses for its snapshots. But a connection that has lain idle may have been dropped on the
+    /// way without a word, so that gives `None`.
     pub fn call(
         &mut self,
         servers: &[Endpoint],
-        (method, path): (&Method, &str),
+        head: &Head<'_>,
         bodies: [Vec<u8>; 3],
         patience: Duration,
-    ) -> Result<Vec<Bytes>> {
+    ) -> Result<Option<Vec<Bytes>>> {
+        let has_lain_idle = self.connections.iter().any(Option::is_some);
         let calls = servers.iter().zip(&mut self.connections).zip(bodies);
-        let calls = try_join_all(
-            calls.map(|((server, kept), body)| server.call(kept, method.clone(), path, body)),
-        );
+        let calls = try_join_all(calls.map(|((server, kept), body)| server.call(kept, head, body)));
         self.runtime.as_ref().expect("it is there until the drop").block_on(async {
             let mut calls = pin!(calls);
             for _ in 0..MAX_EXTENSIONS {
-                match timeout(patience, &mut calls).await {
-                    Ok(answers) => return answers,
-                    Err(_) => {
-                        try_join_all(servers.iter().map(|server| server.probe(PROBE_TIME))).await?
-                    }
-                };
+                if let Ok(answers) = timeout(patience, &mut calls).await {
+                    return answers.map(Some);
+                }
+                try_join_all(servers.iter().map(|server| server.probe(PROBE_TIME))).await?;
+                if has_lain_idle {
+                    return Ok(None);
+                }
             }
             Err(Error::new(
                 ErrorKind::Unreachable,

@@ -5,6 +5,7 @@ mod link;
 mod load;
 mod pin;
 
+use std::cell::Cell;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -19,10 +20,12 @@ use crate::Size;
 use crate::format::{Answer, EXISTED, FULL, Id, Operation, READ_ONLY, hash_key};
 pub(crate) use config::server_entry;
 pub use link::is_healthy;
-use link::{Endpoint, Link};
-pub use load::Load;
+use link::{Endpoint, Head, Link};
+pub use load::{Load, OnDuplicate};
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+/// The table's position is asked for again after this, long before the servers could forget it.
+const POSITION_AGE: Duration = Duration::from_secs(15);
 
 /// A table's client. Threads may share it, and their requests are batched by the servers.
 pub struct Client {
@@ -31,6 +34,8 @@ pub struct Client {
     timeout: Duration,
     size: Size,
     read_only: bool,
+    /// The number of operations that the table had made, and when it said so.
+    position: Mutex<(u64, Instant)>,
 }
 
 #[derive(Deserialize)]
@@ -38,6 +43,8 @@ struct Description {
     #[serde(flatten)]
     size: Size,
     read_only: bool,
+    #[serde(default)]
+    position: u64,
 }
 
 /// Drawn from the system each time, so that a forked process never repeats its parent.
@@ -62,19 +69,30 @@ impl Client {
     /// until `timeout` has passed.
     pub fn connect(config: &Path, timeout: Duration) -> Result<Self> {
         let (servers, size) = (config::load(config)?, Size { capacity: 0, value_size: 0 });
-        let mut client = Self { servers, idle: Mutex::default(), timeout, size, read_only: false };
-        let answers = client.call(Method::GET, "/v1/table", || Ok(Default::default()))?;
-        for (number, (server, answer)) in client.servers.iter().zip(answers).enumerate() {
+        let (idle, position) = (Mutex::default(), Mutex::new((0, Instant::now())));
+        let mut client = Self { servers, idle, timeout, size, read_only: false, position };
+        Description { size: client.size, read_only: client.read_only, .. } = client.describe()?;
+        Ok(client)
+    }
+
+    /// What the three servers say of the table.
+    fn describe(&self) -> Result<Description> {
+        let answers = self.call(&Head::new(Method::GET, "/v1/table"), || Ok(Default::default()))?;
+        let mut all = Description { size: self.size, read_only: false, position: u64::MAX };
+        for (number, (server, answer)) in self.servers.iter().zip(answers).enumerate() {
             let told = serde_json::from_slice::<Description>(&answer).ok().filter(|told| {
                 told.size.check().is_ok()
-                    && (number == 0 || told.size.value_size == client.size.value_size)
+                    && (number == 0 || told.size.value_size == all.size.value_size)
             });
             let told = told.ok_or_else(|| {
                 server.error(ErrorKind::Tampered, "serves another table than the others")
             })?;
-            (client.size, client.read_only) = (told.size, client.read_only | told.read_only);
+            all.size = told.size;
+            all.read_only |= told.read_only;
+            all.position = all.position.min(told.position);
         }
-        Ok(client)
+        *self.position.lock() = (all.position, Instant::now());
+        Ok(all)
     }
 
     /// The table's size when this client connected.
@@ -99,23 +117,47 @@ impl Client {
 
     /// Stores a value durably. It fails with `Full` if the key is new and there is no room.
     pub fn put(&self, key: &str, value: &[u8]) -> Result<()> {
-        match self.write(key, Operation::Put(value))? & FULL {
-            0 => Ok(()),
-            _ => Err(Error::new(
-                ErrorKind::Full,
-                "the table is full; delete a key, or ask the operators to grow it",
-            )),
+        self.put_many(&[(key, value)])
+    }
+
+    /// Stores values in requests that look like those of [`Self::get_many`]. It is not atomic.
+    pub fn put_many(&self, entries: &[(impl AsRef<str>, impl AsRef<[u8]>)]) -> Result<()> {
+        let puts =
+            entries.iter().map(|(key, value)| (key.as_ref(), Operation::Put(value.as_ref())));
+        let puts: Vec<_> = puts.collect();
+        for &(key, put) in &puts {
+            check_key(key).and_then(|()| self.size.encode([0; 16], put, &mut Vec::new()))?;
         }
+        let mut refused =
+            puts.iter().zip(self.write(&puts)?).filter(|(_, flags)| flags & FULL != 0);
+        let Some(((first, _), _)) = refused.next() else { return Ok(()) };
+        let which = match (puts.len(), refused.count()) {
+            (1, _) => String::new(),
+            (_, more) => format!(", so the new key {first:?} and {more} more were not stored"),
+        };
+        let advice = "delete a key, or ask the operators to grow it";
+        Err(Error::new(ErrorKind::Full, format!("the table is full{which}; {advice}")))
     }
 
     /// Removes a key. Returns whether it was there.
     pub fn delete(&self, key: &str) -> Result<bool> {
-        Ok(self.write(key, Operation::Delete)? & EXISTED != 0)
+        Ok(self.delete_many(&[key])?[0])
     }
 
-    fn write(&self, key: &str, operation: Operation) -> Result<u8> {
-        let flags = self.request([(key, operation)].into_iter()).map_err(in_doubt)?[0].flags;
-        if flags & READ_ONLY == 0 { Ok(flags) } else { Err(read_only()) }
+    /// Removes keys in requests that look like those of [`Self::get_many`]. It is not atomic.
+    pub fn delete_many(&self, keys: &[impl AsRef<str>]) -> Result<Vec<bool>> {
+        let deletes: Vec<_> = keys.iter().map(|key| (key.as_ref(), Operation::Delete)).collect();
+        Ok(self.write(&deletes)?.into_iter().map(|flags| flags & EXISTED != 0).collect())
+    }
+
+    /// Returns each answer's flags.
+    fn write(&self, operations: &[(&str, Operation<'_>)]) -> Result<Vec<u8>> {
+        let mut flags = Vec::with_capacity(operations.len());
+        for some in operations.chunks(self.size.max_operations()) {
+            let answers = self.request(some.iter().copied()).map_err(in_doubt)?;
+            flags.extend(answers.iter().map(|answer| answer.flags));
+        }
+        if flags.iter().all(|flags| flags & READ_ONLY == 0) { Ok(flags) } else { Err(read_only()) }
     }
 
     fn request<'a>(
@@ -127,8 +169,7 @@ impl Client {
             size.encode(hash_key(key), operation, &mut secret)?;
         }
         let id: Id = fresh()?;
-        let answers =
-            self.call(Method::POST, "/v1/requests", || split(&[id, fresh()?].concat(), &secret))?;
+        let answers = self.post("/v1/requests", || split(&[id, fresh()?].concat(), &secret))?;
         let records = self.join(&answers, count * size.record_bytes())?;
         Ok(records.chunks(size.record_bytes()).map(|record| size.decode(record)).collect())
     }
@@ -147,16 +188,38 @@ impl Client {
         Ok(whole)
     }
 
+    /// [`Self::call`] for a request that has to take effect at most once.
+    fn post(&self, path: &str, bodies: impl Fn() -> Result<[Vec<u8>; 3]>) -> Result<Vec<Bytes>> {
+        let (position, told_at) = *self.position.lock();
+        let mut since = Some(position).filter(|_| told_at.elapsed() < POSITION_AGE);
+        loop {
+            let (is_fresh, attempts) = (since.is_none(), Cell::new(0));
+            let position =
+                since.take().map_or_else(|| self.describe().map(|it| it.position), Ok)?;
+            let head = Head { since: Some(position), ..Head::new(Method::POST, path) };
+            match self.call(&head, || bodies().inspect(|_| attempts.update(|count| count + 1))) {
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+                    // If there was no earlier attempt, then only the position was out of date.
+                    if is_fresh || attempts.get() > 1 {
+                        return Err(Error::new(ErrorKind::Unreachable, error.to_string()));
+                    }
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
     /// Sends what `bodies` gives, until all three have answered one attempt.
     fn call(
         &self,
-        method: Method,
-        path: &str,
+        head: &Head<'_>,
         bodies: impl Fn() -> Result<[Vec<u8>; 3]>,
     ) -> Result<Vec<Bytes>> {
-        let (start, mut pause) = (Instant::now(), Duration::ZERO);
+        let (mut start, mut pause) = (Instant::now(), Duration::ZERO);
         loop {
-            match self.attempt(&method, path, bodies()?, self.timeout) {
+            match self.attempt(head, bodies()?, self.timeout) {
+                Ok(Some(answers)) => return Ok(answers),
+                Ok(None) => start = Instant::now(),
                 Err(error)
                     if error.kind() == ErrorKind::Unreachable
                         && start.elapsed() + pause < self.timeout =>
@@ -165,28 +228,32 @@ impl Client {
                     std::thread::sleep(pause.mul_f32(0.5 + f32::from(fresh::<1>()?[0]) / 512.0));
                     pause = (2 * pause).clamp(Duration::from_millis(10), LONGEST_PAUSE);
                 }
-                outcome => return outcome,
+                Err(error) => return Err(error),
             }
         }
     }
 
     fn attempt(
         &self,
-        method: &Method,
-        path: &str,
+        head: &Head<'_>,
         bodies: [Vec<u8>; 3],
         patience: Duration,
-    ) -> Result<Vec<Bytes>> {
+    ) -> Result<Option<Vec<Bytes>>> {
         let idle = self.idle.lock().pop();
         let mut link = idle.map_or_else(Link::new, Ok)?;
-        let answers = link.call(&self.servers, (method, path), bodies, patience);
+        let answers = link.call(&self.servers, head, bodies, patience);
         match answers {
-            Ok(_) => self.idle.lock().push(link),
+            Ok(Some(_)) => self.idle.lock().push(link),
             // The others were made to the same servers, and are as likely to be broken.
-            Err(_) => self.idle.lock().clear(),
+            _ => self.idle.lock().clear(),
         }
         answers
     }
+}
+
+/// An empty key is nearly always a variable that was not set.
+fn check_key(key: &str) -> Result<()> {
+    if key.trim().is_empty() { Err(Error::invalid("the key is empty")) } else { Ok(()) }
 }
 
 fn read_only() -> Error {

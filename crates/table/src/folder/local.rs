@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use veilram_base::files::{is_vacant, new_folder, read_if_there, replace};
+use veilram_base::files::{cannot, is_vacant, new_folder, read_if_there, replace, sync_parent};
+use veilram_base::owner::create_folders;
 use veilram_base::{Error, Result};
 use veilram_crypto::Entropy;
 use veilram_net::{Identity, Peer, Peers};
@@ -27,13 +28,14 @@ impl Local {
         let (local, entropy, mut peers) = (Self(path.into()), Entropy::from_os()?, Vec::new());
         for me in 0..3 {
             let identity = Identity::generate(&entropy)?;
-            identity.save(&local.key_path(me))?;
+            identity.save_for_folders_owner(&local.key_path(me))?;
             let address = |offset: usize| format!("127.0.0.1:{}", usize::from(base_port) + offset);
             let (public_key, client_address) = (identity.public_key(), Some(address(3 + me)));
             peers.push(Peer { address: address(me), public_key, client_address });
         }
         replace(path.join(PEERS), Peers::new(peers)?.to_toml())?;
-        let entries = (0..3).map(|me| local.make_server(me, Some(size))?.allow("local", false));
+        let entries = (0..3)
+            .map(|me| local.make_server(me, Some(size))?.allow("local", None).map(|new| new.entry));
         replace(local.client_path(), entries.collect::<Result<String>>()?).map(|()| local)
     }
 
@@ -64,13 +66,22 @@ impl Local {
     fn make_server(&self, me: usize, size: Option<Size>) -> Result<Folder> {
         let (peers, identity) =
             (Peers::load(&self.0.join(PEERS))?, Identity::load(&self.key_path(me))?);
-        Folder::create(&self.server_path(me), peers, identity, size)
+        Folder::create(&self.make_room_for(me)?, peers, identity, size)
     }
 
-    /// Makes the servers whose folders are gone or empty again. Returns their numbers.
-    pub fn restore(&self) -> Result<Vec<usize>> {
+    /// Makes one server's folder, for the owner of the whole.
+    pub(super) fn make_room_for(&self, me: usize) -> Result<PathBuf> {
+        let path = self.server_path(me);
+        create_folders(&path, 0o700)
+            .and_then(|()| sync_parent(&path))
+            .map_err(cannot("create", &path))?;
+        Ok(path)
+    }
+
+    /// Makes the servers whose folders are gone or empty again. Returns them.
+    pub fn restore(&self) -> Result<Vec<Folder>> {
         let gone = (0..3).filter(|&me| is_vacant(&self.server_path(me)));
-        gone.map(|me| self.make_server(me, None).map(|_| me)).collect()
+        gone.map(|me| self.make_server(me, None)).collect()
     }
 
     /// Copies all but the servers' folders into a new one.

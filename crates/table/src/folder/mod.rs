@@ -4,19 +4,20 @@ mod backup;
 mod local;
 mod tokens;
 
-use std::fs::{File, OpenOptions, TryLockError};
+use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use veilram_base::files::{cannot, check_version, new_folder, parse_toml, replace};
+use veilram_base::files::{cannot, check_version, new_folder, open_lock, parse_toml, replace};
 use veilram_base::{Error, Result, text};
 use veilram_net::{Identity, Peer, Peers};
 
 use crate::{Size, journal};
+pub(crate) use backup::Backups;
 pub use backup::{back_up, restore_backup};
 pub use local::Local;
-pub use tokens::Tokens;
 pub(crate) use tokens::{Gate, Holder};
+pub use tokens::{NewToken, Tokens};
 
 const SETTINGS: &str = "server.toml";
 const PEERS: &str = "peers.toml";
@@ -78,7 +79,7 @@ impl Folder {
 
     fn save_keys(&self) -> Result<()> {
         replace(self.path.join(PEERS), self.peers.to_toml())?;
-        self.identity.save(&self.path.join(IDENTITY))
+        self.identity.save_for_folders_owner(&self.path.join(IDENTITY))
     }
 
     pub(crate) fn save_size(&self, table: Option<Size>) -> Result<()> {
@@ -132,11 +133,16 @@ impl Folder {
         Ok(self.try_lock()?.is_none())
     }
 
+    /// Held while a list in the folder is changed.
+    fn lock_settings(&self) -> Result<File> {
+        let lock = File::open(&self.path).and_then(|folder| folder.lock().map(|()| folder));
+        lock.map_err(cannot("lock", &self.path))
+    }
+
     /// Whoever holds the result is the folder's only server.
     pub(crate) fn try_lock(&self) -> Result<Option<File>> {
         let path = self.path.join("lock");
-        let file = OpenOptions::new().create(true).append(true).open(&path);
-        let file = file.map_err(cannot("open", &path))?;
+        let file = open_lock(&path)?;
         match file.try_lock() {
             Ok(()) => Ok(Some(file)),
             Err(TryLockError::WouldBlock) => Ok(None),

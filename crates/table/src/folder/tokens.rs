@@ -21,6 +21,8 @@ use super::Folder;
 use crate::client::server_entry;
 
 pub(super) const FILE: &str = "tokens.toml";
+/// Holds the hash of the list that the other two are known to keep.
+const DEPOSITED: &str = "tokens-deposited";
 const MAX_NAMES: usize = 10_000;
 
 #[derive(Clone, PartialEq, Deserialize, Serialize)]
@@ -37,6 +39,16 @@ pub struct Tokens {
     version: u32,
     #[serde(default)]
     client: BTreeMap<String, Entry>,
+}
+
+/// What `allow` has made.
+pub struct NewToken {
+    /// This server's part of the client's `client.toml`.
+    pub entry: String,
+    /// Whether it cannot write.
+    pub read_only: bool,
+    /// Whether an earlier token has ended.
+    pub replaces: bool,
 }
 
 fn hash(token: &[u8]) -> String {
@@ -75,23 +87,27 @@ impl Folder {
     }
 
     fn change_tokens(&self, change: impl FnOnce(&mut Tokens) -> Result<()>) -> Result<()> {
-        let lock = File::open(&self.path).and_then(|folder| folder.lock().map(|()| folder));
-        let _lock = lock.map_err(cannot("lock", &self.path))?;
+        let _lock = self.lock_settings()?;
         let before = self.tokens()?;
         let mut tokens = before.clone();
         change(&mut tokens)?;
         if tokens == before { Ok(()) } else { replace(self.path.join(FILE), tokens.to_toml()) }
     }
 
-    /// Gives a client a new token, in place of any before. Returns this server's part of its
-    /// `client.toml`.
-    pub fn allow(&self, name: &str, read_only: bool) -> Result<String> {
+    /// Gives a client a new token, in place of any before. Unless `read_only` is given, a known
+    /// name keeps its rights, and a new one may write.
+    pub fn allow(&self, name: &str, read_only: Option<bool>) -> Result<NewToken> {
         if name.trim().is_empty() || name.len() > 100 || name.contains(char::is_control) {
             return Err(Error::invalid("a client's name is one line of 1 to 100 bytes"));
         }
         let token = hex::encode(Entropy::from_os()?.bytes::<32>());
+        let entry = server_entry(self.client_address(), self.peer().public_key, &token);
+        let mut new = NewToken { entry, read_only: false, replaces: false };
         self.change_tokens(|tokens| {
-            tokens.set(name, Some(hash(token.as_bytes())), read_only);
+            let old = tokens.client.get(name);
+            new.read_only = read_only.or(old.map(|old| old.read_only)).unwrap_or(false);
+            new.replaces = old.is_some_and(|old| old.hash.is_some());
+            tokens.set(name, Some(hash(token.as_bytes())), new.read_only);
             match tokens.client.len() > MAX_NAMES {
                 true => Err(Error::invalid(format!(
                     "a server knows at most {MAX_NAMES} names; reuse one"
@@ -99,18 +115,18 @@ impl Folder {
                 false => Ok(()),
             }
         })?;
-        Ok(server_entry(self.client_address(), self.peer().public_key, &token))
+        Ok(new)
     }
 
     /// Ends a client's access, at once.
     pub fn revoke(&self, name: &str) -> Result<()> {
         self.change_tokens(|tokens| {
-            if !tokens.clients().any(|(known, _)| known == name) {
+            let Some((_, read_only)) = tokens.clients().find(|(known, _)| *known == name) else {
                 return Err(Error::not_found(format!(
                     "no client is called {name}; `status` lists them"
                 )));
-            }
-            tokens.set(name, None, true);
+            };
+            tokens.set(name, None, read_only);
             Ok(())
         })
     }
@@ -119,26 +135,51 @@ impl Folder {
         self.identity.derive("table tokens")
     }
 
-    pub(crate) fn seal_tokens(&self, entropy: &Entropy) -> Result<Vec<u8>> {
-        Ok(self.tokens_key().seal_box(entropy, &[], self.tokens()?.to_toml().as_bytes()))
+    /// A copy of a list that only this server can open.
+    pub fn seal_tokens(&self, tokens: &Tokens, entropy: &Entropy) -> Vec<u8> {
+        self.tokens_key().seal_box(entropy, &[], tokens.to_toml().as_bytes())
     }
 
-    /// Takes in what is newer in a copy. One that does not open is no copy.
-    pub(crate) fn merge_tokens(&self, mut sealed: Vec<u8>) -> Result<()> {
+    /// Takes in what is newer in a sealed copy.
+    pub(crate) fn merge_tokens(&self, sealed: Vec<u8>) -> Result<()> {
+        self.merge(sealed, true)
+    }
+
+    /// Takes in the revocations and replaced tokens that are newer in a sealed copy. It adds no
+    /// client, since the copy may be of an earlier table with the same key.
+    pub fn merge_revocations(&self, sealed: Vec<u8>) -> Result<()> {
+        self.merge(sealed, false)
+    }
+
+    /// A copy that does not open is no copy.
+    fn merge(&self, mut sealed: Vec<u8>, may_add: bool) -> Result<()> {
         let Ok(text) = self.tokens_key().open_box(&[], &mut sealed) else { return Ok(()) };
         let copy = Tokens::parse(Some(text), Path::new(FILE))?;
         self.change_tokens(|tokens| {
             for (name, entry) in copy.client {
-                if tokens
-                    .client
-                    .get(&name)
-                    .is_none_or(|own| own.changed_micros < entry.changed_micros)
-                {
+                let is_news = match tokens.client.get(&name) {
+                    Some(own) => own.changed_micros < entry.changed_micros,
+                    None => may_add || entry.hash.is_none(),
+                };
+                if is_news {
                     tokens.client.insert(name, entry);
                 }
             }
             Ok(())
         })
+    }
+
+    pub(crate) fn note_deposited(&self, tokens: &Tokens) -> Result<()> {
+        match self.is_deposited(tokens)? {
+            true => Ok(()),
+            false => replace(self.path.join(DEPOSITED), hash(tokens.to_toml().as_bytes())),
+        }
+    }
+
+    /// Whether the other two keep this very list, so that it outlives this server's disk.
+    pub fn is_deposited(&self, tokens: &Tokens) -> Result<bool> {
+        let noted = read_if_there(&self.path.join(DEPOSITED))?;
+        Ok(noted == Some(hash(tokens.to_toml().as_bytes()).into()))
     }
 
     /// Where the copy of another server's list is kept.

@@ -1,11 +1,12 @@
 //! A server's two certificates: one for its own key, which commands pin, and one for browsers.
 
 use std::fmt::Display;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use parking_lot::RwLock;
 use rcgen::{CertificateParams, DnType, KeyPair};
-use rustls::crypto::{CryptoProvider, aws_lc_rs};
+use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
 use rustls::server::{ClientHello, ResolvesServerCert};
@@ -21,17 +22,19 @@ use crate::{Folder, ServeOptions};
 const SELF_SIGNED: &str = "browser.pem";
 
 #[derive(Debug)]
-struct ByName {
+pub(crate) struct Certificates {
     pinned: Arc<CertifiedKey>,
-    other: Arc<CertifiedKey>,
+    for_browsers: RwLock<Arc<CertifiedKey>>,
+    /// The chain and the key for browsers.
+    files: [PathBuf; 2],
 }
 
-impl ResolvesServerCert for ByName {
+impl ResolvesServerCert for Certificates {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        Some(
-            if hello.server_name() == Some(PINNED_NAME) { &self.pinned } else { &self.other }
-                .clone(),
-        )
+        Some(match hello.server_name() {
+            Some(PINNED_NAME) => self.pinned.clone(),
+            _ => self.for_browsers.read().clone(),
+        })
     }
 }
 
@@ -45,37 +48,45 @@ fn self_signed(name: &str, key: &KeyPair) -> Result<rcgen::Certificate> {
     parameters.self_signed(key).map_err(failed)
 }
 
-pub(super) fn config(folder: &Folder, options: &ServeOptions) -> Result<Arc<ServerConfig>> {
-    let (provider, secret) = (Arc::new(aws_lc_rs::default_provider()), folder.identity.pkcs8());
-    let chain = vec![
-        self_signed(PINNED_NAME, &KeyPair::try_from(&secret[..]).map_err(failed)?)?.der().clone(),
-    ];
-    let key = PrivatePkcs8KeyDer::from(secret.to_vec()).into();
-    let pinned = Arc::new(CertifiedKey::from_der(chain, key, &provider).map_err(failed)?);
+impl Certificates {
+    pub fn new(folder: &Folder, options: &ServeOptions) -> Result<Self> {
+        let (provider, secret) = (aws_lc_rs::default_provider(), folder.identity.pkcs8());
+        let chain = vec![
+            self_signed(PINNED_NAME, &KeyPair::try_from(&secret[..]).map_err(failed)?)?
+                .der()
+                .clone(),
+        ];
+        let key = PrivatePkcs8KeyDer::from(secret.to_vec()).into();
+        let pinned = Arc::new(CertifiedKey::from_der(chain, key, &provider).map_err(failed)?);
 
-    let own = folder.path.join(SELF_SIGNED);
-    if options.certificate.is_none() && !own.exists() {
-        let host = folder.client_address().rsplit_once(':').map_or("", |(host, _)| host);
-        let key = KeyPair::generate().map_err(failed)?;
-        replace(
-            own.clone(),
-            self_signed(host.trim_matches(['[', ']']), &key)?.pem() + &key.serialize_pem(),
-        )?;
+        let own = folder.path.join(SELF_SIGNED);
+        if options.certificate.is_none() && !own.exists() {
+            let host = folder.client_address().rsplit_once(':').map_or("", |(host, _)| host);
+            let key = KeyPair::generate().map_err(failed)?;
+            replace(
+                own.clone(),
+                self_signed(host.trim_matches(['[', ']']), &key)?.pem() + &key.serialize_pem(),
+            )?;
+        }
+        let files = options.certificate.clone().unwrap_or([own.clone(), own]);
+        Ok(Self { pinned, for_browsers: RwLock::new(read_pem(&files)?.into()), files })
     }
-    let [chain, key] = options.certificate.clone().unwrap_or([own.clone(), own]);
-    let other = Arc::new(read_pem(&chain, &key, &provider)?);
 
-    let builder =
-        ServerConfig::builder_with_provider(provider).with_protocol_versions(&[&version::TLS13]);
-    let mut config = builder
-        .map_err(failed)?
-        .with_no_client_auth()
-        .with_cert_resolver(Arc::new(ByName { pinned, other }));
-    config.alpn_protocols = vec![b"http/1.1".into()];
-    Ok(Arc::new(config))
+    pub fn reload(&self) -> Result<()> {
+        read_pem(&self.files).map(|renewed| *self.for_browsers.write() = renewed.into())
+    }
+
+    pub fn config(self: Arc<Self>) -> Result<Arc<ServerConfig>> {
+        let builder = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into());
+        let builder = builder.with_protocol_versions(&[&version::TLS13]).map_err(failed)?;
+        let mut config = builder.with_no_client_auth().with_cert_resolver(self);
+        config.alpn_protocols = vec![b"http/1.1".into()];
+        Ok(Arc::new(config))
+    }
 }
 
-fn read_pem(chain_path: &Path, key_path: &Path, provider: &CryptoProvider) -> Result<CertifiedKey> {
+fn read_pem([chain_path, key_path]: &[PathBuf; 2]) -> Result<CertifiedKey> {
+    let (chain_path, key_path) = (chain_path.as_path(), key_path.as_path());
     let read = |path| std::fs::read(path).map_err(cannot("read", path));
     let lacks =
         |path: &Path, what| Error::invalid(format!("{} has no {what} in PEM", path.display()));
@@ -86,7 +97,7 @@ fn read_pem(chain_path: &Path, key_path: &Path, provider: &CryptoProvider) -> Re
         .ok_or_else(|| lacks(chain_path, "certificate"))?;
     let key = PrivateKeyDer::from_pem_slice(&read(key_path)?)
         .map_err(|_| lacks(key_path, "unencrypted private key"))?;
-    CertifiedKey::from_der(chain, key, provider).map_err(|cause| {
+    CertifiedKey::from_der(chain, key, &aws_lc_rs::default_provider()).map_err(|cause| {
         let [key, chain] = [key_path, chain_path].map(Path::display);
         Error::invalid(format!("{key} is no usable key for {chain}: {cause}"))
     })

@@ -2,7 +2,7 @@
 //! is interrupted leaves nothing.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -16,9 +16,19 @@ use crate::format::Id;
 
 const LIFETIME: Duration = Duration::from_secs(600);
 const MAX_LOADS: usize = 64;
+/// A load that has been idle for so long is the first to make room for another.
+const IDLE: Duration = Duration::from_secs(10);
+/// So many of the loads that had to make room are remembered, to tell their clients why.
+const REMEMBERED: usize = 4096;
+
+/// A client's name and its load's.
+type Name = (Arc<str>, Id);
 
 #[derive(Default)]
-pub(crate) struct Loads(Mutex<HashMap<(Arc<str>, Id), Staged>>);
+pub(crate) struct Loads {
+    staged: Mutex<HashMap<Name, Staged>>,
+    pushed_out: Mutex<VecDeque<Name>>,
+}
 
 struct Staged {
     words: Vec<u64>,
@@ -43,11 +53,11 @@ impl Loads {
             );
             return Err(Refusal::new(StatusCode::INSUFFICIENT_STORAGE, message));
         }
-        let mut loads = self.0.lock();
+        let mut loads = self.staged.lock();
         let (first, staged) =
             (first as usize * stride, loads.get(&key).map_or(0, |load| load.words.len()));
         if first > staged {
-            return Err(Refusal::load_is_gone());
+            return Err(Refusal::load_is_gone(self.was_pushed_out(holder, name)));
         }
         let load =
             loads.entry(key).or_insert(Staged { words: Vec::new(), touched: Instant::now() });
@@ -56,6 +66,7 @@ impl Loads {
 
         // Those whose clients have gone must not stand in the way, so an idle one makes room. It
         // is of the client that has the most, so that nobody pushes out another's only load.
+        // Among busy ones the name decides, so that all three servers keep the same.
         let most = 2 * size.shape().capacity * stride;
         loop {
             let weigh: fn(&Staged) -> usize = match loads.len() > MAX_LOADS {
@@ -69,19 +80,32 @@ impl Loads {
             loads
                 .iter()
                 .for_each(|((client, _), load)| *held.entry(client).or_insert(0) += weigh(load));
-            let first = loads
-                .iter()
-                .min_by_key(|((client, _), load)| (Reverse(held[client]), load.touched));
-            first.map(|(key, _)| key.clone()).and_then(|key| loads.remove(&key));
+            let rank = |((client, name), load): &(&Name, &Staged)| {
+                (Reverse(held[client]), load.touched.elapsed() < IDLE, *name)
+            };
+            let Some(first) = loads.iter().min_by_key(rank).map(|(key, _)| key.clone()) else {
+                break;
+            };
+            loads.remove(&first);
+            let mut pushed_out = self.pushed_out.lock();
+            pushed_out.push_front(first);
+            pushed_out.truncate(REMEMBERED);
         }
         Ok(())
     }
 
+    pub fn was_pushed_out(&self, holder: &Holder, name: Id) -> bool {
+        self.pushed_out.lock().contains(&(holder.name.clone(), name))
+    }
+
     pub fn take(&self, holder: &Holder, name: Id) -> Vec<u64> {
-        self.0.lock().remove(&(holder.name.clone(), name)).map_or(Vec::new(), |load| load.words)
+        self.staged
+            .lock()
+            .remove(&(holder.name.clone(), name))
+            .map_or(Vec::new(), |load| load.words)
     }
 
     pub fn drop_idle(&self) {
-        self.0.lock().retain(|_, load| load.touched.elapsed() < LIFETIME);
+        self.staged.lock().retain(|_, load| load.touched.elapsed() < LIFETIME);
     }
 }

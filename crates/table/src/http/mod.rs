@@ -28,6 +28,7 @@ use veilram_net::{ACCEPT_PAUSE, AcceptWarnings, widen_backlog};
 
 use crate::server::Service;
 use crate::{Event, ServeOptions};
+use certificates::Certificates;
 pub(crate) use loads::Loads;
 pub(crate) use metrics::Metrics;
 pub(crate) use refusal::Refusal;
@@ -40,12 +41,14 @@ const BUFFER_BYTES: usize = 64 << 10;
 
 pub(crate) struct Listener {
     pub address: SocketAddr,
+    pub certificates: Arc<Certificates>,
     _runtime: Runtime,
 }
 
 impl Listener {
     pub fn start(service: Arc<Service>, options: &ServeOptions) -> Result<Self> {
-        let acceptor = TlsAcceptor::from(certificates::config(&service.folder, options)?);
+        let certificates = Arc::new(Certificates::new(&service.folder, options)?);
+        let acceptor = TlsAcceptor::from(certificates.clone().config()?);
         let wanted =
             options.listen.as_deref().unwrap_or(service.folder.client_address()).to_owned();
         let routes = Arc::new(Routes::new(service.clone(), options)?);
@@ -59,7 +62,7 @@ impl Listener {
             let listener = widen_backlog(runtime.block_on(TcpListener::bind(&wanted))?)?;
             let address = listener.local_addr()?;
             runtime.spawn(accept(listener, acceptor, routes, service));
-            Ok(Self { address, _runtime: runtime })
+            Ok(Self { address, certificates, _runtime: runtime })
         };
         start().map_err(|cause| Error::io(format!("cannot listen at {wanted}"), cause))
     }

@@ -29,8 +29,17 @@ impl Refusal {
         Self::new(StatusCode::TOO_MANY_REQUESTS, message)
     }
 
-    pub fn load_is_gone() -> Self {
-        let message = "the load's rows are gone, after a restart or a long pause; nothing changed, so load again";
-        Self::new(StatusCode::GONE, message)
+    pub fn too_old() -> Self {
+        let message = "so many operations came between that the servers cannot tell whether an \
+                       earlier attempt of this request took effect";
+        Self::new(StatusCode::CONFLICT, message)
+    }
+
+    pub fn load_is_gone(was_pushed_out: bool) -> Self {
+        let cause = match was_pushed_out {
+            true => "there were too many loads at once: at most 64, of twice the capacity together",
+            false => "the load's rows are gone, after a restart or a long pause",
+        };
+        Self::new(StatusCode::GONE, format!("{cause}; nothing changed, so load again"))
     }
 }

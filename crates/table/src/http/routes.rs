@@ -17,14 +17,16 @@ use veilram_base::{Error, Result};
 use super::limits::{Limits, Ticket};
 use super::{Metrics, Refusal};
 use crate::folder::Holder;
-use crate::format::{BODY_LIMIT, Id};
+use crate::format::{BODY_LIMIT, Id, SINCE_HEADER};
 use crate::server::Service;
 use crate::session::Work;
 use crate::{ServeOptions, Size};
 
 const BODY_TIME: Duration = Duration::from_secs(60);
 /// A client that is refused while it still sends would see a broken connection, not the reason.
-const DISCARD_TIME: Duration = Duration::from_secs(1);
+const DISCARD_TIME: Duration = Duration::from_secs(5);
+/// Clients learn the number of operations only to this.
+const POSITION_STEP: u64 = 1 << 16;
 const JSON: &str = "application/json";
 const BINARY: &str = "application/octet-stream";
 
@@ -86,7 +88,7 @@ impl Routes {
         headers.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin.clone());
         let preflight = [
             (header::ACCESS_CONTROL_ALLOW_METHODS, "GET, POST, PUT, DELETE"),
-            (header::ACCESS_CONTROL_ALLOW_HEADERS, "authorization, content-type"),
+            (header::ACCESS_CONTROL_ALLOW_HEADERS, "authorization, content-type, veilram-since"),
             (header::ACCESS_CONTROL_MAX_AGE, "7200"),
         ];
         let wanted = preflight.into_iter().filter(|_| head.method == Method::OPTIONS);
@@ -103,13 +105,14 @@ impl Routes {
                 Err(_) => Err(Refusal::unavailable("the three servers are not together")),
             },
             ("GET" | "HEAD", ["metrics"]) => {
+                self.authorise(head)?;
                 Ok((Metrics::CONTENT_TYPE, self.service.metrics.render(inbox.size().ok()).into()))
             }
             (_, ["v1", path @ ..]) => {
                 let holder = self.authorise(head)?;
                 used.store(self.started.elapsed().as_micros() as u64, Ordering::Relaxed);
                 let (ticket, size) = (self.limits.enter(&holder.name)?, inbox.size()?);
-                Call { service: &self.service, holder, ticket, size, body }
+                Call { service: &self.service, holder, ticket, size, since: since(head)?, body }
                     .route(method, path)
                     .await
             }
@@ -145,6 +148,7 @@ struct Call<'a> {
     holder: Holder,
     ticket: Ticket<'a>,
     size: Size,
+    since: u64,
     body: &'a mut Incoming,
 }
 
@@ -158,7 +162,12 @@ impl Call<'_> {
             ("GET", ["table"]) => {
                 let Size { capacity, value_size } = size;
                 let (most, read_only) = (size.max_operations(), self.holder.read_only);
-                let table = json!({"capacity": capacity, "value_size": value_size, "max_operations": most, "read_only": read_only});
+                let position =
+                    service.position.load(Ordering::Relaxed) / POSITION_STEP * POSITION_STEP;
+                let table = json!({
+                    "capacity": capacity, "value_size": value_size, "max_operations": most,
+                    "read_only": read_only, "position": position,
+                });
                 Ok((JSON, table.to_string().into()))
             }
             ("POST", ["requests"]) => {
@@ -235,9 +244,16 @@ impl Call<'_> {
 
     /// The body starts with an id and an attempt.
     async fn submit(self, body: &[u8], work: Work) -> Outcome {
-        let [id, attempt] = bytemuck::pod_read_unaligned::<[Id; 2]>(&body[..32]);
-        Ok((BINARY, self.service.inbox.submit(id, attempt, self.holder, work).await?))
+        let ids = bytemuck::pod_read_unaligned::<[Id; 2]>(&body[..32]);
+        Ok((BINARY, self.service.inbox.submit(ids, self.since, self.holder, work).await?))
     }
+}
+
+/// A request without the header is never too old.
+fn since(head: &Parts) -> Result<u64, Refusal> {
+    let Some(value) = head.headers.get(SINCE_HEADER) else { return Ok(u64::MAX) };
+    let number = value.to_str().ok().and_then(|digits| digits.parse().ok());
+    number.ok_or_else(|| Refusal::malformed("Veilram-Since is no number"))
 }
 
 fn load_name(digits: &str) -> Result<Id, Refusal> {

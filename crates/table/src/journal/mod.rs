@@ -1,5 +1,6 @@
 //! A server's shares on disk: one file, which starts with a snapshot and goes on with the batches
-//! since. The file before it stays until all three servers have the new one.
+//! since. The file before it stays until all three servers have the new one, and under another
+//! name for as long as another operator's latest backup has it.
 //!
 //! It is assumed that what `fsync` has confirmed stays, and that a rename is atomic. A crash may
 //! leave anything behind the last synced byte.
@@ -16,9 +17,12 @@ use veilram_base::files::{Draft, cannot};
 
 pub(crate) use record::{Begin, Kind, MAX_WORDS, Reader, Record, State};
 pub use survey::Summary;
-pub(crate) use survey::{Place, Survey, copy_unconfirmed, summary};
+pub(crate) use survey::{
+    Place, Survey, copy_kept, copy_unconfirmed, remove_all, snapshots, summary,
+};
 
 const PREFIX: &str = "shares-";
+const KEPT_PREFIX: &str = "kept-";
 
 /// A new file, which counts only once it is finished.
 pub(crate) struct Snapshot {
@@ -94,14 +98,30 @@ impl Journal {
         Ok(())
     }
 
-    /// Removes every other file of shares, once all three hold this one.
-    pub fn confirm_snapshot(&mut self) -> Result<()> {
+    /// Retires every other file of shares, once all three hold this one. The `wanted` are kept.
+    pub fn confirm_snapshot(&mut self, wanted: &[u64]) -> Result<()> {
         self.confirm()?;
         self.file.sync_data().map_err(cannot("write", &self.path))?;
-        let folder = self.path.parent().unwrap_or(Path::new("."));
-        for path in survey::names(folder)?.into_iter().filter(|path| *path != self.path) {
-            fs::remove_file(&path).map_err(cannot("remove", &path))?;
+        for (path, step) in survey::names(self.folder(), PREFIX)? {
+            match step.filter(|step| wanted.contains(step)) {
+                _ if path == self.path => Ok(()),
+                Some(step) => fs::rename(&path, self.folder().join(format!("{KEPT_PREFIX}{step}"))),
+                None => fs::remove_file(&path),
+            }
+            .map_err(cannot("remove", &path))?;
         }
-        Ok(())
+        self.keep_only(wanted)
+    }
+
+    /// Removes the kept files that no backup needs any more.
+    pub fn keep_only(&self, wanted: &[u64]) -> Result<()> {
+        let kept = survey::names(self.folder(), KEPT_PREFIX)?.into_iter();
+        let mut unwanted =
+            kept.filter(|(_, step)| !step.is_some_and(|step| wanted.contains(&step)));
+        unwanted.try_for_each(|(path, _)| fs::remove_file(&path).map_err(cannot("remove", &path)))
+    }
+
+    fn folder(&self) -> &Path {
+        self.path.parent().unwrap_or(Path::new("."))
     }
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use veilram_base::files::{cannot, sync_parent};
 use veilram_base::{ErrorKind, Result};
 
-use super::{Begin, Kind, PREFIX, Reader, Snapshot, State};
+use super::{Begin, KEPT_PREFIX, Kind, PREFIX, Reader, Snapshot, State};
 use crate::Size;
 
 /// Where a state's last record ends.
@@ -18,23 +18,33 @@ pub(crate) struct Place {
     pub end: u64,
 }
 
-/// All files of shares, drafts too.
-pub(super) fn names(folder: &Path) -> Result<Vec<PathBuf>> {
-    let mut paths = Vec::new();
+/// The files whose names start so, each with its first step unless it is a draft.
+pub(super) fn names(folder: &Path, prefix: &str) -> Result<Vec<(PathBuf, Option<u64>)>> {
+    let mut found = Vec::new();
     for entry in fs::read_dir(folder).map_err(cannot("read", folder))? {
         let entry = entry.map_err(cannot("read", folder))?;
-        if entry.file_name().to_string_lossy().starts_with(PREFIX) {
-            paths.push(entry.path());
+        if let Some(step) = entry.file_name().to_string_lossy().strip_prefix(prefix) {
+            found.push((entry.path(), step.parse().ok()));
         }
     }
-    Ok(paths)
+    Ok(found)
+}
+
+/// The first steps of the finished files. There are several only until a snapshot is confirmed.
+pub(crate) fn snapshots(folder: &Path) -> Result<Vec<u64>> {
+    Ok(names(folder, PREFIX)?.into_iter().filter_map(|(_, step)| step).collect())
+}
+
+pub(crate) fn remove_all(folder: &Path) -> Result<()> {
+    let mut files = names(folder, PREFIX)?.into_iter();
+    files.try_for_each(|(path, _)| fs::remove_file(&path).map_err(cannot("remove", &path)))
 }
 
 /// The finished files, with their first steps, from the oldest.
 fn open_all(folder: &Path, me: usize) -> Result<Vec<(u64, Reader)>> {
-    let step = |path: &Path| path.file_name()?.to_str()?.strip_prefix(PREFIX)?.parse().ok();
     let open = || -> Result<Vec<(u64, Reader)>> {
-        let files = names(folder)?.into_iter().filter_map(|path| Some((step(&path)?, path)));
+        let files =
+            names(folder, PREFIX)?.into_iter().filter_map(|(path, step)| Some((step?, path)));
         files.map(|(step, path)| Ok((step, Reader::open(&path, me)?))).collect()
     };
     // A running server may just have removed the older file.
@@ -96,7 +106,7 @@ impl Survey {
 pub struct Summary {
     /// The table's size then.
     pub size: Size,
-    /// Its number. Backups fit together if they have the same.
+    /// Its number.
     pub snapshot: u64,
     /// The size of its file, with the batches since.
     pub bytes: u64,
@@ -111,20 +121,32 @@ pub(crate) fn summary(folder: &Path, me: usize) -> Result<Option<Summary>> {
 
 /// Copies the records that the files have now, but for the confirmations.
 pub(crate) fn copy_unconfirmed(folder: &Path, me: usize, to: &Path) -> Result<()> {
-    for (step, mut reader) in open_all(folder, me)? {
-        let (mut copy, mut has_state) = (Snapshot::start(to, me, step)?, false);
-        let length = reader.length()?;
-        while reader.offset < length {
-            let Some(record) = reader.next()? else { break };
-            has_state |= record.kind == Kind::State;
-            if record.kind != Kind::Confirmed {
-                copy.push(&record)?;
-            }
+    open_all(folder, me)?.into_iter().try_for_each(|(step, reader)| copy(reader, me, step, to))
+}
+
+/// Copies a kept file as an ordinary one. Returns false if it is missing or damaged.
+pub(crate) fn copy_kept(folder: &Path, me: usize, step: u64, to: &Path) -> Result<bool> {
+    let reader = Reader::open(&folder.join(format!("{KEPT_PREFIX}{step}")), me);
+    match reader.and_then(|reader| copy(reader, me, step, to)) {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Tampered) => {
+            Ok(false)
         }
-        if !has_state || reader.is_confirmed_beyond(length)? {
-            return Err(reader.damaged());
-        }
-        copy.finish()?;
+        copied => copied.map(|()| true),
     }
-    Ok(())
+}
+
+fn copy(mut reader: Reader, me: usize, step: u64, to: &Path) -> Result<()> {
+    let (mut copy, mut has_state) = (Snapshot::start(to, me, step)?, false);
+    let length = reader.length()?;
+    while reader.offset < length {
+        let Some(record) = reader.next()? else { break };
+        has_state |= record.kind == Kind::State;
+        if record.kind != Kind::Confirmed {
+            copy.push(&record)?;
+        }
+    }
+    if !has_state || reader.is_confirmed_beyond(length)? {
+        return Err(reader.damaged());
+    }
+    copy.finish().map(drop)
 }

@@ -52,7 +52,7 @@ pub(super) fn choose(offers: &[Offer]) -> Result<Start> {
             [size, _, _] if is_new => Ok(Start::Create(size)),
             _ => Err(Error::tampered(
                 "no two servers hold the same content, so more than one was lost or rolled back; \
-                 nothing was changed. Restore two from backups of the same snapshot",
+                 nothing was changed. Restore two from their latest backups",
             )),
         };
     };

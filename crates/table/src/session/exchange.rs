@@ -1,5 +1,5 @@
-//! What the servers tell each other beside the protocol: messages of any length, and the sealed
-//! copies of their lists of clients.
+//! What the servers tell each other beside the protocol: messages of any length, the sealed
+//! copies of their lists of clients, and where their latest backups begin.
 
 use bytemuck::Pod;
 use veilram_base::Result;
@@ -8,6 +8,7 @@ use veilram_crypto::Entropy;
 use veilram_net::Channels;
 
 use crate::Folder;
+use crate::folder::Backups;
 
 const MAX_SEALED_TOKENS: usize = 8 << 20;
 
@@ -39,10 +40,21 @@ pub(super) fn return_tokens(net: &mut Channels, folder: &Folder) -> Result<()> {
 
 /// Each leaves its present list with the others.
 pub(super) fn deposit_tokens(net: &mut Channels, folder: &Folder, entropy: &Entropy) -> Result<()> {
-    let sealed = folder.seal_tokens(entropy)?;
+    let tokens = folder.tokens()?;
+    let sealed = folder.seal_tokens(&tokens, entropy);
     net.others().for_each(|peer| send_any(net, peer, &sealed));
     for peer in net.others() {
         replace(folder.kept_for(peer), receive_any::<u8>(net, peer, MAX_SEALED_TOKENS)?)?;
     }
-    net.flush()
+    net.gather(b"kept")?;
+    net.flush().and_then(|()| folder.note_deposited(&tokens))
+}
+
+/// Waits for the others, and returns the snapshots that their latest backups have.
+pub(super) fn share_backups(net: &mut Channels, folder: &Folder) -> Result<Vec<u64>> {
+    let told = net.gather(&folder.backups()?.0)?;
+    net.flush()?;
+    let latest = std::array::from_fn(|server| told.iter().map(|marks| marks[server]).max());
+    let backups = folder.merge_backups(Backups(latest.map(Option::unwrap_or_default)))?;
+    Ok(backups.of_others(folder.me).map(|(_, snapshot)| snapshot).collect())
 }

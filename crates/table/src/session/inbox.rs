@@ -29,6 +29,8 @@ pub(crate) type Reply = Result<Vec<u8>, Refusal>;
 
 pub(super) struct Part {
     pub id: Id,
+    /// The table's position at some time before the first attempt.
+    pub since: u64,
     pub holder: Holder,
     pub work: Work,
     reply: oneshot::Sender<Reply>,
@@ -107,13 +109,21 @@ impl Inbox {
         waiting.parts.drain().for_each(|(_, part)| part.answer(Err(Refusal::unavailable(why))));
     }
 
-    pub async fn submit(&self, id: Id, attempt: Id, holder: Holder, work: Work) -> Reply {
+    pub async fn submit(
+        &self,
+        [id, attempt]: [Id; 2],
+        since: u64,
+        holder: Holder,
+        work: Work,
+    ) -> Reply {
         let ((reply, answer), now) = (oneshot::channel(), Instant::now());
         {
             let mut waiting = self.waiting.lock();
             waiting.size()?;
             let due = if matches!(work, Work::Load { .. }) { waiting.next_load } else { now };
-            waiting.parts.insert(attempt, Part { id, holder, work, reply, arrived: now, due });
+            waiting
+                .parts
+                .insert(attempt, Part { id, since, holder, work, reply, arrived: now, due });
         }
         self.arrival.notify_one();
         let mut watch = Watch { inbox: self, attempt, answer };

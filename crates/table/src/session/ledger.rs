@@ -30,6 +30,23 @@ impl Ledger {
         self.order.len()
     }
 
+    /// How many operations the table has ever made.
+    pub fn position(&self) -> u64 {
+        (self.forgotten + self.outcomes.len()) as u64
+    }
+
+    /// Whether an earlier attempt may have been made and forgotten. `since` is a position from
+    /// before the request's first attempt.
+    pub fn may_have_forgotten(&self, id: &Id, since: u64) -> bool {
+        since < self.forgotten as u64 && !self.knows(id)
+    }
+
+    /// What a snapshot has before [`Self::records`]: a request without operations, whose id counts
+    /// those that are forgotten.
+    pub fn origin(&self) -> Record {
+        Record::public(Kind::Outcomes, [self.forgotten as u64, 0, 0])
+    }
+
     pub fn knows(&self, id: &Id) -> bool {
         self.places.contains_key(id)
     }
@@ -85,6 +102,11 @@ impl Ledger {
         let [mut own, mut next]: [&[u8]; 2] =
             [&record.shares.own, &record.shares.next].map(|words| bytemuck::cast_slice(words));
         for &[low, high, count] in record.public.as_chunks().0 {
+            if count == 0 {
+                self.forgotten =
+                    Some(low as usize).filter(|_| self.order.is_empty() && low < 1 << 62)?;
+                continue;
+            }
             let [own, next] = [own.split_off(..count as usize)?, next.split_off(..count as usize)?];
             self.note(
                 bytemuck::cast([low, high]),
@@ -115,5 +137,11 @@ mod tests {
         read.trim();
         assert!(!read.knows(&id(0)));
         assert_eq!(read.outcomes(&id(1)).collect::<Vec<_>>(), [[7, 8]]);
+
+        let mut again = Ledger::default();
+        [read.origin()].into_iter().chain(read.records(0)).for_each(|r| again.absorb(&r).unwrap());
+        assert_eq!(again.position(), read.position());
+        assert!(again.may_have_forgotten(&id(0), 0) && !again.may_have_forgotten(&id(1), 0));
+        assert!(!again.may_have_forgotten(&id(1 << 42), 3));
     }
 }

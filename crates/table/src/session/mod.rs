@@ -68,11 +68,13 @@ impl<'a> Session<'a> {
         entropy: &'a Entropy,
     ) -> Result<(Self, Records)> {
         let (folder, me) = (&service.folder, engine.me());
-        engine.net().agree("table service 1")?;
+        engine.net().agree("table service 2")?;
         let coins = engine.random_words(4);
         let coins = engine.open(&coins)?;
         let (meeting, table, net) = ([coins[0], coins[1]], [coins[2], coins[3]], engine.net());
         exchange::return_tokens(net, folder)?;
+        // Now, since a server that is told to go back to a backup loses its own list.
+        exchange::deposit_tokens(net, folder, entropy)?;
 
         let (wish, survey) = (folder.size()?, net.while_busy(|| Survey::take(&folder.path, me))?);
         let (place, step) = match choice::choose(&recover::exchange_offers(net, wish, &survey)?)? {
@@ -105,9 +107,9 @@ impl<'a> Session<'a> {
 
     /// Waits until all three hold the journal's file, and builds the memory from its snapshot.
     fn build(&mut self, rows: Shared) -> Result<Records> {
-        self.engine.net().gather(b"stored")?;
+        let wanted = exchange::share_backups(self.engine.net(), &self.service.folder)?;
         let journal = &mut self.journal;
-        self.engine.net().while_busy(|| journal.confirm_snapshot())?;
+        self.engine.net().while_busy(|| journal.confirm_snapshot(&wanted))?;
         let shape = self.size().shape();
         let plan = shape.plan(self.engine.net().link());
         let records = Records::open(self.engine, shape, plan, rows)?;
@@ -147,19 +149,20 @@ impl<'a> Session<'a> {
                 looked = Some(Instant::now());
                 service.loads.drop_idle();
                 standing.capacity = service.folder.size()?.map_or(0, |size| size.capacity);
-                let edition = Some(service.gate.edition()?);
-                standing.has_new_tokens =
-                    u64::from(std::mem::replace(&mut deposited, edition) != edition);
+                let news = Some((service.gate.edition()?, service.folder.backups()?));
+                standing.has_news = u64::from(std::mem::replace(&mut deposited, news) != news);
             }
             let patience =
                 if self.journal.is_confirmed && is_open { HEARTBEAT } else { CONFIRMATION };
-            let round =
+            let mut round =
                 round::agree(self.engine.net(), service, self.begin.size(), standing, patience)?;
             // A server takes part in a round only after it has synced the one before.
             self.journal.confirm()?;
-            if round.standings.iter().any(|standing| standing.has_new_tokens != 0) {
+            if round.standings.iter().any(|standing| standing.has_news != 0) {
                 exchange::deposit_tokens(self.engine.net(), &service.folder, self.entropy)?;
-                standing.has_new_tokens = 0;
+                let wanted = exchange::share_backups(self.engine.net(), &service.folder)?;
+                self.journal.keep_only(&wanted)?;
+                standing.has_news = 0;
             }
             capacity = capacity.max(
                 round
@@ -167,11 +170,13 @@ impl<'a> Session<'a> {
                     .iter()
                     .fold(standing.capacity, |least, theirs| least.min(theirs.capacity)),
             );
+            service.position.store(self.ledger.position(), Ordering::Relaxed);
             if !std::mem::replace(&mut is_open, true) {
                 service.inbox.open(self.size());
                 (service.report)(Event::Serving);
             }
             self.ledger.trim();
+            round.refuse_too_old(&self.ledger);
             self.run_batch(&mut records, round.operations)?;
             if let Some(load) = round.load {
                 let since = Instant::now();
@@ -214,6 +219,7 @@ fn write_snapshot(
             rows.slice(first..rows.words().min(first + chunk)),
         ))?;
     }
+    snapshot.push(&ledger.origin())?;
     ledger.records(0).try_for_each(|record| snapshot.push(&record))?;
     snapshot.push(&Record::public(Kind::State, state))?;
     snapshot.finish()

@@ -36,7 +36,10 @@ pub(super) fn exchange_offers(
     let heading =
         Heading { own, has_history: survey.has_history.into(), confirmed: survey.confirmed };
     let headings = net.gather(&[heading])?.concat();
-    let states: Vec<_> = survey.states.iter().rev().take(MAX_STATES).map(|place| place.0).collect();
+    // Each file's first state, which any backup of that file has, and then the latest.
+    let firsts = survey.states.chunk_by(|a, b| a.1 == b.1).map(|file| &file[0]);
+    let places = firsts.chain(survey.states.iter().rev()).take(MAX_STATES);
+    let states: Vec<_> = places.map(|place| place.0).collect();
     net.others().for_each(|peer| send_any(net, peer, &states));
     let offer = |(server, Heading { own, has_history, confirmed })| {
         let states =

@@ -8,6 +8,7 @@ use veilram_base::Result;
 use veilram_net::Channels;
 
 use super::inbox::{MAX_PROPOSAL, Part, Work};
+use super::ledger::Ledger;
 use crate::Size;
 use crate::format::Id;
 use crate::http::Refusal;
@@ -27,6 +28,7 @@ struct Claim {
     /// 1 for operations, 2 for a load that adds, 3 for one that replaces.
     kind: u32,
     read_only: u32,
+    since: u64,
 }
 
 /// What a server says of itself in every round.
@@ -34,7 +36,8 @@ struct Claim {
 #[repr(C)]
 pub(super) struct Standing {
     pub capacity: u64,
-    pub has_new_tokens: u64,
+    /// Whether its clients or its latest backup have changed.
+    pub has_news: u64,
 }
 
 /// A request that all three have.
@@ -44,6 +47,7 @@ pub(super) struct Request {
     pub id: Id,
     /// At any of the three.
     pub read_only: bool,
+    since: u64,
 }
 
 #[derive(Default)]
@@ -51,6 +55,18 @@ pub(super) struct Round {
     pub operations: Vec<Request>,
     pub load: Option<Request>,
     pub standings: Vec<Standing>,
+}
+
+impl Round {
+    /// All three have the same ledger, and so refuse the same requests.
+    pub fn refuse_too_old(&mut self, ledger: &Ledger) {
+        let is_too_old =
+            |request: &mut Request| ledger.may_have_forgotten(&request.id, request.since);
+        let load = self.load.take_if(is_too_old);
+        for request in self.operations.extract_if(.., is_too_old).chain(load) {
+            request.part.answer(Err(Refusal::too_old()));
+        }
+    }
 }
 
 /// The most operations in a batch.
@@ -68,7 +84,8 @@ fn claim(part: &Part, size: Size) -> Claim {
         Work::Load { rows, replaces, .. } => (rows, 2 + u32::from(replaces)),
     };
     let client = hash(part.holder.name.as_bytes());
-    Claim { id: part.id, client, count, kind, read_only: part.holder.read_only.into() }
+    let read_only = part.holder.read_only.into();
+    Claim { id: part.id, client, count, kind, read_only, since: part.since }
 }
 
 /// The first server waits for a request no longer than `patience`.
@@ -98,7 +115,7 @@ pub(super) fn agree(
     let claims =
         parts.iter().map(|part| part.as_ref().map_or(Claim::zeroed(), |part| claim(part, size)));
     let mut message = bytemuck::cast::<_, [u64; 2]>(standing).to_vec();
-    message.extend(claims.flat_map(bytemuck::cast::<_, [u64; 6]>));
+    message.extend(claims.flat_map(bytemuck::cast::<_, [u64; 7]>));
     let all = net.gather(&message)?;
     net.flush()?;
 
@@ -120,7 +137,8 @@ pub(super) fn agree(
         } else {
             let read_only = claims.iter().any(|claim| claim.read_only != 0);
             let bound = [first.id, claims[0].client, claims[1].client, claims[2].client];
-            let request = Request { part, id: hash(bound.as_flattened()), read_only };
+            let since = claims.iter().fold(u64::MAX, |least, claim| least.min(claim.since));
+            let request = Request { part, id: hash(bound.as_flattened()), read_only, since };
             match first.kind {
                 1 if first.count <= room => {
                     room -= first.count;

@@ -90,9 +90,11 @@ impl Session<'_> {
         let Work::Load { name, replaces, rows } = part.work else { return Ok(records) };
         let (since, parts) = (Instant::now(), self.service.loads.take(&part.holder, name));
         if !self.ledger.knows(&id) {
-            let has_rows = u8::from((parts.len() / shape.stride()) as u64 == rows);
-            if self.engine.net().gather(&[has_rows])?.concat() != [1; 3] {
-                part.answer(Err(Refusal::load_is_gone()));
+            let has_rows = (parts.len() / shape.stride()) as u64 == rows;
+            let was_pushed_out = self.service.loads.was_pushed_out(&part.holder, name);
+            let told = self.engine.net().gather(&[has_rows, was_pushed_out].map(u8::from))?;
+            if told.iter().any(|told| told[0] == 0) {
+                part.answer(Err(Refusal::load_is_gone(told.iter().any(|told| told[1] != 0))));
                 return Ok(records);
             }
             let new = share_rows(self.engine, shape, &parts)?;

@@ -1,0 +1,139 @@
+//! Giving clients access and ending it, in a way that outlasts the loss of a server.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+use veilram_base::files::{cannot, read_if_there, replace};
+use veilram_base::owner::create_folders;
+use veilram_base::{ErrorKind, Result};
+use veilram_crypto::Entropy;
+use veilram_table::{Folder, is_healthy};
+use veilram_vault::state_dir;
+
+use super::servers;
+use crate::output::{Output, note};
+
+/// How long the other two get to take a copy of the list, if the table pauses.
+const DEPOSIT_TIME: Duration = Duration::from_secs(60);
+
+#[derive(clap::Args)]
+pub struct Allow {
+    /// The server's folder
+    dir: PathBuf,
+    /// A name for the client, for `revoke` and `status`
+    name: String,
+    /// Let it get, but not put, delete or load
+    #[arg(long)]
+    read_only: bool,
+    /// Let it write too, which a new name may by default; a known name keeps its rights
+    #[arg(long, conflicts_with = "read_only")]
+    read_write: bool,
+}
+
+impl Allow {
+    pub fn run(self, output: Output) -> Result<()> {
+        let servers = servers(&self.dir)?;
+        let rights = (self.read_only || self.read_write).then_some(self.read_only);
+        let tokens = servers.iter().map(|server| server.allow(&self.name, rights));
+        let tokens = tokens.collect::<Result<Vec<_>>>()?;
+        let read_only = tokens.iter().any(|token| token.read_only);
+        if read_only && rights.is_none() {
+            note("this client stays read-only; --read-write lets it write");
+        }
+        if tokens.iter().any(|token| token.replaces) {
+            make_lasting(&servers)?;
+        }
+        let toml: String = tokens.into_iter().map(|token| token.entry).collect();
+        let json = json!({"name": self.name, "read_only": read_only, "client_toml": toml});
+        output.result(&json, toml.strip_suffix('\n').unwrap_or(&toml))
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Revoke {
+    /// The server's folder
+    dir: PathBuf,
+    /// The name that `allow` was given
+    name: String,
+}
+
+impl Revoke {
+    pub fn run(self, output: Output) -> Result<()> {
+        let servers = servers(&self.dir)?;
+        let revoked = servers.iter().map(|server| server.revoke(&self.name));
+        // Of a local table's servers, some may have forgotten the name already.
+        let rank = |outcome: &Result<()>| match outcome {
+            Err(error) if error.kind() == ErrorKind::NotFound => 0,
+            Ok(()) => 1,
+            Err(_) => 2,
+        };
+        revoked.max_by_key(rank).transpose()?;
+        make_lasting(&servers)?;
+        output.done(&json!({"revoked": self.name}), format!("Revoked {}.", self.name))
+    }
+}
+
+/// Where the operator's state folder has a sealed copy of a server's list of clients.
+fn own_copy(server: &Folder) -> Result<PathBuf> {
+    Ok(state_dir()?.join("tables").join(server.peer().public_key.to_string()))
+}
+
+fn save_own_copy(server: &Folder) -> Result<()> {
+    let path = own_copy(server)?;
+    create_folders(&path.with_file_name(""), 0o700).map_err(cannot("create", &path))?;
+    replace(path, server.seal_tokens(&server.tokens()?, &Entropy::from_os()?))
+}
+
+/// Waits until the other two keep the list as it is, and says whether they do.
+fn wait_for_deposit(server: &Folder) -> Result<bool> {
+    let start = Instant::now();
+    while !server.is_deposited(&server.tokens()?)? {
+        let is_late = start.elapsed() > Duration::from_secs(1);
+        if !server.is_served()?
+            || start.elapsed() > DEPOSIT_TIME
+            || (is_late && !is_healthy(server.peer())?)
+        {
+            return Ok(false);
+        }
+        std::thread::sleep(Duration::from_millis(if is_late { 250 } else { 10 }));
+    }
+    Ok(true)
+}
+
+/// Puts the end of a token where a restore will find it.
+fn make_lasting(servers: &[Folder]) -> Result<()> {
+    let mut is_deposited = true;
+    for server in servers {
+        // A service's user often has no home, and the other two servers' copies matter more.
+        let _ = save_own_copy(server);
+        is_deposited &= wait_for_deposit(server)?;
+    }
+    if !is_deposited {
+        note(
+            "the old token has ended here, but the other servers learn of it only when the table \
+             serves; if this machine is lost before then, repeat this command after the restore",
+        );
+    }
+    Ok(())
+}
+
+/// Repeats the revocations that this machine remembers, and names the clients that remain.
+pub(super) fn after_restore(servers: &[Folder]) -> Result<BTreeSet<String>> {
+    let mut names = BTreeSet::new();
+    for server in servers {
+        if let Ok(Some(sealed)) = own_copy(server).and_then(|path| read_if_there(&path)) {
+            server.merge_revocations(sealed)?;
+        }
+        names.extend(server.tokens()?.clients().map(|(name, _)| name.to_owned()));
+    }
+    if !names.is_empty() {
+        note(format!(
+            "these clients have access again, as in the backup: {}. If all three servers were \
+             lost, revoke any that you have revoked since, before you serve",
+            Vec::from_iter(names.iter().map(String::as_str)).join(", ")
+        ));
+    }
+    Ok(names)
+}
