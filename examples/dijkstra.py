@@ -35,7 +35,7 @@ class Nearest:
 
     def set(self, place: mpc.Secret, distance: Any, when: Any) -> None:
         # An index out of range writes nothing.
-        node = self.party.where(when, place.resize(32) + (1 << self.depth), FAR)
+        node = self.party.where(when, place + (1 << self.depth), FAR)
         best = mpc.Record({"distance": distance, "place": place})
         for _ in range(self.depth):
             self.tree[node] = best
@@ -58,9 +58,11 @@ def dijkstra(party: mpc.Party, mine: Any) -> Any:
     for _ in range(count):
         top = nearest.tree[1]
         row, here = party.where(is_between, (starts[top.place], top.distance), (row + 1, here))
+        # Sums are exact, so without this the row would be taken to grow with every step.
+        row = row.resize(32)
         nearest.set(top.place, party.constant(FAR), when=is_between)
         edge = rows[row]
-        further, known = here.resize(33) + edge.length, distances[edge.to]
+        further, known = here + edge.length, distances[edge.to]
         distances[edge.to] = party.where(further < known, further, known)
         nearest.set(edge.to, further.resize(32), when=further < known)
         is_between = edge.is_last

@@ -8,7 +8,7 @@ import pytest
 
 from veilram import InvalidInputError, mpc
 
-WRAPPING = [
+ARITHMETIC = [
     getattr(operator, name)
     for name in ["add", "sub", "mul", "floordiv", "mod", "and_", "or_", "xor"]
 ]
@@ -37,22 +37,57 @@ def test_operators_agree_with_python(parties):
                 generator.randrange(9),
             )
             a, b = party.input(0, x, *x_kind), party.input(1, y, *y_kind)
-            for apply in WRAPPING + COMPARING:
+            for apply in ARITHMETIC + COMPARING:
                 if y or apply not in (operator.floordiv, operator.mod):
-                    found = apply(*[(a, b), (a, y), (x, b)][turn % 3])
-                    results.append((found, apply(x, y), apply in COMPARING))
+                    results.append((apply(*[(a, b), (a, y), (x, b)][turn % 3]), apply(x, y)))
             amount = party.input(1, by, bits=4)
             ours = [-a, abs(a), ~a, a**3, a << by, a >> by, a << amount, a >> amount]
-            theirs = [-x, abs(x), ~x, x**3, x << by, x >> by, x << by, x >> by]
-            assert all((found.bits, found.signed) == tuple(x_kind) for found in ours)
-            results += [(*pair, False) for pair in zip(ours, theirs, strict=True)]
-            results.append((party.where(a, b, a), y if x else x, True))
-        for found, expected, is_exact in results:
-            expected = expected if is_exact else wrapped(expected, found.bits, found.signed)
+            inverse = 1 - x if x_kind == [1, False] else ~x
+            theirs = [-x, abs(x), inverse, x**3, x << by, x >> by, x << by, x >> by]
+            results += zip(ours, theirs, strict=True)
+            results.append((party.where(a, b, a), y if x else x))
+        for found, expected in results:
             assert party.reveal(found) == expected
         return len(results)
 
     assert min(mpc.run_local(program, [None] * parties)) > 900
+
+
+def test_chains_of_operators_stay_exact():
+    """Each result is an operand of later steps, so a bound that is too tight cuts a number."""
+    steps = [
+        *ARITHMETIC,
+        lambda a, b: a >> (b & 3),
+        lambda a, b: a << (b % 3),
+        lambda a, b: abs(a) - 7,
+        lambda a, b: ~(a + 0) // -3,
+        lambda a, b: (a < b) - (a == b),
+    ]
+
+    def program(party, _):
+        generator, results = random.Random(5), []
+        for _ in range(120):
+            numbers = [wrapped(generator.choice([0, 7, 8, 15, 5]), 4, s) for s in (True, False)]
+            pool = [(party.input(0, x, 4, not at), x) for at, x in enumerate(numbers)]
+            pool.append((plain := generator.choice([-5, -1, 1, 2, 8]), plain))
+            for step in generator.choices(steps, k=6):
+                (a, x), (b, y) = generator.choice(pool[:2] + pool[3:]), generator.choice(pool)
+                if y or step not in (operator.floordiv, operator.mod):
+                    pool.append((step(a, b), step(x, y)))
+            results += pool[3:]
+        assert party.reveal([found for found, _ in results]) == [plain for _, plain in results]
+
+    mpc.run_local(program)
+
+
+def test_a_sum_gains_the_logarithm_of_its_count_and_only_resize_and_arrays_cut():
+    def program(party, _):
+        total, cell = sum(party.input_list(0, [200] * 1000, bits=8)), party.array(1, bits=8)
+        cell[0] = total
+        zero, minus = party.input(1, 0, bits=8), party.input(1, -7, bits=8, signed=True)
+        return total.bits, party.reveal([total, total.resize(8), cell[0], *divmod(minus, zero)])
+
+    assert mpc.run_local(program)[0] == (18, [200_000, 64, 64, 0, -7])
 
 
 def test_widths_and_conditions():
@@ -64,7 +99,7 @@ def test_widths_and_conditions():
             [byte + 100, byte + 1000, byte + small, counted, ~(byte > 1), numpy.int8(2) * small]
         )
 
-    assert mpc.run_local(program)[0] == [44, 176, 197, 2, 0, -6]
+    assert mpc.run_local(program)[0] == [300, 1200, 197, 2, 0, -6]
 
 
 def test_arithmetic_on_conditions_has_room():
@@ -83,6 +118,17 @@ def test_arithmetic_on_conditions_has_room():
         (lambda party: bool(party.random(1)), TypeError, "party.where"),
         (lambda party: [1, 2][party.random(1)], TypeError, "party.array"),
         (lambda party: party.random() + 0.5, TypeError, "float"),
+        (lambda party: party.input(0, float("nan")), TypeError, "float"),
+        (lambda party: party.random() == 1.0, TypeError, "float"),
+        (lambda party: party.random() << party.random(), InvalidInputError, "resize"),
+        (lambda party: party.random() ** 100_000, InvalidInputError, "resize"),
+        (lambda party: 1 << party.random(3) - 1, InvalidInputError, "negative"),
+        (lambda party: party.array(2) == party.array(2), TypeError, "entries"),
+        (lambda party: party.array((2, 2))[0] != [0, 0], TypeError, "entries"),
+        (lambda party: party.socs_array(0, [1]) == [1], TypeError, "entries"),
+        (lambda party: party.reveal(party.socs_array(0, [1])), TypeError, "entries"),
+        (lambda party: bool(party.input(0, [1], {"a": 1})), TypeError, "party.where"),
+        (lambda party: party.array(2)[[True, False]], InvalidInputError, "mask"),
         (lambda party: party.random() // 0, ZeroDivisionError, "zero"),
         (lambda party: party.input(0, 256, bits=8), InvalidInputError, "8 unsigned bits"),
         (lambda party: party.input(0, -1, bits=8), InvalidInputError, "8 unsigned bits"),

@@ -117,15 +117,17 @@ impl Party {
         self.last_carries(stretches.collect(), numbers.len())
     }
 
-    /// The low half of the product, by a Wallace tree.
-    pub(crate) fn multiply(&self, a: &[Wire], b: &[Wire]) -> Vec<Wire> {
-        let width = a.len();
+    /// The lowest `width` bits of the product of rows of any lengths, by a Wallace tree.
+    pub(crate) fn multiply(&self, a: &[Wire], b: &[Wire], width: usize) -> Vec<Wire> {
+        let terms_of =
+            |column: usize| (column + 1).saturating_sub(b.len())..a.len().min(column + 1);
         let terms =
-            (0..width).flat_map(|column| (0..=column).map(move |at| (a[at], b[column - at])));
+            (0..width).flat_map(|column| terms_of(column).map(move |at| (a[at], b[column - at])));
         let (left, right): (_, Vec<_>) = terms.unzip();
         let mut products = self.and(left, &right).into_iter();
-        let mut columns: Vec<Vec<_>> =
-            (1..=width).map(|height| products.by_ref().take(height).collect()).collect();
+        let mut columns: Vec<Vec<_>> = (0..width)
+            .map(|column| products.by_ref().take(terms_of(column).len()).collect())
+            .collect();
         while columns.iter().any(|column| column.len() > 2) {
             let mut adders = Vec::new();
             for (at, column) in columns.iter_mut().enumerate() {

@@ -48,6 +48,15 @@ impl Engine for Clear {
         Ok(Some(wires.iter().map(|&wire| wire == 1).collect()))
     }
 
+    fn reveal_if_agreed(
+        &mut self,
+        _: &[u8; 32],
+        wires: &[Wire],
+        to: Audience,
+    ) -> Result<Option<Vec<bool>>> {
+        self.reveal(wires, to)
+    }
+
     fn cost(&self) -> Cost {
         self.cost
     }

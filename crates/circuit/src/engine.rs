@@ -58,6 +58,15 @@ pub trait Engine: Any + Send {
     /// The bits, if this party is in the audience.
     fn reveal(&mut self, wires: &[Wire], to: Audience) -> Result<Option<Vec<bool>>>;
 
+    /// Like `reveal`, but only if all parties give the same `steps`, which is a hash of what they
+    /// have done. Otherwise it fails, and shows nothing of the wires or of anybody's hash.
+    fn reveal_if_agreed(
+        &mut self,
+        steps: &[u8; 32],
+        wires: &[Wire],
+        to: Audience,
+    ) -> Result<Option<Vec<bool>>>;
+
     /// The cost so far.
     fn cost(&self) -> Cost;
 

@@ -9,6 +9,7 @@ mod clear;
 mod engine;
 mod gates;
 mod party;
+mod program;
 mod queue;
 mod uint;
 
@@ -16,5 +17,6 @@ pub use bit::Bit;
 pub use clear::Clear;
 pub use engine::{Audience, Cost, Engine, Wire};
 pub use party::Party;
+pub use program::{Program, Value};
 pub use queue::Queue;
 pub use uint::Uint;

@@ -119,7 +119,7 @@ impl Party {
         state.failure = Some(Error::invalid("the run that this belongs to is over"));
     }
 
-    fn check_number(&self, party: usize) -> Result<()> {
+    pub(crate) fn check_number(&self, party: usize) -> Result<()> {
         match party < self.parties() || self.parties() == 1 {
             true => Ok(()),
             false => Err(Error::invalid(format!("there is no party {party}"))),

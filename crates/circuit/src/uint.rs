@@ -132,6 +132,11 @@ impl Uint {
         })
     }
 
+    /// The lowest `width` bits of the product. A narrow operand saves gates.
+    pub fn product(&self, other: &Uint, width: usize) -> Self {
+        self.with(self.party.multiply(&self.wires, &other.wires, width))
+    }
+
     /// The quotient and the remainder, for the cost of one.
     pub fn div_rem(&self, divisor: &Uint) -> [Uint; 2] {
         let [a, b] = self.aligned(divisor);
@@ -219,7 +224,7 @@ from_circuit!(BitAnd, bitand, |party, a, b| party.and(a.into_owned(), &b));
 from_circuit!(BitOr, bitor, |party, a, b| party.not(&party.and(party.not(&a), &party.not(&b))));
 from_circuit!(Add, add, |party, a, b| party.add(&a, &b, 0, false));
 from_circuit!(Sub, sub, |party, a, b| party.add(&a, &party.not(&b), party.one(), false));
-from_circuit!(Mul, mul, |party, a, b| party.multiply(&a, &b));
+from_circuit!(Mul, mul, |party, a, b| party.multiply(&a, &b, a.len()));
 from_circuit!(Div, div, |party, a, b| std::mem::take(&mut party.divide(&a, &b)[0]));
 from_circuit!(Rem, rem, |party, a, b| std::mem::take(&mut party.divide(&a, &b)[1]));
 

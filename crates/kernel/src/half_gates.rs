@@ -2,10 +2,15 @@
 //!
 //! A wire's label for 1 is its label for 0, XOR `delta`, whose lowest bit is set.
 
+use std::ops::Range;
+
 use crate::{Aes, Isa, Prg};
 
 const GROUP: usize = 32;
-const TWEAKS_PER_KEY: u64 = 512;
+/// `delta` has 127 secret bits, so a search for it takes 2^127 / 128 = 2^120 steps.
+const TWEAKS_PER_KEY: usize = 128;
+/// A gate takes two tweaks.
+const GATES_PER_KEY: usize = TWEAKS_PER_KEY / 2;
 
 /// All ones if the label's lowest bit is set.
 #[inline(always)]
@@ -17,7 +22,7 @@ pub fn colour(label: u128) -> u128 {
 /// and Yu, 2020). It counts its tweaks, so both sides have to hash in the same order.
 ///
 /// A search for `delta` gains from every tweak that was used under one AES key (Guo, Katz, Wang,
-/// Weng and Yu, 2020), so a call takes a new key once the last has served `TWEAKS_PER_KEY`.
+/// Weng and Yu, 2020), so no key serves more than `TWEAKS_PER_KEY`.
 pub struct Hash {
     isa: Isa,
     keys: Prg,
@@ -32,17 +37,20 @@ impl Hash {
         Self { isa, aes: Aes::new(isa, keys.block()), keys, tweak: 0 }
     }
 
+    /// Takes a new key, unless the present one can serve so many more tweaks.
     #[inline]
-    fn renew(&mut self) {
-        if self.tweak >= TWEAKS_PER_KEY {
+    fn make_room(&mut self, tweaks: usize) {
+        if self.tweak as usize + tweaks > TWEAKS_PER_KEY {
             (self.aes, self.tweak) = (Aes::new(self.isa, self.keys.block()), 0);
         }
     }
 
     /// Hashes in place. Each `SHARING` blocks in a row take one tweak.
     pub fn hash<const SHARING: usize>(&mut self, blocks: &mut [u128]) {
-        self.renew();
-        self.hash_on::<SHARING>(blocks);
+        for blocks in blocks.chunks_mut(TWEAKS_PER_KEY * SHARING) {
+            self.make_room(blocks.len() / SHARING);
+            self.hash_on::<SHARING>(blocks);
+        }
     }
 
     #[inline]
@@ -63,26 +71,56 @@ impl Hash {
     /// Hashes each key to so many blocks, under a tweak each. Each `SHARING` keys in a row take
     /// the same tweaks.
     pub fn expand<const SHARING: usize>(&mut self, mut keys: Vec<u128>, each: usize) -> Vec<u128> {
-        self.renew();
-        if each == 1 {
-            self.hash_on::<SHARING>(&mut keys);
+        if each <= 1 {
+            keys.truncate(keys.len() * each);
+            self.hash::<SHARING>(&mut keys);
             return keys;
         }
-        self.aes.encrypt(&mut keys);
         let mut blocks = vec![0; keys.len() * each];
-        for (at, (blocks, key)) in blocks.chunks_exact_mut(each).zip(&keys).enumerate() {
-            let first = self.tweak + (at / SHARING * each) as u64;
-            blocks
-                .iter_mut()
-                .zip(first..)
-                .for_each(|(block, tweak)| *block = key ^ u128::from(tweak));
-        }
-        self.tweak += (keys.len() / SHARING * each) as u64;
-        self.aes.encrypt(&mut blocks);
-        for (blocks, key) in blocks.chunks_exact_mut(each).zip(&keys) {
-            blocks.iter_mut().for_each(|block| *block ^= key);
+        // One AES key serves several short rows, or a stretch of a long one.
+        let rows = (TWEAKS_PER_KEY / each).max(1) * SHARING;
+        for (keys, blocks) in keys.chunks(rows).zip(blocks.chunks_mut(rows * each)) {
+            for first in (0..each).step_by(TWEAKS_PER_KEY) {
+                self.expand_stretch::<SHARING>(
+                    keys,
+                    blocks,
+                    first..each.min(first + TWEAKS_PER_KEY),
+                );
+            }
         }
         blocks
+    }
+
+    /// Fills these columns of each key's row of `blocks`, under one AES key.
+    fn expand_stretch<const SHARING: usize>(
+        &mut self,
+        keys: &[u128],
+        blocks: &mut [u128],
+        columns: Range<usize>,
+    ) {
+        let (each, tweaks) = (blocks.len() / keys.len(), keys.len() / SHARING * columns.len());
+        self.make_room(tweaks);
+        let mut encrypted = [[0; SHARING]; TWEAKS_PER_KEY / 2];
+        let encrypted = &mut encrypted.as_flattened_mut()[..keys.len()];
+        encrypted.copy_from_slice(keys);
+        self.aes.encrypt(encrypted);
+        for (at, (row, key)) in blocks.chunks_exact_mut(each).zip(&*encrypted).enumerate() {
+            let first = self.tweak + (at / SHARING * columns.len()) as u64;
+            for (block, tweak) in row[columns.clone()].iter_mut().zip(first..) {
+                *block = key ^ u128::from(tweak);
+            }
+        }
+        self.tweak += tweaks as u64;
+        if columns.len() == each {
+            self.aes.encrypt(blocks);
+        }
+        for (row, key) in blocks.chunks_exact_mut(each).zip(&*encrypted) {
+            let stretch = &mut row[columns.clone()];
+            if stretch.len() < each {
+                self.aes.encrypt(stretch);
+            }
+            stretch.iter_mut().for_each(|block| *block ^= key);
+        }
     }
 
     /// Garbles gates between labels for 0. `left` becomes the outputs, and `tables` grows by two
@@ -94,7 +132,20 @@ impl Hash {
         right: &[u128],
         tables: &mut Vec<u128>,
     ) {
-        self.renew();
+        for (left, right) in left.chunks_mut(GATES_PER_KEY).zip(right.chunks(GATES_PER_KEY)) {
+            self.make_room(2 * left.len());
+            self.garble_on(delta, left, right, tables);
+        }
+    }
+
+    #[inline]
+    fn garble_on(
+        &mut self,
+        delta: u128,
+        left: &mut [u128],
+        right: &[u128],
+        tables: &mut Vec<u128>,
+    ) {
         #[cfg(target_arch = "x86_64")]
         if self.aes.x86().is_some_and(|keys| keys.garble(self.tweak, delta, left, right, tables)) {
             self.tweak += 2 * left.len() as u64;
@@ -117,7 +168,15 @@ impl Hash {
 
     /// Evaluates what `garble` made. `left` becomes the outputs.
     pub fn evaluate(&mut self, left: &mut [u128], right: &[u128], tables: &[u128]) {
-        self.renew();
+        let gates = left.chunks_mut(GATES_PER_KEY).zip(right.chunks(GATES_PER_KEY));
+        for ((left, right), tables) in gates.zip(tables.chunks(2 * GATES_PER_KEY)) {
+            self.make_room(2 * left.len());
+            self.evaluate_on(left, right, tables);
+        }
+    }
+
+    #[inline]
+    fn evaluate_on(&mut self, left: &mut [u128], right: &[u128], tables: &[u128]) {
         #[cfg(target_arch = "x86_64")]
         if self.aes.x86().is_some_and(|keys| keys.evaluate(self.tweak, left, right, tables)) {
             self.tweak += 2 * left.len() as u64;
@@ -143,6 +202,37 @@ impl Hash {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    /// The hash of a zero block under each tweak of each key, in order.
+    fn hashes_of_zero(count: usize) -> Vec<u128> {
+        let mut keys = Prg::new(Isa::best(), 9);
+        let under_next_key = |_| {
+            let aes = Aes::new(Isa::best(), keys.block());
+            let encrypted = |block| {
+                let mut blocks = [block];
+                aes.encrypt(&mut blocks);
+                blocks[0]
+            };
+            (0..128).map(|tweak| encrypted(encrypted(0) ^ tweak) ^ encrypted(0)).collect::<Vec<_>>()
+        };
+        (0..count.div_ceil(128)).flat_map(under_next_key).take(count).collect()
+    }
+
+    #[test]
+    fn no_key_serves_more_than_128_tweaks_however_large_a_step_is() {
+        let (fresh, expected) = (|| Hash::new(Isa::best(), 9), hashes_of_zero(1024));
+        let mut blocks = vec![0; 1024];
+        fresh().hash::<1>(&mut blocks);
+        assert_eq!(blocks, expected);
+        for each in [1, 4, 128, 512] {
+            assert_eq!(fresh().expand::<1>(vec![0; 1024 / each], each), expected);
+            let pairs = fresh().expand::<2>(vec![0; 2048 / each], each);
+            assert!(pairs.chunks(each).eq(expected.chunks(each).flat_map(|row| [row; 2])));
+        }
+        let mut outputs = vec![0; 512];
+        fresh().evaluate(&mut outputs, &[0; 512], &[0; 1024]);
+        assert!(outputs.into_iter().eq(expected.chunks(2).map(|pair| pair[0] ^ pair[1])));
+    }
 
     #[test]
     fn gates_compute_and_between_any_two_kernels() {

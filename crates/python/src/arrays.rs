@@ -3,12 +3,13 @@
 use parking_lot::{Mutex, MutexGuard};
 use pyo3::prelude::*;
 use veilram::{Error, Result};
+use veilram_circuit::{Program, Uint, Value};
 use veilram_crypto::Entropy;
 use veilram_memory::socs::{Pick, Plan};
 use veilram_memory::{Access, Demand, Init, Scheme, Setting, Shape};
 
-use crate::bits::{Bits, unwrapped, wrapped};
-use crate::calls::{exception, unlocked};
+use crate::bits::{Bits, unwrapped, values_of, wrapped};
+use crate::calls::{exception, in_run};
 use crate::party::{Party, link};
 
 fn to_shape(pair: &Bound<PyAny>) -> PyResult<Shape> {
@@ -60,8 +61,28 @@ enum Content<'py> {
 #[pyclass(frozen)]
 pub struct Memory {
     inner: Mutex<Box<dyn veilram_memory::Memory>>,
+    program: Program,
+    name: u64,
     #[pyo3(get)]
     scheme: &'static str,
+}
+
+impl Memory {
+    /// Notes a step on this array, and takes it.
+    fn step<T: Send>(
+        &self,
+        py: Python,
+        step: &str,
+        operands: &[&Value],
+        work: impl FnOnce(&mut dyn veilram_memory::Memory) -> Result<T> + Send,
+    ) -> PyResult<T> {
+        self.program.note(step, operands.iter().copied(), &[self.name]);
+        in_run(py, &self.program, || work(&mut **alone(&self.inner)?))
+    }
+
+    fn result(&self, uint: Uint) -> Bits {
+        Bits(self.program.value(uint))
+    }
 }
 
 #[pymethods]
@@ -75,19 +96,22 @@ impl Memory {
         scheme: &str,
         accesses: Option<u64>,
     ) -> PyResult<Self> {
-        let (Shape { entries, width }, party, values) = (shape, &party.inner, &mut Vec::new());
+        let (Shape { entries, width }, program, given) = (shape, &party.program, &mut Vec::new());
+        let (party, demand) = (program.party(), demand(shape, accesses, content.is_some()));
+        program.note("array", [], &[entries, width as u64]);
         let init = match &content {
             None => Init::Zeros,
             Some(Content::Private(owner, bytes)) => {
+                program.note("private content", [], &[*owner as u64]);
                 Init::Private { owner: *owner, bytes: bytes.as_bytes() }
             }
-            Some(Content::Values(given)) => {
-                values.extend(given.iter().map(|value| value.0.clone()));
-                Init::Values(values)
+            Some(Content::Values(values)) => {
+                program.note("content", values_of(values), &[]);
+                *given = unwrapped(values);
+                Init::Values(given)
             }
         };
-        let demand = demand(shape, accesses, content.is_some());
-        unlocked(py, || {
+        in_run(py, program, || {
             let (scheme, setting) = (Scheme::from_name(scheme)?, Setting::of(party)?);
             shape.check().and(scheme.check(party.parties()))?;
             let scheme = scheme.resolve(shape, demand, setting);
@@ -98,62 +122,87 @@ impl Memory {
             ))?;
             Ok(Self {
                 inner: Mutex::new(scheme.array(party, shape, init, demand)?),
+                program: program.clone(),
+                name: program.next_name(),
                 scheme: scheme.name(),
             })
         })
     }
 
     fn read(&self, py: Python, index: &Bits) -> PyResult<Bits> {
-        unlocked(py, || alone(&self.inner)?.read(&index.0).map(Bits))
+        let found = self.step(py, "read", &[&index.0], |array| array.read(index.uint()))?;
+        Ok(self.result(found))
     }
 
     fn write(&self, py: Python, index: &Bits, value: &Bits) -> PyResult<()> {
-        unlocked(py, || alone(&self.inner)?.write(&index.0, &value.0))
+        self.step(py, "write", &[&index.0, &value.0], |array| {
+            array.write(index.uint(), value.uint())
+        })
     }
 
     /// If `change` raises, the run is off: the others may be anywhere in theirs.
     fn update(&self, py: Python, index: &Bits, change: Py<PyAny>) -> PyResult<Bits> {
         let mut raised = None;
-        let old = unlocked(py, || {
-            alone(&self.inner)?.apply(&index.0, &mut |old| {
-                let new = Python::attach(|py| {
-                    Ok(change.call1(py, (Bits(old.clone()),))?.extract::<Bits>(py)?)
-                });
-                new.inspect_err(|_| old.party().call_off())
-                    .map_err(|error: PyErr| raised = Some(error))
-                    .map_or_else(|()| old.clone(), |new| new.0)
-            })
-        });
-        raised.map_or(old.map(Bits), Err)
+        let mut changed = |old: &Uint| {
+            let new: PyResult<Bits> = Python::attach(|py| {
+                Ok(change.call1(py, (self.result(old.clone()),))?.extract(py)?)
+            });
+            match new {
+                Ok(new) => {
+                    self.program.note("store", [&new.0], &[self.name]);
+                    new.uint().clone()
+                }
+                Err(error) => {
+                    old.party().call_off();
+                    raised = Some(error);
+                    old.clone()
+                }
+            }
+        };
+        let old =
+            self.step(py, "update", &[&index.0], |array| array.apply(index.uint(), &mut changed));
+        raised.map_or(old.map(|old| self.result(old)), Err)
     }
 
     fn read_many(&self, py: Python, indexes: Vec<Bits>) -> PyResult<Vec<Bits>> {
-        unlocked(py, || alone(&self.inner)?.read_many(&unwrapped(indexes)).map(wrapped))
+        let found = self.step(py, "read many", &values_of(&indexes), |array| {
+            array.read_many(&unwrapped(&indexes))
+        })?;
+        Ok(wrapped(&self.program, found))
     }
 
     /// Each step has an index, a bit that says whether to write, and a value.
     fn batch(&self, py: Python, steps: Vec<(Bits, Bits, Bits)>) -> PyResult<Vec<Bits>> {
-        let access = |(index, write, value): (Bits, Bits, Bits)| Access {
-            index: index.0,
-            write: write.0.bit(0),
-            value: value.0,
+        let access = |(index, write, value): &(Bits, Bits, Bits)| Access {
+            index: index.uint().clone(),
+            write: write.uint().bit(0),
+            value: value.uint().clone(),
         };
-        unlocked(py, || {
-            alone(&self.inner)?
-                .batch(&steps.into_iter().map(access).collect::<Vec<_>>())
-                .map(wrapped)
-        })
+        let operands: Vec<_> =
+            steps.iter().flat_map(|(index, write, value)| [&index.0, &write.0, &value.0]).collect();
+        let found = self.step(py, "batch", &operands, |array| {
+            array.batch(&steps.iter().map(access).collect::<Vec<_>>())
+        })?;
+        Ok(wrapped(&self.program, found))
     }
 
     /// These entries, in order.
-    fn contents(&self, py: Python, party: &Party, first: u64, end: u64) -> PyResult<Vec<Bits>> {
-        unlocked(py, || alone(&self.inner)?.contents(&party.inner, first..end).map(wrapped))
+    fn contents(&self, py: Python, first: u64, end: u64) -> PyResult<Vec<Bits>> {
+        self.program.note("range", [], &[first, end]);
+        let found = self
+            .step(py, "contents", &[], |array| array.contents(self.program.party(), first..end))?;
+        Ok(wrapped(&self.program, found))
     }
 }
 
 /// Among three parties, of which the last helps.
 #[pyclass(frozen)]
-pub struct Socs(Mutex<veilram_memory::socs::Socs>, Entropy);
+pub struct Socs {
+    inner: Mutex<veilram_memory::socs::Socs>,
+    entropy: Entropy,
+    program: Program,
+    name: u64,
+}
 
 #[pymethods]
 impl Socs {
@@ -166,35 +215,37 @@ impl Socs {
         bytes: &[u8],
         accesses: u32,
     ) -> PyResult<Self> {
-        let plan = Plan { shape, accesses, owner };
-        unlocked(py, || {
+        let (plan, program) = (Plan { shape, accesses, owner }, &party.program);
+        program.note("socs", [], &[shape.entries, shape.width as u64, owner as u64]);
+        in_run(py, program, || {
             plan.check().and_then(|()| veilram_base::machine::check_memory(plan.memory()))?;
             let entropy = Entropy::from_os()?;
             let mut content = |first: usize, to: &mut [u8]| {
                 let from = bytes.get(first * shape.width.div_ceil(8)..).unwrap_or_default();
                 to.iter_mut().zip(from).for_each(|(to, from)| *to = *from);
             };
-            let array = party.inner.with_engine(|engine| {
+            let array = program.party().with_engine(|engine| {
                 let net =
                     engine.channels().ok_or_else(|| Error::invalid("SOCS-ORAM needs parties"))?;
                 veilram_memory::socs::Socs::new(net, &entropy, plan, &mut content)
             })?;
-            Ok(Self(Mutex::new(array), entropy))
+            let (program, name) = (program.clone(), program.next_name());
+            Ok(Self { inner: Mutex::new(array), entropy, program, name })
         })
     }
 
     fn access(
         &self,
         py: Python,
-        party: &Party,
         picks: Vec<(u32, bool)>,
         values: Vec<Bits>,
     ) -> PyResult<Vec<Bits>> {
         let picks: Vec<_> = picks.into_iter().map(|(index, write)| Pick { index, write }).collect();
-        unlocked(py, || {
-            alone(&self.0)?
-                .access_numbers(&party.inner, &self.1, &picks, &unwrapped(values))
-                .map(wrapped)
-        })
+        self.program.note("access", values_of(&values), &[self.name]);
+        let found = in_run(py, &self.program, || {
+            let party = self.program.party();
+            alone(&self.inner)?.access_numbers(party, &self.entropy, &picks, &unwrapped(&values))
+        })?;
+        Ok(wrapped(&self.program, found))
     }
 }

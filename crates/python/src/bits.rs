@@ -1,93 +1,117 @@
-//! A secret unsigned integer. Operands of one operation are equally wide.
+//! A secret unsigned integer. Operands of one operation are equally wide, but for a product's.
 
 use pyo3::prelude::*;
-use veilram_circuit::Uint;
+use veilram_circuit::{Program, Uint, Value};
 
-use crate::calls::unlocked;
+use crate::calls::{exception, in_run};
 
 #[pyclass(frozen, from_py_object)]
 #[derive(Clone)]
-pub struct Bits(pub Uint);
+pub struct Bits(pub Value);
 
 impl Bits {
-    fn gates(&self, py: Python, circuit: impl FnOnce(&Uint) -> Uint + Send) -> PyResult<Self> {
-        unlocked(py, || {
-            let result = circuit(&self.0);
-            self.0.party().check().map(|()| Self(result))
+    /// A step that needs the other parties.
+    fn gates(
+        &self,
+        py: Python,
+        step: &str,
+        others: &[&Value],
+        circuit: impl FnOnce(&Uint) -> Uint + Send,
+    ) -> PyResult<Self> {
+        in_run(py, self.0.program(), || {
+            let result = self.0.step(step, others, &[], circuit);
+            self.0.program().party().check().map(|()| Self(result))
         })
+    }
+
+    pub fn uint(&self) -> &Uint {
+        self.0.uint()
     }
 }
 
-pub fn unwrapped(values: Vec<Bits>) -> Vec<Uint> {
-    values.into_iter().map(|value| value.0).collect()
+pub fn values_of(all: &[Bits]) -> Vec<&Value> {
+    all.iter().map(|bits| &bits.0).collect()
 }
 
-pub fn wrapped(values: Vec<Uint>) -> Vec<Bits> {
-    values.into_iter().map(Bits).collect()
+pub fn unwrapped(all: &[Bits]) -> Vec<Uint> {
+    all.iter().map(|bits| bits.uint().clone()).collect()
+}
+
+/// The results of the step that was noted last.
+pub fn wrapped(program: &Program, results: Vec<Uint>) -> Vec<Bits> {
+    results.into_iter().map(|uint| Bits(program.value(uint))).collect()
 }
 
 #[pymethods]
 impl Bits {
     #[getter]
     fn width(&self) -> usize {
-        self.0.width()
+        self.uint().width()
     }
 
     /// Bits beyond the width are zeros, or with `signed` copies of the top one.
     fn cut(&self, first: usize, width: usize, signed: bool) -> Self {
-        let wires = self.0.wires();
-        let fill = wires.last().filter(|_| signed).copied().unwrap_or(0);
-        let wire = |at: usize| wires.get(first.saturating_add(at)).copied().unwrap_or(fill);
-        Self(Uint::from_wires(self.0.party(), (0..width).map(wire).collect()))
+        Self(self.0.step("cut", &[], &[first as u64, width as u64, signed.into()], |own| {
+            let wires = own.wires();
+            let fill = wires.last().filter(|_| signed).copied().unwrap_or(0);
+            let wire = |at: usize| wires.get(first.saturating_add(at)).copied().unwrap_or(fill);
+            Uint::from_wires(own.party(), (0..width).map(wire).collect())
+        }))
     }
 
     /// With `higher` above it.
     fn join(&self, higher: Vec<Bits>) -> Self {
-        Self(Uint::join(
-            self.0.party(),
-            std::iter::once(&self.0).chain(higher.iter().map(|part| &part.0)),
-        ))
+        Self(self.0.step("join", &values_of(&higher), &[], |own| {
+            Uint::join(own.party(), std::iter::once(own).chain(higher.iter().map(Bits::uint)))
+        }))
     }
 
     fn invert(&self) -> Self {
-        Self(!&self.0)
+        Self(self.0.step("not", &[], &[], |own| !own))
     }
 
     fn xor(&self, other: &Self) -> Self {
-        Self(&self.0 ^ &other.0)
+        Self(self.0.step("xor", &[&other.0], &[], |own| own ^ other.uint()))
     }
 
     fn both(&self, py: Python, other: &Self) -> PyResult<Self> {
-        self.gates(py, |own| own & &other.0)
+        self.gates(py, "and", &[&other.0], |own| own & other.uint())
     }
 
     fn add(&self, py: Python, other: &Self) -> PyResult<Self> {
-        self.gates(py, |own| own + &other.0)
+        self.gates(py, "add", &[&other.0], |own| own + other.uint())
     }
 
     fn subtract(&self, py: Python, other: &Self) -> PyResult<Self> {
-        self.gates(py, |own| own - &other.0)
+        self.gates(py, "subtract", &[&other.0], |own| own - other.uint())
     }
 
-    fn multiply(&self, py: Python, other: &Self) -> PyResult<Self> {
-        self.gates(py, |own| own * &other.0)
+    /// The lowest `width` bits of the product.
+    fn multiply(&self, py: Python, other: &Self, width: usize) -> PyResult<Self> {
+        Program::check_room(2 * self.width() * other.width()).map_err(exception)?;
+        self.0.program().note("width", [], &[width as u64]);
+        self.gates(py, "multiply", &[&other.0], |own| own.product(other.uint(), width))
     }
 
     /// The quotient, and above it the remainder.
     fn divide(&self, py: Python, other: &Self) -> PyResult<Self> {
-        self.gates(py, |own| Uint::join(own.party(), &own.div_rem(&other.0)))
+        self.gates(py, "divide", &[&other.0], |own| {
+            Uint::join(own.party(), &own.div_rem(other.uint()))
+        })
     }
 
     fn less(&self, py: Python, other: &Self) -> PyResult<Self> {
-        self.gates(py, |own| own.less_than(&other.0).to_uint())
+        self.gates(py, "less", &[&other.0], |own| own.less_than(other.uint()).to_uint())
     }
 
     fn is_zero(&self, py: Python) -> PyResult<Self> {
-        self.gates(py, |own| own.is_zero().to_uint())
+        self.gates(py, "is zero", &[], |own| own.is_zero().to_uint())
     }
 
     /// By the lowest bit.
     fn select(&self, py: Python, then: &Self, otherwise: &Self) -> PyResult<Self> {
-        self.gates(py, |own| own.bit(0).select(&then.0, &otherwise.0))
+        self.gates(py, "select", &[&then.0, &otherwise.0], |own| {
+            own.bit(0).select(then.uint(), otherwise.uint())
+        })
     }
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use veilram::{Error, ErrorKind, Result};
+use veilram_circuit::Program;
 
 use crate::fork;
 
@@ -39,6 +40,16 @@ pub fn seconds(seconds: f64) -> PyResult<Duration> {
 
 pub fn unlocked<T: Send>(py: Python, work: impl FnOnce() -> Result<T> + Send) -> PyResult<T> {
     py.detach(work).map_err(exception)
+}
+
+/// Like [`unlocked`], for work that talks to the other parties of a run.
+pub fn in_run<T: Send>(
+    py: Python,
+    program: &Program,
+    work: impl FnOnce() -> Result<T> + Send,
+) -> PyResult<T> {
+    program.check_process().map_err(exception)?;
+    unlocked(py, work)
 }
 
 /// Set once the caller has given up.

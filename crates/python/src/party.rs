@@ -6,13 +6,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use veilram::Error;
-use veilram_circuit::Audience;
-use veilram_crypto::{Entropy, checksum};
+use veilram_circuit::{Audience, Program};
+use veilram_crypto::Entropy;
 use veilram_memory::start_party;
 use veilram_net::{Channels, Identity, Link, Options, Peers, Transport, connect_unless, run_local};
 
-use crate::bits::Bits;
-use crate::calls::{Interrupt, exception, interruptible, seconds, unlocked};
+use crate::bits::{Bits, values_of};
+use crate::calls::{Interrupt, exception, in_run, interruptible, seconds, unlocked};
 
 /// The most bytes that a party may publish at once.
 const MAX_PUBLIC: usize = 1 << 26;
@@ -86,52 +86,45 @@ impl Seat {
             self.0.lock().take().ok_or_else(|| exception(Error::invalid("the seat is taken")))?;
         channels.stop_on(stop.0.0.clone());
         unlocked(py, move || {
-            channels.agree("a Python program, 1")?;
-            Ok(Party {
-                inner: start_party(channels, &Entropy::from_os()?)?,
-                stop: stop.0.clone(),
-                constants: Mutex::default(),
-            })
+            channels.agree("a Python program, 2")?;
+            let program = Program::new(start_party(channels, &Entropy::from_os()?)?)?;
+            Ok(Party { program, stop: stop.0.clone() })
         })
     }
 }
 
 #[pyclass(frozen)]
 pub struct Party {
-    pub inner: veilram_circuit::Party,
+    pub program: Program,
     stop: Interrupt,
-    /// A hash of all so far.
-    constants: Mutex<[u8; 32]>,
 }
 
 #[pymethods]
 impl Party {
     #[getter]
     fn me(&self) -> usize {
-        self.inner.me()
+        self.program.party().me()
     }
 
     #[getter]
     fn parties(&self) -> usize {
-        self.inner.parties()
+        self.program.party().parties()
     }
 
     /// Bytes, rounds and gates.
     fn cost(&self, py: Python) -> (u64, u64, u64) {
-        let cost = py.detach(|| self.inner.cost());
+        let cost = py.detach(|| self.program.party().cost());
         (cost.bytes, cost.rounds, cost.and_gates)
     }
 
     fn constant(&self, bytes: &[u8], width: usize) -> PyResult<Bits> {
         self.stop.check().map_err(exception)?;
-        let mut constants = self.constants.lock();
-        *constants = checksum(&[&constants[..], bytes].concat());
-        let wire = |at| if bit(bytes, at) { self.inner.one() } else { 0 };
-        Ok(Bits(veilram_circuit::Uint::from_wires(&self.inner, (0..width).map(wire).collect())))
+        Ok(Bits(self.program.constant(bytes, width)))
     }
 
-    fn constants(&self) -> [u8; 32] {
-        *self.constants.lock()
+    /// Adds bytes that all parties must have alike to the hash of the steps.
+    fn note(&self, bytes: &[u8]) {
+        self.program.note_public(bytes);
     }
 
     /// `count` numbers, each in whole bytes. The others' bytes are ignored.
@@ -143,12 +136,8 @@ impl Party {
         count: usize,
         width: usize,
     ) -> PyResult<Vec<Bits>> {
-        unlocked(py, || {
-            let stride = width.next_multiple_of(8);
-            let bits: Vec<_> =
-                (0..count * width).map(|at| bit(bytes, at / width * stride + at % width)).collect();
-            Ok(crate::bits::wrapped(self.inner.input_bits(owner, &bits)?.words(width)))
-        })
+        let values = in_run(py, &self.program, || self.program.input(owner, bytes, count, width))?;
+        Ok(values.into_iter().map(Bits).collect())
     }
 
     /// Each in whole bytes, if this party is to see them.
@@ -158,49 +147,58 @@ impl Party {
         values: Vec<Bits>,
         to: Option<usize>,
     ) -> PyResult<Option<Vec<u8>>> {
-        unlocked(py, || {
-            let all = veilram_circuit::Uint::join(&self.inner, values.iter().map(|value| &value.0));
-            Ok(self.inner.reveal_bits(&all, to.map_or(Audience::All, Audience::Only))?.map(
-                |bits| {
-                    let (mut rest, mut bytes) = (&bits[..], Vec::new());
-                    for value in &values {
-                        let own = rest.split_off(..value.0.width()).unwrap_or_default();
-                        bytes.extend(own.chunks(8).map(|bits| {
-                            bits.iter().rfold(0, |byte, &bit| byte << 1 | u8::from(bit))
-                        }));
-                    }
-                    bytes
-                },
-            ))
-        })
+        let audience = to.map_or(Audience::All, Audience::Only);
+        let bits =
+            in_run(py, &self.program, || self.program.reveal(&values_of(&values), audience))?;
+        Ok(bits.map(|bits| {
+            let (mut rest, mut bytes) = (&bits[..], Vec::new());
+            for value in &values {
+                let own = rest.split_off(..value.uint().width()).unwrap_or_default();
+                bytes.extend(own.chunks(8).map(byte_of));
+            }
+            bytes
+        }))
     }
 
     fn random(&self, py: Python, width: usize) -> PyResult<Bits> {
-        unlocked(py, || self.inner.random(width).map(Bits))
+        self.program.note("random", [], &[width as u64]);
+        let random = in_run(py, &self.program, || self.program.party().random(width))?;
+        Ok(Bits(self.program.value(random)))
     }
 
     fn publish(&self, py: Python, owner: usize, bytes: &[u8]) -> PyResult<Vec<u8>> {
-        unlocked(py, || self.inner.publish(owner, bytes, MAX_PUBLIC))
+        self.program.note("publish", [], &[owner as u64]);
+        in_run(py, &self.program, || self.program.party().publish(owner, bytes, MAX_PUBLIC))
     }
 
+    /// Compares a description in the clear, so that the error can quote both.
     fn agree(&self, py: Python, job: &str) -> PyResult<()> {
-        unlocked(py, || self.inner.agree(job))
+        in_run(py, &self.program, || self.program.party().agree(job))
     }
 
-    fn close(&self, py: Python) -> PyResult<()> {
-        unlocked(py, || self.inner.close())
+    /// Raises unless all parties have taken the same steps.
+    fn confirm(&self, py: Python) -> PyResult<()> {
+        in_run(py, &self.program, || self.program.confirm())
+    }
+
+    fn finish(&self, py: Python) -> PyResult<()> {
+        in_run(py, &self.program, || self.program.finish())
     }
 
     fn call_off(&self, py: Python) {
-        py.detach(|| self.inner.call_off());
+        if self.program.check_process().is_ok() {
+            py.detach(|| self.program.party().call_off());
+        }
     }
 
     /// Hangs up. Values that outlive the run can do nothing more.
     fn leave(&self, py: Python) {
-        py.detach(|| self.inner.leave());
+        if self.program.check_process().is_ok() {
+            py.detach(|| self.program.party().leave());
+        }
     }
 }
 
-fn bit(bytes: &[u8], at: usize) -> bool {
-    bytes.get(at / 8).is_some_and(|byte| byte >> (at % 8) & 1 == 1)
+fn byte_of(bits: &[bool]) -> u8 {
+    bits.iter().rfold(0, |byte, &bit| byte << 1 | u8::from(bit))
 }

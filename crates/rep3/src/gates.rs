@@ -84,6 +84,16 @@ impl Engine for Rep3 {
         Ok(Some((0..wires.len()).map(|at| bit_mask(&words, at) != 0).collect()))
     }
 
+    fn reveal_if_agreed(
+        &mut self,
+        steps: &[u8; 32],
+        wires: &[Wire],
+        to: Audience,
+    ) -> Result<Option<Vec<bool>>> {
+        let words = self.open_if_agreed(steps, &pack(wires), to)?;
+        Ok(words.map(|words| (0..wires.len()).map(|at| bit_mask(&words, at) != 0).collect()))
+    }
+
     fn cost(&self) -> Cost {
         let traffic = self.channels.traffic();
         Cost { bytes: traffic.bytes, rounds: traffic.rounds, and_gates: self.and_gates }

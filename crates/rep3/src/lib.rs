@@ -7,6 +7,7 @@
 //! - *Additive*: three XOR shares, one each. A product has this form until it is reshared.
 //! - *Halves*: two XOR shares, at the two [`HOLDERS`]. The [`BUILDER`] has an empty vector.
 
+mod agreement;
 mod engine;
 mod gates;
 mod halves;

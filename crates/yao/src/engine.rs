@@ -175,6 +175,10 @@ impl Yao {
     }
 }
 
+fn bits_of(words: &[u64], count: usize) -> Vec<bool> {
+    (0..count).map(|at| words[at / 64] >> (at % 64) & 1 == 1).collect()
+}
+
 impl Engine for Yao {
     fn one(&self) -> Wire {
         if self.me() == GARBLER { self.sender.delta } else { 0 }
@@ -220,9 +224,18 @@ impl Engine for Yao {
     fn reveal(&mut self, wires: &[Wire], to: Audience) -> Result<Option<Vec<bool>>> {
         let mut words = Self::to_share(wires, wires.len().div_ceil(64));
         self.open(&mut words, to)?;
-        Ok(to
-            .includes(self.me())
-            .then(|| (0..wires.len()).map(|at| words[at / 64] >> (at % 64) & 1 == 1).collect()))
+        Ok(to.includes(self.me()).then(|| bits_of(&words, wires.len())))
+    }
+
+    fn reveal_if_agreed(
+        &mut self,
+        steps: &[u8; 32],
+        wires: &[Wire],
+        to: Audience,
+    ) -> Result<Option<Vec<bool>>> {
+        let mut words = Self::to_share(wires, wires.len().div_ceil(64));
+        self.open_if_agreed(steps, &mut words, to)?;
+        Ok(to.includes(self.me()).then(|| bits_of(&words, wires.len())))
     }
 
     fn cost(&self) -> Cost {

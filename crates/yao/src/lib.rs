@@ -4,6 +4,7 @@
 //! [`GARBLER`] streams garbled gates to the [`EVALUATOR`]. Bulk data is kept as two XOR shares, in
 //! rows of words, and moved by oblivious transfer at a hundredth of the cost of gates.
 
+mod agreement;
 mod base_ot;
 mod engine;
 mod extension;

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 from .. import _native
 from .._convert import Path
@@ -13,7 +13,8 @@ from .._errors import InvalidInputError
 from .._native import Bits
 from . import _shares
 from ._entry import Entry
-from ._secret import Number, Secret, lift, plain
+from ._inputs import listed
+from ._secret import Number, Secret, is_bool, lift, plain
 
 if TYPE_CHECKING:
     from ._party import Party
@@ -35,13 +36,30 @@ def plain_index(index: Any, length: int) -> int:
     return plain(index) % length
 
 
+def listed_indexes(indexes: Iterable[Any]) -> list[Any]:
+    """NumPy would take a list of bools for a mask, and a list of Python's for zeros and ones."""
+    all_given = listed(indexes)
+    if any(type(index) is not Secret and is_bool(index) for index in all_given):
+        raise InvalidInputError("a list of bools is no list of indexes, and masks are not supported")
+    return all_given
+
+
+class NoComparison:
+    """Refuses `==` and `!=`, which would otherwise compare the objects and not their entries."""
+
+    def __eq__(self, other: object) -> NoReturn:
+        raise TypeError("arrays and their rows cannot be compared; compare their entries")
+
+    __hash__ = object.__hash__
+
+
 def _times(value: Secret, factor: int) -> Secret:
     """Adds only for the bits that are set."""
     first, *rest = (value << at for at in range(factor.bit_length()) if factor >> at & 1)
     return sum(rest, first)
 
 
-class Array:
+class Array(NoComparison):
     """Secret numbers or records, as `array[i]`, `array[i, j]` or `array[i][j]`.
 
     Nobody learns a secret index. One that is out of range, or negative, reads zero and writes
@@ -85,14 +103,14 @@ class Array:
             secret = secret.resize(max(secret.bits, bits + 1), False) if secret.signed else secret
             if len(parts) == 1:
                 return secret._raw
-            terms.append(_times(secret.resize(bits), stride))
-            if length < 1 << secret.bits:
+            terms.append(_times(secret.resize(min(secret.bits, length.bit_length())), stride))
+            if length <= secret._bounds[1]:
                 outside.append(secret >= length)
         if known or not terms:
-            terms.append(lift(party, known).resize(bits))
+            terms.append(lift(party, known))
         for other in outside[1:]:
             outside[0] |= other
-        return sum(terms[1:], terms[0])._raw.join([flag._raw for flag in outside[:1]])
+        return sum(terms[1:], terms[0])._sized(bits).join([flag._raw for flag in outside[:1]])
 
     def __getitem__(self, index: Index | list[Any]) -> Any:
         if isinstance(index, list):
@@ -122,18 +140,18 @@ class Array:
 
     def read_many(self, indexes: Iterable[Index]) -> list[Any]:
         """Also `array[[i, j, k]]`. In a large array of three parties this is much faster."""
-        found = self._memory.read_many([self._place(index) for index in indexes])
+        found = self._memory.read_many([self._place(index) for index in listed_indexes(indexes)])
         return [self._entry.from_bits(self._party, raw) for raw in found]
 
     def write_many(
         self, indexes: Iterable[Index], values: Iterable[Any], when: Iterable[Number] | None = None
     ) -> None:
         """Writes as if in order, and with `when` only where its condition holds."""
-        party, places = self._party, [self._place(index) for index in indexes]
-        writes = [
-            lift(party, flag)._truth() for flag in ([1] * len(places) if when is None else when)
-        ]
-        entries = [self._entry.to_bits(party, value) for value in values]
+        party, places = self._party, [self._place(index) for index in listed_indexes(indexes)]
+        flags = [1] * len(places) if when is None else listed(when)
+        writes = [lift(party, flag)._truth() for flag in flags]
+        entry = self._entry
+        entries = [entry.to_bits(party, value) for value in listed(values, entry.is_record)]
         if not len(places) == len(writes) == len(entries):
             raise InvalidInputError("there must be one value and one condition for each index")
         self._memory.batch(list(zip(places, writes, entries, strict=True)))
@@ -141,7 +159,7 @@ class Array:
     def _chunks(self) -> Iterator[list[Bits]]:
         count, step = math.prod(self._shape), max(_shares.CHUNK_BITS // self._entry.width, 1)
         for first in range(0, count, step):
-            yield self._memory.contents(self._party, first, min(first + step, count))
+            yield self._memory.contents(first, min(first + step, count))
 
     def _entries(self) -> Iterator[Any]:
         return (self._entry.from_bits(self._party, raw) for raws in self._chunks() for raw in raws)
@@ -154,7 +172,7 @@ class Array:
         _shares.save(self._party, folder, self._shape, self._entry, self._chunks())
 
 
-class _Row:
+class _Row(NoComparison):
     """An array with its first indexes given."""
 
     def __init__(self, array: Array, parts: tuple[Number, ...]) -> None:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 from .. import _native
 from .._errors import InvalidInputError
 from .._native import Bits
-from ._secret import Secret, checked_bits, lift, plain
+from ._bounds import checked_bits
+from ._inputs import by_label
+from ._secret import Secret, lift, plain
 
 Widths: TypeAlias = int | Mapping[str, int]
 Signs: TypeAlias = bool | Collection[str]
@@ -45,6 +47,9 @@ class Record:
     def __ne__(self, other: Any) -> Secret:  # type: ignore[override]
         return ~self.__eq__(other)
 
+    def __bool__(self) -> NoReturn:
+        raise TypeError("a record of secrets cannot steer `if`; use party.where(condition, a, b)")
+
     def __repr__(self) -> str:
         return f"Record({self._fields})"
 
@@ -70,10 +75,15 @@ class Entry:
         self.width = checked_bits(sum(bits for _, bits, _ in self.fields))
         self.size = (self.width + 7) // 8
 
+    def note(self, party: _native.Party) -> None:
+        """Makes the fields' names, widths and signs a part of what all parties must have alike."""
+        party.note(repr(self.fields).encode())
+
     def parts(self, value: Any) -> Sequence[Any]:
         if not self.is_record:
             return [value]
         value, names = as_fields(value), [name for name, _, _ in self.fields]
+        value = by_label(value, names)
         value = value.tolist() if hasattr(value, "tolist") else value
         if isinstance(value, Mapping) and value.keys() == set(names):
             return [value[name] for name in names]
@@ -109,20 +119,8 @@ class Entry:
         return Record(fields)
 
 
-def flattened(content: Any, shape: tuple[int, ...]) -> list[Any]:
-    """Nested lists or a NumPy array, in row order."""
-    if hasattr(content, "tolist") and not getattr(getattr(content, "dtype", None), "names", None):
-        content = content.tolist()
-    rows = [content]
-    for length in shape:
-        if any(not isinstance(row, Collection) or len(row) != length for row in rows):
-            raise InvalidInputError(f"init does not have the shape {shape}")
-        rows = [item for row in rows for item in row]
-    return rows
-
-
 def nested(entries: list[Any], shape: tuple[int, ...]) -> list[Any]:
-    """Undoes `flattened`."""
+    """Entries in row order, as lists within lists."""
     for length in reversed(shape[1:]):
         entries = [entries[at : at + length] for at in range(0, len(entries), length)]
     return entries

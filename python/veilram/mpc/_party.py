@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import math
 import time
@@ -15,9 +14,11 @@ from .._errors import InvalidInputError, TamperedError
 from .._native import Bits
 from . import _shares
 from ._array import Array, Shape, _Row, checked_shape
+from ._bounds import checked_bits
 from ._cost import Stats
-from ._entry import Entry, Record, Signs, Widths, as_fields, flattened, nested
-from ._secret import Number, Secret, checked_bits, lift, select
+from ._entry import Entry, Record, Signs, Widths, as_fields, nested
+from ._inputs import as_json, check_keys, flattened, listed
+from ._secret import Number, Secret, lift, select
 from ._socs import SocsArray
 
 _MAX_LIST = 1 << 26
@@ -35,15 +36,21 @@ def _mapped(change: Callable[..., Any], first: Any, *others: Any) -> Any:
         # Choosing keeps a record one, and revealing makes a dict of it.
         return Record(fields) if others and Record in map(type, (first, *others)) else fields
     if isinstance(first, list | tuple):
-        items = [_mapped(change, *column) for column in zip(first, *others, strict=True)]
+        columns = zip(first, *map(listed, others), strict=True)
+        items = [_mapped(change, *column) for column in columns]
         return items if isinstance(first, list) else tuple(items)
     return change(first, *others)
 
 
-def _spread(init: Any, shape: tuple[int, ...]) -> tuple[list[Any], int]:
+def _number(secret: Secret, shown: bytes) -> int:
+    number = int.from_bytes(shown, "little")
+    return number - (secret.signed and number >> (secret.bits - 1) << secret.bits)
+
+
+def _spread(init: Any, shape: tuple[int, ...], entry: Entry) -> tuple[list[Any], int]:
     """The entries, and how often they repeat."""
-    is_one = not hasattr(init, "__len__") or isinstance(init, Mapping)
-    return ([init], math.prod(shape)) if is_one else (flattened(init, shape), 1)
+    is_one = not hasattr(init, "__len__") or (entry.is_record and isinstance(init, Mapping))
+    return ([init], math.prod(shape)) if is_one else (flattened(init, shape, entry.is_record), 1)
 
 
 class Party:
@@ -86,7 +93,10 @@ class Party:
 
     def publish(self, owner: int, value: Any) -> Any:
         """Tells everyone a value of `owner` in the clear, such as a size. It passes as JSON."""
-        own = json.dumps(value, default=lambda item: item.tolist()) if self._is(owner) else ""
+        own = ""
+        if self._is(owner):
+            own = json.dumps(value, default=as_json)
+            check_keys(value)
         told = self._native.publish(owner, own.encode())
         try:
             return json.loads(told)
@@ -97,17 +107,19 @@ class Party:
         """A number of `owner`, or with a dict of widths a record. The others' is ignored."""
         entry = Entry(bits, signed)
         own = entry.to_bytes(value) if self._is(owner) else b""
+        entry.note(self._native)
         return entry.from_bits(self._native, self._native.input(owner, own, 1, entry.width)[0])
 
     def input_list(
         self, owner: int, values: Iterable[Any] | None, bits: Widths = 32, signed: Signs = False
     ) -> list[Any]:
-        """`input` for a list or a NumPy array, whose length becomes public."""
+        """`input` for a list, a NumPy array or a DataFrame, whose length becomes public."""
         entry, own = Entry(bits, signed), []
         if self._is(owner):
             if values is None:
                 raise InvalidInputError(f"party {owner} has to give a list")
-            own = [entry.to_bytes(value) for value in values]
+            own = [entry.to_bytes(value) for value in listed(values, entry.is_record)]
+        entry.note(self._native)
         count = self.publish(owner, len(own))
         if not isinstance(count, int) or not 0 <= count <= min(
             _MAX_LIST, _MAX_LIST_BITS // entry.width
@@ -119,8 +131,18 @@ class Party:
     def reveal(self, value: Any, to: int | None = None) -> Any:
         """Shows a secret, a record, an array, or lists, tuples and dicts of them.
 
-        With `to`, only that party sees it, and the others get `None`.
+        With `to`, only that party sees it, and the others get `None`. Nothing is shown unless all
+        parties have taken the same steps.
         """
+        if to is not None:
+            self._is(to)
+        if not isinstance(value, Secret):
+            return self._reveal_all(value, to)
+        self._native.note(bytes([value.signed]))
+        shown = self._native.reveal([lift(self._native, value)._raw], to)
+        return None if shown is None else _number(value, shown)
+
+    def _reveal_all(self, value: Any, to: int | None) -> Any:
         hidden: list[Secret] = []
 
         def gather(item: Any) -> Any:
@@ -128,15 +150,16 @@ class Party:
                 return _mapped(gather, nested(list(item._entries()), item.shape))
             if isinstance(item, _Row):
                 return [_mapped(gather, item[at]) for at in range(len(item))]
+            if isinstance(item, SocsArray):
+                raise TypeError("a SOCS array cannot be revealed as a whole; read its entries")
             if isinstance(item, Iterable) and not isinstance(item, str | bytes):
-                return _mapped(gather, list(item))
+                return _mapped(gather, listed(item))
             if isinstance(item, Secret):
                 hidden.append(lift(self._native, item))
             return item
 
-        if to is not None:
-            self._is(to)
         form = _mapped(gather, value)
+        self._native.note(bytes(secret.signed for secret in hidden))
         shown, end = self._native.reveal([secret._raw for secret in hidden], to), 0
 
         def opened(item: Any) -> Any:
@@ -144,8 +167,7 @@ class Party:
             if not isinstance(item, Secret) or shown is None:
                 return item
             start, end = end, end + (item.bits + 7) // 8
-            number = int.from_bytes(shown[start:end], "little")
-            return number - (item.signed and number >> (item.bits - 1) << item.bits)
+            return _number(item, shown[start:end])
 
         return None if shown is None else _mapped(opened, form)
 
@@ -199,35 +221,21 @@ class Party:
     def _private(self, owner: int, init: Any, shape: tuple[int, ...], entry: Entry) -> bytes:
         if not self._is(owner):
             return b""
-        values, repeats = _spread(init, shape)
+        values, repeats = _spread(init, shape, entry)
         return b"".join(map(entry.to_bytes, values)) * repeats
-
-    def _is_common(self, digest: bytes) -> bool:
-        """Compares in secret, in case what was hashed was meant to be private."""
-        first, *others = (self._native.input(at, digest, 1, 128)[0] for at in range(self.parties))
-        differences = [first.xor(other) for other in others]
-        return self._native.reveal([differences[0].join(differences[1:]).is_zero()], None) == b"\1"
-
-    def _finish(self) -> None:
-        self._native.agree("the program has ended")
-        if not self._is_common(self._native.constants()):
-            raise InvalidInputError(
-                "the parties computed with different plain numbers, so the results are wrong; "
-                "a private one has to go through party.input"
-            )
-        self._native.close()
 
     def _common(
         self, init: Any, shape: tuple[int, ...], entry: Entry
     ) -> tuple[int, bytes] | list[Bits]:
-        values, repeats = _spread(init, shape)
+        values, repeats = _spread(init, shape, entry)
         parts = [entry.parts(value) for value in values]
         known = [[0 if isinstance(part, Secret) else part for part in row] for row in parts]
         plain = b"".join(entry.to_bytes(row if entry.is_record else row[0]) for row in known)
-        if not self._is_common(hashlib.sha256(plain).digest()):
-            raise InvalidInputError(
-                "init differs between the parties; if it is private, give owner="
-            )
+        self._native.note(plain)
+        try:
+            self._native.confirm()
+        except InvalidInputError as error:
+            raise InvalidInputError(f"{error}. If init is private, give owner=") from None
         if any(isinstance(part, Secret) for row in parts for part in row):
             return [entry.to_bits(self._native, value) for value in values] * repeats
         return 0, plain * repeats
@@ -252,6 +260,8 @@ class Party:
         if owner not in (0, 1):
             raise InvalidInputError("the owner is party 0 or 1")
         entry = Entry(bits, signed)
-        shape = checked_shape(self.publish(owner, len(init) if self._is(owner) else 0))
-        content = self._private(owner, init, shape, entry)
+        values = listed(init, entry.is_record) if self._is(owner) else []
+        shape = checked_shape(self.publish(owner, len(values)))
+        content = b"".join(map(entry.to_bytes, values))
+        entry.note(self._native)
         return SocsArray(self, shape[0], entry, owner, content, accesses)

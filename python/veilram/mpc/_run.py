@@ -10,6 +10,7 @@ from .. import _native
 from .._convert import TIMEOUT, Path
 from .._errors import UnreachableError
 from ._cost import check_parties
+from ._inputs import listed
 from ._party import Party
 
 T = TypeVar("T")
@@ -29,9 +30,8 @@ def _play(
         native = None
         try:
             native = seats[at].start(stop)
-            party = Party(native)
-            results[at] = program(party, inputs[at])
-            party._finish()
+            results[at] = program(Party(native), inputs[at])
+            native.finish()
         except BaseException as error:
             # Before the others are told, so that the cause comes first.
             errors.append(error)
@@ -71,6 +71,7 @@ def run_local(
     Returns each party's result. `rtt`, in seconds, and `bandwidth`, in bits a second, simulate a
     link.
     """
+    inputs = listed(inputs)
     check_parties(len(inputs))
     return _play(program, _native.local_seats(len(inputs), timeout, rtt, bandwidth), inputs)
 

@@ -60,6 +60,8 @@ def save(
     chunks: Iterable[list[Bits]],
 ) -> None:
     path, draft = _paths(party, folder)
+    party.note(b"save")
+    party.confirm()
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     _settle(party, folder)
     saving = party.publish(0, secrets.token_bytes(_ID_BYTES)).hex()

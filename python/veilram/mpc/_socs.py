@@ -8,14 +8,16 @@ from typing import TYPE_CHECKING, Any
 from .. import _native
 from .._errors import InvalidInputError
 from .._native import Bits
-from ._array import plain_index
+from ._array import NoComparison, listed_indexes, plain_index
 from ._entry import Entry
+from ._inputs import listed
+from ._secret import plain
 
 if TYPE_CHECKING:
     from ._party import Party
 
 
-class SocsArray:
+class SocsArray(NoComparison):
     """The owner's entries, at plain indexes that only the chooser knows. Entries stay secret.
 
     Among three parties this is SOCS-ORAM, with party 2 as its helper. Two have no helper, so they
@@ -48,7 +50,7 @@ class SocsArray:
 
     def read_many(self, indexes: Iterable[int] | None) -> list[Any]:
         """Reads in one round trip. The number of the chooser's indexes becomes public."""
-        own = list(indexes if indexes is not None else ()) if self._is_choosing() else []
+        own = listed_indexes(indexes) if self._is_choosing() and indexes is not None else []
         count = self._party.publish(self._chooser, len(own))
         return self.access(own, [None] * count, [False] * count)
 
@@ -67,11 +69,13 @@ class SocsArray:
         """
         native, entry = self._party._native, self._entry
         zero = native.constant(b"", entry.width)
-        raws = [zero if value is None else entry.to_bits(native, value) for value in values]
+        given = listed(values, entry.is_record)
+        raws = [zero if value is None else entry.to_bits(native, value) for value in given]
         picks = []
         if self._is_choosing():
-            places = [plain_index(at, self._length) for at in (() if indexes is None else indexes)]
-            flags = [bool(flag) for flag in (() if writes is None else writes)]
+            chosen = listed_indexes(() if indexes is None else indexes)
+            places = [plain_index(at, self._length) for at in chosen]
+            flags = [plain(flag) != 0 for flag in listed(() if writes is None else writes)]
             if not len(places) == len(flags) == len(raws):
                 raise InvalidInputError("there must be one index and one flag for each value")
             picks = list(zip(places, flags, strict=True))
@@ -80,7 +84,7 @@ class SocsArray:
     def _exchange(self, picks: list[tuple[int, bool]], values: list[Bits]) -> list[Bits]:
         native = self._party._native
         if isinstance(self._array, _native.Socs):
-            return self._array.access(native, picks, values) if values else []
+            return self._array.access(picks, values) if values else []
         bits = self._length.bit_length()
         own = b"".join((2 * at + flag).to_bytes(bits // 8 + 1, "little") for at, flag in picks)
         steps = zip(native.input(self._chooser, own, len(values), bits + 1), values, strict=True)

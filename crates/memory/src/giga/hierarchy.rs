@@ -210,8 +210,15 @@ impl Hierarchy {
         checks_keys: bool,
     ) -> Result<()> {
         let (prf, life) = (self.plan.prf, self.plan.period(level) as usize);
-        let spec =
-            Spec { layout: self.layout, prf, level, life, number: self.tables_built, checks_keys };
+        let spec = Spec {
+            layout: self.layout,
+            prf,
+            level,
+            levels: self.plan.levels,
+            life,
+            number: self.tables_built,
+            checks_keys,
+        };
         let (table, stash) = Table::build(engine, spec, rows)?;
         self.levels[level] = Some(table);
         self.cache.store(&stash);

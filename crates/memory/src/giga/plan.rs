@@ -16,7 +16,7 @@ const ROW_IN_BUILD: f64 = 0.3e-6;
 const CACHED_WORD: f64 = 1.5e-9;
 const GARBLED_QUERY: f64 = 5e-6;
 /// Bytes, of all three parties.
-const GARBLED_BYTES: f64 = 7300.0;
+const GARBLED_BYTES: f64 = 8700.0;
 const SLOT_BYTES: f64 = 110.0;
 /// The rounds that matching on shares takes more than garbled.
 const MATCH_ROUNDS: f64 = 7.0;

@@ -9,7 +9,7 @@
 
 use std::sync::LazyLock;
 
-/// With the 2^-41 of a false match, a table fails with a chance of at most 2^-40.
+/// The chance that one table's stash overflows, which is an error and never a wrong answer.
 const FAILURE: f64 = 1.0 / (1u64 << 41) as f64;
 const MAX_STASH: usize = 8;
 

@@ -27,6 +27,8 @@ pub(super) struct Spec {
     pub layout: Layout,
     pub prf: Prf,
     pub level: usize,
+    /// The number of tables that one operation asks.
+    pub levels: usize,
     /// The queries that it will answer. It has a dummy for each.
     pub life: usize,
     /// How many tables came before it.
@@ -63,6 +65,12 @@ impl Slots {
             Self::Stored(slots) => slots[at],
         }
     }
+}
+
+/// The bits of a fingerprint that a query compares. An operation makes two comparisons in each
+/// table, so all together match falsely with a chance of at most 2^-64.
+fn compared_bits(levels: usize) -> usize {
+    64 + (2 * levels).next_power_of_two().ilog2() as usize
 }
 
 /// The PRF's input for a live key. The top bit keeps it apart from every blank's.
@@ -225,9 +233,7 @@ impl Table {
             }));
         }
         self.queries += tags.len();
-        // Two comparisons a query, and a false match in the table's life with a chance of 2^-41.
-        let bits = 42 + self.spec.life.next_power_of_two().ilog2() as usize;
-        let chosen = engine.choose(matcher, &candidates, bits)?;
+        let chosen = engine.choose(matcher, &candidates, compared_bits(self.spec.levels))?;
         let each = chosen.as_chunks().0.iter().zip(flags).map(|([first, second], flags)| {
             *flags ^= (first ^ second) & FLAGS;
             (first ^ second) as u32
@@ -296,4 +302,18 @@ fn deal(engine: &mut Rep3, count: usize, content: impl Fn(usize) -> u128 + Sync)
         Some(_) if engine.is_builder() => Slots::None,
         Some(generator) => Slots::Drawn(generator),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_operation_matches_falsely_with_a_chance_of_at_most_2_to_the_minus_64() {
+        for levels in 1..=FLAGS.count_ones() as usize {
+            let bits = compared_bits(levels);
+            assert!((2 * levels as u128) << 64 <= 1 << bits);
+            assert!(bits <= PLACE_SHIFT as usize, "a fingerprint has no more bits");
+        }
+    }
 }

@@ -12,6 +12,10 @@ use crate::wire::{Header, REASON_BYTES};
 /// How long a party that has failed stays to let the others read why.
 const FAREWELL: Duration = Duration::from_millis(200);
 
+const DIFFERENT_STEPS: &str = "the parties have taken different steps, or used different plain \
+    numbers, so nothing more is revealed or saved; all must run the same program, and a private \
+    number has to go through party.input";
+
 /// A peer's text, made safe to show.
 pub(super) fn legible(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).chars().filter(|c| !c.is_control()).collect()
@@ -53,8 +57,16 @@ impl Channels {
         self.failure.get_or_insert(error).clone()
     }
 
+    /// Ends the job because the parties have not taken the same steps.
+    pub fn disagree(&mut self) -> Error {
+        self.fail(Error::invalid(DIFFERENT_STEPS))
+    }
+
     /// The error for something impossible that came from one of the `suspects`.
     pub fn rubbish(&mut self, suspects: &[usize], what: &str) -> Error {
+        if self.runs_users_program {
+            return self.fail(Error::invalid(format!("{DIFFERENT_STEPS} ({what})")));
+        }
         let names: Vec<_> = suspects.iter().map(|&party| self.wire(party).name.clone()).collect();
         self.fail(Error::tampered(format!("{} broke the protocol: {what}", names.join(" or "))))
     }

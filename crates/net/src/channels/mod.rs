@@ -45,6 +45,8 @@ pub struct Channels {
     /// Whether a wait for one party also fails when another hangs up. A meeting needs this, since
     /// the awaited party may have no connection yet on which to notice the loss.
     pub(crate) watches_all: bool,
+    /// Whether users wrote the program, so that a message out of place is a mistake in it.
+    pub runs_users_program: bool,
     timeout: Duration,
     /// When this party last said that it is busy, and that it waits.
     last_notices: [Instant; 2],
@@ -64,6 +66,7 @@ impl Channels {
             lanes,
             link,
             watches_all: false,
+            runs_users_program: false,
             timeout,
             last_notices: [Instant::now(); 2],
             spin_from: Instant::now(),

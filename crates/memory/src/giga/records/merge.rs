@@ -107,8 +107,15 @@ fn not_overwritten(
         KEYS.push(&mut half, key, live, &[]);
     }
     let number = fresh_number(engine);
-    let spec =
-        Spec { layout: KEYS, prf: Prf::default(), level: 0, life, number, checks_keys: false };
+    let spec = Spec {
+        layout: KEYS,
+        prf: Prf::default(),
+        level: 0,
+        levels: 1,
+        life,
+        number,
+        checks_keys: false,
+    };
     let (mut table, stash) = Table::build(engine, spec, Rows { half, count })?;
 
     let (absent, chunk) = (engine.not(&shape.present(old)), engine.chunk_words() / 2);
