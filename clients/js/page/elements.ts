@@ -26,6 +26,10 @@ export const elements = {
   save: find("save", HTMLButtonElement),
   delete: find("delete", HTMLButtonElement),
   status: find("status", HTMLElement),
+  doubt: find("doubt", HTMLElement),
+  check: find("check", HTMLButtonElement),
+  history: find("history", HTMLElement),
+  changes: find("changes", HTMLFieldSetElement),
   sent: find("sent", HTMLElement),
   shares: find("shares", HTMLElement),
 };

@@ -1,8 +1,26 @@
 // What the page's buttons do. Each action gives the sentence that reports it.
+//
+// A write first reads what it replaces, so that it can be undone. A look-up therefore reads twice,
+// or the servers could tell the two apart by counting requests.
 
-import { Table } from "veilram";
+import { Table, VeilramError } from "veilram";
+import { asText, hex } from "./bytes.js";
 import { elements } from "./elements.js";
-import { hex, showEditor, showShares, showStatus, showStored } from "./view.js";
+import { hasUnsavedText, noteSaved, offerText, readKey, readValue } from "./form.js";
+import { showChange, showEditor, showSetup, showShares, showStatus, showStored } from "./view.js";
+
+/** The failures after which a write has certainly not taken effect. */
+const REFUSALS = ["bad-input", "not-authorised", "full"];
+
+/** A write that was sent, and whose answer did not come back. */
+class Doubt extends Error {
+  readonly check: () => Promise<string>;
+
+  constructor(cause: string, check: () => Promise<string>) {
+    super(`The write may have happened, but that is not certain: ${cause}.`);
+    this.check = check;
+  }
+}
 
 elements.connect.onclick = () => act(() => connect(elements.config.value));
 elements.configFile.onchange = async () => {
@@ -13,53 +31,110 @@ elements.configFile.onchange = async () => {
     elements.configFile.value = "";
   }
 };
+elements.key.onkeydown = (event) => {
+  if (event.key === "Enter" && !event.isComposing) {
+    elements.lookUp.click();
+  }
+};
+elements.key.oninput = () => {
+  showStored(null);
+};
+addEventListener("beforeunload", (event) => {
+  if (hasUnsavedText()) {
+    event.preventDefault();
+  }
+});
 
 async function connect(config: string): Promise<string> {
   const table = await Table.connect(config, { onShares: showShares });
   elements.lookUp.onclick = () => act(() => lookUp(table));
   elements.save.onclick = () => act(() => save(table));
   elements.delete.onclick = () => act(() => remove(table));
-  elements.key.onkeydown = (event) => {
-    if (event.key === "Enter" && !event.isComposing) {
-      elements.lookUp.click();
-    }
-  };
-  elements.key.oninput = () => {
-    showStored(null);
-  };
   elements.disconnect.onclick = () => {
-    location.reload();
+    table.close();
+    showSetup();
+    showStatus("done", "Disconnected. What you typed will be there when you connect again.");
+    elements.config.focus();
   };
   showEditor(table);
   return "Connected to all three servers.";
 }
 
+async function readTwice(table: Table, key: string): Promise<Uint8Array | null> {
+  await table.getBytes(key);
+  return table.getBytes(key);
+}
+
 async function lookUp(table: Table): Promise<string> {
   showStored(null);
-  const bytes = await table.getBytes(readKey());
-  const text = bytes && asText(bytes);
-  elements.value.value = text ?? "";
-  if (bytes === null) {
-    return "There is no such key.";
+  const value = await readTwice(table, readKey());
+  const text = value && asText(value);
+  const kept = hasUnsavedText() ? " The text that you typed is still in its box." : "";
+  offerText(text ?? "");
+  showStored(value);
+  if (value === null) {
+    return `There is no such key.${kept}`;
   }
-  showStored(text ?? hex(bytes));
   if (text === null) {
-    return "Found. The value is not text, so it is shown in hex.";
+    return `Found. The value is not text, so it is shown in hex.${kept}`;
   }
   // A text area turns every line end into a line feed.
-  return text.includes("\r") ? "Found. Saving will change its line ends to LF." : "Found.";
+  return `Found.${kept || (text.includes("\r") ? " Saving will change its line ends to LF." : "")}`;
 }
 
 async function save(table: Table): Promise<string> {
-  await table.put(readKey(), elements.value.value);
-  showStored(elements.value.value);
-  return "Saved.";
+  const value = readValue();
+  const old = await replace(table, readKey(), value);
+  noteSaved();
+  showStored(value);
+  return old === null || isSame(old, value) ? "Saved." : "Saved. The old value is below, to undo.";
 }
 
 async function remove(table: Table): Promise<string> {
-  const existed = await table.delete(readKey());
+  const old = await replace(table, readKey(), null);
   showStored(null);
-  return existed ? "Deleted." : "There was no such key.";
+  return old === null ? "There was no such key." : "Deleted.";
+}
+
+/** Stores a value, or with `null` deletes the key. Lists the change, and gives the old value. */
+async function replace(table: Table, key: string, value: Uint8Array | null) {
+  const old = await table.getBytes(key);
+  const list = (isCertain: boolean) => {
+    const verb = old === null ? "added" : value === null ? "deleted" : "changed";
+    const sentence = `You ${isCertain ? "" : "may have "}${verb} ${JSON.stringify(key)}.`;
+    const held = old === null ? "" : old.length === 0 ? " It was empty." : " It held:";
+    if (!isSame(old, value)) {
+      showChange(sentence + held, old, () => act(() => undo(table, key, old)));
+    }
+  };
+  try {
+    await (value ? table.put(key, value) : table.delete(key));
+  } catch (error) {
+    if (!(error instanceof VeilramError) || REFUSALS.includes(error.code)) {
+      throw error;
+    }
+    list(false);
+    throw new Doubt(error.message, () => check(table, key, value));
+  }
+  list(true);
+  return old;
+}
+
+async function undo(table: Table, key: string, old: Uint8Array | null): Promise<string> {
+  showStored(null);
+  await replace(table, key, old);
+  return "Undone.";
+}
+
+async function check(table: Table, key: string, wanted: Uint8Array | null): Promise<string> {
+  const name = JSON.stringify(key);
+  return isSame(await readTwice(table, key), wanted)
+    ? `It happened: ${name} is as you wanted it.`
+    : `${name} is not as you wanted it. You can try again.`;
+}
+
+function isSame(a: Uint8Array | null, b: Uint8Array | null): boolean {
+  return (a && hex(a)) === (b && hex(b));
 }
 
 async function act(action: () => Promise<string>): Promise<void> {
@@ -68,31 +143,13 @@ async function act(action: () => Promise<string>): Promise<void> {
   try {
     showStatus("done", await action());
   } catch (error) {
-    showStatus("failed", `Failed: ${error instanceof Error ? error.message : String(error)}.`);
+    const cause = error instanceof Error ? error.message : String(error);
+    showStatus("failed", error instanceof Doubt ? cause : `Failed: ${cause}.`);
+    if (error instanceof Doubt) {
+      elements.doubt.hidden = false;
+      elements.check.onclick = () => act(error.check);
+    }
   }
   // Disabling the controls took the focus away.
   (focused instanceof HTMLElement && focused.offsetParent ? focused : elements.key).focus();
-}
-
-function readKey(): string {
-  if (!elements.keyIsJson.checked) {
-    return elements.key.value;
-  }
-  try {
-    const key: unknown = JSON.parse(elements.key.value);
-    if (typeof key === "string") {
-      return key;
-    }
-  } catch {
-    // Reported below, like JSON of another type.
-  }
-  throw new Error("the key is not a JSON string; put it in double quotes, or clear the box");
-}
-
-function asText(bytes: Uint8Array): string | null {
-  try {
-    return new TextDecoder("utf-8", { fatal: true, ignoreBOM: true }).decode(bytes);
-  } catch {
-    return null;
-  }
 }

@@ -1,6 +1,7 @@
 // Shows things. Whatever comes from outside goes through `textContent`, and so is never markup.
 
 import type { Share, Table } from "veilram";
+import { hex, legible } from "./bytes.js";
 import { elements } from "./elements.js";
 
 export function showEditor({ capacity, valueSize }: Table): void {
@@ -12,15 +13,42 @@ export function showEditor({ capacity, valueSize }: Table): void {
   elements.editor.hidden = false;
 }
 
-export function showStored(text: string | null): void {
-  elements.found.hidden = text === null;
-  elements.stored.textContent = text;
+/** What was typed stays, and so do the old values. They can no longer be put back with a click. */
+export function showSetup(): void {
+  showStored(null);
+  for (const undo of elements.changes.querySelectorAll("button")) {
+    undo.remove();
+  }
+  elements.sent.hidden = true;
+  elements.editor.hidden = true;
+  elements.setup.hidden = false;
+}
+
+export function showStored(value: Uint8Array | null): void {
+  elements.found.hidden = value === null;
+  elements.stored.textContent = value && legible(value);
 }
 
 export function showStatus(state: "busy" | "done" | "failed", message: string): void {
-  elements.controls.disabled = state === "busy";
+  elements.controls.disabled = elements.changes.disabled = state === "busy";
+  elements.doubt.hidden = true;
   elements.status.dataset.state = state;
   elements.status.textContent = message;
+}
+
+/** Adds a change to the list, with the value that it has replaced. */
+export function showChange(sentence: string, old: Uint8Array | null, undo: () => unknown): void {
+  const card = document.createElement("div");
+  card.className = "change";
+  card.appendChild(document.createElement("p")).textContent = sentence;
+  if (old) {
+    card.appendChild(document.createElement("pre")).textContent = legible(old);
+  }
+  const button = card.appendChild(document.createElement("button"));
+  button.textContent = "Undo";
+  button.onclick = undo;
+  elements.changes.prepend(card);
+  elements.history.hidden = false;
 }
 
 export function showShares(shares: readonly Share[]): void {
@@ -33,8 +61,4 @@ export function showShares(shares: readonly Share[]): void {
   });
   elements.shares.replaceChildren(...cards);
   elements.sent.hidden = false;
-}
-
-export function hex(bytes: Uint8Array): string {
-  return Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join(" ");
 }

@@ -48,9 +48,15 @@ export class Exchange {
     while (!this.#closed && performance.now() < deadlineMs) {
       // The jitter keeps clients from coming back all at once.
       const jitteredMs = pauseMs * (0.5 + Math.random() / 2);
-      const bodies = await this.#attempt(draw(), deadlineMs, jitteredMs, troubles);
+      // A connection may have been dropped without a word, so silence gets a second attempt.
+      const silenceMs = performance.now() + this.#timeoutMs / 2;
+      const endMs = Math.min(deadlineMs, silenceMs);
+      const bodies = await this.#attempt(draw(), endMs, jitteredMs, troubles);
       if (bodies) {
         return bodies;
+      }
+      if (performance.now() >= silenceMs) {
+        this.#transport.closeIdle();
       }
       pauseMs = Math.min(2 * pauseMs, LONGEST_PAUSE_MS);
     }

@@ -4,7 +4,7 @@ import type { Server } from "./config.js";
 import { VeilramError } from "./error.js";
 import { Queue } from "./queue.js";
 import type { Three } from "./shares.js";
-import type { Message, Reply, Transport } from "./transport.js";
+import { headersOf, type Message, type Reply, type Transport } from "./transport.js";
 
 /**
  * A browser opens six connections to a server, and a server holds a part until the other two have
@@ -31,11 +31,12 @@ export class FetchTransport implements Transport {
     queues.set(name, this.queue);
   }
 
-  async send(server: Server, { path, body }: Message, signal: AbortSignal): Promise<Reply> {
+  async send(server: Server, message: Message, signal: AbortSignal): Promise<Reply> {
+    const { path, body } = message;
     const response = await fetch(`https://${server.address}${path}`, {
       // A POST is never cached, and "no-store" would cost it a CORS preflight every time.
       ...(body ? { method: "POST", body } : { cache: "no-store" }),
-      headers: { authorization: `Bearer ${server.token}` },
+      headers: headersOf(server, message),
       credentials: "omit",
       // A redirect could hand one server another's share.
       redirect: "error",
@@ -43,6 +44,10 @@ export class FetchTransport implements Transport {
       signal,
     });
     return { status: response.status, body: new Uint8Array(await response.arrayBuffer()) };
+  }
+
+  closeIdle(): void {
+    // The connections are the browser's.
   }
 
   close(): void {

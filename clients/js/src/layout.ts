@@ -1,4 +1,4 @@
-// Asks the servers for the table's sizes.
+// Asks the servers for the table's sizes and position.
 
 import type { Server } from "./config.js";
 import { VeilramError } from "./error.js";
@@ -13,6 +13,8 @@ export interface Layout {
   readonly capacity: number;
   readonly valueSize: number;
   readonly maxOperations: number;
+  /** The table has made at least so many operations. */
+  readonly position: number;
 }
 
 export async function fetchLayout(exchange: Exchange): Promise<Layout> {
@@ -27,7 +29,8 @@ export async function fetchLayout(exchange: Exchange): Promise<Layout> {
     throw new VeilramError("bad-input", `${cause}; check that client.toml is for one table`);
   }
   const maxOperations = Math.min(...layouts.map((layout) => layout.maxOperations));
-  return { capacity, valueSize, maxOperations };
+  const position = Math.min(...layouts.map((layout) => layout.position));
+  return { capacity, valueSize, maxOperations, position };
 }
 
 function readLayout(server: Server, body: Bytes): Layout {
@@ -44,6 +47,11 @@ function readLayout(server: Server, body: Bytes): Layout {
   if (fitting === 0) {
     throw brokeProtocol(server, "its value_size does not fit in a request");
   }
+  if (field(description, "position") === undefined) {
+    const cause = `the server at ${server.address} runs an older Veilram`;
+    throw new VeilramError("bad-input", `${cause}; ask the operators to upgrade`);
+  }
+  const position = count("position", 0);
   const maxOperations = Math.min(count("max_operations", 1), fitting);
-  return { capacity: count("capacity", 0), valueSize, maxOperations };
+  return { capacity: count("capacity", 0), valueSize, maxOperations, position };
 }

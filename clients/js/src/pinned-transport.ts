@@ -8,7 +8,7 @@ import { VeilramError } from "./error.js";
 import { Queue } from "./queue.js";
 import { brokeProtocol } from "./replies.js";
 import { type Bytes, concat } from "./shares.js";
-import { MAX_BODY_BYTES, type Message, type Reply, type Transport } from "./transport.js";
+import { headersOf, MAX_BODY_BYTES, type Message, type Reply, type Transport } from "./transport.js";
 
 const REQUESTS_IN_FLIGHT = 64;
 const IDLE_MS = 20_000;
@@ -27,7 +27,8 @@ export class PinnedTransport implements Transport {
   // An agent unrefs its idle sockets, so they let the process end.
   readonly #agent = new PinningAgent({ keepAlive: true, timeout: IDLE_MS });
 
-  async send(server: Server, { path, body }: Message, signal: AbortSignal): Promise<Reply> {
+  async send(server: Server, message: Message, signal: AbortSignal): Promise<Reply> {
+    const { path, body } = message;
     const options: PinnedOptions = {
       agent: this.#agent,
       host: server.host,
@@ -35,7 +36,7 @@ export class PinnedTransport implements Transport {
       method: body ? "POST" : "GET",
       path,
       headers: {
-        authorization: `Bearer ${server.token}`,
+        ...headersOf(server, message),
         ...(body && { "content-length": body.length }),
       },
       signal,
@@ -46,6 +47,12 @@ export class PinnedTransport implements Transport {
       http.request(options, resolve).on("error", reject).end(body);
     });
     return { status: response.statusCode ?? 0, body: await readBody(server, response) };
+  }
+
+  closeIdle(): void {
+    for (const socket of Object.values(this.#agent.freeSockets).flat()) {
+      socket?.destroy();
+    }
   }
 
   close(): void {

@@ -71,7 +71,7 @@ export function decodeAnswer(valueSize: number, record: Bytes): Answer {
   };
 }
 
-function valueBytes(value: unknown, valueSize: number): Uint8Array {
+export function valueBytes(value: unknown, valueSize: number): Uint8Array {
   let bytes: Uint8Array;
   if (value instanceof Uint8Array) {
     bytes = value;

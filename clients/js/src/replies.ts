@@ -10,6 +10,9 @@ const RETRYABLE = [429, 503, 504];
 const MALFORMED = [400, 404, 405, 411, 413];
 const MAX_QUOTED_CHARACTERS = 300;
 
+/** The servers can no longer tell whether an earlier attempt of the request took effect. */
+export class TooLate extends VeilramError {}
+
 /** Gives the body of a success. Throws a plain `Error` if the request should be tried again. */
 export function accept(server: Server, { status, body }: Reply): Bytes {
   if (status === 200) {
@@ -22,6 +25,9 @@ export function accept(server: Server, { status, body }: Reply): Bytes {
   const cause = `the server at ${server.address} refused the request with ${answer}`;
   if (status === 401 || status === 403) {
     throw new VeilramError("not-authorised", `${cause}; ask its operator for a new token`);
+  }
+  if (status === 409) {
+    throw new TooLate("unreachable", cause);
   }
   if (MALFORMED.includes(status)) {
     const next = "check that client.toml names one table's servers, and this package's version";

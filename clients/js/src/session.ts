@@ -5,8 +5,8 @@ import { VeilramError } from "./error.js";
 import { Exchange } from "./exchange.js";
 import { fetchLayout, type Layout } from "./layout.js";
 import { type Answer, decodeAnswer, recordBytes } from "./records.js";
-import { brokeProtocol } from "./replies.js";
-import { type Bytes, combine, concat, mapThree, randomBytes, split } from "./shares.js";
+import { brokeProtocol, TooLate } from "./replies.js";
+import { type Bytes, combine, concat, mapThree, randomBytes, split, type Three } from "./shares.js";
 import type { OpenTransport } from "./transport.js";
 
 export interface Options {
@@ -26,11 +26,15 @@ const DEFAULT_TIMEOUT_MS = 30_000;
 /** A timer that is set for 2^31 ms or more fires at once. */
 const MAX_TIMEOUT_MS = 2_000_000_000;
 const NONCE_BYTES = 16;
+/** The table's position is asked for again after this, long before the servers could forget it. */
+const POSITION_AGE_MS = 15_000;
 
 export class Session {
   readonly layout: Layout;
   readonly #exchange: Exchange;
   readonly #onShares: Options["onShares"];
+  #position: Promise<number>;
+  #positionAskedMs = performance.now();
 
   static async open(
     config: Config | string,
@@ -55,26 +59,13 @@ export class Session {
     this.#exchange = exchange;
     this.layout = layout;
     this.#onShares = onShares;
+    this.#position = Promise.resolve(layout.position);
   }
 
   /** Takes at most `maxOperations` operations, and gives the answer to each by its index. */
   async request(operations: readonly Bytes[]): Promise<(index: number) => Answer> {
     const { servers } = this.#exchange;
-    const secret = concat(operations);
-    // The id outlives the attempts, so that a write takes effect once.
-    const id = randomBytes(NONCE_BYTES);
-    const bodies = await this.#exchange.run(() => {
-      const attempt = randomBytes(NONCE_BYTES);
-      const parts = split(secret);
-      this.#onShares?.(
-        mapThree(servers, ({ address }, index) => ({ address, bytes: parts[index].slice() })),
-      );
-      return mapThree(parts, (part) => ({
-        path: "/v1/requests",
-        body: concat([id, attempt, part]),
-      }));
-    });
-
+    const bodies = await this.#send(concat(operations));
     const { valueSize } = this.layout;
     const size = recordBytes(valueSize);
     const misfit = servers.find((_, index) => bodies[index]?.length !== size * operations.length);
@@ -87,5 +78,45 @@ export class Session {
 
   close(): void {
     this.#exchange.close();
+  }
+
+  async #send(secret: Bytes): Promise<Three<Bytes>> {
+    const { servers } = this.#exchange;
+    // The id outlives the attempts, so that a write takes effect once.
+    const id = randomBytes(NONCE_BYTES);
+    let attempts = 0;
+    const run = (since: number) =>
+      this.#exchange.run(() => {
+        attempts += 1;
+        const attempt = randomBytes(NONCE_BYTES);
+        const parts = split(secret);
+        this.#onShares?.(
+          mapThree(servers, ({ address }, index) => ({ address, bytes: parts[index].slice() })),
+        );
+        return mapThree(parts, (part) => ({
+          path: "/v1/requests",
+          body: concat([id, attempt, part]),
+          since,
+        }));
+      });
+    try {
+      return await run(await this.#recentPosition(POSITION_AGE_MS));
+    } catch (error) {
+      // If there was no earlier attempt, then only the position was out of date.
+      if (error instanceof TooLate && attempts === 1) {
+        return run(await this.#recentPosition(0));
+      }
+      throw error;
+    }
+  }
+
+  /** Requests that wait together share one question. */
+  #recentPosition(ageMs: number): Promise<number> {
+    if (performance.now() - this.#positionAskedMs >= ageMs) {
+      this.#positionAskedMs = performance.now();
+      this.#position = fetchLayout(this.#exchange).then(({ position }) => position);
+      this.#position.catch(() => (this.#positionAskedMs = -Infinity));
+    }
+    return this.#position;
   }
 }

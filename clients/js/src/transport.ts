@@ -8,6 +8,8 @@ export interface Message {
   readonly path: string;
   /** Makes it a POST. */
   readonly body?: Bytes;
+  /** The table's position before the request's first attempt, so that a late retry is refused. */
+  readonly since?: number;
 }
 
 export interface Reply {
@@ -21,7 +23,16 @@ export interface Transport {
   readonly advice: string;
   /** Rejects with a `VeilramError` if trying again cannot help, and else with any other error. */
   send(server: Server, message: Message, signal: AbortSignal): Promise<Reply>;
+  /** Closes the connections that are not in use, which may have been dropped on the way. */
+  closeIdle(): void;
   close(): void;
+}
+
+export function headersOf({ token }: Server, { since }: Message): Record<string, string> {
+  return {
+    authorization: `Bearer ${token}`,
+    ...(since !== undefined && { "veilram-since": String(since) }),
+  };
 }
 
 export type OpenTransport = (servers: Three<Server>) => Transport;

@@ -70,9 +70,67 @@ describe("in a browser, against the mock", { skip: !chromium || !opensslProgram(
     const buffer = Buffer.from(`\uFEFF${text.replaceAll("\n", "\r\n")}`);
     assert.match(await visitor.pick({ name: "client.toml", mimeType: "", buffer }), /^Connected/);
     assert.match(await visitor.save("a", "x".repeat(200)), /^Failed: the value has 200 bytes/);
-    await Promise.all([visitor.tab.waitForEvent("load"), visitor.tab.click("#disconnect")]);
+    await visitor.press("#disconnect");
     assert.match(await visitor.paste("[[server]]"), /^Failed: client.toml is not valid/);
     assert.match(await visitor.paste(text.replace('token = "', 'token = "x')), /status 401/);
+  });
+
+  test("typed text outlasts a look-up, Enter and another token", async (t) => {
+    const { mock, visitor } = await visit(t);
+    const typed = () => visitor.tab.inputValue("#value");
+    await (await Table.connect(mock.config)).put("alice", "stored");
+    await visitor.lookUp("alice");
+    assert.equal(await typed(), "stored");
+    await visitor.tab.fill("#value", "typed");
+    assert.equal(await visitor.lookUp("alice"), "stored");
+    await visitor.tab.fill("#key", "nobody");
+    assert.match(await visitor.press("#key"), /^There is no such key/);
+    await visitor.press("#disconnect");
+    await visitor.paste(toToml(mock.config));
+    assert.deepEqual([await visitor.tab.inputValue("#key"), await typed()], ["nobody", "typed"]);
+  });
+
+  test("whatever is replaced, emptied or deleted is shown, and can be put back", async (t) => {
+    const { mock, visitor } = await visit(t);
+    const table = await Table.connect(mock.config);
+    const olds = [[Buffer.from(`${HTML.slice(0, 30)}\r\n`), `${HTML.slice(0, 30)}\r\n`], [Buffer.of(255, 0), "ff 00"]];
+    const changes = [() => visitor.save("a", "new"), () => visitor.save("a", ""), () => visitor.delete("a")];
+    for (const [old, shown] of olds) {
+      await table.put("a", old);
+      for (const change of changes) {
+        await change();
+        assert.equal(await visitor.tab.textContent(".change:first-child pre"), shown);
+        assert.equal(await visitor.press(".change:first-child button"), "Undone.");
+        assert.deepEqual(Buffer.from(await table.getBytes("a")), old);
+      }
+    }
+    await visitor.save("new", "1");
+    await visitor.press(".change:first-child button");
+    assert.equal(await table.get("new"), null);
+  });
+
+  test("a look-up takes as many requests as a write, and an empty key takes none", async (t) => {
+    const { mock, visitor } = await visit(t);
+    const requests = () => mock.servers[0].bodies.splice(0).length;
+    for (const action of ["lookUp", "save", "delete"]) {
+      await visitor[action]("a", "1");
+      assert.equal(requests(), 2);
+    }
+    assert.match(await visitor.save(" ", "1"), /there is no key; type one/);
+    assert.equal(requests(), 0);
+  });
+
+  test("a write whose answer is lost may have happened, and the page offers to look", async (t) => {
+    const { mock, visitor } = await visit(t);
+    await visitor.save("a", "old");
+    const answerTruly = async (response, answer) => response.end(await answer());
+    mock.servers[2].faults.push(answerTruly, async (response, answer) => {
+      await loseAnswer(response, answer);
+      mock.position += 1;
+    });
+    assert.match(await visitor.save("a", "new"), /^The write may have happened/);
+    assert.equal(await visitor.tab.textContent(".change:first-child pre"), "old");
+    assert.match(await visitor.press("#check"), /^It happened/);
   });
 
   test("two tables together keep fewer than six requests in flight", async (t) => {

@@ -32,6 +32,26 @@ describe("retrying", { skip: !opensslProgram() }, () => {
     assert.equal(mock.servers[0].bodies.length, 3);
   });
 
+  test("a stale position is renewed, but a retry that is too old is not sent again", async (t) => {
+    const mock = await startMock(t);
+    const table = await Table.connect(mock.config);
+    mock.position = 1 << 21;
+    await table.put("a", "1");
+    mock.servers[0].faults.push(async (response, answer) => {
+      await loseAnswer(response, answer);
+      mock.position = 1 << 22;
+    });
+    await assert.rejects(table.put("a", "2"), { code: "unreachable", message: /may or may not/ });
+    assert.equal(await table.get("a"), "2");
+  });
+
+  test("a connection that was dropped without a word costs no error", PROMPTLY, async (t) => {
+    const mock = await startMock(t);
+    const table = await Table.connect(mock.config, { timeoutMs: 3000 });
+    mock.servers[1].faults.push(staySilent);
+    assert.equal(await table.get("a"), null);
+  });
+
   test("a request outlasts a server's restart", async (t) => {
     const mock = await startMock(t);
     const table = await Table.connect(mock.config);

@@ -126,3 +126,29 @@ describe("a table", { skip: !opensslProgram() }, () => {
     assert.equal(mock.servers[0].bodies.length, 1);
   });
 });
+
+describe("writing many keys", { skip: !opensslProgram() }, () => {
+  test("writes take the requests that as many reads do", async (t) => {
+    const mock = await startMock(t);
+    const table = await Table.connect(mock.config);
+    const keys = Array.from({ length: 11 }, (_, index) => `key ${index}`);
+    const sizes = () => mock.servers[0].bodies.splice(0).map(({ length }) => length);
+    await table.putMany(new Map(keys.map((key) => [key, `${key}!`])));
+    const ofPuts = sizes();
+    assert.deepEqual(await table.getMany(keys), keys.map((key) => `${key}!`));
+    assert.deepEqual(sizes(), ofPuts);
+    const existed = await table.deleteMany(keys.with(0, "absent"));
+    assert.deepEqual([existed, sizes()], [keys.map((_, index) => index > 0), ofPuts]);
+  });
+
+  test("nothing is sent if any entry is bad", async (t) => {
+    const mock = await startMock(t);
+    const table = await Table.connect(mock.config);
+    const good = Array(20).fill(["a", "1"]);
+    for (const bad of [["", "1"], [" ", "1"], ["a", "x".repeat(65)], "ab", ["a"]]) {
+      await assert.rejects(table.putMany([...good, bad]), { code: "bad-input" });
+    }
+    await assert.rejects(table.put("", "1"), /the key is empty/);
+    assert.deepEqual(mock.servers[0].bodies, []);
+  });
+});

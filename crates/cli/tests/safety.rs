@@ -125,7 +125,6 @@ fn a_killed_put_keeps_the_old_file_and_gives_its_room_back() {
 fn the_audit_and_the_benchmark_report() {
     let machine = Machine::new();
     assert_eq!(machine.json("audit vault")["leak_found"], false);
-    machine.refuse(5, "audit vault --leaky", "leak");
     let line = "bench vault --entries 500 --entry-size 100 --accesses 2001 --batch 8 --dir work";
     for extra in ["--clients 3", "--empty"] {
         let report = machine.json(&format!("{line} {extra}"));

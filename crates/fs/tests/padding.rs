@@ -5,6 +5,7 @@ mod common;
 use std::path::Path;
 
 use common::*;
+use veilram_base::audit::Leak;
 use veilram_destination::{Guard, Place};
 use veilram_fs::audit::{check_files, without_random_parts};
 use veilram_fs::{Existing, FileSystem, Kind, PutOptions, Source};
@@ -17,11 +18,15 @@ fn accesses<T>(fs: &FileSystem, act: impl FnOnce() -> T) -> u64 {
 
 #[test]
 fn operations_of_one_class_give_one_trace_and_without_padding_they_do_not() {
-    let checks = check_files(1, false).unwrap();
+    let checks = check_files(1, None).unwrap();
     let leaks: Vec<_> = checks.iter().filter(|check| !check.passed).collect();
     assert!(checks.len() > 20 && leaks.is_empty(), "{leaks:#?}");
-    for class in check_files(1, true).unwrap().chunk_by(|a, b| a.subject == b.subject) {
-        assert!(class.iter().any(|check| !check.passed), "{class:#?}");
+    for (leak, layer) in [(Leak::UnpaddedFiles, "files"), (Leak::UnpaddedMount, "a mount")] {
+        let checks = check_files(1, Some(leak)).unwrap();
+        for class in checks.chunk_by(|a, b| a.subject == b.subject) {
+            let is_caught = class.iter().any(|check| !check.passed);
+            assert_eq!(is_caught, class[0].subject.starts_with(layer), "{class:#?}");
+        }
     }
 }
 

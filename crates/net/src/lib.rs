@@ -20,7 +20,7 @@ mod venue;
 mod wire;
 
 pub use accepting::{ACCEPT_PAUSE, AcceptWarnings, widen_backlog};
-pub use channels::{Channels, Received, Traffic};
+pub use channels::{Channels, Flow, Received, Seen, Traffic};
 pub use connect::{Options, connect, connect_unless};
 pub use delay::Link;
 pub use identity::{Identity, PublicKey};

@@ -25,6 +25,8 @@ pub(crate) enum Header {
     BusyElsewhere,
     /// The sender has long been waiting for this party.
     WaitingFor(u32),
+    /// The sender has taken so many of this party's messages, and can do nothing until the next.
+    Starved(u32),
     /// The sender gives up, with an error of this exit code. The reason follows.
     Abort(u32),
 }
@@ -37,6 +39,7 @@ impl Header {
             Self::BusyElsewhere => [!1, 0],
             Self::WaitingFor(party) => [!2, party],
             Self::Abort(code) => [!3, code],
+            Self::Starved(taken) => [!4, taken],
         }
     }
 
@@ -46,6 +49,7 @@ impl Header {
             (1, 0) => Self::BusyElsewhere,
             (2, 0..3) => Self::WaitingFor(second),
             (3, _) => Self::Abort(second),
+            (4, _) => Self::Starved(second),
             _ => Self::Message { length: first, round: second },
         }
     }
@@ -59,6 +63,9 @@ pub(crate) struct Wire {
     written: usize,
     /// Writing has failed. The cause is reported by the read that finds the peer's last words.
     pub broken: bool,
+    /// The numbers of messages so far, which wrap.
+    pub sent: u32,
+    pub taken: u32,
     header: [u8; HEADER_BYTES],
     header_read: usize,
 }
@@ -66,7 +73,18 @@ pub(crate) struct Wire {
 impl Wire {
     pub fn new(name: String, pipe: Pipe) -> Self {
         let (outbox, header) = (Vec::new(), [0; HEADER_BYTES]);
-        Self { name, pipe, delay: None, outbox, written: 0, broken: false, header, header_read: 0 }
+        Self {
+            name,
+            pipe,
+            delay: None,
+            outbox,
+            written: 0,
+            broken: false,
+            sent: 0,
+            taken: 0,
+            header,
+            header_read: 0,
+        }
     }
 
     pub fn queue(&mut self, header: Header, body: &[u8]) {

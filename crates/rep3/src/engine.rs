@@ -3,12 +3,12 @@
 //! Each pair of parties shares a generator. Whatever a party sends is masked by the generator that
 //! the receiver lacks, so all that it receives is uniform until a value is opened on purpose.
 
-use veilram_base::audit::Opening;
+use veilram_base::audit::{Leak, Opening};
 use veilram_base::{Error, Result};
 use veilram_crypto::Entropy;
 use veilram_kernel::half_gates::Hash;
 use veilram_kernel::{Isa, Prg};
-use veilram_net::Channels;
+use veilram_net::{Channels, Flow};
 
 use crate::prf::Evaluation;
 use crate::{Shared, xor_into};
@@ -24,6 +24,12 @@ pub struct Rep3 {
     pub(crate) and_gates: u64,
     /// What was opened, if the audit has asked for it.
     pub openings: Option<Vec<Opening>>,
+    /// The leak that the audit has planted, if any.
+    pub leak: Option<Leak>,
+    /// The words in a chunk, where the audit wants lanes to be used for little data.
+    pub small_chunks: Option<usize>,
+    /// Whether this engine works on one of the further connections.
+    pub(crate) is_lane: bool,
 }
 
 pub(crate) struct Generators {
@@ -45,22 +51,38 @@ impl Rep3 {
     }
 
     /// `new`, on given instructions. The parties need not use the same.
-    pub fn with_isa(mut channels: Channels, entropy: &Entropy, isa: Isa) -> Result<Self> {
+    pub fn with_isa(channels: Channels, entropy: &Entropy, isa: Isa) -> Result<Self> {
+        Self::with_seeds(channels, [(); 2].map(|()| u128::from_le_bytes(entropy.bytes())), isa)
+    }
+
+    /// Starts from the seed that this party shares with the previous one, and from its part of the
+    /// seed that all three share. Both have to be fresh and random.
+    pub fn with_seeds(mut channels: Channels, [own, part]: [u128; 2], isa: Isa) -> Result<Self> {
         if channels.parties() != 3 {
             return Err(Error::invalid("this scheme needs three parties"));
         }
-        let (me, seed) = (channels.me(), || u128::from_le_bytes(entropy.bytes()));
-        let (own, mut theirs) = (seed(), [0]);
+        let (me, mut theirs) = (channels.me(), [0]);
         channels.send((me + 2) % 3, &[own]);
         channels.receive((me + 1) % 3, &mut theirs)?;
-        let common = channels.gather(&[seed()])?.iter().fold(0, |sum, part| sum ^ part[0]);
+        let common = channels.gather(&[part])?.iter().fold(0, |sum, part| sum ^ part[0]);
         let [previous, next, common] = [own, theirs[0], common].map(|seed| Prg::new(isa, seed));
         Ok(Self::assemble(channels, isa, Generators { previous, next, common }))
     }
 
     pub(crate) fn assemble(channels: Channels, isa: Isa, mut generators: Generators) -> Self {
         let hash = Hash::new(isa, generators.common.block());
-        Self { channels, isa, generators, hash, rider: None, and_gates: 0, openings: None }
+        Self {
+            channels,
+            isa,
+            generators,
+            hash,
+            rider: None,
+            and_gates: 0,
+            openings: None,
+            leak: None,
+            small_chunks: None,
+            is_lane: false,
+        }
     }
 
     /// This party's number.
@@ -156,11 +178,17 @@ impl Rep3 {
         let mut words = self.channels.receive_vec(self.previous(), value.words())?;
         xor_into(&mut words, &value.own);
         xor_into(&mut words, &value.next);
+        self.channels.transcribe(Flow::Opened, &words);
         Ok(words)
     }
 
     /// Adds a fresh sharing of zero, which an additive share needs before another party sees it.
     pub fn blind(&mut self, additive: &mut [u64]) {
+        if self.leak == Some(Leak::KnownMask) {
+            let masks = [(); 3].map(|()| self.generators.common.words(additive.len()));
+            xor_into(additive, &masks[self.me()]);
+            return xor_into(additive, &masks[self.next()]);
+        }
         self.generators.previous.mask(additive);
         self.generators.next.mask(additive);
     }

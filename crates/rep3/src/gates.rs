@@ -2,7 +2,7 @@
 
 use veilram_base::Result;
 use veilram_circuit::{Audience, Cost, Engine, Wire};
-use veilram_net::Channels;
+use veilram_net::{Channels, Flow};
 
 use crate::{Rep3, Shared, bit_mask, xor_into};
 
@@ -81,6 +81,7 @@ impl Engine for Rep3 {
         self.channels.flush()?;
         xor_into(&mut words, &shares.own);
         xor_into(&mut words, &shares.next);
+        self.channels.transcribe(Flow::Opened, &words);
         Ok(Some((0..wires.len()).map(|at| bit_mask(&words, at) != 0).collect()))
     }
 

@@ -1,6 +1,7 @@
 //! Data that two parties share, and the third has no part of.
 
 use veilram_base::Result;
+use veilram_net::Flow;
 
 use crate::{Rep3, Shared, xor_into};
 
@@ -57,6 +58,7 @@ impl Rep3 {
         if !self.is_builder() {
             self.channels.send(self.partner(), half);
             xor_into(half, &self.channels.receive_vec(self.partner(), half.len())?);
+            self.channels.transcribe(Flow::Opened, half);
         }
         Ok(())
     }
@@ -71,6 +73,7 @@ impl Rep3 {
         for holder in HOLDERS {
             xor_into(additive, &self.channels.receive_vec(holder, additive.len())?);
         }
+        self.channels.transcribe(Flow::Opened, additive);
         Ok(())
     }
 
@@ -89,6 +92,7 @@ impl Rep3 {
             let part: Vec<u128> = self.channels.receive_vec(from, blocks.len())?;
             blocks.iter_mut().zip(part).for_each(|(block, part)| *block ^= part);
         }
+        self.channels.transcribe(Flow::Opened, blocks);
         Ok(())
     }
 }

@@ -15,6 +15,9 @@ const USUAL_BANDWIDTH: u64 = 2_000_000_000;
 impl Rep3 {
     /// The words in a chunk's message. On a slow link, enough to be worth a round trip.
     pub fn chunk_words(&self) -> usize {
+        if let Some(words) = self.small_chunks {
+            return words;
+        }
         let link = self.channels.link();
         let in_flight =
             link.rtt.as_secs_f64() * link.bandwidth.unwrap_or(USUAL_BANDWIDTH) as f64 / 8.0;
@@ -48,7 +51,12 @@ impl Rep3 {
         }
         let each = rows.div_ceil(threads).next_multiple_of(chunk);
         let mut lanes: Vec<_> = (self.channels.lend_lanes().into_iter())
-            .map(|lane| Rep3::assemble(lane, self.isa, self.generators.fork()))
+            .map(|lane| Rep3 {
+                leak: self.leak,
+                small_chunks: self.small_chunks,
+                is_lane: true,
+                ..Rep3::assemble(lane, self.isa, self.generators.fork())
+            })
             .collect();
         let outcome = std::thread::scope(|scope| {
             let (mut rest, mut threads) = (output, Vec::new());
@@ -72,6 +80,11 @@ impl Rep3 {
             self.channels.return_lane(lane.channels);
         }
         outcome.map_err(|error| self.channels.fail(error))
+    }
+
+    /// Whether this is an engine that `in_chunks` has made for a further connection.
+    pub fn is_lane(&self) -> bool {
+        self.is_lane
     }
 
     /// Runs a computation on so many rows that needs no messages. A long one must not look like

@@ -4,6 +4,7 @@
 //! misses one pair's permutation, and receives only masked words.
 
 use veilram_base::Result;
+use veilram_base::audit::Leak;
 
 use crate::{BUILDER, HOLDERS, Rep3};
 
@@ -40,6 +41,9 @@ impl Rep3 {
 
     fn draw_order(&mut self, with: usize, rows: usize) -> Vec<u32> {
         let mut generator = self.pair(with).fork();
+        if self.leak == Some(Leak::KnownOrder) && self.me() + with == BUILDER + HOLDERS[1] {
+            return (0..rows as u32).collect();
+        }
         self.alone(rows, || generator.permutation(rows as u32))
     }
 

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use veilram_base::audit::Leak;
 use veilram_base::{Error, Result};
 use veilram_crypto::{Entropy, Key, PasswordCost};
 
@@ -41,7 +42,7 @@ pub struct Settings {
     /// Whether merges have threads of their own. Without, a run is replayable from its seed.
     pub threads: bool,
     /// The audit's deliberate leak. Nothing outside this crate can set it.
-    pub(crate) leaky: bool,
+    pub(crate) leak: Option<Leak>,
 }
 
 impl Settings {
@@ -69,7 +70,7 @@ impl Settings {
             entropy: Arc::new(Entropy::seeded(seed)),
             password_cost: PasswordCost::MINIMAL,
             threads: false,
-            leaky: false,
+            leak: None,
         }
     }
 }

@@ -6,6 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use common::*;
 use veilram_base::ErrorKind;
+use veilram_base::audit::Leak;
 use veilram_store::Operation;
 use veilram_vault::{Op, RecoveryKey, Secret, Vault, Work};
 
@@ -190,11 +191,11 @@ fn the_forecast_matches_the_traffic() {
 
 #[test]
 fn the_audit_passes_and_catches_the_leaky_variant() {
-    let checks = veilram_vault::audit::run(1, false).unwrap().checks;
+    let checks = veilram_vault::audit::run(1, None).unwrap().checks;
     let failed: Vec<_> = checks.iter().filter(|check| !check.passed).collect();
     assert!(failed.is_empty(), "{failed:?}");
     assert!(checks.iter().any(|check| check.claim.contains("pages")));
-    let leaky = veilram_vault::audit::run(1, true).unwrap().checks;
+    let leaky = veilram_vault::audit::run(1, Some(Leak::RepeatedDummy)).unwrap().checks;
     for claim in ["twice", "buckets are uniform", "slots within"] {
         assert!(leaky.iter().any(|check| !check.passed && check.claim.contains(claim)), "{claim}");
     }

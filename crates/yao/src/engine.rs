@@ -6,7 +6,7 @@ use veilram_circuit::{Audience, Cost, Engine, Wire};
 use veilram_crypto::Entropy;
 use veilram_kernel::half_gates::{Hash, colour};
 use veilram_kernel::{Isa, Prg};
-use veilram_net::Channels;
+use veilram_net::{Channels, Flow};
 
 use crate::base_ot;
 use crate::extension::{Chooser, Sender};
@@ -156,6 +156,7 @@ impl Yao {
         if to.includes(me) {
             let theirs: Vec<u64> = self.net().receive_vec(peer, share.len())?;
             share.iter_mut().zip(theirs).for_each(|(word, theirs)| *word ^= theirs);
+            self.channels.transcribe(Flow::Opened, share);
         }
         self.net().nudge();
         Ok(())

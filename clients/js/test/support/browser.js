@@ -34,7 +34,7 @@ export class Visitor {
 
   async paste(config) {
     await this.tab.fill("#config", config);
-    return this.#press("#connect");
+    return this.press("#connect");
   }
 
   async pick(file) {
@@ -45,19 +45,19 @@ export class Visitor {
   /** Gives the value on show, or `null` if there is none. */
   async lookUp(key) {
     await this.#enter(key);
-    assert.match(await this.#press("#look-up"), /^(Found|There is no such key)/);
+    assert.match(await this.press("#look-up"), /^(Found|There is no such key)/);
     return (await this.tab.isVisible("#stored")) ? this.tab.textContent("#stored") : null;
   }
 
   async save(key, value) {
     await this.#enter(key);
     await this.tab.fill("#value", value);
-    return this.#press("#save");
+    return this.press("#save");
   }
 
   async delete(key) {
     await this.#enter(key);
-    return this.#press("#delete");
+    return this.press("#delete");
   }
 
   /** The shares on show, in hex. */
@@ -76,7 +76,7 @@ export class Visitor {
     await this.tab.fill("#key", needsJson ? JSON.stringify(key) : key);
   }
 
-  async #press(button) {
+  async press(button) {
     // Unlike a click, a key does not wait for animation frames, which adds up over many rows.
     await this.tab.press(button, "Enter");
     return this.status();

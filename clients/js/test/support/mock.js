@@ -38,6 +38,8 @@ class Mock {
   #content = new Map();
   #outcomes = new Map();
   #attempts = new Map();
+  /** The operations so far. Requests from before this position are refused as too old. */
+  position = 0;
 
   constructor({ capacity = 100, valueSize = 64, maxOperations = 8, readOnly = false } = {}) {
     Object.assign(this, { capacity, valueSize, maxOperations, readOnly });
@@ -137,7 +139,7 @@ class MockServer {
   async #serve(request, response) {
     response.setHeader("access-control-allow-origin", request.headers.origin ?? "null");
     if (request.method === "OPTIONS") {
-      const allowed = { "access-control-allow-headers": "authorization" };
+      const allowed = { "access-control-allow-headers": "authorization, veilram-since" };
       return response.writeHead(204, { ...allowed, "access-control-max-age": 600 }).end();
     }
     this.mostInFlight = Math.max(this.mostInFlight, ++this.#inFlight);
@@ -160,6 +162,9 @@ class MockServer {
       // A browser sends a body again by itself if a kept connection breaks.
       const repeated = this.bodies.some((earlier) => earlier.equals(body));
       this.bodies.push(body);
+      if (!(Number(request.headers["veilram-since"]) >= this.#mock.position)) {
+        return refuse(409, "the request is too old")(response);
+      }
       if (repeated) {
         return refuse(504, "the other parts did not arrive")(response);
       }
@@ -170,9 +175,9 @@ class MockServer {
   }
 
   #describe() {
-    const { capacity, valueSize, maxOperations, readOnly } = this.#mock;
+    const { capacity, valueSize, maxOperations, readOnly, position } = this.#mock;
     const sizes = { capacity, value_size: valueSize, max_operations: maxOperations };
-    return JSON.stringify({ ...sizes, read_only: readOnly });
+    return JSON.stringify({ ...sizes, read_only: readOnly, position });
   }
 }
 

@@ -1,35 +1,29 @@
 //! `veilram audit`.
 
 mod page;
+mod pictures;
+mod scheme;
 
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
+use veilram_base::audit::Leak;
 use veilram_base::{Error, Result};
 use veilram_crypto::Entropy;
 use veilram_destination::{Destination, Guard, Place};
 
+use self::scheme::Scheme;
 use crate::output::Output;
 
 #[derive(clap::Args)]
 pub struct Args {
     scheme: Scheme,
-    /// Test a variant that leaks on purpose, to see the audit catch it
-    #[arg(long)]
-    leaky: bool,
+    /// Plant a leak, to see the audit catch it; an unknown name lists the scheme's leaks
+    #[arg(long, value_name = "NAME", require_equals = true)]
+    leaky: Option<Option<String>>,
     /// Also write a page with pictures of what each untrusted party sees
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Scheme {
-    Vault,
-    Library,
-    Giga,
-    Sqrt,
-    Circuit,
-    Socs,
 }
 
 /// The page replaces a file, also through a link, but no folder.
@@ -49,16 +43,11 @@ fn open_page(path: &Path) -> Result<Destination> {
 }
 
 pub fn run(args: &Args, output: Output) -> Result<()> {
+    let scheme = args.scheme.audit();
+    let leak = args.leaky.as_ref().map(|name| scheme.leak(name.as_deref())).transpose()?;
     let page_file = args.html.as_deref().map(open_page).transpose()?;
     let seed = u32::from_le_bytes(Entropy::from_os()?.bytes());
-    let (scheme, findings) = match args.scheme {
-        Scheme::Vault => ("vault", veilram_fs::audit::run(seed.into(), args.leaky)?),
-        Scheme::Library => ("library", veilram_library::audit::run(seed.into(), args.leaky)?),
-        Scheme::Giga => ("giga", veilram_memory::audit::giga(seed.into(), args.leaky)?),
-        Scheme::Sqrt => ("sqrt", veilram_memory::audit::sqrt(seed.into(), args.leaky)?),
-        Scheme::Circuit => ("circuit", veilram_memory::audit::circuit(seed.into(), args.leaky)?),
-        Scheme::Socs => ("socs", veilram_memory::audit::socs(seed.into(), args.leaky)?),
-    };
+    let findings = (scheme.run)(seed.into(), leak)?;
     let checks = &findings.checks;
     let failed = checks.iter().filter(|check| !check.passed).count();
     let mut lines = Vec::new();
@@ -72,13 +61,20 @@ pub fn run(args: &Args, output: Output) -> Result<()> {
     let summary =
         format!("{} of {} checks hold (seed {seed})", checks.len() - failed, checks.len());
     if let Some(file) = page_file {
-        file.write(page::render(scheme, args.leaky, &summary, &findings).as_bytes())?;
+        file.write(page::render(&scheme, leak, &summary, &findings).as_bytes())?;
     }
     lines.push(summary);
     let rows: Vec<_> = (checks.iter())
         .map(|c| json!({"subject": c.subject, "claim": c.claim, "finding": c.finding, "passed": c.passed}))
         .collect();
-    let json = json!({"scheme": scheme, "leaky": args.leaky, "seed": seed, "leak_found": failed > 0, "checks": rows});
+    let json = json!({
+        "scheme": scheme.name,
+        "leaky": leak.is_some(),
+        "planted": leak.map(Leak::name),
+        "seed": seed,
+        "leak_found": failed > 0,
+        "checks": rows,
+    });
     output.result(&json, lines.join("\n"))?;
     if failed > 0 { Err(Error::tampered("the audit found a leak")) } else { Ok(()) }
 }

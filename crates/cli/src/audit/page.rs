@@ -1,89 +1,97 @@
 //! An audit as one page of HTML, which loads nothing else.
 
-use veilram_base::audit::{Findings, Sight};
+use std::collections::HashSet;
 
-const WIDTH: f64 = 300.0;
-const HEIGHT: f64 = 130.0;
-const STYLE: &str = "body{font:16px/1.5 sans-serif;max-width:52em;margin:2em auto;padding:0 1em}\
-    svg{width:100%;height:auto}td{padding:.1em .8em .1em 0;vertical-align:top}\
-    .leak{color:#c00;font-weight:bold}summary{cursor:pointer}";
+use veilram_base::audit::{Check, Findings, Leak};
 
-fn escaped(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
-}
+use super::pictures::{self, escaped};
+use super::scheme::Audit;
 
-fn label(x: f64, y: f64, anchor: &str, text: &str) -> String {
-    format!(r#"<text x="{x}" y="{y}" text-anchor="{anchor}">{}</text>"#, escaped(text))
-}
+/// So many failed checks get a picture, each of another claim.
+const PICTURED_FAILURES: usize = 3;
 
-/// Time runs to the right, and the place upwards.
-fn panel(left: f64, top: f64, places: &[f64], colour: &str) -> String {
-    let dot = |(at, place): (usize, &f64)| {
-        let x = left + 3.0 + (WIDTH - 6.0) * at as f64 / places.len() as f64;
-        format!("M{x:.0} {:.0}h0", top + HEIGHT - 3.0 - (HEIGHT - 6.0) * place)
+const STYLE: &str = "body{font:16px/1.5 sans-serif;max-width:42em;margin:1em auto;padding:0 1em;\
+    overflow-wrap:anywhere}h1{font-size:1.5em;line-height:1.25}h2{font-size:1.25em}\
+    h3{font-size:1em}svg{max-width:100%;height:auto}figure{margin:0}ul{padding-left:1.2em}\
+    header{border-left:.4em solid;padding-left:.8em}header p{color:#000}.clean{color:#166534}\
+    .leak{color:#b91c1c}summary{cursor:pointer;padding:.3em 0}";
+
+const METHOD: &str = "<p>The audit runs the real code on very different workloads, such as one \
+    entry again and again, and all entries in turn. It records all that the watcher sees, and tests \
+    whether that tells the workloads apart. It does not look at timing, and it is no proof. No outside \
+    party has audited the code.";
+
+const NOISE: &str = "<p>On the left are the places that a workload asks for, which encryption alone \
+    would show. On the right is what the watcher saw. Noise is good there: if both rows look alike, \
+    the watcher cannot tell them apart. Some leaks look like noise too, so the verdict comes from the \
+    checks and not from these pictures.";
+
+pub fn render(scheme: &Audit, leak: Option<Leak>, summary: &str, findings: &Findings) -> String {
+    let name = scheme.name;
+    let (class, verdict) = match findings.shows_a_leak() {
+        true => ("leak", "The audit found a leak"),
+        false => ("clean", "The audit found no leak"),
     };
-    let dots: String = places.iter().enumerate().map(dot).collect();
-    format!(
-        r##"<rect x="{left}" y="{top}" width="{WIDTH}" height="{HEIGHT}" fill="none" stroke="#aaa"/><path d="{dots}" stroke="{colour}" stroke-width="2" stroke-linecap="round"/>"##
-    )
-}
-
-/// One party's sights, a workload to a row.
-fn picture(sights: &[Sight], title: &str) -> String {
-    let (lefts, height) = ([170.0, 190.0 + WIDTH], 60.0 + (HEIGHT + 14.0) * sights.len() as f64);
-    let mut parts = vec![
-        label(lefts[0] + WIDTH / 2.0, 22.0, "middle", "Encryption alone"),
-        label(lefts[1] + WIDTH / 2.0, 22.0, "middle", title),
-        label(
-            lefts[1] - 10.0,
-            height - 12.0,
-            "middle",
-            "Each dot is one request: time runs to the right, and its place upwards.",
-        ),
-    ];
-    for (row, sight) in (0..).zip(sights) {
-        let top = 34.0 + (HEIGHT + 14.0) * f64::from(row);
-        parts.push(label(lefts[0] - 10.0, top + HEIGHT / 2.0, "end", sight.workload));
-        parts.push(panel(lefts[0], top, &sight.plain, "#c05621"));
-        parts.push(panel(lefts[1], top, &sight.seen, "#2b6cb0"));
-    }
-    format!(
-        r##"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 800 {height}" font-family="sans-serif" font-size="14"><rect width="100%" height="100%" fill="#fff"/>{}</svg>"##,
-        parts.concat()
-    )
-}
-
-pub fn render(scheme: &str, leaky: bool, summary: &str, findings: &Findings) -> String {
-    let title = if leaky { "The variant that leaks on purpose" } else { "Veilram" };
+    let planted = leak.map_or(String::new(), |leak| {
+        format!(" The leak <b>{}</b> was planted on purpose, to test the audit.", leak.name())
+    });
     let mut page = format!(
-        "<!doctype html><html lang=en><meta charset=utf-8><meta name=viewport content=\"width=device-width\">\
-         <title>veilram audit {scheme}</title><style>{STYLE}</style><h1>veilram audit {scheme}</h1>\
-         <p>{}. On the left are the places that the workload asks for, which encryption alone would \
-         show. On the right is what was recorded. Its two rows should look alike.",
+        "<!doctype html><html lang=en><meta charset=utf-8>\
+         <meta name=viewport content=\"width=device-width\"><title>{verdict}: veilram audit {name}</title>\
+         <style>{STYLE}</style><header class={class}><h1>{verdict}</h1>\
+         <p>In <code>veilram audit {name}</code>, {}.{planted}</header>",
         escaped(summary)
     );
-    for sights in findings.sights.chunk_by(|a, b| a.observer == b.observer) {
-        page += &format!("<h2>{}</h2>{}", escaped(&sights[0].observer), picture(sights, title));
+    page += &failures(&findings.checks);
+    page += &format!("<h2>Who is watching, and what was tested</h2><p>{}{METHOD}", scheme.watcher);
+    if !findings.sights.is_empty() {
+        page += &format!("<h2>What the watcher saw</h2>{NOISE}");
     }
-    page += "<h2>Statistics</h2><p>A p-value below 10<sup>-9</sup> counts as a leak. These tests do \
-        not look at timing, and are no proof.";
-    for group in findings.checks.chunk_by(|a, b| a.subject == b.subject) {
+    let title = if leak.is_some() { "With the planted leak" } else { "Veilram" };
+    for sights in findings.sights.chunk_by(|a, b| a.observer == b.observer) {
+        page += &format!(
+            "<h3>{}</h3>{}",
+            escaped(&sights[0].observer),
+            pictures::sights(sights, title)
+        );
+    }
+    page + &all_checks(&findings.checks) + "</html>\n"
+}
+
+fn failures(checks: &[Check]) -> String {
+    let mut claims = HashSet::new();
+    let failed = checks.iter().filter(|check| !check.passed && claims.insert(&check.claim));
+    let section = |check: &Check| {
+        format!(
+            "<h2>This does not hold: {}</h2><p>Seen in: {}.<figure>{}<figcaption>{}.</figcaption></figure>",
+            escaped(&check.claim),
+            escaped(&check.subject),
+            pictures::evidence(&check.evidence),
+            escaped(&check.evidence.caption)
+        )
+    };
+    failed.take(PICTURED_FAILURES).map(section).collect()
+}
+
+fn all_checks(checks: &[Check]) -> String {
+    let mut html = String::from(
+        "<h2>All checks</h2><p>p is the chance of such a result without a leak, and below \
+         10<sup>-9</sup> it counts as one. The audit ends with the first set-up that shows a leak.",
+    );
+    for group in checks.chunk_by(|a, b| a.subject == b.subject) {
         let passed = group.iter().filter(|check| check.passed).count();
         let open = if passed < group.len() { " open" } else { "" };
         let subject = escaped(&group[0].subject);
-        page += &format!(
-            "<details{open}><summary>{subject}: {passed} of {} hold</summary><table>",
+        html += &format!(
+            "<details{open}><summary>{subject}: {passed} of {} hold</summary><ul>",
             group.len()
         );
         for check in group {
-            let verdict = if check.passed { "<td>ok" } else { "<td class=leak>LEAK" };
-            page += &format!(
-                "<tr>{verdict}<td>{}<td>{}",
-                escaped(&check.claim),
-                escaped(&check.finding)
-            );
+            let verdict = if check.passed { "ok" } else { "<b class=leak>LEAK</b>" };
+            html +=
+                &format!("<li>{verdict}: {} ({})", escaped(&check.claim), escaped(&check.finding));
         }
-        page += "</table></details>";
+        html += "</ul></details>";
     }
-    page + "</html>\n"
+    html
 }

@@ -4,9 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use veilram_base::Result;
-use veilram_base::audit::{
-    Check, Draw, Findings, Sight, chi_square, collisions, judge, same_shape,
-};
+use veilram_base::audit::{Check, Draw, Findings, Leak, Sight, Verdict};
 use veilram_crypto::{Entropy, Stream};
 use veilram_store::{Event, MemoryStore, Observed, Operation, Recorder, Store};
 
@@ -146,38 +144,42 @@ impl View {
         vec![
             check(
                 "every slot of an array is read once",
-                (sound == ROUNDS, format!("in {sound} of {ROUNDS} rounds")),
+                Verdict::never(ROUNDS - sound, ROUNDS, "rounds that break this"),
             ),
-            check("the slots that reads take are uniform", judge(chi_square(&probes.concat()))),
+            check("the slots that reads take are uniform", Verdict::uniform(&probes.concat())),
             check(
                 "they are unrelated to those in the other array",
-                judge(collisions(&pairs(&probes, 1))),
+                Verdict::unrelated(&pairs(&probes, 1)),
             ),
             check(
                 "they are unrelated to those before the refresh",
-                judge(collisions(&pairs(&probes, 2))),
+                Verdict::unrelated(&pairs(&probes, 2)),
             ),
-            check("a refresh does not trace them back", judge(collisions(&traced))),
-            check("a refresh begins at uniform slots", judge(chi_square(&early))),
+            check("a refresh does not trace them back", Verdict::unrelated(&traced)),
+            check("a refresh begins at uniform slots", Verdict::uniform(&early)),
             check(
                 "its order is unrelated to the last one's",
-                judge(collisions(&pairs(&refreshes, 2))),
+                Verdict::unrelated(&pairs(&refreshes, 2)),
             ),
         ]
     }
 }
 
-/// Runs every workload. The `leaky` variant encrypts an array anew without permuting it.
-pub fn run(seed: u64, leaky: bool) -> Result<Findings> {
+/// The leaks that [`run`] can plant.
+pub const LEAKS: &[Leak] = &[Leak::SameOrder];
+
+/// Runs every workload.
+pub fn run(seed: u64, leak: Option<Leak>) -> Result<Findings> {
+    let leaky = leak == Some(Leak::SameOrder);
     let views =
         (0..).zip(WORKLOADS).map(|(number, workload)| watch(seed * 4 + number, workload, leaky));
     let (views, mut checks) = (views.collect::<Result<Vec<_>>>()?, Vec::new());
     for (at, (view, (name, ..))) in views.iter().zip(WORKLOADS).enumerate() {
         let other = &views[(at + 1) % views.len()];
         let claim = "the shuffle's requests are the same under another permutation";
-        checks.push(Check::new(name, claim, same_shape(&view.shuffle, &other.shuffle)));
+        checks.push(Check::new(name, claim, Verdict::same(&view.shuffle, &other.shuffle)));
         let claim = "the requests have the kinds, arrays and sizes of another workload's";
-        checks.push(Check::new(name, claim, same_shape(&view.shape(), &other.shape())));
+        checks.push(Check::new(name, claim, Verdict::same(&view.shape(), &other.shape())));
         checks.extend(view.examine(name));
     }
     let sight = |(view, (name, _, block)): (&View, Workload)| {

@@ -3,7 +3,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use veilram_base::ErrorKind;
-use veilram_base::audit::{Draw, chi_square, judge};
+use veilram_base::audit::{Draw, Verdict};
 use veilram_crypto::Entropy;
 use veilram_store::{MemoryStore, Observed, Observer, Operation, Store};
 
@@ -72,7 +72,7 @@ fn the_shuffle_and_the_refresh_give_uniform_orders() {
     for orders in [shuffled, refreshed] {
         let is_uniform = |value: &dyn Fn(&[u8]) -> u8| {
             let draws = orders.iter().map(|order| Draw { value: value(order).into(), range: 256 });
-            judge(chi_square(&draws.collect::<Vec<_>>())).0
+            Verdict::uniform(&draws.collect::<Vec<_>>()).passed
         };
         for at in 0..256 {
             assert!(is_uniform(&|order| order[at]));
@@ -181,8 +181,8 @@ fn an_array_that_is_replayed_from_before_its_refresh_is_refused() {
 
 #[test]
 fn the_audit_passes_and_catches_the_leaky_variant() {
-    let failed = |leaky| {
-        audit::run(1, leaky)
+    let failed = |leaky: bool| {
+        audit::run(1, leaky.then_some(audit::LEAKS[0]))
             .unwrap()
             .checks
             .into_iter()

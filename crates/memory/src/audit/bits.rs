@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 
+use veilram_base::audit::{Evidence, Verdict};
 use veilram_net::Received;
 
-/// A p-value for the claim that each bit is set as often in one run as in the other. Bits are
+/// The verdict on the claim that each bit is set as often in one run as in the other. Bits are
 /// pooled by the sender, the message's length, and their place in a 16-byte block.
-pub(super) fn same_bit_frequencies(first: &[Received], second: &[Received]) -> f64 {
+pub(super) fn same_bit_frequencies(first: &[Received], second: &[Received]) -> Verdict {
     // For each place in a block, how much more often each byte stands there in the first run.
     let mut pools: HashMap<_, (f64, Vec<[i64; 256]>)> = HashMap::new();
     for (a, b) in first.iter().zip(second) {
@@ -25,7 +26,10 @@ pub(super) fn same_bit_frequencies(first: &[Received], second: &[Received]) -> f
     let squares = pools.values().flat_map(|(blocks, excess)| {
         excess.iter().flat_map(of_bits).map(move |excess| (excess * excess) as f64 / blocks)
     });
-    (256.0 * pools.len() as f64 * (-squares.fold(0.0, f64::max)).exp()).min(1.0)
+    let (worst, bits) = (squares.fold(0.0, f64::max), 128.0 * pools.len() as f64);
+    let caption = "How far the two counts of the most uneven bit lie apart, in standard deviations";
+    let evidence = Evidence::of_count(caption, (2.0 * worst).sqrt(), (2.0 * bits.ln()).sqrt());
+    Verdict::of_p_value((2.0 * bits * (-worst).exp()).min(1.0), evidence)
 }
 
 #[cfg(test)]
@@ -43,8 +47,8 @@ mod tests {
                 .collect::<Vec<_>>()
         };
         let (first, mut second) = (run(), run());
-        assert!(same_bit_frequencies(&first, &second) > 1e-3);
+        assert!(same_bit_frequencies(&first, &second).passed);
         second.iter_mut().for_each(|message| message.bytes[20] |= 4);
-        assert!(same_bit_frequencies(&first, &second) < 1e-9);
+        assert!(!same_bit_frequencies(&first, &second).passed);
     }
 }

@@ -1,20 +1,22 @@
 //! SOCS-ORAM under the audit's workloads, over many set-ups.
 
-use veilram_circuit::Party;
 use veilram_crypto::Entropy;
 use veilram_rep3::Rep3;
 
-use super::{ENTRIES, Opened, SHAPE, Step, Watch};
+use super::run::{Opened, Run};
+use super::workload::Step;
+use super::{ENTRIES, SHAPE};
 use crate::socs::{Pick, Plan, Socs};
 
 pub(super) const PLAN: Plan = Plan { shape: SHAPE, accesses: 50, owner: 0 };
 
 /// The owner's content follows the workload, and its share of each value is the value itself. So
 /// any message that lacks a mask shows.
-pub(super) fn exercise(party: &Party, steps: &[Step], batch: usize, leaky: bool) -> Opened {
+pub(super) fn exercise(run: &Run, batch: usize) -> Opened {
+    let (party, steps) = (&run.party, run.steps);
     let entropy = Entropy::seeded(party.reveal(&[party.random(64)?])?[0] as u64);
     party.with(|engine: &mut Rep3| {
-        let (net, watch) = (engine.net(), Watch { leaky, openings: Some(Vec::new()) });
+        let (net, watch) = (engine.net(), run.watch());
         let mut content = |_, entries: &mut [u8]| entries.fill(steps[1].0 as u8);
         let mut array = Socs::watched(net, &entropy, PLAN, &mut content, watch)?;
         for steps in steps.chunks(batch) {

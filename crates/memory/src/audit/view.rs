@@ -2,14 +2,21 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use veilram_base::audit::{Draw, Opening, chi_square, judge, same_shape};
-use veilram_net::Received;
+use veilram_base::audit::{Draw, Opening, Verdict};
+use veilram_net::{Received, Seen};
 
 use super::bits::same_bit_frequencies;
+use super::run::Record;
 
 pub(super) struct View {
     pub received: Vec<Received>,
     pub opened: Vec<Opening>,
+}
+
+impl From<Record> for View {
+    fn from(Record { transcript, opened }: Record) -> Self {
+        Self { received: transcript.into_iter().filter_map(Seen::into_received).collect(), opened }
+    }
 }
 
 impl View {
@@ -33,7 +40,7 @@ impl View {
 }
 
 /// Each claim with its verdict. `first` is the same party's view of the first workload.
-pub(super) fn examine(view: &View, first: Option<&View>) -> Vec<(String, (bool, String))> {
+pub(super) fn examine(view: &View, first: Option<&View>) -> Vec<(String, Verdict)> {
     let mut findings = Vec::new();
     if let Some(first) = first {
         let messages = |view: &View| {
@@ -51,13 +58,13 @@ pub(super) fn examine(view: &View, first: Option<&View>) -> Vec<(String, (bool, 
         findings.extend([
             (
                 "the same messages as in the first workload".into(),
-                same_shape(&messages(first), &messages(view)),
+                Verdict::same(&messages(first), &messages(view)),
             ),
             (
                 "their bits are set as often".into(),
-                judge(same_bit_frequencies(&first.received, &view.received)),
+                same_bit_frequencies(&first.received, &view.received),
             ),
-            ("the same openings".into(), same_shape(&openings(first), &openings(view))),
+            ("the same openings".into(), Verdict::same(&openings(first), &openings(view))),
         ]);
     }
     let mut by_kind: BTreeMap<_, Vec<_>> = BTreeMap::new();
@@ -65,48 +72,59 @@ pub(super) fn examine(view: &View, first: Option<&View>) -> Vec<(String, (bool, 
     for (kind, openings) in by_kind {
         let draws: Vec<_> =
             openings.iter().flat_map(|opening| draws(opening.value, opening.range)).collect();
-        findings.push((format!("{kind} are uniform"), judge(chi_square(&draws))));
+        findings.push((format!("{kind} are uniform"), Verdict::uniform(&draws)));
         if kind.starts_with("tags") {
             let repeats = openings.len()
                 - openings.iter().map(|opening| opening.value).collect::<HashSet<_>>().len();
             findings.push((
                 format!("{kind} never repeat"),
-                (repeats == 0, format!("{repeats} repeats in {}", openings.len())),
+                Verdict::never(repeats, openings.len(), "repeated tags"),
             ));
         } else if kind.starts_with("places") {
             findings.push((
                 format!("successive {kind} are unrelated"),
-                judge(chi_square(&distances(openings))),
+                Verdict::uniform(&distances(openings)),
             ));
         } else if kind == "positions" {
             findings.extend(examine_positions(openings));
+        } else if kind == "leaves" {
+            for tree in openings.chunk_by(|a, b| a.range == b.range) {
+                let claim = format!("the steps between leaves of {} are uniform", tree[0].range);
+                let steps: Vec<_> = tree.windows(2).map(|pair| step(pair[0], pair[1])).collect();
+                findings.push((claim, Verdict::uniform(&steps)));
+            }
         }
     }
     findings
 }
 
 /// Positions of which each set-up has its own, and shows equally many.
-fn examine_positions(positions: Vec<&Opening>) -> Vec<(String, (bool, String))> {
+fn examine_positions(positions: Vec<&Opening>) -> Vec<(String, Verdict)> {
     let distinct: HashSet<_> = positions.iter().map(|seen| (seen.structure, seen.value)).collect();
     let repeats = positions.len() - distinct.len();
     let each = positions.iter().take_while(|seen| seen.structure == positions[0].structure).count();
-    let shift = |(a, b): (&&Opening, &&Opening)| Draw {
-        value: ((b.value + a.range - a.value) % a.range) as u64,
-        range: a.range as u64,
-    };
-    let shifts: Vec<_> = positions.iter().zip(&positions[each..]).map(shift).collect();
-    let verdict = (repeats == 0, format!("{repeats} repeats in {}", positions.len()));
+    let shifts: Vec<_> =
+        positions.iter().zip(&positions[each..]).map(|(a, b)| step(a, b)).collect();
+    let verdict = Verdict::never(repeats, positions.len(), "repeated positions");
     let mut findings = vec![
         ("no position comes twice in a set-up".into(), verdict),
-        ("positions are unrelated to the last set-up's".into(), judge(chi_square(&shifts))),
+        ("positions are unrelated to the last set-up's".into(), Verdict::uniform(&shifts)),
     ];
     if repeats == 0 {
         findings.push((
             "successive positions are unrelated".into(),
-            judge(chi_square(&distances(positions))),
+            Verdict::uniform(&distances(positions)),
         ));
     }
     findings
+}
+
+/// How far `to` lies behind `from`, in a circle.
+fn step(from: &Opening, to: &Opening) -> Draw {
+    Draw {
+        value: ((to.value + from.range - from.value) % from.range) as u64,
+        range: from.range as u64,
+    }
 }
 
 /// A tag is tested 16 bits at a time.

@@ -6,7 +6,7 @@
 mod tree;
 
 use tree::{BUCKET, STASH, Tree};
-use veilram_base::audit::Opening;
+use veilram_base::audit::{Leak, Opening};
 use veilram_base::{Error, Result};
 use veilram_circuit::{Party, Uint};
 
@@ -85,10 +85,10 @@ impl CircuitOram {
         Ok(Self { party: party.clone(), shape, tree, map, watch: Watch::default() })
     }
 
-    pub(crate) fn watch(&mut self, leaky: bool) {
-        self.watch = Watch { leaky, openings: Some(Vec::new()) };
+    pub(crate) fn watch(&mut self, leak: Option<Leak>) {
+        self.watch = Watch { leak, openings: Some(Vec::new()) };
         if let Map::Recursive(map) = &mut self.map {
-            map.watch(leaky);
+            map.watch(leak);
         }
     }
 
@@ -113,8 +113,10 @@ impl CircuitOram {
                 (0..hot.len()).map(|at| masked.slice(at * (bits + 1)..(at + 1) * (bits + 1)));
             let entry = entries.fold(party.constant(0, bits + 1), |sum, entry| sum ^ entry);
             old = entry.bit(bits).select(&entry.resize(bits), &old);
-            if self.watch.leaky {
-                new = old.clone();
+            match self.watch.leak {
+                Some(Leak::SameLeaf) => new = old.clone(),
+                Some(Leak::PredictableLeaf) => new = (&old + 159).resize(bits),
+                _ => {}
             }
             let change = Uint::join(party, [&new, &party.constant(1, 1)]) ^ entry;
             block ^ Uint::from_wires(party, party.mask(&hot, &change.wires().repeat(hot.len())))
@@ -138,6 +140,9 @@ impl Memory for CircuitOram {
                 "a stash overflowed, which has a chance below 2^-80 unless a peer sends rubbish",
             );
             return self.party.with_engine(|_| Err(error));
+        }
+        if self.watch.leak == Some(Leak::OpenedSecret) {
+            self.party.reveal(&[index ^ &new_leaf, new_leaf.clone()])?;
         }
         self.watch.note("leaves", 0, 1 << bits, std::iter::once(opened[0] as u64));
         let (valid, index) = (index.below(self.shape.entries.into()).wire(), index.resize(bits));

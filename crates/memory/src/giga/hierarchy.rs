@@ -15,6 +15,7 @@ use super::matrix::mask_rows;
 use super::repeats::Repeats;
 use super::row::{LIVE, Layout, Rows, alibi};
 use super::table::{Spec, Table, live_blocks};
+use crate::audit::plants;
 
 pub(crate) struct Hierarchy {
     layout: Layout,
@@ -26,8 +27,6 @@ pub(crate) struct Hierarchy {
     pub queries: u64,
     pub tables_built: u64,
     pub bottoms_built: u64,
-    /// For the audit alone: a key that was found is hidden by the same noise every time.
-    pub leaky: bool,
 }
 
 /// Queries whose rows are out of the memory, and have to be stored again.
@@ -50,7 +49,6 @@ impl Hierarchy {
             queries: 0,
             tables_built: 0,
             bottoms_built: 0,
-            leaky: false,
         }
     }
 
@@ -79,6 +77,7 @@ impl Hierarchy {
         valid: &Shared,
     ) -> Result<Fetched> {
         let count = keys.words() / 2;
+        plants::on_query(engine, &keys, self.queries)?;
         let matches = self.cache.compare(engine, &keys, valid)?;
         let repeats = Repeats::find(engine, matches.queries, count, valid)?;
         let [mut flags, cached] =
@@ -100,13 +99,7 @@ impl Hierarchy {
             return Ok(Shared::zeros(words));
         }
         for (table, tags) in self.levels.iter_mut().flatten().zip(tags.chunks_mut(count)) {
-            places.extend(table.locate(
-                engine,
-                self.plan.matcher(count),
-                tags,
-                &mut flags,
-                self.leaky,
-            )?);
+            places.extend(table.locate(engine, self.plan.matcher(count), tags, &mut flags)?);
         }
         // Safe to reveal to the holders: each is a place that no query has read, in a secret order.
         if engine.is_builder() {
@@ -187,6 +180,7 @@ impl Hierarchy {
     /// Merges the cache and all levels down to this one into it (section 6).
     fn rebuild(&mut self, engine: &mut Rep3, level: usize) -> Result<()> {
         let (layout, mut rows) = (self.layout, self.extract(engine, level));
+        plants::on_rebuild(engine, &rows.half, rows.count, layout.stride())?;
         let is_bottom = level + 1 == self.plan.levels;
         let fillers = if is_bottom && rows.count > self.capacity && self.census != Census::Full {
             self.capacity

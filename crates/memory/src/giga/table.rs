@@ -4,6 +4,7 @@
 //! query's tag, and the place that it reads: a row's, or a fresh dummy's. Neither sees what the
 //! other does, and each part alone is uniform.
 
+use veilram_base::audit::Leak;
 use veilram_base::{Error, Result};
 use veilram_kernel::Prg;
 use veilram_kernel::half_gates::colour;
@@ -192,14 +193,13 @@ impl Table {
         matcher: Matcher,
         tags: &mut [u128],
         flags: &mut [u64],
-        leaky: bool,
     ) -> Result<Vec<u32>> {
         // A key that was found above must not be sought here, since it may have been before. But
         // one from this table's stash is sought as if it had not been found (the Alibi rule).
         let level = alibi(self.spec.level);
         let skips =
             || flags.iter().map(|flags| colour((flags & (LIVE | level)).count_ones().into()));
-        let noise = match leaky {
+        let noise = match engine.leak == Some(Leak::SameNoise) {
             false => engine.noise_where(skips(), tags.len()),
             true => skips().map(|skip| if engine.me() == HOLDERS[1] { 0 } else { skip }).collect(),
         };

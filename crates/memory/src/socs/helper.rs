@@ -5,6 +5,7 @@
 
 use bytemuck::{Pod, Zeroable};
 use veilram_base::Result;
+use veilram_base::audit::Leak;
 use veilram_crypto::Entropy;
 use veilram_kernel::{Isa, Prg};
 use veilram_net::Channels;
@@ -42,10 +43,15 @@ impl ChooserSeeds {
     }
 }
 
-pub(super) fn deal(net: &mut Channels, entropy: &Entropy, plan: Plan, leaky: bool) -> Result<()> {
+pub(super) fn deal(
+    net: &mut Channels,
+    entropy: &Entropy,
+    plan: Plan,
+    leak: Option<Leak>,
+) -> Result<()> {
     let for_owner: OwnerSeeds = bytemuck::pod_read_unaligned(&entropy.bytes::<48>());
     let mut for_chooser: ChooserSeeds = bytemuck::pod_read_unaligned(&entropy.bytes::<32>());
-    if leaky {
+    if leak == Some(Leak::SameOrder) {
         for_chooser.order = 0;
     }
     net.send(plan.owner, &[for_owner]);

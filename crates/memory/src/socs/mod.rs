@@ -140,7 +140,7 @@ impl Socs {
         let [owners, choosers] = agree(net, plan, 0)?;
         let side = match net.me() {
             HELPER if owners != choosers => Side::Helper,
-            HELPER => helper::deal(net, entropy, plan, watch.leaky).map(|()| Side::Helper)?,
+            HELPER => helper::deal(net, entropy, plan, watch.leak).map(|()| Side::Helper)?,
             _ if [owners, choosers] != [0, 0] => return Err(out_of_step(net)),
             me if me == plan.owner => {
                 let owner = Owner::await_seeds(net, plan)?;
@@ -180,7 +180,7 @@ impl Socs {
             _ if self.remaining() > 0 => {
                 return Err(net.fail(Error::invalid("the array has accesses left")));
             }
-            Side::Helper => helper::deal(net, entropy, plan, self.watch.leaky)?,
+            Side::Helper => helper::deal(net, entropy, plan, self.watch.leak)?,
             Side::Owner(old) => {
                 let new = self.unconfirmed.insert(Owner::await_seeds(net, plan)?.into());
                 old.pass_to(new, net, plan)?;

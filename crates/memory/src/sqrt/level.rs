@@ -1,6 +1,7 @@
 //! A shuffled array and its stash, for the data and for each level of the position map.
 
 use veilram_base::Result;
+use veilram_base::audit::Leak;
 use veilram_circuit::{Audience, Wire};
 use veilram_yao::{EVALUATOR, GARBLER, Row, Yao};
 
@@ -65,9 +66,11 @@ impl Level {
         self.stash.clear();
         self.indexes.clear();
         for permuter in [GARBLER, EVALUATOR] {
-            let order = match watch.leaky {
-                false => own_order(engine, permuter, count),
-                true => (0..count as u32).collect(),
+            let order = match (watch.leak, permuter) {
+                (Some(Leak::SameOrder), _) | (Some(Leak::KnownOrder), EVALUATOR) => {
+                    (0..count as u32).collect()
+                }
+                _ => own_order(engine, permuter, count),
             };
             permute(engine, permuter, &mut self.blocks, self.row, &order)?;
         }

@@ -4,6 +4,7 @@
 //! other large messages at once do not deadlock.
 
 mod failure;
+mod transcript;
 mod waiting;
 
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use std::time::{Duration, Instant};
 use bytemuck::Pod;
 use veilram_base::{Error, Result};
 
+pub use self::transcript::{Flow, Received, Seen};
 use crate::Link;
 use crate::wire::{HEADER_BYTES, Header, MAX_MESSAGE, Wire};
 
@@ -23,15 +25,6 @@ pub struct Traffic {
     pub bytes: u64,
     /// The longest chain of messages, each sent after the one before arrived, that has reached it.
     pub rounds: u64,
-}
-
-/// A message in a recorded view.
-#[derive(Clone, Debug)]
-pub struct Received {
-    /// The sender.
-    pub from: usize,
-    /// The content.
-    pub bytes: Vec<u8>,
 }
 
 /// One party's channels. After an error, every call gives that error again.
@@ -52,7 +45,7 @@ pub struct Channels {
     last_notices: [Instant; 2],
     spin_from: Instant,
     traffic: Traffic,
-    recording: Option<Vec<Received>>,
+    recording: Option<Vec<Seen>>,
     failure: Option<Error>,
     stop: Arc<AtomicBool>,
 }
@@ -121,11 +114,6 @@ impl Channels {
         self.traffic
     }
 
-    /// Starts to keep what arrives. Returns what was kept since the last call.
-    pub fn record(&mut self) -> Vec<Received> {
-        self.recording.replace(Vec::new()).unwrap_or_default()
-    }
-
     pub(crate) fn wire(&mut self, party: usize) -> &mut Wire {
         self.wires[party].as_mut().expect("a party has no channel to itself")
     }
@@ -141,7 +129,9 @@ impl Channels {
         let round = (self.traffic.rounds + 1) as u32;
         for part in bytemuck::cast_slice::<T, u8>(message).chunks(MAX_MESSAGE) {
             self.traffic.bytes += (HEADER_BYTES + part.len()) as u64;
+            self.transcribe(Flow::To(to), part);
             let wire = self.wire(to);
+            wire.sent = wire.sent.wrapping_add(1);
             wire.queue(Header::Message { length: part.len() as u32, round }, part);
             if let Some(delay) = &wire.delay {
                 delay.depart(HEADER_BYTES + part.len());
@@ -169,9 +159,7 @@ impl Channels {
         let (length, round) = self.guarded(|channels| channels.await_message(from, room, unit))?;
         let ahead = round.wrapping_sub(self.traffic.rounds as u32) as i32;
         self.traffic.rounds += ahead.max(0) as u64;
-        if let Some(recording) = &mut self.recording {
-            recording.push(Received { from, bytes: room[..length].to_vec() });
-        }
+        self.transcribe(Flow::From(from), &room[..length]);
         Ok(length)
     }
 

@@ -32,11 +32,13 @@ pub(super) struct Patience {
     since: Instant,
     /// The party that the peer said it waits for, and when it last did.
     behind: Option<(usize, Instant)>,
+    /// How many messages the peer had taken when it said that it needs another.
+    starved_after: Option<u32>,
 }
 
 impl Patience {
     pub fn new() -> Self {
-        Self { since: Instant::now(), behind: None }
+        Self { since: Instant::now(), behind: None, starved_after: None }
     }
 }
 
@@ -89,14 +91,19 @@ impl Channels {
         room: &mut [u8],
         unit: usize,
     ) -> Result<(usize, u32)> {
-        let mut patience = Patience::new();
+        let (mut patience, mut has_complained) = (Patience::new(), false);
         self.nudge();
         let (length, round) = loop {
-            match self.skim(from, &mut patience)? {
-                Some(header) => break header,
-                None => self.pause(from, Goal::Input, &mut patience)?,
+            if let Some(header) = self.skim(from, &mut patience)? {
+                break header;
             }
+            if self.runs_users_program {
+                self.check_deadlock(from, &patience, &mut has_complained)?;
+            }
+            self.pause(from, Goal::Input, &mut patience)?;
         };
+        let wire = self.wire(from);
+        wire.taken = wire.taken.wrapping_add(1);
         if !(1..=room.len()).contains(&length) || !length.is_multiple_of(unit) {
             let what = format!("a message of {length} bytes where {} were due", room.len());
             return Err(self.rubbish(&[from], &what));
@@ -107,6 +114,25 @@ impl Channels {
             self.hold_until(arrival);
         }
         Ok((length, round))
+    }
+
+    /// Fails if `peer` has taken all that this party has sent, and waits for more, as this party
+    /// waits for it. Only parties that take different steps get there.
+    fn check_deadlock(
+        &mut self,
+        peer: usize,
+        patience: &Patience,
+        has_complained: &mut bool,
+    ) -> Result<()> {
+        let (interval, wire) = (self.notice_interval(), self.wire(peer));
+        if patience.starved_after == Some(wire.sent) {
+            return Err(self.disagree());
+        }
+        if !*has_complained && patience.since.elapsed() >= interval {
+            wire.queue(Header::Starved(wire.taken), &[]);
+            *has_complained = true;
+        }
+        Ok(())
     }
 
     pub(super) fn await_bytes(&mut self, from: usize, mut bytes: &mut [u8]) -> Result<()> {
@@ -160,6 +186,7 @@ impl Channels {
                 Some(Header::WaitingFor(party)) => {
                     patience.behind = Some((party as usize, Instant::now()))
                 }
+                Some(Header::Starved(taken)) => patience.starved_after = Some(taken),
                 Some(Header::BusyElsewhere) => *patience = Patience::new(),
                 Some(Header::Busy) => {
                     *patience = Patience::new();

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use veilram_base::audit::{Draw, Sight};
+use veilram_base::audit::{Draw, Leak, Sight};
 use veilram_base::{ErrorKind, Result};
 use veilram_crypto::Stream;
 use veilram_store::{Event, MemoryStore, Observed, Operation, Recorder};
@@ -17,6 +17,8 @@ const BLOCKS: u32 = 2048;
 const ACCESSES: u32 = 3 * BLOCKS;
 /// The batch sizes are public, and repeat in this pattern.
 const BATCHES: [u32; 4] = [1, 16, 7, 8];
+/// So often the audit copies all that is stored.
+const BATCHES_BETWEEN_COPIES: usize = 64;
 
 #[derive(Clone, Copy)]
 pub(super) struct Workload {
@@ -62,6 +64,8 @@ pub(super) struct Trace {
     /// The block of each access, which the storage does not get to see.
     blocks: Vec<BlockId>,
     names: HashMap<String, usize>,
+    /// The last content of every object that was seen in the store.
+    objects: HashMap<String, Vec<u8>>,
 }
 
 impl Trace {
@@ -70,14 +74,15 @@ impl Trace {
         ram: u64,
         is_served: bool,
         seed: u64,
-        leaky: bool,
+        leak: Option<Leak>,
     ) -> Result<Self> {
         let recorder = Arc::new(Recorder::default());
-        let store = Observed::wrap(Arc::new(MemoryStore::default()), recorder.clone());
+        let memory = Arc::new(MemoryStore::default());
+        let store = Observed::wrap(memory.clone(), recorder.clone());
         let settings = |seed| {
             // So much patience that the clock has no part in the trace.
             let (memo, patience) = (Arc::new(MemoryMemo::default()), Duration::from_secs(1 << 20));
-            Settings { ram, leaky, patience, ..Settings::seeded(memo, seed) }
+            Settings { ram, leak, patience, ..Settings::seeded(memo, seed) }
         };
         let hub = is_served.then(|| Hub::new(store.clone(), Duration::MAX)).transpose()?;
         let server = |session| match &hub {
@@ -110,6 +115,9 @@ impl Trace {
                 _ => trace.sort(recorder.take(), &vault.running(|engine| Ok(engine.runs()))?),
             }
             trace.blocks.extend(ops.iter().map(|op| op.id()));
+            if number % BATCHES_BETWEEN_COPIES == 0 {
+                trace.objects.extend(memory.snapshot());
+            }
         }
         vault.rest()?;
         trace.sort(recorder.take(), &[]);
@@ -165,6 +173,16 @@ impl Trace {
         let slots =
             self.probes.iter().map(|probe| (probe.run, probe.place.value, probe.slot.value));
         self.probes.len() - slots.collect::<HashSet<_>>().len()
+    }
+
+    /// How many pieces of 16 stored bytes equal an earlier one, and how many there are. Equal
+    /// plaintexts, as all dummies are, give equal pieces wherever a nonce is used twice.
+    pub fn repeated_ciphertext(&self) -> [usize; 2] {
+        let mut pieces: Vec<_> = (self.objects.values())
+            .flat_map(|bytes| bytes.as_chunks().0.iter().copied().map(u128::from_le_bytes))
+            .collect();
+        pieces.sort_unstable();
+        [pieces.windows(2).filter(|pair| pair[0] == pair[1]).count(), pieces.len()]
     }
 
     pub fn bucket_draws(&self) -> Vec<Draw> {

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use veilram_base::audit::Leak;
 use veilram_base::{Error, Result};
 
 use super::state::{Pending, State};
@@ -73,7 +74,7 @@ impl Query {
     /// and the dummy in all others. Only a remote filter costs a round trip here.
     fn choose_slots(&self, context: &Context) -> Result<Vec<Probe<'_>>> {
         let (mut sought, mut probes, leaky) =
-            (self.sought.clone(), Vec::new(), context.settings.leaky);
+            (self.sought.clone(), Vec::new(), context.settings.leak == Some(Leak::RepeatedDummy));
         for (run, dummies) in &self.runs {
             context.round_trips.fetch_add(run.lookup_trips(), Relaxed);
             let found = run.locate(self.batch.first, &sought)?;

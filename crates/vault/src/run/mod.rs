@@ -19,6 +19,7 @@ pub(crate) use header::{Header, read_headers};
 use index::Index;
 use parking_lot::Mutex;
 pub(crate) use spec::{ENTRY_SIZE, Life, RunSpec, Slice, record_room};
+use veilram_base::audit::Leak;
 use veilram_base::{Error, Result};
 use veilram_crypto::{Key, Nonce, Stream, nonce};
 pub(crate) use write::Contents;
@@ -134,15 +135,20 @@ impl Run {
         (object, spec.slots_offset(segment) + within)
     }
 
+    fn slot_nonce(&self, slot: u64) -> Nonce {
+        let is_repeated = self.epoch.context.settings.leak == Some(Leak::RepeatedNonce);
+        nonce([SLOT, if is_repeated { 0 } else { slot }])
+    }
+
     /// What a dummy in this slot looks like.
     pub fn seal_dummy(&self, slot: u32, sealed: &mut [u8]) {
         sealed.fill(0);
-        self.seal_key.seal(&nonce([SLOT, slot.into()]), &[], sealed);
+        self.seal_key.seal(&self.slot_nonce(slot.into()), &[], sealed);
     }
 
     /// Verifies a slot that was fetched. `None` for a dummy.
     pub fn open_slot<'a>(&self, slot: u32, sealed: &'a mut [u8]) -> Result<Option<Record<'a>>> {
-        self.open(nonce([SLOT, slot.into()]), self.address(slot).0, sealed).map(Record::parse)
+        self.open(self.slot_nonce(slot.into()), self.address(slot).0, sealed).map(Record::parse)
     }
 
     /// Reads a segment, and yields its records, and an error for each slot that is damaged.
@@ -158,7 +164,7 @@ impl Run {
         self.epoch.context.server.stream(object, spec.slots_offset(segment), buffer)?;
         let first = bucket * spec.bucket_slots() + segment * spec.segment_slots;
         Ok((first..).zip(buffer.chunks_exact_mut(size)).filter_map(move |(slot, sealed)| {
-            self.open(nonce([SLOT, slot]), object, sealed).map(Record::parse).transpose()
+            self.open(self.slot_nonce(slot), object, sealed).map(Record::parse).transpose()
         }))
     }
 

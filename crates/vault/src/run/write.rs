@@ -1,10 +1,10 @@
 //! Writing the buckets of one slice of a run.
 
 use veilram_base::Result;
-use veilram_crypto::{TAG_SIZE, nonce};
+use veilram_crypto::TAG_SIZE;
 
 use super::header::entry;
-use super::{Header, Run, SLOT, Slice, overflow};
+use super::{Header, Run, Slice, overflow};
 use crate::lanes::{Lanes, Sink, sized};
 use crate::record::Record;
 
@@ -86,7 +86,7 @@ impl Run {
                 None => sealed.fill(0),
             }
             let number = bucket.number * spec.bucket_slots() + slot;
-            self.seal_key.seal(&nonce([SLOT, number]), &[], sealed);
+            self.seal_key.seal(&self.slot_nonce(number), &[], sealed);
         }
         sink.write(self.segment(bucket.number, segment), bytes, spec.is_long_lived())
     }

@@ -4,11 +4,14 @@
 //! size, but for the random names of runs and the slots that are probed. The audit of the block
 //! layer shows that those are uniform.
 
+mod mount;
+
 use std::collections::HashMap;
+use std::fmt::Debug;
 use std::path::Path;
 use std::sync::Arc;
 
-use veilram_base::audit::{Check, Findings, same_shape};
+use veilram_base::audit::{Check, Findings, Leak, Verdict};
 use veilram_base::files::cannot;
 use veilram_base::{ErrorKind, Result};
 use veilram_destination::{Guard, Place};
@@ -24,7 +27,7 @@ const SHAPE: Shape = Shape { block_size: KIB as u64, capacity: 4096 };
 const SLOT_SIZE: u64 = SHAPE.block_size + 48;
 
 /// The files of the tree, as a name and a size, or so many numbered ones that take several pages.
-const FILES: [(&str, usize, usize); 16] = [
+const FILES: [(&str, usize, usize); 17] = [
     ("few/empty", 0, 1),
     ("few/block", KIB, 1),
     ("few/five", 4 * KIB + 1, 1),
@@ -32,6 +35,7 @@ const FILES: [(&str, usize, usize); 16] = [
     ("many/", 10, 60),
     ("many/eight", 8 * KIB, 1),
     ("many/large", 128 * KIB, 1),
+    ("many/middle", 80 * KIB, 1),
     ("deep/er/still/larger", 100 * KIB, 1),
     ("deep/er/five", 5 * KIB, 1),
     ("deep/er/still/seven", 7 * KIB, 1),
@@ -89,33 +93,67 @@ const CLASSES: [(&str, &[Action]); 18] = [
     ("put --bulk", &[PutInBulk("new", 1100 * KIB), PutInBulk("many/new", 2000 * KIB)]),
 ];
 
-/// Audits the blocks and then the files. With `leaky`, the dummies give repeats away, and files
-/// are not padded.
-pub fn run(seed: u64, leaky: bool) -> Result<Findings> {
-    let mut findings = veilram_vault::audit::run(seed, leaky)?;
-    findings.checks.extend(check_files(seed, leaky)?);
+/// The leaks that [`run`] can plant.
+pub const LEAKS: &[Leak] =
+    &[Leak::RepeatedDummy, Leak::RepeatedNonce, Leak::UnpaddedFiles, Leak::UnpaddedMount];
+
+/// Audits the files and the mount, and then the blocks beneath them.
+pub fn run(seed: u64, leak: Option<Leak>) -> Result<Findings> {
+    let mut findings = Findings { checks: check_files(seed, leak)?, sights: Vec::new() };
+    if !findings.shows_a_leak() {
+        let blocks = veilram_vault::audit::run(seed, leak)?;
+        findings.checks.extend(blocks.checks);
+        findings.sights = blocks.sights;
+    }
     Ok(findings)
 }
 
-/// The checks of the file layer alone.
-pub fn check_files(seed: u64, leaky: bool) -> Result<Vec<Check>> {
+/// The checks of the file layer and the mount alone.
+pub fn check_files(seed: u64, leak: Option<Leak>) -> Result<Vec<Check>> {
     let scratch = tempfile::tempdir().map_err(cannot("write in", &std::env::temp_dir()))?;
     let (store, tree) = (Arc::new(MemoryStore::default()), scratch.path().join("stored"));
     write_tree(&tree)?;
     let vault = Vault::create(LocalServer::over(store.clone())?, b"audit", SHAPE, settings(seed))?;
     put(&FileSystem::new(vault), &tree, "/", Existing::Update, false)?;
+    let mut checks = compare(&store, seed, "files", &CLASSES, |fs, action| {
+        let fs = fs.with_pad(leak != Some(Leak::UnpaddedFiles));
+        match perform(&fs, action, &tree) {
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
+            _ => fs.vault().rest(),
+        }
+    })?;
+    checks.extend(compare(&store, seed, "a mount", &mount::CLASSES, |fs, action| {
+        mount::perform(fs, action, leak != Some(Leak::UnpaddedMount))
+    })?);
+    Ok(checks)
+}
+
+/// Performs each action on what is stored now, and holds its trace against the first of its class.
+fn compare<A: Copy + Debug>(
+    store: &Arc<MemoryStore>,
+    seed: u64,
+    layer: &str,
+    classes: &[(&str, &[A])],
+    perform: impl Fn(FileSystem, A) -> Result<()>,
+) -> Result<Vec<Check>> {
     let (stored, mut checks) = (store.snapshot(), Vec::new());
-    for (class, actions) in CLASSES {
-        let mut first = None;
-        for (number, &action) in (1..).zip(actions) {
-            store.restore(stored.clone());
-            let trace = record(&store, action, &tree, seed.wrapping_add(number), !leaky)?;
-            let Some(first) = &first else {
-                first = Some(trace);
-                continue;
-            };
+    let record = |(number, &action): (u64, &A)| {
+        let recorder = Arc::new(Recorder::default());
+        let server = LocalServer::over(Observed::wrap(store.clone(), recorder.clone()))?;
+        let settings = settings(seed.wrapping_add(number));
+        perform(
+            FileSystem::new(Vault::open(server, Secret::Password(b"audit"), settings)?),
+            action,
+        )?;
+        store.restore(stored.clone());
+        Ok(without_random_parts(recorder.take()))
+    };
+    for (class, actions) in classes {
+        let traces = (1..).zip(*actions).map(record).collect::<Result<Vec<_>>>()?;
+        for (action, trace) in actions.iter().zip(&traces).skip(1) {
             let claim = format!("{action:?} makes the same requests as {:?}", actions[0]);
-            checks.push(Check::new(&format!("files: {class}"), claim, same_shape(first, &trace)));
+            let verdict = Verdict::same(&traces[0], trace);
+            checks.push(Check::new(&format!("{layer}: {class}"), claim, verdict));
         }
     }
     Ok(checks)
@@ -179,25 +217,6 @@ fn perform(fs: &FileSystem, action: Action, tree: &Path) -> Result<()> {
         Remove(name) => fs.remove(&path(name)?, true),
         List(name) => fs.list(&path(name)?, false, true).map(drop),
     }
-}
-
-/// All that the storage sees of one command.
-fn record(
-    store: &Arc<MemoryStore>,
-    action: Action,
-    tree: &Path,
-    seed: u64,
-    pad: bool,
-) -> Result<Vec<Event>> {
-    let recorder = Arc::new(Recorder::default());
-    let server = LocalServer::over(Observed::wrap(store.clone(), recorder.clone()))?;
-    let vault = Vault::open(server, Secret::Password(b"audit"), settings(seed))?;
-    let fs = FileSystem::new(vault).with_pad(pad);
-    match perform(&fs, action, tree) {
-        Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
-        _ => fs.vault().rest()?,
-    }
-    Ok(without_random_parts(recorder.take()))
 }
 
 /// Numbers the random names in their order of appearance, and leaves out which slots are probed.

@@ -1,0 +1,53 @@
+//! The leaks that an audit can plant in its own runs, to show that it catches them.
+
+/// A mistake that is made on purpose. Nothing but an audit ever names one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Leak {
+    /// A vault's dummy follows from the block's id.
+    RepeatedDummy,
+    /// A vault seals all slots of a run under one nonce.
+    RepeatedNonce,
+    /// Commands do not pad files.
+    UnpaddedFiles,
+    /// A mount does not pad its bursts.
+    UnpaddedMount,
+    /// A shuffle leaves everything in the same order.
+    SameOrder,
+    /// A key that was found is hidden by the same noise every time.
+    SameNoise,
+    /// An entry stays on its path.
+    SameLeaf,
+    /// An entry's new leaf is its old one plus 159.
+    PredictableLeaf,
+    /// An index is opened, and missing from the protocol's list of what it opens.
+    OpenedSecret,
+    /// Messages are masked by a generator that their receiver has too.
+    KnownMask,
+    /// One party knows all of a permutation.
+    KnownOrder,
+    /// One message of the whole run carries a share without a mask.
+    RareMessage,
+    /// The further connections, which large steps use, carry shares without a mask.
+    LaneMessage,
+}
+
+impl Leak {
+    /// Its name on the command line.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::RepeatedDummy => "repeated-dummy",
+            Self::RepeatedNonce => "repeated-nonce",
+            Self::UnpaddedFiles => "unpadded-files",
+            Self::UnpaddedMount => "unpadded-mount",
+            Self::SameOrder => "same-order",
+            Self::SameNoise => "same-noise",
+            Self::SameLeaf => "same-leaf",
+            Self::PredictableLeaf => "predictable-leaf",
+            Self::OpenedSecret => "opened-secret",
+            Self::KnownMask => "known-mask",
+            Self::KnownOrder => "known-order",
+            Self::RareMessage => "rare-message",
+            Self::LaneMessage => "lane-message",
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! Every leak that can be planted makes its audit fail, and the page says which claim broke.
+
+mod common;
+
+use common::*;
+
+fn catches(scheme: &str, leaks: &[(&str, &str)]) {
+    let machine = Machine::new();
+    let names: Vec<_> = leaks.iter().map(|(name, _)| *name).collect();
+    let all = format!("the leaks of {scheme} are {}\n", names.join(", "));
+    machine.refuse(2, &format!("audit {scheme} --leaky=other"), &all);
+    for (name, claim) in leaks {
+        machine.refuse(5, &format!("audit {scheme} --leaky={name} --html page"), "found a leak");
+        let page = text(&machine.read("page"));
+        let (top, _) = page.split_once("Who is watching").unwrap();
+        assert!(top.contains("<h1>The audit found a leak") && top.contains("<svg"), "{name}");
+        assert!(top.contains(claim), "{name}: {top}");
+    }
+}
+
+const ONE_BYTE: &str = "no byte that it sees";
+const TWO_BYTES: &str = "no two bytes together";
+
+#[test]
+fn vault() {
+    let leaks = [
+        ("repeated-dummy", "no slot is probed twice"),
+        ("repeated-nonce", "no ciphertext is stored twice"),
+        ("unpadded-files", "Seen in: files"),
+        ("unpadded-mount", "Seen in: a mount"),
+    ];
+    catches("vault", &leaks);
+}
+
+#[test]
+fn library() {
+    catches("library", &[("same-order", "unrelated")]);
+}
+
+#[test]
+fn giga() {
+    let leaks = [
+        ("same-noise", "tags of queries never repeat"),
+        ("opened-secret", TWO_BYTES),
+        ("known-mask", ONE_BYTE),
+        ("known-order", ONE_BYTE),
+        ("rare-message", TWO_BYTES),
+        ("lane-message", ONE_BYTE),
+    ];
+    catches("giga", &leaks);
+}
+
+#[test]
+fn sqrt() {
+    catches("sqrt", &[("same-order", ONE_BYTE), ("known-order", ONE_BYTE)]);
+}
+
+#[test]
+fn circuit() {
+    let leaks = [
+        ("same-leaf", "leaves"),
+        ("predictable-leaf", "the steps between leaves"),
+        ("opened-secret", TWO_BYTES),
+    ];
+    catches("circuit", &leaks);
+}
+
+#[test]
+fn socs() {
+    catches("socs", &[("same-order", "positions")]);
+}
