@@ -84,3 +84,18 @@ def test_a_list_that_does_not_fit_in_memory_is_refused():
     """
     outcome = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert outcome.returncode == 1 and "MB of memory" in outcome.stderr
+
+
+def test_signs_in_a_dict_are_refused():
+    with pytest.raises(InvalidInputError, match="not a dict"):
+        revealed(lambda party: party.array(1, FIELDS, signed={"age": False, "pay": True}))
+
+
+def test_rows_of_an_array_behave_as_lists():
+    def count(party, _):
+        cube = party.array((2, 3, 2), 8)
+        with pytest.raises(IndexError):
+            cube[2]
+        return len([cell for plane in cube for row in plane for cell in row])
+
+    assert mpc.run_local(count)[0] == 12

@@ -91,7 +91,12 @@ async function save(table: Table): Promise<string> {
 }
 
 async function remove(table: Table): Promise<string> {
-  const old = await replace(table, readKey(), null);
+  const key = readKey();
+  // An older table may hold a blank key. It cannot be stored again, so Undo could not bring it back.
+  if (key.trim() === "" && !confirm("A blank key cannot be stored again. Delete it for good?")) {
+    return "Nothing was deleted.";
+  }
+  const old = await replace(table, key, null);
   showStored(null);
   return old === null ? "There was no such key." : "Deleted.";
 }

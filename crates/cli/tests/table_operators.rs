@@ -89,6 +89,39 @@ fn a_revocation_outlasts_the_loss_of_its_server_and_a_return_to_backups() {
 }
 
 #[test]
+fn a_return_to_backups_by_the_manual_keeps_revocations_and_asks_for_new_backups() {
+    let mut trio = Trio::started(10, 40);
+    trio.allow("gone", "");
+    load(&trio, 0);
+    (0..2).for_each(|me| drop(trio.machine.run(&format!("table backup s{me} old{me}"))));
+    load(&trio, 1);
+    trio.machine.run("table revoke s0 gone");
+    trio.stop_all();
+    trio.machine.forget_heads();
+    (0..2).for_each(|me| drop(restore(&trio, me, Some(&format!("old{me}")))));
+    (0..3).for_each(|me| trio.start(me));
+    wait_until("they refuse", || (0..3).all(|me| trio.log(me).contains("have lost")));
+    (0..3).for_each(|me| trio.kill(me));
+    restore(&trio, 2, None);
+    trio.start_all();
+    trio.machine.refuse(4, "table get gone row", "revoked");
+    assert_eq!(night(&trio), "0");
+
+    load(&trio, 2);
+    trio.machine.refuse(8, "table backup s0 new0", "server 1's latest backup");
+    load(&trio, 3);
+    trio.machine.run("table backup s1 new1");
+}
+
+#[test]
+fn a_reload_without_a_certificate_changes_nothing() {
+    let trio = Trio::started(10, 40);
+    trio.signal(0, Signal::HUP);
+    (0..2).for_each(|number| load(&trio, number));
+    assert_eq!(night(&trio), "1");
+}
+
+#[test]
 fn a_renewed_certificate_is_used_after_sighup() {
     if veilram_testkit::outside_program("openssl").is_none() {
         return;

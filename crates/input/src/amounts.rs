@@ -156,3 +156,16 @@ fn find_mark(path: &Path, cells: &Cells, point_is_usual: bool) -> Result<Decimal
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_row_past_the_limit_is_refused_as_it_is_read() {
+        let mut cells = Cells { count: Amounts::LIMIT - 1, ..Cells::default() };
+        cells.push(Path::new("table"), 7, "1").unwrap();
+        let refusal = cells.push(Path::new("table"), 8, "1").unwrap_err().to_string();
+        assert_eq!(refusal, "table, line 8: a table has at most 67108864 rows");
+    }
+}

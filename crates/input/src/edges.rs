@@ -25,6 +25,8 @@ pub struct Edges {
     pub names: Vec<String>,
     /// From the first vertex to the second, by their positions in `names`.
     pub pairs: Vec<[u32; 2]>,
+    /// What the user should be told, such as a skipped title.
+    pub remarks: Vec<String>,
 }
 
 /// Edges whose names are numbered as they come.
@@ -51,7 +53,7 @@ impl Builder {
         let mut positions = vec![0; self.numbers.len()];
         (0..).zip(self.numbers.values()).for_each(|(at, &number)| positions[number as usize] = at);
         self.pairs.as_flattened_mut().iter_mut().for_each(|end| *end = positions[*end as usize]);
-        Edges { names: self.numbers.into_keys().collect(), pairs: self.pairs }
+        Edges { names: self.numbers.into_keys().collect(), pairs: self.pairs, remarks: Vec::new() }
     }
 }
 
@@ -119,7 +121,7 @@ impl Edges {
             }
             builder.push([table.name(start)?, table.name(end)?])?;
         }
-        Ok(builder.finish())
+        Ok(Self { remarks: table.remarks, ..builder.finish() })
     }
 
     /// Two of these names that differ only in letter case, which is often a slip.

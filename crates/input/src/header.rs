@@ -17,7 +17,11 @@ pub(crate) fn position(sample: &[Row], is_expected: &dyn Fn(&Row) -> bool) -> us
                 || title.filled() < row.filled().max(2)
                 || title.width() < row.width()
         };
-        above.last().is_some_and(|last| last.line + 1 < row.line) || above.iter().all(is_title)
+        // Above a blank line, labels such as `Account:` and one other row may be as wide as the table.
+        let is_labelled = |title: &Row| title.cell(0).trim_end().ends_with(':');
+        let full_rows = above.iter().filter(|title| !is_title(title) && !is_labelled(title));
+        let is_set_apart = above.last().is_some_and(|last| last.line + 1 < row.line);
+        (is_set_apart && full_rows.count() < 2) || above.iter().all(is_title)
     };
     match sample.get(by_shape).is_some_and(is_expected) {
         true => by_shape,

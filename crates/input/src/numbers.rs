@@ -4,6 +4,7 @@ use std::path::Path;
 
 use veilram_base::Result;
 
+use crate::header::TITLE_ROWS;
 use crate::rows::{Row, Split};
 use crate::source::Source;
 use crate::{Dialect, OddRow, make_room};
@@ -12,6 +13,8 @@ use crate::{Dialect, OddRow, make_room};
 pub struct Numbers {
     /// In the file's order.
     pub values: Vec<u128>,
+    /// What the user should be told, such as a skipped title.
+    pub remarks: Vec<String>,
 }
 
 fn parse(text: &str, bits: usize) -> Result<u128, String> {
@@ -43,12 +46,20 @@ impl Numbers {
     pub fn read(path: &Path, dialect: &Dialect, bits: usize, sorted: bool) -> Result<Self> {
         let mut lines = Source::open(path, dialect)?.rows(Split::Lines);
         let (mut values, mut row) = (Vec::new(), Row::default());
+        let mut titles = Vec::new();
         while lines.read_filled(&mut row)? {
             let is_margin = |c: char| c.is_whitespace() || ",;|\u{200b}\u{feff}".contains(c);
             let written = row.written.trim_matches(is_margin);
             let cell = written.trim_matches('"').trim();
             let may_be_title = values.is_empty() && !dialect.has_no_header;
-            if written.is_empty() || (may_be_title && (row.is_comment() || is_title(cell))) {
+            if written.is_empty() {
+                continue;
+            }
+            if may_be_title && (row.is_comment() || is_title(cell)) {
+                if titles.len() == TITLE_ROWS {
+                    return Err(lines.fault(row.line, "there is still no number"));
+                }
+                titles.push(crate::shown(cell));
                 continue;
             }
             let at_line = |why| lines.fault(row.line, why);
@@ -67,14 +78,25 @@ impl Numbers {
             make_room(&mut values, 1)?;
             values.push(value);
         }
-        if values.is_empty() { Err(lines.error("has no numbers")) } else { Ok(Self { values }) }
+        if values.is_empty() {
+            return Err(lines.error("has no numbers"));
+        }
+        // A lone heading is usual, and needs no remark.
+        let is_unusual = titles.len() > 1 || titles.concat().contains(|c: char| c.is_ascii_digit());
+        let remark = format!("skipped {} above the first number", titles.join(", "));
+        Ok(Self { values, remarks: Vec::from_iter(is_unusual.then_some(remark)) })
     }
 }
 
-/// Titles and a heading start with a word. `ID7` and `NaN` are values that went wrong.
+/// Titles and a heading start with a word. `ID7`, `ID-7` and `NaN` are values that went wrong.
 fn is_title(cell: &str) -> bool {
+    const GAPS: [&str; 9] =
+        ["na", "n/a", "nan", "null", "none", "nil", "inf", "missing", "unknown"];
     let word = cell.split(|c: char| !c.is_alphanumeric()).next().unwrap_or_default();
-    let is_gap =
-        ["na", "n/a", "nan", "null", "none", "nil", "inf"].contains(&&*cell.to_lowercase());
-    !word.is_empty() && word.chars().all(char::is_alphabetic) && !is_gap
+    let rest = &cell[word.len()..];
+    let number = rest.trim_start_matches(|c: char| !c.is_alphanumeric());
+    let is_prefix = word.len() <= 3 || !rest.contains(' ');
+    let is_id = is_prefix && !number.is_empty() && number.bytes().all(|byte| byte.is_ascii_digit());
+    let is_gap = GAPS.contains(&&*cell.to_lowercase());
+    !word.is_empty() && word.chars().all(char::is_alphabetic) && !is_gap && !is_id
 }

@@ -46,6 +46,14 @@ fn name_column(header: &Header) -> Result<usize, &'static str> {
         return Err("this could be a header or data; give --no-header, or head the first column \
                     \"name\"");
     }
+    if is_choice(first) && !has_word(first, NAME_WORDS) {
+        return Err("the names have to come first, and then the choices");
+    }
+    let ranked =
+        choices.iter().filter(|(_, heading)| is_choice(heading) || rank(heading).is_some());
+    if (1..choices.len()).contains(&ranked.count()) {
+        return Err("some columns are not headed as choices; keep only the names and the choices");
+    }
     match choices.iter().filter_map(|(_, heading)| rank(heading)).is_sorted() {
         true => Ok(*column),
         false => Err("the choices have to stand in their order, best first"),
@@ -57,6 +65,8 @@ pub struct Preferences {
     path: PathBuf,
     /// By name: the line, and the choices.
     lists: BTreeMap<String, (u64, Vec<String>)>,
+    /// What the user should be told, such as a skipped title.
+    pub remarks: Vec<String>,
 }
 
 impl Preferences {
@@ -93,7 +103,7 @@ impl Preferences {
         }
         match lists.is_empty() {
             true => Err(table.header_fault("there are no names below this header")),
-            false => Ok(Self { path: path.to_owned(), lists }),
+            false => Ok(Self { path: path.to_owned(), lists, remarks: table.remarks }),
         }
     }
 

@@ -74,18 +74,18 @@ impl Keyed {
 /// The first column but for row numbers, unless the header may be something else.
 fn first_column(table: &Table) -> Result<usize, String> {
     let (header, body) = (&table.header, table.sample());
-    let mut headings = header.headings();
-    if header.has_corner() {
-        let corner = header.columns[0];
+    let mut headings = header.headings().peekable();
+    // pandas adds another such column each time that it reads a file and saves it again.
+    let is_unnamed = |(_, name): &(usize, &str)| {
+        header.columns.len() > 1 && (name.trim().is_empty() || name.starts_with("Unnamed: "))
+    };
+    while let Some((column, _)) = headings.next_if(is_unnamed) {
         let numbers: Option<Vec<u64>> =
-            body.iter().map(|row| row.cell(corner).parse().ok()).collect();
+            body.iter().map(|row| row.cell(column).parse().ok()).collect();
         match numbers.as_deref() {
-            None => return Ok(corner),
+            None => return Ok(column),
             Some(numbers @ ([] | [0 | 1, ..]))
-                if numbers.is_sorted_by(|a, b| *b == a.saturating_add(1)) =>
-            {
-                headings.next();
-            }
+                if numbers.is_sorted_by(|a, b| *b == a.saturating_add(1)) => {}
             Some(_) => {
                 return Err("the first column has no heading, and could be keys or row numbers; \
                             give --key-column with a heading, or with '' for that column"
@@ -95,12 +95,21 @@ fn first_column(table: &Table) -> Result<usize, String> {
     }
     let (column, heading) = headings.next().ok_or("there is no column")?;
     let recurs = |(at, name): (usize, &str)| body.iter().any(|row| row.cell(at) == name);
+    let others_look_like_data = headings.any(|other| looks_like_data(other.1) || recurs(other));
+    let is_key_word = |word: &str| {
+        KEY_WORDS.iter().any(|key| matches!(word.strip_prefix(key), Some("" | "s" | "es")))
+    };
     let is_doubtful = match header.columns.len() {
         1 if heading.starts_with("# ") || body.iter().any(|row| is_fence(row)) => true,
         1 if body.first().is_some_and(|first| first.gap > 0) => true,
-        _ if has_word(heading, KEY_WORDS) || header.has_corner() => false,
-        1 => body.is_empty() || !body.iter().all(|row| looks_like_data(row.cell(column))),
-        _ => headings.any(|other| looks_like_data(other.1) || recurs(other)),
+        _ if header.has_corner() => false,
+        _ if columns::folded(heading).split([' ', '_', '-']).all(is_key_word) => false,
+        // `host-1` above `host-2` is data, though it has a key word.
+        _ if has_word(heading, KEY_WORDS) => {
+            others_look_like_data || body.iter().any(|row| has_word(row.cell(column), KEY_WORDS))
+        }
+        1 => true,
+        _ => others_look_like_data,
     };
     match is_doubtful || looks_like_data(heading) {
         false => Ok(column),

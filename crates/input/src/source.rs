@@ -81,7 +81,7 @@ impl Source {
         let mut rest = DecodeReaderBytesBuilder::new()
             .encoding(encoding)
             .bom_override(true)
-            .utf8_passthru(true)
+            .utf8_passthru(encoding.is_none())
             .strip_bom(true)
             .build(Counted(bytes, progress.clone()));
         let mut start = Vec::new();

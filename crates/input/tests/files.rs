@@ -53,6 +53,9 @@ fn edges() {
         pairs(b"No;Payee;Payer\n1;b, c;Zo\xeb\n2;Zo\xeb;d\n", &latin, Some(["payer", "payee"])),
         expected
     );
+    assert_eq!(pairs("\u{feff}from,to\nZoë,\"b, c\"\nd,Zoë\n", &latin, None), expected);
+    let titled = read("a,b\n\nfrom,to\nc,d\n", |path| Edges::read(path, PLAIN, None)).unwrap();
+    assert!(titled.remarks[0].contains("a,b"));
     let listed = Dialect { skip: vec![OddRow::Comment], ..headless() };
     assert_eq!(
         pairs("# nodes: 3, edges: 2\na b\n b   c \n", &listed, None),
@@ -64,6 +67,7 @@ fn edges() {
     for (text, cause) in [
         ("a,b\nc,d\n", "line 1: which two of the columns"),
         ("valid_from,valid_to,payer,payee\n1,2,a,b\n", "--columns"),
+        ("a,b\nc,d\n\nfrom,to\ne,f\n", "line 1: which two of the columns"),
         ("id,from,goal\n1,a,b\n", "--columns"),
         ("from,to\n\n\na,b\n\nc\n", "line 6: this row has too few cells"),
         ("from,to\na,\n", "line 2: a name is missing"),
@@ -126,6 +130,9 @@ fn numbers() {
         ("-1", "line 1"),
         ("NaN\n1", "line 1"),
         ("ID7\n8", "line 1"),
+        ("ID-7\n8", "line 1"),
+        ("ID 7\n8", "line 1"),
+        ("id\nmissing\n8", "line 2"),
         ("O1\n2", "line 1"),
         ("1.000", "not an unsigned integer"),
         ("1,2", "not an unsigned integer"),
@@ -136,6 +143,7 @@ fn numbers() {
     ] {
         refuses(text, cause, reader);
     }
+    assert!(read("id\nlost\n5\n", reader).unwrap().remarks[0].contains("lost"));
     refuses("one\n2\n", "line 1", |path| Numbers::read(path, &headless(), 8, true));
 }
 
@@ -163,6 +171,8 @@ fn preferences() {
         ("a,x\nb,y\n", "line 1: this could be a header or data"),
         ("name,second,first\na,x,y\n", "line 1: the choices have to stand in their order"),
         ("name,1\n", "no names"),
+        ("name,capacity,first\na,y,x\n", "line 1: some columns are not headed as choices"),
+        ("choice1,choice2,proposer\nx,y,a\n", "line 1: the names have to come first"),
         ("first,name\nx,a\n", "line 1: the names have to come first"),
     ] {
         refuses(text, cause, reader);

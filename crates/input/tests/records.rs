@@ -139,6 +139,8 @@ fn cells_are_exact() {
     gives(file("csv", "k,v\n1,\"a;b\nc;d\ne;f\"\n"), None, &other_separators, "");
     gives(file("tsv", "k\tv,w\n1\t2,3\n"), None, &[("1", r#"{"k":"1","v,w":"2,3"}"#)], "");
     gives(file("csv", ",v\n0,a\n"), None, &[("a", r#"{"":"0","v":"a"}"#)], "");
+    let saved_twice = [("a", r#"{"":"0","Unnamed: 0":"0","v":"a"}"#)];
+    gives(file("csv", ",Unnamed: 0,v\n0,0,a\n"), None, &saved_twice, "");
     gives(file("csv", ",v\nx,a\n"), None, &[("x", r#"{"":"x","v":"a"}"#)], "");
     gives(file("csv", ",v\n7,a\n"), Some(""), &[("7", r#"{"":"7","v":"a"}"#)], "");
     gives(file("csv", "k,v\n"), None, &[], "");
@@ -189,6 +191,9 @@ fn nothing_is_misread_in_silence() {
         ("ann@example.org,Ann\nbob@example.org,Bob\n", "--no-header"),
         ("ann,555-0100\nbob,555-0101\n", "--no-header"),
         ("ann,spam\nbob,spam\n", "--no-header"),
+        ("host-1,10.0.0.1\nhost-2,10.0.0.2\n", "--no-header"),
+        ("user_1\nuser_2\n", "--no-header"),
+        ("localhost\n10.0.0.1\n10.0.0.2\n", "--no-header"),
         (",v\n7,a\n9,b\n", "could be keys or row numbers"),
         ("k,v\na,b\n# c,d\n", "line 3: this could be a comment"),
         ("k,v\na,b\nk,v\n", "line 3: this repeats the header"),

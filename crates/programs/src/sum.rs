@@ -70,7 +70,7 @@ impl<'a> Sum<'a> {
         let least = told[OWNER][1].max(told[CHOOSER][1]);
         if sizes[CHOOSER] < least {
             return Err(Error::invalid(format!(
-                "a sum of fewer than {least} rows says too much about each; pick more than {0}, or \
+                "a sum of fewer than {least} rows says too much about each; pick {least} or more, or \
                  have both parties give --min-picks {0}",
                 sizes[CHOOSER]
             )));

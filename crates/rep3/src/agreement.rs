@@ -21,12 +21,15 @@ impl Rep3 {
         to: Audience,
     ) -> Result<Option<Vec<u64>>> {
         let (me, next, previous) = (self.me(), self.next(), self.previous());
+        let shared = &mut self.generators.agreement;
         let [seed_for_next, seed_for_previous] =
-            [(next, previous), (previous, next)].map(|(judge, partner)| {
-                let key = self.pair(partner).block().to_le_bytes();
-                self.channels.send(judge, &checksum(&[&key[..], steps].concat()));
-                self.pair(partner).block()
-            });
+            [(next, &mut shared.previous), (previous, &mut shared.next)].map(
+                |(judge, generator)| {
+                    let key = generator.block().to_le_bytes();
+                    self.channels.send(judge, &checksum(&[&key[..], steps].concat()));
+                    generator.block()
+                },
+            );
         let mut hashes = [[0u8; 32]; 2];
         self.channels.receive(next, &mut hashes[0])?;
         self.channels.receive(previous, &mut hashes[1])?;

@@ -32,15 +32,39 @@ pub struct Rep3 {
     pub(crate) is_lane: bool,
 }
 
+/// The generators that a party shares with each of its two neighbours.
+pub(crate) struct Neighbours {
+    pub previous: Prg,
+    pub next: Prg,
+}
+
+impl Neighbours {
+    fn fork(&mut self) -> Self {
+        Self { previous: self.previous.fork(), next: self.next.fork() }
+    }
+}
+
+/// A party receives no message for some steps, so it can skip one by mistake and fall behind in a
+/// stream. Each such step has a stream of its own. Otherwise that party would later send a mask that
+/// its neighbour had used for a private input.
 pub(crate) struct Generators {
-    previous: Prg,
-    next: Prg,
+    /// For the protocols, in which every party waits for a message.
+    protocol: Neighbours,
+    inputs: Neighbours,
+    /// For the random bits that a program asks for.
+    pub coins: Neighbours,
+    pub agreement: Neighbours,
     common: Prg,
 }
 
 impl Generators {
+    fn new(mut protocol: Neighbours, common: Prg) -> Self {
+        let [inputs, coins, agreement] = [(); 3].map(|()| protocol.fork());
+        Self { protocol, inputs, coins, agreement, common }
+    }
+
     pub fn fork(&mut self) -> Self {
-        Self { previous: self.previous.fork(), next: self.next.fork(), common: self.common.fork() }
+        Self::new(self.protocol.fork(), self.common.fork())
     }
 }
 
@@ -66,7 +90,7 @@ impl Rep3 {
         channels.receive((me + 1) % 3, &mut theirs)?;
         let common = channels.gather(&[part])?.iter().fold(0, |sum, part| sum ^ part[0]);
         let [previous, next, common] = [own, theirs[0], common].map(|seed| Prg::new(isa, seed));
-        Ok(Self::assemble(channels, isa, Generators { previous, next, common }))
+        Ok(Self::assemble(channels, isa, Generators::new(Neighbours { previous, next }, common)))
     }
 
     pub(crate) fn assemble(channels: Channels, isa: Isa, mut generators: Generators) -> Self {
@@ -111,7 +135,9 @@ impl Rep3 {
     /// The generator that this party shares with `peer`, and the third does not know.
     pub fn pair(&mut self, peer: usize) -> &mut Prg {
         assert_ne!(peer, self.me());
-        if peer == self.next() { &mut self.generators.next } else { &mut self.generators.previous }
+        let is_next = peer == self.next();
+        let Neighbours { previous, next } = &mut self.generators.protocol;
+        if is_next { next } else { previous }
     }
 
     /// Notes opened values for the audit, if it is recording.
@@ -145,8 +171,8 @@ impl Rep3 {
     /// Words that nobody knows.
     pub fn random_words(&mut self, words: usize) -> Shared {
         Shared {
-            own: self.generators.previous.words(words),
-            next: self.generators.next.words(words),
+            own: self.generators.protocol.previous.words(words),
+            next: self.generators.protocol.next.words(words),
         }
     }
 
@@ -157,14 +183,14 @@ impl Rep3 {
         for first in (0..count).step_by(self.chunk_words()) {
             let chunk = first..count.min(first + self.chunk_words());
             if me == owner {
-                self.generators.previous.mask(&mut shares.own[chunk.clone()]);
+                self.generators.inputs.previous.mask(&mut shares.own[chunk.clone()]);
                 let masked = &mut shares.next[chunk.clone()];
                 masked.copy_from_slice(&words[chunk.clone()]);
                 xor_into(masked, &shares.own[chunk]);
                 self.channels.send(next, masked);
                 self.channels.flush()?;
             } else if next == owner {
-                self.generators.next.mask(&mut shares.next[chunk]);
+                self.generators.inputs.next.mask(&mut shares.next[chunk]);
             } else {
                 self.channels.receive(owner, &mut shares.own[chunk])?;
             }
@@ -189,8 +215,8 @@ impl Rep3 {
             xor_into(additive, &masks[self.me()]);
             return xor_into(additive, &masks[self.next()]);
         }
-        self.generators.previous.mask(additive);
-        self.generators.next.mask(additive);
+        self.generators.protocol.previous.mask(additive);
+        self.generators.protocol.next.mask(additive);
     }
 
     /// Turns additive shares into replicated ones, in one round.

@@ -66,7 +66,9 @@ impl Engine for Rep3 {
     }
 
     fn random(&mut self, count: usize) -> Result<Vec<Wire>> {
-        Ok(self.random_words(count.div_ceil(64)).wires(0..count))
+        let (coins, words) = (&mut self.generators.coins, count.div_ceil(64));
+        Ok(Shared { own: coins.previous.words(words), next: coins.next.words(words) }
+            .wires(0..count))
     }
 
     fn reveal(&mut self, wires: &[Wire], to: Audience) -> Result<Option<Vec<bool>>> {

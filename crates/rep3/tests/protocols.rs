@@ -149,3 +149,18 @@ fn shuffles_are_uniform() {
     let chi_square: f64 = counts.values().map(|n| (n - 500.0).powi(2) / 500.0).sum();
     assert!(chi_square < 20.5, "{chi_square}"); // The 99.9th percentile at 5 degrees.
 }
+
+/// Party 2 hears nothing of an input of party 0, so nothing tells it that it has skipped one.
+#[test]
+fn a_party_that_skips_an_input_does_not_give_its_mask_away() {
+    const SECRET: u64 = 0x0123_4567_89ab_cdef;
+    let guesses = three(|engine| {
+        let masked = match engine.me() {
+            2 => 0,
+            _ => engine.input_words(0, &[SECRET], 1)?.own[0],
+        };
+        let known_mask = engine.pair((engine.me() + 1) % 3).clone().words(1)[0];
+        Ok(masked ^ engine.reshare(vec![0])?.next[0] ^ known_mask)
+    });
+    assert_ne!(guesses[1], SECRET);
+}

@@ -117,6 +117,9 @@ class Array(NoComparison):
             return self.read_many(index)
         parts = index if isinstance(index, tuple) else (index,)
         if len(parts) < len(self._shape):
+            for part, length in zip(parts, self._shape, strict=False):
+                if not isinstance(part, Secret):
+                    plain_index(part, length)
             return _Row(self, parts)
         return self._entry.from_bits(self._party, self._memory.read(self._place(index)))
 
@@ -183,6 +186,9 @@ class _Row(NoComparison):
 
     def __len__(self) -> int:
         return self._array.shape[len(self._parts)]
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[at] for at in range(len(self)))
 
     def __getitem__(self, index: Index) -> Any:
         return self._array[self._whole(index)]

@@ -68,6 +68,8 @@ class Entry:
     def __init__(self, bits: Widths, signed: Signs) -> None:
         self.is_record = isinstance(bits, Mapping)
         widths = dict(bits) if isinstance(bits, Mapping) else {"": bits}
+        if isinstance(signed, Mapping):
+            raise InvalidInputError("signed= is a bool, or a list of the signed fields, not a dict")
         names = set(signed) if isinstance(signed, Collection) else set(widths if signed else ())
         if not names <= widths.keys():
             raise InvalidInputError(f"signed= is a bool, or some of the fields {list(widths)}")

@@ -51,7 +51,10 @@ impl Args {
         let dialect = session.checked(self.dialect.get())?;
         let read = |owner, flag, path, columns: Option<&[String; 2]>| {
             let columns = columns.map(|names| names.each_ref().map(String::as_str));
-            session.input(owner, flag, path, |path: &PathBuf| Edges::read(path, &dialect, columns))
+            session.input(owner, flag, path, |path: &PathBuf| {
+                Edges::read(path, &dialect, columns)
+                    .inspect(|edges| super::note_remarks(path, &edges.remarks))
+            })
         };
         let more_columns = self.more_columns.as_ref().or(self.columns.as_ref());
         let more = match self.more_edges {

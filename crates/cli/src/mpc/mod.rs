@@ -129,7 +129,9 @@ pub fn run(args: &Args, output: Output) -> Result<()> {
             let (bits, dialect) = (usize::from(*bits), session.checked(dialect.get())?);
             let read = |owner, flag, path| {
                 session.input(owner, flag, path, |path: &PathBuf| {
-                    Numbers::read(path, &dialect, bits, owner == 0).map(|list| list.values)
+                    let list = Numbers::read(path, &dialect, bits, owner == 0)?;
+                    note_remarks(path, &list.remarks);
+                    Ok(list.values)
                 })
             };
             let (sorted, queries) = (read(0, "--sorted", sorted)?, read(1, "--queries", queries)?);
@@ -146,7 +148,10 @@ pub fn run(args: &Args, output: Output) -> Result<()> {
         Program::Match { proposers, reviewers, dialect } => {
             let dialect = session.checked(dialect.get())?;
             let read = |owner, flag, path| {
-                session.input(owner, flag, path, |path: &PathBuf| Preferences::read(path, &dialect))
+                session.input(owner, flag, path, |path: &PathBuf| {
+                    Preferences::read(path, &dialect)
+                        .inspect(|side| note_remarks(path, &side.remarks))
+                })
             };
             let sides = [read(0, "--proposers", proposers)?, read(1, "--reviewers", reviewers)?];
             session.run("match", |party| {
@@ -258,4 +263,11 @@ fn by_name<T: Into<Value>>(pairs: Vec<(String, T)>) -> Report {
     let lines: Vec<_> =
         map.iter().map(|(name, value)| format!("{}\t{}", printable(name), show(value))).collect();
     (json!(map), lines.join("\n"))
+}
+
+/// Tells the user what the reader passed over in a file.
+fn note_remarks(path: &std::path::Path, remarks: &[String]) {
+    for remark in remarks {
+        crate::output::note(format!("{}: {remark}", path.display()));
+    }
 }

@@ -69,6 +69,7 @@ impl Args {
         let picks = session
             .input(1, "--picks", &self.picks, |path| Numbers::read(path, &dialect, 64, false))?;
         table.iter().flat_map(|table| &table.remarks).for_each(note);
+        picks.iter().flat_map(|picks| &picks.remarks).for_each(note);
         let column = table.map(|table| table.values).unwrap_or_default();
         let picks = picks.map(|picks| picks.values).unwrap_or_default();
 

@@ -130,8 +130,8 @@ pub(super) fn after_restore(servers: &[Folder]) -> Result<BTreeSet<String>> {
     }
     if !names.is_empty() {
         note(format!(
-            "these clients have access again, as in the backup: {}. If all three servers were \
-             lost, revoke any that you have revoked since, before you serve",
+            "these clients have access again, as in the backup: {}. Revoke any that you have \
+             revoked since, before you serve",
             Vec::from_iter(names.iter().map(String::as_str)).join(", ")
         ));
     }

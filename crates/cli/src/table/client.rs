@@ -246,7 +246,10 @@ impl Put {
                 || Error::invalid(format!("{}, line {line}: there is no value", path.display()));
             Ok((key, cell.ok_or_else(missing)?.1.into()))
         };
-        Records::open(path, &dialect, Some(key)).map_err(as_bad_input)?.map(entry).collect()
+        let mut records = Records::open(path, &dialect, Some(key)).map_err(as_bad_input)?;
+        let entries = records.by_ref().map(entry).collect();
+        records.remarks().iter().for_each(note);
+        entries
     }
 }
 

@@ -1,5 +1,6 @@
 //! `veilram table serve`.
 
+use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
@@ -67,9 +68,10 @@ impl Args {
         let (tell, events) = mpsc::channel();
         let stop = tell.clone();
         let stop = move || drop(stop.send(None));
-        let must_reload = match options.certificate {
-            Some(_) => signals::on_termination_or_reload(stop)?,
-            None => signals::on_termination(stop).map(|()| Arc::default())?,
+        // A service's manager sends SIGHUP to reload, and a terminal sends it as it closes.
+        let must_reload = match options.certificate.is_none() && std::io::stderr().is_terminal() {
+            true => signals::on_termination(stop).map(|()| Arc::default())?,
+            false => signals::on_termination_or_reload(stop)?,
         };
         let start = |folder: veilram_table::Folder| {
             let (tell, me) = (tell.clone(), folder.me);
@@ -80,7 +82,7 @@ impl Args {
 
         let mut serving = [false; 3];
         while !servers.iter().any(Server::has_failed) {
-            if must_reload.swap(false, Relaxed) {
+            if must_reload.swap(false, Relaxed) && options.certificate.is_some() {
                 match servers.iter().try_for_each(Server::reload_certificate) {
                     Ok(()) => note("the certificate was read again"),
                     Err(error) => note(format!("the old certificate stays: {error}")),

@@ -208,7 +208,7 @@ impl Hierarchy {
             layout: self.layout,
             prf,
             level,
-            levels: self.plan.levels,
+            compared_bits: super::table::compared_bits(self.plan.levels),
             life,
             number: self.tables_built,
             checks_keys,

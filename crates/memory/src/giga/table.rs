@@ -21,6 +21,8 @@ use super::stash::geometry;
 const TAG: u128 = !((FLAGS as u128) << 64);
 /// A slot has a fingerprint, then a place from this bit on, then the hidden flags.
 const PLACE_SHIFT: u32 = 80;
+/// A load makes a query for every old row, so it compares whole fingerprints.
+pub(super) const FINGERPRINT_BITS: usize = PLACE_SHIFT as usize;
 
 /// What is public about a table.
 #[derive(Clone, Copy)]
@@ -28,8 +30,8 @@ pub(super) struct Spec {
     pub layout: Layout,
     pub prf: Prf,
     pub level: usize,
-    /// The number of tables that one operation asks.
-    pub levels: usize,
+    /// How many bits of a slot's fingerprint a query compares.
+    pub compared_bits: usize,
     /// The queries that it will answer. It has a dummy for each.
     pub life: usize,
     /// How many tables came before it.
@@ -70,7 +72,7 @@ impl Slots {
 
 /// The bits of a fingerprint that a query compares. An operation makes two comparisons in each
 /// table, so all together match falsely with a chance of at most 2^-64.
-fn compared_bits(levels: usize) -> usize {
+pub(super) fn compared_bits(levels: usize) -> usize {
     64 + (2 * levels).next_power_of_two().ilog2() as usize
 }
 
@@ -233,7 +235,7 @@ impl Table {
             }));
         }
         self.queries += tags.len();
-        let chosen = engine.choose(matcher, &candidates, compared_bits(self.spec.levels))?;
+        let chosen = engine.choose(matcher, &candidates, self.spec.compared_bits)?;
         let each = chosen.as_chunks().0.iter().zip(flags).map(|([first, second], flags)| {
             *flags ^= (first ^ second) & FLAGS;
             (first ^ second) as u32

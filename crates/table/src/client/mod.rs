@@ -3,6 +3,7 @@
 pub(crate) mod config;
 mod link;
 mod load;
+mod once;
 mod pin;
 
 use std::cell::Cell;
@@ -22,6 +23,7 @@ pub(crate) use config::server_entry;
 pub use link::is_healthy;
 use link::{Endpoint, Head, Link};
 pub use load::{Load, OnDuplicate};
+use once::send_at_most_once;
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 /// The table's position is asked for again after this, long before the servers could forget it.
@@ -191,22 +193,14 @@ impl Client {
     /// [`Self::call`] for a request that has to take effect at most once.
     fn post(&self, path: &str, bodies: impl Fn() -> Result<[Vec<u8>; 3]>) -> Result<Vec<Bytes>> {
         let (position, told_at) = *self.position.lock();
-        let mut since = Some(position).filter(|_| told_at.elapsed() < POSITION_AGE);
-        loop {
-            let (is_fresh, attempts) = (since.is_none(), Cell::new(0));
-            let position =
-                since.take().map_or_else(|| self.describe().map(|it| it.position), Ok)?;
+        let remembered = Some(position).filter(|_| told_at.elapsed() < POSITION_AGE);
+        let send = |position| {
             let head = Head { since: Some(position), ..Head::new(Method::POST, path) };
-            match self.call(&head, || bodies().inspect(|_| attempts.update(|count| count + 1))) {
-                Err(error) if error.kind() == ErrorKind::AlreadyExists => {
-                    // If there was no earlier attempt, then only the position was out of date.
-                    if is_fresh || attempts.get() > 1 {
-                        return Err(Error::new(ErrorKind::Unreachable, error.to_string()));
-                    }
-                }
-                outcome => return outcome,
-            }
-        }
+            let attempts = Cell::new(0);
+            let counted = || bodies().inspect(|_| attempts.update(|count| count + 1));
+            (self.call(&head, counted), attempts.get())
+        };
+        send_at_most_once(remembered, || self.describe().map(|it| it.position), send)
     }
 
     /// Sends what `bodies` gives, until all three have answered one attempt.

@@ -9,10 +9,10 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
-use veilram_base::files::{check_version, new_folder, parse_toml, read_if_there, replace};
+use veilram_base::files::{cannot, check_version, new_folder, parse_toml, read_if_there, replace};
 use veilram_base::{Error, ErrorKind, Result};
 
-use super::{Folder, Local, tokens};
+use super::{Folder, IDENTITY, Local, SETTINGS, tokens};
 use crate::journal;
 
 const FILE: &str = "backups.toml";
@@ -21,9 +21,20 @@ const ATTEMPTS: usize = 10;
 /// How long a backup waits for the servers to confirm a new snapshot.
 const PATIENCE: Duration = Duration::from_secs(600);
 
-/// For each server, one more than the snapshot of its latest backup, or zero.
+/// What is known of one server's latest backup. Of two reports, the greater is the later.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+struct Latest {
+    /// How many backups that server has made.
+    count: u64,
+    /// The table has since gone back to backups, so no later one can be made to fit this one.
+    is_outdated: bool,
+    /// The step of its snapshot.
+    snapshot: u64,
+}
+
+/// The latest backup of each server.
 #[derive(Clone, Copy, Default, PartialEq, Deserialize, Serialize)]
-pub(crate) struct Backups(pub [u64; 3]);
+pub(crate) struct Backups([Latest; 3]);
 
 #[derive(Deserialize, Serialize)]
 struct Stored {
@@ -32,10 +43,33 @@ struct Stored {
 }
 
 impl Backups {
-    /// The other servers that have a backup, each with its snapshot.
-    pub fn of_others(self, me: usize) -> impl Iterator<Item = (usize, u64)> {
-        let others = (0..3).filter(move |&server| server != me);
-        others.filter_map(move |server| Some((server, self.0[server].checked_sub(1)?)))
+    /// The other servers that have a backup, each with the snapshot that would fit it.
+    pub fn of_others(self, me: usize) -> impl Iterator<Item = (usize, Option<u64>)> {
+        let all = self.0.into_iter().enumerate();
+        all.filter(move |(server, latest)| *server != me && latest.count > 0)
+            .map(|(server, latest)| (server, (!latest.is_outdated).then_some(latest.snapshot)))
+    }
+
+    /// The later report on each server.
+    pub fn merge(self, other: Self) -> Self {
+        Self(std::array::from_fn(|at| self.0[at].max(other.0[at])))
+    }
+
+    /// As the servers send it to each other.
+    pub fn to_words(self) -> [[u64; 3]; 3] {
+        self.0.map(|latest| [latest.count, latest.is_outdated.into(), latest.snapshot])
+    }
+
+    pub fn from_words(words: &[[u64; 3]]) -> Self {
+        Self(std::array::from_fn(|at| {
+            let [count, is_outdated, snapshot] = words[at];
+            Latest { count, is_outdated: is_outdated != 0, snapshot }
+        }))
+    }
+
+    fn save(self, folder: &Path) -> Result<()> {
+        let text = toml::to_string(&Stored { version: 1, latest: self });
+        replace(folder.join(FILE), text.map_err(|cause| Error::other(cause.to_string()))?)
     }
 }
 
@@ -51,10 +85,9 @@ impl Folder {
     pub(crate) fn merge_backups(&self, news: Backups) -> Result<Backups> {
         let _lock = self.lock_settings()?;
         let known = self.backups()?;
-        let latest = Backups(std::array::from_fn(|at| known.0[at].max(news.0[at])));
+        let latest = known.merge(news);
         if latest != known {
-            let text = toml::to_string(&Stored { version: 1, latest });
-            replace(self.path.join(FILE), text.map_err(|cause| Error::other(cause.to_string()))?)?;
+            latest.save(&self.path)?;
         }
         Ok(latest)
     }
@@ -80,28 +113,39 @@ impl Folder {
         }
     }
 
-    /// Copies the shares, and has the others keep that snapshot. Returns the servers whose latest
+    /// Copies the folder, and has the others keep its snapshot. Returns the servers whose latest
     /// backups this one does not fit.
-    fn back_up_shares(&self, to: &Path) -> Result<Vec<usize>> {
+    fn back_up(&self, to: &Path) -> Result<Vec<usize>> {
         for _ in 0..ATTEMPTS {
             journal::remove_all(to)?;
-            let Some(snapshot) = self.settled_snapshot()? else { return Ok(Vec::new()) };
+            let Some(snapshot) = self.settled_snapshot()? else {
+                return copy_settings(self, to, self.backups()?).map(|()| Vec::new());
+            };
             journal::copy_unconfirmed(&self.path, self.me, to)?;
-            let (copied, mut misfits) = (journal::snapshots(to)?, Vec::new());
-            for (server, theirs) in self.backups()?.of_others(self.me) {
-                if !copied.contains(&theirs)
-                    && !journal::copy_kept(&self.path, self.me, theirs, to)?
-                {
-                    misfits.push(server);
-                }
+            let copied = journal::snapshots(to)?;
+            let mut backups = self.backups()?;
+            let mut misfits = Vec::new();
+            for (server, theirs) in backups.of_others(self.me) {
+                let fits = match theirs {
+                    Some(step) => {
+                        copied.contains(&step) || journal::copy_kept(&self.path, self.me, step, to)?
+                    }
+                    None => false,
+                };
+                misfits.extend((!fits).then_some(server));
             }
+            let count = backups.0[self.me].count.saturating_add(1);
+            backups.0[self.me] = Latest { count, is_outdated: false, snapshot };
+            // The others may let go of the last backup's snapshot only once this one is whole.
+            copy_settings(self, to, backups)?;
             // The server reads this note after it has finished its next snapshot, and before any
             // server retires the old one. So it is in time if that snapshot is not there yet.
             let is_current = || journal::snapshots(&self.path).map(|found| found == [snapshot]);
-            let mut own = Backups::default();
-            own.0[self.me] = snapshot + 1;
-            if is_current()? && self.merge_backups(own).and_then(|_| is_current())? {
+            if is_current()? && self.merge_backups(backups).and_then(|_| is_current())? {
                 return Ok(misfits);
+            }
+            for path in [SETTINGS, IDENTITY].map(|name| to.join(name)) {
+                std::fs::remove_file(&path).map_err(cannot("remove", &path))?;
             }
         }
         Err(overtaken(to))
@@ -123,8 +167,7 @@ pub fn back_up(from: &Path, to: &Path) -> Result<Vec<usize>> {
     }
     let server = Folder::open(from)?;
     new_folder(to)?;
-    let misfits = server.back_up_shares(to)?;
-    copy_settings(&server, to).map(|()| misfits)
+    server.back_up(to)
 }
 
 /// Makes a folder from a backup, whose checksums are verified on the way.
@@ -153,11 +196,14 @@ fn copy_local(local: &Local, to: &Path) -> Result<()> {
 
 fn copy(from: &Folder, to: &Path) -> Result<()> {
     new_folder(to)?;
-    journal::copy_unconfirmed(&from.path, from.me, to).and_then(|()| copy_settings(from, to))
+    journal::copy_unconfirmed(&from.path, from.me, to)?;
+    let outdate = |latest: Latest| Latest { is_outdated: true, ..latest };
+    copy_settings(from, to, Backups(from.backups()?.0.map(outdate)))
 }
 
 /// These come last, so that an unfinished copy is no server's folder.
-fn copy_settings(from: &Folder, to: &Path) -> Result<()> {
+fn copy_settings(from: &Folder, to: &Path, backups: Backups) -> Result<()> {
+    backups.save(to)?;
     let copy = Folder { path: to.into(), ..from.clone() };
     let lists = (0..3).map(|server| [from.kept_for(server), copy.kept_for(server)]);
     for [from, to] in lists.chain([[&from.path, to].map(|folder| folder.join(tokens::FILE))]) {

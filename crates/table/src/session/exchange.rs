@@ -52,9 +52,9 @@ pub(super) fn deposit_tokens(net: &mut Channels, folder: &Folder, entropy: &Entr
 
 /// Waits for the others, and returns the snapshots that their latest backups have.
 pub(super) fn share_backups(net: &mut Channels, folder: &Folder) -> Result<Vec<u64>> {
-    let told = net.gather(&folder.backups()?.0)?;
+    let told = net.gather(&folder.backups()?.to_words())?;
     net.flush()?;
-    let latest = std::array::from_fn(|server| told.iter().map(|marks| marks[server]).max());
-    let backups = folder.merge_backups(Backups(latest.map(Option::unwrap_or_default)))?;
-    Ok(backups.of_others(folder.me).map(|(_, snapshot)| snapshot).collect())
+    let told = told.iter().map(|words| Backups::from_words(words));
+    let backups = folder.merge_backups(told.fold(Backups::default(), Backups::merge))?;
+    Ok(backups.of_others(folder.me).filter_map(|(_, snapshot)| snapshot).collect())
 }

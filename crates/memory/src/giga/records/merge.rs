@@ -111,7 +111,7 @@ fn not_overwritten(
         layout: KEYS,
         prf: Prf::default(),
         level: 0,
-        levels: 1,
+        compared_bits: crate::giga::table::FINGERPRINT_BITS,
         life,
         number,
         checks_keys: false,
