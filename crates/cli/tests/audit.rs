@@ -67,5 +67,5 @@ fn circuit() {
 
 #[test]
 fn socs() {
-    catches("socs", &[("same-order", "positions")]);
+    catches("socs", &[("same-order", ONE_BYTE)]);
 }

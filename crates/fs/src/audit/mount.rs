@@ -61,6 +61,8 @@ fn act(live: &Live, action: Action) -> Outcome<()> {
         Write(path, size) => {
             let (folder, name) = path.rsplit_once('/').unwrap_or_default();
             let new = New { kind: Kind::File, mode: 0o644, owner: OWNER, device: 0, content: &[] };
+            // The kernel looks a name up before it makes it.
+            let _ = find(live, path);
             let id = live.make(find(live, folder)?, name.as_bytes(), new)?.id;
             live.open_new(id)?;
             for (offset, part) in (0..).step_by(REQUEST).zip(vec![2; size].chunks(REQUEST)) {

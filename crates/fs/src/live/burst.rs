@@ -10,8 +10,8 @@ use veilram_base::Result;
 
 use super::Live;
 use super::ahead::Stream;
-use crate::format::filler_id;
-use crate::padding::padded_count;
+use crate::format::{Node, filler_id};
+use crate::padding::{padded_count, path_reads};
 
 /// A burst ends after this long without an access.
 const PAUSE: Duration = Duration::from_millis(5);
@@ -41,6 +41,8 @@ pub(super) struct Burst {
     operations: u32,
     last_access: Instant,
     is_transferring: bool,
+    /// Whether it has got past the path of its first file.
+    has_reached_file: bool,
     activity: Activity,
 }
 
@@ -53,6 +55,7 @@ impl Burst {
             operations: 0,
             last_access: Instant::now(),
             is_transferring: false,
+            has_reached_file: false,
             activity: Activity::Scattered,
         }
     }
@@ -160,6 +163,25 @@ impl Live {
 
     pub(super) fn burst_number(&self) -> u64 {
         self.burst.lock().number
+    }
+
+    /// Fills up the reads that have led to the burst's first file, so that they do not show how large
+    /// the folders on its path are. Returns whether this is that file.
+    pub(super) fn pad_path(&self, node: Node) -> Result<bool> {
+        let mut burst = self.burst.lock();
+        let made = self.accesses_in(&burst);
+        let was_reached = std::mem::replace(&mut burst.has_reached_file, true);
+        drop(burst);
+        if was_reached || !self.settings.is_padded || made >= LOOKUP_ACCESSES {
+            return Ok(false);
+        }
+        let parent = |&node: &Node| Some(self.table.find(node)?.place().parent);
+        let path = std::iter::successors(Some(node), parent).take(LOOKUP_ACCESSES as usize);
+        let depth = path.take_while(|&node| node != Node::ROOT).count();
+        // A path that the cache has answered in full shows nothing.
+        let reads = if made == 0 { 0 } else { path_reads(depth.max(2), 0, self.layout) };
+        (made..reads).try_for_each(|_| self.read_filler(1, Activity::Reading))?;
+        Ok(true)
     }
 
     /// The count from which a file's series of batches starts. If the burst began with the way to

@@ -161,6 +161,9 @@ impl Live {
         mut act: impl FnMut(&mut Transaction<'_>, &mut Inode, &Unwritten) -> Attempt<(T, Option<u64>)>,
     ) -> Outcome<T> {
         let (_, capacity) = self.fs.vault.usage()?;
+        if !unwritten.is_empty() {
+            self.pad_path(known.node)?;
+        }
         let made = unwritten.accesses.unwrap_or_else(|| self.accesses_before_file());
         let (value, before, batch) = self.change(&[known.node], |transaction, _| {
             let mut inode = self.editable(transaction, known.node)?;
@@ -227,8 +230,13 @@ impl Live {
 fn pad(transaction: &mut Transaction<'_>, made: u64, left: u64, room: Room) -> u64 {
     let touched = transaction.touched_blocks();
     let size = (padded_count(made + touched + left) - made).min(room.batch).max(touched);
-    for number in 0..size - touched {
+    fill_up(transaction, size);
+    size
+}
+
+/// Makes a transaction touch at least so many blocks.
+pub(super) fn fill_up(transaction: &mut Transaction<'_>, blocks: u64) {
+    for number in 0..blocks.saturating_sub(transaction.touched_blocks()) {
         transaction.write_content(filler_id(number), Write::Set(None));
     }
-    size
 }

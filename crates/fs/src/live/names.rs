@@ -14,6 +14,8 @@ use crate::path::is_name;
 use crate::transaction::Transaction;
 
 const SET_GROUP: u32 = 0o2000;
+/// The blocks that making a name is padded to, which covers the pages of two large folders.
+const CREATE_BLOCKS: u64 = 12;
 /// Folders of more pages are listed one at a time, since a listing is read into memory whole.
 const LARGE_FOLDER: u64 = 16;
 
@@ -119,6 +121,7 @@ impl Live {
     pub fn make(&self, folder: Id, name: &[u8], new: New<'_>) -> Outcome<Stat> {
         check_name(name)?;
         let folder = self.table.get(folder)?.node;
+        let is_first_in_burst = self.pad_path(folder)?;
         let inode = self.change(&[folder], |transaction, _| {
             if transaction.entry_of(folder, name)?.is_some() {
                 return Err(Refusal::Exists.into());
@@ -131,7 +134,11 @@ impl Live {
                 transaction.set_body(&mut inode, Body::Inline(new.content.to_vec()));
             }
             transaction.store(&inode);
-            self.bind(transaction, folder, name, Some(&inode)).map(|()| inode)
+            self.bind(transaction, folder, name, Some(&inode))?;
+            if is_first_in_burst {
+                super::flush::fill_up(transaction, CREATE_BLOCKS);
+            }
+            Ok(inode)
         })?;
         let known = self.table.learn(inode.node, Place::new(folder, name), 1)?;
         Ok(self.show(&known, inode.attributes, &known.unwritten.read()))

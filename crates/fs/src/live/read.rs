@@ -188,6 +188,7 @@ impl Live {
         missing: u64,
     ) -> Attempt<()> {
         let Some(stream) = &mut ahead.stream else { return Ok(()) };
+        self.pad_path(known.node)?;
         let made = stream.accesses.unwrap_or_else(|| self.accesses_before_file());
         let planned = next_batch(made, self.longest_read());
         let granted = self.reserve(known, ahead.blocks.len() as u64, planned);

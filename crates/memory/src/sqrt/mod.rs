@@ -52,6 +52,11 @@ impl Sqrt {
 
     /// `new`, with given parameters.
     pub fn with_plan(party: &Party, shape: Shape, init: Init<'_>, plan: SqrtPlan) -> Result<Self> {
+        Self::watched(party, shape, init, plan, Watch::default())
+    }
+
+    /// `with_plan`, under an audit from the first shuffle on.
+    pub(crate) fn watched(party: &Party, shape: Shape, init: Init<'_>, plan: SqrtPlan, mut watch: Watch) -> Result<Self> {
         let (period, search) = (plan.period, Search::new(plan.digit_bits));
         init.check(party, shape)?;
         if !(1..=shape.entries as usize).contains(&period) {
@@ -65,8 +70,8 @@ impl Sqrt {
             shape.entries, shape.width
         ))?;
         let row = Level::row_for(shape.entries as usize, shape.width);
-        let (blocks, mut watch, mut shuffles) =
-            (share_init(party, shape, init, row.stride()), Watch::default(), 0);
+        let blocks = share_init(party, shape, init, row.stride());
+        let mut shuffles = 0;
         party.with(|engine: &mut Yao| {
             let mut data = Level::new(engine, blocks, row);
             let map = shuffle(engine, &mut data, period, &mut shuffles, &mut watch)?;

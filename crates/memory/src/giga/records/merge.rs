@@ -118,7 +118,9 @@ fn not_overwritten(
     };
     let (mut table, stash) = Table::build(engine, spec, Rows { half, count })?;
 
-    let (absent, chunk) = (engine.not(&shape.present(old)), engine.chunk_words() / 2);
+    let absent = engine.not(&shape.present(old));
+    // The bits of a chunk fill whole words.
+    let chunk = (engine.chunk_words() / 2).next_multiple_of(64);
     let mut staying = Shared::default();
     for first in (0..life).step_by(chunk) {
         let keys = keys_of(shape, old, first..life.min(first + chunk));
