@@ -26,6 +26,8 @@ const DEFAULT_TIMEOUT_MS = 30_000;
 /** A timer that is set for 2^31 ms or more fires at once. */
 const MAX_TIMEOUT_MS = 2_000_000_000;
 const NONCE_BYTES = 16;
+/** A request is sent again under a fresh position only so soon after it was first sent. */
+const RENEWAL_MS = 5_000;
 /** The table's position is asked for again after this, long before the servers could forget it. */
 const POSITION_AGE_MS = 15_000;
 
@@ -99,11 +101,14 @@ export class Session {
           since,
         }));
       });
+    // This is the wall clock, which also runs while the machine sleeps.
+    const startedAt = Date.now();
     try {
       return await run(await this.#recentPosition(POSITION_AGE_MS));
     } catch (error) {
-      // If there was no earlier attempt, then only the position was out of date.
-      if (error instanceof TooLate && attempts === 1) {
+      // If there was no earlier attempt, then only the position was out of date. A browser may make
+      // one of its own accord, but the servers recognise that by its id if it was a moment ago.
+      if (error instanceof TooLate && attempts === 1 && Date.now() - startedAt < RENEWAL_MS) {
         return run(await this.#recentPosition(0));
       }
       throw error;

@@ -7,7 +7,7 @@ import { build } from "esbuild";
 import { Table } from "veilram";
 import { servePage } from "../page/server.js";
 import { assertShownAsText, HTML, launch, Visitor } from "./support/browser.js";
-import { loseAnswer, mockCertificates, startMock, toToml } from "./support/mock.js";
+import { mockCertificates, startMock, toToml } from "./support/mock.js";
 import { chromiumProgram, opensslProgram } from "./support/outside.js";
 
 const chromium = chromiumProgram();
@@ -125,8 +125,9 @@ describe("in a browser, against the mock", { skip: !chromium || !opensslProgram(
     await visitor.save("a", "old");
     const answerTruly = async (response, answer) => response.end(await answer());
     mock.servers[2].faults.push(answerTruly, async (response, answer) => {
-      await loseAnswer(response, answer);
+      await answer();
       mock.position += 1;
+      response.writeHead(504).end();
     });
     assert.match(await visitor.save("a", "new"), /^The write may have happened/);
     assert.equal(await visitor.tab.textContent(".change:first-child pre"), "old");

@@ -45,6 +45,19 @@ describe("retrying", { skip: !opensslProgram() }, () => {
     assert.equal(await table.get("a"), "2");
   });
 
+  test("a request that a browser repeats after a long sleep is not sent again", async (t) => {
+    const mock = await startMock(t);
+    const table = await Table.connect(mock.config);
+    const tomorrow = Date.now() + 86_400_000;
+    mock.servers[0].faults.push(async (response, answer) => {
+      await answer();
+      t.mock.method(Date, "now", () => tomorrow);
+      refuse(409)(response);
+    });
+    await assert.rejects(table.put("a", "1"), { code: "unreachable" });
+    assert.equal(mock.servers[0].bodies.length, 1);
+  });
+
   test("a connection that was dropped without a word costs no error", PROMPTLY, async (t) => {
     const mock = await startMock(t);
     const table = await Table.connect(mock.config, { timeoutMs: 3000 });

@@ -98,9 +98,9 @@ describe("a table", { skip: !opensslProgram() }, () => {
     const describeAs = (text) => mock.servers[1].faults.push((response) => response.end(text));
     describeAs("<html>");
     await assert.rejects(Table.connect(mock.config), { code: "tampered" });
-    describeAs(JSON.stringify({ capacity: 100, value_size: 64, max_operations: 0 }));
+    describeAs(JSON.stringify({ capacity: 100, value_size: 64, max_operations: 0, position: 0 }));
     await assert.rejects(Table.connect(mock.config), { message: /no valid max_operations/ });
-    describeAs(JSON.stringify({ capacity: 100, value_size: 63, max_operations: 8 }));
+    describeAs(JSON.stringify({ capacity: 100, value_size: 63, max_operations: 8, position: 0 }));
     await assert.rejects(Table.connect(mock.config), { code: "bad-input", message: /disagree/ });
   });
 

@@ -10,16 +10,25 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::sync::Mutex;
 
 pub use rustix::fs::OFlags;
 use rustix::fs::{Gid, Mode, Uid, fchown, fstat, mkdirat, openat};
 use rustix::io::Errno;
 
+/// This is held from the making of a folder until it is given away. Another thread would otherwise
+/// take that folder for one of root's, and keep what it makes in there.
+static HANDING_OVER: Mutex<()> = Mutex::new(());
+
 /// The folder that holds `path` and the name in it, if this is root and the folder is another's.
 fn foreign_folder(path: &Path) -> io::Result<Option<(OwnedFd, &OsStr)>> {
     let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else { return Ok(None) };
     let folder = if parent == "" { Path::new(".") } else { parent };
-    if !rustix::process::geteuid().is_root() || folder.metadata()?.uid() == 0 {
+    if !rustix::process::geteuid().is_root() {
+        return Ok(None);
+    }
+    drop(HANDING_OVER.lock());
+    if folder.metadata()?.uid() == 0 {
         return Ok(None);
     }
     let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
@@ -64,6 +73,7 @@ fn create_folder(path: &Path, mode: Mode) -> io::Result<()> {
     let Some((folder, name)) = foreign_folder(path)? else {
         return Ok(rustix::fs::mkdir(path, mode)?);
     };
+    let _handing_over = HANDING_OVER.lock();
     mkdirat(&folder, name, mode)?;
     let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     let made = openat(&folder, name, flags, Mode::empty())?;

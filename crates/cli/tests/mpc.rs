@@ -315,8 +315,14 @@ fn a_sum_is_exact_and_its_faults_are_named() {
         machine.write("table.csv", table);
         machine.refuse(2, line, cause);
     }
-    let outputs =
-        apart(&machine, &["sum --table table.csv --column v", "sum --picks picks", "sum"]);
+    let outputs = apart(
+        &machine,
+        &[
+            "sum --table table.csv --column v --min-picks 1",
+            "sum --picks picks --min-picks 1",
+            "sum",
+        ],
+    );
     assert_eq!(
         outputs.iter().map(|output| output.status.code().unwrap()).collect::<Vec<_>>(),
         [1, 2, 1]

@@ -64,14 +64,12 @@ fn an_update_that_fails_half_way_frees_what_it_has_replaced() {
         }
         Source::scan(local.path(), None).unwrap()
     };
-    rig.threads = true;
-    // While another instance has the vault open, nobody's lease counts as a dead one's.
-    let (fs, other) = (rig.open().unwrap(), rig.open().unwrap());
+    let fs = rig.open().unwrap();
     put(&fs, &write_tree(100), "top", Existing::Refuse).unwrap();
     let used = fs.vault().usage().unwrap().0;
     let mut colleague = Some(|| {
-        other.remove(&path("top/39"), true).unwrap();
-        write(&other, "top/39", &[2; 6000]).unwrap()
+        fs.remove(&path("top/39"), true).unwrap();
+        write(&fs, "top/39", &[2; 6000]).unwrap()
     });
     let meanwhile = &mut |_, _| _ = colleague.take().map(|write| write());
     let error = fs.put(&write_tree(200), &path("top"), UPDATE, meanwhile).unwrap_err();

@@ -47,9 +47,12 @@ pub(crate) fn find(
     }
 }
 
-/// How many rows stay in one piece, and how many others are split unlike the first.
-fn misfits(table: &[Row]) -> (usize, usize) {
+/// Counts the rows that stay in one piece, the others that are split unlike the first, and the cells
+/// with a lone quotation mark, which is what splitting inside a quoted cell leaves.
+fn misfits(table: &[Row]) -> (usize, usize, usize) {
     let widths = table.iter().map(|row| row.check_quotes().map_or(1, |()| row.width()));
     let (split, whole): (Vec<_>, Vec<_>) = widths.partition(|&width| width > 1);
-    (whole.len(), split.iter().filter(|&width| Some(width) != split.first()).count())
+    let uneven = split.iter().filter(|&width| Some(width) != split.first()).count();
+    let cells = table.iter().flat_map(Row::cells);
+    (whole.len(), uneven, cells.filter(|cell| cell.matches('"').count() % 2 == 1).count())
 }

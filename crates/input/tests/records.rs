@@ -325,6 +325,7 @@ fn any_short_input_gives_records_or_a_message() {
     };
     for round in 0..2_000 {
         let bytes: Vec<_> = (0..2 * draw()).flat_map(|_| parts[draw()]).copied().collect();
+        let bytes = [[&b""[..], b"a\n"][round % 2], &bytes].concat();
         std::fs::write(file.path(), &bytes).unwrap();
         match read(file.path(), [None, Some("a")][round % 2]) {
             Err(error) => assert_eq!(error.kind(), ErrorKind::InvalidInput, "{bytes:?}"),

@@ -48,7 +48,8 @@ pub(super) fn giga_map(run: &Run) -> Opened {
 }
 
 pub(super) fn sqrt(run: &Run, plan: SqrtPlan) -> Opened {
-    let mut array = Sqrt::watched(&run.party, SHAPE, Init::Values(&content(run)), plan, run.watch())?;
+    let mut array =
+        Sqrt::watched(&run.party, SHAPE, Init::Values(&content(run)), plan, run.watch())?;
     drive(run, &mut array, &[1]).map(|()| array.watch.openings)
 }
 

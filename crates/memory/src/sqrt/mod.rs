@@ -56,7 +56,13 @@ impl Sqrt {
     }
 
     /// `with_plan`, under an audit from the first shuffle on.
-    pub(crate) fn watched(party: &Party, shape: Shape, init: Init<'_>, plan: SqrtPlan, mut watch: Watch) -> Result<Self> {
+    pub(crate) fn watched(
+        party: &Party,
+        shape: Shape,
+        init: Init<'_>,
+        plan: SqrtPlan,
+        mut watch: Watch,
+    ) -> Result<Self> {
         let (period, search) = (plan.period, Search::new(plan.digit_bits));
         init.check(party, shape)?;
         if !(1..=shape.entries as usize).contains(&period) {
