@@ -7,7 +7,7 @@ import { build } from "esbuild";
 import { Table } from "veilram";
 import { servePage } from "../page/server.js";
 import { assertShownAsText, HTML, launch, Visitor } from "./support/browser.js";
-import { mockCertificates, startMock, toToml } from "./support/mock.js";
+import { loseAnswer, mockCertificates, startMock, toToml } from "./support/mock.js";
 import { chromiumProgram, opensslProgram } from "./support/outside.js";
 
 const chromium = chromiumProgram();
