@@ -113,7 +113,7 @@ impl<'a> Bfs<'a> {
     /// This party's lists, and where each starts. A list ends with its own vertex, so none is empty.
     fn own_lists(&self, owner: usize) -> (Vec<u128>, Vec<u128>) {
         let mut neighbours = vec![Vec::new(); self.names.len()];
-        let Edges { names, pairs } = self.edges[owner];
+        let Edges { names, pairs, .. } = self.edges[owner];
         let position = |own: &String| self.names.partition_point(|name| name < own);
         let positions: Vec<_> = names.iter().map(position).collect();
         for pair in pairs {
