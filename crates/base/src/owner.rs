@@ -27,7 +27,7 @@ fn foreign_folder(path: &Path) -> io::Result<Option<(OwnedFd, &OsStr)>> {
     if !rustix::process::geteuid().is_root() {
         return Ok(None);
     }
-    drop(HANDING_OVER.lock());
+    let _no_folder_is_half_made = HANDING_OVER.lock();
     if folder.metadata()?.uid() == 0 {
         return Ok(None);
     }

@@ -86,10 +86,17 @@ impl Vault {
         })
     }
 
-    /// Reads blocks, without an access if all are kept. If not, it reads them all, in order.
+    /// Reads blocks as of one point in the log, without an access if all are kept. A single missing
+    /// block is read alone, so that a folder's page looks like any other step of a path.
     pub fn read_kept(&self, ids: &[BlockId]) -> Result<Vec<Option<Vec<u8>>>> {
+        let mut kept = self.keep(ids)?;
+        let mut missing = ids.iter().zip(&kept).filter(|(_, kept)| kept.is_none());
+        if let (Some((&only, _)), None, 2..) = (missing.next(), missing.next(), ids.len()) {
+            self.read_many(&[only])?;
+            kept = self.keep(ids)?;
+        }
         let copy = |kept: Option<Value>| Some(kept?.map(|value| value.to_vec()));
-        match self.keep(ids)?.into_iter().map(copy).collect() {
+        match kept.into_iter().map(copy).collect() {
             Some(values) => Ok(values),
             None => self.read_many(ids),
         }

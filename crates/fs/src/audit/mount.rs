@@ -28,7 +28,7 @@ pub(super) const CLASSES: [(&str, &[Action]); 4] = [
     ("small files, read", &[Read("few/five"), Read("many/eight"), Read("flat/17")]),
     ("large files, read", &[Read("few/large"), Read("single/file"), Read("many/middle")]),
     ("small files, written", &[Write("few/new", 2 * KIB), Write("many/new", 4 * KIB)]),
-    ("large files, written", &[Write("few/new", 70 * KIB), Write("many/new", 100 * KIB)]),
+    ("large files, written", &[Write("few/new", 70 * KIB), Write("many/new", 85 * KIB)]),
 ];
 
 pub(super) fn perform(fs: FileSystem, action: Action, is_padded: bool) -> Result<()> {

@@ -10,6 +10,7 @@ use crate::Attempt;
 use crate::attributes::{Attributes, Kind, Posix};
 use crate::body::Body;
 use crate::format::{Entry, Inode, Node, Page};
+use crate::padding::padded_count;
 use crate::path::is_name;
 use crate::transaction::Transaction;
 
@@ -121,7 +122,10 @@ impl Live {
     pub fn make(&self, folder: Id, name: &[u8], new: New<'_>) -> Outcome<Stat> {
         check_name(name)?;
         let folder = self.table.get(folder)?.node;
-        let is_first_in_burst = self.pad_path(folder)?;
+        // The smallest class is filled here, so that the file's content has the next one to itself.
+        let padded = self.pad_path(folder)?.then(|| {
+            CREATE_BLOCKS.max(padded_count(1).saturating_sub(self.accesses_before_file()))
+        });
         let inode = self.change(&[folder], |transaction, _| {
             if transaction.entry_of(folder, name)?.is_some() {
                 return Err(Refusal::Exists.into());
@@ -135,8 +139,8 @@ impl Live {
             }
             transaction.store(&inode);
             self.bind(transaction, folder, name, Some(&inode))?;
-            if is_first_in_burst {
-                super::flush::fill_up(transaction, CREATE_BLOCKS);
+            if let Some(blocks) = padded {
+                super::flush::fill_up(transaction, blocks);
             }
             Ok(inode)
         })?;

@@ -8,7 +8,7 @@ use super::*;
 const UNPADDED: live::Settings = live::Settings { is_padded: false, ..SETTINGS };
 /// Pairs of sizes in one class. The last files are longer than the longest batch.
 const CLASSES: [[usize; 2]; 4] =
-    [[10, 5000], [70_000, 110_000], [530_000, 900_000], [2_200_000, 3_700_000]];
+    [[10, 5000], [70_000, 100_000], [530_000, 900_000], [2_200_000, 3_700_000]];
 
 /// The sizes of the log's entries since the last call. Each batch makes two.
 fn log_entries(rig: &Rig) -> Vec<u64> {
