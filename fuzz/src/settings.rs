@@ -3,7 +3,8 @@
 
 mod file;
 
-use veilram_net::{Identity, Peers, PublicKey};
+use veilram_tls::{Identity, PublicKey};
+use veilram_channels::Peers;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((parser, bytes)) = input.split_first() else { return };

@@ -4,9 +4,10 @@ use std::io::Write;
 use std::net::SocketAddr;
 use std::path::Path;
 
-use veilram_base::files::{cannot, close, sync_parent};
-use veilram_base::{Error, Result, text};
 use veilram_destination::{Guard, check_outside_storage};
+use veilram_error::{Error, Result};
+use veilram_system::files::{cannot, close, sync_parent};
+use veilram_system::text;
 use zeroize::Zeroizing;
 
 /// The `HOST:PORT` that clients are to dial.
@@ -19,7 +20,7 @@ pub fn advertised(advertise: Option<&str>, listen: &str, bound: SocketAddr) -> R
         (None, Some((name, _))) => format!("{name}:{}", bound.port()),
         (None, None) => bound.to_string(),
     };
-    match veilram_net::is_host_and_port(&host) {
+    match veilram_tls::is_host_and_port(&host) {
         true => Ok(host),
         false => Err(Error::invalid("--advertise has to be HOST:PORT")),
     }

@@ -1,7 +1,7 @@
 //! The options of every command that reads a list or a table.
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use veilram_base::{Error, Result};
+use veilram_error::{Error, Result};
 use veilram_input::{Dialect, Encoding, OddRow};
 
 #[derive(clap::Args)]

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use serde_json::json;
-use veilram_base::Result;
 use veilram_crypto::Entropy;
-use veilram_net::Identity;
+use veilram_error::Result;
+use veilram_tls::Identity;
 
 use crate::output::Output;
 

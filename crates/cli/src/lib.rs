@@ -21,7 +21,8 @@ use std::sync::OnceLock;
 
 use clap::{Parser, Subcommand};
 use output::Output;
-use veilram_base::{Error, Result, machine};
+use veilram_error::{Error, Result};
+use veilram_system::machine;
 
 /// What starts this very command again.
 static COMMAND_LINE: OnceLock<Vec<OsString>> = OnceLock::new();

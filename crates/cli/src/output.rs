@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::{Value, json};
-use veilram_base::{Error, ErrorKind, Result, Skipped};
+use veilram_error::{Error, ErrorKind, Result, Skipped};
 
 pub const READY: &str = "ready: ";
 

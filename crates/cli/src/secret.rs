@@ -8,7 +8,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use veilram_base::{Error, Result};
+use veilram_error::{Error, Result};
 use zeroize::Zeroizing;
 
 use crate::output::note;
@@ -144,7 +144,7 @@ impl SecretFile {
         let write = |mut file: &File| {
             file.write_all(text.as_bytes())?;
             file.sync_all()?;
-            veilram_base::files::sync_parent(&self.path)
+            veilram_system::files::sync_parent(&self.path)
         };
         let written = self.file.iter().try_for_each(write);
         written

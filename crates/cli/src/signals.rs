@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 
 use signal_hook::consts::SIGHUP;
 use signal_hook::low_level::emulate_default_handler;
-use veilram_base::{Error, Result};
+use veilram_error::{Error, Result};
 
 /// Calls `stop` at the first SIGINT, SIGTERM or SIGHUP. A further SIGINT or SIGTERM ends the process
 /// at once. A further SIGHUP does not, because a terminal that closes often sends two.

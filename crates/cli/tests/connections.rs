@@ -14,7 +14,7 @@ use std::time::Duration;
 use common::table::{PATIENCE, Trio, free_ports, wait_until};
 use common::{Machine, text};
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit, setrlimit};
-use veilram_net::{Listener, Stopper};
+use veilram_tls::{Listener, Stopper};
 
 /// The connections that the manual promises for `vault serve` and `library serve`.
 const STATED_LIMIT: usize = 1024;

@@ -13,8 +13,8 @@ use common::service::Service;
 use common::{Machine, text};
 use veilram_crypto::Stream;
 use veilram_library::Reader;
-use veilram_net::Identity;
 use veilram_testkit::Seaweed;
+use veilram_tls::Identity;
 
 const SERVE: &str = "library serve gateway --listen 127.0.0.1:0 --address-file address --ram 2MiB";
 

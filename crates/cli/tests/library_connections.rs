@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use common::Machine;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use veilram_base::ErrorKind;
+use veilram_error::ErrorKind;
 use veilram_library::Reader;
-use veilram_net::Identity;
+use veilram_tls::Identity;
 
 const RAM_KIB: u64 = 8 << 10;
 const BLOCK_KIB: u64 = 64;

@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use common::table::{Trio, wait_until};
-use veilram_base::ErrorKind;
 use veilram_crypto::Stream;
+use veilram_error::ErrorKind;
 use veilram_table::Client;
 
 /// Puts and deletes one key in turn, and notes each round under another. A delete that ran twice

@@ -45,7 +45,7 @@ pub fn estimate(
 
 #[pyfunction]
 pub fn check_memory(bytes: f64) -> PyResult<()> {
-    veilram_base::machine::check_memory(bytes).map_err(exception)
+    veilram_system::machine::check_memory(bytes).map_err(exception)
 }
 
 fn alone<T>(array: &Mutex<T>) -> Result<MutexGuard<'_, T>> {
@@ -115,7 +115,7 @@ impl Memory {
             let (scheme, setting) = (Scheme::from_name(scheme)?, Setting::of(party)?);
             shape.check().and(scheme.check(party.parties()))?;
             let scheme = scheme.resolve(shape, demand, setting);
-            veilram_base::machine::check_memory(scheme.estimate(shape, demand, setting).memory)?;
+            veilram_system::machine::check_memory(scheme.estimate(shape, demand, setting).memory)?;
             party.agree(&format!(
                 "{entries} entries of {width} bits, {}, {demand:?}",
                 scheme.name()
@@ -218,7 +218,7 @@ impl Socs {
         let (plan, program) = (Plan { shape, accesses, owner }, &party.program);
         program.note("socs", [], &[shape.entries, shape.width as u64, owner as u64]);
         in_run(py, program, || {
-            plan.check().and_then(|()| veilram_base::machine::check_memory(plan.memory()))?;
+            plan.check().and_then(|()| veilram_system::machine::check_memory(plan.memory()))?;
             let entropy = Entropy::from_os()?;
             let mut content = |first: usize, to: &mut [u8]| {
                 let from = bytes.get(first * shape.width.div_ceil(8)..).unwrap_or_default();

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use veilram_library::Reader;
-use veilram_net::Identity;
+use veilram_tls::Identity;
 
 use crate::calls::{Handle, between_forks, seconds};
 

@@ -6,10 +6,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use veilram::Error;
+use veilram_channels::{Channels, Link, Options, Peers, Transport, connect_unless, run_local};
 use veilram_circuit::{Audience, Program};
 use veilram_crypto::Entropy;
 use veilram_memory::start_party;
-use veilram_net::{Channels, Identity, Link, Options, Peers, Transport, connect_unless, run_local};
+use veilram_tls::Identity;
 
 use crate::bits::{Bits, values_of};
 use crate::calls::{Interrupt, exception, in_run, interruptible, seconds, unlocked};

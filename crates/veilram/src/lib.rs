@@ -48,5 +48,5 @@ mod vault;
 pub use library::Library;
 pub use table::Table;
 pub use vault::{Metadata, Vault, VaultOptions};
-pub use veilram_base::{Error, ErrorKind, Result};
+pub use veilram_error::{Error, ErrorKind, Result};
 pub use veilram_vault::{Batch, BlockId, Op};

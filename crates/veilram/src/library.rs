@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use veilram_library::Reader;
-use veilram_net::Identity;
+use veilram_tls::Identity;
 
 use crate::Result;
 

@@ -7,8 +7,8 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use veilram_base::Skipped;
 use veilram_destination::{Guard, Place};
+use veilram_error::Skipped;
 use veilram_fs::{Existing, FileSystem, Kind, PutOptions, Source, Status, VaultPath};
 use veilram_remote::{Location, Reach};
 use veilram_vault::{DEFAULT_BLOCK_SIZE, DEFAULT_CAPACITY, DEFAULT_RAM, Secret, Settings, Shape};

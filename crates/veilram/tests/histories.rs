@@ -11,8 +11,8 @@ use std::time::{Duration, Instant};
 use porcupine_rs::{Model, Operation, check_operations};
 use veilram::{ErrorKind, Vault, VaultOptions};
 use veilram_crypto::{Entropy, Stream};
-use veilram_net::Identity;
 use veilram_remote::{Address, Location, Reach, Server};
+use veilram_tls::Identity;
 
 const INSTANCES: usize = 8;
 const REGISTERS: u32 = 8;

@@ -7,10 +7,10 @@ mod scheme;
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
-use veilram_base::audit::Leak;
-use veilram_base::{Error, Result};
+use veilram_audit::Leak;
 use veilram_crypto::Entropy;
 use veilram_destination::{Destination, Guard, Place};
+use veilram_error::{Error, Result};
 
 use self::scheme::Scheme;
 use crate::output::Output;

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use veilram_base::audit::{Check, Findings, Leak};
+use veilram_audit::{Check, Findings, Leak};
 
 use super::pictures::{self, escaped};
 use super::scheme::Audit;

@@ -1,6 +1,6 @@
 //! The pictures of an audit's page, as SVG that is narrow enough to read on a phone.
 
-use veilram_base::audit::{Evidence, Sight};
+use veilram_audit::{Evidence, Sight};
 
 const WIDTH: f64 = 420.0;
 const PANEL_WIDTH: f64 = 200.0;
@@ -64,7 +64,7 @@ pub fn sights(sights: &[Sight], title: &str) -> String {
 /// The quantity that a check tested, beside what it would be without a leak.
 pub fn evidence(evidence: &Evidence) -> String {
     let (floor, bars) = (160.0, &evidence.bars);
-    let most = |of: fn(&veilram_base::audit::Bar) -> f64| bars.iter().map(of).fold(0.0, f64::max);
+    let most = |of: fn(&veilram_audit::Bar) -> f64| bars.iter().map(of).fold(0.0, f64::max);
     let (found, expected) = (most(|bar| bar.found), most(|bar| bar.expected));
     let up_to = if bars.len() > 1 { "up to " } else { "" };
     let mut parts = vec![

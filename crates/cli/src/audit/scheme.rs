@@ -1,7 +1,7 @@
 //! The schemes that can be audited.
 
-use veilram_base::audit::{Findings, Leak};
-use veilram_base::{Error, Result};
+use veilram_audit::{Findings, Leak};
+use veilram_error::{Error, Result};
 use veilram_memory::audit as memory;
 
 #[derive(Clone, Copy, clap::ValueEnum)]

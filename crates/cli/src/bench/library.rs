@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
-use veilram_base::{Error, Result};
 use veilram_crypto::{Entropy, Stream};
+use veilram_error::{Error, Result};
 use veilram_library::{Address, Folder, Gateway, Layout, Publication, Reader};
-use veilram_net::{Identity, Listener};
 use veilram_store::{FolderStore, Meter, Observed};
+use veilram_tls::{Identity, Listener};
 
 use super::gauges::StorageGauge;
 use super::{Args, Measured, content, write_content};

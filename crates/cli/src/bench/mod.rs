@@ -12,7 +12,7 @@ use std::time::Duration;
 use clap::ValueEnum;
 use indicatif::HumanBytes;
 use serde_json::{Value, json};
-use veilram_base::{Error, Result};
+use veilram_error::{Error, Result};
 
 use crate::output::{Output, print};
 use crate::{machine, units};

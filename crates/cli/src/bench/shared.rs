@@ -7,14 +7,14 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use veilram_base::{Error, Result};
+use veilram_channels::{Link, Options, Transport, run_local};
 use veilram_circuit::{Audience, Party, Uint};
 use veilram_crypto::{Entropy, Stream};
+use veilram_error::{Error, Result};
 use veilram_memory::giga::{Giga, Prf, Usage};
 use veilram_memory::{
     Access, Demand, Init, Memory, Scheme as Kind, Setting, Shape, Sqrt, start_party,
 };
-use veilram_net::{Link, Options, Transport, run_local};
 
 use super::{Args, Cipher, Measured, Scheme, content};
 use crate::machine;

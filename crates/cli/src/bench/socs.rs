@@ -7,11 +7,11 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
-use veilram_base::{Error, Result};
+use veilram_channels::{Channels, Link, Options, Traffic, Transport, run_local};
 use veilram_crypto::{Entropy, Stream};
+use veilram_error::{Error, Result};
 use veilram_memory::Shape;
 use veilram_memory::socs::{HELPER, Pick, Plan, Socs};
-use veilram_net::{Channels, Link, Options, Traffic, Transport, run_local};
 
 use super::{Args, Measured, write_content};
 use crate::machine;

@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
-use veilram_base::{Error, Result};
+use veilram_channels::Link;
 use veilram_crypto::{Entropy, PasswordCost, Stream};
-use veilram_net::{Identity, Link};
+use veilram_error::{Error, Result};
 use veilram_remote::{Address, Location, Reach, Server, Stopper};
 use veilram_store::{FolderStore, Observed, Store};
+use veilram_tls::Identity;
 use veilram_vault::server::{LocalServer, VaultServer};
 use veilram_vault::{BlockId, FolderMemo, Load, Op, Settings, Shape, Vault};
 

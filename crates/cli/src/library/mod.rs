@@ -7,7 +7,7 @@ mod spool;
 
 use std::time::Duration;
 
-use veilram_base::Result;
+use veilram_error::Result;
 
 use crate::output::Output;
 use crate::units;

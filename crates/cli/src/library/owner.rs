@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde_json::json;
-use veilram_base::{Error, Result};
+use veilram_error::{Error, Result};
 use veilram_library::{Address, Folder, Gateway};
-use veilram_net::{Listener, PublicKey};
 use veilram_remote::{Location, Reach};
 use veilram_store::Store;
+use veilram_tls::{Listener, PublicKey};
 
 use crate::output::{Output, announce, note, printable, with_progress};
 use crate::signals::on_termination;

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use indicatif::HumanBytes;
 use serde_json::{Value, json};
-use veilram_base::files::lies_in;
-use veilram_base::{Error, ErrorKind, Result, Skipped};
+use veilram_error::{Error, ErrorKind, Result, Skipped};
 use veilram_library::{Changes, Classes, Documents, Folder, Layout, Padding, Publication, Summary};
 use veilram_remote::Location;
+use veilram_system::files::lies_in;
 
 use super::owner::open_store;
 use crate::output::{Output, count, note, with_progress};

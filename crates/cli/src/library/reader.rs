@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde_json::json;
-use veilram_base::files::cannot;
-use veilram_base::{Error, ErrorKind, Result, Skipped};
 use veilram_destination::{Destination, Guard, Place, Stream, is_stdout, signals};
+use veilram_error::{Error, ErrorKind, Result, Skipped};
 use veilram_library::{Fetched, Member, Reader};
-use veilram_net::Identity;
+use veilram_system::files::cannot;
+use veilram_tls::Identity;
 
 use super::spool::Spool;
 use crate::output::{Output, count, printable, with_progress};

@@ -5,8 +5,8 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use veilram_base::Result;
-use veilram_base::files::cannot;
+use veilram_error::Result;
+use veilram_system::files::cannot;
 
 /// Less than FAT32's limit for a file. It is also the most room that copying out takes twice.
 const SEGMENT_BYTES: u64 = 1 << 30;
@@ -64,7 +64,7 @@ impl Write for Spool {
     /// A network file system reports a failed write only here, since the segments are read back
     /// before they are closed.
     fn flush(&mut self) -> io::Result<()> {
-        let close_copy = |segment: &File| veilram_base::files::close(segment.try_clone()?);
+        let close_copy = |segment: &File| veilram_system::files::close(segment.try_clone()?);
         self.segments.iter().flatten().try_for_each(close_copy)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use veilram_base::{Error, Result};
+use veilram_error::{Error, Result};
 use veilram_input::{Edges, clean};
 use veilram_programs::Bfs;
 

@@ -9,10 +9,11 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 use session::{Common, Report, Session};
-use veilram_base::{Error, Result, text};
 use veilram_circuit::bristol::Circuit;
+use veilram_error::{Error, Result};
 use veilram_input::{Numbers, Preferences};
 use veilram_programs::{Evaluation, Matching, Scrypt, ScryptCost, Search};
+use veilram_system::text;
 
 use crate::dialect::DialectArgs;
 use crate::output::{Output, printable};

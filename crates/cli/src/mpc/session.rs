@@ -6,12 +6,13 @@ use std::time::{Duration, Instant};
 use indicatif::{HumanBytes, HumanCount};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use veilram_base::{Error, ErrorKind, Result};
+use veilram_channels::{Channels, Link, Options, Peers, Transport, connect, run_local};
 use veilram_circuit::Party;
 use veilram_crypto::Entropy;
+use veilram_error::{Error, ErrorKind, Result};
 use veilram_memory::{Estimate, Scheme, Setting, start_party};
-use veilram_net::{Channels, Identity, Link, Options, Peers, Transport, connect, run_local};
 use veilram_programs::Program;
+use veilram_tls::Identity;
 
 use crate::output::{Output, note, with_progress};
 use crate::{machine, units};

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use serde_json::Value;
-use veilram_base::{Error, Result};
 use veilram_crypto::Entropy;
+use veilram_error::{Error, Result};
 use veilram_input::{Amounts, DecimalMark, Numbers};
 use veilram_memory::socs::HELPER;
 use veilram_memory::{Scheme, Setting};

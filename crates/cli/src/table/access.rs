@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
-use veilram_base::files::{cannot, read_if_there, replace};
-use veilram_base::owner::create_folders;
-use veilram_base::{ErrorKind, Result};
 use veilram_crypto::Entropy;
+use veilram_error::{ErrorKind, Result};
+use veilram_system::files::{cannot, read_if_there, replace};
+use veilram_system::owner::create_folders;
 use veilram_table::{Folder, is_healthy};
 use veilram_vault::state_dir;
 

@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 
 use indicatif::HumanBytes;
 use serde_json::{Value, json};
-use veilram_base::{Error, ErrorKind, Result, Skipped};
+use veilram_channels::Peers;
 use veilram_destination::check_outside_storage;
-use veilram_net::{Identity, Peers};
+use veilram_error::{Error, ErrorKind, Result, Skipped};
 use veilram_table::{Folder, Local, Size, back_up, is_healthy, restore_backup};
+use veilram_tls::Identity;
 
 use super::{access, servers};
 use crate::output::{Output, count, printable};

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde_json::json;
-use veilram_base::{Error, ErrorKind, Result};
+use veilram_error::{Error, ErrorKind, Result};
 use veilram_input::{Record, Records};
 use veilram_table::{Client, OnDuplicate};
 

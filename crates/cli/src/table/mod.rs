@@ -7,7 +7,7 @@ mod serve;
 
 use std::path::Path;
 
-use veilram_base::Result;
+use veilram_error::Result;
 use veilram_table::{Folder, Local};
 
 use crate::output::Output;

@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use veilram_base::{Error, Result};
-use veilram_net::Options;
+use veilram_channels::Options;
+use veilram_error::{Error, Result};
 use veilram_table::{Event, ServeOptions, Server};
 
 use crate::output::{announce, note};

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use indicatif::HumanBytes;
 use serde_json::{Value, json};
-use veilram_base::files::lies_in;
-use veilram_base::{Error, ErrorKind, Result};
+use veilram_error::{Error, ErrorKind, Result};
 use veilram_fs::{FileSystem, MIN_BLOCK_SIZE, SalvageFolder};
+use veilram_system::files::lies_in;
 use veilram_vault::{Info, RecoveryKey, Secret, Shape};
 
 use super::get::note_lost_attributes;

@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use veilram_base::{Error, Result};
 use veilram_destination::signals::remove_partial_copies_on_signal;
 use veilram_destination::{Destination, is_stdout};
+use veilram_error::{Error, Result};
 use veilram_fs::VaultPath;
 
 use super::{Location, Padding, Session, own};

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 use indicatif::HumanBytes;
 use serde_json::json;
-use veilram_base::{Error, ErrorKind, Result, Skipped};
+use veilram_error::{Error, ErrorKind, Result, Skipped};
 use veilram_fs::{FileSystem, Totals};
 use veilram_remote::Reach;
 use veilram_store::FolderStore;

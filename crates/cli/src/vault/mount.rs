@@ -6,10 +6,10 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use veilram_base::files::lies_in;
-use veilram_base::owner::{self, OFlags};
-use veilram_base::{Error, Result};
+use veilram_error::{Error, Result};
 use veilram_mount::{Options, Tuning};
+use veilram_system::files::lies_in;
+use veilram_system::owner::{self, OFlags};
 use veilram_vault::{Secret, state_dir};
 
 use super::{Location, Padding, Session};

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
-use veilram_base::Result;
+use veilram_error::Result;
 use veilram_fs::{Existing, Kind, Listed, VaultPath};
 
 use super::{Location, Padding, Session};

@@ -6,8 +6,8 @@ use std::fs::{self, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use veilram_base::{Error, Result};
 use veilram_destination::{Guard, Mount, Mounts};
+use veilram_error::{Error, Result};
 use veilram_fs::Source;
 use veilram_remote::Location::{Bucket, Folder, Server};
 use veilram_vault::server::VaultServer;

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::PathBuf;
 
-use veilram_base::{Error, ErrorKind, Result};
+use veilram_error::{Error, ErrorKind, Result};
 use veilram_fs::{Existing, FileSystem, PutOptions, Source, VaultPath};
 use veilram_vault::{DEFAULT_BLOCK_SIZE, DEFAULT_CAPACITY, Forecast, Secret, Shape};
 

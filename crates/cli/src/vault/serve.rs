@@ -3,11 +3,11 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use veilram_base::files::{cannot, lies_in, sync_parent};
-use veilram_base::{Error, ErrorKind, Result};
 use veilram_crypto::{Entropy, checksum};
-use veilram_net::Identity;
+use veilram_error::{Error, ErrorKind, Result};
 use veilram_remote::{Address, Location, Server};
+use veilram_system::files::{cannot, lies_in, sync_parent};
+use veilram_tls::Identity;
 use veilram_vault::state_dir;
 
 use super::Session;
@@ -73,7 +73,7 @@ fn own_identity(location: &Location) -> Result<Identity> {
     };
     let folder = state_dir()?.join("servers");
     let path = folder.join(hex::encode(&place[..16]));
-    veilram_base::owner::create_folders(&folder, 0o700)
+    veilram_system::owner::create_folders(&folder, 0o700)
         .and_then(|()| sync_parent(&folder))
         .map_err(cannot("create", &folder))?;
     match Identity::generate(&Entropy::from_os()?)?.save_for_folders_owner(&path) {

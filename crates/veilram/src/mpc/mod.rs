@@ -29,10 +29,11 @@ mod uint;
 use std::path::Path;
 use std::time::Duration;
 
+use veilram_channels::{Channels, Options, Peers, Transport};
 use veilram_circuit::{Audience, Program};
 use veilram_crypto::Entropy;
 use veilram_memory::start_party;
-use veilram_net::{Channels, Identity, Options, Peers, Transport};
+use veilram_tls::Identity;
 
 pub use self::array::Array;
 pub use self::bit::Bit;
@@ -50,7 +51,9 @@ pub fn run_local<T: Send>(
         return Err(Error::invalid("there are two or three parties"));
     }
     let options = Options { lanes: 1, ..Options::default() };
-    veilram_net::run_local(parties, Transport::Tls, &options, |channels| play(channels, &program))
+    veilram_channels::run_local(parties, Transport::Tls, &options, |channels| {
+        play(channels, &program)
+    })
 }
 
 /// Plays the party of a `peers.toml` whose key is in `identity`. The others may be missing or
@@ -63,7 +66,7 @@ pub fn run<T>(
 ) -> Result<T> {
     let (peers, identity) = (Peers::load(peers.as_ref())?, Identity::load(identity.as_ref())?);
     play(
-        veilram_net::connect(&peers, &identity, &Options { timeout, ..Options::default() })?,
+        veilram_channels::connect(&peers, &identity, &Options { timeout, ..Options::default() })?,
         program,
     )
 }

@@ -1,0 +1,130 @@
+//! Records from JSON Lines.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::de::{self, Deserialize, Deserializer, MapAccess, Visitor};
+use serde_json::value::RawValue;
+use veilram_error::Result;
+
+use crate::records::Record;
+use crate::rows::{Row, Rows, Split};
+use crate::source::{Source, Text};
+use crate::{COLUMN_LIMIT, columns, shown};
+
+/// Whether a first line opens an object, or an array of them.
+pub(crate) fn is_json(line: &str) -> bool {
+    let inside = line.trim_start_matches(['[', ' ', '\t']);
+    let is_members = |rest: &str| rest.is_empty() || rest.starts_with(['"', '}']);
+    inside.is_empty() || inside.strip_prefix('{').is_some_and(|rest| is_members(rest.trim()))
+}
+
+pub(crate) struct JsonLines {
+    pub key_column: String,
+    lines: Rows<Text>,
+    line: Row,
+    /// Whether `line` has yet to be handed out.
+    is_due: bool,
+}
+
+impl JsonLines {
+    /// Settles the key's name by the first object.
+    pub fn open(source: Source, key_column: Option<&str>) -> Result<Self> {
+        let (mut lines, mut line) = (source.rows(Split::Lines), Row::default());
+        if !lines.read_filled(&mut line)? {
+            return Err(lines.error("is empty"));
+        }
+        let name = || {
+            let object = Object::parse(&line.written)?;
+            let names = object.names();
+            let column = key_column.map_or(Ok(0), |wanted| columns::find(&names, wanted))?;
+            Ok((*names.get(column).ok_or("the object is empty, so it has no key")?).to_owned())
+        };
+        let key_column = name().map_err(|why: String| lines.fault(line.line, why))?;
+        Ok(Self { key_column, lines, line, is_due: true })
+    }
+
+    pub fn next(&mut self) -> Result<Option<Record>> {
+        if !std::mem::take(&mut self.is_due) && !self.lines.read_filled(&mut self.line)? {
+            return Ok(None);
+        }
+        let line = self.line.line;
+        let (key, cells) =
+            self.cells(&self.line.written).map_err(|why| self.lines.fault(line, why))?;
+        let pairs = cells.iter().map(|(name, cell)| (name.as_str(), cell.as_ref()));
+        Record::new(line, &cells[key].1, pairs).map(Some)
+    }
+
+    /// The key's position, and all members as text.
+    fn cells<'a>(&self, text: &'a str) -> Result<(usize, Vec<Cell<'a>>), String> {
+        let Object(members) = Object::parse(text)?;
+        let key = members
+            .iter()
+            .position(|(name, value)| *name == self.key_column && value.get() != "null")
+            .ok_or_else(|| format!("the key, {}, is missing or null", shown(&self.key_column)))?;
+        let cell = |(name, value): (String, &'a RawValue)| match as_text(value) {
+            Some(text) => Ok((name, text)),
+            None => Err(format!("{} has half a surrogate pair, which is not text", shown(&name))),
+        };
+        Ok((key, members.into_iter().map(cell).collect::<Result<_, _>>()?))
+    }
+}
+
+type Cell<'a> = (String, Cow<'a, str>);
+
+/// A string's content, or any other value as it is written.
+fn as_text(value: &RawValue) -> Option<Cow<'_, str>> {
+    let written = value.get();
+    match written.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
+        Some(inside) if inside.contains('\\') => serde_json::from_str(written).ok().map(Cow::Owned),
+        inside => Some(inside.unwrap_or(written).into()),
+    }
+}
+
+/// The members in their order. A map would hide a name that comes twice.
+struct Object<'a>(Vec<(String, &'a RawValue)>);
+
+impl<'a> Object<'a> {
+    fn parse(line: &'a str) -> Result<Self, String> {
+        let advice = "write one whole object a line, as `jq -c '.[]'` does for an array";
+        // Joined files have a byte-order mark at each seam.
+        let line = line.trim_start_matches('\u{feff}');
+        if !line.trim_start().starts_with('{') {
+            return Err(format!("this is not a JSON object; {advice}"));
+        }
+        let object: Self = serde_json::from_str(line).map_err(|cause| {
+            let why = cause.to_string().replace(" at line 1 column ", " at byte ");
+            format!("bad JSON ({why}); {advice}")
+        })?;
+        columns::check_distinct(&object.names())?;
+        Ok(object)
+    }
+
+    fn names(&self) -> Vec<&str> {
+        self.0.iter().map(|(name, _)| name.as_str()).collect()
+    }
+}
+
+impl<'a> Deserialize<'a> for Object<'a> {
+    fn deserialize<D: Deserializer<'a>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self(Vec::new()))
+    }
+}
+
+impl<'a> Visitor<'a> for Object<'a> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<M: MapAccess<'a>>(mut self, mut map: M) -> Result<Self, M::Error> {
+        while let Some(member) = map.next_entry()? {
+            if self.0.len() == COLUMN_LIMIT {
+                return Err(de::Error::custom(format_args!("more than {COLUMN_LIMIT} members")));
+            }
+            self.0.push(member);
+        }
+        Ok(self)
+    }
+}

@@ -1,0 +1,76 @@
+//! Lists and tables as people save them. Internal: depend on `veilram` instead.
+//!
+//! Any line end and separator, titles and blank rows give the same result as a clean file. What is
+//! ambiguous is an error that names the file, the line and the option that settles it.
+//!
+//! `source` decodes a file, `rows` splits it, and `table` finds its header and judges its rows. The
+//! other modules each read one kind of file through those.
+
+mod amounts;
+mod columns;
+mod decimal;
+mod dialect;
+mod edges;
+mod header;
+mod json_lines;
+mod numbers;
+mod preferences;
+mod records;
+mod rows;
+mod separator;
+mod source;
+mod table;
+
+use std::fmt::Display;
+use std::path::Path;
+
+pub use amounts::Amounts;
+pub use decimal::DecimalMark;
+pub use dialect::{Dialect, OddRow};
+pub use edges::Edges;
+pub use encoding_rs::Encoding;
+pub use numbers::Numbers;
+pub use preferences::Preferences;
+pub use records::{Record, Records, keys};
+use unicode_normalization::UnicodeNormalization;
+use veilram_error::{Error, Result};
+use veilram_system::machine::check_memory;
+
+/// The most bytes in a row, as UTF-8 and without its line end.
+pub const ROW_LIMIT: usize = 8 << 20;
+/// The most cells in a row.
+pub const COLUMN_LIMIT: usize = 1 << 16;
+/// The most bytes in a name.
+pub const NAME_LIMIT: usize = 1024;
+
+/// A name as it is compared: without spaces around it, and in Unicode NFC.
+pub fn clean(text: &str) -> String {
+    text.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{200b}' | '\u{feff}'))
+        .nfc()
+        .collect()
+}
+
+/// Makes room in a list that grows with a file, or fails while there is still memory to say so.
+fn make_room<T>(list: &mut Vec<T>, more: usize) -> Result<()> {
+    if list.capacity() - list.len() < more {
+        let more = more.max(list.len() / 2).max(1 << 10);
+        if list.len() + more > 1 << 16 {
+            // A list that moves is in both places for a moment.
+            check_memory(((list.len() + more) * size_of::<T>()) as f64)?;
+        }
+        list.reserve_exact(more);
+    }
+    Ok(())
+}
+
+fn fault(path: &Path, line: u64, why: impl Display) -> Error {
+    Error::invalid(format!("{}, line {line}: {why}", path.display()))
+}
+
+/// The start of a cell for a message, in quotes and safe to print on a terminal.
+fn shown(text: &str) -> String {
+    match text.char_indices().nth(60) {
+        Some((end, _)) => format!("{:?}...", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}

@@ -1,0 +1,216 @@
+//! Rows as keys and values, streamed, for loading a table.
+
+use std::iter::FusedIterator;
+use std::path::{Path, PathBuf};
+
+use serde::Serializer;
+use veilram_error::{Error, Result};
+
+use crate::header::{has_word, is_fence, looks_like_data};
+use crate::json_lines::{JsonLines, is_json};
+use crate::rows::{Row, Split};
+use crate::source::{Progress, Source, extension};
+use crate::table::{Form, Table};
+use crate::{Dialect, columns, fault, shown};
+
+/// Words that make a first cell a heading, whatever else is in doubt.
+const KEY_WORDS: &[&str] = &[
+    "account", "address", "code", "domain", "email", "host", "id", "ip", "k", "key", "mail",
+    "name", "number", "phone", "url", "user", "username",
+];
+
+/// One row of a file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Record {
+    /// The line in which the row starts, counted from 1.
+    pub line: u64,
+    /// The key column's cell, neither trimmed nor normalised.
+    pub key: String,
+    /// A compact JSON object of all columns, the key's too, as text and in the file's order.
+    pub value: String,
+}
+
+impl Record {
+    pub(crate) fn new<'a>(
+        line: u64,
+        key: &str,
+        cells: impl Iterator<Item = (&'a str, &'a str)>,
+    ) -> Result<Self> {
+        let mut json = serde_json::Serializer::new(Vec::with_capacity(128));
+        let written = json.collect_map(cells).ok();
+        let value = written.and_then(|()| String::from_utf8(json.into_inner()).ok());
+        let value =
+            value.ok_or_else(|| Error::other(format!("cannot write line {line} as JSON")))?;
+        Ok(Self { line, key: key.to_owned(), value })
+    }
+}
+
+/// A file of either format, with the one column that is of most interest.
+pub(crate) enum Keyed {
+    Table(Box<Table>, usize),
+    JsonLines(Box<JsonLines>),
+}
+
+impl Keyed {
+    pub fn open(source: Source, dialect: &Dialect, form: Form, key: Option<&str>) -> Result<Self> {
+        let starts_as_json =
+            source.sample(Split::Lines).first().is_some_and(|l| is_json(&l.written));
+        if starts_as_json || matches!(&*extension(&source.name), "jsonl" | "ndjson" | "json") {
+            return Ok(Self::JsonLines(JsonLines::open(source, key)?.into()));
+        }
+        let wanted = key.map(columns::folded).filter(|wanted| !wanted.is_empty());
+        let has_key = |row: &Row| row.cells().any(|cell| Some(columns::folded(cell)) == wanted);
+        let table = Table::open(source, dialect, form, &has_key)?;
+        let column = match key {
+            Some(wanted) => table.header.find(wanted),
+            None if dialect.has_no_header => Ok(0),
+            None => first_column(&table),
+        };
+        let column = column.map_err(|why| table.header_fault(why))?;
+        Ok(Self::Table(table.into(), column))
+    }
+}
+
+/// The first column but for row numbers, unless the header may be something else.
+fn first_column(table: &Table) -> Result<usize, String> {
+    let (header, body) = (&table.header, table.sample());
+    let mut headings = header.headings().peekable();
+    // pandas adds another such column each time that it reads a file and saves it again.
+    let is_unnamed = |(_, name): &(usize, &str)| {
+        header.columns.len() > 1 && (name.trim().is_empty() || name.starts_with("Unnamed: "))
+    };
+    while let Some((column, _)) = headings.next_if(is_unnamed) {
+        let numbers: Option<Vec<u64>> =
+            body.iter().map(|row| row.cell(column).parse().ok()).collect();
+        match numbers.as_deref() {
+            None => return Ok(column),
+            Some(numbers @ ([] | [0 | 1, ..]))
+                if numbers.is_sorted_by(|a, b| *b == a.saturating_add(1)) => {}
+            Some(_) => {
+                return Err("the first column has no heading, and could be keys or row numbers; \
+                            give --key-column with a heading, or with '' for that column"
+                    .into());
+            }
+        }
+    }
+    let (column, heading) = headings.next().ok_or("there is no column")?;
+    let recurs = |(at, name): (usize, &str)| body.iter().any(|row| row.cell(at) == name);
+    let others_look_like_data = headings.any(|other| looks_like_data(other.1) || recurs(other));
+    let is_key_word = |word: &str| {
+        KEY_WORDS.iter().any(|key| matches!(word.strip_prefix(key), Some("" | "s" | "es")))
+    };
+    let is_doubtful = match header.columns.len() {
+        1 if heading.starts_with("# ") || body.iter().any(|row| is_fence(row)) => true,
+        1 if body.first().is_some_and(|first| first.gap > 0) => true,
+        _ if header.has_corner() => false,
+        _ if columns::folded(heading).split([' ', '_', '-']).all(is_key_word) => false,
+        // `host-1` above `host-2` is data, though it has a key word.
+        _ if has_word(heading, KEY_WORDS) => {
+            others_look_like_data || body.iter().any(|row| has_word(row.cell(column), KEY_WORDS))
+        }
+        1 => true,
+        _ => others_look_like_data,
+    };
+    match is_doubtful || looks_like_data(heading) {
+        false => Ok(column),
+        true => Err(format!(
+            "{} could be a heading, a title or data; name the keys' heading with --key-column, or \
+             give --no-header",
+            shown(heading)
+        )),
+    }
+}
+
+/// The rows of a CSV, TSV or JSON Lines file, in constant memory. Nothing follows an error.
+///
+/// Duplicate keys and the sizes of values are left to the caller.
+pub struct Records {
+    name: PathBuf,
+    progress: Progress,
+    file: Keyed,
+    remarks: Vec<String>,
+    has_spaced_key: bool,
+    has_ended: bool,
+}
+
+impl Records {
+    /// Opens a file, or standard input for `-`, and finds its format and its header.
+    ///
+    /// The key is in the first column, unless one is named: exactly, or else ignoring case and
+    /// outer spaces.
+    pub fn open(path: &Path, dialect: &Dialect, key_column: Option<&str>) -> Result<Self> {
+        let source = Source::open(path, dialect)?;
+        let (name, progress) = (source.name.clone(), source.progress.clone());
+        let mut file = Keyed::open(source, dialect, Form::Plain, key_column)?;
+        let mut remarks = Vec::new();
+        if let Keyed::Table(table, _) = &mut file {
+            remarks.append(&mut table.remarks);
+            let names = table.header.names();
+            columns::check_distinct(&names).map_err(|why| table.header_fault(why))?;
+            if names.iter().any(|name| name.starts_with(' ')) {
+                remarks.push(
+                    "there are spaces behind the separators; names and cells keep them".into(),
+                );
+            }
+        }
+        Ok(Self { name, progress, file, remarks, has_spaced_key: false, has_ended: false })
+    }
+
+    /// The bytes read so far, and the file's size unless it is a pipe.
+    pub fn progress(&self) -> (u64, Option<u64>) {
+        self.progress.get()
+    }
+
+    /// What the user should be told, such as a skipped title. Reading rows may add to it.
+    pub fn remarks(&self) -> &[String] {
+        &self.remarks
+    }
+
+    fn read(&mut self) -> Result<Option<Record>> {
+        let record = match &mut self.file {
+            Keyed::JsonLines(lines) => lines.next()?,
+            Keyed::Table(table, key) => match table.advance()? {
+                true => {
+                    let row = table.row();
+                    let cells = table.header.headings().map(|(at, name)| (name, row.cell(at)));
+                    Some(Record::new(row.line, row.cell(*key), cells)?)
+                }
+                false => None,
+            },
+        };
+        let Some(Record { line, key, .. }) = &record else { return Ok(None) };
+        if key.trim().is_empty() {
+            let why = "the key is empty; fill it in, or choose another --key-column";
+            return Err(fault(&self.name, *line, why));
+        }
+        if key.trim().len() < key.len() && !std::mem::replace(&mut self.has_spaced_key, true) {
+            self.remarks
+                .push(format!("the key in line {line} has spaces around it; keys keep theirs"));
+        }
+        Ok(record)
+    }
+}
+
+impl Iterator for Records {
+    type Item = Result<Record>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let next = if self.has_ended { None } else { self.read().transpose() };
+        self.has_ended = !matches!(next, Some(Ok(_)));
+        next
+    }
+}
+
+impl FusedIterator for Records {}
+
+/// The lines of a file, or of standard input for `-`: each one a key as it stands, but for blank
+/// ones, which are skipped.
+pub fn keys(path: &Path, dialect: &Dialect) -> Result<Vec<String>> {
+    let mut lines = Source::open(path, dialect)?.rows(Split::Lines);
+    let (mut keys, mut line) = (Vec::new(), Row::default());
+    while lines.read_filled(&mut line)? {
+        crate::make_room(&mut keys, 1)?;
+        keys.push(line.written.clone());
+    }
+    Ok(keys)
+}

@@ -1,0 +1,116 @@
+//! A file's text, whose start can be looked at before it is read.
+
+use std::fs::File;
+use std::io::{self, Cursor, Read};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use encoding_rs::UTF_8;
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use veilram_error::{Error, Result};
+use veilram_system::files::cannot;
+
+use crate::Dialect;
+use crate::rows::{Row, Rows, Split};
+
+/// The bytes and the rows by which a file's layout is judged.
+pub(crate) const SAMPLE_BYTES: usize = 64 << 10;
+pub(crate) const SAMPLE_ROWS: usize = 200;
+const PACKED_EXTENSIONS: [&str; 7] = ["xlsx", "xls", "ods", "parquet", "gz", "zip", "zst"];
+
+pub(crate) type Text = Box<dyn Read + Send>;
+
+pub(crate) struct Source {
+    pub name: PathBuf,
+    pub progress: Progress,
+    start: Vec<u8>,
+    rest: Text,
+    is_transcoded: bool,
+}
+
+/// How far the file has been read.
+#[derive(Clone)]
+pub(crate) struct Progress {
+    done: Arc<AtomicU64>,
+    total: Option<u64>,
+}
+
+impl Progress {
+    pub fn get(&self) -> (u64, Option<u64>) {
+        (self.done.load(Relaxed), self.total)
+    }
+}
+
+struct Counted(Text, Progress);
+
+impl Read for Counted {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer).inspect(|&count| _ = self.1.done.fetch_add(count as u64, Relaxed))
+    }
+}
+
+/// In lower case.
+pub(crate) fn extension(path: &Path) -> String {
+    path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
+}
+
+fn open_file(path: &Path) -> Result<(Text, Option<u64>)> {
+    let file = File::open(path).map_err(cannot("read", path))?;
+    let found = file.metadata().map_err(cannot("read", path))?;
+    let why = if found.is_dir() {
+        "is a folder; name a file"
+    } else if PACKED_EXTENSIONS.contains(&&*extension(path)) {
+        "is a workbook or is packed; save it as CSV"
+    } else {
+        return Ok((Box::new(file), found.is_file().then_some(found.len())));
+    };
+    Err(Error::invalid(format!("{} {why}", path.display())))
+}
+
+impl Source {
+    /// `-` is standard input.
+    pub fn open(path: &Path, dialect: &Dialect) -> Result<Self> {
+        let (name, (bytes, total)) = match path == "-" {
+            true => (Path::new("standard input"), (Box::new(io::stdin()) as Text, None)),
+            false => (path, open_file(path)?),
+        };
+        let progress = Progress { done: Arc::default(), total };
+        let encoding = dialect.encoding.filter(|&encoding| encoding != UTF_8);
+        // UTF-8 passes unchecked, so that the row which has a bad byte can name its line.
+        let mut rest = DecodeReaderBytesBuilder::new()
+            .encoding(encoding)
+            .bom_override(true)
+            .utf8_passthru(encoding.is_none())
+            .strip_bom(true)
+            .build(Counted(bytes, progress.clone()));
+        let mut start = Vec::new();
+        (&mut rest)
+            .take(SAMPLE_BYTES as u64)
+            .read_to_end(&mut start)
+            .map_err(cannot("read", name))?;
+        let is_transcoded = encoding.is_some();
+        Ok(Self { name: name.to_owned(), progress, start, rest: Box::new(rest), is_transcoded })
+    }
+
+    /// The first rows that are not blank. A fault ends them, and comes again when they are read.
+    pub fn sample(&self, split: Split) -> Vec<Row> {
+        let mut rows = Rows::new(&self.name, &self.start[..], split, self.is_transcoded);
+        let next = || {
+            let mut row = Row::default();
+            rows.read(&mut row).ok()?.then_some(row)
+        };
+        let rows = std::iter::from_fn(next).filter(|row| !row.is_blank());
+        let mut sample: Vec<_> = rows.take(SAMPLE_ROWS + 1).collect();
+        if sample.len() > 1 && self.start.len() == SAMPLE_BYTES {
+            // It may be cut off.
+            sample.pop();
+        }
+        sample
+    }
+
+    pub fn rows(self, split: Split) -> Rows<Text> {
+        let text = Box::new(Cursor::new(self.start).chain(self.rest));
+        Rows::new(&self.name, text, split, self.is_transcoded)
+    }
+}

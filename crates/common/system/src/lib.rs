@@ -1,0 +1,6 @@
+//! This machine's files and memory. Internal: depend on `veilram` instead.
+
+pub mod files;
+pub mod machine;
+pub mod owner;
+pub mod text;

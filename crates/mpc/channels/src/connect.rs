@@ -1,0 +1,76 @@
+//! Joining the other parties for one run.
+
+use std::net::TcpListener;
+use std::sync::atomic::AtomicBool;
+use std::time::{Duration, Instant};
+
+use veilram_error::{Error, Result};
+
+use crate::meeting::Meeting;
+use crate::{Channels, Link, Peers};
+use veilram_tls::Identity;
+
+/// How a party connects.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// How long a peer may be missing or silent.
+    pub timeout: Duration,
+    /// The threads that this party offers for large steps. The least offer holds for all.
+    pub lanes: usize,
+    /// The link to plan for, and between parties in one process to simulate. Between processes
+    /// the round-trip time is measured if it is left at zero.
+    pub link: Link,
+    /// Where to listen, if not at this party's address in the list.
+    pub listen: Option<String>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        let lanes = std::thread::available_parallelism().map_or(1, usize::from);
+        Self { timeout: Duration::from_secs(30), lanes, link: Link::default(), listen: None }
+    }
+}
+
+/// Joins the other parties in the list, as the one whose key `identity` holds.
+pub fn connect(peers: &Peers, identity: &Identity, options: &Options) -> Result<Channels> {
+    connect_unless(peers, identity, options, None)
+}
+
+/// `connect`, which gives up once `stop` is set.
+pub fn connect_unless(
+    peers: &Peers,
+    identity: &Identity,
+    options: &Options,
+    stop: Option<&AtomicBool>,
+) -> Result<Channels> {
+    let me = peers.seat_of(identity)?;
+    let listener = listen(peers, me, options)?;
+    let (listener, timeout) = (listener.as_ref(), options.timeout);
+    let meeting = Meeting { peers, identity, me, listener, timeout, stop, is_repeated: false };
+    let mut channels = meeting.hold(options.lanes)?;
+    channels.link = agree_on_link(&mut channels, options.link)?;
+    Ok(channels)
+}
+
+/// The last party only dials.
+pub(crate) fn listen(peers: &Peers, me: usize, options: &Options) -> Result<Option<TcpListener>> {
+    let address = options.listen.as_ref().unwrap_or(&peers.all()[me].address);
+    let listener = (me + 1 < peers.all().len()).then(|| TcpListener::bind(address)).transpose();
+    listener.map_err(|cause| Error::io(format!("cannot listen at {address}"), cause))
+}
+
+/// The slowest link that any party states or measures.
+pub(crate) fn agree_on_link(channels: &mut Channels, stated: Link) -> Result<Link> {
+    let mut measured = Duration::MAX;
+    for _ in 0..3 {
+        let start = Instant::now();
+        channels.gather(&[0u8]).and_then(|_| channels.gather(&[0u8]))?;
+        measured = measured.min(start.elapsed());
+    }
+    let rtt = if stated.rtt.is_zero() { measured } else { stated.rtt };
+    let all = channels.gather(&[rtt.as_micros() as u64, stated.bandwidth.unwrap_or(0)])?;
+    Ok(Link {
+        rtt: Duration::from_micros(all.iter().map(|theirs| theirs[0]).fold(0, u64::max)),
+        bandwidth: all.iter().map(|theirs| theirs[1]).filter(|&rate| rate > 0).min(),
+    })
+}

@@ -1,0 +1,116 @@
+//! All parties in one process, a thread each. That hides nothing from its owner.
+
+use std::net::TcpListener;
+use std::thread::ScopedJoinHandle;
+
+use veilram_crypto::Entropy;
+use veilram_error::{Error, ErrorKind, Result};
+
+use crate::delay::Delay;
+use crate::meeting::Meeting;
+use crate::wire::Wire;
+use crate::{Channels, Link, Options, Peer, Peers};
+use veilram_tls::Identity;
+use veilram_tls::Pipe;
+
+/// What carries the messages.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Transport {
+    /// Socket pairs, without encryption.
+    InProcess,
+    /// TLS over loopback TCP, exactly as between machines.
+    Tls,
+}
+
+pub(crate) fn join<T>(thread: ScopedJoinHandle<'_, T>) -> T {
+    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+/// Runs `program` as each of the parties, and returns their results in order.
+pub fn run_local<T: Send>(
+    parties: usize,
+    transport: Transport,
+    options: &Options,
+    program: impl Fn(Channels) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    let mut all = match transport {
+        Transport::InProcess => over_socket_pairs(parties, options)?,
+        Transport::Tls => over_tls(parties, options)?,
+    };
+    if options.link != Link::default() {
+        simulate(&mut all, options.link);
+    }
+    at_once(all, program)
+}
+
+/// Of several errors, gives one that is not merely the loss of the party that failed first.
+fn at_once<I: Send, T: Send>(
+    inputs: Vec<I>,
+    work: impl Fn(I) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    let outcomes: Vec<_> = std::thread::scope(|scope| {
+        let threads: Vec<_> = inputs.into_iter().map(|input| scope.spawn(|| work(input))).collect();
+        threads.into_iter().map(join).collect()
+    });
+    let errors = outcomes.iter().filter_map(|outcome| outcome.as_ref().err());
+    match errors.min_by_key(|error| {
+        (error.kind() != ErrorKind::InvalidInput, error.kind() == ErrorKind::Unreachable)
+    }) {
+        Some(error) => Err(error.clone()),
+        None => outcomes.into_iter().collect(),
+    }
+}
+
+fn pairs(parties: usize) -> impl Iterator<Item = (usize, usize)> {
+    (0..parties).flat_map(|second| (0..second).map(move |first| (first, second)))
+}
+
+fn over_socket_pairs(parties: usize, options: &Options) -> Result<Vec<Channels>> {
+    let open_lane = || -> Result<Vec<Channels>> {
+        let mut wires: Vec<Vec<_>> =
+            (0..parties).map(|_| (0..parties).map(|_| None).collect()).collect();
+        for (a, b) in pairs(parties) {
+            let ends = Pipe::pair().map_err(|cause| Error::io("cannot make a socket", cause))?;
+            for ((from, to), pipe) in [(a, b), (b, a)].into_iter().zip(ends) {
+                wires[from][to] = Some(Wire::new(format!("party {to}"), pipe));
+            }
+        }
+        Ok((0..).zip(wires).map(|(me, wires)| Channels::new(me, wires, options.timeout)).collect())
+    };
+    let mut all = open_lane()?;
+    for _ in 1..options.lanes {
+        all.iter_mut().zip(open_lane()?).for_each(|(channels, lane)| channels.lanes.push(lane));
+    }
+    Ok(all)
+}
+
+fn over_tls(parties: usize, options: &Options) -> Result<Vec<Channels>> {
+    let (entropy, mut peers, mut seats) = (Entropy::from_os()?, Vec::new(), Vec::new());
+    for me in 0..parties {
+        let failed = |cause| Error::io("cannot listen on loopback", cause);
+        let listener = TcpListener::bind("127.0.0.1:0").map_err(failed)?;
+        let address = listener.local_addr().map_err(failed)?.to_string();
+        let identity = Identity::generate(&entropy)?;
+        peers.push(Peer { address, public_key: identity.public_key(), client_address: None });
+        seats.push((me, identity, listener));
+    }
+    let (peers, timeout) = (&Peers::new(peers)?, options.timeout);
+    at_once(seats, |(me, identity, listener)| {
+        let (identity, listener) = (&identity, Some(&listener));
+        Meeting { peers, identity, me, listener, timeout, stop: None, is_repeated: false }
+            .hold(options.lanes)
+    })
+}
+
+fn simulate(all: &mut [Channels], link: Link) {
+    all.iter_mut().for_each(|channels| channels.link = link);
+    for (a, b) in pairs(all.len()) {
+        for (lane, ends) in Delay::connections(link, all[0].lane_count()).into_iter().enumerate() {
+            for ((from, to), end) in [(a, b), (b, a)].into_iter().zip(ends) {
+                let channels =
+                    if lane == 0 { &mut all[from] } else { &mut all[from].lanes[lane - 1] };
+                channels.wire(to).delay = Some(end);
+            }
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! `peers.toml`: who takes part, where, and under which key.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use veilram_error::{Error, ErrorKind, Result};
+use veilram_system::files::{check_version, parse_toml};
+use veilram_system::text;
+
+use veilram_tls::{Identity, PublicKey, is_host_and_port};
+
+const FILE_LIMIT: u64 = 64 << 10;
+
+/// One party.
+#[derive(Clone, Debug)]
+pub struct Peer {
+    /// `HOST:PORT`, where it listens for the parties after it.
+    pub address: String,
+    /// The only key that is accepted from it.
+    pub public_key: PublicKey,
+    /// `HOST:PORT`, where a table server listens for clients.
+    pub client_address: Option<String>,
+}
+
+/// Two or three parties, in order, with distinct keys and addresses.
+#[derive(Clone, Debug)]
+pub struct Peers(Vec<Peer>);
+
+#[derive(Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+struct Listing {
+    version: Option<u32>,
+    #[serde(default)]
+    party: Vec<Entry>,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+struct Entry {
+    address: String,
+    public_key: String,
+    client_address: Option<String>,
+}
+
+impl Peers {
+    /// Checks a list.
+    pub fn new(peers: Vec<Peer>) -> Result<Self> {
+        if !(2..=3).contains(&peers.len()) {
+            let count = peers.len();
+            return Err(Error::invalid(format!("two or three [[party]] are needed, not {count}")));
+        }
+        for (number, peer) in peers.iter().enumerate() {
+            for address in [Some(&peer.address), peer.client_address.as_ref()].into_iter().flatten()
+            {
+                if !is_host_and_port(address) || address.ends_with(":0") {
+                    return Err(Error::invalid(format!(
+                        "party {number}: the address {address:?} is not HOST:PORT"
+                    )));
+                }
+            }
+            let clashes = |p: &Peer| p.public_key == peer.public_key || p.address == peer.address;
+            if let Some(other) = peers[..number].iter().position(clashes) {
+                return Err(Error::invalid(format!(
+                    "parties {other} and {number} have the same key or address; each needs its own"
+                )));
+            }
+        }
+        Ok(Self(peers))
+    }
+
+    /// Reads a file.
+    pub fn load(path: &Path) -> Result<Self> {
+        let listing: Listing = parse_toml(&text::read(path, FILE_LIMIT)?, path)?;
+        check_version(listing.version.unwrap_or(1), path)?;
+        Self::of(listing).map_err(|cause| Error::invalid(format!("{}: {cause}", path.display())))
+    }
+
+    fn of(listing: Listing) -> Result<Self> {
+        let peer = |(number, entry): (usize, Entry)| {
+            Ok(Peer {
+                address: entry.address.trim().to_owned(),
+                public_key: (entry.public_key.parse())
+                    .map_err(|cause| Error::invalid(format!("party {number}: {cause}")))?,
+                client_address: entry.client_address.map(|address| address.trim().to_owned()),
+            })
+        };
+        Self::new(listing.party.into_iter().enumerate().map(peer).collect::<Result<_>>()?)
+    }
+
+    /// The list as a file that `load` reads.
+    pub fn to_toml(&self) -> String {
+        let entry = |peer: &Peer| Entry {
+            address: peer.address.clone(),
+            public_key: peer.public_key.to_string(),
+            client_address: peer.client_address.clone(),
+        };
+        toml::to_string(&Listing { version: None, party: self.0.iter().map(entry).collect() })
+            .expect("TOML can hold any strings")
+    }
+
+    /// The parties, in order.
+    pub fn all(&self) -> &[Peer] {
+        &self.0
+    }
+
+    /// The number of the party with this key.
+    pub fn number_of(&self, key: PublicKey) -> Option<usize> {
+        self.0.iter().position(|peer| peer.public_key == key)
+    }
+
+    /// The number of the party that holds this identity.
+    pub fn seat_of(&self, identity: &Identity) -> Result<usize> {
+        let key = identity.public_key();
+        let message = || format!("this identity's key, {key}, is not among the peers");
+        self.number_of(key).ok_or_else(|| Error::new(ErrorKind::Unauthorized, message()))
+    }
+
+    pub(crate) fn name(&self, number: usize) -> String {
+        format!("party {number} ({})", self.0[number].address)
+    }
+}

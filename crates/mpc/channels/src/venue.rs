@@ -1,0 +1,43 @@
+//! Where servers meet, and meet again after any of them was lost.
+
+use std::net::TcpListener;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use veilram_error::Result;
+
+use crate::connect::{agree_on_link, listen};
+use crate::meeting::Meeting;
+use crate::{Channels, Options, Peers};
+use veilram_tls::Identity;
+
+/// One party's standing place among the peers.
+pub struct Venue {
+    peers: Peers,
+    identity: Identity,
+    me: usize,
+    listener: Option<TcpListener>,
+    options: Options,
+}
+
+impl Venue {
+    /// Starts to listen.
+    pub fn open(peers: Peers, identity: Identity, options: Options) -> Result<Self> {
+        let me = peers.seat_of(&identity)?;
+        Ok(Self { listener: listen(&peers, me, &options)?, peers, identity, me, options })
+    }
+
+    /// Tries once to join the others. It fails when `stop` is set, when a party is lost, or when
+    /// one is missing or silent for `timeout`. The caller then tries again.
+    pub fn meet(&self, timeout: Duration, stop: &AtomicBool) -> Result<Channels> {
+        let Self { peers, identity, me, listener, options } = self;
+        let (listener, stop) = (listener.as_ref(), Some(stop));
+        let meeting =
+            Meeting { peers, identity, me: *me, listener, timeout, stop, is_repeated: true };
+        let mut channels = meeting.hold(options.lanes)?;
+        channels.link = agree_on_link(&mut channels, options.link)?;
+        channels.watches_all = false;
+        channels.set_timeout(options.timeout);
+        Ok(channels)
+    }
+}

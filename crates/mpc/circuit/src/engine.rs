@@ -1,0 +1,75 @@
+//! The seam between programs and the protocols that evaluate them.
+
+use std::any::Any;
+
+use veilram_channels::Channels;
+use veilram_error::Result;
+
+/// One party's hold on one secret bit: a share, or a garbled label.
+///
+/// In every engine the XOR of two wires is the wire of the XOR, and 0 is the constant zero. So
+/// only AND needs the engine.
+pub type Wire = u128;
+
+/// Who learns a value.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Audience {
+    /// Every party.
+    All,
+    /// This party alone.
+    Only(usize),
+}
+
+impl Audience {
+    /// Whether `party` learns it.
+    pub fn includes(self, party: usize) -> bool {
+        self == Self::All || self == Self::Only(party)
+    }
+}
+
+/// What a party has spent so far.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Cost {
+    /// The bytes that it has sent.
+    pub bytes: u64,
+    /// The one-way trips that it has had to wait for, one after another.
+    pub rounds: u64,
+    /// AND gates.
+    pub and_gates: u64,
+}
+
+/// Evaluates gates. All parties make the same calls, with the same lengths.
+pub trait Engine: Any + Send {
+    /// The constant one.
+    fn one(&self) -> Wire;
+
+    /// Whether each call of `and` costs a round, so that shallow circuits beat small ones.
+    fn is_interactive(&self) -> bool;
+
+    /// Replaces each wire of `left` by its AND with that of `right`.
+    fn and(&mut self, left: &mut [Wire], right: &[Wire]) -> Result<()>;
+
+    /// Takes in bits of `owner`. Of the others' `bits`, only the length counts.
+    fn input(&mut self, owner: usize, bits: &[bool]) -> Result<Vec<Wire>>;
+
+    /// Uniform bits that nobody knows.
+    fn random(&mut self, count: usize) -> Result<Vec<Wire>>;
+
+    /// The bits, if this party is in the audience.
+    fn reveal(&mut self, wires: &[Wire], to: Audience) -> Result<Option<Vec<bool>>>;
+
+    /// Like `reveal`, but only if all parties give the same `steps`, which is a hash of what they
+    /// have done. Otherwise it fails, and shows nothing of the wires or of anybody's hash.
+    fn reveal_if_agreed(
+        &mut self,
+        steps: &[u8; 32],
+        wires: &[Wire],
+        to: Audience,
+    ) -> Result<Option<Vec<bool>>>;
+
+    /// The cost so far.
+    fn cost(&self) -> Cost;
+
+    /// The way to the other parties, if there are any.
+    fn channels(&mut self) -> Option<&mut Channels>;
+}

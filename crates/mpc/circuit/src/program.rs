@@ -1,0 +1,198 @@
+//! A program that users wrote, and the running hash of its steps.
+//!
+//! Shares carry no sign of what they stand for, so parties that take different steps would get a
+//! result that means nothing. Here every step goes into a hash, with its public numbers and the
+//! serial numbers of its operands. The parties compare their hashes in secret before anything is
+//! revealed, since a number that was taken for public may have been meant to be private.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use veilram_error::{Error, Result};
+use veilram_system::machine::check_memory;
+
+use crate::{Audience, Party, Uint, Wire};
+
+/// Work on fewer wires is not checked against the free memory, since asking costs more than it.
+const FEW_WIRES: usize = 1 << 20;
+
+/// One party's run of a program. Every value carries a clone.
+#[derive(Clone)]
+pub struct Program(Arc<Inner>);
+
+struct Inner {
+    party: Party,
+    process: u32,
+    steps: Mutex<Steps>,
+}
+
+#[derive(Default)]
+struct Steps {
+    hash: blake3::Hasher,
+    names_given: u64,
+}
+
+/// A secret number of a [`Program`].
+#[derive(Clone)]
+pub struct Value {
+    program: Program,
+    name: u64,
+    uint: Uint,
+}
+
+impl Program {
+    /// Begins a program on a party that has done nothing yet.
+    pub fn new(party: Party) -> Result<Self> {
+        party.with_engine(|engine| {
+            engine.channels().into_iter().for_each(|net| net.runs_users_program = true);
+            Ok(())
+        })?;
+        Ok(Self(Arc::new(Inner { party, process: std::process::id(), steps: Mutex::default() })))
+    }
+
+    /// The party. Whoever computes on it directly has to [`note`](Self::note) that.
+    pub fn party(&self) -> &Party {
+        &self.0.party
+    }
+
+    /// Refuses a forked process, which would use its parent's masks and connections again.
+    pub fn check_process(&self) -> Result<()> {
+        match self.0.process == std::process::id() {
+            true => Ok(()),
+            false => Err(Error::invalid("a run cannot go on in a forked process")),
+        }
+    }
+
+    /// Refuses to make so many wires if they do not fit in memory twice.
+    pub fn check_room(wires: usize) -> Result<()> {
+        match wires < FEW_WIRES {
+            true => Ok(()),
+            false => check_memory(2.0 * wires as f64 * size_of::<Wire>() as f64),
+        }
+    }
+
+    /// Adds a step to the hash, with its secret operands and its public numbers.
+    pub fn note<'a>(
+        &self,
+        step: &str,
+        operands: impl IntoIterator<Item = &'a Value>,
+        numbers: &[u64],
+    ) {
+        let mut steps = self.0.steps.lock();
+        steps.hash.update(&[step.len() as u8, numbers.len() as u8]).update(step.as_bytes());
+        for number in numbers {
+            steps.hash.update(&number.to_le_bytes());
+        }
+        let mut are_own = true;
+        for operand in operands {
+            are_own &= Arc::ptr_eq(&operand.program.0, &self.0);
+            steps.hash.update(&operand.name.to_le_bytes());
+        }
+        // No name is zero, so this ends the list.
+        steps.hash.update(&[0; 8]);
+        drop(steps);
+        if !are_own {
+            let error = Error::invalid("a secret belongs to another party or another run");
+            // The party keeps the error for the next call that can return it.
+            let _ = self.party().with_engine(|_| Err::<(), _>(error));
+        }
+    }
+
+    /// Adds bytes that all parties must have alike.
+    pub fn note_public(&self, bytes: &[u8]) {
+        self.note("public", [], &[bytes.len() as u64]);
+        self.0.steps.lock().hash.update(bytes);
+    }
+
+    /// The next serial number, which is the same at all parties that took the same steps.
+    pub fn next_name(&self) -> u64 {
+        let mut steps = self.0.steps.lock();
+        steps.names_given += 1;
+        steps.names_given
+    }
+
+    /// Takes in a result of the step that was noted last.
+    pub fn value(&self, uint: Uint) -> Value {
+        Value { program: self.clone(), name: self.next_name(), uint }
+    }
+
+    /// A public number, little-endian, that is cut or extended to `width` bits.
+    pub fn constant(&self, bytes: &[u8], width: usize) -> Value {
+        self.note_public(bytes);
+        self.note("constant", [], &[width as u64]);
+        let wire = |at| if bit(bytes, at) { self.party().one() } else { 0 };
+        self.value(Uint::from_wires(self.party(), (0..width).map(wire).collect()))
+    }
+
+    /// `count` numbers of `owner`, each little-endian in whole bytes. The others' are ignored.
+    pub fn input(
+        &self,
+        owner: usize,
+        bytes: &[u8],
+        count: usize,
+        width: usize,
+    ) -> Result<Vec<Value>> {
+        self.note("input", [], &[owner as u64, count as u64, width as u64]);
+        // A value takes as much room as four wires, beside its own.
+        Self::check_room(count.saturating_mul(width.saturating_add(4)))?;
+        let stride = width.next_multiple_of(8);
+        let bits: Vec<_> =
+            (0..count * width).map(|at| bit(bytes, at / width * stride + at % width)).collect();
+        let all = self.party().input_bits(owner, &bits)?;
+        Ok((0..count).map(|at| self.value(all.slice(at * width..(at + 1) * width))).collect())
+    }
+
+    /// The bits of the values, one after another, if this party is in the audience. It fails unless
+    /// all parties have taken the same steps.
+    pub fn reveal(&self, values: &[&Value], to: Audience) -> Result<Option<Vec<bool>>> {
+        let audience = match to {
+            Audience::All => u64::MAX,
+            Audience::Only(party) => self.party().check_number(party).map(|()| party as u64)?,
+        };
+        self.note("reveal", values.iter().copied(), &[audience]);
+        let steps = self.0.steps.lock().hash.finalize();
+        let all = Uint::join(self.party(), values.iter().map(|value| &value.uint));
+        self.party()
+            .with_engine(|engine| engine.reveal_if_agreed(steps.as_bytes(), all.wires(), to))
+    }
+
+    /// Fails unless all parties have taken the same steps.
+    pub fn confirm(&self) -> Result<()> {
+        self.reveal(&[], Audience::All).map(drop)
+    }
+
+    /// Ends the program, which succeeds only if all parties have taken the same steps.
+    pub fn finish(&self) -> Result<()> {
+        self.note("end", [], &[]);
+        self.confirm()?;
+        self.party().close()
+    }
+}
+
+impl Value {
+    /// The program that it belongs to.
+    pub fn program(&self) -> &Program {
+        &self.program
+    }
+
+    /// Its wires. Whoever computes on them has to [`note`](Program::note) that.
+    pub fn uint(&self) -> &Uint {
+        &self.uint
+    }
+
+    /// Notes a step on this value and `others`, and computes its result from this one's wires.
+    pub fn step(
+        &self,
+        step: &str,
+        others: &[&Value],
+        numbers: &[u64],
+        circuit: impl FnOnce(&Uint) -> Uint,
+    ) -> Value {
+        self.program.note(step, std::iter::once(self).chain(others.iter().copied()), numbers);
+        self.program.value(circuit(&self.uint))
+    }
+}
+
+fn bit(bytes: &[u8], at: usize) -> bool {
+    bytes.get(at / 8).is_some_and(|byte| byte >> (at % 8) & 1 == 1)
+}

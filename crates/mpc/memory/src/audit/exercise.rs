@@ -1,0 +1,60 @@
+//! Putting a workload to each memory that stands behind the `Memory` seam, and to the map.
+
+use veilram_circuit::Uint;
+use veilram_error::Result;
+
+use super::run::{Opened, Run};
+use super::workload::Step;
+use super::{ENTRIES, PLAN, SHAPE};
+use crate::giga::{Giga, GigaMap, MapAccess, MapShape};
+use crate::{Access, CircuitOram, Init, Memory, Sqrt, SqrtPlan};
+
+fn content(run: &Run) -> Vec<Uint> {
+    (0..ENTRIES).map(|entry| run.party.constant(entry.into(), SHAPE.width)).collect()
+}
+
+/// The sizes of the batches repeat until the steps are used up.
+fn drive(run: &Run, memory: &mut dyn Memory, batches: &[usize]) -> Result<()> {
+    let access = |&(key, write, present): &Step| {
+        let value = run.number(if present { !key } else { 0 })?;
+        Ok(Access { index: run.number(key)?, write: run.bit(write)?, value })
+    };
+    let mut rest = run.steps;
+    for &size in batches.iter().cycle() {
+        let Some(batch) = rest.split_off(..size) else { break };
+        memory.batch(&batch.iter().map(access).collect::<Result<Vec<_>>>()?)?;
+    }
+    Ok(())
+}
+
+pub(super) fn giga_array(run: &Run, batches: &[usize]) -> Opened {
+    let mut array = Giga::with_plan(&run.party, SHAPE, Init::Values(&content(run)), PLAN)?;
+    drive(run, &mut array, batches).map(|()| None)
+}
+
+pub(super) fn giga_map(run: &Run) -> Opened {
+    let entries: Vec<_> =
+        content(run).into_iter().take(100).map(|key| (key.clone(), key)).collect();
+    let shape = MapShape { capacity: SHAPE.entries, key_bits: 100, width: SHAPE.width };
+    let mut map = GigaMap::with_plan(&run.party, shape, &entries, PLAN)?;
+    let access = |&(key, write, present): &Step| {
+        let (write, present) = (run.bit(write)?, run.bit(present)?);
+        Ok(MapAccess { key: run.number(key)?, write, present, value: run.number(!key)? })
+    };
+    for batch in run.steps.chunks(5) {
+        map.batch(&batch.iter().map(access).collect::<Result<Vec<_>>>()?)?;
+    }
+    Ok(None)
+}
+
+pub(super) fn sqrt(run: &Run, plan: SqrtPlan) -> Opened {
+    let mut array =
+        Sqrt::watched(&run.party, SHAPE, Init::Values(&content(run)), plan, run.watch())?;
+    drive(run, &mut array, &[1]).map(|()| array.watch.openings)
+}
+
+pub(super) fn circuit(run: &Run) -> Opened {
+    let mut memory = CircuitOram::with_scanned_entries(&run.party, SHAPE, Init::Zeros, 8)?;
+    memory.watch(run.watch().leak);
+    drive(run, &mut memory, &[1]).map(|()| Some(memory.take_openings()))
+}

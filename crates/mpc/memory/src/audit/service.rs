@@ -1,0 +1,58 @@
+//! The table service under audit: requests, restarts, the sparse rebuilds of snapshots, and loads.
+//! Writing scans overfill the table, so their puts and loads are refused, and deletions empty it.
+
+use veilram_error::Result;
+use veilram_rep3::{Rep3, Shared};
+
+use super::PLAN;
+use super::run::{Opened, Run};
+use super::workload::Step;
+use crate::giga::records::{RecordShape, Records, merge, repeats_a_key, share_rows};
+
+const SHAPE: RecordShape = RecordShape { capacity: 130, words: 1 };
+const FIRST_ENTRIES: u32 = 100;
+const LOAD_ROWS: u32 = 20;
+
+/// The owner's part is the whole operation, so any message that lacks a mask shows.
+fn parts(is_owner: bool, steps: impl Iterator<Item = Step>) -> Vec<u64> {
+    let words = steps.flat_map(|(key, write, present)| {
+        [key.into(), 0, u64::from(!key) | u64::from(write) << 62 | u64::from(present) << 63]
+    });
+    words.map(|word| if is_owner { word } else { 0 }).collect()
+}
+
+fn load(
+    engine: &mut Rep3,
+    is_owner: bool,
+    old: Shared,
+    keys: std::ops::Range<u32>,
+) -> Result<Shared> {
+    let new = share_rows(engine, SHAPE, &parts(is_owner, keys.map(|key| (key, true, true))))?;
+    repeats_a_key(engine, SHAPE, &new)?;
+    Ok(merge(engine, SHAPE, old, new)?.0)
+}
+
+pub(super) fn exercise(run: &Run) -> Opened {
+    let (steps, is_owner) = (run.steps, run.party.me() == run.owner);
+    run.party.with(|engine: &mut Rep3| {
+        let mut content = load(engine, is_owner, Shared::default(), 0..FIRST_ENTRIES)?;
+        let life = PLAN.period(PLAN.levels - 1) as usize - 1;
+        for (steps, batch) in steps.chunks(life).zip([7, 1, 20].into_iter().cycle()) {
+            let open = |engine: &mut Rep3| Records::open(engine, SHAPE, PLAN, content.clone());
+            let (mut records, mut changes) = (open(engine)?, Shared::default());
+            for batch in steps.chunks(batch) {
+                let parts = parts(is_owner, batch.iter().copied());
+                // Every fifth is a retry, or read-only.
+                let may_write: Vec<_> = (0..batch.len()).map(|at| at % 5 != 4).collect();
+                changes.append(&records.serve(engine, parts, &may_write)?.changes);
+            }
+            if batch == 20 {
+                records = open(engine)?;
+                records.replay(engine, &changes)?;
+            }
+            let (drained, first) = (records.drain(engine)?, steps[steps.len() - 1].0);
+            content = load(engine, is_owner, drained, first..first + LOAD_ROWS)?;
+        }
+        Ok(None)
+    })
+}

@@ -1,0 +1,149 @@
+//! The cost model. Its times were measured with all parties on one machine of two cores, and only
+//! arithmetic that IEEE 754 fixes is used, so that all parties choose alike.
+
+use std::iter::Sum;
+use std::ops::{Add, Mul};
+
+use veilram_channels::Link;
+use veilram_circuit::Party;
+use veilram_error::Result;
+use veilram_yao::Row;
+
+/// Seconds.
+const GARBLED_GATE: f64 = 65e-9;
+const SHARED_GATE: f64 = 12e-9;
+const TRANSFER: f64 = 55e-9;
+const SWITCH: f64 = 65e-9;
+const WORD: f64 = 16e-9;
+const TRIP_OF_TWO: f64 = 20e-6;
+const TRIP_OF_THREE: f64 = 24e-6;
+
+/// Who computes, and over what.
+#[derive(Clone, Copy, Debug)]
+pub struct Setting {
+    /// Two or three.
+    pub parties: usize,
+    /// What lies between them.
+    pub link: Link,
+}
+
+/// What some work is expected to take.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Estimate {
+    /// Sent, by all parties together.
+    pub bytes: f64,
+    /// One-way trips, one after another.
+    pub rounds: f64,
+    /// AND gates.
+    pub and_gates: f64,
+    /// Bytes that each party has to keep.
+    pub memory: f64,
+    /// The time without the waiting.
+    pub(crate) busy_seconds: f64,
+}
+
+impl Setting {
+    /// That of a running computation. The clear engine counts as two parties on loopback.
+    pub fn of(party: &Party) -> Result<Self> {
+        let link =
+            party.with_engine(|engine| Ok(engine.channels().map(|channels| channels.link())))?;
+        Ok(Self { parties: party.parties().max(2), link: link.unwrap_or_default() })
+    }
+
+    /// The time that the work takes here.
+    pub fn seconds(self, work: Estimate) -> f64 {
+        // Of two parties, mostly one sends at a time.
+        let (trip, senders) =
+            if self.parties == 2 { (TRIP_OF_TWO, 1.2) } else { (TRIP_OF_THREE, 3.0) };
+        let on_the_line =
+            self.link.bandwidth.map_or(0.0, |bits| 8.0 * work.bytes / senders / bits as f64);
+        work.busy_seconds.max(on_the_line)
+            + work.rounds * (trip + self.link.rtt.as_secs_f64() / 2.0)
+    }
+
+    /// So many AND gates, in so many layers.
+    pub fn gates(self, and_gates: f64, layers: f64) -> Estimate {
+        let (bytes, rounds, each) = match self.parties {
+            2 => (32.0 * and_gates, 0.0, GARBLED_GATE),
+            _ => (3.0 * (and_gates / 8.0 + 13.0 * layers), layers, SHARED_GATE),
+        };
+        Estimate { bytes, rounds, and_gates, memory: 0.0, busy_seconds: each * and_gates }
+    }
+
+    /// So many additions or comparisons of this width, one after another.
+    pub fn additions(self, count: f64, width: usize) -> Estimate {
+        self.side_by_side(count, 1, width)
+    }
+
+    /// `additions`, of so many pairs at a time.
+    pub fn side_by_side(self, count: f64, pairs: usize, width: usize) -> Estimate {
+        let depth = f64::from(width.next_power_of_two().ilog2());
+        let gates = if self.parties == 2 { 1.0 } else { 1.0 + depth };
+        self.gates(count * (pairs * width) as f64 * gates, count * (depth + 1.0))
+    }
+}
+
+impl Estimate {
+    /// Nothing but room.
+    pub fn memory(bytes: f64) -> Self {
+        Self { memory: bytes, ..Self::default() }
+    }
+
+    /// Nothing but waiting.
+    pub fn trips(rounds: f64) -> Self {
+        Self { rounds, ..Self::default() }
+    }
+
+    /// So many bytes, which keep the parties busy for so long.
+    pub fn traffic(bytes: f64, busy_seconds: f64) -> Self {
+        Self { bytes, busy_seconds, ..Self::default() }
+    }
+
+    /// Oblivious transfers between two parties.
+    pub fn transfers(count: f64) -> Self {
+        Self::traffic(16.125 * count, TRANSFER * count)
+    }
+
+    /// Rows of so many words that are multiplied by a secret bit.
+    pub(crate) fn maskings(rows: f64, stride: usize) -> Self {
+        Self::transfers(rows)
+            + Self::traffic(16.0 * stride as f64, 2.0 * WORD * stride as f64) * rows
+    }
+
+    pub(crate) fn switches(count: f64, row: Row) -> Self {
+        Self::traffic(16.125 + row.bytes() as f64, SWITCH + WORD * row.stride() as f64) * count
+    }
+}
+
+impl Add for Estimate {
+    type Output = Self;
+    fn add(self, other: Self) -> Self {
+        Self {
+            bytes: self.bytes + other.bytes,
+            rounds: self.rounds + other.rounds,
+            and_gates: self.and_gates + other.and_gates,
+            memory: self.memory + other.memory,
+            busy_seconds: self.busy_seconds + other.busy_seconds,
+        }
+    }
+}
+
+/// Repeats the work, in the same memory.
+impl Mul<f64> for Estimate {
+    type Output = Self;
+    fn mul(self, times: f64) -> Self {
+        Self {
+            bytes: self.bytes * times,
+            rounds: self.rounds * times,
+            and_gates: self.and_gates * times,
+            memory: self.memory,
+            busy_seconds: self.busy_seconds * times,
+        }
+    }
+}
+
+impl Sum for Estimate {
+    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
+        parts.fold(Self::default(), Add::add)
+    }
+}

@@ -1,0 +1,131 @@
+//! SpeedCache (section 7): the latest entries, which every query is compared with at once.
+//! It runs on shares alone, so nobody learns anything.
+
+use veilram_error::Result;
+use veilram_kernel::transpose;
+use veilram_rep3::{Rep3, Shared, bit_mask, xor_into};
+
+use super::matrix::{columns, combine};
+use super::row::{FLAGS, LIVE, Layout, Rows};
+
+pub(super) struct Cache {
+    layout: Layout,
+    /// As they were stored. Which are still live is in the last plane.
+    rows: Shared,
+    /// For each bit of the key, and then for liveness, that bit of all rows.
+    planes: Vec<Shared>,
+}
+
+/// Which queries equal which keys: a line of bits for each query.
+pub(super) struct Matches {
+    pub cached: Shared,
+    /// Among the queries themselves, if there are several.
+    pub queries: Shared,
+}
+
+impl Cache {
+    pub fn new(layout: Layout) -> Self {
+        Self {
+            layout,
+            rows: Shared::default(),
+            planes: vec![Shared::default(); layout.key_bits + 1],
+        }
+    }
+
+    fn len(&self) -> usize {
+        self.rows.words() / self.layout.stride()
+    }
+
+    pub fn store(&mut self, rows: &Shared) {
+        let (layout, first) = (self.layout, self.len());
+        let live_bit = 64 * layout.head_words() - 1;
+        let words = (first + rows.words() / layout.stride()).div_ceil(64);
+        for (plane, bit) in self.planes.iter_mut().zip((0..layout.key_bits).chain([live_bit])) {
+            plane.update(rows, |plane, rows| {
+                plane.resize(words, 0);
+                for (at, row) in (first..).zip(rows.chunks_exact(layout.stride())) {
+                    plane[at / 64] ^= bit_mask(row, bit) & 1 << (at % 64);
+                }
+            });
+        }
+        self.rows.append(rows);
+    }
+
+    /// Compares keys, of two words each, by a tree of ANDs. One that is not `valid` equals nothing.
+    pub fn compare(&self, engine: &mut Rep3, keys: &Shared, valid: &Shared) -> Result<Matches> {
+        let (count, key_bits, isa) = (keys.words() / 2, self.layout.key_bits, engine.isa());
+        let cached_words = self.len().div_ceil(64);
+        let query_words = if count > 1 { count.div_ceil(64) } else { 0 };
+        let line = cached_words + query_words;
+        let mut query_planes = keys.map(|keys| transpose(isa, keys, count, key_bits));
+        query_planes.append(valid);
+
+        let flipped = engine.not(keys);
+        let terms = |share: fn(&Shared) -> &[u64]| {
+            let (flipped, mut terms) =
+                (share(&flipped), Vec::with_capacity((key_bits + 2) * count * line));
+            let query_planes = share(&query_planes).chunks(count.div_ceil(64));
+            for (bit, (cached, queries)) in self.planes.iter().zip(query_planes).enumerate() {
+                let plane = [share(cached), &queries[..query_words]].concat();
+                for key in flipped.chunks_exact(2) {
+                    let mask = if bit < key_bits { bit_mask(key, bit) } else { 0 };
+                    terms.extend(plane.iter().map(|word| word ^ mask));
+                }
+            }
+            (0..count).for_each(|query| {
+                terms.extend(std::iter::repeat_n(bit_mask(share(valid), query), line))
+            });
+            terms
+        };
+        let lines = engine
+            .all(Shared { own: terms(|x| &x.own), next: terms(|x| &x.next) }, count * line)?;
+        Ok(Matches {
+            cached: lines.map(|lines| columns(lines, line, 0..cached_words)),
+            queries: lines.map(|lines| columns(lines, line, cached_words..line)),
+        })
+    }
+
+    /// The flags and the value of the row that each query matches, or zeros. Blanks those rows, so
+    /// that no key is ever live twice. Of several queries for a key, `firsts` has the first.
+    pub fn take(
+        &mut self,
+        engine: &mut Rep3,
+        matches: &Shared,
+        count: usize,
+        firsts: &Shared,
+    ) -> Result<[Shared; 2]> {
+        let (layout, isa, line) = (self.layout, engine.isa(), matches.words() / count);
+        let mut sums = combine(
+            isa,
+            matches,
+            count,
+            &self.rows,
+            layout.stride(),
+            layout.flags_word()..layout.stride(),
+        );
+        let found_words = sums.len();
+        if count > 1 && line > 0 {
+            sums.extend(combine(isa, firsts, 1, matches, line, 0..line));
+        }
+        let mut found = engine.reshare(sums)?;
+        let taken = found.split_off(found_words);
+        self.planes[layout.key_bits]
+            .update(if count > 1 { &taken } else { matches }, |live, taken| xor_into(live, taken));
+        let stride = 1 + layout.value_words();
+        Ok([
+            found.map(|found| found.iter().step_by(stride).map(|head| head & FLAGS).collect()),
+            found.map(|found| columns(found, stride, 1..stride)),
+        ])
+    }
+
+    /// Empties the cache.
+    pub fn extract(&mut self, engine: &Rep3) -> Rows {
+        let (count, mut full) = (self.len(), std::mem::replace(self, Self::new(self.layout)));
+        let live = engine.halve(full.planes.swap_remove(self.layout.key_bits));
+        let mut rows = Rows { half: engine.halve(full.rows), count };
+        for (at, flags) in rows.flags_mut(self.layout).enumerate() {
+            *flags = *flags & !LIVE | bit_mask(&live, at) & LIVE;
+        }
+        rows
+    }
+}

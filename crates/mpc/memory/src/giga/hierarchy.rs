@@ -1,0 +1,228 @@
+//! The cache and the levels together (section 8, Figure 4), on packed shares.
+//!
+//! A key is live in at most one row. A query takes that row out, wherever it is, and puts a new one
+//! in the cache, also if there was none. So the key is found above every table that it was sought
+//! in, until that table is rebuilt.
+
+use veilram_error::{Error, ErrorKind, Result};
+
+use veilram_rep3::{BUILDER, HOLDERS, Rep3, Shared, bit_mask};
+
+use super::Plan;
+use super::cache::Cache;
+use super::cleanse::{Census, cleanse};
+use super::matrix::mask_rows;
+use super::repeats::Repeats;
+use super::row::{LIVE, Layout, Rows, alibi};
+use super::table::{Spec, Table, live_blocks};
+use crate::audit::plants;
+
+pub(crate) struct Hierarchy {
+    layout: Layout,
+    pub plan: Plan,
+    census: Census,
+    capacity: usize,
+    cache: Cache,
+    levels: Vec<Option<Table>>,
+    pub queries: u64,
+    pub tables_built: u64,
+    pub bottoms_built: u64,
+}
+
+/// Queries whose rows are out of the memory, and have to be stored again.
+pub(super) struct Fetched {
+    keys: Shared,
+    pub repeats: Repeats,
+    /// What each query's key had before these queries.
+    pub values: Shared,
+}
+
+impl Hierarchy {
+    pub(super) fn new(layout: Layout, plan: Plan, census: Census, capacity: u64) -> Self {
+        Self {
+            layout,
+            plan,
+            census,
+            capacity: capacity as usize,
+            cache: Cache::new(layout),
+            levels: (0..plan.levels).map(|_| None).collect(),
+            queries: 0,
+            tables_built: 0,
+            bottoms_built: 0,
+        }
+    }
+
+    /// Builds the bottom level of a new memory.
+    pub(super) fn fill(&mut self, engine: &mut Rep3, rows: Rows) -> Result<()> {
+        self.build(engine, self.plan.levels - 1, rows, self.census == Census::Present)
+    }
+
+    /// The most queries that the next pass takes.
+    pub(super) fn room(&self) -> usize {
+        self.plan.batch.min(self.plan.cache - (self.queries % self.plan.cache as u64) as usize)
+    }
+
+    /// Starts to tag keys, of two words each, for all levels. Whatever is computed before the
+    /// tables are asked shares these rounds.
+    pub(super) fn announce(&self, engine: &mut Rep3, keys: &Shared) {
+        let prf_keys: Vec<_> = self.levels.iter().flatten().map(|table| &table.key).collect();
+        engine.start_prf(&prf_keys, &live_blocks(engine, keys));
+    }
+
+    /// Takes out the rows of the announced keys. A query that is not `valid` finds nothing.
+    pub(super) fn fetch(
+        &mut self,
+        engine: &mut Rep3,
+        keys: Shared,
+        valid: &Shared,
+    ) -> Result<Fetched> {
+        let count = keys.words() / 2;
+        plants::on_query(engine, &keys, self.queries)?;
+        let matches = self.cache.compare(engine, &keys, valid)?;
+        let repeats = Repeats::find(engine, matches.queries, count, valid)?;
+        let [mut flags, cached] =
+            self.cache.take(engine, &matches.cached, count, &repeats.firsts)?;
+        if count > 1 {
+            flags = engine.reshare(mask_rows(&flags, 1, &repeats.firsts))?;
+        }
+        // The other queries go on as if they had found their key, without an Alibi.
+        flags ^= &live_flags(&engine.not(&repeats.firsts), count);
+        let stored = self.ask_tables(engine, engine.split(flags))?;
+        let values = repeats.spread(engine, stored)? ^ &cached;
+        Ok(Fetched { keys, repeats, values })
+    }
+
+    fn ask_tables(&mut self, engine: &mut Rep3, mut flags: Vec<u64>) -> Result<Shared> {
+        let (count, words) = (flags.len(), flags.len() * self.layout.value_words());
+        let (mut tags, mut places) = (engine.finish_prf()?, Vec::new());
+        if tags.is_empty() {
+            return Ok(Shared::zeros(words));
+        }
+        for (table, tags) in self.levels.iter_mut().flatten().zip(tags.chunks_mut(count)) {
+            places.extend(table.locate(engine, self.plan.matcher(count), tags, &mut flags)?);
+        }
+        // Safe to reveal to the holders: each is a place that no query has read, in a secret order.
+        if engine.is_builder() {
+            HOLDERS.into_iter().for_each(|holder| engine.net().send(holder, &places));
+            engine.net().nudge();
+        } else {
+            let theirs: Vec<u32> = engine.net().receive_vec(BUILDER, places.len())?;
+            places.iter_mut().zip(theirs).for_each(|(place, theirs)| *place ^= theirs);
+        }
+        let mut values = engine.zero_half(words);
+        for (table, places) in self.levels.iter_mut().flatten().zip(places.chunks(count)) {
+            table.take(engine, places, self.layout.head_words(), &mut values)?;
+        }
+        engine.replicate(values, words)
+    }
+
+    /// Carries out the writes among the fetched queries. Returns what each query finds, and what
+    /// it leaves.
+    pub(super) fn resolve(
+        &mut self,
+        engine: &mut Rep3,
+        mut fetched: Fetched,
+        writes: &Shared,
+        values: Shared,
+    ) -> Result<[Shared; 2]> {
+        let found =
+            fetched.repeats.replay(engine, std::mem::take(&mut fetched.values), writes, &values)?;
+        let changes =
+            engine.reshare(mask_rows(&(values ^ &found), self.layout.value_words(), writes))?;
+        let left = changes ^ &found;
+        self.store(engine, fetched, &left)?;
+        Ok([found, left])
+    }
+
+    /// Puts the fetched keys in the cache with these values, and rebuilds if it is then full.
+    pub(super) fn store(
+        &mut self,
+        engine: &mut Rep3,
+        fetched: Fetched,
+        values: &Shared,
+    ) -> Result<()> {
+        let (layout, count) = (self.layout, fetched.keys.words() / 2);
+        let flags = live_flags(&fetched.repeats.lasts, count);
+        let rows = |share: fn(&Shared) -> &[u64]| {
+            let mut rows = Vec::with_capacity(count * layout.stride());
+            let parts = share(&fetched.keys)
+                .chunks(2)
+                .zip(share(&flags))
+                .zip(share(values).chunks(layout.value_words()));
+            parts.for_each(|((key, &flags), value)| layout.push(&mut rows, key, flags, value));
+            rows
+        };
+        self.cache.store(&Shared { own: rows(|x| &x.own), next: rows(|x| &x.next) });
+        self.queries += count as u64;
+        let due = (0..self.plan.levels)
+            .rfind(|&level| self.queries.is_multiple_of(self.plan.period(level)));
+        due.map_or(Ok(()), |level| self.rebuild(engine, level))
+    }
+
+    /// Empties the cache and all levels down to this one.
+    pub(super) fn extract(&mut self, engine: &mut Rep3, level: usize) -> Rows {
+        let (layout, cached) = (self.layout, self.cache.extract(engine));
+        let tables: Vec<_> =
+            self.levels[..=level].iter_mut().rev().filter_map(Option::take).collect();
+        let size = self.plan.period(level) as usize
+            + if level + 1 == self.plan.levels { self.capacity } else { 0 };
+        engine.alone(size * self.plan.amplification, || {
+            let mut parts = tables.into_iter().map(Table::extract).chain([cached]);
+            let mut rows = parts.next().expect("the cache is a part");
+            parts.for_each(|part| rows.append(part));
+            // The tables that these bits speak of are gone.
+            let spent: u64 = (0..=level).map(alibi).sum();
+            rows.flags_mut(layout).for_each(|flags| *flags &= !spent);
+            rows
+        })
+    }
+
+    /// Merges the cache and all levels down to this one into it (section 6).
+    fn rebuild(&mut self, engine: &mut Rep3, level: usize) -> Result<()> {
+        let (layout, mut rows) = (self.layout, self.extract(engine, level));
+        plants::on_rebuild(engine, &rows.half, rows.count, layout.stride())?;
+        let is_bottom = level + 1 == self.plan.levels;
+        let fillers = if is_bottom && rows.count > self.capacity && self.census != Census::Full {
+            self.capacity
+        } else {
+            0
+        };
+        if rows.count + fillers.max(self.plan.period(level) as usize) >= u32::MAX as usize {
+            return Err(Error::new(ErrorKind::Full, "a level would have more than 2^32 rows"));
+        }
+        if is_bottom && rows.count > self.capacity {
+            cleanse(engine, layout, self.census, self.capacity, &mut rows, self.tables_built)?;
+        }
+        self.build(engine, level, rows, false)
+    }
+
+    fn build(
+        &mut self,
+        engine: &mut Rep3,
+        level: usize,
+        rows: Rows,
+        checks_keys: bool,
+    ) -> Result<()> {
+        let (prf, life) = (self.plan.prf, self.plan.period(level) as usize);
+        let spec = Spec {
+            layout: self.layout,
+            prf,
+            level,
+            compared_bits: super::table::compared_bits(self.plan.levels),
+            life,
+            number: self.tables_built,
+            checks_keys,
+        };
+        let (table, stash) = Table::build(engine, spec, rows)?;
+        self.levels[level] = Some(table);
+        self.cache.store(&stash);
+        self.tables_built += 1;
+        self.bottoms_built += u64::from(level + 1 == self.plan.levels);
+        Ok(())
+    }
+}
+
+/// A word of flags for each bit.
+fn live_flags(bits: &Shared, count: usize) -> Shared {
+    bits.map(|bits| (0..count).map(|at| bit_mask(bits, at) & LIVE).collect())
+}

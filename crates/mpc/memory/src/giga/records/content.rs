@@ -1,0 +1,125 @@
+//! The records at rest: rows of replicated shares, without any oblivious structure.
+
+use veilram_channels::Link;
+use veilram_error::Result;
+use veilram_rep3::{Rep3, Shared};
+
+use super::super::cleanse::{Census, cleanse};
+use super::super::matrix::{bit_column, columns};
+use super::super::row::{LIVE, Layout, Rows};
+use super::super::{Plan, Usage};
+use super::{PRESENT, fresh_number};
+
+pub(super) const KEY_BITS: usize = 127;
+/// The bits of a record's last word that are stored.
+const KEPT: u64 = PRESENT | !0 >> 8;
+/// The batch that the plan is made for.
+const USUAL_BATCH: usize = 64;
+/// Even a small table serves this many operations, or words, between two snapshots.
+const SHORTEST_LIFE: usize = 16 << 10;
+const SHORTEST_LIFE_WORDS: usize = 2 << 20;
+
+/// The public size of the records. Their content is at most `capacity` rows, in any order. Those
+/// that hold an entry have distinct keys, and the others may hold anything.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct RecordShape {
+    /// The most entries, below 2^30.
+    pub capacity: usize,
+    /// The words of a record.
+    pub words: usize,
+}
+
+impl RecordShape {
+    /// The words of a row or an operation.
+    pub fn stride(self) -> usize {
+        2 + self.words
+    }
+
+    /// The bottom level lives for a quarter of the capacity or a little more. A shorter life
+    /// would mean more pauses, and a longer one more to replay after a restart.
+    pub fn plan(self, link: Link) -> Plan {
+        let shortest = SHORTEST_LIFE.min(SHORTEST_LIFE_WORDS / self.stride()).max(64);
+        let life = (self.capacity / 4).max(shortest) as u64;
+        let usage = Usage { batch: USUAL_BATCH, ..Usage::default() };
+        Plan::lasting(self.capacity as u64, self.layout(), usage, link, life..=2 * life)
+    }
+
+    pub(super) fn layout(self) -> Layout {
+        Layout { key_bits: KEY_BITS, value_bits: 64 * self.words }
+    }
+
+    /// Where in a row a flag is.
+    pub(super) fn flag_bit(self, flag: u64) -> usize {
+        64 * (self.stride() - 1) + flag.ilog2() as usize
+    }
+
+    pub(super) fn present(self, rows: &Shared) -> Shared {
+        rows.map(|rows| bit_column(rows, self.stride(), self.flag_bit(PRESENT)))
+    }
+
+    /// Clears the bits that no caller may set.
+    pub(super) fn tidy(self, rows: &mut [u64]) {
+        for row in rows.chunks_exact_mut(self.stride()) {
+            row[1] &= !LIVE;
+            row[self.stride() - 1] &= KEPT;
+        }
+    }
+
+    /// The keys and the records, tidied.
+    pub(super) fn split(self, rows: &Shared) -> [Shared; 2] {
+        let mut rows = rows.clone();
+        self.tidy(&mut rows.own);
+        self.tidy(&mut rows.next);
+        [0..2, 2..self.stride()]
+            .map(|part| rows.map(|rows| columns(rows, self.stride(), part.clone())))
+    }
+
+    pub(super) fn join(self, keys: &Shared, records: &Shared) -> Shared {
+        keys.zip(records, |keys, records| {
+            let rows = keys.chunks_exact(2).zip(records.chunks_exact(self.words));
+            rows.flat_map(|(key, record)| key.iter().chain(record)).copied().collect()
+        })
+    }
+
+    /// A row without an entry becomes a blank.
+    pub(super) fn to_rows(self, engine: &mut Rep3, content: Shared) -> Rows {
+        let (layout, count) = (self.layout(), content.words() / self.stride());
+        let content = engine.halve(content);
+        engine.alone(content.len(), || {
+            let mut half = Vec::with_capacity(content.len() / self.stride() * layout.stride());
+            for row in content.chunks_exact(self.stride()) {
+                layout.push(&mut half, row, row[self.stride() - 1] & PRESENT, &row[2..]);
+            }
+            Rows { half, count }
+        })
+    }
+
+    /// The content of rows among which at most `bound` hold an entry: the sparse cleansing.
+    pub(super) fn compact(self, engine: &mut Rep3, mut rows: Rows, bound: usize) -> Result<Shared> {
+        let (layout, bound) = (self.layout(), bound.min(self.capacity));
+        if bound == 0 {
+            return Ok(Shared::default());
+        }
+        cleanse(engine, layout, Census::Present, bound, &mut rows, fresh_number(engine))?;
+        let (mut content, chunk) = (self.reserve(bound), self.chunk_rows(engine));
+        for first in (0..bound).step_by(chunk) {
+            let count = chunk.min(bound - first);
+            let mut half = Vec::with_capacity(count * self.stride());
+            for row in rows.half.chunks_exact(layout.stride()).skip(first).take(count) {
+                half.extend_from_slice(&row[..2]);
+                half.extend_from_slice(&row[layout.head_words()..]);
+            }
+            content.append(&engine.replicate(half, count * self.stride())?);
+        }
+        engine.net().flush().map(|()| content)
+    }
+
+    pub(super) fn reserve(self, rows: usize) -> Shared {
+        let share = || Vec::with_capacity(rows * self.stride());
+        Shared { own: share(), next: share() }
+    }
+
+    pub(super) fn chunk_rows(self, engine: &Rep3) -> usize {
+        (engine.chunk_words() / self.stride()).max(1)
+    }
+}

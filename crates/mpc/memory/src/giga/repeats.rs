@@ -1,0 +1,124 @@
+//! Keys that occur more than once in a batch. It runs on shares alone.
+//!
+//! Only a key's first occurrence asks the tables, and only its last is cached as live. Each finds
+//! the latest write before it, or else what the first one fetched.
+
+use veilram_error::Result;
+use veilram_kernel::transpose;
+use veilram_rep3::{Rep3, Shared, xor_into};
+
+use super::matrix::{combine, mask_rows};
+
+pub(super) struct Repeats {
+    count: usize,
+    /// For each query, a line with the bits of all that have its key.
+    same: Shared,
+    /// The valid queries that are the first, and the last, with their key.
+    pub firsts: Shared,
+    pub lasts: Shared,
+}
+
+/// The bits of one word of a line that stand for queries from `first` on.
+fn from(first: usize, word: usize) -> u64 {
+    (!0u64).unbounded_shl(first.saturating_sub(64 * word) as u32)
+}
+
+impl Repeats {
+    pub fn find(engine: &mut Rep3, same: Shared, count: usize, valid: &Shared) -> Result<Self> {
+        if count == 1 {
+            return Ok(Self { count, same, firsts: valid.clone(), lasts: valid.clone() });
+        }
+        let line = count.div_ceil(64);
+        let mut terms = engine.not(&same.map(|same| {
+            let mut sides = Vec::with_capacity(2 * same.len());
+            for (query, same) in same.chunks_exact(line).enumerate() {
+                sides.extend((0..line).map(|word| same[word] & from(query + 1, word)));
+                sides.extend((0..line).map(|word| same[word] & !from(query, word)));
+            }
+            sides
+        }));
+        terms.append(&valid.map(|valid| valid.repeat(2)));
+        let mut firsts = engine.all(terms, 2 * line)?;
+        let lasts = firsts.split_off(line);
+        Ok(Self { count, same, firsts, lasts })
+    }
+
+    /// Gives every occurrence of a key what its first one has. The others have zeros.
+    pub fn spread(&self, engine: &mut Rep3, values: Shared) -> Result<Shared> {
+        let stride = values.words() / self.count;
+        match self.count {
+            1 => Ok(values),
+            count => {
+                engine.reshare(combine(engine.isa(), &self.same, count, &values, stride, 0..stride))
+            }
+        }
+    }
+
+    /// For each query, whether any with its key has its bit set.
+    pub fn any(&self, engine: &mut Rep3, bits: &Shared) -> Result<Shared> {
+        if self.count == 1 {
+            return Ok(bits.clone());
+        }
+        let line = self.count.div_ceil(64);
+        let set = engine.reshare(mask_rows(&self.same, line, bits))?;
+        let none = engine.all(engine.not(&set), line)?;
+        Ok(engine.not(&none))
+    }
+
+    /// `any`, in one round, where only first occurrences have their bit set.
+    pub fn spread_bits(&self, engine: &mut Rep3, bits: Shared) -> Result<Shared> {
+        let line = self.count.div_ceil(64);
+        match self.count {
+            1 => Ok(bits),
+            _ => engine.reshare(combine(engine.isa(), &bits, 1, &self.same, line, 0..line)),
+        }
+    }
+
+    /// What each query finds, given what its key had before the batch.
+    pub fn replay(
+        &self,
+        engine: &mut Rep3,
+        before: Shared,
+        writes: &Shared,
+        values: &Shared,
+    ) -> Result<Shared> {
+        let (count, line, stride, isa) =
+            (self.count, self.count.div_ceil(64), values.words() / self.count, engine.isa());
+        if count == 1 {
+            return Ok(before);
+        }
+        let later = self.same.map(|same| {
+            (0..).zip(same).map(|(at, word)| word & from(at / line + 1, at % line)).collect()
+        });
+        let written = engine.reshare(mask_rows(&later, line, writes))?;
+
+        // Line q, bit i: no query from q on writes to the key of query i before it.
+        let mut unwritten = engine.not(&written);
+        for span in (0..).map(|level| 1 << level).take_while(|&span| span < count) {
+            let partner = |query: usize| ((query / span) | 1) * span;
+            let lower = || (0..count).filter(|&query| query & span == 0 && partner(query) < count);
+            let gather = |pick: &dyn Fn(usize) -> usize| {
+                unwritten.map(|lines| {
+                    lower()
+                        .flat_map(|query| &lines[pick(query) * line..][..line])
+                        .copied()
+                        .collect()
+                })
+            };
+            let joined = engine.and_words(&gather(&|query| query), &gather(&partner))?;
+            unwritten.update(&joined, |lines, joined| {
+                lower()
+                    .zip(joined.chunks(line))
+                    .for_each(|(query, new)| lines[query * line..][..line].copy_from_slice(new));
+            });
+        }
+        unwritten.append(&engine.public(vec![!0; line]));
+        let latest = unwritten.map(|lines| {
+            let steps: Vec<_> = lines.iter().zip(&lines[line..]).map(|(a, b)| a ^ b).collect();
+            transpose(isa, &steps, count, count)
+        });
+        let mut found = combine(isa, &latest, count, values, stride, 0..stride);
+        xor_into(&mut found, &mask_rows(&before, stride, &unwritten.slice(0..line)));
+        engine.reshare(found)
+    }
+}

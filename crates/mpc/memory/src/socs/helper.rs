@@ -1,0 +1,83 @@
+//! The helper's part of the set-up (Figure 2), with seeds in place of random arrays.
+//!
+//! The chooser only ever uses the XOR of the paper's shelter mask and its transfer key. So the two
+//! are sent as one, and the owner needs no mask beside its keys.
+
+use bytemuck::{Pod, Zeroable};
+use veilram_audit::Leak;
+use veilram_channels::Channels;
+use veilram_crypto::Entropy;
+use veilram_error::Result;
+use veilram_kernel::{Isa, Prg};
+
+use super::Plan;
+use super::pads::{Pads, Tape, bit, xor};
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct OwnerSeeds {
+    /// Hides the content on its way to the chooser.
+    pub cover: u128,
+    /// The owner's share at each position.
+    pub shares: u128,
+    /// Two transfer keys for each access.
+    pub keys: u128,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct ChooserSeeds {
+    pub order: u128,
+    /// Which of each access's keys the chooser has.
+    pub choices: u128,
+}
+
+impl ChooserSeeds {
+    /// The position of each entry, and then of each access's shelter.
+    pub fn order(self, net: &mut Channels, plan: Plan) -> Vec<u32> {
+        net.while_busy(|| Prg::new(Isa::best(), self.order).permutation(plan.positions()))
+    }
+
+    pub fn choices(self, plan: Plan) -> Vec<u8> {
+        Tape::new(self.choices).read(0..(plan.accesses as usize).div_ceil(8))
+    }
+}
+
+pub(super) fn deal(
+    net: &mut Channels,
+    entropy: &Entropy,
+    plan: Plan,
+    leak: Option<Leak>,
+) -> Result<()> {
+    let for_owner: OwnerSeeds = bytemuck::pod_read_unaligned(&entropy.bytes::<48>());
+    let mut for_chooser: ChooserSeeds = bytemuck::pod_read_unaligned(&entropy.bytes::<32>());
+    if leak == Some(Leak::SameOrder) {
+        for_chooser.order = 0;
+    }
+    net.send(plan.owner, &[for_owner]);
+    net.send(plan.chooser(), &[for_chooser]);
+    net.flush()?;
+
+    let (size, order) = (plan.entry_bytes(), for_chooser.order(net, plan));
+    let (homes, shelter) = order.split_at(plan.entries());
+    let (cover, shares) = (Tape::new(for_owner.cover), Pads::new(for_owner.shares, size));
+    for chunk in plan.chunks(homes.len()) {
+        let mut masks = cover.read(chunk.start * size..chunk.end * size);
+        shares.mask(&homes[chunk], &mut masks);
+        net.send(plan.chooser(), &masks);
+        net.flush()?;
+    }
+    let (keys, choices) = (Tape::new(for_owner.keys), for_chooser.choices(plan));
+    for chunk in plan.chunks(shelter.len()) {
+        let pairs = keys.read(2 * chunk.start * size..2 * chunk.end * size);
+        let mut masks = vec![0; chunk.len() * size];
+        shares.mask(&shelter[chunk.clone()], &mut masks);
+        for ((mask, pair), access) in masks.chunks_mut(size).zip(pairs.chunks(2 * size)).zip(chunk)
+        {
+            xor(mask, &pair[usize::from(bit(&choices, access)) * size..][..size]);
+        }
+        net.send(plan.chooser(), &masks);
+        net.flush()?;
+    }
+    Ok(())
+}

@@ -1,0 +1,317 @@
+//! SOCS-ORAM (Kolesnikov, Peceny, Trieu and Wang), section 6.2: an array whose indexes one party
+//! chooses in the clear, and whose entries stay XOR-shared between it and the owner.
+//!
+//! The chooser learns nothing of the entries. The owner learns how many accesses are made, and for
+//! each a position that is uniform among those it has not seen. The helper only sends.
+//!
+//! Every entry lies at a secret position, and the owner's share of it is a pseudorandom function
+//! of that position. An access moves it to a position of the *shelter*, by changing the chooser's
+//! share alone.
+
+mod bridge;
+mod chooser;
+mod helper;
+mod owner;
+mod pads;
+
+use veilram_audit::Opening;
+use veilram_channels::Channels;
+use veilram_crypto::Entropy;
+use veilram_error::{Error, Result};
+
+use crate::Shape;
+use crate::audit::Watch;
+use chooser::Chooser;
+use owner::Owner;
+
+/// The party that is needed only to set up.
+pub const HELPER: usize = 2;
+/// The set-up is streamed in messages of about this size.
+const CHUNK_BYTES: usize = 1 << 17;
+
+/// What all three know.
+#[derive(Clone, Copy, Debug)]
+pub struct Plan {
+    /// The array's size. Entries take whole bytes.
+    pub shape: Shape,
+    /// The accesses that one set-up provides for.
+    pub accesses: u32,
+    /// Party 0 or 1. The other is the chooser.
+    pub owner: usize,
+}
+
+impl Plan {
+    /// The most accesses for one set-up.
+    pub const MAX_ACCESSES: u32 = 1 << 30;
+
+    /// Refuses sizes beyond the limits.
+    pub fn check(self) -> Result<()> {
+        if !(1..=Self::MAX_ACCESSES).contains(&self.accesses) {
+            return Err(Error::invalid("a set-up provides for 1 to 2^30 accesses"));
+        }
+        if self.owner > 1 {
+            return Err(Error::invalid("the owner is party 0 or 1; party 2 helps"));
+        }
+        self.shape.check()
+    }
+
+    /// The party that knows the indexes.
+    pub fn chooser(self) -> usize {
+        1 - self.owner
+    }
+
+    /// About the memory that the three take together in the first set-up, beside the content.
+    pub fn memory(self) -> f64 {
+        self.positions() as f64 * (8.0 + self.entry_bytes() as f64) + 9.0 * f64::from(self.accesses)
+    }
+
+    fn entries(self) -> usize {
+        self.shape.entries as usize
+    }
+
+    fn entry_bytes(self) -> usize {
+        self.shape.entry_bytes()
+    }
+
+    fn positions(self) -> u32 {
+        self.shape.entries as u32 + self.accesses
+    }
+
+    /// The stretches in which so many entries are sent.
+    fn chunks(self, count: usize) -> impl Iterator<Item = std::ops::Range<usize>> {
+        let step = (CHUNK_BYTES / self.entry_bytes() / 16).max(1) * 16;
+        (0..count).step_by(step).map(move |first| first..count.min(first + step))
+    }
+}
+
+/// One access, as the chooser knows it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Pick {
+    /// Where.
+    pub index: u32,
+    /// Whether the shared value is stored there.
+    pub write: bool,
+}
+
+/// Fills in the owner's entries from the given one on.
+pub type Content<'a> = &'a mut dyn FnMut(usize, &mut [u8]);
+
+enum Side {
+    Owner(Box<Owner>),
+    Chooser(Chooser),
+    Helper,
+}
+
+/// One party's hold on the array. It is not tied to a connection, so a helper may come and go.
+pub struct Socs {
+    plan: Plan,
+    side: Side,
+    /// The owner's side of a set-up of which it has not heard that the chooser has it too.
+    unconfirmed: Option<Box<Owner>>,
+    set_ups: u64,
+    spent: u32,
+    /// After a failure in mid-access, the two may differ on which masks are used up.
+    is_broken: bool,
+    pub(crate) watch: Watch,
+}
+
+impl Socs {
+    /// Sets up among three parties. Only the owner's `content` is called.
+    pub fn new(
+        net: &mut Channels,
+        entropy: &Entropy,
+        plan: Plan,
+        content: Content,
+    ) -> Result<Self> {
+        Self::watched(net, entropy, plan, content, Watch::default())
+    }
+
+    pub(crate) fn watched(
+        net: &mut Channels,
+        entropy: &Entropy,
+        plan: Plan,
+        content: Content,
+        watch: Watch,
+    ) -> Result<Self> {
+        plan.check()?;
+        if net.parties() != 3 {
+            return Err(Error::invalid("SOCS-ORAM needs a third party, to help with its set-up"));
+        }
+        let [owners, choosers] = agree(net, plan, 0)?;
+        let side = match net.me() {
+            HELPER if owners != choosers => Side::Helper,
+            HELPER => helper::deal(net, entropy, plan, watch.leak).map(|()| Side::Helper)?,
+            _ if [owners, choosers] != [0, 0] => return Err(out_of_step(net)),
+            me if me == plan.owner => {
+                let owner = Owner::await_seeds(net, plan)?;
+                owner.hand_over(net, plan, content).map(|()| Side::Owner(owner.into()))?
+            }
+            _ => Side::Chooser(Chooser::set_up(net, plan)?),
+        };
+        Ok(Self { plan, side, unconfirmed: None, set_ups: 1, spent: 0, is_broken: false, watch })
+    }
+
+    /// The sizes.
+    pub fn plan(&self) -> Plan {
+        self.plan
+    }
+
+    /// The accesses that can be made without a helper.
+    pub fn remaining(&self) -> usize {
+        (self.plan.accesses - self.spent) as usize
+    }
+
+    /// Sets up again, once no access remains. Nobody sees the data. If it fails for either of the
+    /// two, both call it again on new channels, and nothing is lost. A helper that has left takes
+    /// part by `help`.
+    pub fn renew(&mut self, net: &mut Channels, entropy: &Entropy) -> Result<()> {
+        self.check_whole()?;
+        if net.parties() != 3 {
+            return Err(Error::invalid("setting up again needs the helper"));
+        }
+        let plan = self.plan;
+        let [owners, choosers] = agree(net, plan, self.set_ups)?;
+        // The last set-up's very last message was lost, so only the chooser has moved on.
+        let owner_lags = choosers.checked_sub(owners) == Some(1);
+        match &self.side {
+            Side::Owner(_) if owner_lags && self.unconfirmed.is_some() => {}
+            Side::Chooser(_) if owner_lags => return Ok(()),
+            _ if owners != choosers => return Err(out_of_step(net)),
+            _ if self.remaining() > 0 => {
+                return Err(net.fail(Error::invalid("the array has accesses left")));
+            }
+            Side::Helper => helper::deal(net, entropy, plan, self.watch.leak)?,
+            Side::Owner(old) => {
+                let new = self.unconfirmed.insert(Owner::await_seeds(net, plan)?.into());
+                old.pass_to(new, net, plan)?;
+            }
+            Side::Chooser(old) => self.side = Side::Chooser(old.renewed(net, plan)?),
+        }
+        if let Some(owner) = self.unconfirmed.take() {
+            self.side = Side::Owner(owner);
+        }
+        (self.set_ups, self.spent) = (self.set_ups + 1, 0);
+        Ok(())
+    }
+
+    /// The helper's part in one set-up, the first or a later one. It keeps nothing.
+    pub fn help(net: &mut Channels, entropy: &Entropy, plan: Plan) -> Result<()> {
+        Self::new(net, entropy, plan, &mut |_, _| {}).map(drop)
+    }
+
+    /// Makes accesses as if in order, in one round trip, and returns this party's shares of the
+    /// entries as they were found. `values` are its shares of what a write would store, one for
+    /// each access. Only the chooser's `picks` count. The helper knows the owner's shares, so it
+    /// may be shown the chooser's only after they are blinded, as `access_numbers` does.
+    ///
+    /// If the helper is on the channels, it makes the same call, and the three set up again
+    /// whenever that is due. If not, a batch that does not fit is refused whole.
+    pub fn access(
+        &mut self,
+        net: &mut Channels,
+        entropy: &Entropy,
+        picks: &[Pick],
+        values: &[u8],
+    ) -> Result<Vec<u8>> {
+        let (plan, size) = (self.plan, self.plan.entry_bytes());
+        self.check_room(net.parties(), values.len() / size)?;
+        if matches!(self.side, Side::Chooser(_)) {
+            self.check_picks(picks, values.len() / size).inspect_err(|_| {
+                net.call_off();
+            })?;
+        }
+        let (mut found, mut done) = (vec![0; values.len()], 0);
+        while done < values.len() / size {
+            if self.remaining() == 0 {
+                self.renew(net, entropy)?;
+            }
+            let (first, count) = (self.spent, self.remaining().min(values.len() / size - done));
+            let bytes = done * size..(done + count) * size;
+            let (values, found) = (&values[bytes.clone()], &mut found[bytes]);
+            self.is_broken = true;
+            match &mut self.side {
+                Side::Helper => {}
+                Side::Owner(owner) => {
+                    // Until a request has come, nothing is used up.
+                    self.is_broken = false;
+                    let request = Owner::await_request(net, plan, count)?;
+                    self.is_broken = true;
+                    let (positions, choices) = owner.answer(net, plan, request, values, found)?;
+                    let (watch, range) = (&mut self.watch, plan.positions() as usize);
+                    watch.note(
+                        "positions",
+                        self.set_ups,
+                        range,
+                        positions.iter().map(|&at| at.into()),
+                    );
+                    watch.note(
+                        "choices",
+                        self.set_ups,
+                        2,
+                        (0..count).map(|at| pads::bit(&choices, at).into()),
+                    );
+                }
+                Side::Chooser(chooser) => chooser.ask(
+                    net,
+                    plan,
+                    first as usize,
+                    &picks[done..][..count],
+                    values,
+                    found,
+                )?,
+            }
+            (self.is_broken, self.spent, done) = (false, first + count as u32, done + count);
+        }
+        Ok(found)
+    }
+
+    fn check_whole(&self) -> Result<()> {
+        match self.is_broken {
+            true => Err(Error::other("an access to this array was cut off, so it cannot go on")),
+            false => Ok(()),
+        }
+    }
+
+    fn check_room(&self, parties: usize, count: usize) -> Result<()> {
+        self.check_whole()?;
+        if parties < 3 && count > self.remaining() {
+            return Err(Error::new(
+                veilram_error::ErrorKind::Full,
+                format!(
+                    "{} of the {} provisioned accesses remain, and {count} were asked for; setting \
+                     up again needs the helper. Nothing was changed",
+                    self.remaining(),
+                    self.plan.accesses
+                ),
+            ));
+        }
+        Ok(())
+    }
+
+    fn check_picks(&self, picks: &[Pick], count: usize) -> Result<()> {
+        let entries = self.plan.shape.entries;
+        let why = match picks.iter().find(|pick| u64::from(pick.index) >= entries) {
+            Some(pick) => format!("the index {} is beyond {entries} entries", pick.index),
+            None if picks.len() == count => return Ok(()),
+            None => format!("there are {} indexes for {count} accesses", picks.len()),
+        };
+        Err(Error::invalid(why))
+    }
+
+    pub(crate) fn take_openings(&mut self) -> Option<Vec<Opening>> {
+        self.watch.openings.take()
+    }
+}
+
+/// Returns how many set-ups the owner and the chooser have behind them.
+fn agree(net: &mut Channels, plan: Plan, set_ups: u64) -> Result<[u64; 2]> {
+    let Plan { shape: Shape { entries, width }, accesses, owner } = plan;
+    net.agree(&format!(
+        "socs 1, {entries} entries of {width} bits of party {owner}, {accesses} accesses"
+    ))?;
+    net.gather(&[set_ups]).map(|all| [all[owner][0], all[plan.chooser()][0]])
+}
+
+fn out_of_step(net: &mut Channels) -> Error {
+    net.fail(Error::invalid("the owner's and the chooser's arrays are from different set-ups"))
+}

@@ -1,0 +1,153 @@
+//! Square-root ORAM for two parties (Zahur, Wang, Raykova, Gascón, Doerner, Evans and Katz, 2016,
+//! Figure 5), with blocks kept as XOR shares and moved by oblivious transfer.
+//!
+//! The blocks lie in an order that neither party knows. An access scans the stash, and moves one
+//! more block there: its own, or any other if its own is there already. After a period all are
+//! shuffled again. The parties learn the places that are fetched, which are uniform and distinct.
+
+mod cost;
+mod level;
+mod position_map;
+mod search;
+
+pub(crate) use cost::estimate;
+use level::Level;
+use position_map::PositionMap;
+use search::Search;
+use veilram_circuit::{Bit, Party, Uint, Wire};
+use veilram_error::{Error, Result};
+use veilram_yao::Yao;
+
+use crate::audit::Watch;
+use crate::packed::share_init;
+use crate::{Init, Memory, Setting, Shape};
+
+/// The public parameters of a memory. They affect speed alone.
+#[derive(Clone, Copy, Debug)]
+pub struct SqrtPlan {
+    /// The accesses between two shuffles.
+    pub period: usize,
+    /// The stashes are searched by digits of at most so many bits, or else by gates.
+    pub digit_bits: Option<usize>,
+}
+
+/// An array for the two-party engine.
+pub struct Sqrt {
+    party: Party,
+    shape: Shape,
+    period: usize,
+    data: Level,
+    map: PositionMap,
+    search: Search,
+    shuffles: u64,
+    pub(crate) watch: Watch,
+}
+
+impl Sqrt {
+    /// A memory with this content, and the plan that suits its size and the parties' link.
+    pub fn new(party: &Party, shape: Shape, init: Init<'_>) -> Result<Self> {
+        shape.check()?;
+        Self::with_plan(party, shape, init, cost::best_plan(shape, Setting::of(party)?))
+    }
+
+    /// `new`, with given parameters.
+    pub fn with_plan(party: &Party, shape: Shape, init: Init<'_>, plan: SqrtPlan) -> Result<Self> {
+        Self::watched(party, shape, init, plan, Watch::default())
+    }
+
+    /// `with_plan`, under an audit from the first shuffle on.
+    pub(crate) fn watched(
+        party: &Party,
+        shape: Shape,
+        init: Init<'_>,
+        plan: SqrtPlan,
+        mut watch: Watch,
+    ) -> Result<Self> {
+        let (period, search) = (plan.period, Search::new(plan.digit_bits));
+        init.check(party, shape)?;
+        if !(1..=shape.entries as usize).contains(&period) {
+            return Err(Error::invalid("a period has from one access to one for each entry"));
+        }
+        if plan.digit_bits.is_some_and(|bits| !(1..=16).contains(&bits)) {
+            return Err(Error::invalid("a digit has from 1 to 16 bits"));
+        }
+        party.agree(&format!(
+            "sqrt 2: {} entries of {} bits, {plan:?}",
+            shape.entries, shape.width
+        ))?;
+        let row = Level::row_for(shape.entries as usize, shape.width);
+        let blocks = share_init(party, shape, init, row.stride());
+        let mut shuffles = 0;
+        party.with(|engine: &mut Yao| {
+            let mut data = Level::new(engine, blocks, row);
+            let map = shuffle(engine, &mut data, period, &mut shuffles, &mut watch)?;
+            Ok(Self { party: party.clone(), shape, period, data, map, search, shuffles, watch })
+        })
+    }
+
+    /// The accesses between two shuffles.
+    pub fn period(&self) -> usize {
+        self.period
+    }
+
+    /// Brings the entry into the stash. Returns which block there it is, if any, and its value.
+    fn fetch(&mut self, index: &Uint) -> Result<(Vec<Wire>, Uint)> {
+        let (party, width) = (&self.party, self.shape.width);
+        let (valid, index) =
+            (index.below(self.shape.entries.into()), index.resize(self.shape.index_bits()));
+        let levels: Vec<_> = std::iter::once(&self.data).chain(&self.map.levels).collect();
+        let mut found = self.search.run(party, &levels, &index)?;
+        let mut hits = party.mask(&[valid.wire()], &found.remove(0));
+        let is_real = valid ^ Bit::from_wire(party, hits.iter().fold(0, |any, hit| any ^ hit));
+        let place = self.map.lookup(party, &index, &!&is_real, found, &mut self.watch)?;
+        hits.push(is_real.wire());
+        let value = party.with(|engine: &mut Yao| {
+            self.data.fetch(engine, place, &mut self.watch)?;
+            let block = engine.select(&hits, &self.data.stash, self.data.stride)?;
+            engine.to_wires(&block, 0..width)
+        })?;
+        Ok((hits, Uint::from_wires(party, value)))
+    }
+
+    fn end_access(&mut self) -> Result<()> {
+        if self.data.stashed() == self.period {
+            let Self { data, period, shuffles, watch, .. } = self;
+            self.map = self
+                .party
+                .with(|engine: &mut Yao| shuffle(engine, data, *period, shuffles, watch))?;
+        }
+        Ok(())
+    }
+}
+
+fn shuffle(
+    engine: &mut Yao,
+    data: &mut Level,
+    period: usize,
+    shuffles: &mut u64,
+    watch: &mut Watch,
+) -> Result<PositionMap> {
+    *shuffles += 1;
+    data.number = *shuffles;
+    let places = data.shuffle(engine, watch)?;
+    PositionMap::new(engine, places, period, shuffles, watch)
+}
+
+impl Memory for Sqrt {
+    fn shape(&self) -> Shape {
+        self.shape
+    }
+
+    fn read(&mut self, index: &Uint) -> Result<Uint> {
+        let (_, value) = self.fetch(index)?;
+        self.end_access().map(|()| value)
+    }
+
+    fn exchange(&mut self, index: &Uint, change: &mut dyn FnMut(&Uint) -> Uint) -> Result<Uint> {
+        let (hits, old) = self.fetch(index)?;
+        let difference = Yao::to_share((change(&old) ^ &old).wires(), self.data.stride);
+        self.party
+            .with(|engine: &mut Yao| engine.scatter(&hits, &difference, &mut self.data.stash))?;
+        self.end_access().map(|()| old)
+    }
+}

@@ -1,0 +1,35 @@
+//! Measures how fast two parties evaluate a Bristol Fashion circuit, over TLS on loopback.
+
+use std::time::Instant;
+
+use veilram_channels::{Options, Transport, run_local};
+use veilram_circuit::bristol::Circuit;
+use veilram_crypto::Entropy;
+use veilram_error::{Error, Result};
+use veilram_memory::start_party;
+
+const AND_GATES: u64 = 60_000_000;
+
+fn main() -> Result<()> {
+    let path =
+        std::env::args_os().nth(1).ok_or_else(|| Error::invalid("name a Bristol Fashion file"))?;
+    let circuit = Circuit::load(path.as_ref())?;
+    let rates =
+        run_local(2, Transport::Tls, &Options { lanes: 1, ..Options::default() }, |channels| {
+            let party = start_party(channels, &Entropy::from_os()?)?;
+            let inputs: Vec<_> = circuit
+                .input_widths()
+                .iter()
+                .map(|&width| party.random(width))
+                .collect::<Result<_>>()?;
+            let start = Instant::now();
+            for _ in 0..AND_GATES / circuit.size().and_gates.max(1) as u64 {
+                circuit.evaluate(&party, &inputs)?;
+            }
+            party.agree("done")?;
+            let rate = party.cost().and_gates as f64 / start.elapsed().as_secs_f64();
+            party.close().map(|()| rate)
+        })?;
+    println!("{:.1} million AND gates a second", rates[0].min(rates[1]) / 1e6);
+    Ok(())
+}

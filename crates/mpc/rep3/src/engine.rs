@@ -1,0 +1,279 @@
+//! Computing on replicated shares (Araki, Furukawa, Lindell, Nof and Ohara, 2016).
+//!
+//! Each pair of parties shares a generator. Whatever a party sends is masked by the generator that
+//! the receiver lacks, so all that it receives is uniform until a value is opened on purpose.
+
+use veilram_audit::{Leak, Opening};
+use veilram_channels::{Channels, Flow};
+use veilram_crypto::Entropy;
+use veilram_error::{Error, Result};
+use veilram_kernel::half_gates::Hash;
+use veilram_kernel::{Isa, Prg};
+
+use crate::prf::Evaluation;
+use crate::{Shared, xor_into};
+
+/// One party of three.
+pub struct Rep3 {
+    pub(crate) channels: Channels,
+    pub(crate) isa: Isa,
+    pub(crate) generators: Generators,
+    pub(crate) hash: Hash,
+    /// A PRF evaluation that takes a step with every resharing.
+    pub(crate) rider: Option<Evaluation>,
+    pub(crate) and_gates: u64,
+    /// What was opened, if the audit has asked for it.
+    pub openings: Option<Vec<Opening>>,
+    /// The leak that the audit has planted, if any.
+    pub leak: Option<Leak>,
+    /// The words in a chunk, where the audit wants lanes to be used for little data.
+    pub small_chunks: Option<usize>,
+    /// Whether this engine works on one of the further connections.
+    pub(crate) is_lane: bool,
+}
+
+/// The generators that a party shares with each of its two neighbours.
+pub(crate) struct Neighbours {
+    pub previous: Prg,
+    pub next: Prg,
+}
+
+impl Neighbours {
+    fn fork(&mut self) -> Self {
+        Self { previous: self.previous.fork(), next: self.next.fork() }
+    }
+}
+
+/// A party receives no message for some steps, so it can skip one by mistake and fall behind in a
+/// stream. Each such step has a stream of its own. Otherwise that party would later send a mask that
+/// its neighbour had used for a private input.
+pub(crate) struct Generators {
+    /// For the protocols, in which every party waits for a message.
+    protocol: Neighbours,
+    inputs: Neighbours,
+    /// For the random bits that a program asks for.
+    pub coins: Neighbours,
+    pub agreement: Neighbours,
+    common: Prg,
+}
+
+impl Generators {
+    fn new(mut protocol: Neighbours, common: Prg) -> Self {
+        let [inputs, coins, agreement] = [(); 3].map(|()| protocol.fork());
+        Self { protocol, inputs, coins, agreement, common }
+    }
+
+    pub fn fork(&mut self) -> Self {
+        Self::new(self.protocol.fork(), self.common.fork())
+    }
+}
+
+impl Rep3 {
+    /// Agrees on seeds with the other two.
+    pub fn new(channels: Channels, entropy: &Entropy) -> Result<Self> {
+        Self::with_isa(channels, entropy, Isa::best())
+    }
+
+    /// `new`, on given instructions. The parties need not use the same.
+    pub fn with_isa(channels: Channels, entropy: &Entropy, isa: Isa) -> Result<Self> {
+        Self::with_seeds(channels, [(); 2].map(|()| u128::from_le_bytes(entropy.bytes())), isa)
+    }
+
+    /// Starts from the seed that this party shares with the previous one, and from its part of the
+    /// seed that all three share. Both have to be fresh and random.
+    pub fn with_seeds(mut channels: Channels, [own, part]: [u128; 2], isa: Isa) -> Result<Self> {
+        if channels.parties() != 3 {
+            return Err(Error::invalid("this scheme needs three parties"));
+        }
+        let (me, mut theirs) = (channels.me(), [0]);
+        channels.send((me + 2) % 3, &[own]);
+        channels.receive((me + 1) % 3, &mut theirs)?;
+        let common = channels.gather(&[part])?.iter().fold(0, |sum, part| sum ^ part[0]);
+        let [previous, next, common] = [own, theirs[0], common].map(|seed| Prg::new(isa, seed));
+        Ok(Self::assemble(channels, isa, Generators::new(Neighbours { previous, next }, common)))
+    }
+
+    pub(crate) fn assemble(channels: Channels, isa: Isa, mut generators: Generators) -> Self {
+        let hash = Hash::new(isa, generators.common.block());
+        Self {
+            channels,
+            isa,
+            generators,
+            hash,
+            rider: None,
+            and_gates: 0,
+            openings: None,
+            leak: None,
+            small_chunks: None,
+            is_lane: false,
+        }
+    }
+
+    /// This party's number.
+    pub fn me(&self) -> usize {
+        self.channels.me()
+    }
+
+    pub(crate) fn next(&self) -> usize {
+        (self.me() + 1) % 3
+    }
+
+    pub(crate) fn previous(&self) -> usize {
+        (self.me() + 2) % 3
+    }
+
+    /// The instructions in use.
+    pub fn isa(&self) -> Isa {
+        self.isa
+    }
+
+    /// The channels to the other two.
+    pub fn net(&mut self) -> &mut Channels {
+        &mut self.channels
+    }
+
+    /// The generator that this party shares with `peer`, and the third does not know.
+    pub fn pair(&mut self, peer: usize) -> &mut Prg {
+        assert_ne!(peer, self.me());
+        let is_next = peer == self.next();
+        let Neighbours { previous, next } = &mut self.generators.protocol;
+        if is_next { next } else { previous }
+    }
+
+    /// Notes opened values for the audit, if it is recording.
+    pub fn note(
+        &mut self,
+        kind: &'static str,
+        structure: u64,
+        range: u128,
+        values: impl Iterator<Item = u128>,
+    ) {
+        if let Some(openings) = &mut self.openings {
+            openings.extend(values.map(|value| Opening { kind, structure, value, range }));
+        }
+    }
+
+    /// Public words as shares.
+    pub fn public(&self, words: Vec<u64>) -> Shared {
+        let zeros = || vec![0; words.len()];
+        match self.me() {
+            0 => Shared { next: zeros(), own: words },
+            1 => Shared::zeros(words.len()),
+            _ => Shared { own: zeros(), next: words },
+        }
+    }
+
+    /// Flips every bit.
+    pub fn not(&self, value: &Shared) -> Shared {
+        self.public(vec![!0; value.words()]) ^ value
+    }
+
+    /// Words that nobody knows.
+    pub fn random_words(&mut self, words: usize) -> Shared {
+        Shared {
+            own: self.generators.protocol.previous.words(words),
+            next: self.generators.protocol.next.words(words),
+        }
+    }
+
+    /// Takes in `count` words of `owner`. The others' `words` are ignored.
+    pub fn input_words(&mut self, owner: usize, words: &[u64], count: usize) -> Result<Shared> {
+        let (me, next) = (self.me(), self.next());
+        let mut shares = Shared::zeros(count);
+        for first in (0..count).step_by(self.chunk_words()) {
+            let chunk = first..count.min(first + self.chunk_words());
+            if me == owner {
+                self.generators.inputs.previous.mask(&mut shares.own[chunk.clone()]);
+                let masked = &mut shares.next[chunk.clone()];
+                masked.copy_from_slice(&words[chunk.clone()]);
+                xor_into(masked, &shares.own[chunk]);
+                self.channels.send(next, masked);
+                self.channels.flush()?;
+            } else if next == owner {
+                self.generators.inputs.next.mask(&mut shares.next[chunk]);
+            } else {
+                self.channels.receive(owner, &mut shares.own[chunk])?;
+            }
+        }
+        Ok(shares)
+    }
+
+    /// Shows a secret to all three.
+    pub fn open(&mut self, value: &Shared) -> Result<Vec<u64>> {
+        self.channels.send(self.next(), &value.own);
+        let mut words = self.channels.receive_vec(self.previous(), value.words())?;
+        xor_into(&mut words, &value.own);
+        xor_into(&mut words, &value.next);
+        self.channels.transcribe(Flow::Opened, &words);
+        Ok(words)
+    }
+
+    /// Adds a fresh sharing of zero, which an additive share needs before another party sees it.
+    pub fn blind(&mut self, additive: &mut [u64]) {
+        if self.leak == Some(Leak::KnownMask) {
+            let masks = [(); 3].map(|()| self.generators.common.words(additive.len()));
+            xor_into(additive, &masks[self.me()]);
+            return xor_into(additive, &masks[self.next()]);
+        }
+        self.generators.protocol.previous.mask(additive);
+        self.generators.protocol.next.mask(additive);
+    }
+
+    /// Turns additive shares into replicated ones, in one round.
+    pub fn reshare(&mut self, additive: Vec<u64>) -> Result<Shared> {
+        let Some(mut rider) = self.rider.take_if(|rider| !rider.is_done()) else {
+            return self.pass_round(additive);
+        };
+        let (words, both) = (additive.len(), [&additive[..], &rider.additive].concat());
+        let mut shares = self.pass_round(both)?;
+        rider.advance(&shares.split_off(words));
+        self.rider = Some(rider);
+        Ok(shares)
+    }
+
+    fn pass_round(&mut self, mut own: Vec<u64>) -> Result<Shared> {
+        self.blind(&mut own);
+        self.channels.send(self.previous(), &own);
+        self.and_gates += 64 * own.len() as u64;
+        Ok(Shared { next: self.channels.receive_vec(self.next(), own.len())?, own })
+    }
+
+    /// The bitwise AND.
+    pub fn and_words(&mut self, a: &Shared, b: &Shared) -> Result<Shared> {
+        assert_eq!(a.words(), b.words());
+        self.reshare(self.and_additive([&a.own, &a.next], [&b.own, &b.next]))
+    }
+
+    fn and_additive(&self, a: [&[u64]; 2], b: [&[u64]; 2]) -> Vec<u64> {
+        let mut product = vec![0; a[0].len()];
+        self.isa.run(
+            #[inline(always)]
+            || {
+                let operands = a[0].iter().zip(a[1]).zip(b[0].iter().zip(b[1]));
+                for (word, ((a_own, a_next), (b_own, b_next))) in product.iter_mut().zip(operands) {
+                    *word = a_own & (b_own ^ b_next) ^ a_next & b_own;
+                }
+            },
+        );
+        product
+    }
+
+    /// The AND of rows of `stride` words each, by a tree. There has to be a row.
+    pub fn all(&mut self, mut rows: Shared, stride: usize) -> Result<Shared> {
+        while rows.words() > stride {
+            let half = rows.words() / stride / 2 * stride;
+            let (left, right) = (rows.words() - 2 * half, rows.words() - half);
+            let Shared { own, next } = &rows;
+            let product = self.and_additive(
+                [&own[left..right], &next[left..right]],
+                [&own[right..], &next[right..]],
+            );
+            let product = self.reshare(product)?;
+            rows.update(&product, |rows, product| {
+                rows.truncate(left);
+                rows.extend_from_slice(product);
+            });
+        }
+        Ok(rows)
+    }
+}

@@ -1,0 +1,108 @@
+//! The engine behind the circuit layer's seam. A wire's two lowest bits are this party's shares.
+
+use veilram_channels::{Channels, Flow};
+use veilram_circuit::{Audience, Cost, Engine, Wire};
+use veilram_error::Result;
+
+use crate::{Rep3, Shared, bit_mask, xor_into};
+
+impl Shared {
+    /// Packs rows of wires, each into `stride` words.
+    pub fn from_wires<'a>(rows: impl IntoIterator<Item = &'a [Wire]>, stride: usize) -> Self {
+        let mut shares = Self::default();
+        for row in rows {
+            let end = shares.words() + stride;
+            for wires in row.chunks(64) {
+                let plane = |share: u32| {
+                    wires.iter().rev().fold(0, |word, &wire| word << 1 | wire as u64 >> share & 1)
+                };
+                shares.own.push(plane(0));
+                shares.next.push(plane(1));
+            }
+            shares.own.resize(end, 0);
+            shares.next.resize(end, 0);
+        }
+        shares
+    }
+
+    /// The wires of some bits.
+    pub fn wires(&self, bits: std::ops::Range<usize>) -> Vec<Wire> {
+        let mut wires = Vec::with_capacity(bits.len());
+        for word in bits.start / 64..bits.end.div_ceil(64) {
+            let (own, next) = (self.own[word], self.next[word]);
+            let within = bits.start.max(64 * word) - 64 * word..(bits.end - 64 * word).min(64);
+            wires.extend(within.map(|at| Wire::from(own >> at & 1 | (next >> at & 1) << 1)));
+        }
+        wires
+    }
+}
+
+fn pack(wires: &[Wire]) -> Shared {
+    Shared::from_wires([wires], wires.len().div_ceil(64))
+}
+
+impl Engine for Rep3 {
+    fn one(&self) -> Wire {
+        [1, 0, 2][self.me()]
+    }
+
+    fn is_interactive(&self) -> bool {
+        true
+    }
+
+    fn and(&mut self, left: &mut [Wire], right: &[Wire]) -> Result<()> {
+        let product = self.and_words(&pack(left), &pack(right))?;
+        left.copy_from_slice(&product.wires(0..left.len()));
+        // The padding to whole words holds no gates.
+        self.and_gates -= (64 * product.words() - left.len()) as u64;
+        Ok(())
+    }
+
+    fn input(&mut self, owner: usize, bits: &[bool]) -> Result<Vec<Wire>> {
+        let word =
+            |bits: &[bool]| bits.iter().rev().fold(0, |word, &bit| word << 1 | u64::from(bit));
+        let words: Vec<_> = bits.chunks(64).map(word).collect();
+        Ok(self.input_words(owner, &words, words.len())?.wires(0..bits.len()))
+    }
+
+    fn random(&mut self, count: usize) -> Result<Vec<Wire>> {
+        let (coins, words) = (&mut self.generators.coins, count.div_ceil(64));
+        Ok(Shared { own: coins.previous.words(words), next: coins.next.words(words) }
+            .wires(0..count))
+    }
+
+    fn reveal(&mut self, wires: &[Wire], to: Audience) -> Result<Option<Vec<bool>>> {
+        let (shares, next) = (pack(wires), self.next());
+        if to.includes(next) {
+            self.channels.send(next, &shares.own);
+        }
+        if !to.includes(self.me()) {
+            return self.channels.flush().map(|()| None);
+        }
+        let mut words = self.channels.receive_vec(self.previous(), shares.words())?;
+        self.channels.flush()?;
+        xor_into(&mut words, &shares.own);
+        xor_into(&mut words, &shares.next);
+        self.channels.transcribe(Flow::Opened, &words);
+        Ok(Some((0..wires.len()).map(|at| bit_mask(&words, at) != 0).collect()))
+    }
+
+    fn reveal_if_agreed(
+        &mut self,
+        steps: &[u8; 32],
+        wires: &[Wire],
+        to: Audience,
+    ) -> Result<Option<Vec<bool>>> {
+        let words = self.open_if_agreed(steps, &pack(wires), to)?;
+        Ok(words.map(|words| (0..wires.len()).map(|at| bit_mask(&words, at) != 0).collect()))
+    }
+
+    fn cost(&self) -> Cost {
+        let traffic = self.channels.traffic();
+        Cost { bytes: traffic.bytes, rounds: traffic.rounds, and_gates: self.and_gates }
+    }
+
+    fn channels(&mut self) -> Option<&mut Channels> {
+        Some(&mut self.channels)
+    }
+}

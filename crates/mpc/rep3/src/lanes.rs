@@ -1,0 +1,99 @@
+//! Large steps: in chunks that fit the processor's cache, and on all cores.
+
+use std::ops::Range;
+
+use veilram_error::Result;
+
+use crate::Rep3;
+
+/// A message this long stays in the cache on its way through masking, TLS and the kernel.
+const CHUNK_BYTES: f64 = (128 << 10) as f64;
+const MAX_CHUNK_BYTES: f64 = (16 << 20) as f64;
+/// What is taken for a link whose bandwidth is not stated.
+const USUAL_BANDWIDTH: u64 = 2_000_000_000;
+
+impl Rep3 {
+    /// The words in a chunk's message. On a slow link, enough to be worth a round trip.
+    pub fn chunk_words(&self) -> usize {
+        if let Some(words) = self.small_chunks {
+            return words;
+        }
+        let link = self.channels.link();
+        let in_flight =
+            link.rtt.as_secs_f64() * link.bandwidth.unwrap_or(USUAL_BANDWIDTH) as f64 / 8.0;
+        (in_flight.clamp(CHUNK_BYTES, MAX_CHUNK_BYTES) as usize / 8).next_power_of_two()
+    }
+
+    /// Calls `work` for stretches of `rows` rows, whose messages have `row_words` words a row, and
+    /// with the matching stretch of `output`. That has a fixed length a row, which may be zero.
+    /// Many rows are spread over threads that each have their own connections and generators.
+    pub fn in_chunks<T: Send>(
+        &mut self,
+        rows: usize,
+        row_words: usize,
+        output: &mut [T],
+        work: impl Fn(&mut Rep3, Range<usize>, &mut [T]) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let (chunk, stride) = ((self.chunk_words() / row_words).max(1), output.len() / rows.max(1));
+        let run = |engine: &mut Rep3, share: Range<usize>, output: &mut [T]| {
+            share.clone().step_by(chunk).try_for_each(|first| {
+                let count = chunk.min(share.end - first);
+                work(
+                    engine,
+                    first..first + count,
+                    &mut output[(first - share.start) * stride..][..count * stride],
+                )
+            })
+        };
+        let threads = self.channels.lane_count().min(rows / chunk / 2);
+        if threads < 2 {
+            return run(self, 0..rows, output);
+        }
+        let each = rows.div_ceil(threads).next_multiple_of(chunk);
+        let mut lanes: Vec<_> = (self.channels.lend_lanes().into_iter())
+            .map(|lane| Rep3 {
+                leak: self.leak,
+                small_chunks: self.small_chunks,
+                is_lane: true,
+                ..Rep3::assemble(lane, self.isa, self.generators.fork())
+            })
+            .collect();
+        let outcome = std::thread::scope(|scope| {
+            let (mut rest, mut threads) = (output, Vec::new());
+            for (engine, first) in
+                std::iter::once(&mut *self).chain(&mut lanes).zip((0..rows).step_by(each))
+            {
+                let (share, part) = (first..rows.min(first + each), std::mem::take(&mut rest));
+                let output;
+                (output, rest) = part.split_at_mut(share.len() * stride);
+                threads.push(scope.spawn(move || {
+                    run(engine, share, output).and_then(|()| engine.channels.flush())
+                }));
+            }
+            let outcomes = threads.into_iter().map(|thread| {
+                thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            });
+            outcomes.fold(Ok(()), Result::and)
+        });
+        for lane in lanes {
+            self.and_gates += lane.and_gates;
+            self.channels.return_lane(lane.channels);
+        }
+        outcome.map_err(|error| self.channels.fail(error))
+    }
+
+    /// Whether this is an engine that `in_chunks` has made for a further connection.
+    pub fn is_lane(&self) -> bool {
+        self.is_lane
+    }
+
+    /// Runs a computation on so many rows that needs no messages. A long one must not look like
+    /// silence.
+    pub fn alone<T: Send>(&mut self, rows: usize, work: impl FnOnce() -> T + Send) -> T {
+        if rows < 1 << 18 {
+            self.channels.nudge();
+            return work();
+        }
+        self.channels.while_busy(work)
+    }
+}

@@ -1,0 +1,138 @@
+//! A bulk load, streamed. Nothing changes before `finish`.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use hyper::Method;
+use veilram_error::{Error, ErrorKind, Result};
+
+use super::link::Head;
+use super::{Client, check_key, fresh, in_doubt, read_only, split};
+use crate::format::{BODY_LIMIT, FULL, Id, Operation, hash_key};
+
+/// What a load does with a key that comes again.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum OnDuplicate {
+    /// It fails.
+    #[default]
+    Error,
+    /// The first row counts.
+    First,
+    /// The last row counts. All rows then wait in memory until the end.
+    Last,
+}
+
+/// Rows on their way to the servers, which learn how many there are.
+pub struct Load<'a> {
+    client: &'a Client,
+    on_duplicate: OnDuplicate,
+    path: String,
+    /// For each key, the line that it came from and its row's number.
+    rows: HashMap<[u8; 16], (u64, usize)>,
+    unsent: Vec<u8>,
+    sent: usize,
+}
+
+impl Client {
+    /// Starts a load.
+    pub fn load(&self, on_duplicate: OnDuplicate) -> Result<Load<'_>> {
+        let path = format!("/v1/loads/{}", hex::encode(fresh::<16>()?));
+        let (rows, unsent) = Default::default();
+        let load = Load { client: self, on_duplicate, path, rows, unsent, sent: 0 };
+        if self.read_only { Err(read_only()) } else { Ok(load) }
+    }
+}
+
+impl Load<'_> {
+    /// Adds a row. `line` names it in errors.
+    pub fn add(&mut self, line: u64, key: &str, value: &[u8]) -> Result<()> {
+        let (size, hash) = (self.client.size, hash_key(key));
+        let bad = |why: String| Error::invalid(format!("line {line}: {why}; nothing changed"));
+        let earlier = self.rows.get(&hash).copied();
+        match (earlier, self.on_duplicate) {
+            (Some((first, _)), OnDuplicate::Error) => {
+                let advice = "--on-duplicate first or last takes one of them";
+                return Err(bad(format!("the key {key:?} is on line {first} too ({advice})")));
+            }
+            (Some(_), OnDuplicate::First) => return Ok(()),
+            (None, OnDuplicate::Last) if self.rows.len() as u64 >= size.capacity => {
+                let why = format!(
+                    "the load has more rows than the table's capacity of {}",
+                    size.capacity
+                );
+                return Err(Error::new(ErrorKind::Full, why + "; nothing changed"));
+            }
+            (_, OnDuplicate::Last) => {}
+            _ if self.unsent.len() + size.operation_bytes() > BODY_LIMIT => self.send()?,
+            _ => {}
+        }
+        let (end, each) = (self.unsent.len(), size.operation_bytes());
+        let reserve = |unsent: &mut Vec<u8>| {
+            unsent.try_reserve(each).map_err(|_| Error::invalid("the rows do not fit in memory"))
+        };
+        (check_key(key).and_then(|()| reserve(&mut self.unsent)))
+            .and_then(|()| size.encode(hash, Operation::Put(value), &mut self.unsent))
+            .map_err(|cause| bad(cause.to_string()))?;
+        if let Some((_, row)) = earlier {
+            self.unsent.copy_within(end.., row * each);
+            self.unsent.truncate(end);
+        } else {
+            self.rows.insert(hash, (line, self.rows.len()));
+        }
+        Ok(())
+    }
+
+    /// A repeat has the same parts, since a server may have kept the first.
+    fn send(&mut self) -> Result<()> {
+        let each = self.client.size.operation_bytes();
+        for rows in self.unsent.chunks(BODY_LIMIT / each * each) {
+            let (parts, path) = (split(&[], rows)?, format!("{}/{}", self.path, self.sent));
+            self.client
+                .call(&Head::new(Method::PUT, &path), || Ok(parts.clone()))
+                .map_err(interrupted)?;
+            self.sent += rows.len() / each;
+        }
+        self.unsent.clear();
+        Ok(())
+    }
+
+    /// Applies all rows at once: in place of the content, or on top of it. Returns their number.
+    pub fn finish(mut self, replace: bool) -> Result<u64> {
+        self.send()?;
+        let (id, rows): (Id, _) = (fresh()?, self.sent as u64);
+        let body =
+            || Ok([&id[..], &fresh::<16>()?, &rows.to_le_bytes(), &[replace.into()]].concat());
+        let answers =
+            self.client.post(&self.path, || body().map(|body| [body.clone(), body.clone(), body]));
+        let flags = self.client.join(&answers.map_err(in_doubt).map_err(interrupted)?, 1)?[0];
+        self.sent = 0;
+        match flags & FULL {
+            0 => Ok(rows),
+            _ => Err(Error::new(
+                ErrorKind::Full,
+                "the rows do not fit beside the table's entries; nothing changed. Use --replace, or ask the operators to grow it",
+            )),
+        }
+    }
+}
+
+/// Rows that are gone mean a server that was lost on the way.
+fn interrupted(error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::NotFound => Error::new(ErrorKind::Unreachable, error.to_string()),
+        _ => error,
+    }
+}
+
+impl Drop for Load<'_> {
+    /// Frees the servers' memory sooner than they would by themselves.
+    fn drop(&mut self) {
+        if self.sent > 0 {
+            let _ = self.client.attempt(
+                &Head::new(Method::DELETE, &self.path),
+                Default::default(),
+                Duration::from_millis(100),
+            );
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! Writing a copy to local disk. Internal: depend on `veilram` instead.
+//!
+//! A [`Destination`] is a stream or a [`Place`]. A copy to a place is written beside it as a
+//! [`Partial`], through a [`TreeWriter`] that goes on past what the disk cannot hold, and takes
+//! its name when it is whole. The [`Guard`] keeps it from destroying a vault, a private folder or
+//! a key file, and from deleting through a mount.
+
+mod guard;
+mod merge;
+mod mounts;
+mod partial;
+mod recognise;
+mod replace;
+pub mod signals;
+mod stream;
+mod tree;
+
+use std::io::Write;
+use std::path::Path;
+
+pub use guard::{Guard, check_outside_storage};
+pub use mounts::{Mount, Mounts};
+pub use partial::{Partial, Place};
+pub use recognise::{is_key_file, own_folder};
+pub use stream::{Stream, is_stdout};
+pub use tree::TreeWriter;
+use veilram_error::Result;
+use veilram_system::files::cannot;
+
+/// Where a copy goes.
+pub enum Destination {
+    /// Standard output, another open file, a pipe or a device. It is written to, never replaced.
+    Stream(Stream),
+    /// A name on a disk.
+    Place(Place),
+}
+
+impl Destination {
+    /// Opens a stream, or checks a place. Call it before the fetch. Only with `replace` may a name
+    /// be taken already, or a disk be overwritten.
+    pub fn open(path: &Path, replace: bool, guard: Guard) -> Result<Self> {
+        match Stream::open(path, replace, &guard)? {
+            Some(stream) => Ok(Self::Stream(stream)),
+            None => Place::new(path, replace, guard).map(Self::Place),
+        }
+    }
+
+    /// Makes `bytes` the whole content.
+    pub fn write(self, bytes: &[u8]) -> Result<()> {
+        match self {
+            Self::Stream(mut stream) => {
+                stream.write_all(bytes).map_err(cannot("write", stream.path()))?;
+                stream.finish()
+            }
+            Self::Place(place) => {
+                let (mut partial, top) = (place.begin(false)?, Path::new(""));
+                let writer = partial.writer();
+                if let Some(mut file) = writer.create_file(top, place.mode_of_file())? {
+                    let written = file.write_all(bytes);
+                    writer.finish_file(top, file, written)?;
+                }
+                partial.publish().map(drop)
+            }
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! The leak test: what the store sees of the gateway under very different workloads.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use veilram_audit::{Check, Draw, Findings, Leak, Sight, Verdict};
+use veilram_crypto::{Entropy, Stream};
+use veilram_error::Result;
+use veilram_store::{Event, MemoryStore, Observed, Operation, Recorder, Store};
+
+use super::budget::Budget;
+use super::rounds::Rounds;
+use super::shuffle::Builder;
+use crate::edition::Edition;
+use crate::layout::Layout;
+use crate::master::Writer;
+use crate::slots::Slots;
+
+pub(super) const BLOCKS: u32 = 256;
+pub(super) const BLOCK_SIZE: usize = 1024;
+const ROUND: usize = 16;
+const ROUNDS: usize = 120;
+pub(super) const BUDGET: Budget = Budget {
+    slots: BLOCKS as u64,
+    block_size: BLOCK_SIZE,
+    per_object: 8,
+    threads: 1,
+    round_reads: ROUND,
+    free: 0,
+};
+/// So little that the shuffle needs several stripes and columns, which these blocks fill exactly.
+pub(super) const MEMORY: u64 = 32 << 10;
+
+/// A name, the number of readers, and the block that each wants at a step of the round.
+type Workload = (&'static str, usize, fn(u32, &mut Stream) -> u32);
+
+const WORKLOADS: [Workload; 4] = [
+    ("one block", 1, |_, _| 7),
+    ("a scan", 1, |step, _| step % BLOCKS),
+    ("random blocks", 1, |_, random| random.below(BLOCKS)),
+    ("eight readers of one file at once", 8, |step, _| 100 + step % 2),
+];
+
+/// A master in which block `b` is full of the byte `b`.
+pub(super) fn master(store: &Arc<dyn Store>, entropy: &Entropy) -> Result<Slots> {
+    let layout = Layout { block_size: BLOCK_SIZE as u64, ..Layout::default() };
+    let mut writer = Writer::new(Edition::new(layout, entropy), store);
+    let content: Vec<_> = (0..BLOCKS).flat_map(|block| [block as u8; BLOCK_SIZE]).collect();
+    writer.add("all", &mut &content[..], &mut |_| Ok(()))?;
+    Ok(writer.finish()?.0.slots(store))
+}
+
+/// The requests that the store sees.
+struct View {
+    shuffle: Vec<Event>,
+    /// Of each round: its reads, and then the refresh of its array.
+    rounds: Vec<[Vec<Event>; 2]>,
+}
+
+fn watch(seed: u64, (_, readers, block): Workload, leaky: bool) -> Result<View> {
+    let (recorder, entropy) = (Arc::new(Recorder::default()), Entropy::seeded(seed));
+    let store = Observed::wrap(Arc::new(MemoryStore::default()), recorder.clone());
+    let master = master(&store, &Entropy::seeded(0))?;
+    recorder.take();
+    let arrays = Builder::new(&master, "work", (BUDGET, MEMORY), &entropy, &|_, _| Ok(())).run()?;
+    let (shuffle, rounds) = (recorder.take(), Rounds::new(arrays, "work".into(), BUDGET, entropy));
+    let read = |round: usize| {
+        let (mut random, mut buffer) = (Stream::seeded(seed + round as u64), Vec::new());
+        for step in round * ROUND..round * ROUND + ROUND / readers {
+            let block = block(step as u32, &mut random);
+            while rounds.read(block, &mut buffer)?.is_none() {}
+        }
+        Ok(())
+    };
+    let one_round = |round| {
+        super::crew::share_out(readers, readers as u64, |_, _: &mut ()| read(round))?;
+        rounds.rest();
+        let mut probes = recorder.take();
+        let refresh = probes.split_off(ROUND.min(probes.len()));
+        Ok([probes, refresh])
+    };
+    let rounds = std::thread::scope(|scope| {
+        scope.spawn(|| rounds.keep_fresh(leaky));
+        let seen: Result<_> = (0..ROUNDS).map(one_round).collect();
+        rounds.close();
+        seen
+    })?;
+    Ok(View { shuffle, rounds })
+}
+
+/// The slot that a read takes, and its array's folder.
+fn slot(event: &Event) -> (&str, u64) {
+    let (folder, first) = event.name.rsplit_once('/').unwrap_or_default();
+    (folder, first.parse().unwrap_or(0) + event.offset / event.length.max(1))
+}
+
+fn reads(events: &[Event]) -> impl Iterator<Item = u64> {
+    events.iter().filter(|event| event.operation == Operation::Read).map(|event| slot(event).1)
+}
+
+impl View {
+    /// All but which slots are read.
+    fn shape(&self) -> Vec<(Operation, &str, u64)> {
+        let place = |event| match event {
+            &Event { operation: Operation::Read, .. } => slot(event).0,
+            _ => event.name.as_str(),
+        };
+        self.rounds
+            .iter()
+            .flatten()
+            .flatten()
+            .map(|event| (event.operation, place(event), event.length))
+            .collect()
+    }
+
+    fn examine(&self, subject: &str) -> Vec<Check> {
+        let draw = |value| Draw { value, range: BLOCKS.into() };
+        let probes: Vec<Vec<_>> =
+            self.rounds.iter().map(|[probes, _]| reads(probes).map(draw).collect()).collect();
+        let refreshes: Vec<Vec<_>> =
+            self.rounds.iter().map(|[_, refresh]| reads(refresh).map(draw).collect()).collect();
+        let read_once = |[probes, refresh]: &[Vec<Event>; 2]| {
+            let all: Vec<_> = reads(probes).chain(reads(refresh)).collect();
+            all.len() == BLOCKS as usize && all.iter().collect::<HashSet<_>>().len() == all.len()
+        };
+        let sound = self.rounds.iter().filter(|round| read_once(round)).count();
+        let pairs = |all: &[Vec<Draw>], distance: usize| -> Vec<_> {
+            all.iter()
+                .zip(&all[distance..])
+                .flat_map(|(a, b)| a.iter().copied().zip(b.iter().copied()))
+                .collect()
+        };
+        // What the store would guess: that a new slot holds the block that was read for it.
+        let mut traced = Vec::new();
+        for (round, next) in probes.iter().zip(&probes[2..]).enumerate() {
+            let origins: HashMap<_, _> = (0..).zip(&refreshes[round]).collect();
+            let guesses =
+                next.1.iter().map(|new| origins.get(&new.value).map_or(*new, |old| **old));
+            traced.extend(next.0.iter().copied().zip(guesses));
+        }
+        let early: Vec<_> =
+            refreshes.iter().flat_map(|reads| reads.iter().take(ROUND).copied()).collect();
+        let check = |claim: &str, verdict| Check::new(subject, claim, verdict);
+        vec![
+            check(
+                "every slot of an array is read once",
+                Verdict::never(ROUNDS - sound, ROUNDS, "rounds that break this"),
+            ),
+            check("the slots that reads take are uniform", Verdict::uniform(&probes.concat())),
+            check(
+                "they are unrelated to those in the other array",
+                Verdict::unrelated(&pairs(&probes, 1)),
+            ),
+            check(
+                "they are unrelated to those before the refresh",
+                Verdict::unrelated(&pairs(&probes, 2)),
+            ),
+            check("a refresh does not trace them back", Verdict::unrelated(&traced)),
+            check("a refresh begins at uniform slots", Verdict::uniform(&early)),
+            check(
+                "its order is unrelated to the last one's",
+                Verdict::unrelated(&pairs(&refreshes, 2)),
+            ),
+        ]
+    }
+}
+
+/// The leaks that [`run`] can plant.
+pub const LEAKS: &[Leak] = &[Leak::SameOrder];
+
+/// Runs every workload.
+pub fn run(seed: u64, leak: Option<Leak>) -> Result<Findings> {
+    let leaky = leak == Some(Leak::SameOrder);
+    let views =
+        (0..).zip(WORKLOADS).map(|(number, workload)| watch(seed * 4 + number, workload, leaky));
+    let (views, mut checks) = (views.collect::<Result<Vec<_>>>()?, Vec::new());
+    for (at, (view, (name, ..))) in views.iter().zip(WORKLOADS).enumerate() {
+        let other = &views[(at + 1) % views.len()];
+        let claim = "the shuffle's requests are the same under another permutation";
+        checks.push(Check::new(name, claim, Verdict::same(&view.shuffle, &other.shuffle)));
+        let claim = "the requests have the kinds, arrays and sizes of another workload's";
+        checks.push(Check::new(name, claim, Verdict::same(&view.shape(), &other.shape())));
+        checks.extend(view.examine(name));
+    }
+    let sight = |(view, (name, _, block)): (&View, Workload)| {
+        let steps = 0..(ROUNDS * ROUND) as u32;
+        let plain =
+            steps.map(|step| f64::from(block(step, &mut Stream::seeded(0))) / f64::from(BLOCKS));
+        let probes = view.rounds.iter().flat_map(|[probes, _]| reads(probes));
+        let seen = probes.map(|slot| slot as f64 / f64::from(BLOCKS));
+        Sight::new(
+            "The storage: the slots that are read".into(),
+            name,
+            plain.collect(),
+            seen.collect(),
+        )
+    };
+    Ok(Findings { checks, sights: views.iter().zip(WORKLOADS).take(2).map(sight).collect() })
+}

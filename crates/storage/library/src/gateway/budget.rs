@@ -1,0 +1,62 @@
+//! How the gateway's memory is divided.
+
+use veilram_error::{Error, Result};
+
+use crate::edition::Edition;
+
+/// A smaller collection is filled up to this, so that its rounds have some length.
+const MIN_BYTES: u64 = 4 << 20;
+/// Positions and touched sets of two arrays and of their successors, and a refresh's plan.
+const INDEX_BYTES: u64 = 80;
+const OBJECT_BYTES: u64 = 1 << 20;
+/// Requests in flight for a store that is far away.
+const REMOTE_THREADS: usize = 8;
+
+#[derive(Clone, Copy)]
+pub(super) struct Budget {
+    pub slots: u64,
+    pub block_size: usize,
+    /// The slots in an array's object.
+    pub per_object: u64,
+    /// Of a refresh. Half of them may be waiting for the disk.
+    pub threads: usize,
+    /// The paper's T. Each array has a stash of so many blocks.
+    pub round_reads: usize,
+    /// What is left for the stashes, or for a shuffle.
+    pub free: u64,
+}
+
+impl Budget {
+    pub fn new(ram: u64, edition: &Edition, catalogue_bytes: u64, is_remote: bool) -> Result<Self> {
+        let block_size = edition.layout().block_size;
+        let slots = edition.blocks.max((MIN_BYTES / block_size).clamp(4, 256));
+        // Twice, since two editions are held during an update.
+        let fixed = 2 * (catalogue_bytes + slots * INDEX_BYTES);
+        let least = fixed + (16 * block_size).max(1 << 20);
+        if ram < least {
+            return Err(Error::invalid(format!(
+                "this collection needs --ram {}MiB or more",
+                least.div_ceil(1 << 20)
+            )));
+        }
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let buffers = (ram - fixed) / 16;
+        let threads = ((2 * cores).max(if is_remote { REMOTE_THREADS } else { 0 }))
+            .min((buffers / block_size) as usize);
+        let per_object = ((buffers / threads as u64).min(OBJECT_BYTES << u8::from(is_remote))
+            / block_size)
+            .max(1);
+        let free = ram - fixed - threads as u64 * per_object * block_size;
+        let round_reads = (free / 2 / block_size).min(slots / 2) as usize;
+        Ok(Self { slots, block_size: block_size as usize, per_object, threads, round_reads, free })
+    }
+}
+
+/// Zeros that go back to the system when they are dropped. The allocator would keep a smaller
+/// buffer for its thread, and the next phase's memory would come on top.
+pub(super) fn returnable(size: usize) -> Vec<u8> {
+    const ALWAYS_MAPPED: usize = 33 << 20;
+    let mut zeros = vec![0; size.max(ALWAYS_MAPPED)];
+    zeros.truncate(size);
+    zeros
+}

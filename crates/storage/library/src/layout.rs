@@ -1,0 +1,83 @@
+//! How a collection is cut into blocks, and the limits that it has to keep.
+
+use serde::{Deserialize, Serialize};
+use veilram_error::{Error, Result};
+
+use crate::catalogue::{MAX_FILES, MAX_NAME, MAX_NAME_BYTES, is_safe_name};
+use crate::padding::Padding;
+
+pub(crate) const MAX_BLOCK_SIZE: u64 = 16 << 20;
+pub(crate) const MAX_BLOCKS: u64 = 1 << 28;
+
+/// How files are cut and fetched.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Layout {
+    /// In bytes.
+    pub block_size: u64,
+    /// See [`Padding`].
+    pub padding: Padding,
+}
+
+impl Default for Layout {
+    fn default() -> Self {
+        Self { block_size: 64 << 10, padding: Padding::Auto }
+    }
+}
+
+impl Layout {
+    /// Refuses a block size beyond the limits.
+    pub fn check(self) -> Result<()> {
+        match (64..=MAX_BLOCK_SIZE).contains(&self.block_size) {
+            true => Ok(()),
+            false => Err(Error::invalid("a library's blocks have 64 bytes to 16 MiB")),
+        }
+    }
+
+    /// Refuses files, given by name and size, that are beyond a library's limits.
+    pub fn check_files(self, files: impl Iterator<Item = (String, u64)>) -> Result<()> {
+        self.check()?;
+        let (mut name_bytes, mut blocks) = (0, 0);
+        for (earlier_files, (name, size)) in files.enumerate() {
+            check_name(&name)?;
+            check_file_count(earlier_files + 1)?;
+            name_bytes += name.len();
+            if name_bytes > MAX_NAME_BYTES {
+                return Err(Error::invalid("a library's names take at most 128 MiB together"));
+            }
+            blocks += blocks_for(size, self.block_size);
+            check_block_count(blocks)?;
+        }
+        Ok(())
+    }
+}
+
+/// The blocks that a file takes. An empty one takes a block too.
+pub(crate) fn blocks_for(size: u64, block_size: u64) -> u64 {
+    size.div_ceil(block_size).max(1)
+}
+
+pub(crate) fn check_name(name: &str) -> Result<()> {
+    if name.len() > MAX_NAME {
+        let start: String = name.chars().take(60).collect();
+        let why = format!("a name in a library has at most {MAX_NAME} bytes");
+        return Err(Error::invalid(format!("{start}... is too long; {why}")));
+    }
+    match is_safe_name(name) {
+        true => Ok(()),
+        false => Err(Error::invalid(format!("{name:?} cannot be the name of a file"))),
+    }
+}
+
+pub(crate) fn check_file_count(files: usize) -> Result<()> {
+    match files <= MAX_FILES {
+        true => Ok(()),
+        false => Err(Error::invalid("a library has at most 2^20 files")),
+    }
+}
+
+pub(crate) fn check_block_count(blocks: u64) -> Result<()> {
+    match blocks <= MAX_BLOCKS {
+        true => Ok(()),
+        false => Err(Error::invalid("a library has at most 2^28 blocks; raise --block-size")),
+    }
+}

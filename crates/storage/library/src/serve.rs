@@ -1,0 +1,132 @@
+//! The gateway's side of a reader's connection. TLS ends here, inside the trusted part, so a reply
+//! is sealed to the one reader that proved its key.
+
+use std::collections::HashMap;
+use std::io::{self, Write};
+use std::net::TcpStream;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use veilram_error::{Error, ErrorKind, Result};
+use veilram_tls::{Identity, Listener, PublicKey, Secure, Visit};
+
+use crate::gateway::Part;
+use crate::wire::{Reply, Request};
+use crate::{Folder, Gateway};
+
+const MAX_CONNECTIONS_EACH: usize = 256;
+/// A burst of clients can be slow. The listener, and not this limit, keeps strangers few.
+const HANDSHAKE_TIME: Duration = Duration::from_secs(60);
+const IDLE_TIME: Duration = Duration::from_secs(600);
+
+struct Desk {
+    gateway: Arc<Gateway>,
+    folder: Folder,
+    identity: Identity,
+    timeout: Duration,
+    connections: Mutex<HashMap<PublicKey, usize>>,
+}
+
+/// Answers readers until the listener is stopped. One may stop reading for `timeout`.
+pub fn serve(
+    listener: Listener,
+    gateway: Arc<Gateway>,
+    folder: Folder,
+    timeout: Duration,
+) -> Result<()> {
+    let identity = folder.identity()?;
+    let desk = Desk { gateway, folder, identity, timeout, connections: Mutex::default() };
+    listener.run(move |socket, visit| desk.receive(socket, visit));
+    Ok(())
+}
+
+fn refuse(stream: &mut Secure, error: &Error) -> io::Result<()> {
+    Reply::Failed { code: error.kind().exit_code(), message: error.to_string() }.send(stream)
+}
+
+impl Desk {
+    fn receive(&self, socket: TcpStream, visit: &Visit) -> io::Result<()> {
+        let mut stream = Secure::accept(socket, &self.identity, None)?;
+        stream.deadline = Some(Instant::now() + HANDSHAKE_TIME);
+        let request = Request::receive(&mut stream)?;
+        let reader = stream.peer_key().ok_or(io::ErrorKind::PermissionDenied)?;
+        if let Err(error) =
+            self.check(reader).and_then(|()| visit.admit()).and_then(|()| self.count(reader))
+        {
+            return refuse(&mut stream, &error);
+        }
+        stream.deadline = None;
+        let outcome = self.converse(&mut stream, reader, request);
+        self.connections.lock().entry(reader).and_modify(|count| *count -= 1);
+        outcome
+    }
+
+    fn count(&self, reader: PublicKey) -> Result<()> {
+        let mut connections = self.connections.lock();
+        let count = connections.entry(reader).or_default();
+        if *count == MAX_CONNECTIONS_EACH {
+            let why = format!("a reader may have {MAX_CONNECTIONS_EACH} connections at once");
+            return Err(Error::new(ErrorKind::Unreachable, why));
+        }
+        *count += 1;
+        Ok(())
+    }
+
+    fn check(&self, reader: PublicKey) -> Result<()> {
+        match self.folder.is_allowed(reader) {
+            true => Ok(()),
+            false => Err(Error::new(
+                ErrorKind::Unauthorized,
+                format!(
+                    "{reader} is not a reader of this library; ask its owner to allow that key"
+                ),
+            )),
+        }
+    }
+
+    fn converse(
+        &self,
+        stream: &mut Secure,
+        reader: PublicKey,
+        mut request: Result<Request>,
+    ) -> io::Result<()> {
+        let mut block = Vec::new();
+        loop {
+            stream.silence = self.timeout;
+            let mut is_cut_off = false;
+            let mut send = |parts: &[&[u8]]| {
+                self.check(reader)?;
+                let sent = parts
+                    .iter()
+                    .try_for_each(|part| stream.write_all(part))
+                    .and_then(|()| stream.flush());
+                sent.inspect_err(|_| is_cut_off = true)
+                    .map_err(|cause| Error::io("cannot reach the reader", cause))
+            };
+            let answered = self.check(reader).and(request).and_then(|request| match request {
+                Request::Hello => send(&[&Reply::Welcome.encode()]),
+                Request::List => send(&[&self.gateway.listing()]),
+                Request::Get { name, with_folders } => {
+                    self.gateway.fetch(&name, with_folders, &mut block, &mut |part| match part {
+                        Part::Wait => send(&[&Reply::Wait.encode()]),
+                        Part::Listing(encoded) => send(&[encoded]),
+                        Part::Start(start) => send(&[&Reply::Start(start).encode()]),
+                        Part::Block(bytes) => send(&[&Reply::Block.encode(), bytes]),
+                    })
+                }
+            });
+            match answered {
+                // Half a message may have been sent.
+                Err(error) if is_cut_off => return Err(io::Error::other(error)),
+                Err(error) if error.kind() == ErrorKind::Unauthorized => {
+                    return refuse(stream, &error);
+                }
+                Err(error) => refuse(stream, &error)?,
+                Ok(()) => {}
+            }
+            stream.silence = IDLE_TIME;
+            request = Request::receive(stream)?;
+        }
+    }
+}

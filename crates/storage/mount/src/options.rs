@@ -1,0 +1,86 @@
+//! What `-o` takes.
+
+use std::time::Duration;
+
+use fuser::{Config, MountOption, SessionACL};
+use veilram_error::{Error, Result};
+use veilram_fs::live::{Owner, Settings};
+
+/// Requests wait for the network far more than for a core.
+const THREADS: usize = 32;
+
+/// How to mount.
+pub struct Options {
+    pub(crate) config: Config,
+    mounter: Owner,
+    is_read_only: bool,
+}
+
+/// What the command's other flags say.
+#[derive(Clone, Copy)]
+pub struct Tuning {
+    /// The memory budget in bytes.
+    pub ram: u64,
+    /// Whether accesses are filled up to classes of size.
+    pub is_padded: bool,
+    /// How long the mount may be silent before another may take its locks.
+    pub lock_timeout: Duration,
+}
+
+impl Options {
+    /// From words such as `ro` and `allow_other`. Of two opposites, the later counts.
+    pub fn parse<'a>(words: impl IntoIterator<Item = &'a str>) -> Result<Self> {
+        use MountOption::*;
+        let (user, group) =
+            (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+        let (mut mounter, mut acl, mut name) =
+            (Owner { user, group }, SessionACL::Owner, "veilram");
+        let (mut flags, mut others) = ([RW, NoSuid, NoDev, Exec, Async], Vec::new());
+        for word in words.into_iter().map(str::trim) {
+            let number = |text: &str| {
+                text.parse().map_err(|_| Error::invalid(format!("-o {word} needs a number")))
+            };
+            match word.split_once('=').unwrap_or((word, "")) {
+                ("ro" | "rw", "") => flags[0] = if word == "ro" { RO } else { RW },
+                ("suid" | "nosuid", "") => flags[1] = if word == "suid" { Suid } else { NoSuid },
+                ("dev" | "nodev", "") => flags[2] = if word == "dev" { Dev } else { NoDev },
+                ("exec" | "noexec", "") => flags[3] = if word == "exec" { Exec } else { NoExec },
+                ("sync" | "async", "") => flags[4] = if word == "sync" { Sync } else { Async },
+                ("allow_other", "") => acl = SessionACL::All,
+                ("allow_root", "") => acl = SessionACL::RootAndOwner,
+                ("auto_unmount", "") => others.push(AutoUnmount),
+                ("uid", text) => mounter.user = number(text)?,
+                ("gid", text) => mounter.group = number(text)?,
+                ("fsname", text) if !text.is_empty() => name = text,
+                // A mount is always like this.
+                ("" | "defaults" | "default_permissions" | "dirsync" | "nonempty", "") => {}
+                ("noatime" | "nodiratime" | "relatime", "") => {}
+                _ => {
+                    return Err(Error::invalid(format!(
+                        "-o {word} is not one of ro, rw, allow_other, allow_root, auto_unmount, \
+                         [no]suid, [no]dev, [no]exec, [a]sync, uid=, gid= and fsname="
+                    )));
+                }
+            }
+        }
+        let (is_read_only, mut config) = (flags[0] == RO, Config::default());
+        others.extend([
+            FSName(name.into()),
+            Subtype("veilram".into()),
+            DefaultPermissions,
+            NoAtime,
+        ]);
+        // Other commands must know this mount for ours. For root, fuser drops `Subtype`.
+        if name != "veilram" && !name.starts_with("veilram:") {
+            others.push(CUSTOM("subtype=veilram".into()));
+        }
+        config.mount_options = flags.into_iter().chain(others).collect();
+        (config.acl, config.n_threads) = (acl, Some(THREADS));
+        Ok(Self { config, mounter, is_read_only })
+    }
+
+    pub(crate) fn settings(&self, Tuning { ram, is_padded, lock_timeout }: Tuning) -> Settings {
+        let Self { mounter, is_read_only, .. } = *self;
+        Settings { mounter, ram, is_read_only, is_padded, lock_timeout }
+    }
+}

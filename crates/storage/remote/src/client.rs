@@ -1,0 +1,175 @@
+//! The [`VaultServer`] at the other end of a network.
+
+use std::time::Duration;
+
+use veilram_error::{Error, ErrorKind, Result};
+use veilram_store::Turn;
+use veilram_vault::server::{Checksum, Cursor, Fetch, Group, News, Object, Session, VaultServer};
+
+use crate::pool::{Pool, tidy};
+use crate::wire::{MAX_BODY, MAX_READS, Reply, Request};
+
+pub(crate) struct RemoteServer(pub Pool);
+
+impl RemoteServer {
+    /// `read` takes the reply apart, and gives `None` if it does not fit the request.
+    fn ask<T>(
+        &self,
+        request: &Request,
+        body: &[u8],
+        read: impl FnOnce(Reply, Vec<u8>) -> Option<T>,
+    ) -> Result<T> {
+        let (reply, body) = self.0.call(request, body)?;
+        let Reply::Failed { code, message } = reply else {
+            return read(reply, body).ok_or_else(|| {
+                let host = self.0.host();
+                Error::other(format!(
+                    "the server at {host} gives a reply that does not fit the request"
+                ))
+            });
+        };
+        // It must not pass off what it withholds as a file that is absent. An object that is missing
+        // from its store comes as code 5, and any other failure is no sign of tampering.
+        let kind = match (code, request) {
+            (2, Request::CheckVacant | Request::Commit { expected: None }) => {
+                ErrorKind::AlreadyExists
+            }
+            (3, Request::Root) => ErrorKind::NotFound,
+            (4, _) => ErrorKind::Unauthorized,
+            (5, _) => ErrorKind::Tampered,
+            (6, _) => ErrorKind::Unreachable,
+            (7, _) => ErrorKind::Full,
+            _ => ErrorKind::Other,
+        };
+        Err(Error::new(kind, format!("the server at {} says: {}", self.0.host(), tidy(&message))))
+    }
+
+    fn bytes(&self, request: &Request, body: &[u8], length: Option<usize>) -> Result<Vec<u8>> {
+        self.ask(request, body, |reply, body| {
+            (matches!(reply, Reply::Done) && length.is_none_or(|n| n == body.len())).then_some(body)
+        })
+    }
+
+    fn flag(&self, request: &Request, body: &[u8]) -> Result<bool> {
+        self.ask(
+            request,
+            body,
+            |reply, _| if let Reply::Flag(flag) = reply { Some(flag) } else { None },
+        )
+    }
+
+    fn news(&self, request: &Request, body: &[u8]) -> Result<News> {
+        self.ask(request, body, |reply, body| {
+            let Reply::News { is_appended, has_entries, root } = reply else { return None };
+            let is_possible =
+                !is_appended || (matches!(request, Request::Append(_)) && body.is_empty());
+            is_possible.then(|| News { is_appended, entries: has_entries.then_some(body), root })
+        })
+    }
+}
+
+impl VaultServer for RemoteServer {
+    fn session(&self) -> Option<Session> {
+        Some(self.0.session)
+    }
+
+    fn take_turn(&self, _: Duration) -> Result<Box<dyn Turn>> {
+        Ok(Box::new(()))
+    }
+
+    fn is_alone(&self) -> bool {
+        self.flag(&Request::IsAlone, &[]).unwrap_or(false)
+    }
+
+    fn has_ended(&self, session: Session) -> bool {
+        self.flag(&Request::HasEnded(session), &[]).unwrap_or(false)
+    }
+
+    fn root(&self) -> Result<Vec<u8>> {
+        self.bytes(&Request::Root, &[], None)
+    }
+
+    fn check_vacant(&self) -> Result<()> {
+        self.bytes(&Request::CheckVacant, &[], Some(0)).map(drop)
+    }
+
+    fn commit(&self, expected: Option<&[u8]>, root: &[u8]) -> Result<bool> {
+        self.flag(&Request::Commit { expected: expected.map(<[u8]>::to_vec) }, root)
+    }
+
+    fn append(&self, at: Cursor, entries: &[u8]) -> Result<News> {
+        self.news(&Request::Append(at), entries)
+    }
+
+    fn follow(&self, at: Cursor, wait: Duration) -> Result<News> {
+        self.news(&Request::Follow { at, wait_ms: wait.as_millis() as u32 }, &[])
+    }
+
+    fn cut(&self, at: Cursor, torn: Checksum) -> Result<()> {
+        self.bytes(&Request::Cut { at, torn }, &[], Some(0)).map(drop)
+    }
+
+    fn probe(&self, mut fetches: &mut [Fetch<'_>]) -> Result<()> {
+        while !fetches.is_empty() {
+            let ends = fetches.iter().take(MAX_READS).scan(0, |end, fetch| {
+                *end += fetch.buffer.len();
+                Some(*end)
+            });
+            let count = ends.take_while(|&end| end <= MAX_BODY).count().max(1);
+            let some;
+            (some, fetches) = fetches.split_at_mut(count);
+            let ranges = some.iter().map(|at| (at.object, at.offset, at.buffer.len() as u32));
+            let length = some.iter().map(|fetch| fetch.buffer.len()).sum();
+            let body = self.bytes(&Request::Probe(ranges.collect()), &[], Some(length))?;
+            some.iter_mut().fold(&body[..], |rest, fetch| {
+                let (bytes, rest) = rest.split_at(fetch.buffer.len());
+                fetch.buffer.copy_from_slice(bytes);
+                rest
+            });
+        }
+        Ok(())
+    }
+
+    fn prefers_sums(&self) -> bool {
+        true
+    }
+
+    fn probe_sums(&self, slots: &[(Object, u64)], slot_size: usize, sums: &mut [u8]) -> Result<()> {
+        let per_query = slots.len() / (sums.len() / slot_size);
+        let queries = (MAX_READS / per_query).min(MAX_BODY / slot_size);
+        for (slots, sums) in
+            slots.chunks(queries * per_query).zip(sums.chunks_mut(queries * slot_size))
+        {
+            let (slots, queries) = (slots.to_vec(), (sums.len() / slot_size) as u32);
+            let request = Request::Sums { slots, slot_size: slot_size as u32, queries };
+            sums.copy_from_slice(&self.bytes(&request, &[], Some(sums.len()))?);
+        }
+        Ok(())
+    }
+
+    fn write(&self, object: Object, bytes: &[u8]) -> Result<()> {
+        self.bytes(&Request::Write(object), bytes, Some(0)).map(drop)
+    }
+
+    fn persist(&self, _: &[Object]) -> Result<()> {
+        Ok(())
+    }
+
+    fn size(&self, object: Object) -> Result<u64> {
+        let read = |reply, _| if let Reply::Size(size) = reply { Some(size) } else { None };
+        self.ask(&Request::Size(object), &[], read)
+    }
+
+    fn groups(&self) -> Result<Vec<Group>> {
+        self.ask(&Request::Groups, &[], |reply, _| {
+            let Reply::Groups(mut groups) = reply else { return None };
+            groups.sort();
+            groups.dedup();
+            Some(groups)
+        })
+    }
+
+    fn remove(&self, group: Group) -> Result<()> {
+        self.bytes(&Request::Remove(group), &[], Some(0)).map(drop)
+    }
+}

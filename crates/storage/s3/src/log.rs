@@ -1,0 +1,63 @@
+//! A log in a bucket, which cannot append: one object for each append, named after its offset.
+//!
+//! The first piece has the log's own name, so a folder that was copied into a bucket is a valid
+//! store. A piece is created only if its name is free, which decides every race.
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use veilram_error::Result;
+
+use crate::PARALLEL_REQUESTS;
+use crate::bucket::Bucket;
+
+/// Where all pieces but the first lie, under their log's name.
+pub(crate) const PIECES: &str = "pieces";
+const MAX_PIECE_SIZE: u64 = 1 << 30;
+/// A listing costs as much as a dozen reads, so a short tail does without.
+const GUESSES: usize = 3;
+
+pub(crate) fn folder(log: &str) -> String {
+    format!("{PIECES}/{log}")
+}
+
+pub(crate) fn piece(log: &str, offset: u64) -> String {
+    if offset == 0 { log.to_owned() } else { format!("{}/{offset:016}", folder(log)) }
+}
+
+impl Bucket {
+    pub async fn tail(&self, log: &str, offset: u64, enough: u64) -> Result<Vec<u8>> {
+        let get = |(offset, most): (u64, u64)| async move {
+            let found = self.get(&piece(log, offset), None, most.min(MAX_PIECE_SIZE)).await;
+            found.map(|found| found.map(|piece| piece.bytes).unwrap_or_default())
+        };
+        let mut bytes = Vec::new();
+        for round in 1.. {
+            let (mut end, left) =
+                (offset + bytes.len() as u64, enough.saturating_sub(bytes.len() as u64));
+            if left == 0 {
+                break;
+            }
+            let mut offsets = Vec::new();
+            if round % GUESSES == 0 {
+                let last = format!("{}/{:016}", folder(log), end - 1);
+                for (path, size) in self.below(&folder(log), Some(&last), left).await? {
+                    if path != self.path(&piece(log, end)) {
+                        break;
+                    }
+                    offsets.push((end, size));
+                    end = end.saturating_add(size);
+                }
+            }
+            if offsets.is_empty() {
+                offsets.push((end, MAX_PIECE_SIZE));
+            }
+            let mut pieces = stream::iter(offsets).map(get).buffered(PARALLEL_REQUESTS);
+            while let Some(piece) = pieces.try_next().await? {
+                if piece.is_empty() {
+                    return Ok(bytes);
+                }
+                bytes.extend(piece);
+            }
+        }
+        Ok(bytes)
+    }
+}

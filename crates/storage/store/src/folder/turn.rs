@@ -1,0 +1,71 @@
+//! Fair turns on a folder, from locks that the kernel drops when their process dies.
+//!
+//! Whoever wants the turn first takes the queue's lock, then the turn's, and then gives up the
+//! queue's. A holder thus sees that it is waited for, and cannot jump the queue when it comes back.
+
+use std::io;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use veilram_error::{Error, ErrorKind, Result};
+
+use super::lock::Lock;
+use crate::Turn;
+
+const POLL: Duration = Duration::from_millis(3);
+
+pub(crate) struct FolderTurn {
+    _held: Lock,
+    queue: Lock,
+}
+
+impl FolderTurn {
+    pub(crate) fn take(root: &Path, timeout: Duration) -> Result<Self> {
+        let failed = |cause| Error::io(format_args!("cannot lock {}", root.display()), cause);
+        // Of all the parts of the locks, the one on the store's own folder must not be left out.
+        std::fs::File::open(root).map_err(failed)?;
+        let held = Lock::open(root, root.join("lock/turn.lock")).map_err(failed)?;
+        let queue = Lock::open(&root.join("lock/queue"), root.join("lock/queue.lock"));
+        let queue = queue.map_err(failed)?;
+        for lock in [&queue, &held] {
+            if !wait_for(lock, &queue, timeout).map_err(failed)? {
+                let message = format!(
+                    "another process holds {}, on this machine or another, and has been silent \
+                     for {timeout:?}; resume or end it, or raise --timeout",
+                    root.display()
+                );
+                return Err(Error::new(ErrorKind::Unreachable, message));
+            }
+        }
+        queue.unlock();
+        Ok(Self { _held: held, queue })
+    }
+}
+
+/// Gives up once the holder has not touched the queue's lock for `timeout`.
+fn wait_for(lock: &Lock, queue: &Lock, timeout: Duration) -> io::Result<bool> {
+    let mut last_heartbeat = None;
+    let mut heard_at = Instant::now();
+    while !lock.try_exclusive()? {
+        std::thread::sleep(POLL);
+        let heartbeat = Some(queue.touched());
+        if heartbeat != last_heartbeat {
+            last_heartbeat = heartbeat;
+            heard_at = Instant::now();
+        } else if heard_at.elapsed() > timeout {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+impl Turn for FolderTurn {
+    fn is_wanted(&self) -> bool {
+        if self.queue.try_exclusive().unwrap_or(false) {
+            self.queue.unlock();
+            return false;
+        }
+        self.queue.touch();
+        true
+    }
+}

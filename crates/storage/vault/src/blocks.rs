@@ -1,0 +1,75 @@
+//! The usual operations on blocks, in terms of [`Vault::access`]. All look alike to the storage.
+
+use veilram_error::Result;
+
+use crate::batch::Batch;
+use crate::record::BlockId;
+use crate::vault::Vault;
+
+/// One operation of a batch.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Op<'a> {
+    /// Reads a block.
+    Read(BlockId),
+    /// Writes a block, up to the vault's block size.
+    Write(BlockId, &'a [u8]),
+    /// Deletes a block, if it is there.
+    Delete(BlockId),
+}
+
+impl Op<'_> {
+    pub(crate) fn id(self) -> BlockId {
+        let (Self::Read(id) | Self::Write(id, _) | Self::Delete(id)) = self;
+        id
+    }
+}
+
+impl Vault {
+    /// Performs the operations in order, and returns what each block held before. A long batch
+    /// takes several atomic steps, and a failure leaves those before it done.
+    pub fn batch(&self, ops: &[Op<'_>]) -> Result<Vec<Option<Vec<u8>>>> {
+        self.confirmed(self.batch_unconfirmed(ops))
+    }
+
+    /// Reads blocks in order, with one sync less than [`Vault::batch`]. The storage can notice that,
+    /// so this is for callers whose reads it can tell from their writes anyway.
+    pub fn read_many(&self, ids: &[BlockId]) -> Result<Vec<Option<Vec<u8>>>> {
+        self.batch_unconfirmed(&ids.iter().copied().map(Op::Read).collect::<Vec<_>>())
+    }
+
+    fn batch_unconfirmed(&self, ops: &[Op<'_>]) -> Result<Vec<Option<Vec<u8>>>> {
+        let ids: Vec<_> = ops.iter().map(|op| op.id()).collect();
+        let mut before = Vec::with_capacity(ops.len());
+        while before.len() < ops.len() {
+            let done = before.len();
+            self.access_unconfirmed(&ids[done..], 1, |batch| {
+                before.truncate(done);
+                for (position, &op) in ops[done..][..batch.count()].iter().enumerate() {
+                    before.push(batch.get(position).map(<[u8]>::to_vec));
+                    match op {
+                        Op::Read(_) => {}
+                        Op::Write(_, value) => batch.set(position, value),
+                        Op::Delete(_) => batch.delete(position),
+                    }
+                }
+                Ok(())
+            })?;
+        }
+        Ok(before)
+    }
+
+    /// One operation. Returns what the block held before, so a write is the paper's test-and-set.
+    pub fn apply(&self, op: Op<'_>) -> Result<Option<Vec<u8>>> {
+        Ok(self.batch(&[op])?.pop().flatten())
+    }
+
+    /// An access that covers all of `ids`.
+    pub fn update<'v, T>(
+        &self,
+        ids: &[BlockId],
+        act: impl FnMut(&mut Batch<'_, 'v>) -> Result<T>,
+    ) -> Result<T> {
+        self.access(ids, ids.len(), act)
+    }
+}

@@ -1,0 +1,128 @@
+//! The sizes that a vault is created with, and how an instance divides its memory.
+
+use serde::{Deserialize, Serialize};
+use veilram_crypto::TAG_SIZE;
+use veilram_error::{Error, Result};
+
+use crate::record::META_SIZE;
+
+const MIB: u64 = 1 << 20;
+
+/// The block size unless another is asked for.
+pub const DEFAULT_BLOCK_SIZE: u64 = 4096;
+/// The capacity in bytes unless another is asked for.
+pub const DEFAULT_CAPACITY: u64 = 4 << 30;
+/// The memory budget unless another is asked for.
+pub const DEFAULT_RAM: u64 = 256 * MIB;
+
+const MAX_BLOCK_SIZE: u64 = MIB;
+const MIN_PERIOD: u64 = 64;
+const MAX_PERIOD: u64 = 1 << 20;
+/// What the logs and one merge step may take beyond a budget that is too small for them.
+const RAM_ALLOWANCE: u64 = 48 * MIB;
+
+/// What the user chooses for a new vault.
+#[derive(Clone, Copy, Debug)]
+pub struct Shape {
+    /// The most bytes in one block.
+    pub block_size: u64,
+    /// The most blocks.
+    pub capacity: u64,
+}
+
+impl Shape {
+    /// Keeps slot numbers within 32 bits, and a clash of 96-bit fingerprints in a run below 2^-40.
+    pub const MAX_CAPACITY: u64 = 1 << 28;
+
+    /// The shape that holds `bytes`.
+    pub fn holding(bytes: u64, block_size: u64) -> Self {
+        Self { block_size, capacity: bytes.div_ceil(block_size.max(1)) }
+    }
+
+    pub(crate) fn check(self) -> Result<()> {
+        if !(1..=MAX_BLOCK_SIZE).contains(&self.block_size) {
+            return Err(Error::invalid("the block size must be from 1 byte to 1 MiB"));
+        }
+        if !(1..=Self::MAX_CAPACITY).contains(&self.capacity) {
+            return Err(Error::invalid(format!(
+                "a vault holds from 1 to {} blocks, not {}; larger blocks hold more",
+                Self::MAX_CAPACITY,
+                self.capacity
+            )));
+        }
+        Ok(())
+    }
+}
+
+/// The two numbers from which all stored sizes follow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Geometry {
+    pub block_size: u64,
+    /// The queries in one log, a power of two. A merge step holds about as many records.
+    pub period: u64,
+}
+
+impl Geometry {
+    /// A longer period saves merges, but every command downloads a log, so it grows slowly
+    /// beyond 16 MiB. It also stays well below the capacity, or logs would dwarf the data.
+    pub fn choose(shape: Shape, ram: u64) -> Result<Self> {
+        shape.check()?;
+        let log_bytes = (ram / 4).min((ram / 16).max(16 * MIB));
+        let period = (log_bytes / shape.block_size.max(256)).min(shape.capacity / 16);
+        let period = 1 << period.clamp(MIN_PERIOD, MAX_PERIOD).ilog2();
+        let geometry = Self { block_size: shape.block_size, period };
+        geometry.check_ram(ram)?;
+        Ok(geometry)
+    }
+
+    pub fn check_ram(self, ram: u64) -> Result<()> {
+        let least = (3 * self.period_bytes()).saturating_sub(RAM_ALLOWANCE);
+        if ram < least {
+            let least = least.div_ceil(MIB);
+            return Err(Error::invalid(format!("this vault needs --ram {least}MiB or more")));
+        }
+        Ok(())
+    }
+
+    /// The memory for held indexes: what a log and a half and one merge step leave.
+    pub fn index_budget(self, ram: u64) -> u64 {
+        ram.saturating_sub(self.period_bytes() * 8 / 3).max(ram / 3)
+    }
+
+    pub fn period_bytes(self) -> u64 {
+        self.period * self.block_size
+    }
+
+    /// The live runs change only at multiples of this, and no batch spans one.
+    pub fn tick(self) -> u64 {
+        (self.period / 4).max(MIN_PERIOD)
+    }
+
+    /// The first query number of the tick after `query`'s.
+    pub fn tick_end(self, query: u64) -> u64 {
+        (query + 1).next_multiple_of(self.tick())
+    }
+
+    /// The most queries that a batch takes unless it has to.
+    pub fn longest_batch(self) -> u64 {
+        self.tick().min(16 * MIB / self.block_size)
+    }
+
+    /// The most blocks in one atomic update. A shared vault has to send it as one message.
+    pub fn longest_update(self, is_shared: bool) -> u64 {
+        if is_shared { self.longest_batch().max(MIN_PERIOD) } else { self.tick() }
+    }
+
+    pub fn record_size(self) -> usize {
+        META_SIZE + self.block_size as usize
+    }
+
+    pub fn slot_size(self) -> usize {
+        self.record_size() + TAG_SIZE
+    }
+}
+
+/// The least `bits` such that 2^`bits` parts of `size` hold `total`.
+pub(crate) fn bits_to_split(total: u64, size: u64) -> u32 {
+    total.div_ceil(size).next_power_of_two().ilog2()
+}
