@@ -3,7 +3,7 @@
 VENV := .venv
 NODE_MODULES := clients/js/node_modules/.package-lock.json
 
-.PHONY: test tools lint bench check-install fuzz soak
+.PHONY: test tools lint bench check-install fuzz soak soak-schedules
 
 test: $(NODE_MODULES) $(VENV)/test
 	cargo build --workspace --all-targets --locked
@@ -20,7 +20,12 @@ fuzz-%:
 	mkdir -p fuzz/corpus/$* && cargo +nightly fuzz run --sanitizer none $* fuzz/corpus/$* fuzz/seeds/$* \
 		-- -max_total_time=$(SECONDS) -timeout=20 -print_final_stats=1
 
-soak:
+# A failure names its seed, which VEILRAM_SEED replays.
+soak-schedules:
+	VEILRAM_SCHEDULES=50000 cargo test --release --locked -p veilram-vault \
+		--test crash --test simulation nothing_acknowledged -- --nocapture
+
+soak: soak-schedules
 	cargo test --workspace --locked --bench soak
 
 check-install:
@@ -45,6 +50,7 @@ tools: .tools/bin/fsx .tools/bin/weed
 lint: $(VENV)/lint $(NODE_MODULES)
 	cargo fmt --all --check
 	rustfmt --check --edition 2024 fuzz/src/*.rs
+	python3 scripts/check_imports.py
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	RUSTDOCFLAGS="-D warnings" cargo doc --workspace --no-deps --locked
 	$(VENV)/bin/ruff check .

@@ -5,6 +5,7 @@ mod address_file;
 mod audit;
 mod bench;
 mod dialect;
+mod hints;
 mod keygen;
 mod library;
 mod mpc;
@@ -80,7 +81,7 @@ pub fn main(launcher: Vec<OsString>, arguments: Vec<OsString>) -> u8 {
     // Python does not do this for us.
     let _ = std::io::stdout().flush();
     outcome
-        .inspect_err(|error| output::note(error))
+        .inspect_err(|error| output::note(hints::with_hint(error)))
         .map_or_else(|error| error.kind().exit_code(), |()| 0)
 }
 

@@ -11,7 +11,7 @@ use veilram_remote::{Address, Location, Reach, Server, Stopper};
 use veilram_store::{FolderStore, Observed, Store};
 use veilram_tls::Identity;
 use veilram_vault::server::{LocalServer, VaultServer};
-use veilram_vault::{BlockId, FolderMemo, Load, Op, Settings, Shape, Vault};
+use veilram_vault::{BlockId, FolderHeadStore, Load, Op, Settings, Shape, Vault};
 
 use super::gauges::StorageGauge;
 use super::{Args, Measured, content};
@@ -55,7 +55,7 @@ pub fn measure(args: &Args, entries: u32) -> Result<Measured> {
         true => Served::start(store, &reach).map(|(served, server)| (Some(served), server))?,
         false => (None, LocalServer::over(Observed::wrap(store, meter.clone()))?),
     };
-    let mut settings = Settings::new(Arc::new(FolderMemo::new(folder.path().join("state"))))?;
+    let mut settings = Settings::new(Arc::new(FolderHeadStore::new(folder.path().join("state"))))?;
     // The password is a random key, so stretching it would add nothing but noise to the memory.
     (settings.ram, settings.password_cost) = (args.ram, PasswordCost::MINIMAL);
     let password: [u8; 32] = settings.entropy.bytes();

@@ -1,18 +1,20 @@
 //! Turning a password into a key with Argon2id.
 
 use argon2::{Algorithm, Argon2, Block, Params, Version};
-use serde::{Deserialize, Serialize};
 use veilram_error::{Error, Result};
 use zeroize::Zeroizing;
 
 use crate::Key;
 
 /// How hard each guess at a password is made.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PasswordCost {
-    memory_kib: u32,
-    passes: u32,
-    lanes: u32,
+    /// The memory that Argon2id fills.
+    pub memory_kib: u32,
+    /// How often it goes through that memory.
+    pub passes: u32,
+    /// Its degree of parallelism.
+    pub lanes: u32,
 }
 
 impl PasswordCost {

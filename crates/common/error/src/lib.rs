@@ -1,6 +1,7 @@
 //! The one error type. Internal: depend on `veilram` instead.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::{fmt, io};
 
 /// The result of a Veilram operation.
@@ -53,17 +54,48 @@ impl ErrorKind {
     }
 }
 
-/// A failure: its kind, and a message that names the cause.
+/// What the user can change to get past a failure. The command and Python each word it for their
+/// own options.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Remedy {
+    /// Delete something, or raise the vault's capacity.
+    GrowVault,
+    /// Allow at least so much memory.
+    RaiseRam { mebibytes: u64 },
+}
+
+/// A failure: its kind, a message that names the cause, and the error beneath it if there is one.
 #[derive(Clone, Debug)]
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    remedy: Option<Remedy>,
+    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
 impl Error {
     /// An error of the given kind.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self { kind, message: message.into(), remedy: None, source: None }
+    }
+
+    /// Keeps the error that caused this one. The message has to name the cause all the same.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_source(self, source: impl std::error::Error + Send + Sync + 'static) -> Self {
+        Self { source: Some(Arc::new(source)), ..self }
+    }
+
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_remedy(self, remedy: Remedy) -> Self {
+        Self { remedy: Some(remedy), ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn remedy(&self) -> Option<Remedy> {
+        self.remedy
     }
 
     /// The class of the failure.
@@ -102,7 +134,7 @@ impl Error {
             }
             _ => (ErrorKind::Other, ""),
         };
-        Self::new(kind, format!("{what}: {cause}{advice}"))
+        Self::new(kind, format!("{what}: {cause}{advice}")).with_source(cause)
     }
 }
 
@@ -112,7 +144,11 @@ impl fmt::Display for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.source.as_deref().map(|source| source as _)
+    }
+}
 
 /// An entry that a command left out while it did the rest.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -85,12 +85,12 @@ fn swaps(store: &dyn Store) {
 }
 
 fn turns(store: &dyn Store) {
-    let turn = store.take_turn(LONG).unwrap();
+    let turn = store.acquire_lock(LONG).unwrap();
     assert!(!turn.is_wanted() && store.is_alone());
-    let refused = store.take_turn(Duration::from_millis(10)).err().unwrap();
+    let refused = store.acquire_lock(Duration::from_millis(10)).err().unwrap();
     assert_eq!(refused.kind(), ErrorKind::Unreachable);
     std::thread::scope(|scope| {
-        let waiter = scope.spawn(|| store.take_turn(LONG).is_ok());
+        let waiter = scope.spawn(|| store.acquire_lock(LONG).is_ok());
         while !turn.is_wanted() {
             std::thread::yield_now();
         }

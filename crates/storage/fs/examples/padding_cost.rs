@@ -9,7 +9,7 @@ use veilram_error::Result;
 use veilram_fs::{Existing, FileSystem, Kind, PutOptions, Source, VaultPath};
 use veilram_store::MemoryStore;
 use veilram_vault::server::LocalServer;
-use veilram_vault::{DEFAULT_BLOCK_SIZE, MemoryMemo, Settings, Shape, Vault};
+use veilram_vault::{DEFAULT_BLOCK_SIZE, MemoryHeadStore, Settings, Shape, Vault};
 
 /// The gets of all files, each on its own.
 #[derive(Default)]
@@ -29,7 +29,7 @@ fn stored(tree: &Path) -> Result<FileSystem> {
     let source = Source::scan(tree, None)?;
     let capacity = source.blocks(DEFAULT_BLOCK_SIZE)? + 1024;
     let shape = Shape { block_size: DEFAULT_BLOCK_SIZE, capacity };
-    let settings = Settings::new(Arc::new(MemoryMemo::default()))?;
+    let settings = Settings::new(Arc::new(MemoryHeadStore::default()))?;
     let server = LocalServer::over(Arc::new(MemoryStore::default()))?;
     let fs = FileSystem::new(Vault::create(server, b"example", shape, settings)?);
     let options = PutOptions { existing: Existing::Refuse, bulk: true };

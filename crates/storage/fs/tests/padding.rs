@@ -37,7 +37,7 @@ fn every_size_of_a_class_is_written_read_and_freed_alike() {
     let stored = rig.store.snapshot();
     let mut trace = |size: usize, is_stream: bool| {
         rig.store.restore(stored.clone());
-        rig.memo = Default::default();
+        rig.heads = Default::default();
         let (bytes, file) = (rig.bytes(size), local.path().join("file"));
         std::fs::write(&file, &bytes).unwrap();
         rig.recorder.take();

@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use veilram_error::{Error, ErrorKind, Result};
-use veilram_store::Turn;
-use veilram_vault::server::{Checksum, Cursor, Fetch, Group, News, Object, Session, VaultServer};
+use veilram_store::StoreLock;
+use veilram_vault::server::{
+    Checksum, Cursor, Fetch, Group, LogReply, Object, SessionId, VaultServer,
+};
 
 use crate::pool::{Pool, tidy};
 use crate::wire::{MAX_BODY, MAX_READS, Reply, Request};
@@ -58,22 +60,26 @@ impl RemoteServer {
         )
     }
 
-    fn news(&self, request: &Request, body: &[u8]) -> Result<News> {
+    fn news(&self, request: &Request, body: &[u8]) -> Result<LogReply> {
         self.ask(request, body, |reply, body| {
             let Reply::News { is_appended, has_entries, root } = reply else { return None };
             let is_possible =
                 !is_appended || (matches!(request, Request::Append(_)) && body.is_empty());
-            is_possible.then(|| News { is_appended, entries: has_entries.then_some(body), root })
+            is_possible.then(|| LogReply {
+                is_appended,
+                entries: has_entries.then_some(body),
+                root,
+            })
         })
     }
 }
 
 impl VaultServer for RemoteServer {
-    fn session(&self) -> Option<Session> {
+    fn session(&self) -> Option<SessionId> {
         Some(self.0.session)
     }
 
-    fn take_turn(&self, _: Duration) -> Result<Box<dyn Turn>> {
+    fn acquire_lock(&self, _: Duration) -> Result<Box<dyn StoreLock>> {
         Ok(Box::new(()))
     }
 
@@ -81,7 +87,7 @@ impl VaultServer for RemoteServer {
         self.flag(&Request::IsAlone, &[]).unwrap_or(false)
     }
 
-    fn has_ended(&self, session: Session) -> bool {
+    fn has_ended(&self, session: SessionId) -> bool {
         self.flag(&Request::HasEnded(session), &[]).unwrap_or(false)
     }
 
@@ -97,11 +103,11 @@ impl VaultServer for RemoteServer {
         self.flag(&Request::Commit { expected: expected.map(<[u8]>::to_vec) }, root)
     }
 
-    fn append(&self, at: Cursor, entries: &[u8]) -> Result<News> {
+    fn append(&self, at: Cursor, entries: &[u8]) -> Result<LogReply> {
         self.news(&Request::Append(at), entries)
     }
 
-    fn follow(&self, at: Cursor, wait: Duration) -> Result<News> {
+    fn follow(&self, at: Cursor, wait: Duration) -> Result<LogReply> {
         self.news(&Request::Follow { at, wait_ms: wait.as_millis() as u32 }, &[])
     }
 

@@ -4,14 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use veilram_store::MemoryStore;
-use veilram_vault::server::Hub;
+use veilram_vault::server::{Hub, SessionId};
 
 use crate::wire::{Hello, Reply, Request};
 
 pub fn messages(mut bytes: &[u8]) {
     let _ = (postcard::from_bytes::<Hello>(bytes), postcard::from_bytes::<Reply>(bytes));
     let hub = Hub::new(Arc::new(MemoryStore::default()), Duration::from_millis(1)).unwrap();
-    let seat = hub.seat(1);
+    let seat = hub.connect(SessionId(1));
     while let Ok(((request, body), rest)) = postcard::take_from_bytes::<(Request, &[u8])>(bytes) {
         let _ = crate::serve::answer(&seat, request, body);
         bytes = rest;

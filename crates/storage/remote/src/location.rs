@@ -13,7 +13,7 @@ use veilram_error::{Error, ErrorKind, Result};
 use veilram_s3::BucketStore;
 use veilram_store::{FolderStore, Meter, Observed, Store};
 use veilram_system::files::cannot;
-use veilram_vault::server::{LocalServer, Object, Session, VaultServer};
+use veilram_vault::server::{LocalServer, Object, SessionId, VaultServer};
 
 use crate::address::{Address, SCHEME};
 use crate::client::RemoteServer;
@@ -124,7 +124,7 @@ impl Location {
         let Self::Server(address, file) = self else {
             return LocalServer::over(self.store(reach, create)?);
         };
-        let session = Session::from_le_bytes(Entropy::from_os()?.bytes());
+        let session = SessionId(u64::from_le_bytes(Entropy::from_os()?.bytes()));
         Ok(Arc::new(RemoteServer(Pool::new(session, address.clone(), file.clone(), reach.clone()))))
     }
 }

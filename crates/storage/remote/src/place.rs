@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use veilram_error::{Error, Result};
 use veilram_system::files::lies_in;
-use veilram_vault::{FolderMemo, Place, Settings, state_dir};
+use veilram_vault::{FolderHeadStore, Place, Settings, state_dir};
 
 use crate::Location;
 
@@ -21,7 +21,7 @@ impl Location {
                 state.display()
             )));
         }
-        let mut settings = Settings::new(Arc::new(FolderMemo::new(state)))?;
+        let mut settings = Settings::new(Arc::new(FolderHeadStore::new(state)))?;
         settings.place = Some(self.place()?);
         Ok(settings)
     }

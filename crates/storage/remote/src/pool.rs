@@ -8,7 +8,7 @@ use parking_lot::{Condvar, Mutex};
 use veilram_error::{Error, ErrorKind, Result};
 use veilram_store::Traffic;
 use veilram_tls::{Identity, Secure, dial};
-use veilram_vault::server::Session;
+use veilram_vault::server::SessionId;
 
 use crate::wire::{self, Hello, Reply, Request};
 use crate::{Address, Reach};
@@ -20,7 +20,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 const TRIPS_TO_CONNECT: u32 = 3;
 
 pub(crate) struct Pool {
-    pub session: Session,
+    pub session: SessionId,
     address: Mutex<Address>,
     /// Read again for each new connection, since a server may come back on another port.
     address_file: Option<PathBuf>,
@@ -44,7 +44,7 @@ pub(crate) fn tidy(message: &str) -> String {
 
 impl Pool {
     pub fn new(
-        session: Session,
+        session: SessionId,
         address: Address,
         address_file: Option<PathBuf>,
         reach: Reach,

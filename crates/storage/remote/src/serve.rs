@@ -8,7 +8,7 @@ use std::time::Duration;
 use veilram_error::{Error, Result};
 use veilram_store::Store;
 use veilram_tls::{Identity, Listener, PublicKey, Secure, Stopper, Visit};
-use veilram_vault::server::{Fetch, Hub, News, Object, Seat, VaultServer};
+use veilram_vault::server::{Fetch, Hub, HubConnection, LogReply, Object, VaultServer};
 
 use crate::Address;
 use crate::wire::{self, Hello, MAX_BODY, MAX_READS, Reply, Request};
@@ -76,14 +76,14 @@ impl Shared {
         if let Err(error) = check_version(&hello).and_then(|()| visit.admit()) {
             return wire::send(&mut stream, &failure(&error), &[]).map(drop);
         }
-        let seat = self.hub.seat(hello.session);
+        let seat = self.hub.connect(hello.session);
         stream.silence = self.timeout;
         wire::send(&mut stream, &Reply::Done, &[])?;
         answer_all(&seat, &mut stream).inspect_err(|_| seat.cut_off())
     }
 }
 
-fn answer_all(seat: &Seat, stream: &mut Secure) -> io::Result<()> {
+fn answer_all(seat: &HubConnection, stream: &mut Secure) -> io::Result<()> {
     loop {
         let (request, body, _) = wire::receive(stream, IDLE_TIME)?;
         if matches!(request, Request::Goodbye) {
@@ -106,12 +106,16 @@ fn check_version(hello: &Hello) -> Result<()> {
     Ok(())
 }
 
-pub(crate) fn answer(seat: &Seat, request: Request, body: &[u8]) -> Result<(Reply, Vec<u8>)> {
+pub(crate) fn answer(
+    seat: &HubConnection,
+    request: Request,
+    body: &[u8],
+) -> Result<(Reply, Vec<u8>)> {
     let require =
         |holds: bool| holds.then_some(()).ok_or(Error::other("the request is out of bounds"));
     let is_log = |object| matches!(object, Object::Log { .. });
     let (done, flag) = (|()| (Reply::Done, Vec::new()), |flag| (Reply::Flag(flag), Vec::new()));
-    let news = |News { is_appended, entries, root }| {
+    let news = |LogReply { is_appended, entries, root }| {
         (
             Reply::News { is_appended, has_entries: entries.is_some(), root },
             entries.unwrap_or_default(),

@@ -9,7 +9,7 @@ use veilram_crypto::{Entropy, Key};
 use veilram_error::ErrorKind;
 use veilram_store::{MemoryStore, Store};
 use veilram_tls::{Identity, Secure};
-use veilram_vault::server::{Cursor, Object};
+use veilram_vault::server::{Cursor, Object, SessionId};
 
 use crate::wire::{self, Hello, Reply, Request};
 use crate::{Address, Location, Reach, Server, Stopper};
@@ -35,7 +35,7 @@ impl Served {
         let (socket, own) =
             (TcpStream::connect(&self.0.host).unwrap(), Identity::from_seed(self.0.token.clone()));
         let mut stream = Secure::connect(socket, &own.unwrap(), self.0.server).unwrap();
-        wire::send(&mut stream, &Hello { magic: wire::MAGIC, version, session: 1 }, &[]).unwrap();
+        wire::send(&mut stream, &Hello { magic: wire::MAGIC, version, session: SessionId(1) }, &[]).unwrap();
         let (reply, ..) = wire::receive(&mut stream, PATIENT).unwrap();
         (stream, reply)
     }

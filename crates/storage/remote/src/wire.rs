@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use veilram_tls::Secure;
-use veilram_vault::server::{Checksum, Cursor, Group, Object, Session};
+use veilram_vault::server::{Checksum, Cursor, Group, Object, SessionId};
 
 pub(crate) const MAGIC: [u8; 14] = *b"veilram serve\n";
 pub(crate) const VERSION: u16 = 1;
@@ -28,7 +28,7 @@ const SMALL_BODY: usize = 16 << 10;
 pub(crate) struct Hello {
     pub magic: [u8; 14],
     pub version: u16,
-    pub session: Session,
+    pub session: SessionId,
 }
 
 /// Each is safe to repeat. See `VaultServer` for their meaning.
@@ -63,7 +63,7 @@ pub(crate) enum Request {
     Groups,
     Remove(Group),
     IsAlone,
-    HasEnded(Session),
+    HasEnded(SessionId),
     /// The client is done with this connection, and waits for no reply.
     Goodbye,
 }

@@ -25,7 +25,7 @@ use object_store::PutMode;
 use parking_lot::Mutex;
 use tokio::runtime::Runtime;
 use veilram_error::{Error, ErrorKind, Result};
-use veilram_store::{Read, Store, Turn};
+use veilram_store::{Read, Store, StoreLock};
 
 const PARALLEL_REQUESTS: usize = 64;
 
@@ -189,7 +189,7 @@ impl Store for BucketStore {
         })
     }
 
-    fn take_turn(&self, _: Duration) -> Result<Box<dyn Turn>> {
+    fn acquire_lock(&self, _: Duration) -> Result<Box<dyn StoreLock>> {
         Ok(Box::new(()))
     }
 

@@ -72,7 +72,7 @@ pub trait Store: Send + Sync {
 
     /// Waits to be the only one who works on the store. Gives up once the holder of the turn has
     /// been silent for `timeout`. A turn ends when it is dropped or its process dies.
-    fn take_turn(&self, timeout: Duration) -> Result<Box<dyn Turn>>;
+    fn acquire_lock(&self, timeout: Duration) -> Result<Box<dyn StoreLock>>;
 
     /// Whether nobody else has the store open. The caller holds the turn.
     fn is_alone(&self) -> bool;
@@ -84,13 +84,13 @@ pub trait Store: Send + Sync {
 }
 
 /// The exclusive right to work on a store.
-pub trait Turn: Send + Sync {
+pub trait StoreLock: Send + Sync {
     /// Whether somebody waits for the turn. Asking shows them that the holder is alive.
     fn is_wanted(&self) -> bool;
 }
 
 /// The turn at what is shared, which keeps nobody out.
-impl Turn for () {
+impl StoreLock for () {
     fn is_wanted(&self) -> bool {
         false
     }

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use veilram_crypto::Stream;
 use veilram_error::{Error, ErrorKind, Result};
 
-use crate::{Read, Store, Turn};
+use crate::{Read, Store, StoreLock};
 
 const SECTOR: usize = 512;
 
@@ -61,6 +61,14 @@ impl MemoryStore {
     /// Ends the injected fault.
     pub fn repair(&self) {
         self.disk.lock().fault = None;
+    }
+
+    /// Moves the objects to a new store, as a process finds them that starts after this one's was
+    /// killed. Every later operation on this store fails.
+    pub fn reopen(&self) -> Self {
+        let killed = Disk { fault: Some((Fault::Kill, -1)), ..Disk::default() };
+        let disk = std::mem::replace(&mut *self.disk.lock(), killed);
+        Self { disk: Mutex::new(Disk { fault: None, ..disk }), turns: Arc::default() }
     }
 
     /// Loses a random part of all that is not durable.
@@ -265,7 +273,7 @@ impl Store for MemoryStore {
         Ok(())
     }
 
-    fn take_turn(&self, timeout: Duration) -> Result<Box<dyn Turn>> {
+    fn acquire_lock(&self, timeout: Duration) -> Result<Box<dyn StoreLock>> {
         let start = Instant::now();
         self.turns.waiting.fetch_add(1, SeqCst);
         let mut busy = self.turns.taken.swap(true, SeqCst);
@@ -287,7 +295,7 @@ impl Store for MemoryStore {
 
 struct MemoryTurn(Arc<Turns>);
 
-impl Turn for MemoryTurn {
+impl StoreLock for MemoryTurn {
     fn is_wanted(&self) -> bool {
         self.0.waiting.load(SeqCst) > 0
     }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use veilram_error::Result;
 
-use crate::{Read, Store, Turn};
+use crate::{Read, Store, StoreLock};
 
 /// The kinds of request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -237,8 +237,8 @@ impl Store for Observed {
         self.store.delete(name).inspect(|()| self.observer.observe(Operation::Delete, name, 0, 0))
     }
 
-    fn take_turn(&self, timeout: Duration) -> Result<Box<dyn Turn>> {
-        self.store.take_turn(timeout)
+    fn acquire_lock(&self, timeout: Duration) -> Result<Box<dyn StoreLock>> {
+        self.store.acquire_lock(timeout)
     }
 
     fn free_bytes(&self) -> Option<u64> {

@@ -36,11 +36,11 @@ fn observed_conforms_and_counts() {
 fn a_folder_knows_who_else_has_it_open() {
     let folder = tempfile::tempdir().unwrap();
     let (first, second) = (FolderStore::new(folder.path()), FolderStore::new(folder.path()));
-    drop(first.take_turn(LONG).unwrap());
-    let turn = second.take_turn(LONG).unwrap();
+    drop(first.acquire_lock(LONG).unwrap());
+    let turn = second.acquire_lock(LONG).unwrap();
     assert!(!second.is_alone());
     drop(turn);
-    let _turn = first.take_turn(LONG).unwrap();
+    let _turn = first.acquire_lock(LONG).unwrap();
     assert!(!first.is_alone());
     drop(second);
     assert!(first.is_alone());
@@ -65,7 +65,7 @@ fn a_power_cut_loses_only_what_is_unsynced() {
 fn a_folder_shows_nobody_the_zeros_ahead_of_a_log() {
     let folder = tempfile::tempdir().unwrap();
     let (store, file) = (FolderStore::new(folder.path()), folder.path().join("log"));
-    let turn = store.take_turn(LONG).unwrap();
+    let turn = store.acquire_lock(LONG).unwrap();
     (0..100).for_each(|offset| assert!(store.append("log", offset, b"x").unwrap()));
     assert!(file.metadata().unwrap().len() > 100);
     assert_eq!(store.tail("log", 0, 999).unwrap().unwrap(), [b'x'; 100]);

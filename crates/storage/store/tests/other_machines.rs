@@ -8,17 +8,17 @@ use std::time::Duration;
 
 use tempfile::TempDir;
 use veilram_error::{ErrorKind, Result};
-use veilram_store::{FolderStore, Store, Turn};
+use veilram_store::{FolderStore, Store, StoreLock};
 use veilram_testkit::store::read;
 
 const LONG: Duration = Duration::from_secs(60);
 const LOG: &str = "log/epoch-0";
 
 /// A store in its turn, with a root, a run and a log of so many bytes.
-fn in_use(appends: u64) -> (TempDir, FolderStore, Box<dyn Turn>) {
+fn in_use(appends: u64) -> (TempDir, FolderStore, Box<dyn StoreLock>) {
     let folder = tempfile::tempdir().unwrap();
     let store = FolderStore::new(folder.path());
-    let turn = store.take_turn(LONG).unwrap();
+    let turn = store.acquire_lock(LONG).unwrap();
     assert!(store.swap("root", None, b"first").unwrap());
     assert!(store.swap("root", Some(b"first"), b"ours").unwrap());
     store.put("runs/a/0", b"run").unwrap();
@@ -64,10 +64,10 @@ fn locks_on_regular_files_alone_exclude_queue_and_show_presence() {
     drop(turn);
     theirs.try_lock().unwrap();
     drop(queue);
-    let refused = store.take_turn(Duration::from_millis(10)).err().unwrap();
+    let refused = store.acquire_lock(Duration::from_millis(10)).err().unwrap();
     assert_eq!(refused.kind(), ErrorKind::Unreachable);
     drop(theirs);
-    store.take_turn(LONG).unwrap();
+    store.acquire_lock(LONG).unwrap();
 }
 
 #[test]
@@ -79,7 +79,7 @@ fn a_process_that_locks_only_the_folders_takes_turns_too() {
     assert!(theirs.try_lock().is_err() && turn.is_wanted());
     drop((turn, queue));
     theirs.try_lock().unwrap();
-    assert!(store.take_turn(Duration::from_millis(10)).is_err());
+    assert!(store.acquire_lock(Duration::from_millis(10)).is_err());
 }
 
 #[test]
@@ -113,7 +113,7 @@ fn nothing_is_written_once_another_machine_has_written() {
             }
             assert_names(store.put("runs/a/0", b"new"), "another machine");
             drop(turn);
-            assert_names(store.take_turn(LONG), "another machine");
+            assert_names(store.acquire_lock(LONG), "another machine");
             // Only our own zeros may have gone.
             let without_zeros = |mut all: BTreeMap<PathBuf, Vec<u8>>| {
                 all.values_mut().for_each(|bytes| bytes.retain(|&byte| byte != 0));
@@ -129,7 +129,7 @@ fn a_log_that_grew_after_it_was_read_is_not_cut() {
     let (folder, store, turn) = in_use(3);
     drop(turn);
     fs::write(folder.path().join(LOG), b"between turns").unwrap();
-    let _turn = store.take_turn(LONG).unwrap();
+    let _turn = store.acquire_lock(LONG).unwrap();
     assert_eq!(store.tail(LOG, 0, 99).unwrap().unwrap(), b"between turns");
     fs::write(folder.path().join(LOG), b"between turns, and in ours").unwrap();
     assert_names(store.cut(LOG, 3), "another machine");
@@ -176,8 +176,8 @@ fn a_conflict_copy_is_named_until_it_is_moved_away() {
         assert_names(store.delete("runs/a"), copy);
         drop(turn);
         let next = FolderStore::new(folder.path());
-        assert_names(next.take_turn(LONG), copy);
+        assert_names(next.acquire_lock(LONG), copy);
         fs::remove_file(folder.path().join(copy)).unwrap();
-        next.take_turn(LONG).unwrap();
+        next.acquire_lock(LONG).unwrap();
     }
 }

@@ -2,11 +2,11 @@
 
 use std::borrow::Cow;
 
-use veilram_error::{Error, ErrorKind, Result};
+use veilram_error::{Error, ErrorKind, Remedy, Result};
 
 use crate::geometry::Geometry;
-use crate::log::MARKER_SIZE;
-use crate::record::{self, BlockKey, Record};
+use crate::numbers::QueryNumber;
+use crate::record::{self, BlockKey, MARKER_SIZE, Record};
 
 /// For each position, `None` if it is untouched, and else its new value (`None`: deleted).
 pub(crate) type Changes<'v> = Vec<Option<Option<Cow<'v, [u8]>>>>;
@@ -22,7 +22,7 @@ pub struct Batch<'a, 'v> {
 
 impl<'a, 'v> Batch<'a, 'v> {
     pub(crate) fn new(geometry: Geometry, results: &'a [u8], origins: &'a [usize]) -> Self {
-        let result_size = MARKER_SIZE + geometry.record_size();
+        let result_size = geometry.result_size();
         Self { results, result_size, origins, changes: vec![None; origins.len()] }
     }
 
@@ -80,16 +80,20 @@ pub(crate) fn check_size(value: &[u8], block_size: u64) -> Result<()> {
 }
 
 pub(crate) fn full(capacity: u64) -> Error {
-    let message =
-        format!("the vault is full ({capacity} blocks); delete something, or run `vault grow`");
-    Error::new(ErrorKind::Full, message)
+    Error::new(ErrorKind::Full, format!("the vault is full ({capacity} blocks)"))
+        .with_remedy(Remedy::GrowVault)
 }
 
 /// Turns the record that was found (or zeros) into the result of query number `version`.
-pub(crate) fn renew(result: &mut [u8], key: BlockKey, version: u64, change: Option<Option<&[u8]>>) {
+pub(crate) fn renew(
+    result: &mut [u8],
+    key: BlockKey,
+    version: QueryNumber,
+    change: Option<Option<&[u8]>>,
+) {
     let (marker, bytes) = result.split_at_mut(MARKER_SIZE);
     let old_version = Record::parse(bytes).map(Record::version);
-    marker[..8].copy_from_slice(&old_version.map_or(0, |old| old + 1).to_le_bytes());
+    marker[..8].copy_from_slice(&old_version.map_or(0, |old| old.0 + 1).to_le_bytes());
     match (change, old_version) {
         (None, Some(_)) => record::set_version(bytes, version),
         (change, _) => record::write(bytes, key, version, change.flatten()),

@@ -1,8 +1,11 @@
 //! The usual operations on blocks, in terms of [`Vault::access`]. All look alike to the storage.
 
+use std::num::NonZeroUsize;
+
 use veilram_error::Result;
 
 use crate::batch::Batch;
+use crate::cache::Value;
 use crate::record::BlockId;
 use crate::vault::Vault;
 
@@ -71,5 +74,39 @@ impl Vault {
         act: impl FnMut(&mut Batch<'_, 'v>) -> Result<T>,
     ) -> Result<T> {
         self.access(ids, ids.len(), act)
+    }
+
+    /// Lets [`Vault::read_kept`] keep so many bytes of blocks.
+    pub fn set_cache_size(&self, bytes: u64) {
+        let blocks = NonZeroUsize::new(bytes as usize / self.block_size());
+        self.context().cache.lock().set_room(blocks.unwrap_or(NonZeroUsize::MIN));
+    }
+
+    /// Asks to keep these blocks from their next access on, and returns those that are kept
+    /// already, as of one point in the log. See [`Vault::refresh`].
+    pub fn keep(&self, ids: &[BlockId]) -> Result<Vec<Option<Value>>> {
+        let context = self.context();
+        let keys: Vec<_> = ids.iter().map(|id| context.key_of(id)).collect();
+        // This goes through the engine, so that nothing comes from a history that is not verified.
+        self.running(|_| {
+            let mut cache = context.cache.lock();
+            Ok(keys.iter().map(|&key| cache.want(key)).collect())
+        })
+    }
+
+    /// Reads blocks as of one point in the log, without an access if all are kept. A single missing
+    /// block is read alone, so that a folder's page looks like any other step of a path.
+    pub fn read_kept(&self, ids: &[BlockId]) -> Result<Vec<Option<Vec<u8>>>> {
+        let mut kept = self.keep(ids)?;
+        let mut missing = ids.iter().zip(&kept).filter(|(_, kept)| kept.is_none());
+        if let (Some((&only, _)), None, 2..) = (missing.next(), missing.next(), ids.len()) {
+            self.read_many(&[only])?;
+            kept = self.keep(ids)?;
+        }
+        let copy = |kept: Option<Value>| Some(kept?.map(|value| value.to_vec()));
+        match kept.into_iter().map(copy).collect() {
+            Some(values) => Ok(values),
+            None => self.read_many(ids),
+        }
     }
 }

@@ -4,101 +4,61 @@
 //! the log anyway. So a kept block is never stale as of the last entry read, and another's access
 //! to it never causes one here.
 
-use std::collections::HashMap;
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 
-use veilram_error::Result;
+use lru::LruCache;
 
-use crate::record::{BlockId, BlockKey, Record};
-use crate::server::Name;
-use crate::vault::Vault;
+use crate::names::EpochName;
+use crate::numbers::EntryNumber;
+use crate::record::{BlockKey, Record};
 
-/// A block's value, or `None` if it is absent.
-type Value = Option<Arc<[u8]>>;
+/// A block's value, or `None` if the block is absent.
+pub(crate) type Value = Option<Arc<[u8]>>;
 
 #[derive(Default)]
 pub(crate) struct Cache {
-    /// The most blocks in each half.
-    room: usize,
-    /// Those used lately, and those used before. `None`: wanted, but not seen in the log yet.
-    halves: [HashMap<BlockKey, Option<Value>>; 2],
+    /// This is `None` until the cache is given a size. An entry is `None` while its block is wanted
+    /// and has not been seen in the log.
+    blocks: Option<LruCache<BlockKey, Option<Value>>>,
     /// The epoch, and the last entry that was taken in.
-    position: Option<(Name, u64)>,
+    position: Option<(EpochName, EntryNumber)>,
 }
 
 impl Cache {
-    /// The entries after `sequence` are about to come. Keeps the blocks if that leaves no gap.
-    pub fn resume(&mut self, epoch: Name, sequence: u64) {
-        if self.position.is_none_or(|(name, last)| name != epoch || last < sequence) {
+    pub fn set_room(&mut self, blocks: NonZeroUsize) {
+        self.blocks.get_or_insert_with(LruCache::unbounded).resize(blocks);
+    }
+
+    /// Announces the entries after `entry`. The blocks stay only if no entry was missed.
+    pub fn resume(&mut self, epoch: EpochName, entry: EntryNumber) {
+        if self.position.is_none_or(|(name, last)| name != epoch || last < entry) {
             self.clear();
-            self.position = Some((epoch, sequence));
+            self.position = Some((epoch, entry));
         }
     }
 
     pub fn clear(&mut self) {
-        (self.halves, self.position) = Default::default();
+        self.blocks.iter_mut().for_each(LruCache::clear);
+        self.position = None;
     }
 
-    /// Takes in log entry `sequence`.
-    pub fn follow<'a>(&mut self, sequence: u64, records: impl Iterator<Item = Record<'a>>) {
-        let Some((_, last)) = self.position.as_mut().filter(|(_, last)| *last < sequence) else {
+    /// Takes in the records of a log entry, unless it has done so before.
+    pub fn follow<'a>(&mut self, entry: EntryNumber, records: impl Iterator<Item = Record<'a>>) {
+        let Some((_, last)) = self.position.as_mut().filter(|(_, last)| *last < entry) else {
             return;
         };
-        *last = sequence;
-        for record in records.take_while(|_| self.room > 0) {
-            if let Some(kept) = self.halves.iter_mut().find_map(|half| half.get_mut(&record.key()))
-            {
+        *last = entry;
+        let Some(blocks) = &mut self.blocks else { return };
+        for record in records {
+            if let Some(kept) = blocks.peek_mut(&record.key()) {
                 *kept = Some(record.value().map(Arc::from));
             }
         }
     }
 
-    /// The block if it is kept. Otherwise it will be, from its next access on.
-    fn want(&mut self, key: BlockKey) -> Option<Value> {
-        if let Some(kept) = self.halves[0].get(&key) {
-            return kept.clone();
-        }
-        let kept = self.halves[1].remove(&key).flatten();
-        if self.halves[0].len() >= self.room {
-            self.halves[1] = std::mem::take(&mut self.halves[0]);
-        }
-        self.halves[0].insert(key, kept.clone());
-        kept
-    }
-}
-
-impl Vault {
-    /// Lets [`Vault::read_kept`] keep so many bytes of blocks.
-    pub fn set_cache_size(&self, bytes: u64) {
-        self.context().cache.lock().room = (bytes as usize / 2 / self.block_size()).max(1);
-    }
-
-    /// Asks to keep these blocks from their next access on, and returns those that are kept
-    /// already, as of one point in the log. See [`Vault::refresh`].
-    pub fn keep(&self, ids: &[BlockId]) -> Result<Vec<Option<Value>>> {
-        let context = self.context();
-        let keys: Vec<_> = ids.iter().map(|id| context.key_of(id)).collect();
-        // Through the engine, so that nothing comes from a history that is not verified.
-        self.running(|_| {
-            let mut cache = context.cache.lock();
-            let is_on = cache.room > 0;
-            Ok(keys.iter().map(|&key| is_on.then(|| cache.want(key)).flatten()).collect())
-        })
-    }
-
-    /// Reads blocks as of one point in the log, without an access if all are kept. A single missing
-    /// block is read alone, so that a folder's page looks like any other step of a path.
-    pub fn read_kept(&self, ids: &[BlockId]) -> Result<Vec<Option<Vec<u8>>>> {
-        let mut kept = self.keep(ids)?;
-        let mut missing = ids.iter().zip(&kept).filter(|(_, kept)| kept.is_none());
-        if let (Some((&only, _)), None, 2..) = (missing.next(), missing.next(), ids.len()) {
-            self.read_many(&[only])?;
-            kept = self.keep(ids)?;
-        }
-        let copy = |kept: Option<Value>| Some(kept?.map(|value| value.to_vec()));
-        match kept.into_iter().map(copy).collect() {
-            Some(values) => Ok(values),
-            None => self.read_many(ids),
-        }
+    /// Returns the block if it is kept. Otherwise it will be kept from its next access on.
+    pub fn want(&mut self, key: BlockKey) -> Option<Value> {
+        self.blocks.as_mut()?.get_or_insert(key, || None).clone()
     }
 }

@@ -1,10 +1,10 @@
 //! The sizes that a vault is created with, and how an instance divides its memory.
 
-use serde::{Deserialize, Serialize};
 use veilram_crypto::TAG_SIZE;
-use veilram_error::{Error, Result};
+use veilram_error::{Error, Remedy, Result};
 
-use crate::record::META_SIZE;
+use crate::numbers::{Period, QueryNumber};
+use crate::record::{MARKER_SIZE, META_SIZE};
 
 const MIB: u64 = 1 << 20;
 
@@ -55,11 +55,11 @@ impl Shape {
 }
 
 /// The two numbers from which all stored sizes follow.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Geometry {
     pub block_size: u64,
     /// The queries in one log, a power of two. A merge step holds about as many records.
-    pub period: u64,
+    pub period_length: u64,
 }
 
 impl Geometry {
@@ -68,9 +68,9 @@ impl Geometry {
     pub fn choose(shape: Shape, ram: u64) -> Result<Self> {
         shape.check()?;
         let log_bytes = (ram / 4).min((ram / 16).max(16 * MIB));
-        let period = (log_bytes / shape.block_size.max(256)).min(shape.capacity / 16);
-        let period = 1 << period.clamp(MIN_PERIOD, MAX_PERIOD).ilog2();
-        let geometry = Self { block_size: shape.block_size, period };
+        let queries = (log_bytes / shape.block_size.max(256)).min(shape.capacity / 16);
+        let period_length = 1 << queries.clamp(MIN_PERIOD, MAX_PERIOD).ilog2();
+        let geometry = Self { block_size: shape.block_size, period_length };
         geometry.check_ram(ram)?;
         Ok(geometry)
     }
@@ -78,29 +78,37 @@ impl Geometry {
     pub fn check_ram(self, ram: u64) -> Result<()> {
         let least = (3 * self.period_bytes()).saturating_sub(RAM_ALLOWANCE);
         if ram < least {
-            let least = least.div_ceil(MIB);
-            return Err(Error::invalid(format!("this vault needs --ram {least}MiB or more")));
+            let error = Error::invalid("the memory budget is too small for this vault");
+            return Err(error.with_remedy(Remedy::RaiseRam { mebibytes: least.div_ceil(MIB) }));
         }
         Ok(())
     }
 
-    /// The memory for held indexes: what a log and a half and one merge step leave.
+    /// The memory for held indexes, which is what a log and a half and one merge step leave.
     pub fn index_budget(self, ram: u64) -> u64 {
         ram.saturating_sub(self.period_bytes() * 8 / 3).max(ram / 3)
     }
 
     pub fn period_bytes(self) -> u64 {
-        self.period * self.block_size
+        self.period_length * self.block_size
     }
 
-    /// The live runs change only at multiples of this, and no batch spans one.
+    pub fn period_of(self, query: QueryNumber) -> Period {
+        Period(query.0 / self.period_length)
+    }
+
+    pub fn first_query(self, period: Period) -> QueryNumber {
+        QueryNumber(period.0 * self.period_length)
+    }
+
+    /// The queries in one *tick*. The layout changes only between ticks, and no batch spans two.
     pub fn tick(self) -> u64 {
-        (self.period / 4).max(MIN_PERIOD)
+        (self.period_length / 4).max(MIN_PERIOD)
     }
 
     /// The first query number of the tick after `query`'s.
-    pub fn tick_end(self, query: u64) -> u64 {
-        (query + 1).next_multiple_of(self.tick())
+    pub fn tick_end(self, query: QueryNumber) -> QueryNumber {
+        QueryNumber((query.0 + 1).next_multiple_of(self.tick()))
     }
 
     /// The most queries that a batch takes unless it has to.
@@ -108,13 +116,18 @@ impl Geometry {
         self.tick().min(16 * MIB / self.block_size)
     }
 
-    /// The most blocks in one atomic update. A shared vault has to send it as one message.
-    pub fn longest_update(self, is_shared: bool) -> u64 {
-        if is_shared { self.longest_batch().max(MIN_PERIOD) } else { self.tick() }
+    /// The most queries whose results fit one message to a server.
+    pub fn longest_message(self) -> u64 {
+        self.longest_batch().max(MIN_PERIOD)
     }
 
     pub fn record_size(self) -> usize {
         META_SIZE + self.block_size as usize
+    }
+
+    /// The size of one query's result in the log.
+    pub fn result_size(self) -> usize {
+        MARKER_SIZE + self.record_size()
     }
 
     pub fn slot_size(self) -> usize {

@@ -4,6 +4,7 @@ mod common;
 
 use std::collections::HashMap;
 
+use common::seeds::run_schedules;
 use common::*;
 use veilram_error::Result;
 use veilram_store::{Fault, Operation};
@@ -124,8 +125,16 @@ impl Trial {
     }
 }
 
-/// Returns how many lives failed, and how many probes a recovery repeated.
-fn run_schedule(seed: u64) -> (usize, usize) {
+#[derive(Debug, PartialEq)]
+struct Report {
+    failed_lives: usize,
+    /// How many probes a recovery repeated.
+    repeated_probes: usize,
+    /// A hash of all that is stored in the end.
+    stored: [u8; 32],
+}
+
+fn run_schedule(seed: u64, threads: bool) -> Report {
     let mut rig = Rig::new(seed, TINY_RAM);
     drop(rig.create(2 * u64::from(RANGE)));
     let (witness, acknowledged) = Default::default();
@@ -134,7 +143,7 @@ fn run_schedule(seed: u64) -> (usize, usize) {
     for _ in 0..10 {
         let rig = &mut trial.rig;
         rig.ram = [TINY_RAM, AMPLE_RAM][rig.random.below(2) as usize];
-        rig.threads = seed.is_multiple_of(5);
+        rig.threads = threads;
         let fault = if rig.random.below(4) == 0 { Fault::DiskFull } else { Fault::Kill };
         let longest = [20, 200, 800][rig.random.below(3) as usize];
         rig.store.fail_after(rig.random.below(longest), fault);
@@ -156,13 +165,28 @@ fn run_schedule(seed: u64) -> (usize, usize) {
         assert_eq!(trial.update(&vault, &reads).unwrap(), apply(&mut trial.acknowledged, &reads));
     }
     vault.check(&mut |_, _| {}).unwrap();
-    (failures, trial.witness.repeats)
+    Report {
+        failed_lives: failures,
+        repeated_probes: trial.witness.repeats,
+        stored: trial.rig.hash_of_store(),
+    }
 }
 
 #[test]
 fn nothing_acknowledged_is_lost_and_no_slot_serves_two_queries() {
-    let schedules = std::env::var("VEILRAM_SCHEDULES").map_or(400, |n| n.parse().unwrap());
-    let (failures, repeats): (Vec<_>, Vec<_>) = (0..schedules).map(run_schedule).unzip();
-    assert!(failures.iter().sum::<usize>() as u64 > 4 * schedules);
-    assert!(repeats.iter().filter(|&&n| n > 0).count() as u64 > schedules / 4);
+    let Some(reports) = run_schedules(320, |seed| run_schedule(seed, false)) else { return };
+    let failed_lives: usize = reports.iter().map(|report| report.failed_lives).sum();
+    assert!(failed_lives > 4 * reports.len());
+    assert!(reports.iter().filter(|report| report.repeated_probes > 0).count() > reports.len() / 4);
+}
+
+#[test]
+fn the_same_holds_with_background_threads() {
+    let failed_lives: usize = (0..80).map(|seed| run_schedule(seed, true).failed_lives).sum();
+    assert!(failed_lives > 4 * 80);
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    (0..5).for_each(|seed| assert_eq!(run_schedule(seed, false), run_schedule(seed, false)));
 }

@@ -10,10 +10,12 @@ use common::*;
 use parking_lot::Mutex;
 use veilram_crypto::Stream;
 use veilram_error::{Error, ErrorKind, Result};
-use veilram_vault::server::{Hub, Name, News};
-use veilram_vault::{Head, Memo, MemoryMemo, Op, Place, Secret, Vault};
+use veilram_vault::server::{Hub, LogReply};
+use veilram_vault::{
+    Head, HeadStore, MemoryHeadStore, Op, Place, Secret, SimulatedTime, Vault, VaultId,
+};
 
-const PATIENCE: Duration = Duration::from_millis(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 
 #[track_caller]
 fn assert_tampered<T>(outcome: Result<T>) {
@@ -28,14 +30,14 @@ fn two_instances(seed: u64) -> (Rig, Arc<Hub>, [Instance; 2]) {
     let mut rig = Rig::new(seed, AMPLE_RAM);
     load(&rig.create(1000), 1..500).unwrap();
     let hub = rig.hub();
-    let instances = [(); 2].map(|()| rig.join(&hub, PATIENCE).unwrap());
+    let instances = [(); 2].map(|()| rig.join(&hub, TIMEOUT).unwrap());
     instances.iter().for_each(|instance| _ = write(instance, b"common", 1).unwrap());
     (rig, hub, instances)
 }
 
 /// A second server, with a copy of all that the first holds now.
 fn copy_of(rig: &Rig) -> Arc<Hub> {
-    let copy = Rig::new(0, AMPLE_RAM);
+    let copy = Rig { time: rig.time.clone(), ..Rig::new(0, AMPLE_RAM) };
     copy.store.restore(rig.store.snapshot());
     copy.hub()
 }
@@ -89,7 +91,7 @@ fn frames(bytes: &[u8]) -> Vec<&[u8]> {
 
 #[test]
 fn news_that_is_withheld_reordered_repeated_or_altered_is_detected() {
-    fn entries(news: &mut News, change: fn(&mut Vec<&[u8]>)) {
+    fn entries(news: &mut LogReply, change: fn(&mut Vec<&[u8]>)) {
         let bytes = news.entries.take().unwrap();
         let mut frames = frames(&bytes);
         if frames.len() > 2 {
@@ -97,7 +99,7 @@ fn news_that_is_withheld_reordered_repeated_or_altered_is_detected() {
         }
         news.entries = Some(frames.concat());
     }
-    let lies: [fn(&mut News); 8] = [
+    let lies: [fn(&mut LogReply); 8] = [
         |news| news.entries = Some(Vec::new()),
         |news| news.entries = None,
         |news| entries(news, |frames| _ = frames.remove(0)),
@@ -178,9 +180,9 @@ fn a_result_that_is_said_to_be_refused_and_then_shown_counts_once() {
 #[test]
 fn two_processes_of_one_machine_cannot_be_shown_two_histories() {
     let (mut rig, _, [_, running]) = two_instances(8);
-    // It shares the memo of the instance that joined last.
-    let memo = rig.memo.clone();
-    let command = rig.join_with(&copy_of(&rig), PATIENCE, memo).unwrap();
+    // It shares the heads of the instance that joined last.
+    let heads = rig.heads.clone();
+    let command = rig.join_with(&copy_of(&rig), TIMEOUT, heads).unwrap();
     write(&command, b"hidden", 1).unwrap();
     (0..2).for_each(|_| assert_tampered(write(&running, b"never", 1)));
 }
@@ -191,7 +193,7 @@ fn an_old_root_does_not_excuse_a_damaged_run() {
     let old = copy_of(&rig);
     write(&instances[0], b"newer", 900).unwrap();
     drop(instances);
-    let checker = rig.join(&hub, PATIENCE).unwrap();
+    let checker = rig.join(&hub, TIMEOUT).unwrap();
     let server = checker.server.clone();
     checker.server.stall("probe", 0, move || server.switch_to(&old));
     assert_tampered(checker.vault.check(&mut |_, _| {}));
@@ -204,7 +206,7 @@ fn a_rollback_is_accepted_only_while_nobody_else_writes() {
     write(&first, b"lost", 70).unwrap();
     [&first, &second].iter().for_each(|instance| instance.server.switch_to(&old));
     // A restore takes a while, and after a pause an instance looks at the log before it commits.
-    std::thread::sleep(PATIENCE);
+    rig.time.sleep(TIMEOUT);
     assert_tampered(write(&first, b"never", 1));
     write(&second, b"earlier", 1).and_then(|_| second.vault.rest()).unwrap();
     let second = Arc::new(second);
@@ -219,35 +221,35 @@ fn a_rollback_is_accepted_only_while_nobody_else_writes() {
 /// The heads that a machine has, and those that it would have after a power cut.
 #[derive(Default)]
 struct Disk {
-    cached: MemoryMemo,
-    synced: MemoryMemo,
+    cached: MemoryHeadStore,
+    synced: MemoryHeadStore,
     /// How many more heads it takes before it is full for one.
     room: Mutex<Option<u32>>,
 }
 
-impl Memo for Disk {
-    fn recall(&self, vault: &Name) -> Result<Option<Head>> {
+impl HeadStore for Disk {
+    fn recall(&self, vault: &VaultId) -> Result<Option<Head>> {
         self.cached.recall(vault)
     }
 
-    fn remember(&self, vault: &Name, head: Head, durably: bool) -> Result<()> {
+    fn remember(&self, vault: &VaultId, head: Head, durably: bool) -> Result<()> {
         let mut room = self.room.lock();
         if room.take().inspect(|left| *room = left.checked_sub(1)) == Some(0) {
             return Err(Error::new(ErrorKind::Full, "the disk is full"));
         }
         self.cached.remember(vault, head, durably)?;
-        if durably { self.synced.remember(&Name::default(), head, true) } else { Ok(()) }
+        if durably { self.synced.remember(&VaultId::default(), head, true) } else { Ok(()) }
     }
 
-    fn reset(&self, vault: &Name, head: Head) -> Result<()> {
+    fn reset(&self, vault: &VaultId, head: Head) -> Result<()> {
         self.cached.reset(vault, head)
     }
 
-    fn vaults_at(&self, place: &Place) -> Result<Vec<Name>> {
+    fn vaults_at(&self, place: &Place) -> Result<Vec<VaultId>> {
         self.cached.vaults_at(place)
     }
 
-    fn set_vaults_at(&self, place: &Place, vaults: &[Name]) -> Result<()> {
+    fn set_vaults_at(&self, place: &Place, vaults: &[VaultId]) -> Result<()> {
         self.cached.set_vaults_at(place, vaults)
     }
 }
@@ -268,10 +270,10 @@ fn a_write_that_has_returned_is_in_the_durable_head() {
         let mut rig = Rig::new(21, AMPLE_RAM);
         load(&rig.create(500), 0..100).unwrap();
         let (disk, mut settings) = (Arc::new(Disk::default()), rig.settings());
-        settings.memo = disk.clone();
+        settings.heads = disk.clone();
         let vault = Vault::open(rig.server(), Secret::Password(b"password"), settings).unwrap();
         write(&vault).unwrap();
-        let durable = disk.synced.recall(&Name::default()).unwrap().unwrap();
+        let durable = disk.synced.recall(&VaultId::default()).unwrap().unwrap();
         let entry = |head: Head| head.to_string().split('-').next().unwrap().to_owned();
         assert_eq!(entry(durable), entry(vault.info().unwrap().head));
     }
@@ -280,15 +282,15 @@ fn a_write_that_has_returned_is_in_the_durable_head() {
 /// The forks do the same work, so each log has as many entries as the other's root vouches for.
 #[test]
 fn a_root_with_the_logs_of_another_fork_is_refused_before_anything_is_written() {
-    // With many short turns, the first of them have moved to a page of the history.
-    for (turns, accesses) in [(1, 1), (1, 100), (3, 40), (70, 1)] {
+    // With many writers, the first of them have moved to a page of the history.
+    for (writers, accesses) in [(1, 1), (1, 100), (3, 40), (70, 1)] {
         let mut rig = Rig::new(22, AMPLE_RAM);
         load(&rig.create(5000), 0..100).unwrap();
         let common = rig.store.snapshot();
         let [theirs, mut joined] = [b"them", b"mine"].map(|value| {
             rig.store.restore(common.clone());
             rig.change_machine();
-            for _ in 0..turns {
+            for _ in 0..writers {
                 rig.open().unwrap().batch(&vec![Op::Write(id(0), value); accesses]).unwrap();
             }
             rig.store.snapshot()
@@ -302,8 +304,8 @@ fn a_root_with_the_logs_of_another_fork_is_refused_before_anything_is_written() 
             assert_tampered(rig.open().unwrap().apply(Op::Read(id(0))));
             assert_tampered(rig.open().unwrap().info());
             assert_tampered(rig.open().unwrap().accept_rollback());
-            let (hub, memo) = (rig.hub(), rig.memo.clone());
-            assert_tampered(write(&rig.join_with(&hub, PATIENCE, memo).unwrap(), b"never", 1));
+            let (hub, heads) = (rig.hub(), rig.heads.clone());
+            assert_tampered(write(&rig.join_with(&hub, TIMEOUT, heads).unwrap(), b"never", 1));
         }
         assert!(rig.store.snapshot() == joined);
     }
@@ -315,17 +317,17 @@ fn no_probe_leaves_before_its_registration_is_in_the_durable_head() {
         let mut rig = Rig::new(20, AMPLE_RAM);
         load(&rig.create(500), 0..100).unwrap();
         let (before, hub) = (rig.store.snapshot(), rig.hub());
-        let Instance { server, .. } = rig.join(&hub, PATIENCE).unwrap();
+        let Instance { server, .. } = rig.join(&hub, TIMEOUT).unwrap();
         if takes_over {
-            let dead = rig.join(&hub, PATIENCE).unwrap();
+            let dead = rig.join(&hub, TIMEOUT).unwrap();
             dead.server.die(|request| request == "sums");
             assert!(dead.vault.apply(Op::Read(id(1))).is_err());
         }
         let (disk, mut settings) = (Arc::new(Disk::default()), rig.settings());
-        (settings.memo, settings.patience) = (disk.clone(), PATIENCE);
+        (settings.heads, settings.takeover_timeout) = (disk.clone(), TIMEOUT);
         let (sender, at_first_probe) = std::sync::mpsc::channel();
         server.stall("sums", 0, move || {
-            sender.send(disk.synced.recall(&Name::default()).unwrap()).unwrap()
+            sender.send(disk.synced.recall(&VaultId::default()).unwrap()).unwrap()
         });
         let vault = Vault::open(server, Secret::Password(b"password"), settings).unwrap();
         vault.apply(Op::Read(id(2))).unwrap();
@@ -348,7 +350,7 @@ fn a_write_that_was_made_does_not_fail_as_full() {
         let mut rig = Rig::new(23, AMPLE_RAM);
         drop(rig.create(500));
         let (disk, mut settings) = (Arc::new(Disk::default()), rig.settings());
-        settings.memo = disk.clone();
+        settings.heads = disk.clone();
         let vault = Vault::open(rig.server(), Secret::Password(b"password"), settings).unwrap();
         vault.usage().unwrap();
         *disk.room.lock() = Some(room);

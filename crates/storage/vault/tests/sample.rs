@@ -22,17 +22,18 @@ fn restore(rig: &Rig, sample: &str) {
     rig.store.restore(objects.into_iter().collect());
 }
 
-/// It has runs with filters, a shuffle under way, a page of history, and a batch that was killed
-/// after it registered. Block n of the first 250 holds n, unless 7 divides n.
+/// It has runs with filters, a shuffle under way, a page of history, a bulk load's epoch, a new
+/// capacity and password, entries of a served instance, and a batch that was killed after it
+/// registered. Block n of the first 250 holds n, unless 7 divides n.
 #[test]
-fn version_1_opens_whole() {
+fn version_2_opens_whole() {
     for ram in [TINY_RAM, AMPLE_RAM] {
         let mut rig = Rig::new(1, ram);
-        restore(&rig, "version-1");
+        restore(&rig, "version-2");
         let kept = (0..250u32).filter(|number| number % 7 != 0);
         let mut model: Model = kept.map(|number| (number, number.to_le_bytes().to_vec())).collect();
         let vault = rig.open().unwrap();
-        vault.check(&mut |_, _| {}).unwrap();
+        assert_eq!(vault.check(&mut |_, _| {}).unwrap().capacity_blocks, 1100);
         assert_eq!(read_all(&vault, 300).unwrap(), model);
         rig.churn(&vault, &mut model, 1000, 300);
     }
@@ -40,12 +41,12 @@ fn version_1_opens_whole() {
 
 /// Finishing the killed batch must repeat the probes of the release that began it.
 #[test]
-fn version_1_is_probed_where_it_always_was() {
+fn version_2_is_probed_where_it_always_was() {
     let mut rig = Rig::new(1, AMPLE_RAM);
-    restore(&rig, "version-1");
+    restore(&rig, "version-2");
     rig.open().unwrap().usage().unwrap();
     let events = rig.recorder.take();
     let probes: Vec<_> =
         events.iter().filter(|event| event.length == SLOT_SIZE).map(|probe| probe.offset).collect();
-    assert_eq!(probes, [2855, 3083, 3311, 3767, 2285, 3767, 6641, 8123, 3278]);
+    assert_eq!(probes, [1829, 1373, 2798, 1829, 3596, 2399, 4964, 2228, 3482, 3881, 2627, 1601, 4348, 7540, 6229]);
 }

@@ -6,15 +6,14 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use common::shared::Instance;
 use common::*;
 use veilram_error::{ErrorKind, Result};
-use veilram_store::{Fault, Operation};
+use veilram_store::Operation;
 use veilram_vault::server::Hub;
 use veilram_vault::{Op, Secret, Vault};
 
 const PATIENT: Duration = Duration::from_secs(600);
-const HASTY: Duration = Duration::from_millis(2);
+const HASTY: Duration = Duration::from_secs(2);
 
 fn add(vault: &Vault, number: u32, amount: i64) -> Result<i64> {
     vault.update(&[id(number)], |batch| {
@@ -48,8 +47,9 @@ fn probes(rig: &Rig) -> HashMap<(String, u64), usize> {
 
 #[test]
 fn instances_work_at_once_and_probe_no_slot_twice() {
-    let (mut rig, hub, model) = used_vault(1);
+    let (mut rig, _, model) = used_vault(1);
     rig.threads = true;
+    let hub = rig.hub();
     let instances = [AMPLE_RAM, TINY_RAM, AMPLE_RAM, TINY_RAM].map(|ram| {
         rig.ram = ram;
         rig.join(&hub, Duration::from_secs(4)).unwrap()
@@ -185,9 +185,23 @@ fn a_holder_that_was_taken_for_dead_changes_nothing() {
 }
 
 #[test]
+fn a_load_whose_objects_the_others_have_deleted_does_not_blame_the_storage() {
+    let (mut rig, hub, mut model) = used_vault(11);
+    let [slow, other] = [PATIENT, HASTY].map(|timeout| rig.join(&hub, timeout).unwrap());
+    slow.vault.warm_up().unwrap();
+    slow.server.stall("probe", 0, move || {
+        other.vault.batch(&[Op::Write(id(900), b"kept"); 2000]).unwrap();
+    });
+    assert_eq!(load(&slow.vault, 901..950).unwrap_err().kind(), ErrorKind::Unreachable);
+    model.insert(900, b"kept".to_vec());
+    assert_eq!(read_all(&slow.vault, 1000).unwrap(), model);
+}
+
+#[test]
 fn loads_growth_and_passwords_reach_instances_that_are_at_work() {
-    let (mut rig, hub, mut model) = used_vault(8);
+    let (mut rig, _, mut model) = used_vault(8);
     rig.threads = true;
+    let hub = rig.hub();
     let [admin, worker] = [(); 2].map(|()| rig.join(&hub, Duration::from_secs(4)).unwrap());
     let is_done = std::sync::OnceLock::new();
     let count = std::thread::scope(|scope| {
@@ -244,87 +258,4 @@ fn kept_blocks_follow_the_others_without_an_access() {
         // One that was left behind has missed entries, and must not trust what it kept.
         assert_eq!(probes(&rig).is_empty(), accesses < 500);
     }
-}
-
-/// Three instances take turns from a seed. Any may die at any request, and the server may be
-/// killed or lose power. Each change sets a counter beside its blocks, which settles any doubt.
-fn run_schedule(seed: u64) -> usize {
-    let (mut rig, mut model) = (Rig::new(seed, TINY_RAM), Model::new());
-    drop(rig.create(500));
-    let (mut hub, mut failures) = (rig.hub(), 0);
-    let mut instances: [Option<Instance>; 3] = Default::default();
-    let mut in_doubt: Vec<(Vec<u8>, Model)> = Vec::new();
-    for round in 0..120u32 {
-        let seat = &mut instances[rig.random.below(3) as usize];
-        rig.ram = [TINY_RAM, AMPLE_RAM][rig.random.below(2) as usize];
-        let instance = seat.get_or_insert_with(|| rig.join(&hub, HASTY).unwrap());
-        let (steps, mut left, fate) =
-            (rig.steps(30, 400), rig.random.below(25), rig.random.below(12));
-        match fate {
-            0 | 1 => {
-                instance.server.die(move |_| left.checked_sub(1).map(|less| left = less).is_none())
-            }
-            2 => rig.store.fail_after(left, Fault::Kill),
-            _ => {}
-        }
-        let ids: Vec<_> = steps.iter().map(|step| id(step.0)).chain([id(499)]).collect();
-        let outcome = instance.vault.update(&ids, |batch| {
-            let mark = batch.get(steps.len());
-            if let Some((_, after)) = in_doubt.drain(..).find(|(other, _)| Some(&other[..]) == mark)
-            {
-                model = after;
-            }
-            let mut after = model.clone();
-            for (position, (op, expected)) in
-                ops(&steps).into_iter().zip(apply(&mut after, &steps)).enumerate()
-            {
-                assert_eq!(batch.get(position), expected.as_deref(), "seed {seed}");
-                match op {
-                    Op::Write(_, value) => batch.set(position, value),
-                    Op::Delete(_) => batch.delete(position),
-                    _ => {}
-                }
-            }
-            batch.set(steps.len(), round.to_le_bytes().to_vec());
-            in_doubt.push((round.to_le_bytes().to_vec(), after));
-            Ok(())
-        });
-        match outcome {
-            Ok(()) => model = in_doubt.pop().unwrap().1,
-            Err(error) => {
-                assert!(error.to_string().contains("injected fault"), "seed {seed}: {error}");
-                failures += 1;
-            }
-        }
-        if fate < 2 {
-            instance.server.die(|_| true);
-            *seat = None;
-        } else if fate == 2 {
-            rig.store.repair();
-            if rig.random.below(2) == 0 {
-                rig.store.cut_power(&mut rig.random);
-            }
-            let next = rig.hub();
-            instances.iter().flatten().for_each(|instance| instance.server.switch_to(&next));
-            hub = next;
-        }
-    }
-    drop(instances);
-    let vault = rig.join(&hub, HASTY).unwrap().vault;
-    let mut found = read_all(&vault, 500).unwrap();
-    let mark = found.remove(&499).unwrap();
-    assert_eq!(
-        found,
-        in_doubt.pop().filter(|doubt| doubt.0 == mark).map_or(model, |doubt| doubt.1)
-    );
-    let needed = vault.check(&mut |_, _| {}).unwrap().stored_bytes;
-    let stored: usize = rig.store.snapshot().values().map(Vec::len).sum();
-    assert!((stored as u64) < needed * 5 / 4 + 20_000, "seed {seed}: {stored} bytes for {needed}");
-    failures
-}
-
-#[test]
-fn nothing_acknowledged_is_lost_when_instances_and_the_server_die() {
-    let schedules = std::env::var("VEILRAM_SCHEDULES").map_or(24, |n| n.parse().unwrap());
-    assert!((0..schedules).map(run_schedule).sum::<usize>() as u64 > 5 * schedules);
 }

@@ -162,7 +162,7 @@ fn a_fork_is_caught_however_long_ago_it_began() {
     rig.create(100).apply(Op::Read(id(0))).unwrap();
     let (common, shared_head) = (rig.store.snapshot(), rig.open().unwrap().info().unwrap().head);
     rig.open().unwrap().apply(Op::Write(id(0), b"here")).unwrap();
-    let (first_machine, lost_head) = (rig.memo.clone(), rig.open().unwrap().info().unwrap().head);
+    let (first_machine, lost_head) = (rig.heads.clone(), rig.open().unwrap().info().unwrap().head);
 
     rig.store.restore(common);
     rig.change_machine();
@@ -175,7 +175,7 @@ fn a_fork_is_caught_however_long_ago_it_began() {
         let vault = Vault::open(rig.server(), Secret::Password(b"password"), settings).unwrap();
         assert_eq!(is_tampered(vault.usage()), !is_in_history);
     }
-    rig.memo = first_machine;
+    rig.heads = first_machine;
     assert!(rig.open().unwrap().usage().unwrap_err().to_string().contains("forked"));
 }
 
@@ -214,7 +214,7 @@ fn another_machine_cannot_be_used_to_bring_back_an_old_password() {
     rig.create(500).apply(Op::Read(id(1))).unwrap();
     let before = rig.store.snapshot();
     rig.open().unwrap().change_password(b"new").unwrap();
-    let (first_machine, mut old_root_alone) = (rig.memo.clone(), rig.store.snapshot());
+    let (first_machine, mut old_root_alone) = (rig.heads.clone(), rig.store.snapshot());
     old_root_alone.insert("root".into(), before["root"].clone());
     rig.change_machine();
     rig.store.restore(old_root_alone);
@@ -224,7 +224,7 @@ fn another_machine_cannot_be_used_to_bring_back_an_old_password() {
     for _ in 0..5 {
         rig.open().unwrap().apply(Op::Read(id(1))).unwrap();
     }
-    rig.memo = first_machine;
+    rig.heads = first_machine;
     assert!(is_tampered(check(&mut rig)));
 }
 

@@ -17,7 +17,7 @@ use veilram_error::{ErrorKind, Result};
 use veilram_store::{Event, MemoryStore, Observed, Operation, Recorder};
 use veilram_system::files::cannot;
 use veilram_vault::server::LocalServer;
-use veilram_vault::{MemoryMemo, Secret, Settings, Shape, Vault};
+use veilram_vault::{MemoryHeadStore, Secret, Settings, Shape, Vault};
 
 use crate::{Existing, FileSystem, PutOptions, Source, VaultPath};
 
@@ -160,7 +160,7 @@ fn compare<A: Copy + Debug>(
 }
 
 fn settings(seed: u64) -> Settings {
-    Settings::seeded(Arc::new(MemoryMemo::default()), seed)
+    Settings::seeded(Arc::new(MemoryHeadStore::default()), seed)
 }
 
 /// A file gets a fixed time, so that a tree comes out the same whenever it is written.

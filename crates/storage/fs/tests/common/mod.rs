@@ -9,7 +9,7 @@ use veilram_error::Result;
 use veilram_fs::{Existing, FileSystem, Kind, PutOptions, Source, VaultPath};
 use veilram_store::{MemoryStore, Observed, Recorder};
 use veilram_vault::server::LocalServer;
-use veilram_vault::{MemoryMemo, Secret, Settings, Shape, Vault};
+use veilram_vault::{MemoryHeadStore, Secret, Settings, Shape, Vault};
 
 /// Each path with its content, or `None` for a folder.
 pub type Tree = BTreeMap<String, Option<Vec<u8>>>;
@@ -17,7 +17,7 @@ pub type Tree = BTreeMap<String, Option<Vec<u8>>>;
 pub struct Rig {
     pub store: Arc<MemoryStore>,
     pub recorder: Arc<Recorder>,
-    pub memo: Arc<MemoryMemo>,
+    pub heads: Arc<MemoryHeadStore>,
     pub random: Stream,
     pub threads: bool,
 }
@@ -28,8 +28,8 @@ impl Rig {
     }
 
     pub fn with_block_size(seed: u64, block_size: u64, capacity: u64) -> Self {
-        let (store, recorder, memo) = Default::default();
-        let mut rig = Self { store, recorder, memo, random: Stream::seeded(seed), threads: false };
+        let (store, recorder, heads) = Default::default();
+        let mut rig = Self { store, recorder, heads, random: Stream::seeded(seed), threads: false };
         let shape = Shape { block_size, capacity };
         Vault::create(LocalServer::over(rig.store.clone()).unwrap(), b"p", shape, rig.settings())
             .unwrap();
@@ -37,7 +37,7 @@ impl Rig {
     }
 
     pub fn settings(&mut self) -> Settings {
-        let mut settings = Settings::seeded(self.memo.clone(), self.random.word().into());
+        let mut settings = Settings::seeded(self.heads.clone(), self.random.word().into());
         settings.threads = self.threads;
         settings
     }

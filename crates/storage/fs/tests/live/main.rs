@@ -17,8 +17,8 @@ use veilram_fs::live::Position::At;
 use veilram_fs::live::{self, *};
 use veilram_fs::{Existing, FileSystem, Kind, PutOptions, Source, VaultPath};
 use veilram_store::{MemoryStore, Observed, Recorder};
-use veilram_vault::server::{Hub, LocalServer, VaultServer};
-use veilram_vault::{MemoryMemo, Secret, Settings, Shape, Vault};
+use veilram_vault::server::{Hub, LocalServer, SessionId, VaultServer};
+use veilram_vault::{MemoryHeadStore, Secret, Settings, Shape, Vault};
 
 const OWNER: Owner = Owner { user: 7, group: 7 };
 const FILE: New<'static> =
@@ -43,7 +43,7 @@ struct Rig {
 impl Rig {
     fn new(seed: u64, capacity: u64) -> Self {
         let mut rig = Self::on(Arc::default(), seed);
-        let server = Arc::new(rig.hub.seat(0));
+        let server = Arc::new(rig.hub.connect(SessionId(0)));
         Vault::create(server, b"p", Shape { block_size: 1024, capacity }, rig.settings()).unwrap();
         rig
     }
@@ -57,8 +57,8 @@ impl Rig {
 
     fn settings(&mut self) -> Settings {
         let mut settings =
-            Settings::seeded(Arc::new(MemoryMemo::default()), self.random.word().into());
-        settings.patience = Duration::from_millis(2);
+            Settings::seeded(Arc::new(MemoryHeadStore::default()), self.random.word().into());
+        settings.takeover_timeout = Duration::from_millis(2);
         settings
     }
 
@@ -67,7 +67,7 @@ impl Rig {
     }
 
     fn command(&mut self) -> FileSystem {
-        let seat = self.hub.seat(self.random.word().into());
+        let seat = self.hub.connect(SessionId(self.random.word().into()));
         self.over(Arc::new(seat))
     }
 

@@ -27,7 +27,7 @@ use self::conflict::{Conflict, ConflictDetector, ROOT, check_no_copies};
 use self::lock::Lock;
 use self::read_ahead::read_cached_or_request;
 use self::turn::FolderTurn;
-use crate::{Read, Store, Turn};
+use crate::{Read, Store, StoreLock};
 
 /// More than any root has.
 const MAX_ROOT_SIZE: u64 = 1 << 20;
@@ -52,7 +52,7 @@ struct TidyTurn {
     conflicts: Arc<Mutex<ConflictDetector>>,
 }
 
-impl Turn for TidyTurn {
+impl StoreLock for TidyTurn {
     fn is_wanted(&self) -> bool {
         self.turn.is_wanted()
     }
@@ -401,7 +401,7 @@ impl Store for FolderStore {
         }
     }
 
-    fn take_turn(&self, timeout: Duration) -> Result<Box<dyn Turn>> {
+    fn acquire_lock(&self, timeout: Duration) -> Result<Box<dyn StoreLock>> {
         fs::metadata(&self.root).map_err(self.failed("open", ""))?;
         let turn = FolderTurn::take(&self.root, timeout)?;
         self.begin_turn().map_err(self.failed("lock", ""))?;

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use veilram_error::{Error, ErrorKind, Result};
 
 use super::lock::Lock;
-use crate::Turn;
+use crate::StoreLock;
 
 const POLL: Duration = Duration::from_millis(3);
 
@@ -59,7 +59,7 @@ fn wait_for(lock: &Lock, queue: &Lock, timeout: Duration) -> io::Result<bool> {
     Ok(true)
 }
 
-impl Turn for FolderTurn {
+impl StoreLock for FolderTurn {
     fn is_wanted(&self) -> bool {
         if self.queue.try_exclusive().unwrap_or(false) {
             self.queue.unlock();

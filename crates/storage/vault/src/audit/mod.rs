@@ -1,6 +1,7 @@
 //! The leak test: record what the storage sees under very different workloads, and look for
 //! any difference.
 
+mod leaks;
 mod trace;
 
 use trace::{Trace, WORKLOADS};

@@ -9,9 +9,11 @@ use veilram_crypto::Stream;
 use veilram_error::{ErrorKind, Result};
 use veilram_store::{Event, MemoryStore, Observed, Operation, Recorder};
 
-use crate::run::Run;
-use crate::server::{Group, Hub, LocalServer, VaultServer};
-use crate::{BlockId, Load, MemoryMemo, Op, Secret, Settings, Shape, Vault};
+use super::leaks::sampler_for;
+use crate::layout::StoredLayout;
+use crate::levels::{FilterPlan, RunSpec};
+use crate::server::{Group, Hub, LocalServer, SessionId, VaultServer};
+use crate::{BlockId, Load, MemoryHeadStore, Op, Secret, Settings, Shape, Vault};
 
 const BLOCKS: u32 = 2048;
 const ACCESSES: u32 = 3 * BLOCKS;
@@ -80,13 +82,14 @@ impl Trace {
         let memory = Arc::new(MemoryStore::default());
         let store = Observed::wrap(memory.clone(), recorder.clone());
         let settings = |seed| {
-            // So much patience that the clock has no part in the trace.
-            let (memo, patience) = (Arc::new(MemoryMemo::default()), Duration::from_secs(1 << 20));
-            Settings { ram, leak, patience, ..Settings::seeded(memo, seed) }
+            // The timeout is so long that the clock has no part in the trace.
+            let takeover_timeout = Duration::from_secs(1 << 20);
+            let seeded = Settings::seeded(Arc::new(MemoryHeadStore::default()), seed);
+            Settings { ram, sampler: sampler_for(leak), takeover_timeout, ..seeded }
         };
         let hub = is_served.then(|| Hub::new(store.clone(), Duration::MAX)).transpose()?;
         let server = |session| match &hub {
-            Some(hub) => Ok(Arc::new(hub.seat(session)) as Arc<dyn VaultServer>),
+            Some(hub) => Ok(Arc::new(hub.connect(SessionId(session))) as Arc<dyn VaultServer>),
             None => LocalServer::over(store.clone()),
         };
         let shape = Shape { block_size: 16, capacity: BLOCKS.into() };
@@ -99,7 +102,8 @@ impl Trace {
         let mut next = |_: &mut Vec<u8>| Ok(id(numbers.next().unwrap_or_default()));
         vault.load(Load { count: BLOCKS.into(), next: &mut next })?;
 
-        let (mut trace, mut random) = (Self::default(), Stream::seeded(seed));
+        let mut trace = Self::default();
+        let mut random = Stream::seeded(seed);
         for (number, size) in BATCHES.into_iter().cycle().enumerate() {
             let done = trace.blocks.len() as u32;
             if done >= ACCESSES {
@@ -112,7 +116,7 @@ impl Trace {
             let vault = if number % 8 == 4 { &vaults[vaults.len() - 1] } else { vault };
             match vault.batch(&ops) {
                 Err(error) if error.kind() != ErrorKind::Full => return Err(error),
-                _ => trace.sort(recorder.take(), &vault.running(|engine| Ok(engine.runs()))?),
+                _ => trace.sort(recorder.take(), &runs_of(vault)?),
             }
             trace.blocks.extend(ops.iter().map(|op| op.id()));
             if number % BATCHES_BETWEEN_COPIES == 0 {
@@ -120,14 +124,12 @@ impl Trace {
             }
         }
         vault.rest()?;
-        trace.sort(recorder.take(), &[]);
+        trace.sort(recorder.take(), &HashMap::new());
         Ok(trace)
     }
 
     /// Takes in the requests of one batch. The runs' sizes are public.
-    fn sort(&mut self, events: Vec<Event>, runs: &[Arc<Run>]) {
-        let runs: HashMap<_, _> =
-            runs.iter().map(|run| (Group::Run(run.name).to_string(), run)).collect();
+    fn sort(&mut self, events: Vec<Event>, runs: &HashMap<String, (RunSpec, FilterPlan)>) {
         let mut reads_so_far: HashMap<(usize, bool), usize> = HashMap::new();
         for mut event in events {
             let Some((folder, rest)) = event.name.split_once('/') else {
@@ -220,9 +222,23 @@ impl Trace {
     }
 }
 
-/// If the read is of one page or one slot: which of the two, and where.
-fn position(run: &Run, object: &str, read: &Event) -> Option<(bool, Draw, Draw)> {
-    let (spec, filter) = (&run.spec, &run.job.filter);
+/// Returns the public shapes of the vault's runs, by the names of their folders.
+fn runs_of(vault: &Vault) -> Result<HashMap<String, (RunSpec, FilterPlan)>> {
+    let StoredLayout::Levels(levels) = vault.running(|engine| Ok(engine.layout()))?;
+    let runs = levels.runs.into_iter().map(|run| {
+        let spec = RunSpec::from(run.shape);
+        let filter = FilterPlan::new(&spec);
+        (Group::Run(run.name).to_string(), (spec, filter))
+    });
+    Ok(runs.collect())
+}
+
+/// If the read is of one page or one slot, returns whether it is of a page, and where it went.
+fn position(
+    (spec, filter): &(RunSpec, FilterPlan),
+    object: &str,
+    read: &Event,
+) -> Option<(bool, Draw, Draw)> {
     let (major, minor) = object.trim_start_matches("/filter").get(1..)?.split_once('-')?;
     let (major, minor): (u64, u64) = (major.parse().ok()?, minor.parse().ok()?);
     if object.starts_with("/filter") {

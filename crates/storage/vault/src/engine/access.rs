@@ -1,7 +1,7 @@
-//! An access, for a batch of blocks (section 5.2): register, probe, wait, post.
+//! An access, for a batch of blocks (section 5.2 of the paper): register, probe, wait, post.
 //!
-//! The storage sees the batch's size, one probe for each query in each live run, and one result
-//! whose size follows from the batch's. Several threads may be at different steps at once.
+//! The storage sees the batch's size, the layout's probes, and one result whose size follows from
+//! the batch's. Several threads may be at different steps at once.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
@@ -9,11 +9,14 @@ use std::sync::Arc;
 use parking_lot::MutexGuard;
 use veilram_error::{Error, ErrorKind, Result};
 
-use super::outbox::{Answer, Posted, Request, Ticket};
-use super::probe::Query;
+use super::callers::Answer;
+use super::core::{Core, Guard};
+use super::handle::Engine;
+use super::query::Query;
 use super::state::State;
-use super::{Engine, Guard, Shared};
-use crate::batch::{Batch, renew};
+use crate::batch::Batch;
+use crate::history::DurableHead;
+use crate::log::{ReadyResult, Request, Ticket};
 use crate::record::{BlockId, BlockKey};
 
 /// How often an access starts over because others took this instance for dead.
@@ -27,21 +30,22 @@ impl Engine {
         at_least: usize,
         mut act: impl FnMut(&mut Batch<'_, 'v>) -> Result<T>,
     ) -> Result<T> {
-        let shared = &self.shared;
-        let geometry = shared.state.lock().epoch.geometry;
-        let tick = geometry.longest_update(shared.context.is_shared()) as usize;
-        if at_least > tick {
+        let core = &self.core;
+        let geometry = core.state.lock().epoch.geometry;
+        let longest = core.context.longest_update(geometry) as usize;
+        if at_least > longest {
             return Err(Error::invalid(format!(
-                "an atomic update of this vault covers at most {tick} blocks, not {at_least}"
+                "an atomic update of this vault covers at most {longest} blocks, not {at_least}"
             )));
         }
         let mut most = geometry.longest_batch() as usize;
         for _ in 0..ATTEMPTS {
-            let keys = ids.iter().take(most.max(at_least)).map(|id| shared.context.key_of(id));
-            let outcome = shared.attempt(keys.collect(), at_least as u64, &mut act);
-            if let Some(outcome) = shared.guard(outcome)? {
+            let keys = ids.iter().take(most.max(at_least)).map(|id| core.context.key_of(id));
+            let outcome = core.try_access(keys.collect(), at_least as u64, &mut act);
+            if let Some(outcome) = core.stop_on_failure(outcome)? {
                 return outcome.unwrap_or_else(|panic| resume_unwind(panic));
             }
+            // A smaller batch is more likely to finish before the others lose patience.
             most /= 4;
         }
         Err(Error::new(
@@ -51,93 +55,111 @@ impl Engine {
     }
 }
 
-/// What came of the caller's own code. `None` if another instance finished the batch as reads.
+/// What came of the caller's own code, or `None` if another instance finished the batch as reads.
 type Finished<T> = Option<std::thread::Result<Result<T>>>;
 
-impl Shared {
-    fn attempt<'v, T>(
+impl Core {
+    fn try_access<'v, T>(
         &self,
         keys: Vec<BlockKey>,
         at_least: u64,
         act: impl FnOnce(&mut Batch<'_, 'v>) -> Result<T>,
     ) -> Result<Finished<T>> {
         let mut state = self.state.lock();
-        self.admit(&mut state, keys.len() as u64)?;
-        state.outbox.callers += 1;
+        self.wait_for_merges(&mut state, keys.len() as u64)?;
+        state.callers.count += 1;
         let outcome = match self.request(&mut state, Request::Queries { keys, at_least })? {
-            Answer::Registered(query) => {
-                MutexGuard::unlocked(&mut state, || self.finish(&query, false, act))
+            Answer::Registered(query, head) => {
+                MutexGuard::unlocked(&mut state, || self.finish_batch(&query, head, false, act))
             }
-            _ => Ok(None),
+            Answer::Logged | Answer::Overtaken => Ok(None),
         };
-        state.outbox.callers -= 1;
+        state.callers.count -= 1;
         outcome
     }
 
+    /// Puts a registration or a notice into the log.
     pub(super) fn request(&self, state: &mut Guard<'_>, request: Request) -> Result<Answer> {
-        let ticket = state.outbox.ticket();
-        state.outbox.requests.push_back((ticket, request));
-        self.answer(state, ticket)
+        let ticket = state.outbox.add_request(request);
+        self.wait_for_answer(state, ticket)
     }
 
-    fn answer(&self, state: &mut Guard<'_>, ticket: Ticket) -> Result<Answer> {
+    fn wait_for_answer(&self, state: &mut Guard<'_>, ticket: Ticket) -> Result<Answer> {
         loop {
             // What is in the log counts, even if the engine failed right after.
-            let driven = self.drive(state, None);
-            if let Some(answer) = state.outbox.answers.remove(&ticket) {
+            let progress = self.make_progress(state, None);
+            if let Some(answer) = state.callers.take_answer(ticket) {
                 return Ok(answer);
             }
-            driven?;
+            progress?;
         }
     }
 
-    /// Whatever `act` does, even if it fails or panics, a result of the same size is posted.
-    pub(super) fn finish<'v, T>(
+    /// Probes for a registered batch, and posts its result. Whatever `act` does, even if it fails or
+    /// panics, that result has the same size.
+    pub(super) fn finish_batch<'v, T>(
         &self,
         query: &Query,
-        is_adopted: bool,
+        head: DurableHead,
+        is_taken_over: bool,
         act: impl FnOnce(&mut Batch<'_, 'v>) -> Result<T>,
     ) -> Result<Finished<T>> {
-        let place = |state: &State| state.pending.iter().position(|b| b.first == query.batch.first);
-        let mut results = vec![0; query.origins.len() * query.result_size()];
-        let probed = query.probe(&self.context, &mut results);
+        let place_in_queue = |state: &State| {
+            state.log.pending().iter().position(|batch| batch.first == query.batch.first)
+        };
+        let mut results = query.empty_results();
+        let probed = query.probe(head, &mut results);
         let mut state = self.state.lock();
-        self.excuse(&mut state, probed, |state| place(state).is_none())?;
+        self.excuse_if_done_by_others(&mut state, probed, |state| place_in_queue(state).is_none())?;
 
-        // Wait for all earlier results, needed or not (the paper's Theorem 1).
+        // It waits for all earlier results, needed or not (the paper's Theorem 1).
         loop {
-            match place(&state) {
+            match place_in_queue(&state) {
                 None => return Ok(None),
-                Some(at) if at == state.outbox.posted.len() && !state.outbox.has_adopted() => break,
-                Some(_) => self.drive(&mut state, None)?,
+                Some(place)
+                    if place == state.outbox.result_count() && state.outbox.can_be_built_on() =>
+                {
+                    break;
+                }
+                Some(_) => self.make_progress(&mut state, None)?,
             }
         }
-        for (position, key) in query.firsts() {
-            if let Some(record) = state.outbox.posted(key).or_else(|| state.logged(key)) {
+        for (position, key) in query.distinct_keys() {
+            if let Some(record) =
+                state.outbox.record(key).or_else(|| state.layout.recent_record(key))
+            {
                 results[query.record_at(position)].copy_from_slice(record.bytes());
             }
         }
-        let live = state.outbox.posted.back().map_or(state.link.live_blocks, |p| p.live_blocks);
-        let (capacity, voids) = (state.timeline.capacity, state.outbox.voids);
+        let live = state.outbox.live_blocks().unwrap_or(state.log.end().live_blocks);
+        let capacity = state.log.position().capacity;
+        let discards = state.outbox.discards();
         let (outcome, live_blocks) =
             MutexGuard::unlocked(&mut state, || work_out(query, &mut results, live, capacity, act));
 
-        let Some(at) = place(&state) else { return Ok(None) };
-        if state.outbox.voids != voids {
-            state.pending[at].is_attended = false;
+        if place_in_queue(&state).is_none() {
+            return Ok(None);
+        }
+        if state.outbox.discards() != discards {
+            // The results that this one was built on have lost, so the batch is left to be taken over.
+            state.callers.leave(&query.batch);
             self.progress.notify_all();
             return Ok(None);
         }
-        let ticket = state.outbox.ticket();
-        let records = query.firsts().map(|(at, key)| (key, query.record_at(at))).collect();
-        let results = Arc::new(results);
-        state.outbox.posted.push_back(Posted { ticket, results, records, live_blocks, is_adopted });
+        let records = query.distinct_keys().map(|(at, key)| (key, query.record_at(at))).collect();
+        let ticket = state.outbox.add_result(ReadyResult {
+            bytes: Arc::new(results),
+            records,
+            live_blocks,
+            is_taken_over,
+        });
         self.progress.notify_all();
-        Ok(matches!(self.answer(&mut state, ticket)?, Answer::Logged).then_some(outcome))
+        Ok(matches!(self.wait_for_answer(&mut state, ticket)?, Answer::Logged).then_some(outcome))
     }
 }
 
-/// Turns the records that were found into results, and counts the blocks that are then live.
+/// Runs the caller's code, and turns the records that were found into results. Also returns how many
+/// blocks are then live.
 fn work_out<'v, T>(
     query: &Query,
     results: &mut [u8],
@@ -147,16 +169,12 @@ fn work_out<'v, T>(
 ) -> (std::thread::Result<Result<T>>, u64) {
     let mut accepted = (Vec::new(), live);
     let outcome = catch_unwind(AssertUnwindSafe(|| {
-        let mut batch = Batch::new(query.geometry, results, &query.origins);
+        let mut batch = query.view(results);
         let value = act(&mut batch)?;
         accepted = batch.accept(live, capacity, query.geometry)?;
         Ok(value)
     }));
     let (changes, live_blocks) = accepted;
-    for (position, key) in query.firsts() {
-        let change = changes.get(position).and_then(Option::as_ref).map(Option::as_deref);
-        let result = &mut results[position * query.result_size()..][..query.result_size()];
-        renew(result, key, query.batch.first + position as u64, change);
-    }
+    query.renew(results, &changes);
     (outcome, live_blocks)
 }

@@ -4,51 +4,58 @@
 //! the same bytes as before, and batches without a result are finished as reads.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::MutexGuard;
 use veilram_error::{Error, ErrorKind, Result};
 
-use super::state::State;
-use super::team::Rebuild;
-use super::{Engine, Guard, Shared};
-use crate::context::Context;
+use super::core::{Core, Guard};
+use super::exchange::FRUITLESS_APPENDS;
+use super::handle::Engine;
+use super::rebuild::Changes;
+use super::state::{RebuildPhase, State};
+use crate::checkpoint::{Needs, StoredRoot};
+use crate::context::{Context, Epoch, Mode};
+use crate::format::{ChainEnd, Cursor, Object};
 use crate::history::KnownHeads;
-use crate::inspect::{Survey, from_the_root};
-use crate::log::{Entry, Kind, Walk};
-use crate::manifest::Needs;
-use crate::merge::Workspace;
-use crate::root::{Root, Stored};
-use crate::server::{Cursor, Object};
+use crate::log::{Frame, Frames, NO_ENTRY, read_on};
+use crate::numbers::{Period, QueryNumber};
+use crate::survey::{Survey, from_the_root};
+use crate::walk::Walk;
 
 impl Engine {
     pub fn open(context: &Arc<Context>) -> Result<Self> {
-        from_the_root(context, |known, stored| {
-            let joined = match Self::joined(context, known, stored) {
-                Err(error) if error.kind() == ErrorKind::Full && !context.is_shared() => {
-                    make_room(context)
-                        .and_then(|()| Self::joined(context, known, Arc::new(Root::read(context)?)))
+        from_the_root(context, |known, root| {
+            let joined = match Self::join(context, known, root) {
+                Err(error)
+                    if error.kind() == ErrorKind::Full && context.mode == Mode::Exclusive =>
+                {
+                    make_room(context).and_then(|()| {
+                        Self::join(context, known, Arc::new(StoredRoot::read(context)?))
+                    })
                 }
                 joined => joined,
             };
             let started = joined.and_then(|mut engine| {
                 let started = engine.start();
-                engine.unless_behind(started)
+                engine.unless_left_behind(started)
             });
             // The cache may have taken in entries of a history that then failed its check.
             started.inspect_err(|_| context.cache.lock().clear())
         })
     }
 
-    fn joined(context: &Arc<Context>, known: &KnownHeads, stored: Arc<Stored>) -> Result<Self> {
-        let (engine, walk) = Self::replay(context, stored, Some(known))?;
-        let joined = engine.shared.repair(&walk).and_then(|()| engine.shared.join(&walk));
-        engine.unless_behind(joined)
+    fn join(context: &Arc<Context>, known: &KnownHeads<'_>, root: Arc<StoredRoot>) -> Result<Self> {
+        let (engine, walk) = Self::replay(context, root, Some(known))?;
+        let joined =
+            engine.core.cut_torn_ends(&walk).and_then(|()| engine.core.find_garbage(&walk));
+        engine.unless_left_behind(joined)
     }
 
-    fn unless_behind(self, outcome: Result<()>) -> Result<Self> {
+    fn unless_left_behind(self, outcome: Result<()>) -> Result<Self> {
         match outcome {
-            // The root has moved, so this gets another try.
-            Err(error) if self.is_behind() => Err(Error::tampered(error.to_string())),
+            // `from_the_root` tries again after an error of this kind, since the root has moved.
+            Err(error) if self.is_left_behind() => Err(Error::tampered(error.to_string())),
             outcome => outcome.map(|()| self),
         }
     }
@@ -56,145 +63,172 @@ impl Engine {
     /// Takes the vault as it is, though it was rolled back. The storage may have seen probes
     /// that this history does not know of, so every block gets a new label before any other.
     pub fn open_rolled_back(context: &Arc<Context>) -> Result<Self> {
-        let (mut engine, _) = Self::replay(context, Arc::new(Root::read(context)?), None)?;
-        let shared = engine.shared.clone();
-        let mut state = shared.state.lock();
-        let (epoch, end, link) = (state.epoch.clone(), state.cursor(), state.link);
-        state.pending.clear();
-        state.team.rebuild = Rebuild::Building;
-        state.ledger.note_groups(context.server.groups()?);
+        let (mut engine, _) = Self::replay(context, Arc::new(StoredRoot::read(context)?), None)?;
+        let core = engine.core.clone();
+        let mut state = core.state.lock();
+        let epoch = state.epoch.clone();
+        let (period, cursor) = state.cursor();
+        let end = state.log.end();
+        state.log.abandon_pending();
+        state.rebuild = RebuildPhase::Building;
+        state.checkpoints.note_groups(context.server.groups()?);
         drop(state);
-        // Holding the others would mean finishing the pending queries, which is not safe here.
-        let close_log = || shared.close_log(&epoch, end, link);
-        shared.rebuild(None, None, || if context.is_shared() { close_log() } else { Ok(()) })?;
-        let head = shared.state.lock().head();
-        *context.last_head.lock() = Some(head);
-        context.settings.memo.reset(&context.id, head)?;
-        context.confirmed.store(head.sequence, std::sync::atomic::Ordering::SeqCst);
-        crate::place::accept(context)?;
+        // Stopping the others as usual would mean finishing the pending queries, which is not safe.
+        core.rebuild(Changes::default(), || match context.mode {
+            Mode::Exclusive => Ok(()),
+            Mode::Shared(_) => core.close_log(&epoch, period, cursor, end),
+        })?;
+        let head = core.state.lock().head();
+        context.heads.reset(head)?;
+        context.place.accept()?;
         engine.start()?;
         Ok(engine)
     }
 
+    /// Without `known` heads, the vault is taken as it is, and no writer's word is taken for its runs.
     fn replay(
         context: &Arc<Context>,
-        stored: Arc<Stored>,
-        known: Option<&KnownHeads>,
+        root: Arc<StoredRoot>,
+        known: Option<&KnownHeads<'_>>,
     ) -> Result<(Self, Walk)> {
-        let manifest = &stored.manifest;
-        manifest.timeline.geometry.check_ram(context.settings.ram)?;
-        let shared = Arc::new(Shared {
-            context: context.clone(),
-            state: Mutex::new(State::new(context, stored.clone())),
-            workspace: Mutex::new(Workspace::new(context)),
-            progress: Condvar::new(),
-            merger: Condvar::new(),
-            syncer: Condvar::new(),
-            sweeper: Condvar::new(),
-        });
-        context.cache.lock().resume(manifest.epoch, manifest.first_log.1.sequence);
-        let mut state = shared.state.lock();
+        let manifest = &root.manifest;
+        manifest.geometry.check_ram(context.settings.ram)?;
+        let core = Core::new(context, State::new(context, root.clone()));
+        context.cache.lock().resume(manifest.epoch, manifest.before_first_period.last_entry);
+        let mut state = core.state.lock();
         let epoch = state.epoch.clone();
         let walk = Walk::through(&epoch, manifest, known, |entry| {
-            shared.replay_entry(&mut state, entry, known.is_some())
+            if let Some(query) = entry.kind.query() {
+                core.replay_to(&mut state, query, known.is_some() && entry.author.is_sharing)?;
+            }
+            state.apply(entry)
         })?;
-        let clock = state.timeline.clock;
-        shared.reach(&mut state, clock, false)?;
-        let current = walk.logs.iter().find(|log| log.period == state.current.period);
-        state.log_size = current.map_or(0, |log| log.size);
-        state.history = walk.history.clone();
-        state.is_dirty |= walk.link.sequence > manifest.sequence && !context.is_shared();
+        let tick_start = state.log.position().tick_start;
+        core.replay_to(&mut state, tick_start, false)?;
+        let current = walk.logs.iter().find(|log| log.period == state.log.period());
+        state.log.set_size(current.map_or(0, |log| log.size));
+        state.history.continue_from(walk.history.clone());
+        // On a shared vault, those who wrote the later entries commit them.
+        if walk.end.last_entry > manifest.last_entry && context.mode == Mode::Exclusive {
+            state.checkpoints.note_change();
+        }
         drop(state);
-        Ok((Self { shared, threads: Vec::new() }, walk))
+        Ok((Self::new(core), walk))
     }
 
     fn start(&mut self) -> Result<()> {
-        let shared = self.shared.clone();
-        let mut state = shared.state.lock();
-
-        // Garbage goes before anything of the same name can be built again. And a live run has no
-        // filter yet if its builder had the memory to hold its index.
-        while shared.sweep(&mut state)? {}
-        while !state.is_ready_for(state.timeline.clock) {
-            shared.wait(&mut state)?;
+        let core = self.core.clone();
+        let mut state = core.state.lock();
+        // Garbage goes before anything of the same name can be built again.
+        while core.delete_garbage(&mut state)? {}
+        // A live run has no filter yet if its builder had the memory to hold its index.
+        while !state.is_ready() {
+            core.wait_for_background(&mut state)?;
         }
-        while shared.take_over(&mut state)? {}
-        if shared.context.settings.threads {
-            state.has_threads = true;
-            drop(state);
-            self.spawn("veilram-merge", Shared::merge_step, |shared| &shared.merger)?;
-            self.spawn("veilram-sync", Shared::sync_some, |shared| &shared.syncer)?;
-            self.spawn("veilram-sweep", Shared::sweep, |shared| &shared.sweeper)?;
-            self.spawn("veilram-evict", Shared::sweep_cached, |shared| &shared.sweeper)?;
-        }
-        Ok(())
+        while core.take_over(&mut state)? {}
+        drop(state);
+        if core.context.settings.threads { self.start_threads() } else { Ok(()) }
     }
 }
 
-/// An opening may need the room that a failed merge or load still takes. Nothing is deleted before
-/// the vault is verified, since a root that was rolled back would disown good runs.
+/// Deletes what a failed merge or load has left, since an opening may need that room. Nothing is
+/// deleted before the vault is verified, since a root that was rolled back would disown good runs.
 pub(crate) fn make_room(context: &Arc<Context>) -> Result<()> {
-    let survey = Survey::take(context)?;
-    if survey.walk.has_shared_news || survey.manifest.builder.is_some() {
+    let Survey { manifest, layout, walk, .. } = Survey::take(context)?;
+    if walk.was_shared_since_manifest || manifest.builder.is_some() {
         // Instances that share the vault rely on runs that no manifest names yet.
         return Ok(());
     }
     context.server.persist(&[Object::Root])?;
-    let needs = Needs::new(survey.manifest.epoch, &survey.runs, survey.manifest.first_log.0);
+    let needs = Needs::new(manifest.epoch, manifest.first_period, layout.groups());
     let mut garbage = context.server.groups()?.into_iter().filter(|&group| !needs.includes(group));
     garbage.try_for_each(|group| context.server.remove(group))
 }
 
-impl Shared {
-    fn replay_entry(&self, state: &mut Guard<'_>, entry: &Entry<'_>, trusts: bool) -> Result<()> {
-        if let Kind::Registration { first: at } | Kind::Notice { at } = entry.kind {
-            self.reach(state, at, trusts && entry.author.is_shared)?;
+impl Core {
+    /// Moves on to the tick of `query`, and builds the runs on the way unless they `are_durable`.
+    fn replay_to(
+        &self,
+        state: &mut Guard<'_>,
+        query: QueryNumber,
+        are_durable: bool,
+    ) -> Result<()> {
+        // The manifest's tick lies ahead of its first log, so the periods catch up with it first.
+        let period = state.epoch.geometry.period_of(query.min(state.log.position().tick_start));
+        while state.log.period() < period {
+            state.start_next_period();
         }
-        state.apply(entry.kind, entry.payload, entry.tag, entry.author)
-    }
-
-    /// Moves on to the tick of query number `query`, building the runs unless they are `durable`.
-    fn reach(&self, state: &mut Guard<'_>, query: u64, durable: bool) -> Result<()> {
-        while state.current.period < query.min(state.timeline.clock) / state.epoch.geometry.period {
-            state.seal_log();
-        }
-        if durable {
+        if are_durable {
             state.reach_on_trust(query);
         }
-        while state.timeline.tick_end() <= query {
-            state.next_query = state.timeline.tick_end();
-            while !state.is_ready_for(state.next_query) {
-                self.wait(state)?;
+        while state.log.tick_end() <= query {
+            let tick_end = state.log.tick_end();
+            state.log.skip_to(tick_end);
+            while !state.layout.is_ready_for(tick_end) {
+                self.wait_for_background(state)?;
             }
-            state.advance();
+            state.start_next_tick();
         }
         Ok(())
     }
 
     /// Cuts off what a crash left half written, before anything is written behind it.
-    fn repair(&self, walk: &Walk) -> Result<()> {
+    fn cut_torn_ends(&self, walk: &Walk) -> Result<()> {
         let epoch = self.state.lock().epoch.clone();
         for log in &walk.logs {
             let at = Cursor { log: epoch.log(log.period), offset: log.size, root: None };
             log.torn.map_or(Ok(()), |torn| self.context.server.cut(at, torn))?;
         }
-        walk.settle(&epoch)
+        walk.make_durable(&epoch)
     }
 
     /// Finds out what is stored that nobody needs.
-    fn join(&self, walk: &Walk) -> Result<()> {
-        // Listed first, so that the log then accounts for all that is in use.
+    fn find_garbage(&self, walk: &Walk) -> Result<()> {
+        // The listing comes first, so that the log then accounts for all in it that is in use.
         let groups = self.context.server.groups()?;
         let mut state = self.state.lock();
         self.catch_up(&mut state)?;
-        state.ledger.may_checkpoint = true;
-        let manifest = &state.stored.manifest;
-        let is_at_rest = walk.link.sequence == manifest.sequence && manifest.builder.is_none();
-        if !state.is_shared() && (walk.was_shared || !is_at_rest) {
-            // Whatever a server's clients were about to commit, that fails now.
-            parking_lot::MutexGuard::unlocked(&mut state, || self.checkpoint())?;
+        state.checkpoints.enable();
+        let manifest = &state.checkpoints.root().manifest;
+        let was_closed = walk.end.last_entry == manifest.last_entry && manifest.builder.is_none();
+        if self.context.mode == Mode::Exclusive && (walk.was_last_shared || !was_closed) {
+            // A new root makes any commit fail that the clients of a server were about to make.
+            MutexGuard::unlocked(&mut state, || self.checkpoint())?;
         }
-        state.ledger.note_groups(groups);
+        state.checkpoints.note_groups(groups);
         Ok(())
+    }
+
+    /// Puts an end to the log at `cursor`, where its chain had this `end`. Then no instance that
+    /// shares the vault can have an entry acknowledged that a rebuild from before then lacks.
+    fn close_log(
+        &self,
+        epoch: &Epoch,
+        period: Period,
+        cursor: Cursor,
+        end: ChainEnd,
+    ) -> Result<()> {
+        let server = &self.context.server;
+        for _ in 0..FRUITLESS_APPENDS {
+            if server.follow(cursor, Duration::ZERO)?.root.is_some() {
+                break;
+            }
+            let mut reply = server.append(cursor, &NO_ENTRY)?;
+            read_on(epoch, cursor, &mut reply)?;
+            let mut bytes = reply.entries.unwrap_or_default();
+            let mut frames = Frames::new(epoch, period, cursor.offset, &mut bytes);
+            match (frames.next(), frames.torn) {
+                (Some(Frame::Entry(entry)), _)
+                    if end.is_followed_by(&entry)
+                        && entry.author.generation <= self.state.lock().history.generation() =>
+                {
+                    break;
+                }
+                (_, Some(torn)) => server.cut(cursor, torn)?,
+                _ if reply.root.is_some() => break,
+                _ => return Ok(()),
+            }
+        }
+        Err(Error::other("another machine is using the vault; stop it, and try again"))
     }
 }

@@ -1,296 +1,399 @@
-//! What the threads of an engine share, and how it moves on. Nothing here does I/O.
+//! The parts of an engine, and the transitions that concern several of them. Nothing here does I/O.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Instant;
+use std::sync::atomic::Ordering::Relaxed;
 
 use veilram_crypto::checksum;
-use veilram_error::{Error, Result};
+use veilram_error::{Error, ErrorKind, Result};
 
-use super::ledger::Ledger;
-use super::outbox::Outbox;
-use super::team::Team;
+use super::callers::{Callers, Outcomes};
+use super::exchange_state::ExchangeState;
+use super::query::Query;
+use crate::checkpoint::{CheckpointState, Manifest, Needs, StoredRoot};
 use crate::context::{Context, Epoch};
-use crate::history::{Head, History};
-use crate::log::{self, Author, Kind, Link, Notice, PeriodLog};
-use crate::manifest::{Manifest, Needs, StoredRun, decode};
-use crate::merge::Inputs;
-use crate::record::{BlockKey, Record};
-use crate::root::{KeySlot, Stored};
-use crate::run::Run;
-use crate::schedule::Timeline;
-use crate::server::{Cursor, Group, Name, Session};
+use crate::format::{Cursor, Group};
+use crate::history::{Head, VerifiedHistory};
+use crate::layout::{Layout, Pace, Rebuilt, Steps};
+use crate::log::{Applied, Author, Entry, Kind, LogState, Outbox, PendingBatch, Ticket};
+use crate::names::WriterName;
+use crate::numbers::{Generation, Period, QueryNumber};
+use crate::sharing::{self, Sharing, Workload};
+use crate::{layouts, record};
 
-/// A batch that is registered and has no result yet.
-#[derive(Clone)]
-pub(super) struct Pending {
-    pub first: u64,
-    pub keys: Arc<[BlockKey]>,
-    /// Its owner's, if that shares the vault.
-    pub session: Option<Session>,
-    /// Whether a thread of this engine is finishing it.
-    pub is_attended: bool,
-}
-
-/// Up to `pending`, it follows from the durable entries of the log, alike for every instance.
 pub(super) struct State {
     pub epoch: Arc<Epoch>,
-    pub timeline: Timeline,
+    pub log: LogState,
+    pub history: VerifiedHistory,
+    pub layout: Box<dyn Layout>,
+    pub checkpoints: CheckpointState,
+    pub sharing: Box<dyn Sharing>,
 
-    pub key_slot: KeySlot,
-    pub history: History,
-    /// Those that are live, and those being built.
-    pub runs: Vec<Arc<Run>>,
-
-    /// Full periods that no live run covers yet, oldest first.
-    pub sealed: Vec<Arc<PeriodLog>>,
-    pub current: PeriodLog,
-    /// The stored size of the current period's log.
-    pub log_size: u64,
-    pub link: Link,
-    pub next_query: u64,
-    pub pending: VecDeque<Pending>,
-
-    /// The latest root, and whether it is known to belong to this history.
-    pub stored: Arc<Stored>,
-    pub is_root_checked: bool,
-    pub writer: Name,
     pub outbox: Outbox,
-    pub team: Team,
-    /// By this engine.
-    pub queries_made: u64,
+    pub exchange: ExchangeState,
+    pub callers: Callers,
+    pub merging: Merging,
+    pub rebuild: RebuildPhase,
+    pub lifecycle: Lifecycle,
+}
 
-    pub is_stepping: bool,
+/// How this engine's own merge steps stand.
+#[derive(Default)]
+pub(super) struct Merging {
+    pub is_in_step: bool,
     /// The bytes that the step under way has moved.
-    pub step_progress: f64,
-    /// Keeps merges from starting a step.
+    pub step_bytes: f64,
+    /// No step starts while the vault is being rebuilt.
     pub is_paused: bool,
-    pub ledger: Ledger,
-    /// Whether there is anything that the stored manifest lacks.
-    pub is_dirty: bool,
+    /// How many queries this engine has made since it started.
+    pub queries_made: u64,
+}
 
+/// How far this instance is with rebuilding the vault.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum RebuildPhase {
+    None,
+    /// It waits to become the builder.
+    Claiming,
+    /// It writes the new epoch's runs.
+    Building,
+    /// The state is the new epoch's, and no root names that yet.
+    Committing,
+}
+
+#[derive(Default)]
+pub(super) struct Lifecycle {
     pub has_threads: bool,
     pub is_stopping: bool,
     pub failure: Option<Error>,
-    /// The failure is only that others moved on, and no answer is in doubt.
-    pub is_behind: bool,
+    /// The failure is only that the others have moved on, and no answer is in doubt.
+    pub is_left_behind: bool,
 }
 
 impl State {
-    /// The state before the manifest's first log.
-    pub fn new(context: &Arc<Context>, stored: Arc<Stored>) -> Self {
-        let manifest = &stored.manifest;
-        let (epoch, runs) = manifest.open_runs(context);
-        let (period, link) = manifest.first_log;
-        let needs = Needs::new(epoch.name, &runs, period);
+    /// Returns the state before the first log that the root's manifest needs.
+    pub fn new(context: &Arc<Context>, root: Arc<StoredRoot>) -> Self {
+        let manifest = &root.manifest;
+        let epoch = Epoch::new(context, manifest.epoch, manifest.geometry);
+        let layout = layouts::open(&epoch, &manifest.layout, manifest.first_period);
+        let start = (manifest.first_period, manifest.before_first_period);
+        let writer = WriterName(context.new_name());
+        let needs = Needs::new(epoch.name, manifest.first_period, layout.groups());
         Self {
-            ledger: Ledger::new(needs, manifest.timeline.clock, context.is_shared()),
-            current: PeriodLog::new(epoch.geometry, period, link),
+            log: LogState::new(epoch.geometry, manifest.position(), start, root.key_slot.clone()),
+            history: VerifiedHistory::new(manifest.history.clone(), manifest.head(), writer),
+            sharing: sharing::choose(context, manifest.builder),
+            checkpoints: CheckpointState::new(root, needs, context.mode),
             epoch,
-            timeline: manifest.timeline.clone(),
-            key_slot: stored.slot.clone(),
-            history: manifest.history.clone(),
-            runs,
-            sealed: Vec::new(),
-            log_size: 0,
-            link,
-            next_query: manifest.timeline.clock,
-            pending: VecDeque::new(),
-            stored,
-            is_root_checked: true,
-            writer: context.new_writer(),
+            layout,
             outbox: Outbox::default(),
-            team: Team::new(context.new_writer()),
-            queries_made: 0,
-            is_stepping: false,
-            step_progress: 0.0,
-            is_paused: false,
-            is_dirty: false,
-            has_threads: false,
-            is_stopping: false,
-            failure: None,
-            is_behind: false,
+            exchange: ExchangeState::default(),
+            callers: Callers::default(),
+            merging: Merging::default(),
+            rebuild: RebuildPhase::None,
+            lifecycle: Lifecycle::default(),
         }
     }
 
+    /// Fails if the engine has.
     pub fn check(&self) -> Result<()> {
-        self.failure.clone().map_or(Ok(()), Err)
+        self.lifecycle.failure.clone().map_or(Ok(()), Err)
     }
 
     pub fn head(&self) -> Head {
-        self.history.head(self.link.sequence, self.generation())
+        self.history.head(self.log.end().last_entry)
     }
 
     pub fn author(&self) -> Author {
-        Author { writer: self.writer, generation: self.generation(), is_shared: self.is_shared() }
+        Author {
+            writer: self.history.own_writer(),
+            generation: self.history.generation(),
+            is_sharing: self.sharing.has_peers(),
+        }
     }
 
-    /// No entry can be added to a complete tick. So all agree on where a period's log ends, and on
-    /// the names of the runs that follow.
-    pub fn is_tick_complete(&self) -> bool {
-        self.next_query == self.timeline.tick_end() && self.pending.is_empty()
-    }
-
-    /// The period of the next entry, and its place.
-    pub fn cursor(&self) -> (u64, Cursor) {
-        let (period, offset) = match self.next_query / self.epoch.geometry.period {
-            next if next > self.current.period && self.is_tick_complete() => (next, 0),
-            _ => (self.current.period, self.log_size),
-        };
-        let root = self.is_shared().then(|| checksum(&self.stored.bytes));
+    /// Returns the period of the next entry, and the place where it goes.
+    pub fn cursor(&self) -> (Period, Cursor) {
+        let (period, offset) = self.log.next_place();
+        let root = self.sharing.has_peers().then(|| checksum(&self.checkpoints.root().bytes));
         (period, Cursor { log: self.epoch.log(period), offset, root })
     }
 
+    /// Whether queries of the current tick can be probed.
+    pub fn is_ready(&self) -> bool {
+        self.layout.is_ready_for(self.log.position().tick_start)
+    }
+
+    /// The oldest pending batch for which this instance has no result ready.
+    pub fn next_batch(&self) -> Option<&PendingBatch> {
+        self.log.pending().get(self.outbox.result_count())
+    }
+
+    pub fn plan_query(&self, batch: &PendingBatch) -> Query {
+        Query::plan(batch, self.epoch.geometry, &self.log, &*self.layout)
+    }
+}
+
+/// Following the log.
+impl State {
     /// Takes in the next entry, whose tick has been reached.
-    pub fn apply(&mut self, kind: Kind, payload: &[u8], tag: Name, author: Author) -> Result<()> {
-        let (geometry, mut results) = (self.epoch.geometry, &[][..]);
-        if self.pending.is_empty() || matches!(kind, Kind::Result { .. }) {
-            self.team.oldest_since = Instant::now();
+    pub fn apply(&mut self, entry: &Entry<'_>) -> Result<()> {
+        let oldest = self.log.pending().front().cloned();
+        let applied = self.log.apply(entry)?;
+        self.sharing.note_entry(applied, entry.author.session(), oldest.is_some());
+        let mut results = &[][..];
+        if let Some(batch) = oldest.filter(|_| applied == Applied::Result) {
+            results = entry.payload;
+            self.layout.add_results(results);
+            self.callers.leave(&batch);
         }
-        match kind {
-            Kind::Registration { first } => {
-                let keys = payload.as_chunks().0.iter().copied().map(u128::from_le_bytes);
-                self.next_query = self.next_query.max(first + keys.len() as u64);
-                let (keys, session) = (keys.collect(), author.session());
-                self.pending.push_back(Pending { first, keys, session, is_attended: false });
-                self.team.holder = None;
-            }
-            Kind::Result { .. } => {
-                let stray = || Error::tampered("the vault's log holds a result without a query");
-                self.pending.pop_front().ok_or_else(stray)?;
-                self.current.add(payload);
-                results = payload;
-            }
-            Kind::Notice { at } => {
-                self.team.holder = None;
-                match decode(payload)? {
-                    Notice::Skip => self.next_query = self.next_query.max(geometry.tick_end(at)),
-                    Notice::Grow(blocks) => {
-                        self.timeline.capacity = self.timeline.capacity.max(blocks)
-                    }
-                    Notice::Password(slot) => self.key_slot = slot,
-                    Notice::Hold => self.team.holder = author.session(),
-                }
-            }
-        }
-        self.link.follow(kind, tag);
-        self.ledger.note_groups([Group::Log(self.epoch.name, self.current.period)]);
-        self.epoch.context.cache.lock().follow(self.link.sequence, log::records(geometry, results));
+        self.checkpoints.note_groups([Group::Log(self.epoch.name, self.log.period())]);
+        let records = record::in_results(results, self.epoch.geometry.result_size());
+        self.epoch.context.cache.lock().follow(entry.number, records);
         Ok(())
     }
 
-    /// Moves on to the tick of query number `query`, where somebody has made sure that the live
-    /// runs are durable.
-    pub fn reach_on_trust(&mut self, query: u64) {
-        while self.timeline.tick_end() <= query {
-            self.next_query = self.timeline.tick_end();
-            let due = self.runs.iter().filter(|run| run.spec.life.live_from <= self.next_query);
-            due.for_each(|run| run.finish_steps(run.job.data_steps));
-            self.advance();
+    /// Takes in an entry that this instance has appended for the caller with this ticket.
+    pub fn apply_own(
+        &mut self,
+        entry: &Entry<'_>,
+        ticket: Option<Ticket>,
+        outcomes: &mut Outcomes,
+    ) -> Result<()> {
+        self.apply(entry)?;
+        self.history.note_entry(entry.number, entry.author.writer);
+        self.checkpoints.note_change();
+        self.sharing.note_own_activity();
+        let Some(ticket) = ticket else { return Ok(()) };
+        self.outbox.remove(ticket);
+        match (entry.kind, self.log.pending().back()) {
+            (Kind::Registration { .. }, Some(batch)) => {
+                self.callers.attend(batch);
+                self.merging.queries_made += batch.keys.len() as u64;
+                self.epoch.context.accesses.fetch_add(batch.keys.len() as u64, Relaxed);
+                outcomes.registered.push((ticket, self.plan_query(batch)));
+            }
+            _ => outcomes.logged.push(ticket),
+        }
+        Ok(())
+    }
+
+    /// Takes in an entry of another instance that shares the vault.
+    pub fn apply_foreign(&mut self, entry: &Entry<'_>, outcomes: &mut Outcomes) -> Result<()> {
+        match entry.kind.query() {
+            Some(query) => self.reach_on_trust(query),
+            // The first result wins, and ours were all worked out on top of the one that lost.
+            None => {
+                for (ticket, batch) in
+                    self.outbox.discard_results().into_iter().zip(self.log.pending())
+                {
+                    outcomes.overtaken.push(ticket);
+                    self.callers.leave(batch);
+                }
+            }
+        }
+        self.apply(entry)?;
+        self.history.note_entry(entry.number, entry.author.writer);
+        Ok(())
+    }
+
+    /// Moves on to the tick of `query`. An instance that shares the vault registers there only once
+    /// the runs that it probes are durable, so they need not be built again.
+    pub fn reach_on_trust(&mut self, query: QueryNumber) {
+        while self.log.tick_end() <= query {
+            self.log.skip_to(self.log.tick_end());
+            self.layout.trust_built_for(self.log.tick_end());
+            self.start_next_tick();
         }
     }
 
-    /// The newest record of a key in the logs.
-    pub fn logged(&self, key: BlockKey) -> Option<Record<'_>> {
-        self.current.get(key).or_else(|| self.sealed.iter().rev().find_map(|log| log.get(key)))
-    }
-
-    /// Newest first.
-    pub fn live_runs(&self) -> Vec<Arc<Run>> {
-        let is_live = |run: &&Arc<Run>| run.spec.is_live(self.timeline.clock);
-        let mut live: Vec<_> = self.runs.iter().filter(is_live).cloned().collect();
-        live.sort_by_key(|run| std::cmp::Reverse(run.spec.periods.end));
-        live
-    }
-
-    pub fn has_run(&self, run: &Run) -> bool {
-        self.runs.iter().any(|other| other.name == run.name)
-    }
-
-    pub fn inputs_of(&self, run: &Run) -> Inputs {
-        let spec = &run.spec;
-        let is_its_log =
-            |log: &&Arc<PeriodLog>| spec.is_from_log() && log.period == spec.periods.start;
-        Inputs {
-            epoch: self.epoch.clone(),
-            runs: self.runs.iter().filter(|input| input.spec.feeds(spec)).cloned().collect(),
-            logs: self.sealed.iter().filter(is_its_log).cloned().collect(),
-            payload: spec.payload,
-            first_version: (!spec.is_base).then_some(spec.periods.start * spec.geometry.period),
-        }
-    }
-
-    pub fn seal_log(&mut self) {
-        let next = PeriodLog::new(self.epoch.geometry, self.current.period + 1, self.link);
-        self.sealed.push(Arc::new(std::mem::replace(&mut self.current, next)));
-        self.log_size = 0;
-    }
-
-    /// Whether every run that is live at query number `query` can be probed.
-    pub fn is_ready_for(&self, query: u64) -> bool {
-        self.runs.iter().all(|run| run.spec.life.live_from > query || run.is_ready())
+    /// Whether a caller waits for the next tick, and that can start.
+    pub fn should_start_next_tick(&self) -> bool {
+        self.outbox.request_count() > 0
+            && self.log.final_tag().is_some()
+            && self.layout.is_ready_for(self.log.tick_end())
+            && !self.checkpoints.is_overdue()
     }
 
     /// Moves to the next tick. This one is complete, and the runs that go live have their data.
-    pub fn advance(&mut self) {
-        let planned = self.timeline.advance();
-        let now = self.timeline.clock;
-        if self.timeline.period() > self.current.period {
-            self.seal_log();
+    pub fn start_next_tick(&mut self) {
+        let finished = self.log.position();
+        self.log.start_next_tick();
+        let position = self.log.position();
+        if self.epoch.geometry.period_of(position.tick_start) > self.log.period() {
+            self.start_next_period();
         }
-        for spec in planned {
-            let name = self.epoch.run_name(&spec, &self.link.tag);
-            self.runs.push(Arc::new(Run::new(self.epoch.clone(), name, spec, 0)));
+        self.layout.start_next_tick(finished, self.log.end().tag);
+        self.layout.adopt_steps(&self.checkpoints.root().manifest.layout);
+        self.log.retire_before(self.layout.first_needed_period());
+        if self.sharing.has_peers() {
+            // Another instance may write these runs, and this one may have to delete them.
+            let runs =
+                self.layout.groups().into_iter().filter(|group| matches!(group, Group::Run(_)));
+            self.checkpoints.note_groups(runs);
         }
-        self.adopt_steps();
-        if self.is_shared() {
-            self.ledger.note_groups(self.runs.iter().map(|run| Group::Run(run.name)));
-        }
-        self.runs.retain(|run| run.spec.life.live_until > now);
-        let live = self.live_runs();
-        let covered = live.first().map_or(0, |run| run.spec.periods.end);
-        self.sealed.retain(|log| log.period >= covered);
-        let frees_much = |run: &Arc<Run>| {
-            // Others replay from the manifest when they join, so a builder keeps it fresh.
-            run.spec.life.live_from == now && (run.spec.frees_much() || self.is_builder())
-        };
-        let is_due = live.iter().any(frees_much);
-        self.ledger.tick(now, self.epoch.geometry, is_due);
-        self.is_dirty = true;
+        // Others replay from the manifest when they join, so a builder commits for every new run.
+        let is_worthwhile = self
+            .layout
+            .went_live(position)
+            .is_some_and(|frees_much| frees_much || self.sharing.is_builder());
+        self.checkpoints.note_tick(position.tick_start, self.epoch.geometry, is_worthwhile);
     }
 
-    fn first_log(&self) -> (u64, Link) {
-        let oldest = self.sealed.first().map_or(&self.current, |log| log);
-        (oldest.period, oldest.start)
+    pub fn start_next_period(&mut self) {
+        self.log.start_next_period();
+        self.layout.start_next_period();
+    }
+
+    /// Replaces the epoch by one that this instance has built, with `added` more blocks.
+    pub fn start_epoch(&mut self, epoch: Arc<Epoch>, rebuilt: Rebuilt, added: u64) {
+        self.log = self.log.after_rebuild(epoch.geometry, rebuilt.first_period, added);
+        let entry = self.log.end().last_entry;
+        self.history.note_entry(entry, self.history.own_writer());
+        epoch.context.cache.lock().resume(epoch.name, entry);
+        self.epoch = epoch;
+        self.layout = rebuilt.layout;
+        self.rebuild = RebuildPhase::Committing;
+        self.sharing.note_rebuilt();
+        self.merging.is_paused = false;
+        self.merging.step_bytes = 0.0;
+        self.checkpoints.set_rebuilding(Vec::new());
+        self.checkpoints.note_change();
+        self.checkpoints.enable();
+    }
+}
+
+/// Merges, and the builder's role.
+impl State {
+    pub fn pace(&self) -> Pace {
+        Pace { position: self.log.position(), queries_made: self.merging.queries_made }
+    }
+
+    /// The steps that this instance makes. While it replays the logs, it cannot wait for a builder.
+    pub fn own_steps(&self) -> Steps {
+        if self.sharing.does_the_merges() || !self.checkpoints.is_enabled() {
+            Steps::All
+        } else {
+            Steps::Own
+        }
+    }
+
+    pub fn has_due_step(&self, steps: Steps) -> bool {
+        !self.merging.is_paused && self.layout.has_due_step(self.pace(), steps)
+    }
+
+    pub fn workload(&self) -> Workload {
+        Workload {
+            is_rebuilding: self.rebuild != RebuildPhase::None,
+            is_merging: self.merging.is_in_step,
+            has_due_merges: self.has_due_step(Steps::Common),
+            has_requests: self.outbox.request_count() > 0,
+        }
+    }
+
+    /// Whether this instance has to commit in order to become the builder, to stay it, or to resign.
+    pub fn is_election_commit_due(&self) -> bool {
+        self.sharing.is_commit_due(self.workload())
+    }
+
+    /// Whether only another instance can end a wait, so that the log has to be watched.
+    pub fn waits_for_others(&self) -> bool {
+        let waits_for_builder = || {
+            self.has_due_step(Steps::Common)
+                && !self.sharing.is_builder()
+                && !self.is_election_commit_due()
+        };
+        self.sharing.has_peers()
+            && match self.next_batch() {
+                Some(batch) => !self.callers.is_attended(batch),
+                None => self.sharing.is_other_rebuilding() || waits_for_builder(),
+            }
+    }
+}
+
+/// Roots. The log alone decides what the vault holds. From a root an instance learns only how far
+/// the merges are, who does them, and which logs are retired.
+impl State {
+    pub fn ask_for_checkpoint(&mut self) {
+        self.checkpoints.ask(self.log.position().tick_start);
     }
 
     pub fn needs(&self) -> Needs {
-        let mut needs = Needs::new(self.epoch.name, &self.runs, self.first_log().0);
-        if self.is_tick_complete() {
+        let mut groups = self.layout.groups();
+        if let Some(tag) = self.log.final_tag() {
             // Another instance may be building these already.
-            for spec in self.timeline.clone().advance() {
-                needs.add(self.epoch.run_name(&spec, &self.link.tag));
-            }
+            groups.extend(self.layout.groups_of_next_tick(self.log.position(), tag));
         }
-        needs
+        Needs::new(self.epoch.name, self.log.first_period().0, groups)
     }
 
-    /// The next manifest.
-    pub fn manifest(&self) -> Manifest {
-        let store = |run: &Arc<Run>| StoredRun {
-            name: run.name,
-            spec: run.spec.clone(),
-            steps_done: run.steps_done(),
-        };
+    pub fn deletable(&self) -> Vec<Group> {
+        self.checkpoints.deletable(|| self.needs())
+    }
+
+    pub fn next_manifest(&self) -> Manifest {
+        let generation = self.history.generation() + 1;
+        let (first_period, before_first_period) = self.log.first_period();
         Manifest {
-            generation: self.generation() + 1,
-            builder: self.next_builder(),
+            generation,
             epoch: self.epoch.name,
-            timeline: self.timeline.clone(),
-            runs: self.runs.iter().map(store).collect(),
-            first_log: self.first_log(),
-            sequence: self.link.sequence,
-            history: self.history.clone(),
+            geometry: self.epoch.geometry,
+            capacity: self.log.position().capacity,
+            tick_start: self.log.position().tick_start,
+            layout: self.layout.to_stored(),
+            first_period,
+            before_first_period,
+            last_entry: self.log.end().last_entry,
+            history: self.history.writers().clone(),
+            builder: self.sharing.next_builder(self.workload(), generation),
         }
+    }
+
+    /// Takes in a root, whoever committed it. `asked_with` was the latest generation when the
+    /// request that brought it was sent.
+    pub fn take_root(&mut self, bytes: Vec<u8>, asked_with: Generation) -> Result<()> {
+        let root = StoredRoot::open(&self.epoch.context, bytes)?;
+        if !self.history.accept_root(root.manifest.head(), asked_with)? {
+            return Ok(());
+        }
+        self.sharing.note_root(root.manifest.builder);
+        let is_own_new_epoch =
+            self.rebuild == RebuildPhase::Committing && root.manifest.epoch == self.epoch.name;
+        self.checkpoints.set_root(root);
+        let has_role = self.sharing.does_the_merges();
+        match self.rebuild {
+            RebuildPhase::Claiming if has_role => self.rebuild = RebuildPhase::Building,
+            RebuildPhase::Building | RebuildPhase::Committing if !has_role && !is_own_new_epoch => {
+                return Err(Error::new(
+                    ErrorKind::Unreachable,
+                    "another instance broke off the rebuilding of the vault, and nothing was \
+                     changed; try again",
+                ));
+            }
+            RebuildPhase::Committing if !is_own_new_epoch => self.history.ignore_root(),
+            _ => {}
+        }
+        self.layout.adopt_steps(&self.checkpoints.root().manifest.layout);
+        self.check_root()
+    }
+
+    /// Once the log is read as far as the latest root knows it, the two have to agree.
+    pub fn check_root(&mut self) -> Result<()> {
+        let root = self.checkpoints.root().clone();
+        let manifest = &root.manifest;
+        if manifest.epoch == self.epoch.name
+            && self.history.check_root(&manifest.history, self.log.end().last_entry)?
+        {
+            self.reach_on_trust(manifest.tick_start);
+            if !self.sharing.does_the_merges() {
+                self.checkpoints.leave_to_others(self.needs());
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the log of `period` may have been deleted.
+    pub fn is_retired(&self, period: Period) -> bool {
+        let manifest = &self.checkpoints.root().manifest;
+        manifest.epoch != self.epoch.name || manifest.first_period > period
     }
 }

@@ -1,17 +1,17 @@
 //! A log entry on storage: its length, that length inverted, a nonce, the sealed body and a tag.
 
-use serde::{Deserialize, Serialize};
 use veilram_crypto::{Nonce, TAG_SIZE, checksum};
 use veilram_error::Error;
 
 use crate::context::Epoch;
-use crate::record::word;
-use crate::root::KeySlot;
-use crate::server::{Checksum, Name, Session};
+use crate::format::{ChainEnd, Checksum, altered};
+use crate::names::{EntryTag, SessionId, WriterName};
+use crate::numbers::{EntryNumber, Generation, Period, QueryNumber};
+use crate::record::{BlockKey, word};
 
 const PREFIX_SIZE: usize = 8;
 const BODY_START: usize = PREFIX_SIZE + size_of::<Nonce>();
-/// The generation and the flags, the sequence number, the kind's own number, the last entry's tag
+/// Before the payload come the generation with the flags, the entry's number, the kind's own number, the last entry's tag
 /// and the writer.
 const PAYLOAD_START: usize = BODY_START + 56;
 pub(crate) const ENTRY_OVERHEAD: usize = PAYLOAD_START + TAG_SIZE;
@@ -20,77 +20,70 @@ const SECTOR: u64 = 512;
 /// Ends a log for good, since it passes neither for an entry nor for a torn one.
 pub(crate) const NO_ENTRY: [u8; PREFIX_SIZE] = [0xFF; PREFIX_SIZE];
 
-/// The flags, around the generation.
+/// These flags share a word with the generation.
 const RESULT: u64 = 1;
 const SHARED: u64 = 1 << 62;
 const NOTICE: u64 = 1 << 63;
 
-/// The end of the chain.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub(crate) struct Link {
-    /// The number of entries so far.
-    pub sequence: u64,
-    pub tag: Name,
-    /// Secret, so it has a fixed width.
-    #[serde(with = "postcard::fixint::le")]
-    pub live_blocks: u64,
-}
-
 #[derive(Clone, Copy)]
 pub(crate) enum Kind {
     /// The keys of a batch, whose queries are numbered from `first`.
-    Registration { first: u64 },
+    Registration { first: QueryNumber },
     /// A marker and a record for each query of the oldest batch that has no result yet.
     Result { live_blocks: u64 },
-    /// A [`Notice`], which stands before query number `at`.
-    Notice { at: u64 },
+    /// A [`Notice`](crate::format::Notice), which stands before query number `at`.
+    Notice { at: QueryNumber },
 }
 
-/// What all instances have to learn at the same point of the log.
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) enum Notice {
-    /// The rest of this tick's query numbers go unused.
-    Skip,
-    /// The capacity is now so many blocks.
-    Grow(u64),
-    Password(KeySlot),
-    /// The writer rebuilds the vault. Nobody registers while the root names it as the builder.
-    Hold,
+impl Kind {
+    /// The query number whose tick this entry belongs to. A result belongs to its batch's.
+    pub fn query(self) -> Option<QueryNumber> {
+        match self {
+            Self::Registration { first: query } | Self::Notice { at: query } => Some(query),
+            Self::Result { .. } => None,
+        }
+    }
 }
 
 /// Who writes an entry, and what it knows.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Author {
-    pub writer: Name,
+    pub writer: WriterName,
     /// The root had reached this when the entry was written, so no older root goes with it.
-    pub generation: u64,
+    pub generation: Generation,
     /// The writer shares the vault, and so has made sure that every live run is durable.
-    pub is_shared: bool,
+    pub is_sharing: bool,
 }
 
 impl Author {
-    /// A sharing writer's name starts with its session.
-    pub fn session(self) -> Option<Session> {
-        self.is_shared.then(|| word(&self.writer, 0))
+    pub fn session(self) -> Option<SessionId> {
+        self.is_sharing.then(|| SessionId::of_name(self.writer.0))
     }
 }
 
 pub(crate) struct Entry<'a> {
     pub kind: Kind,
-    pub sequence: u64,
+    pub number: EntryNumber,
     pub author: Author,
-    pub previous_tag: Name,
-    pub tag: Name,
+    pub previous_tag: EntryTag,
+    pub tag: EntryTag,
     pub payload: &'a [u8],
 }
 
-impl Link {
+impl Entry<'_> {
+    /// The keys of a registration.
+    pub fn keys(&self) -> impl ExactSizeIterator<Item = BlockKey> {
+        self.payload.as_chunks().0.iter().copied().map(BlockKey::from_le_bytes)
+    }
+}
+
+impl ChainEnd {
     pub fn is_followed_by(&self, entry: &Entry<'_>) -> bool {
-        entry.sequence == self.sequence + 1 && entry.previous_tag == self.tag
+        entry.number == self.last_entry + 1 && entry.previous_tag == self.tag
     }
 
-    pub fn follow(&mut self, kind: Kind, tag: Name) {
-        self.sequence += 1;
+    pub fn follow(&mut self, kind: Kind, tag: EntryTag) {
+        self.last_entry += 1;
         self.tag = tag;
         if let Kind::Result { live_blocks } = kind {
             self.live_blocks = live_blocks;
@@ -98,36 +91,38 @@ impl Link {
     }
 }
 
-/// Appends to `bytes` the entry that follows `link`, and returns its tag.
-pub(crate) fn seal(
+/// Appends to `bytes` the entry that follows `end`, and returns its tag.
+pub(super) fn seal(
     epoch: &Epoch,
-    period: u64,
-    link: Link,
+    period: Period,
+    end: ChainEnd,
     author: Author,
     (kind, payload): (Kind, &[u8]),
     bytes: &mut Vec<u8>,
-) -> Name {
-    let (start, length) = (bytes.len(), (ENTRY_OVERHEAD + payload.len()) as u32);
+) -> EntryTag {
+    let start = bytes.len();
+    let length = (ENTRY_OVERHEAD + payload.len()) as u32;
     let nonce: Nonce = epoch.context.settings.entropy.bytes();
     let (code, number) = match kind {
-        Kind::Registration { first } => (0, first),
+        Kind::Registration { first } => (0, first.0),
         Kind::Result { live_blocks } => (RESULT, live_blocks),
-        Kind::Notice { at } => (NOTICE, at),
+        Kind::Notice { at } => (NOTICE, at.0),
     };
-    let flags = author.generation << 1 | code | if author.is_shared { SHARED } else { 0 };
+    let flags = author.generation.0 << 1 | code | if author.is_sharing { SHARED } else { 0 };
     let prefix = [length, !length].map(u32::to_le_bytes);
-    let words = [flags, link.sequence + 1, number].map(u64::to_le_bytes);
+    let words = [flags, end.last_entry.0 + 1, number].map(u64::to_le_bytes);
     bytes.reserve(length as usize);
-    for part in [prefix.as_flattened(), &nonce, words.as_flattened(), &link.tag, &author.writer] {
+    for part in [prefix.as_flattened(), &nonce, words.as_flattened(), &end.tag.0, &author.writer.0]
+    {
         bytes.extend_from_slice(part);
     }
     bytes.extend_from_slice(payload);
     bytes.extend([0; TAG_SIZE]);
-    epoch.log_key.seal(&nonce, &period.to_le_bytes(), &mut bytes[start + BODY_START..]);
-    name_at(bytes, bytes.len() - TAG_SIZE)
+    epoch.log_key.seal(&nonce, &period.0.to_le_bytes(), &mut bytes[start + BODY_START..]);
+    EntryTag(name_at(bytes, bytes.len() - TAG_SIZE))
 }
 
-fn name_at(bytes: &[u8], offset: usize) -> Name {
+fn name_at(bytes: &[u8], offset: usize) -> [u8; 16] {
     bytes[offset..].as_chunks().0[0]
 }
 
@@ -136,14 +131,14 @@ pub(crate) enum Frame<'a> {
     Entry(Entry<'a>),
     /// It looks as a crash would leave it: cut short, or with a sector of zeros.
     Torn,
-    /// No crash does this.
+    /// No crash leaves it like this.
     Damaged,
 }
 
 /// Opens the entries in a period's log, from some entry's start to the end.
 pub(crate) struct Frames<'a> {
     epoch: &'a Epoch,
-    period: u64,
+    period: Period,
     rest: &'a mut [u8],
     /// Where in the log the next frame starts.
     pub offset: u64,
@@ -153,7 +148,7 @@ pub(crate) struct Frames<'a> {
 }
 
 impl<'a> Frames<'a> {
-    pub fn new(epoch: &'a Epoch, period: u64, offset: u64, bytes: &'a mut [u8]) -> Self {
+    pub fn new(epoch: &'a Epoch, period: Period, offset: u64, bytes: &'a mut [u8]) -> Self {
         Self { epoch, period, rest: bytes, offset, torn: None, is_closed: false }
     }
 
@@ -161,7 +156,7 @@ impl<'a> Frames<'a> {
     pub fn damage(&self) -> Error {
         match self.is_closed {
             true => Error::tampered("a `vault accept-rollback` was broken off; run it again"),
-            false => crate::run::altered(self.epoch.log(self.period)),
+            false => altered(self.epoch.log(self.period)),
         }
     }
 }
@@ -171,8 +166,9 @@ impl<'a> Iterator for Frames<'a> {
 
     /// After a bad frame this goes on with the next, if it can tell where that starts.
     fn next(&mut self) -> Option<Frame<'a>> {
-        let (start, geometry, all) =
-            (self.offset, self.epoch.geometry, std::mem::take(&mut self.rest));
+        let start = self.offset;
+        let geometry = self.epoch.geometry;
+        let all = std::mem::take(&mut self.rest);
         if all.is_empty() {
             return None;
         }
@@ -182,8 +178,9 @@ impl<'a> Iterator for Frames<'a> {
             Some(if is_torn { Frame::Torn } else { Frame::Damaged })
         };
         let Some(prefix) = all.get(..PREFIX_SIZE) else { return bad_frame(all, true) };
-        let (length, inverse) = (word(prefix, 0) as u32, (word(prefix, 0) >> 32) as u32);
-        let longest = geometry.tick() as usize * super::period::result_size(geometry);
+        let length = word(prefix, 0) as u32;
+        let inverse = (word(prefix, 0) >> 32) as u32;
+        let longest = geometry.tick() as usize * geometry.result_size();
         if length != !inverse
             || !(ENTRY_OVERHEAD..=ENTRY_OVERHEAD + longest).contains(&(length as usize))
         {
@@ -192,30 +189,32 @@ impl<'a> Iterator for Frames<'a> {
         let Some(bytes) = all.get(..length as usize) else { return bad_frame(all, true) };
         // Opening overwrites the bytes, and a repair has to name them as they are stored.
         let stored = has_zero_sector(bytes, start).then(|| checksum(all));
-        let tag = name_at(bytes, bytes.len() - TAG_SIZE);
+        let tag = EntryTag(name_at(bytes, bytes.len() - TAG_SIZE));
         let (bytes, rest) = all.split_at_mut(length as usize);
-        (self.rest, self.offset) = (rest, start + u64::from(length));
-        let context = self.period.to_le_bytes();
+        self.rest = rest;
+        self.offset = start + u64::from(length);
+        let context = self.period.0.to_le_bytes();
         let Ok(body) = self.epoch.log_key.open_box(&context, &mut bytes[PREFIX_SIZE..]) else {
             self.torn = self.torn.or(stored);
             return Some(if stored.is_some() { Frame::Torn } else { Frame::Damaged });
         };
-        let (flags, number) = (word(body, 0), word(body, 2));
+        let flags = word(body, 0);
+        let number = word(body, 2);
         let kind = match flags & (RESULT | NOTICE) {
-            0 => Kind::Registration { first: number },
+            0 => Kind::Registration { first: QueryNumber(number) },
             RESULT => Kind::Result { live_blocks: number },
-            _ => Kind::Notice { at: number },
+            _ => Kind::Notice { at: QueryNumber(number) },
         };
         let author = Author {
-            writer: name_at(body, 40),
-            generation: (flags & !(SHARED | NOTICE)) >> 1,
-            is_shared: flags & SHARED != 0,
+            writer: WriterName(name_at(body, 40)),
+            generation: Generation((flags & !(SHARED | NOTICE)) >> 1),
+            is_sharing: flags & SHARED != 0,
         };
         Some(Frame::Entry(Entry {
             kind,
-            sequence: word(body, 1),
+            number: EntryNumber(word(body, 1)),
             author,
-            previous_tag: name_at(body, 24),
+            previous_tag: EntryTag(name_at(body, 24)),
             tag,
             payload: &body[PAYLOAD_START - BODY_START..],
         }))

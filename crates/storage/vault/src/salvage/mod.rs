@@ -8,7 +8,6 @@
 //! each block comes with a [`Validity`], which follows from what the runs and the logs still prove.
 
 mod logs;
-mod runs;
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -16,13 +15,14 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use logs::LogGaps;
-use runs::RunEvidence;
-use veilram_error::{Error, ErrorKind, Result};
+use veilram_error::{Error, Result};
 
-use crate::context::Context;
-use crate::history::KnownHeads;
+use crate::checkpoint::{open_manifest, parse_either};
+use crate::context::{Context, Epoch};
+use crate::layout::Evidence;
+use crate::layouts;
+use crate::numbers::QueryNumber;
 use crate::record::{BlockId, BlockKey, Record};
-use crate::root::Root;
 use crate::vault::Vault;
 
 /// The intact blocks of a vault.
@@ -31,18 +31,18 @@ pub struct Salvaged {
     spool: File,
     spool_size: u64,
     blocks: HashMap<BlockKey, Found>,
-    /// Empty if every run is intact.
-    runs: Vec<RunEvidence>,
+    /// This is empty if every run and every log is intact.
+    runs: Vec<Box<dyn Evidence>>,
     log_gaps: LogGaps,
     /// The first access that no live run covers.
-    log_start: u64,
+    log_start: QueryNumber,
 }
 
 struct Found {
-    version: u64,
+    version: QueryNumber,
     /// The first access that could have replaced it: a run holds no record that was replaced within
     /// the run's own periods.
-    replaceable_from: u64,
+    replaceable_from: QueryNumber,
     /// The offset and the length in the spool. `None` for a tombstone.
     value: Option<(u64, u32)>,
 }
@@ -57,7 +57,7 @@ pub struct Validity {
 }
 
 impl Validity {
-    /// That of no block at all.
+    /// The validity of an empty set of blocks.
     pub const ALWAYS: Self = Self { from: 0, until: u64::MAX };
 
     /// Whether no later change can have been lost.
@@ -72,24 +72,14 @@ impl Validity {
     }
 }
 
-/// `None` for what is damaged or unreadable. Storage that does not answer or refuses us is no damage.
-fn unless_damaged<T>(read: Result<T>) -> Result<Option<T>> {
-    match read {
-        Err(error) if matches!(error.kind(), ErrorKind::Unreachable | ErrorKind::Unauthorized) => {
-            Err(error)
-        }
-        read => Ok(read.ok()),
-    }
-}
-
 impl Vault {
     /// Copies all that is intact, decrypted, into `spool`. [`Vault::check`] names the damage, and
     /// [`Salvaged::validity`] says what it means for each block.
     pub fn salvage(&self, spool: File, progress: &mut dyn FnMut(u64, u64)) -> Result<Salvaged> {
         self.at_rest(|context| {
-            let known = KnownHeads::recall(context)?;
-            let manifest = Root::parse_either(&context.server.root()?)?.manifest(context)?;
-            let (epoch, runs) = manifest.open_runs(context);
+            let known = context.known_heads()?;
+            let manifest = open_manifest(context, &parse_either(&context.server.root()?)?)?;
+            let epoch = Epoch::new(context, manifest.epoch, manifest.geometry);
             let mut found = Salvaged {
                 context: context.clone(),
                 spool,
@@ -97,11 +87,14 @@ impl Vault {
                 blocks: HashMap::new(),
                 runs: Vec::new(),
                 log_gaps: LogGaps::default(),
-                log_start: manifest.first_log.0 * epoch.geometry.period,
+                log_start: epoch.geometry.first_query(manifest.first_period),
             };
-            // The newest come first, so that little is spooled in vain.
-            found.log_gaps = logs::read(&epoch, &manifest, &known, &mut found)?;
-            found.runs = runs::read(runs, &mut found, progress)?;
+            // The newest records come first, so that little is spooled in vain.
+            let sink = &mut |record: Record<'_>, safe_until| found.take(record, safe_until);
+            let log_gaps = logs::read(&epoch, &manifest, &known, sink)?;
+            let layout = layouts::open(&epoch, &manifest.layout, manifest.first_period);
+            found.runs = layout.salvage(log_gaps.is_empty(), sink, progress)?;
+            found.log_gaps = log_gaps;
             Ok(found)
         })
     }
@@ -109,7 +102,7 @@ impl Vault {
 
 impl Salvaged {
     /// Keeps a record unless a newer one is known. No access before `run_end` has replaced it.
-    fn take(&mut self, record: Record<'_>, run_end: u64) -> Result<()> {
+    fn take(&mut self, record: Record<'_>, run_end: QueryNumber) -> Result<()> {
         let version = record.version();
         let replaceable_from = run_end.max(version + 1);
         match self.blocks.get_mut(&record.key()) {
@@ -140,16 +133,17 @@ impl Salvaged {
         let key = self.context.key_of(id);
         let found = self.blocks.get(&key);
         let version = found.map(|found| found.version);
-        let until = |until| Validity { from: version.unwrap_or(0), until };
-        let mut next = found.map_or(0, |found| found.replaceable_from);
+        let until =
+            |until: QueryNumber| Validity { from: version.unwrap_or_default().0, until: until.0 };
+        let mut next = found.map(|found| found.replaceable_from).unwrap_or_default();
         if self.runs.is_empty() {
             next = next.max(self.log_start);
         }
-        // Goes forward in time for as long as some run or the log shows that the block was left alone.
+        // This goes forward in time for as long as a run or the log shows that the block was left alone.
         loop {
-            let proofs = self.runs.iter().filter(|run| run.accesses.contains(&next));
+            let proofs = self.runs.iter().filter(|run| run.queries().contains(&next));
             let proofs = proofs.filter(|run| run.shows_untouched(key, version));
-            if let Some(end) = proofs.map(|run| run.accesses.end).max() {
+            if let Some(end) = proofs.map(|run| run.queries().end).max() {
                 next = end;
                 continue;
             }
@@ -158,7 +152,7 @@ impl Salvaged {
             }
             match self.log_gaps.first_from(key, next) {
                 Some(gap) if gap > next => next = gap,
-                gap => return until(gap.unwrap_or(u64::MAX)),
+                gap => return until(gap.unwrap_or(QueryNumber(u64::MAX))),
             }
         }
     }

@@ -1,7 +1,7 @@
 //! What `vault serve` does, without the network: one store, shared by many sessions.
 //!
 //! It puts appends in order, and lets a session that lost a race go next, so that a distant one is
-//! not starved. It holds a folder's turn only until a local command asks for it.
+//! not starved. It holds a folder's lock only until a local command asks for it.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -9,16 +9,20 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard, RwLock, RwLockWriteGuard};
 use veilram_error::{Error, Result};
-use veilram_store::{Store, Turn};
+use veilram_store::{Store, StoreLock};
 
-use super::{Checksum, Cursor, Fetch, Group, LocalServer, News, Object, Session, VaultServer};
+use super::interface::{Fetch, LogReply, VaultServer};
+use super::local::LocalServer;
+use crate::clock::Clock;
+use crate::format::{Checksum, Cursor, Group, Object};
+use crate::names::SessionId;
 
-/// How long the others wait for the session whose go it is.
+/// How long the others wait for a session that lost a race, and may go next.
 const RESERVATION: Duration = Duration::from_secs(1);
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
 /// After a restart or a broken connection, sessions get this long to come back before any counts as
 /// alone.
-const GATHERING: Duration = Duration::from_secs(20);
+const RECONNECT_TIME: Duration = Duration::from_secs(20);
 const REMEMBERED_SESSIONS: usize = 1024;
 const POLL: Duration = Duration::from_millis(20);
 const TIME_SLICE: Duration = Duration::from_millis(200);
@@ -27,20 +31,21 @@ const TIME_SLICE: Duration = Duration::from_millis(200);
 pub struct Hub {
     server: LocalServer,
     timeout: Duration,
-    /// Requests share it.
-    turn: RwLock<Option<(Box<dyn Turn>, Instant)>>,
-    /// Held while a log or the root changes, so that nobody sees what is not durable yet.
+    /// The store's lock, and since when it is held. Requests share it.
+    store_lock: RwLock<Option<(Box<dyn StoreLock>, Instant)>>,
+    /// This is held while a log or the root changes, so that nobody sees what is not durable yet.
     order: Mutex<Order>,
     changed: Condvar,
     sessions: Mutex<Sessions>,
     started: Instant,
+    clock: Clock,
 }
 
 #[derive(Default)]
 struct Order {
-    /// Those that want to append, first come first.
-    queue: VecDeque<Session>,
-    /// Until when the first of them is waited for, once it has been sent back for the news.
+    /// The sessions that want to append, in the order of their arrival.
+    queue: VecDeque<SessionId>,
+    /// Until when the first of them is waited for, once it has been told to catch up.
     reserved_until: Option<Instant>,
     /// A log whose every byte is durable. Another may end in a dead writer's unsynced entry.
     synced: Option<Object>,
@@ -48,21 +53,22 @@ struct Order {
 
 #[derive(Default)]
 struct Sessions {
-    seats: HashMap<Session, usize>,
-    ended: VecDeque<Session>,
+    connections: HashMap<SessionId, usize>,
+    ended: VecDeque<SessionId>,
     /// When each session's connection broke, unless it has come back.
-    cut_off: HashMap<Session, Instant>,
+    cut_off: HashMap<SessionId, Instant>,
 }
 
 impl Sessions {
     fn has_only_one(&mut self, now: Instant) -> bool {
-        self.cut_off.retain(|_, since| now.duration_since(*since) < GATHERING);
-        self.seats.len() == 1 && self.cut_off.keys().all(|other| self.seats.contains_key(other))
+        self.cut_off.retain(|_, since| now.duration_since(*since) < RECONNECT_TIME);
+        self.connections.len() == 1
+            && self.cut_off.keys().all(|other| self.connections.contains_key(other))
     }
 }
 
 impl Order {
-    fn leave(&mut self, session: Session) {
+    fn leave(&mut self, session: SessionId) {
         if self.queue.front() == Some(&session) {
             self.reserved_until = None;
         }
@@ -71,67 +77,78 @@ impl Order {
 }
 
 impl Hub {
-    /// Serves `store`. A local command that holds it may be silent for `timeout`.
+    /// Serves `store`. A local command that holds its lock may be silent for `timeout`.
     pub fn new(store: Arc<dyn Store>, timeout: Duration) -> Result<Arc<Self>> {
+        Self::with_clock(store, timeout, Clock::System)
+    }
+
+    /// [`Hub::new`], for sessions that live on this clock.
+    pub fn with_clock(store: Arc<dyn Store>, timeout: Duration, clock: Clock) -> Result<Arc<Self>> {
         let hub = Arc::new(Self {
-            server: LocalServer::new(store)?,
+            server: LocalServer::new(store, clock.clone())?,
             timeout,
-            turn: RwLock::default(),
+            store_lock: RwLock::default(),
             order: Mutex::default(),
             changed: Condvar::new(),
             sessions: Mutex::default(),
-            started: Instant::now(),
+            started: clock.now(),
+            clock,
         });
+        // The store's lock is shared with other processes, so it always goes by the system's clock.
         let watched = Arc::downgrade(&hub);
         let watch = move || {
             while watched.upgrade().map(|hub| hub.yield_if_wanted()).is_some() {
                 std::thread::sleep(POLL);
             }
         };
-        (std::thread::Builder::new().name("veilram-turn".into()).spawn(watch))
+        (std::thread::Builder::new().name("veilram-lock".into()).spawn(watch))
             .map_err(|cause| Error::io("cannot start a thread", cause))?;
         Ok(hub)
     }
 
-    /// A way in for `session`, which lasts until its last seat is dropped.
-    pub fn seat(self: &Arc<Self>, session: Session) -> Seat {
+    /// Lets `session` in. The session lasts until its last connection is dropped.
+    pub fn connect(self: &Arc<Self>, session: SessionId) -> HubConnection {
         let mut sessions = self.sessions.lock();
-        *sessions.seats.entry(session).or_default() += 1;
+        *sessions.connections.entry(session).or_default() += 1;
         sessions.ended.retain(|&other| other != session);
         sessions.cut_off.remove(&session);
-        Seat { hub: self.clone(), session }
+        HubConnection { hub: self.clone(), session }
     }
 
     /// Waits for the requests under way, and lets no other begin.
     pub fn halt(&self) {
-        if let Some(mut turn) = self.turn.try_write_for(self.timeout) {
-            *turn = None;
-            std::mem::forget(turn);
+        if let Some(mut store_lock) = self.store_lock.try_write_for(self.timeout) {
+            *store_lock = None;
+            std::mem::forget(store_lock);
         }
     }
 
     fn yield_if_wanted(&self) {
-        let is_due = |(turn, since): &(Box<dyn Turn>, Instant)| {
-            turn.is_wanted() && since.elapsed() > TIME_SLICE
+        let is_due = |(store_lock, since): &(Box<dyn StoreLock>, Instant)| {
+            store_lock.is_wanted() && since.elapsed() > TIME_SLICE
         };
-        if self.turn.try_read().is_some_and(|turn| turn.as_ref().is_some_and(is_due)) {
-            *self.turn.write() = None;
+        if self
+            .store_lock
+            .try_read()
+            .is_some_and(|store_lock| store_lock.as_ref().is_some_and(is_due))
+        {
+            *self.store_lock.write() = None;
         }
     }
 
-    fn with_turn<T>(&self, act: impl FnOnce(&LocalServer) -> Result<T>) -> Result<T> {
-        let mut turn = self.turn.read();
-        if turn.is_none() {
-            drop(turn);
-            let mut seat = self.turn.write();
-            if seat.is_none() {
-                *seat = Some((self.server.take_turn(self.timeout)?, Instant::now()));
+    fn with_store_lock<T>(&self, act: impl FnOnce(&LocalServer) -> Result<T>) -> Result<T> {
+        let mut store_lock = self.store_lock.read();
+        if store_lock.is_none() {
+            drop(store_lock);
+            let mut exclusive = self.store_lock.write();
+            if exclusive.is_none() {
+                *exclusive = Some((self.server.acquire_lock(self.timeout)?, Instant::now()));
                 self.order.lock().synced = None;
             }
-            turn = RwLockWriteGuard::downgrade(seat);
+            store_lock = RwLockWriteGuard::downgrade(exclusive);
         }
         let outcome = act(&self.server);
-        drop(turn);
+        drop(store_lock);
         outcome
     }
 
@@ -144,19 +161,19 @@ impl Hub {
         Ok(())
     }
 
-    fn wait_in_queue(&self, order: &mut MutexGuard<'_, Order>, session: Session) {
+    fn wait_in_queue(&self, order: &mut MutexGuard<'_, Order>, session: SessionId) {
         loop {
             if !order.queue.contains(&session) {
                 order.queue.push_back(session);
             }
             match (order.queue[0], order.reserved_until) {
                 (first, _) if first == session => return,
-                (first, Some(end)) if end <= Instant::now() => {
+                (first, Some(end)) if end <= self.clock.now() => {
                     order.leave(first);
                     self.changed.notify_all();
                 }
                 (_, end) => {
-                    _ = self.changed.wait_until(order, end.unwrap_or(Instant::now() + POLL))
+                    self.clock.wait(&self.changed, order, end.or(Some(self.clock.now() + POLL)))
                 }
             }
         }
@@ -164,26 +181,31 @@ impl Hub {
 }
 
 /// One connection's view of a [`Hub`].
-pub struct Seat {
+pub struct HubConnection {
     hub: Arc<Hub>,
-    session: Session,
+    session: SessionId,
 }
 
-impl Seat {
-    /// Gives the seat up for a client that did not say goodbye, and so may be about to come back.
+impl HubConnection {
+    /// Ends the connection of a client that did not say goodbye, and so may be about to come back.
     pub fn cut_off(self) {
-        let (mut sessions, now) = (self.hub.sessions.lock(), Instant::now());
-        sessions.cut_off.retain(|_, since| now.duration_since(*since) < GATHERING);
+        let mut sessions = self.hub.sessions.lock();
+        let now = self.hub.clock.now();
+        sessions.cut_off.retain(|_, since| now.duration_since(*since) < RECONNECT_TIME);
         sessions.cut_off.insert(self.session, now);
     }
 }
 
-impl Drop for Seat {
+impl Drop for HubConnection {
     fn drop(&mut self) {
         let mut sessions = self.hub.sessions.lock();
-        let seats = sessions.seats.entry(self.session).and_modify(|seats| *seats -= 1).or_default();
-        if *seats == 0 {
-            sessions.seats.remove(&self.session);
+        let connections = sessions
+            .connections
+            .entry(self.session)
+            .and_modify(|connections| *connections -= 1)
+            .or_default();
+        if *connections == 0 {
+            sessions.connections.remove(&self.session);
             sessions.ended.push_front(self.session);
             sessions.ended.truncate(REMEMBERED_SESSIONS);
             drop(sessions);
@@ -193,29 +215,29 @@ impl Drop for Seat {
     }
 }
 
-impl VaultServer for Seat {
-    fn session(&self) -> Option<Session> {
+impl VaultServer for HubConnection {
+    fn session(&self) -> Option<SessionId> {
         Some(self.session)
     }
 
-    fn take_turn(&self, _: Duration) -> Result<Box<dyn Turn>> {
+    fn acquire_lock(&self, _: Duration) -> Result<Box<dyn StoreLock>> {
         Ok(Box::new(()))
     }
 
     fn is_alone(&self) -> bool {
         let hub = &self.hub;
-        let is_only_session = hub.sessions.lock().has_only_one(Instant::now());
+        let is_only_session = hub.sessions.lock().has_only_one(hub.clock.now());
         is_only_session
-            && hub.started.elapsed() > GATHERING
-            && hub.with_turn(|server| Ok(server.is_alone())).unwrap_or(false)
+            && hub.clock.since(hub.started) > RECONNECT_TIME
+            && hub.with_store_lock(|server| Ok(server.is_alone())).unwrap_or(false)
     }
 
-    fn has_ended(&self, session: Session) -> bool {
+    fn has_ended(&self, session: SessionId) -> bool {
         self.hub.sessions.lock().ended.contains(&session)
     }
 
     fn root(&self) -> Result<Vec<u8>> {
-        self.hub.with_turn(|server| {
+        self.hub.with_store_lock(|server| {
             let _order = self.hub.order.lock();
             server.root()
         })
@@ -226,34 +248,34 @@ impl VaultServer for Seat {
     }
 
     fn commit(&self, expected: Option<&[u8]>, root: &[u8]) -> Result<bool> {
-        self.hub.with_turn(|server| {
+        self.hub.with_store_lock(|server| {
             let _order = self.hub.order.lock();
             self.hub.changed.notify_all();
             server.commit(expected, root)
         })
     }
 
-    fn append(&self, at: Cursor, entries: &[u8]) -> Result<News> {
+    fn append(&self, at: Cursor, entries: &[u8]) -> Result<LogReply> {
         let hub = &self.hub;
-        hub.with_turn(|server| {
+        hub.with_store_lock(|server| {
             let mut order = hub.order.lock();
             hub.wait_in_queue(&mut order, self.session);
-            let news =
+            let reply =
                 hub.make_durable(&mut order, at.log).and_then(|()| server.append(at, entries));
-            if news.as_ref().is_ok_and(|news| !news.is_appended) {
-                order.reserved_until.get_or_insert(Instant::now() + RESERVATION);
+            if reply.as_ref().is_ok_and(|reply| !reply.is_appended) {
+                order.reserved_until.get_or_insert(hub.clock.now() + RESERVATION);
             } else {
                 order.leave(self.session);
             }
-            order.synced = order.synced.filter(|_| news.is_ok());
+            order.synced = order.synced.filter(|_| reply.is_ok());
             hub.changed.notify_all();
-            news
+            reply
         })
     }
 
-    fn follow(&self, at: Cursor, wait: Duration) -> Result<News> {
+    fn follow(&self, at: Cursor, wait: Duration) -> Result<LogReply> {
         let hub = &self.hub;
-        hub.with_turn(|server| {
+        hub.with_store_lock(|server| {
             let mut order = hub.order.lock();
             let look = |order: &mut Order| {
                 hub.make_durable(order, at.log).and_then(|()| server.follow(at, Duration::ZERO))
@@ -266,24 +288,29 @@ impl VaultServer for Seat {
                 order.leave(self.session);
                 hub.changed.notify_all();
             }
-            let news = look(&mut order)?;
-            if news.root.is_some() || news.entries.as_ref().is_none_or(|bytes| !bytes.is_empty()) {
-                return Ok(news);
+            let reply = look(&mut order)?;
+            if reply.root.is_some() || reply.entries.as_ref().is_none_or(|bytes| !bytes.is_empty())
+            {
+                return Ok(reply);
             }
-            hub.changed.wait_for(&mut order, wait.min(LONGEST_WAIT));
+            hub.clock.wait(
+                &hub.changed,
+                &mut order,
+                Some(hub.clock.now() + wait.min(LONGEST_WAIT)),
+            );
             look(&mut order)
         })
     }
 
     fn cut(&self, at: Cursor, torn: Checksum) -> Result<()> {
-        self.hub.with_turn(|server| {
+        self.hub.with_store_lock(|server| {
             let _order = self.hub.order.lock();
             server.cut(at, torn)
         })
     }
 
     fn probe(&self, fetches: &mut [Fetch<'_>]) -> Result<()> {
-        self.hub.with_turn(|server| server.probe(fetches))
+        self.hub.with_store_lock(|server| server.probe(fetches))
     }
 
     fn prefers_sums(&self) -> bool {
@@ -291,7 +318,7 @@ impl VaultServer for Seat {
     }
 
     fn write(&self, object: Object, bytes: &[u8]) -> Result<()> {
-        self.hub.with_turn(|server| {
+        self.hub.with_store_lock(|server| {
             server.write(object, bytes).and_then(|()| server.persist(&[object]))
         })
     }
@@ -301,15 +328,15 @@ impl VaultServer for Seat {
     }
 
     fn size(&self, object: Object) -> Result<u64> {
-        self.hub.with_turn(|server| server.size(object))
+        self.hub.with_store_lock(|server| server.size(object))
     }
 
     fn groups(&self) -> Result<Vec<Group>> {
-        self.hub.with_turn(LocalServer::groups)
+        self.hub.with_store_lock(LocalServer::groups)
     }
 
     fn remove(&self, group: Group) -> Result<()> {
-        self.hub.with_turn(|server| server.remove(group))
+        self.hub.with_store_lock(|server| server.remove(group))
     }
 }
 
@@ -323,10 +350,10 @@ mod tests {
     fn a_session_whose_connection_broke_counts_as_present_for_a_while() {
         let hub = Hub::new(Arc::new(MemoryStore::default()), Duration::MAX).unwrap();
         let has_only_one = |later| hub.sessions.lock().has_only_one(Instant::now() + later);
-        let _stays = hub.seat(1);
-        drop(hub.seat(2));
+        let _stays = hub.connect(SessionId(1));
+        drop(hub.connect(SessionId(2)));
         assert!(has_only_one(Duration::ZERO));
-        hub.seat(3).cut_off();
-        assert!(!has_only_one(Duration::ZERO) && has_only_one(GATHERING));
+        hub.connect(SessionId(3)).cut_off();
+        assert!(!has_only_one(Duration::ZERO) && has_only_one(RECONNECT_TIME));
     }
 }

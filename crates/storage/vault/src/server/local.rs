@@ -6,11 +6,13 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use veilram_crypto::{Entropy, checksum};
 use veilram_error::{Error, ErrorKind, Result};
-use veilram_store::{Read, Store, Turn};
+use veilram_store::{Read, Store, StoreLock};
 
-use super::courtesy::Courtesy;
-use super::object::{FOLDERS, ROOT};
-use super::{Checksum, Cursor, Fetch, Group, News, Object, Session, TAIL_BYTES, VaultServer};
+use super::backoff::AppendBackoff;
+use super::interface::{Fetch, LogReply, TAIL_BYTES, VaultServer};
+use crate::clock::Clock;
+use crate::format::{Checksum, Cursor, FOLDERS, Group, Object, ROOT};
+use crate::names::SessionId;
 
 /// More than any append leaves torn.
 const MAX_TORN_SIZE: u64 = 2 << 30;
@@ -21,19 +23,22 @@ const LITTER: [&str; 3] = ["root.new", "lost+found", ".DS_Store"];
 /// A [`VaultServer`] over a [`Store`].
 pub struct LocalServer {
     store: Arc<dyn Store>,
-    sharing: Option<(Session, Mutex<Courtesy>)>,
+    clock: Clock,
+    /// This is set for a store that has no lock, such as a bucket.
+    sharing: Option<(SessionId, Mutex<AppendBackoff>)>,
 }
 
 impl LocalServer {
     /// Serves the vault in `store`.
     pub fn over(store: Arc<dyn Store>) -> Result<Arc<dyn VaultServer>> {
-        Ok(Arc::new(Self::new(store)?))
+        Ok(Arc::new(Self::new(store, Clock::System)?))
     }
 
-    pub(super) fn new(store: Arc<dyn Store>) -> Result<Self> {
+    pub(super) fn new(store: Arc<dyn Store>, clock: Clock) -> Result<Self> {
         let entropy = store.is_shared().then(Entropy::from_os).transpose()?;
-        let session = entropy.map(|entropy| Session::from_le_bytes(entropy.bytes()));
-        Ok(Self { store, sharing: session.map(|id| (id, Mutex::new(Courtesy::new(id)))) })
+        let session = entropy.map(|entropy| SessionId(u64::from_le_bytes(entropy.bytes())));
+        let sharing = session.map(|id| (id, Mutex::new(AppendBackoff::new(id, clock.clone()))));
+        Ok(Self { store, clock, sharing })
     }
 
     fn other_root(&self, at: Cursor) -> Result<Option<Vec<u8>>> {
@@ -45,7 +50,9 @@ impl LocalServer {
 
 fn must_exist(error: Error) -> Error {
     match error.kind() {
-        ErrorKind::NotFound => Error::tampered(format!("the vault's storage was altered: {error}")),
+        ErrorKind::NotFound => {
+            Error::tampered(format!("the vault's storage was altered: {error}")).with_source(error)
+        }
         _ => error,
     }
 }
@@ -55,16 +62,16 @@ fn missing(name: impl std::fmt::Display) -> Error {
 }
 
 impl VaultServer for LocalServer {
-    fn session(&self) -> Option<Session> {
+    fn session(&self) -> Option<SessionId> {
         self.sharing.as_ref().map(|(session, _)| *session)
     }
 
-    fn has_ended(&self, _: Session) -> bool {
+    fn has_ended(&self, _: SessionId) -> bool {
         false
     }
 
-    fn take_turn(&self, timeout: Duration) -> Result<Box<dyn Turn>> {
-        self.store.take_turn(timeout)
+    fn acquire_lock(&self, timeout: Duration) -> Result<Box<dyn StoreLock>> {
+        self.store.acquire_lock(timeout)
     }
 
     fn is_alone(&self) -> bool {
@@ -108,11 +115,11 @@ impl VaultServer for LocalServer {
         if self.store.swap(ROOT, expected, root)? { Ok(true) } else { is_there() }
     }
 
-    fn append(&self, at: Cursor, entries: &[u8]) -> Result<News> {
+    fn append(&self, at: Cursor, entries: &[u8]) -> Result<LogReply> {
         let name = [at.log.to_string()];
         let attempt = || self.store.append(&name[0], at.offset, entries);
         let is_appended = match &self.sharing {
-            Some((_, courtesy)) => courtesy.lock().take_part(&*self.store, attempt),
+            Some((_, backoff)) => backoff.lock().append(&*self.store, attempt),
             None => attempt(),
         };
         if !is_appended.map_err(must_exist)? {
@@ -123,14 +130,14 @@ impl VaultServer for LocalServer {
             // would not miss them. Nothing was probed or acknowledged for them, so cut them off.
             let _ = self.store.cut(&name[0], at.offset);
         })?;
-        Ok(News { is_appended: true, entries: Some(Vec::new()), root: self.other_root(at)? })
+        Ok(LogReply { is_appended: true, entries: Some(Vec::new()), root: self.other_root(at)? })
     }
 
-    fn follow(&self, at: Cursor, wait: Duration) -> Result<News> {
-        // A store cannot say when something comes.
-        std::thread::sleep(wait / 4);
+    fn follow(&self, at: Cursor, wait: Duration) -> Result<LogReply> {
+        // A store cannot announce a new entry, so this polls.
+        self.clock.sleep(wait / 4);
         let entries = self.store.tail(&at.log.to_string(), at.offset, TAIL_BYTES)?;
-        Ok(News { is_appended: false, entries, root: self.other_root(at)? })
+        Ok(LogReply { is_appended: false, entries, root: self.other_root(at)? })
     }
 
     fn cut(&self, at: Cursor, torn: Checksum) -> Result<()> {

@@ -1,150 +1,15 @@
 //! The untrusted side of a vault. It holds no key, and nothing it returns is believed unchecked.
 
-mod courtesy;
+mod backoff;
 mod hub;
+mod interface;
 mod local;
-mod object;
 
-use std::time::Duration;
-
-pub use hub::{Hub, Seat};
+pub use hub::{Hub, HubConnection};
+pub use interface::{Fetch, LogReply, TAIL_BYTES, VaultServer};
+pub(crate) use interface::{unless_damaged, xor};
 pub use local::LocalServer;
-pub use object::{Group, Name, Object};
-use serde::{Deserialize, Serialize};
-use veilram_error::Result;
-use veilram_store::Turn;
 
-/// A reply holds at least this much of a log, unless that is the log's end.
-pub const TAIL_BYTES: u64 = 2 << 20;
-
-/// The random name of one process's dealings with a shared vault.
-pub type Session = u64;
-
-/// A BLAKE3 hash.
-pub type Checksum = [u8; 32];
-
-/// One probe: fills `buffer` from `offset` of `object`.
-pub struct Fetch<'a> {
-    /// The object.
-    pub object: Object,
-    /// Where the range starts.
-    pub offset: u64,
-    /// Takes exactly the range.
-    pub buffer: &'a mut [u8],
-}
-
-/// How far an instance has followed the vault.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Cursor {
-    /// The log that it is in.
-    pub log: Object,
-    /// The bytes of that log that it has.
-    pub offset: u64,
-    /// The root that it knows, if it wants to hear of another.
-    pub root: Option<Checksum>,
-}
-
-/// What lies past a [`Cursor`].
-#[derive(Debug, Default)]
-pub struct News {
-    /// Whether the entries that were offered went in. Then there are no others to tell of.
-    pub is_appended: bool,
-    /// See [`TAIL_BYTES`]. `None` if the log ends before the cursor.
-    pub entries: Option<Vec<u8>>,
-    /// The root, if it is another. It is read after the log, so it tells whether that log was
-    /// still in use.
-    pub root: Option<Vec<u8>>,
-}
-
-/// What an instance asks of the server. Whatever should be there and is not counts as tampering.
-///
-/// Instances either take turns, or *share* the vault and work at once. A shared server makes every
-/// write durable before it answers, and shows no entry that is not.
-pub trait VaultServer: Send + Sync {
-    /// This instance's session, if the vault is shared.
-    fn session(&self) -> Option<Session>;
-
-    /// Waits until this instance may work on the vault.
-    fn take_turn(&self, timeout: Duration) -> Result<Box<dyn Turn>>;
-
-    /// Whether it is sure that no other instance has the vault open.
-    fn is_alone(&self) -> bool;
-
-    /// How many more bytes the storage can take, if it tells.
-    fn free_bytes(&self) -> Option<u64> {
-        None
-    }
-
-    /// Whether it has seen a session end. A wrong answer costs time, and nothing else.
-    fn has_ended(&self, session: Session) -> bool;
-
-    /// The root object: the wrapped key and the manifest. `NotFound` where there is no vault.
-    fn root(&self) -> Result<Vec<u8>>;
-
-    /// Fails unless a new vault could be made here. Leaves no trace.
-    fn check_vacant(&self) -> Result<()>;
-
-    /// Replaces the root, atomically and durably, if it is still `expected` (`None`: if the
-    /// place is empty). Says whether `root` is the root now.
-    fn commit(&self, expected: Option<&[u8]>, root: &[u8]) -> Result<bool>;
-
-    /// Registers queries and posts results: adds to the log, durably, if it ends at the cursor.
-    fn append(&self, at: Cursor, entries: &[u8]) -> Result<News>;
-
-    /// Reads on from the cursor. If there is nothing new, it may first wait for up to `wait`.
-    fn follow(&self, at: Cursor, wait: Duration) -> Result<News>;
-
-    /// Drops the torn end of a log, from the cursor on, if that still has this checksum.
-    fn cut(&self, at: Cursor, torn: Checksum) -> Result<()>;
-
-    /// Fetches a batch of slots, filter pages or headers.
-    fn probe(&self, fetches: &mut [Fetch<'_>]) -> Result<()>;
-
-    /// Whether [`probe_sums`](VaultServer::probe_sums) moves less than a plain probe.
-    fn prefers_sums(&self) -> bool {
-        false
-    }
-
-    /// Fills `sums` with the XOR of each query's slots. `slots` has the object and the offset of
-    /// `slot_size` bytes for each, query by query, and equally many for all.
-    fn probe_sums(&self, slots: &[(Object, u64)], slot_size: usize, sums: &mut [u8]) -> Result<()> {
-        let per_query = slots.len() / (sums.len() / slot_size);
-        let at_once = (TAIL_BYTES as usize).div_ceil(slot_size);
-        let mut buffer = vec![0; at_once.min(slots.len()) * slot_size];
-        sums.fill(0);
-        for (first, slots) in (0..).step_by(at_once).zip(slots.chunks(at_once)) {
-            let mut fetches: Vec<_> = (slots.iter().zip(buffer.chunks_exact_mut(slot_size)))
-                .map(|(&(object, offset), buffer)| Fetch { object, offset, buffer })
-                .collect();
-            self.probe(&mut fetches)?;
-            for (number, fetch) in (first..).zip(fetches) {
-                xor(&mut sums[number / per_query * slot_size..], fetch.buffer);
-            }
-        }
-        Ok(())
-    }
-
-    /// Reads a long range of one object.
-    fn stream(&self, object: Object, offset: u64, buffer: &mut [u8]) -> Result<()> {
-        self.probe(&mut [Fetch { object, offset, buffer }])
-    }
-
-    /// Stores a whole object.
-    fn write(&self, object: Object, bytes: &[u8]) -> Result<()>;
-
-    /// Makes objects durable.
-    fn persist(&self, objects: &[Object]) -> Result<()>;
-
-    /// The size of an object other than a log.
-    fn size(&self, object: Object) -> Result<u64>;
-
-    /// All runs, cells and logs that are stored.
-    fn groups(&self) -> Result<Vec<Group>>;
-
-    /// Deletes a group.
-    fn remove(&self, group: Group) -> Result<()>;
-}
-
-pub(crate) fn xor(sum: &mut [u8], bytes: &[u8]) {
-    sum.iter_mut().zip(bytes).for_each(|(sum, byte)| *sum ^= byte);
-}
+pub use crate::format::{Checksum, Cursor, Group, Object};
+pub use crate::names::{EpochName, PageName, RunName, SessionId, ShuffleName};
+pub use crate::numbers::Period;

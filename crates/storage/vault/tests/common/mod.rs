@@ -1,7 +1,9 @@
 //! A vault in memory, beside a plain map.
 #![allow(dead_code, reason = "each test file uses its own part")]
 
+pub mod seeds;
 pub mod shared;
+pub mod time;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,7 +12,7 @@ use veilram_crypto::Stream;
 use veilram_error::Result;
 use veilram_store::{MemoryStore, Observed, Recorder};
 use veilram_vault::server::{LocalServer, VaultServer};
-use veilram_vault::{BlockId, Load, MemoryMemo, Op, Secret, Settings, Shape, Vault};
+use veilram_vault::{BlockId, Clock, Load, MemoryHeadStore, Op, Secret, Settings, Shape, Vault};
 
 /// Odd, so that only a probe reads exactly one slot's bytes.
 pub const BLOCK_SIZE: u64 = 9;
@@ -32,26 +34,34 @@ pub fn id(number: u32) -> BlockId {
 pub struct Rig {
     pub store: Arc<MemoryStore>,
     pub recorder: Arc<Recorder>,
-    pub memo: Arc<MemoryMemo>,
+    pub heads: Arc<MemoryHeadStore>,
     pub random: Stream,
     pub ram: u64,
+    /// With threads, a vault runs on the system's clock, and a run cannot be replayed.
     pub threads: bool,
+    pub time: Arc<time::Time>,
 }
 
 impl Rig {
     pub fn new(seed: u64, ram: u64) -> Self {
-        let (store, recorder, memo) = Default::default();
-        Self { store, recorder, memo, random: Stream::seeded(seed), ram, threads: false }
+        let (store, recorder, heads, time) = Default::default();
+        Self { store, recorder, heads, random: Stream::seeded(seed), ram, threads: false, time }
     }
 
     pub fn server(&self) -> Arc<dyn VaultServer> {
         LocalServer::over(Observed::wrap(self.store.clone(), self.recorder.clone())).unwrap()
     }
 
+    pub fn clock(&self) -> Clock {
+        if self.threads { Clock::System } else { Clock::Simulated(self.time.clone()) }
+    }
+
     pub fn settings(&mut self) -> Settings {
         let seed = u64::from(self.random.word()) << 32 | u64::from(self.random.word());
-        let mut settings = Settings::seeded(self.memo.clone(), seed);
-        (settings.ram, settings.threads) = (self.ram, self.threads);
+        let mut settings = Settings::seeded(self.heads.clone(), seed);
+        settings.ram = self.ram;
+        settings.threads = self.threads;
+        settings.clock = self.clock();
         settings
     }
 
@@ -64,9 +74,15 @@ impl Rig {
         Vault::open(self.server(), Secret::Password(b"password"), self.settings())
     }
 
+    pub fn hash_of_store(&self) -> [u8; 32] {
+        let objects = self.store.snapshot().into_iter();
+        let bytes: Vec<_> = objects.flat_map(|(name, bytes)| [name.into_bytes(), bytes]).collect();
+        veilram_crypto::checksum(&bytes.concat())
+    }
+
     /// Forgets every head, as a new machine would not know them.
     pub fn change_machine(&mut self) {
-        self.memo = Arc::default();
+        self.heads = Arc::default();
     }
 
     /// Up to `most` operations on blocks below `range`, a few of them hot.

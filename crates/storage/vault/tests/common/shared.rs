@@ -1,24 +1,24 @@
-//! Instances that share a vault in memory, each through a server that a test can meddle with.
+//! Instances that share a vault in memory, each through a server that a test can make misbehave.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use veilram_error::{Error, ErrorKind, Result};
-use veilram_store::{Observed, Turn};
+use veilram_store::{Observed, StoreLock};
 use veilram_vault::server::*;
-use veilram_vault::{MemoryMemo, Secret, Vault};
+use veilram_vault::{MemoryHeadStore, Secret, Settings, Vault};
 
 use super::Rig;
 
 type Hook<T> = Mutex<Option<Box<dyn FnMut(&mut T) + Send>>>;
 type Gate = Box<dyn FnMut(&str) -> Result<()> + Send>;
 
-pub struct Meddler {
-    pub seat: Mutex<Arc<Seat>>,
+pub struct FaultyServer {
+    pub connection: Mutex<Arc<HubConnection>>,
     /// Hears the name of each request, and may fail it or do other things first.
     pub before: Mutex<Option<Gate>>,
-    pub on_news: Hook<News>,
+    pub on_news: Hook<LogReply>,
     pub on_slots: Hook<[u8]>,
     /// Sends each append and commit twice, as after a lost answer.
     pub repeats: Mutex<bool>,
@@ -26,38 +26,49 @@ pub struct Meddler {
 
 pub struct Instance {
     pub vault: Vault,
-    pub server: Arc<Meddler>,
+    pub server: Arc<FaultyServer>,
 }
 
 impl Rig {
     pub fn hub(&self) -> Arc<Hub> {
         let store = Observed::wrap(self.store.clone(), self.recorder.clone());
-        Hub::new(store, Duration::from_secs(60)).unwrap()
+        Hub::with_clock(store, Duration::from_secs(60), self.clock()).unwrap()
     }
 
     /// On a machine of its own.
-    pub fn join(&mut self, hub: &Arc<Hub>, patience: Duration) -> Result<Instance> {
-        self.join_with(hub, patience, Arc::default())
+    pub fn join(&mut self, hub: &Arc<Hub>, takeover_timeout: Duration) -> Result<Instance> {
+        self.join_with(hub, takeover_timeout, Arc::default())
     }
 
     pub fn join_with(
         &mut self,
         hub: &Arc<Hub>,
-        patience: Duration,
-        memo: Arc<MemoryMemo>,
+        takeover_timeout: Duration,
+        heads: Arc<MemoryHeadStore>,
     ) -> Result<Instance> {
-        self.memo = memo;
-        let seat = Mutex::new(Arc::new(hub.seat(self.random.word().into())));
-        let (before, on_news, on_slots, repeats) = Default::default();
-        let server = Arc::new(Meddler { seat, before, on_news, on_slots, repeats });
-        let mut settings = self.settings();
-        settings.patience = patience;
+        let (server, settings) = self.connect(hub, takeover_timeout, heads);
         let vault = Vault::open(server.clone(), Secret::Password(b"password"), settings)?;
         Ok(Instance { vault, server })
     }
+
+    /// Makes no request yet.
+    pub fn connect(
+        &mut self,
+        hub: &Arc<Hub>,
+        takeover_timeout: Duration,
+        heads: Arc<MemoryHeadStore>,
+    ) -> (Arc<FaultyServer>, Settings) {
+        self.heads = heads;
+        let connection = Mutex::new(Arc::new(hub.connect(SessionId(self.random.word().into()))));
+        let (before, on_news, on_slots, repeats) = Default::default();
+        let server = Arc::new(FaultyServer { connection, before, on_news, on_slots, repeats });
+        let mut settings = self.settings();
+        settings.takeover_timeout = takeover_timeout;
+        (server, settings)
+    }
 }
 
-impl Meddler {
+impl FaultyServer {
     /// Runs `act` once, before the request called `name` that comes after `skipped` others of it.
     pub fn stall(&self, name: &'static str, skipped: usize, act: impl FnOnce() + Send + 'static) {
         let (mut act, mut seen) = (Some(act), 0);
@@ -79,15 +90,15 @@ impl Meddler {
 
     pub fn switch_to(&self, hub: &Arc<Hub>) {
         let session = self.session().unwrap();
-        *self.seat.lock() = Arc::new(hub.seat(session));
+        *self.connection.lock() = Arc::new(hub.connect(session));
     }
 
-    fn seat(&self, request: &str) -> Result<Arc<Seat>> {
+    fn connection(&self, request: &str) -> Result<Arc<HubConnection>> {
         self.before.lock().as_mut().map_or(Ok(()), |hook| hook(request))?;
-        Ok(self.seat.lock().clone())
+        Ok(self.connection.lock().clone())
     }
 
-    fn news(&self, mut news: News) -> News {
+    fn news(&self, mut news: LogReply) -> LogReply {
         self.on_news.lock().iter_mut().for_each(|hook| hook(&mut news));
         news
     }
@@ -97,12 +108,12 @@ impl Meddler {
     }
 }
 
-impl VaultServer for Meddler {
-    fn session(&self) -> Option<Session> {
-        self.seat.lock().session()
+impl VaultServer for FaultyServer {
+    fn session(&self) -> Option<SessionId> {
+        self.connection.lock().session()
     }
 
-    fn take_turn(&self, _: Duration) -> Result<Box<dyn Turn>> {
+    fn acquire_lock(&self, _: Duration) -> Result<Box<dyn StoreLock>> {
         Ok(Box::new(()))
     }
 
@@ -110,42 +121,42 @@ impl VaultServer for Meddler {
         false
     }
 
-    fn has_ended(&self, session: Session) -> bool {
-        self.seat("has_ended").is_ok_and(|seat| seat.has_ended(session))
+    fn has_ended(&self, session: SessionId) -> bool {
+        self.connection("has_ended").is_ok_and(|connection| connection.has_ended(session))
     }
 
     fn root(&self) -> Result<Vec<u8>> {
-        self.seat("root")?.root()
+        self.connection("root")?.root()
     }
 
     fn check_vacant(&self) -> Result<()> {
-        self.seat("check_vacant")?.check_vacant()
+        self.connection("check_vacant")?.check_vacant()
     }
 
     fn commit(&self, expected: Option<&[u8]>, root: &[u8]) -> Result<bool> {
         if *self.repeats.lock() {
-            self.seat("commit")?.commit(expected, root)?;
+            self.connection("commit")?.commit(expected, root)?;
         }
-        self.seat("commit")?.commit(expected, root)
+        self.connection("commit")?.commit(expected, root)
     }
 
-    fn append(&self, at: Cursor, entries: &[u8]) -> Result<News> {
+    fn append(&self, at: Cursor, entries: &[u8]) -> Result<LogReply> {
         if *self.repeats.lock() {
-            self.seat("append")?.append(at, entries)?;
+            self.connection("append")?.append(at, entries)?;
         }
-        Ok(self.news(self.seat("append")?.append(at, entries)?))
+        Ok(self.news(self.connection("append")?.append(at, entries)?))
     }
 
-    fn follow(&self, at: Cursor, wait: Duration) -> Result<News> {
-        Ok(self.news(self.seat("follow")?.follow(at, wait / 20)?))
+    fn follow(&self, at: Cursor, wait: Duration) -> Result<LogReply> {
+        Ok(self.news(self.connection("follow")?.follow(at, wait)?))
     }
 
     fn cut(&self, at: Cursor, torn: Checksum) -> Result<()> {
-        self.seat("cut")?.cut(at, torn)
+        self.connection("cut")?.cut(at, torn)
     }
 
     fn probe(&self, fetches: &mut [Fetch<'_>]) -> Result<()> {
-        self.seat("probe")?.probe(fetches)?;
+        self.connection("probe")?.probe(fetches)?;
         fetches.iter_mut().for_each(|fetch| self.slots(fetch.buffer));
         Ok(())
     }
@@ -155,11 +166,11 @@ impl VaultServer for Meddler {
     }
 
     fn probe_sums(&self, slots: &[(Object, u64)], size: usize, sums: &mut [u8]) -> Result<()> {
-        self.seat("sums")?.probe_sums(slots, size, sums).map(|()| self.slots(sums))
+        self.connection("sums")?.probe_sums(slots, size, sums).map(|()| self.slots(sums))
     }
 
     fn write(&self, object: Object, bytes: &[u8]) -> Result<()> {
-        self.seat("write")?.write(object, bytes)
+        self.connection("write")?.write(object, bytes)
     }
 
     fn persist(&self, _: &[Object]) -> Result<()> {
@@ -167,14 +178,14 @@ impl VaultServer for Meddler {
     }
 
     fn size(&self, object: Object) -> Result<u64> {
-        self.seat("size")?.size(object)
+        self.connection("size")?.size(object)
     }
 
     fn groups(&self) -> Result<Vec<Group>> {
-        self.seat("groups")?.groups()
+        self.connection("groups")?.groups()
     }
 
     fn remove(&self, group: Group) -> Result<()> {
-        self.seat("remove")?.remove(group)
+        self.connection("remove")?.remove(group)
     }
 }

@@ -1,0 +1,110 @@
+//! The root: the one object that changes. It holds the wrapped master key and the manifest.
+//!
+//! Its content is stored twice, back to back, each copy with a checksum. The checksum tells damage
+//! from a wrong password, and the second copy lets a salvage start despite damage.
+
+use veilram_crypto::{Key, checksum};
+use veilram_error::{Error, ErrorKind, Result};
+
+use super::manifest::Manifest;
+use crate::context::Context;
+use crate::format::{self, KeySlot, MAGIC, Root, VERSION, decode, encode};
+use crate::names::VaultId;
+
+/// A root as the server holds it, and what is in it.
+pub(crate) struct StoredRoot {
+    pub bytes: Vec<u8>,
+    pub key_slot: KeySlot,
+    pub manifest: Manifest,
+}
+
+impl StoredRoot {
+    pub fn read(context: &Context) -> Result<Self> {
+        let bytes = context.server.root().map_err(|error| match error.kind() {
+            ErrorKind::NotFound => Error::tampered("the vault's storage was altered: it is empty"),
+            _ => error,
+        })?;
+        Self::open(context, bytes)
+    }
+
+    /// Demands that both copies are whole.
+    pub fn open(context: &Context, bytes: Vec<u8>) -> Result<Self> {
+        let (first, second) = bytes.split_at(bytes.len() / 2);
+        let root = parse_copy(first)?;
+        if first != second {
+            return Err(damaged(""));
+        }
+        Ok(Self { manifest: open_manifest(context, &root)?, key_slot: root.key_slot, bytes })
+    }
+
+    /// Returns the bytes of a root.
+    pub fn seal(context: &Context, key_slot: KeySlot, manifest: Manifest) -> Vec<u8> {
+        let sealed_manifest = manifest_key(context).seal_box(
+            &context.settings.entropy,
+            &encode(&(&key_slot, context.id)),
+            &encode(&format::Manifest::from(manifest)),
+        );
+        let root = Root { key_slot, vault_id: context.id, sealed_manifest };
+        let mut copy = [&MAGIC[..], &VERSION.to_le_bytes(), &encode(&root)].concat();
+        copy.extend(checksum(&copy));
+        copy.repeat(2)
+    }
+}
+
+impl VaultId {
+    /// Reads the id from the bytes of a root, unless they are no root or are damaged.
+    pub fn of_root(bytes: &[u8]) -> Option<Self> {
+        parse_either(bytes).ok().map(|root| root.vault_id)
+    }
+}
+
+/// Parses a root of which one copy may be damaged.
+pub(crate) fn parse_either(bytes: &[u8]) -> Result<Root> {
+    let (first, second) = bytes.split_at(bytes.len() / 2);
+    parse_copy(first).or_else(|error| parse_copy(second).map_err(|_| error))
+}
+
+fn parse_copy(copy: &[u8]) -> Result<Root> {
+    let (body, sum) = copy.split_last_chunk().ok_or_else(|| damaged(""))?;
+    let rest = body.strip_prefix(MAGIC).ok_or_else(|| damaged(", or is not a vault's"))?;
+    let (version, rest) = rest.split_first_chunk().ok_or_else(|| damaged(""))?;
+    match (u16::from_le_bytes(*version), checksum(body) == *sum) {
+        (VERSION, true) => decode(rest),
+        (VERSION, false) => Err(damaged("")),
+        (other, false) => Err(damaged(&format!(", or has the unknown format version {other}"))),
+        (other, true) => Err(Error::other(format!(
+            "this vault has format version {other}, and this release reads version {VERSION}; \
+             upgrade Veilram"
+        ))),
+    }
+}
+
+/// The manifest is bound to the key slot and the id, so none of the three can be replaced alone.
+pub(crate) fn open_manifest(context: &Context, root: &Root) -> Result<Manifest> {
+    let mut sealed = root.sealed_manifest.clone();
+    let bound = encode(&(&root.key_slot, root.vault_id));
+    let text = manifest_key(context).open_box(&bound, &mut sealed).map_err(|_| damaged(""))?;
+    decode::<format::Manifest>(text).map(Manifest::from)
+}
+
+fn manifest_key(context: &Context) -> Key {
+    context.master.derive("manifest", &VERSION.to_le_bytes())
+}
+
+fn damaged(or: &str) -> Error {
+    Error::tampered(format!("the vault's storage was altered: root fails its check{or}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_later_version_is_refused_by_name() {
+        let mut copy = [&MAGIC[..], &7u16.to_le_bytes(), b"anything"].concat();
+        copy.extend(checksum(&copy));
+        let error = parse_either(&copy.repeat(2)).err().unwrap();
+        assert_eq!(error.kind(), ErrorKind::Other);
+        assert!(error.to_string().contains("format version 7"));
+    }
+}

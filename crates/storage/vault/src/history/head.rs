@@ -1,0 +1,48 @@
+//! A point in a vault's history, and its text form.
+
+use std::fmt;
+use std::str::FromStr;
+
+use veilram_error::{Error, Result};
+
+use crate::names::WriterName;
+use crate::numbers::{EntryNumber, Generation};
+
+/// A point in a vault's history. Equal heads mean equal content.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Head {
+    pub(crate) entry: EntryNumber,
+    pub(crate) generation: Generation,
+    pub(crate) writer: WriterName,
+}
+
+impl Head {
+    /// Returns the later of two heads of one history.
+    pub(crate) fn latest(self, other: Option<Self>) -> Self {
+        let other = other.unwrap_or_default();
+        let later = if other.entry > self.entry { other } else { self };
+        Self { generation: self.generation.max(other.generation), ..later }
+    }
+}
+
+impl fmt::Display for Head {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}-{}", self.entry, self.generation, self.writer)
+    }
+}
+
+impl FromStr for Head {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let parse = || {
+            let mut parts = text.trim().splitn(3, '-');
+            let entry = EntryNumber(parts.next()?.parse().ok()?);
+            let generation = Generation(parts.next()?.parse().ok()?);
+            let writer = WriterName(hex::decode(parts.next()?).ok()?.try_into().ok()?);
+            Some(Self { entry, generation, writer })
+        };
+        parse()
+            .ok_or_else(|| Error::invalid(format!("{text:?} is not a head, as `info` prints it")))
+    }
+}

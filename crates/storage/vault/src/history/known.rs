@@ -1,0 +1,50 @@
+//! Holding a vault's history against the heads that this machine has seen before.
+
+use veilram_error::{Error, Result};
+
+use super::head::Head;
+use super::place::{PlaceCheck, PlaceTracker};
+use super::tracker::HeadTracker;
+use super::writers::{History, HistoryPages};
+
+/// The heads that this machine has seen or was told to expect, each with its source. Recall them
+/// before reading the vault, or what another process adds meanwhile would look withheld.
+pub(crate) struct KnownHeads<'a> {
+    heads: Vec<(Head, &'static str)>,
+    place: PlaceCheck<'a>,
+}
+
+impl<'a> KnownHeads<'a> {
+    pub fn recall(
+        seen: &HeadTracker,
+        place: &'a PlaceTracker,
+        expected: Option<Head>,
+    ) -> Result<Self> {
+        let known = [
+            (seen.of_machine()?, "this machine last saw"),
+            (seen.of_instance(), "this process last saw"),
+            (expected, "you said to expect"),
+        ];
+        let heads: Vec<_> =
+            known.into_iter().filter_map(|(head, source)| Some((head?, source))).collect();
+        Ok(Self { place: place.begin_check(!heads.is_empty(), expected)?, heads })
+    }
+
+    /// Fails unless `history`, which ends at `now`, passes through all of these heads.
+    pub fn check(&self, pages: HistoryPages<'_>, history: &History, now: Head) -> Result<()> {
+        for &(head, source) in &self.heads {
+            let what = if head.entry > now.entry || head.generation > now.generation {
+                "rolled back"
+            } else if history.writer_of(pages, head.entry)? != head.writer {
+                "forked"
+            } else {
+                continue;
+            };
+            return Err(Error::tampered(format!(
+                "the vault was {what}: it is at {now}, and its history lacks {head}, which \
+                 {source}; if you restored an old copy on purpose, run `vault accept-rollback`"
+            )));
+        }
+        self.place.finish(now)
+    }
+}

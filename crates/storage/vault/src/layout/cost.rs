@@ -1,0 +1,60 @@
+//! Predicting what work will cost, from public numbers alone.
+
+use std::ops::Add;
+
+use veilram_store::Traffic;
+
+use crate::geometry::Geometry;
+use crate::log::LogPosition;
+
+/// What one command asks of the vault.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Work {
+    /// Ordinary accesses.
+    pub accesses: u64,
+    /// The batches that they come in, were no batch ever cut in two.
+    pub batches: u64,
+    /// Blocks that are loaded in bulk.
+    pub bulk_blocks: u64,
+}
+
+impl Work {
+    /// One batch of so many accesses.
+    pub fn batch(accesses: u64) -> Self {
+        Self { accesses, batches: 1, bulk_blocks: 0 }
+    }
+}
+
+impl Add for Work {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            accesses: self.accesses + other.accesses,
+            batches: self.batches + other.batches,
+            bulk_blocks: self.bulk_blocks + other.bulk_blocks,
+        }
+    }
+}
+
+/// What a prediction starts from, beside the stored layout.
+#[derive(Clone, Copy)]
+pub(crate) struct Conditions {
+    pub geometry: Geometry,
+    /// The tick is the manifest's, and the next query is the log's.
+    pub position: LogPosition,
+    pub ram: u64,
+    /// Whether the server answers a query with the XOR of its slots.
+    pub has_sums: bool,
+}
+
+pub(crate) struct Cost {
+    pub traffic: Traffic,
+    /// The most bytes by which the vault is larger at any moment than it was at the start.
+    pub peak_growth: u64,
+}
+
+pub(crate) trait CostModel: Send + Sync {
+    /// Plays the schedule forward without moving any data.
+    fn cost(&self, work: Work) -> Cost;
+}

@@ -1,0 +1,211 @@
+//! What a layout has to provide.
+//!
+//! The engine calls a layout under its lock, so no method of [`Layout`] may do I/O. Work that needs
+//! I/O is handed out as a value, such as [`Probes`] or a [`Step`], which runs without the lock.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use veilram_error::Result;
+
+use super::stored::StoredLayout;
+use super::workspace::{Sink, Workspace};
+use crate::context::Epoch;
+use crate::format::Group;
+use crate::log::LogPosition;
+use crate::names::{EntryTag, RunName};
+use crate::numbers::{Period, QueryNumber};
+use crate::record::{BlockId, BlockKey, Record};
+
+/// Where the blocks lie, and how they move.
+///
+/// All that it stores and probes has to follow from the log alone. Then any instance can finish
+/// another's batch with the same probes, and another's step with the same bytes.
+pub(crate) trait Layout: Inspect + Send {
+    /// Takes in the results of the next batch.
+    fn add_results(&mut self, results: &[u8]);
+
+    /// Notes that later results belong to the next period's log.
+    fn start_next_period(&mut self);
+
+    /// Moves past the tick at `position`, which ended with `tag`. Every run that goes live has its
+    /// data.
+    fn start_next_tick(&mut self, position: LogPosition, tag: EntryTag);
+
+    /// Whether a run has gone live with the current tick. If so, says whether enough has died with
+    /// it to be worth a checkpoint.
+    fn went_live(&self, position: LogPosition) -> Option<bool>;
+
+    /// The oldest period whose log it could not do without.
+    fn first_needed_period(&self) -> Period;
+
+    /// The newest record of a key among the results that no run has taken over yet.
+    fn recent_record(&self, key: BlockKey) -> Option<Record<'_>>;
+
+    /// Whether everything that query number `query` would probe has been built.
+    fn is_ready_for(&self, query: QueryNumber) -> bool;
+
+    /// Notes that another instance has built, durably, the data that `query` would probe.
+    fn trust_built_for(&mut self, query: QueryNumber);
+
+    /// Decides what a batch that has just been registered probes.
+    fn plan_probes(&self, position: LogPosition, lookup: Lookup<'_>) -> Box<dyn Probes>;
+
+    /// Lists the downloads that the next batch would otherwise have to wait for.
+    fn preloads(&self, position: LogPosition) -> Vec<Preload>;
+
+    /// Whether any of these steps is due.
+    fn has_due_step(&self, pace: Pace, steps: Steps) -> bool;
+
+    /// Hands out the one of these steps that is due first.
+    fn next_step(&self, pace: Pace, steps: Steps) -> Option<Box<dyn Step>>;
+
+    /// By how many bytes of work the steps are behind their schedule.
+    fn debt(&self, pace: Pace) -> f64;
+
+    /// Notes that a step was made.
+    fn finish_step(&mut self, step: StepId);
+
+    /// Whether a step still has to be made, by this instance or another.
+    fn is_step_open(&self, step: StepId) -> bool;
+
+    /// Whether a step has finished something that other instances may be waiting for.
+    fn is_milestone(&self, step: StepId) -> bool;
+
+    /// Whether a run is live or being built.
+    fn has_run(&self, run: RunName) -> bool;
+
+    /// Returns what a manifest has to hold of it.
+    fn to_stored(&self) -> StoredLayout;
+
+    /// Takes over the steps that another manifest shows as done. That manifest may be a fork's.
+    fn adopt_steps(&mut self, stored: &StoredLayout);
+
+    /// Lists the groups that it needs now.
+    fn groups(&self) -> Vec<Group>;
+
+    /// Lists the groups that [`Layout::start_next_tick`] would add.
+    fn groups_of_next_tick(&self, position: LogPosition, tag: EntryTag) -> Vec<Group>;
+
+    /// Plans to move every block to `epoch` under a new label, with room for `added` more. The
+    /// layout takes no more results after this.
+    fn plan_rebuild(
+        &mut self,
+        position: LogPosition,
+        epoch: Arc<Epoch>,
+        added: u64,
+    ) -> Box<dyn Rebuild>;
+}
+
+/// The queries of one batch.
+pub(crate) struct Lookup<'a> {
+    pub first: QueryNumber,
+    pub keys: &'a [BlockKey],
+    /// For each query, whether an earlier one that is still pending has the same key.
+    pub is_repeat: &'a [bool],
+}
+
+/// The reads of one batch.
+pub(crate) trait Probes: Send {
+    /// Makes them, and gives `found` each record that was sought, with its query's position.
+    fn fetch(&self, found: &mut dyn FnMut(usize, Record<'_>)) -> Result<()>;
+}
+
+/// A download that belongs to one run.
+pub(crate) struct Preload {
+    pub run: RunName,
+    pub load: Box<dyn FnOnce() -> Result<()>>,
+}
+
+/// The public numbers by which steps fall due.
+#[derive(Clone, Copy)]
+pub(crate) struct Pace {
+    pub position: LogPosition,
+    /// How many queries this engine has made. One that has made many may merge ahead.
+    pub queries_made: u64,
+}
+
+/// Which steps are meant.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Steps {
+    All,
+    /// The steps whose output every instance needs. On a shared vault they are the builder's.
+    Common,
+    /// The steps that this instance makes for itself, such as a filter for want of memory.
+    Own,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct StepId {
+    pub run: RunName,
+    pub number: u64,
+}
+
+/// A piece of background work that fits in memory.
+pub(crate) trait Step {
+    fn id(&self) -> StepId;
+
+    fn perform(self: Box<Self>, workspace: &mut Workspace, sink: &dyn Sink) -> Result<()>;
+}
+
+/// Blocks to add in bulk. Their ids must be distinct, and absent from the vault.
+pub struct Load<'a> {
+    /// How many there are.
+    pub count: u64,
+    /// Puts the next value in the (empty) buffer, and returns its id.
+    pub next: &'a mut dyn FnMut(&mut Vec<u8>) -> Result<BlockId>,
+}
+
+/// The writing of a whole new epoch.
+pub(crate) trait Rebuild {
+    /// Lists the groups that it writes.
+    fn groups(&self) -> Vec<Group>;
+
+    fn perform(
+        self: Box<Self>,
+        load: Option<&mut Load<'_>>,
+        workspace: &mut Workspace,
+        sink: &dyn Sink,
+    ) -> Result<Rebuilt>;
+}
+
+pub(crate) struct Rebuilt {
+    pub layout: Box<dyn Layout>,
+    /// The period with which the new epoch's log starts.
+    pub first_period: Period,
+}
+
+/// Reading all of a layout while no engine runs on it. The order of the reads must not depend on
+/// the content.
+pub(crate) trait Inspect {
+    fn stored_bytes(&self) -> u64;
+
+    /// Verifies every byte, and tells `progress` of each part's size. Beside other instances,
+    /// `later` gives the layout of a later manifest, which excuses what has since been replaced.
+    fn check(
+        &self,
+        later: &dyn Fn() -> Result<Option<StoredLayout>>,
+        progress: &mut dyn FnMut(u64),
+    ) -> Result<()>;
+
+    /// Gives `sink` every intact record. If any record or log entry is lost, returns what each
+    /// part of the layout still proves.
+    fn salvage(
+        &self,
+        are_logs_whole: bool,
+        sink: &mut SalvageSink<'_>,
+        progress: &mut dyn FnMut(u64, u64),
+    ) -> Result<Vec<Box<dyn Evidence>>>;
+}
+
+/// Takes a record, and a query number before which it cannot have been replaced.
+pub(crate) type SalvageSink<'a> = dyn FnMut(Record<'_>, QueryNumber) -> Result<()> + 'a;
+
+/// What one part of a damaged vault proves about the queries that it covers.
+pub(crate) trait Evidence: Send + Sync {
+    fn queries(&self) -> Range<QueryNumber>;
+
+    /// Whether none of those queries can have replaced the newest intact record of `key`.
+    /// `version` is that record's, or `None` if no record of the key is intact.
+    fn shows_untouched(&self, key: BlockKey, version: Option<QueryNumber>) -> bool;
+}

@@ -1,0 +1,120 @@
+//! What a merge step works with: threads with their buffers, and somewhere to write.
+
+use std::sync::OnceLock;
+
+use parking_lot::Mutex;
+use rayon::prelude::*;
+use rayon::{ThreadPool, ThreadPoolBuilder};
+use veilram_error::{Error, Result};
+use veilram_shuffle::{Piece, Scratch};
+
+use crate::context::{Context, Mode};
+use crate::format::Object;
+use crate::names::ShuffleName;
+use crate::server::VaultServer;
+
+/// The memory and the threads of a step, which are kept from one step to the next.
+pub(crate) struct Workspace {
+    /// Holds the records that a step has read and not yet written.
+    pub arena: Vec<u8>,
+    pub workers: WorkerPool,
+}
+
+impl Workspace {
+    pub fn new(context: &Context) -> Self {
+        Self { arena: Vec::new(), workers: WorkerPool::new(context) }
+    }
+}
+
+/// Takes what a step writes, and hears of what it reads.
+pub(crate) trait Sink: Sync {
+    /// Stores an object. One that is `long_lived` should start for the disk at once.
+    fn write(&self, object: Object, bytes: &[u8], long_lived: bool) -> Result<()>;
+    fn note_read(&self, bytes: u64);
+}
+
+/// The sink of a caller that only reads.
+pub(crate) struct ReadOnly;
+
+impl Sink for ReadOnly {
+    fn write(&self, object: Object, _: &[u8], _: bool) -> Result<()> {
+        Err(Error::other(format!("{object} may not be written here")))
+    }
+
+    fn note_read(&self, _: u64) {}
+}
+
+/// The room for one shuffle's cells.
+pub(crate) struct Cells<'a> {
+    pub server: &'a dyn VaultServer,
+    pub name: ShuffleName,
+    pub sink: &'a dyn Sink,
+}
+
+impl Scratch for Cells<'_> {
+    fn put(&self, piece: Piece, bytes: &[u8]) -> Result<()> {
+        self.sink.write(Object::cells(self.name, piece), bytes, false)
+    }
+
+    fn get(&self, piece: Piece, offset: u64, buffer: &mut [u8]) -> Result<()> {
+        self.server.stream(Object::cells(self.name, piece), offset, buffer)?;
+        self.sink.note_read(buffer.len() as u64);
+        Ok(())
+    }
+}
+
+/// The threads among which a step shares out its reads and writes, each with its own buffer.
+pub(crate) struct WorkerPool {
+    buffers: Vec<Mutex<Vec<u8>>>,
+    /// The threads start at their first use, since most commands make no step.
+    threads: OnceLock<Result<ThreadPool>>,
+}
+
+impl WorkerPool {
+    pub fn new(context: &Context) -> Self {
+        let count = match context.mode {
+            _ if !context.settings.threads => 1,
+            Mode::Exclusive => std::thread::available_parallelism().map_or(1, usize::from).min(4),
+            // These mostly wait for the network.
+            Mode::Shared(_) => 8,
+        };
+        Self { buffers: (0..count).map(|_| Mutex::default()).collect(), threads: OnceLock::new() }
+    }
+
+    /// Performs tasks `0..count`, and returns their results in no particular order.
+    pub fn run<T: Send>(
+        &self,
+        count: u64,
+        task: impl Fn(u64, &mut Vec<u8>) -> Result<T> + Sync,
+    ) -> Result<Vec<T>> {
+        if self.buffers.len() == 1 || count < 2 {
+            let buffer = &mut *self.buffers[0].lock();
+            return (0..count).map(|number| task(number, buffer)).collect();
+        }
+        let threads = self.threads.get_or_init(|| {
+            let builder = ThreadPoolBuilder::new().thread_name(|_| "veilram-worker".into());
+            (builder.num_threads(self.buffers.len()).build()).map_err(|cause| {
+                Error::other(format!("cannot start a thread: {cause}")).with_source(cause)
+            })
+        });
+        let with_own_buffer = |number| {
+            let thread = rayon::current_thread_index().unwrap_or_default();
+            task(number, &mut self.buffers[thread].lock())
+        };
+        // The bridge hands the tasks out one at a time and in order, so reads stay sequential.
+        let threads = threads.as_ref().map_err(Error::clone)?;
+        threads.install(|| (0..count).par_bridge().map(with_own_buffer).collect())
+    }
+}
+
+/// Returns `size` bytes of `buffer`, with any content, starting on a cache line.
+pub(crate) fn sized(buffer: &mut Vec<u8>, size: usize) -> &mut [u8] {
+    const LINE: usize = 64;
+    if buffer.len() < size + LINE {
+        // Fresh zeroed memory costs nothing until it is touched, unlike a resize.
+        *buffer = Vec::new();
+        *buffer = vec![0; size + LINE];
+    }
+    let skip = buffer.as_ptr().addr().wrapping_neg() % LINE;
+    &mut buffer[skip..][..size]
+}
