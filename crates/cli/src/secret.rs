@@ -29,7 +29,8 @@ pub struct PasswordArgs {
 }
 
 impl PasswordArgs {
-    /// A prompt for a password that `is_new` asks twice.
+    /// Gets the password from the first source that is given. If that is a prompt and the password
+    /// `is_new`, it is asked for twice.
     pub fn read(&self, is_new: bool) -> Result<Bytes> {
         match (&self.password_file, &self.password_command, std::env::var_os("VEILRAM_PASSWORD")) {
             (Some(path), _, _) => read_file(path),
@@ -46,6 +47,7 @@ pub fn prompt(is_new: bool, alternatives: &str) -> Result<Bytes> {
             Error::invalid(format!(
                 "cannot ask for a password on a terminal ({cause}); use {alternatives}"
             ))
+            .with_source(cause)
         })?;
         Ok(Zeroizing::new(answer.into_bytes()))
     };
@@ -58,14 +60,13 @@ pub fn prompt(is_new: bool, alternatives: &str) -> Result<Bytes> {
 
 pub fn read_file(path: &Path) -> Result<Bytes> {
     let read = match path.as_os_str() == "-" {
-        // Past the buffer of standard input, which nobody wipes.
+        // This bypasses the buffer of standard input, which nobody would wipe.
         true => io::stdin().as_fd().try_clone_to_owned().map(File::from).and_then(read_bounded),
         false => File::open(path).and_then(read_bounded),
     };
-    let secret =
-        clean(read.map_err(|cause| {
-            Error::invalid(format!("cannot read {}: {cause}", path.display()))
-        })?)?;
+    let secret = clean(read.map_err(|cause| {
+        Error::invalid(format!("cannot read {}: {cause}", path.display())).with_source(cause)
+    })?)?;
     if str::from_utf8(&secret).is_ok_and(|text| text.ends_with(char::is_whitespace)) {
         note(format_args!(
             "{} ends in spaces or blank lines, which count as part of it",
@@ -76,7 +77,7 @@ pub fn read_file(path: &Path) -> Result<Bytes> {
 }
 
 fn read_bounded(input: impl Read) -> io::Result<Bytes> {
-    // Never moved by growing, so that it leaves no copy behind.
+    // The buffer never has to grow, which would leave a copy of the secret behind.
     let mut bytes = Zeroizing::new(Vec::with_capacity(MAX_SIZE as usize + 1));
     match input.take(MAX_SIZE + 1).read_to_end(&mut bytes)? as u64 {
         0..=MAX_SIZE => Ok(bytes),
@@ -88,7 +89,7 @@ fn run(command: &str) -> Result<Bytes> {
     let failed = |cause: &dyn std::fmt::Display| {
         Error::other(format!("the password command failed: {cause}"))
     };
-    // Our standard input may be data to store.
+    // The command must not read our standard input, which may be data to store.
     let spawned = Command::new("sh")
         .args(["-c", command])
         .stdin(Stdio::null())
@@ -103,22 +104,7 @@ fn run(command: &str) -> Result<Bytes> {
 
 /// Undoes what editors add: a byte-order mark, UTF-16, and one final line end.
 fn clean(bytes: Bytes) -> Result<Bytes> {
-    let from_utf16 = |units: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, odd) = units.as_chunks();
-        // With room for all of it, since a buffer that grows leaves copies behind.
-        let mut text = Bytes::new(Vec::with_capacity(3 * pairs.len()));
-        for letter in char::decode_utf16(pairs.iter().copied().map(unit)) {
-            text.extend(letter.ok()?.encode_utf8(&mut [0; 4]).bytes());
-        }
-        odd.is_empty().then_some(text)
-    };
-    let decoded = match &bytes[..] {
-        [0xEF, 0xBB, 0xBF, rest @ ..] => Some(Bytes::new(rest.to_vec())),
-        [0xFF, 0xFE, rest @ ..] => from_utf16(rest, u16::from_le_bytes),
-        [0xFE, 0xFF, rest @ ..] => from_utf16(rest, u16::from_be_bytes),
-        _ => None,
-    };
-    let mut text = decoded.unwrap_or(bytes);
+    let mut text = veilram_system::text::decode_secret(bytes);
     if text.pop_if(|last| *last == b'\n').is_some() || text.ends_with(b"\r") {
         text.pop_if(|last| *last == b'\r');
     }
@@ -128,6 +114,7 @@ fn clean(bytes: Bytes) -> Result<Bytes> {
 /// A new file that only its owner can read. It is deleted again unless it gets its content.
 pub struct SecretFile {
     path: PathBuf,
+    /// This is `None` once the file has its content.
     file: Option<File>,
 }
 

@@ -9,7 +9,7 @@ use veilram_crypto::Entropy;
 use veilram_error::{ErrorKind, Result};
 use veilram_system::files::{cannot, read_if_there, replace};
 use veilram_system::owner::create_folders;
-use veilram_table::{Folder, is_healthy};
+use veilram_table::{ServerFolder, is_healthy};
 use veilram_vault::state_dir;
 
 use super::servers;
@@ -43,7 +43,7 @@ impl Allow {
             note("this client stays read-only; --read-write lets it write");
         }
         if tokens.iter().any(|token| token.replaces) {
-            make_lasting(&servers)?;
+            make_revocation_durable(&servers)?;
         }
         let toml: String = tokens.into_iter().map(|token| token.entry).collect();
         let json = json!({"name": self.name, "read_only": read_only, "client_toml": toml});
@@ -63,31 +63,33 @@ impl Revoke {
     pub fn run(self, output: Output) -> Result<()> {
         let servers = servers(&self.dir)?;
         let revoked = servers.iter().map(|server| server.revoke(&self.name));
-        // Of a local table's servers, some may have forgotten the name already.
+        // Some of a local table's servers may have revoked the name already. So a real failure
+        // counts most, then a success, and an unknown name only if all say so.
         let rank = |outcome: &Result<()>| match outcome {
             Err(error) if error.kind() == ErrorKind::NotFound => 0,
             Ok(()) => 1,
             Err(_) => 2,
         };
         revoked.max_by_key(rank).transpose()?;
-        make_lasting(&servers)?;
+        make_revocation_durable(&servers)?;
         output.done(&json!({"revoked": self.name}), format!("Revoked {}.", self.name))
     }
 }
 
-/// Where the operator's state folder has a sealed copy of a server's list of clients.
-fn own_copy(server: &Folder) -> Result<PathBuf> {
+/// Returns the path in the operator's state folder of a sealed copy of the server's list of
+/// clients.
+fn state_copy(server: &ServerFolder) -> Result<PathBuf> {
     Ok(state_dir()?.join("tables").join(server.peer().public_key.to_string()))
 }
 
-fn save_own_copy(server: &Folder) -> Result<()> {
-    let path = own_copy(server)?;
+fn save_state_copy(server: &ServerFolder) -> Result<()> {
+    let path = state_copy(server)?;
     create_folders(&path.with_file_name(""), 0o700).map_err(cannot("create", &path))?;
     replace(path, server.seal_tokens(&server.tokens()?, &Entropy::from_os()?))
 }
 
 /// Waits until the other two keep the list as it is, and says whether they do.
-fn wait_for_deposit(server: &Folder) -> Result<bool> {
+fn wait_for_deposit(server: &ServerFolder) -> Result<bool> {
     let start = Instant::now();
     while !server.is_deposited(&server.tokens()?)? {
         let is_late = start.elapsed() > Duration::from_secs(1);
@@ -102,12 +104,14 @@ fn wait_for_deposit(server: &Folder) -> Result<bool> {
     Ok(true)
 }
 
-/// Puts the end of a token where a restore will find it.
-fn make_lasting(servers: &[Folder]) -> Result<()> {
+/// Saves the end of a token where a restore will find it: in the operator's state folder, and with
+/// the other two servers.
+fn make_revocation_durable(servers: &[ServerFolder]) -> Result<()> {
     let mut is_deposited = true;
     for server in servers {
-        // A service's user often has no home, and the other two servers' copies matter more.
-        let _ = save_own_copy(server);
+        // This copy may fail: a service's user often has no home folder, and the other two servers'
+        // copies matter more.
+        let _ = save_state_copy(server);
         is_deposited &= wait_for_deposit(server)?;
     }
     if !is_deposited {
@@ -120,10 +124,10 @@ fn make_lasting(servers: &[Folder]) -> Result<()> {
 }
 
 /// Repeats the revocations that this machine remembers, and names the clients that remain.
-pub(super) fn after_restore(servers: &[Folder]) -> Result<BTreeSet<String>> {
+pub(super) fn after_restore(servers: &[ServerFolder]) -> Result<BTreeSet<String>> {
     let mut names = BTreeSet::new();
     for server in servers {
-        if let Ok(Some(sealed)) = own_copy(server).and_then(|path| read_if_there(&path)) {
+        if let Ok(Some(sealed)) = state_copy(server).and_then(|path| read_if_there(&path)) {
             server.merge_revocations(sealed)?;
         }
         names.extend(server.tokens()?.clients().map(|(name, _)| name.to_owned()));

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use veilram_channels::Peers;
 use veilram_destination::check_outside_storage;
 use veilram_error::{Error, ErrorKind, Result, Skipped};
-use veilram_table::{Folder, Local, Size, back_up, is_healthy, restore_backup};
+use veilram_table::{LocalTable, ServerFolder, TableSize, back_up, is_healthy, restore_backup};
 use veilram_tls::Identity;
 
 use super::{access, servers};
@@ -15,7 +15,7 @@ use crate::output::{Output, count, printable};
 use crate::{machine, units};
 
 #[derive(clap::Args)]
-struct Seat {
+struct IdentityArgs {
     /// The list of the three servers, the same for all
     #[arg(long, value_name = "FILE", requires = "identity")]
     peers: Option<PathBuf>,
@@ -24,10 +24,12 @@ struct Seat {
     identity: Option<PathBuf>,
 }
 
-impl Seat {
-    fn create(&self, dir: &Path, size: Option<Size>) -> Option<Result<Folder>> {
+impl IdentityArgs {
+    /// Makes the server's folder, or returns `None` if the flags were not given.
+    fn create(&self, dir: &Path, size: Option<TableSize>) -> Option<Result<ServerFolder>> {
         let (peers, identity) = self.peers.as_ref().zip(self.identity.as_ref())?;
-        let create = || Folder::create(dir, Peers::load(peers)?, Identity::load(identity)?, size);
+        let create =
+            || ServerFolder::create(dir, Peers::load(peers)?, Identity::load(identity)?, size);
         Some(create())
     }
 }
@@ -47,7 +49,7 @@ pub struct Init {
     #[arg(long, value_name = "SIZE", value_parser = units::size)]
     value_size: u64,
     #[command(flatten)]
-    seat: Seat,
+    server: IdentityArgs,
     /// Make all three servers and a client.toml here, for trying it out; this hides nothing
     #[arg(long, conflicts_with_all = ["peers", "identity"], required_unless_present = "peers")]
     local: bool,
@@ -59,16 +61,16 @@ pub struct Init {
 impl Init {
     pub fn run(self, output: Output) -> Result<()> {
         check_outside_storage(&self.dir)?;
-        let size = Size { capacity: self.capacity, value_size: self.value_size }.check()?;
+        let size = TableSize { capacity: self.capacity, value_size: self.value_size }.check()?;
         machine::check_memory(size.memory() * if self.local { 3.0 } else { 1.0 })?;
         let mut json = json!(size);
-        let made = match self.seat.create(&self.dir, Some(size)).transpose()? {
+        let made = match self.server.create(&self.dir, Some(size)).transpose()? {
             Some(folder) => {
                 json["server"] = folder.me.into();
                 format!("server {}", folder.me)
             }
             None => {
-                let client = Local::create(&self.dir, size, self.base_port)?.client_path();
+                let client = LocalTable::create(&self.dir, size, self.base_port)?.client_path();
                 json["client"] = client.to_string_lossy().into();
                 format!("a table of three servers, and {}", client.display())
             }
@@ -88,7 +90,8 @@ impl Status {
         let reports = servers(&self.dir)?.iter().map(report).collect::<Result<Vec<_>>>()?;
         let (all, texts): (Vec<_>, Vec<_>) = reports.into_iter().unzip();
         let serving = all.iter().all(|server| server["serving"] == true);
-        let (capacity, value_size) = (&all[0]["capacity"], &all[0]["value_size"]);
+        let capacity = &all[0]["capacity"];
+        let value_size = &all[0]["value_size"];
         let json = json!({"serving": serving, "capacity": capacity, "value_size": value_size, "servers": all});
         output.result(&json, texts.join("\n\n"))?;
         if serving {
@@ -99,8 +102,11 @@ impl Status {
     }
 }
 
-fn report(folder: &Folder) -> Result<(Value, String)> {
-    let (agreed, stored, tokens) = (folder.size()?, folder.stored()?, folder.tokens()?);
+/// Describes one server, in JSON and as text.
+fn report(folder: &ServerFolder) -> Result<(Value, String)> {
+    let agreed = folder.size()?;
+    let stored = folder.stored()?;
+    let tokens = folder.tokens()?;
     let running = folder.is_served()?;
     let serving = running && is_healthy(folder.peer())?;
     let size = stored.as_ref().map(|stored| stored.size).or(agreed);
@@ -110,7 +116,7 @@ fn report(folder: &Folder) -> Result<(Value, String)> {
         (true, true) => "serving",
     };
     let mut lines = vec![format!("server {}   {state}, at {}", folder.me, folder.client_address())];
-    if let Some(Size { capacity, value_size }) = size {
+    if let Some(TableSize { capacity, value_size }) = size {
         lines.push(format!("capacity   {capacity} values of up to {value_size} bytes"));
         let pending = agreed.filter(|agreed| agreed.capacity > capacity);
         lines.extend(
@@ -147,19 +153,19 @@ pub struct Backup {
 impl Backup {
     pub fn run(self, output: Output) -> Result<()> {
         check_outside_storage(&self.dest)?;
-        let misfits = back_up(&self.dir, &self.dest)?;
+        let unfit_servers = back_up(&self.dir, &self.dest)?;
         let snapshot = servers(&self.dest)?[0].stored()?.map(|stored| stored.snapshot);
         let message = snapshot
             .map_or("Copied. The server has stored nothing yet.".into(), |number| {
                 format!("Copied snapshot {number} and the writes since.")
             });
-        let misfit = |server| Skipped {
+        let as_skipped = |server| Skipped {
             path: format!("the state of server {server}'s latest backup").into(),
             cause:
                 "this server has lost it, so the two do not fit; have that operator back up again"
                     .into(),
         };
-        let skipped: Vec<_> = misfits.into_iter().map(misfit).collect();
+        let skipped: Vec<_> = unfit_servers.into_iter().map(as_skipped).collect();
         output.done_except(json!({"snapshot": snapshot}), message, &skipped)
     }
 }
@@ -172,7 +178,7 @@ pub struct Restore {
     #[arg(conflicts_with_all = ["peers", "identity"])]
     backup: Option<PathBuf>,
     #[command(flatten)]
-    seat: Seat,
+    server: IdentityArgs,
 }
 
 impl Restore {
@@ -182,10 +188,10 @@ impl Restore {
         let restored = if let Some(backup) = &self.backup {
             restore_backup(backup, dir)?;
             servers(dir)?
-        } else if let Some(folder) = self.seat.create(dir, None) {
+        } else if let Some(folder) = self.server.create(dir, None) {
             vec![folder?]
         } else {
-            let local = Local::at(dir).or_else(|| Local::at(dir.parent()?));
+            let local = LocalTable::at(dir).or_else(|| LocalTable::at(dir.parent()?));
             let needs = "give a backup to start from, or the server's --peers and --identity";
             local.ok_or_else(|| Error::invalid(needs))?.restore()?
         };
@@ -213,7 +219,8 @@ pub struct Grow {
 
 impl Grow {
     pub fn run(self, output: Output) -> Result<()> {
-        let (servers, mut needed) = (servers(&self.dir)?, 0.0);
+        let servers = servers(&self.dir)?;
+        let mut needed = 0.0;
         for server in &servers {
             // A running server has taken part of what it needs already.
             let taken = server.stored()?.filter(|_| server.is_served().unwrap_or(false));

@@ -29,9 +29,13 @@ impl Connection {
     }
 }
 
-/// Exit 3 has to mean an absent key, and never a file that is missing.
+/// Turns a missing file into bad input, because exit code 3 has to mean that a key is absent.
 fn as_bad_input(error: Error) -> Error {
-    if error.kind() == ErrorKind::NotFound { Error::invalid(error.to_string()) } else { error }
+    if error.kind() == ErrorKind::NotFound {
+        Error::invalid(error.to_string()).with_source(error)
+    } else {
+        error
+    }
 }
 
 #[derive(clap::Args)]
@@ -73,7 +77,9 @@ impl Load {
             Duplicate::Last => OnDuplicate::Last,
         })?;
         let in_file = |error: Error| match error.kind() {
-            ErrorKind::InvalidInput => Error::invalid(format!("{name}, {error}")),
+            ErrorKind::InvalidInput => {
+                Error::invalid(format!("{name}, {error}")).with_source(error)
+            }
             _ => error,
         };
         with_progress("sending", |show| {
@@ -133,8 +139,8 @@ impl Get {
             return output.result(&json!({"values": texts.collect::<Result<Vec<_>>>()?}), "");
         }
         let has_line_end = |value: &Vec<u8>| value.contains(&b'\n') || value.contains(&b'\r');
-        let spoiler = values.iter().position(|value| value.as_ref().is_some_and(has_line_end));
-        if let Some(at) = spoiler.filter(|_| values.len() > 1 && !io::stdout().is_terminal()) {
+        let multiline = values.iter().position(|value| value.as_ref().is_some_and(has_line_end));
+        if let Some(at) = multiline.filter(|_| values.len() > 1 && !io::stdout().is_terminal()) {
             return Err(Error::invalid(format!(
                 "the value of {:?} has a line end, so lines would not match keys; use --json",
                 self.keys[at]
@@ -151,7 +157,7 @@ fn read_keys(path: &Path, dialect: &DialectArgs) -> Result<Vec<String>> {
     veilram_input::keys(path, &dialect.get()?).map_err(as_bad_input)
 }
 
-/// Names the first key that is absent.
+/// Fails if any key is absent, and names the first such key.
 fn check_present(keys: &[String], are_present: impl Iterator<Item = bool>) -> Result<()> {
     let mut absent = keys.iter().zip(are_present).filter(|(_, is_present)| !is_present);
     let Some((key, _)) = absent.next() else { return Ok(()) };
@@ -161,10 +167,11 @@ fn check_present(keys: &[String], are_present: impl Iterator<Item = bool>) -> Re
     }))
 }
 
-/// Another client's value must not steer a terminal.
+/// Prints the values. On a terminal they are escaped, because another client's value must not steer
+/// it.
 fn write_values(values: &[Option<Vec<u8>>], end: &[u8]) -> Result<()> {
-    let (is_terminal, mut out) =
-        (io::stdout().is_terminal(), io::BufWriter::new(io::stdout().lock()));
+    let is_terminal = io::stdout().is_terminal();
+    let mut out = io::BufWriter::new(io::stdout().lock());
     let written =
         values.iter().map(|value| value.as_deref().unwrap_or_default()).try_for_each(|value| {
             match is_terminal {
@@ -214,7 +221,8 @@ fn read_one_key(path: &Path, dialect: &DialectArgs) -> Result<String> {
 
 impl Put {
     pub fn run(self, output: Output) -> Result<()> {
-        // A pause between connecting and sending would mark the request as a put.
+        // The input is read before connecting, because a pause between connecting and sending would
+        // show the servers that the request is a put.
         let entries = match &self.entries_file {
             Some(path) => self.read_entries(path)?,
             None => vec![self.read_entry()?],
@@ -254,24 +262,24 @@ impl Put {
 }
 
 fn read_value(path: &Path) -> Result<Vec<u8>> {
-    let (mut bytes, limit) = (Vec::new(), veilram_table::Size::MAX_VALUE_SIZE);
+    let mut bytes = Vec::new();
+    let limit = veilram_table::TableSize::MAX_VALUE_SIZE;
     let read = match path == "-" {
         true => io::stdin().take(limit + 1).read_to_end(&mut bytes),
         false => {
             std::fs::File::open(path).and_then(|file| file.take(limit + 1).read_to_end(&mut bytes))
         }
     };
-    match read
-        .map_err(|cause| Error::invalid(format!("cannot read {}: {cause}", path.display())))?
-        as u64
-        <= limit
-    {
-        true => Ok(bytes),
-        false => Err(Error::invalid(format!(
+    let length = read.map_err(|cause| {
+        Error::invalid(format!("cannot read {}: {cause}", path.display())).with_source(cause)
+    })?;
+    if length as u64 > limit {
+        return Err(Error::invalid(format!(
             "{} has more than the {limit} bytes that any table's values may have",
             path.display()
-        ))),
+        )));
     }
+    Ok(bytes)
 }
 
 #[derive(clap::Args)]

@@ -8,7 +8,7 @@ mod serve;
 use std::path::Path;
 
 use veilram_error::Result;
-use veilram_table::{Folder, Local};
+use veilram_table::{LocalTable, ServerFolder};
 
 use crate::output::Output;
 
@@ -76,7 +76,8 @@ pub fn run(args: Args, output: Output) -> Result<()> {
     }
 }
 
-/// The one server of a folder, or the three of a local one.
-fn servers(path: &Path) -> Result<Vec<Folder>> {
-    Local::at(path).map_or_else(|| Ok(vec![Folder::open(path)?]), |local| local.servers())
+/// Opens the one server of a folder, or the three of a local table.
+fn servers(path: &Path) -> Result<Vec<ServerFolder>> {
+    LocalTable::at(path)
+        .map_or_else(|| Ok(vec![ServerFolder::open(path)?]), |local| local.servers())
 }

@@ -13,8 +13,9 @@ use veilram_table::{Event, ServeOptions, Server};
 use crate::output::{announce, note};
 use crate::{signals, units};
 
-/// How often it looks whether a server has failed.
-const WATCH: Duration = Duration::from_millis(200);
+/// How often the command checks whether a server has failed, or its certificate is to be read
+/// again.
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -65,6 +66,7 @@ impl Args {
             origins: self.allow_origin,
             rate_limit: self.rate_limit,
         };
+        // A message is a server's number and its event, or `None` for a signal to stop.
         let (tell, events) = mpsc::channel();
         let stop = tell.clone();
         let stop = move || drop(stop.send(None));
@@ -73,8 +75,9 @@ impl Args {
             true => signals::on_termination(stop).map(|()| Arc::default())?,
             false => signals::on_termination_or_reload(stop)?,
         };
-        let start = |folder: veilram_table::Folder| {
-            let (tell, me) = (tell.clone(), folder.me);
+        let start = |folder: veilram_table::ServerFolder| {
+            let tell = tell.clone();
+            let me = folder.me;
             Server::start(folder, &options, move |event| drop(tell.send(Some((me, event)))))
         };
         let servers = folders.into_iter().map(start).collect::<Result<Vec<_>>>()?;
@@ -88,7 +91,7 @@ impl Args {
                     Err(error) => note(format!("the old certificate stays: {error}")),
                 }
             }
-            match events.recv_timeout(WATCH) {
+            match events.recv_timeout(POLL_INTERVAL) {
                 Ok(None) => {
                     servers.iter().for_each(Server::stop);
                     return Ok(());

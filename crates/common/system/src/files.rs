@@ -6,11 +6,12 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
-
-use crate::owner::{self, OFlags};
+use tempfile::{NamedTempFile, TempPath};
 use veilram_error::{Error, ErrorKind, Result};
 
-/// The error for a failure to do something with a file.
+use crate::owner::{self, OFlags};
+
+/// Returns a function that turns an I/O error into "cannot `verb` `path`", for use with `map_err`.
 pub fn cannot(verb: &'static str, path: &Path) -> impl Fn(io::Error) -> Error + use<> {
     let path = path.to_owned();
     move |cause| Error::io(format!("cannot {verb} {}", path.display()), cause)
@@ -36,51 +37,52 @@ pub fn close(file: File) -> io::Result<()> {
     Ok(nix::unistd::close(file)?)
 }
 
-/// A file that takes its name only when it is finished. One writer at a time may draft a name.
-pub struct Draft {
-    /// Open for writing.
-    pub file: File,
-    /// The name that it will take.
-    pub path: PathBuf,
+/// A file that takes its name only when it is finished, and is removed if it is dropped before.
+///
+/// Until then its name ends in `.draft`. That name is fixed, so that what a crash leaves is replaced
+/// by the next writer. In return, only one writer at a time may write to a path.
+pub struct AtomicFile {
+    file: NamedTempFile,
+    path: PathBuf,
 }
 
-impl Draft {
-    /// What the name has added until then.
-    pub const EXTENSION: &str = "draft";
-
-    /// Starts empty, with mode 0600.
+impl AtomicFile {
+    /// Starts an empty file with mode 0600, which belongs to the owner of its folder.
     pub fn new(path: PathBuf) -> Result<Self> {
-        let draft = path.with_added_extension(Self::EXTENSION);
-        // One that a crash has left may have another owner.
-        let _ = fs::remove_file(&draft);
-        let file = owner::create_file(&draft, OFlags::WRONLY | OFlags::TRUNC, 0o600);
-        Ok(Self { file: file.map_err(cannot("create", &path))?, path })
+        let create = || {
+            let temporary = TempPath::try_from_path(path.with_added_extension("draft"))?;
+            // A file that a crash has left may have another owner.
+            let _ = fs::remove_file(&temporary);
+            let file = owner::create_file(&temporary, OFlags::WRONLY | OFlags::TRUNC, 0o600)?;
+            Ok(NamedTempFile::from_parts(file, temporary))
+        };
+        Ok(Self { file: create().map_err(cannot("create", &path))?, path })
     }
 
-    /// Appends.
+    /// Returns the path that the file will have.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Appends the bytes.
     pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        self.file.write_all(bytes).map_err(cannot("write", &self.path))
+        self.file.as_file().write_all(bytes).map_err(cannot("write", &self.path))
     }
 
-    /// Durably.
+    /// Gives the file its name, and returns once the content and the name are durable.
     pub fn finish(self) -> Result<()> {
-        (self.file.sync_all())
-            .and_then(|()| fs::rename(self.path.with_added_extension(Self::EXTENSION), &self.path))
-            .and_then(|()| sync_parent(&self.path))
-            .map_err(cannot("write", &self.path))
-    }
-}
-
-impl Drop for Draft {
-    fn drop(&mut self) {
-        let _ = fs::remove_file(self.path.with_added_extension(Self::EXTENSION));
+        let failed = cannot("write", &self.path);
+        self.file.as_file().sync_all().map_err(&failed)?;
+        self.file.persist(&self.path).map_err(|failure| failed(failure.error))?;
+        sync_parent(&self.path).map_err(failed)
     }
 }
 
 /// Writes a whole file, atomically and durably.
 pub fn replace(path: PathBuf, bytes: impl AsRef<[u8]>) -> Result<()> {
-    let mut draft = Draft::new(path)?;
-    draft.write(bytes.as_ref()).and_then(|()| draft.finish())
+    let mut file = AtomicFile::new(path)?;
+    file.write(bytes.as_ref())?;
+    file.finish()
 }
 
 /// Opens an empty file that serves as a lock.
@@ -88,7 +90,7 @@ pub fn open_lock(path: &Path) -> Result<File> {
     owner::create_file(path, OFlags::WRONLY | OFlags::APPEND, 0o666).map_err(cannot("open", path))
 }
 
-/// The file's bytes, or none if it is not there.
+/// Returns the file's bytes, or `None` if there is no such file.
 pub fn read_if_there(path: &Path) -> Result<Option<Vec<u8>>> {
     match fs::read(path) {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
@@ -96,7 +98,7 @@ pub fn read_if_there(path: &Path) -> Result<Option<Vec<u8>>> {
     }
 }
 
-/// Whether a folder is missing or empty.
+/// Whether a folder is missing or empty. The `lost+found` of a fresh file system does not count.
 pub fn is_vacant(path: &Path) -> bool {
     let is_used =
         |entry: io::Result<fs::DirEntry>| !entry.is_ok_and(|e| e.file_name() == "lost+found");
@@ -115,7 +117,8 @@ pub fn new_folder(path: &Path) -> Result<()> {
     made.and_then(|()| new.into_iter().try_for_each(sync_parent)).map_err(cannot("create", path))
 }
 
-/// The message quotes nothing of the text, which may hold tokens.
+/// Parses the text of the TOML file at `path`. An error neither quotes the text nor keeps the
+/// parser's error as its source, because the text may hold tokens.
 pub fn parse_toml<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T> {
     toml::from_str(text).map_err(|cause| {
         let before = cause.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
@@ -143,4 +146,25 @@ pub fn lies_in(path: &Path, folder: &Path) -> bool {
             .find_map(|above| Some(above.canonicalize().ok()?.join(path.strip_prefix(above).ok()?)))
     };
     real(path).zip(real(folder)).is_some_and(|(path, folder)| path.starts_with(folder))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_appears_only_when_it_is_finished_and_leaves_nothing_beside_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("file");
+        let count_files = || folder.path().read_dir().unwrap().count();
+        fs::write(folder.path().join("file.draft"), "left by a crash").unwrap();
+        replace(path.clone(), "old").unwrap();
+        assert_eq!(count_files(), 1);
+
+        let mut unfinished = AtomicFile::new(path.clone()).unwrap();
+        unfinished.write(b"new").unwrap();
+        drop(unfinished);
+        assert_eq!(fs::read(&path).unwrap(), b"old");
+        assert_eq!(count_files(), 1);
+    }
 }

@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use rustix::process::{Resource, getrlimit};
-
 use veilram_error::{Error, Result};
 
+/// Reads a line such as `VmHWM: 12 kB` from a file in `/proc`, and returns it in bytes.
 fn kernel_figure(file: &str, name: &str) -> Option<u64> {
     let status = std::fs::read_to_string(file).ok()?;
     let line = status.lines().find_map(|line| line.strip_prefix(name))?;
@@ -16,17 +16,19 @@ fn own_figure(name: &str) -> Option<u64> {
     kernel_figure("/proc/self/status", name)
 }
 
-/// The most memory that this process has held.
+/// Returns the most memory that this process has held, in bytes.
 pub fn peak_memory() -> Option<u64> {
     own_figure("VmHWM:")
 }
 
-/// Where this fails, a later size reports the peak of all so far.
+/// Starts [`peak_memory`] afresh. Where the kernel refuses, it goes on reporting the peak since the
+/// process began.
 pub fn reset_peak_memory() {
     let _ = std::fs::write("/proc/self/clear_refs", "5");
 }
 
-/// The least limit of the control groups that `membership` names, and of those above them.
+/// Returns the least memory limit of the control groups that `membership` names, and of the groups
+/// above them. Both versions of control groups are read.
 fn cgroup_limit(root: &Path, membership: &str) -> Option<u64> {
     let groups =
         membership.lines().filter_map(|line| match line.split_once(':')?.1.split_once(':')? {
@@ -40,9 +42,10 @@ fn cgroup_limit(root: &Path, membership: &str) -> Option<u64> {
     files.filter_map(|file| std::fs::read_to_string(file).ok()?.trim().parse().ok()).min()
 }
 
-/// How much more this process can get.
+/// Returns how many more bytes this process can get.
 fn free_memory() -> Option<u64> {
     let membership = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    // Each limit is paired with the figure of this process that counts against it.
     let limits = [
         (getrlimit(Resource::As).current, "VmSize:"),
         (getrlimit(Resource::Data).current, "VmData:"),
@@ -54,7 +57,8 @@ fn free_memory() -> Option<u64> {
     limits.into_iter().filter_map(left).chain(kernel_figure("/proc/meminfo", "MemAvailable:")).min()
 }
 
-/// Refuses work that needs more than is free, or than the process or its container may still have.
+/// Refuses work that needs more bytes than are free, or than the process or its container may still
+/// have.
 pub fn check_memory(needed: f64) -> Result<()> {
     match free_memory().filter(|&free| (free as f64) < needed) {
         Some(free) => Err(Error::invalid(format!(

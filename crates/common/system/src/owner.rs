@@ -20,7 +20,8 @@ use rustix::io::Errno;
 /// take that folder for one of root's, and keep what it makes in there.
 static HANDING_OVER: Mutex<()> = Mutex::new(());
 
-/// The folder that holds `path` and the name in it, if this is root and the folder is another's.
+/// If this process is root and the folder of `path` belongs to another user, opens that folder and
+/// returns it with the file's name.
 fn foreign_folder(path: &Path) -> io::Result<Option<(OwnedFd, &OsStr)>> {
     let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else { return Ok(None) };
     let folder = if parent == "" { Path::new(".") } else { parent };
@@ -46,7 +47,8 @@ fn give_away(made: &OwnedFd, folder: &OwnedFd) -> io::Result<()> {
 
 /// Opens a file, which is made with this mode if it is missing.
 pub fn create_file(path: &Path, flags: OFlags, mode: u32) -> io::Result<File> {
-    let (flags, mode) = (flags | OFlags::CREATE | OFlags::CLOEXEC, Mode::from_raw_mode(mode));
+    let flags = flags | OFlags::CREATE | OFlags::CLOEXEC;
+    let mode = Mode::from_raw_mode(mode);
     let Some((folder, name)) = foreign_folder(path)? else {
         return Ok(rustix::fs::open(path, flags, mode)?.into());
     };
@@ -77,7 +79,8 @@ fn create_folder(path: &Path, mode: Mode) -> io::Result<()> {
     mkdirat(&folder, name, mode)?;
     let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     let made = openat(&folder, name, flags, Mode::empty())?;
-    // The user could have renamed one of root's folders to that name meanwhile.
+    // The user could have renamed one of root's folders to that name meanwhile, so the folder is
+    // given away only if it has no entries but `.` and `..`.
     let mut entries = rustix::fs::Dir::read_from(&made)?;
     if entries.nth(2).is_none() { give_away(&made, &folder) } else { Ok(()) }
 }

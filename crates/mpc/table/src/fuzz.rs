@@ -1,25 +1,25 @@
-//! What `fuzz/` feeds: a server's file, past its checksums, and a client's settings.
+//! The entry points for `fuzz/`: a client's settings, and a file of shares both with and without
+//! its checksums.
 
 use std::path::{Path, PathBuf};
 
-use bytemuck::Zeroable;
 use veilram_rep3::Shared;
 
-use crate::journal::{Begin, Reader, Record};
-use crate::session::Stored;
+use crate::format::Record;
+use crate::session::StoredContent;
+use crate::shares::RecordReader;
 
 pub fn settings(path: &Path) {
     let _ = crate::client::config::load(path);
 }
 
-/// `file` makes one with the given bytes.
+/// `file` writes the given bytes to a file, and returns its path.
 pub fn stored(bytes: &[u8], file: fn(&[u8]) -> PathBuf) {
-    if let Ok(mut reader) = Reader::open(&file(bytes), 0) {
+    if let Ok(mut reader) = RecordReader::open(&file(bytes), 0) {
         while let Ok(Some(_)) = reader.next() {}
         let _ = reader.is_confirmed_beyond(bytes.len() as u64);
     }
-    let (rows, changes, ledger) = Default::default();
-    let mut stored = Stored { begin: Begin::zeroed(), rows, changes, ledger };
+    let mut stored = StoredContent::empty();
     let words: Vec<u64> = bytemuck::pod_collect_to_vec(bytes);
     let mut rest = &words[..];
     let mut next = || {

@@ -1,5 +1,13 @@
 //! A private key-value service on three servers, and its client. Internal: depend on `veilram`
 //! instead.
+//!
+//! The `client` splits a request into three random parts, one for each server. There, `http` checks
+//! the token and leaves the part in the inbox of the `service`. In a `session`, the three servers
+//! agree on a batch of requests whose parts have all arrived, run it on the oblivious memory, append
+//! the result to their `shares` on disk, and answer. The `server` starts both sides.
+//!
+//! `folder` is what an operator does to a server's files, and `format` defines all that is stored or
+//! sent.
 
 mod client;
 mod folder;
@@ -8,12 +16,18 @@ mod format;
 #[doc(hidden)]
 pub mod fuzz;
 mod http;
-mod journal;
+mod options;
 mod server;
+mod service;
 mod session;
+mod shares;
+#[cfg(test)]
+mod tests;
 
 pub use client::{Client, Load, OnDuplicate, is_healthy};
-pub use folder::{Folder, Local, NewToken, Tokens, back_up, restore_backup};
-pub use format::Size;
-pub use journal::Summary;
-pub use server::{Event, ServeOptions, Server};
+pub use folder::{LocalTable, NewToken, ServerFolder, Tokens, back_up, restore_backup};
+pub use format::TableSize;
+pub use options::ServeOptions;
+pub use server::Server;
+pub use service::Event;
+pub use shares::SnapshotSummary;

@@ -6,14 +6,15 @@ use std::time::Duration;
 use hyper::Method;
 use veilram_error::{Error, ErrorKind, Result};
 
-use super::link::Head;
-use super::{Client, check_key, fresh, in_doubt, read_only, split};
-use crate::format::{BODY_LIMIT, FULL, Id, Operation, hash_key};
+use super::failure::CallError;
+use super::transport::RequestHead;
+use super::{Client, check_key, fresh, read_only, split};
+use crate::format::{BODY_LIMIT, FULL, KeyHash, LoadCommit, Operation};
 
 /// What a load does with a key that comes again.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum OnDuplicate {
-    /// It fails.
+    /// The load fails.
     #[default]
     Error,
     /// The first row counts.
@@ -28,8 +29,10 @@ pub struct Load<'a> {
     on_duplicate: OnDuplicate,
     path: String,
     /// For each key, the line that it came from and its row's number.
-    rows: HashMap<[u8; 16], (u64, usize)>,
+    rows: HashMap<KeyHash, (u64, usize)>,
+    /// The rows that wait to be sent, encoded as puts.
     unsent: Vec<u8>,
+    /// How many rows the servers have.
     sent: usize,
 }
 
@@ -37,16 +40,25 @@ impl Client {
     /// Starts a load.
     pub fn load(&self, on_duplicate: OnDuplicate) -> Result<Load<'_>> {
         let path = format!("/v1/loads/{}", hex::encode(fresh::<16>()?));
-        let (rows, unsent) = Default::default();
-        let load = Load { client: self, on_duplicate, path, rows, unsent, sent: 0 };
-        if self.read_only { Err(read_only()) } else { Ok(load) }
+        if self.read_only {
+            return Err(read_only());
+        }
+        Ok(Load {
+            client: self,
+            on_duplicate,
+            path,
+            rows: HashMap::new(),
+            unsent: Vec::new(),
+            sent: 0,
+        })
     }
 }
 
 impl Load<'_> {
     /// Adds a row. `line` names it in errors.
     pub fn add(&mut self, line: u64, key: &str, value: &[u8]) -> Result<()> {
-        let (size, hash) = (self.client.size, hash_key(key));
+        let size = self.client.size;
+        let hash = KeyHash::of(key);
         let bad = |why: String| Error::invalid(format!("line {line}: {why}; nothing changed"));
         let earlier = self.rows.get(&hash).copied();
         match (earlier, self.on_duplicate) {
@@ -66,13 +78,15 @@ impl Load<'_> {
             _ if self.unsent.len() + size.operation_bytes() > BODY_LIMIT => self.send()?,
             _ => {}
         }
-        let (end, each) = (self.unsent.len(), size.operation_bytes());
+        let end = self.unsent.len();
+        let each = size.operation_bytes();
         let reserve = |unsent: &mut Vec<u8>| {
             unsent.try_reserve(each).map_err(|_| Error::invalid("the rows do not fit in memory"))
         };
         (check_key(key).and_then(|()| reserve(&mut self.unsent)))
             .and_then(|()| size.encode(hash, Operation::Put(value), &mut self.unsent))
-            .map_err(|cause| bad(cause.to_string()))?;
+            .map_err(|cause| bad(cause.to_string()).with_source(cause))?;
+        // A later row for a key takes the place of the earlier one.
         if let Some((_, row)) = earlier {
             self.unsent.copy_within(end.., row * each);
             self.unsent.truncate(end);
@@ -82,29 +96,32 @@ impl Load<'_> {
         Ok(())
     }
 
-    /// A repeat has the same parts, since a server may have kept the first.
+    /// Sends the unsent rows. Unlike a request, a chunk is retried with the same three parts,
+    /// because a server may have kept its part of the first attempt.
     fn send(&mut self) -> Result<()> {
         let each = self.client.size.operation_bytes();
         for rows in self.unsent.chunks(BODY_LIMIT / each * each) {
-            let (parts, path) = (split(&[], rows)?, format!("{}/{}", self.path, self.sent));
+            let parts = split(&[], rows)?;
+            let path = format!("{}/{}", self.path, self.sent);
             self.client
-                .call(&Head::new(Method::PUT, &path), || Ok(parts.clone()))
-                .map_err(interrupted)?;
+                .call(&RequestHead::new(Method::PUT, &path), || Ok(parts.clone()))
+                .map_err(CallError::into_error)?;
             self.sent += rows.len() / each;
         }
         self.unsent.clear();
         Ok(())
     }
 
-    /// Applies all rows at once: in place of the content, or on top of it. Returns their number.
+    /// Applies all rows at once, either in place of the content or on top of it. Returns the number
+    /// of rows.
     pub fn finish(mut self, replace: bool) -> Result<u64> {
         self.send()?;
-        let (id, rows): (Id, _) = (fresh()?, self.sent as u64);
-        let body =
-            || Ok([&id[..], &fresh::<16>()?, &rows.to_le_bytes(), &[replace.into()]].concat());
-        let answers =
-            self.client.post(&self.path, || body().map(|body| [body.clone(), body.clone(), body]));
-        let flags = self.client.join(&answers.map_err(in_doubt).map_err(interrupted)?, 1)?[0];
+        let rows = self.sent as u64;
+        let answers = self.client.post(&self.path, |attempt| {
+            Ok([LoadCommit { attempt, rows, replaces: replace }; 3].map(LoadCommit::encode))
+        });
+        let flags = self.client.join(&answers.map_err(CallError::of_write)?, 1)?[0];
+        // The servers have taken the rows, so the drop has nothing to delete.
         self.sent = 0;
         match flags & FULL {
             0 => Ok(rows),
@@ -116,20 +133,12 @@ impl Load<'_> {
     }
 }
 
-/// Rows that are gone mean a server that was lost on the way.
-fn interrupted(error: Error) -> Error {
-    match error.kind() {
-        ErrorKind::NotFound => Error::new(ErrorKind::Unreachable, error.to_string()),
-        _ => error,
-    }
-}
-
 impl Drop for Load<'_> {
     /// Frees the servers' memory sooner than they would by themselves.
     fn drop(&mut self) {
         if self.sent > 0 {
             let _ = self.client.attempt(
-                &Head::new(Method::DELETE, &self.path),
+                &RequestHead::new(Method::DELETE, &self.path),
                 Default::default(),
                 Duration::from_millis(100),
             );

@@ -1,6 +1,9 @@
 //! What a client does when the servers say that its request is too old to be recognised.
 
-use veilram_error::{Error, ErrorKind, Result};
+use veilram_error::Result;
+
+use super::failure::CallError;
+use crate::format::Position;
 
 /// Sends a request that names the table's position from before its first attempt.
 ///
@@ -8,33 +11,30 @@ use veilram_error::{Error, ErrorKind, Result};
 /// that is older than their record of recent requests. The request is then sent under a fresh
 /// position only if no earlier attempt can have taken effect.
 pub(super) fn send_at_most_once<T>(
-    remembered: Option<u64>,
-    fresh_position: impl FnOnce() -> Result<u64>,
-    send: impl Fn(u64) -> (Result<T>, u32),
-) -> Result<T> {
-    let is_too_old = |error: &Error| error.kind() == ErrorKind::AlreadyExists;
-    let outcome = match remembered.map(&send) {
-        Some((Err(error), 1)) if is_too_old(&error) => send(fresh_position()?).0,
+    remembered: Option<Position>,
+    fresh_position: impl FnOnce() -> Result<Position>,
+    send: impl Fn(Position) -> (Result<T, CallError>, u32),
+) -> Result<T, CallError> {
+    match remembered.map(&send) {
+        None | Some((Err(CallError::TooOld(_)), 1)) => send(fresh_position()?).0,
         Some((outcome, _)) => outcome,
-        None => send(fresh_position()?).0,
-    };
-    outcome.map_err(|error| match is_too_old(&error) {
-        true => Error::new(ErrorKind::Unreachable, error.to_string()),
-        false => error,
-    })
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use veilram_error::{Error, ErrorKind};
+
     use super::*;
 
     /// The servers know the requests from position 5 on.
     fn outcome(remembered: Option<u64>, fresh: u64, attempts: u32) -> Result<u64, ErrorKind> {
-        let send = |position| match position {
+        let send = |Position(position)| match position {
             5.. => (Ok(position), attempts),
-            _ => (Err(Error::new(ErrorKind::AlreadyExists, "too old")), attempts),
+            _ => (Err(CallError::TooOld(Error::new(ErrorKind::Unreachable, "too old"))), attempts),
         };
-        send_at_most_once(remembered, || Ok(fresh), send).map_err(|error| error.kind())
+        let outcome = send_at_most_once(remembered.map(Position), || Ok(Position(fresh)), send);
+        outcome.map_err(|failure| failure.into_error().kind())
     }
 
     #[test]

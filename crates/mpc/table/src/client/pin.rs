@@ -1,4 +1,5 @@
-//! TLS that accepts one key, in a certificate that vouches for nothing else.
+//! TLS that accepts only the server's listed key. The certificate merely carries that key, so its
+//! names, dates and issuer are ignored.
 
 use std::sync::Arc;
 

@@ -9,29 +9,32 @@ use veilram_system::files::{cannot, is_vacant, new_folder, read_if_there, replac
 use veilram_system::owner::create_folders;
 use veilram_tls::Identity;
 
-use super::{Folder, PEERS};
-use crate::Size;
+use super::{PEERS, ServerFolder};
+use crate::format::TableSize;
 
 const CLIENT: &str = "client.toml";
 
 /// A folder made by `table init --local`.
-pub struct Local(PathBuf);
+pub struct LocalTable(PathBuf);
 
-impl Local {
-    /// Makes three servers, whose peers use three ports from `base_port` on and whose clients the
-    /// next three, and a client named `local`.
-    pub fn create(path: &Path, size: Size, base_port: u16) -> Result<Self> {
+impl LocalTable {
+    /// Makes three servers, and a client named `local`. The servers meet on the three ports from
+    /// `base_port` on, and listen for clients on the next three.
+    pub fn create(path: &Path, size: TableSize, base_port: u16) -> Result<Self> {
         size.check()?;
         if !(1..=u16::MAX - 5).contains(&base_port) {
             return Err(Error::invalid("the base port is 1 to 65530"));
         }
         new_folder(path)?;
-        let (local, entropy, mut peers) = (Self(path.into()), Entropy::from_os()?, Vec::new());
+        let local = Self(path.into());
+        let entropy = Entropy::from_os()?;
+        let mut peers = Vec::new();
         for me in 0..3 {
             let identity = Identity::generate(&entropy)?;
             identity.save_for_folders_owner(&local.key_path(me))?;
             let address = |offset: usize| format!("127.0.0.1:{}", usize::from(base_port) + offset);
-            let (public_key, client_address) = (identity.public_key(), Some(address(3 + me)));
+            let public_key = identity.public_key();
+            let client_address = Some(address(3 + me));
             peers.push(Peer { address: address(me), public_key, client_address });
         }
         replace(path.join(PEERS), Peers::new(peers)?.to_toml())?;
@@ -40,7 +43,7 @@ impl Local {
         replace(local.client_path(), entries.collect::<Result<String>>()?).map(|()| local)
     }
 
-    /// The folder, if it is one of this kind.
+    /// Returns the local table at `path`, or `None` if the folder is of another kind.
     pub fn at(path: &Path) -> Option<Self> {
         Some(Self(path.into())).filter(|local| local.key_path(0).exists())
     }
@@ -49,29 +52,30 @@ impl Local {
         self.0.join(format!("server-{me}.key"))
     }
 
-    /// One server's folder.
+    /// Returns the path of one server's folder.
     pub fn server_path(&self, me: usize) -> PathBuf {
         self.0.join(format!("server-{me}"))
     }
 
-    /// The client's file.
+    /// Returns the path of the local client's `client.toml`.
     pub fn client_path(&self) -> PathBuf {
         self.0.join(CLIENT)
     }
 
-    /// The three servers.
-    pub fn servers(&self) -> Result<Vec<Folder>> {
-        (0..3).map(|me| Folder::open(&self.server_path(me))).collect()
+    /// Opens the three servers' folders.
+    pub fn servers(&self) -> Result<Vec<ServerFolder>> {
+        (0..3).map(|me| ServerFolder::open(&self.server_path(me))).collect()
     }
 
-    fn make_server(&self, me: usize, size: Option<Size>) -> Result<Folder> {
-        let (peers, identity) =
-            (Peers::load(&self.0.join(PEERS))?, Identity::load(&self.key_path(me))?);
-        Folder::create(&self.make_room_for(me)?, peers, identity, size)
+    fn make_server(&self, me: usize, size: Option<TableSize>) -> Result<ServerFolder> {
+        let peers = Peers::load(&self.0.join(PEERS))?;
+        let identity = Identity::load(&self.key_path(me))?;
+        ServerFolder::create(&self.make_empty_folder(me)?, peers, identity, size)
     }
 
-    /// Makes one server's folder, for the owner of the whole.
-    pub(super) fn make_room_for(&self, me: usize) -> Result<PathBuf> {
+    /// Makes an empty folder for one server. It belongs to the local table's owner, even under
+    /// `sudo`.
+    pub(super) fn make_empty_folder(&self, me: usize) -> Result<PathBuf> {
         let path = self.server_path(me);
         create_folders(&path, 0o700)
             .and_then(|()| sync_parent(&path))
@@ -79,14 +83,15 @@ impl Local {
         Ok(path)
     }
 
-    /// Makes the servers whose folders are gone or empty again. Returns them.
-    pub fn restore(&self) -> Result<Vec<Folder>> {
+    /// Makes a new folder for each server whose folder is gone or empty, and returns those.
+    pub fn restore(&self) -> Result<Vec<ServerFolder>> {
         let gone = (0..3).filter(|&me| is_vacant(&self.server_path(me)));
         gone.map(|me| self.make_server(me, None)).collect()
     }
 
-    /// Copies all but the servers' folders into a new one.
-    pub(super) fn copy_frame(&self, to: &Path) -> Result<Self> {
+    /// Copies the keys and the settings that lie beside the servers' folders into a new local
+    /// table.
+    pub(super) fn copy_top_files(&self, to: &Path) -> Result<Self> {
         new_folder(to)?;
         let keys = (0..3).map(|me| format!("server-{me}.key"));
         for name in [PEERS.into(), CLIENT.into()].into_iter().chain(keys) {

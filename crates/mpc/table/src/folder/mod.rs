@@ -1,5 +1,6 @@
 //! One server's folder. `docs/table-format.md` lists its files.
 
+mod authenticator;
 mod backup;
 mod local;
 mod tokens;
@@ -7,35 +8,29 @@ mod tokens;
 use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
 use veilram_channels::{Peer, Peers};
 use veilram_error::{Error, Result};
 use veilram_system::files::{cannot, check_version, new_folder, open_lock, parse_toml, replace};
 use veilram_system::text;
 use veilram_tls::Identity;
 
-use crate::{Size, journal};
+use crate::format::TableSize;
+use crate::format::settings::ServerFile;
+use crate::shares;
+pub(crate) use authenticator::{Authenticator, Caller, ClientName};
 pub(crate) use backup::Backups;
 pub use backup::{back_up, restore_backup};
-pub use local::Local;
-pub(crate) use tokens::{Gate, Holder};
+pub use local::LocalTable;
 pub use tokens::{NewToken, Tokens};
 
 const SETTINGS: &str = "server.toml";
 const PEERS: &str = "peers.toml";
 const IDENTITY: &str = "identity.key";
 
-#[derive(Deserialize, Serialize)]
-struct Settings {
-    version: u32,
-    /// A server that is being restored learns this from the other two.
-    table: Option<Size>,
-}
-
 /// One server's folder.
 #[derive(Clone)]
-pub struct Folder {
-    /// Where it is.
+pub struct ServerFolder {
+    /// The folder's path.
     pub path: PathBuf,
     /// The server's number among the peers.
     pub me: usize,
@@ -43,15 +38,16 @@ pub struct Folder {
     pub(crate) identity: Identity,
 }
 
-impl Folder {
-    /// Makes a folder without content. It takes that from the other two, if they have any.
+impl ServerFolder {
+    /// Makes a folder without content. Once it is served, it takes the content from the other two
+    /// servers, if they have any.
     pub fn create(
         path: &Path,
         peers: Peers,
         identity: Identity,
-        size: Option<Size>,
+        size: Option<TableSize>,
     ) -> Result<Self> {
-        size.map(Size::check).transpose()?;
+        size.map(TableSize::check).transpose()?;
         let folder = Self::assemble(path, peers, identity)?;
         new_folder(path)?;
         folder.save_keys().and_then(|()| folder.save_size(size)).map(|()| folder)
@@ -65,8 +61,8 @@ impl Folder {
                 path.display()
             )));
         }
-        let (peers, identity) =
-            (Peers::load(&path.join(PEERS))?, Identity::load(&path.join(IDENTITY))?);
+        let peers = Peers::load(&path.join(PEERS))?;
+        let identity = Identity::load(&path.join(IDENTITY))?;
         let folder = Self::assemble(path, peers, identity)?;
         folder.size().map(|_| folder)
     }
@@ -84,21 +80,21 @@ impl Folder {
         self.identity.save_for_folders_owner(&self.path.join(IDENTITY))
     }
 
-    pub(crate) fn save_size(&self, table: Option<Size>) -> Result<()> {
-        let text = toml::to_string(&Settings { version: 1, table }).expect("TOML holds numbers");
+    pub(crate) fn save_size(&self, table: Option<TableSize>) -> Result<()> {
+        let text = toml::to_string(&ServerFile { version: 1, table }).expect("TOML holds numbers");
         replace(self.path.join(SETTINGS), text)
     }
 
-    /// The size that this operator has agreed to.
-    pub fn size(&self) -> Result<Option<Size>> {
+    /// Returns the size that this operator has agreed to. A server that is being restored has none.
+    pub fn size(&self) -> Result<Option<TableSize>> {
         let path = self.path.join(SETTINGS);
-        let settings: Settings = parse_toml(&text::read(&path, 1 << 16)?, &path)?;
+        let settings: ServerFile = parse_toml(&text::read(&path, 1 << 16)?, &path)?;
         check_version(settings.version, &path)?;
-        settings.table.map(Size::check).transpose()
+        settings.table.map(TableSize::check).transpose()
     }
 
-    /// The size that `grow` would agree to.
-    pub fn grown(&self, capacity: u64) -> Result<Size> {
+    /// Returns the size that [`Self::grow`] would agree to, without changing anything.
+    pub fn grown(&self, capacity: u64) -> Result<TableSize> {
         let waits = || Error::invalid("this server is being restored; serve it first");
         let size = self.size()?.ok_or_else(waits)?;
         let least = self.stored()?.map_or(1, |stored| stored.size.capacity);
@@ -107,17 +103,18 @@ impl Folder {
                 "the capacity is {least} already, and cannot shrink"
             )));
         }
-        Size { capacity, ..size }.check()
+        TableSize { capacity, ..size }.check()
     }
 
-    /// Agrees to a capacity. The table grows to the least that the three have agreed to.
+    /// Agrees to a capacity. The table grows to the least capacity that the three operators have
+    /// agreed to.
     pub fn grow(&self, capacity: u64) -> Result<()> {
         self.save_size(Some(self.grown(capacity)?))
     }
 
-    /// The latest snapshot, if there is one.
-    pub fn stored(&self) -> Result<Option<journal::Summary>> {
-        journal::summary(&self.path, self.me)
+    /// Describes the latest snapshot, if there is one.
+    pub fn stored(&self) -> Result<Option<shares::SnapshotSummary>> {
+        shares::summary(&self.path, self.me)
     }
 
     /// This server's entry among the peers.
@@ -135,13 +132,15 @@ impl Folder {
         Ok(self.try_lock()?.is_none())
     }
 
-    /// Held while a list in the folder is changed.
+    /// Takes the lock that keeps two processes from changing `tokens.toml` or `backups.toml` at
+    /// once.
     fn lock_settings(&self) -> Result<File> {
         let lock = File::open(&self.path).and_then(|folder| folder.lock().map(|()| folder));
         lock.map_err(cannot("lock", &self.path))
     }
 
-    /// Whoever holds the result is the folder's only server.
+    /// Takes the lock that makes a process the folder's only server, or returns `None` if another
+    /// has it.
     pub(crate) fn try_lock(&self) -> Result<Option<File>> {
         let path = self.path.join("lock");
         let file = open_lock(&path)?;

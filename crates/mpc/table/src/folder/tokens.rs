@@ -1,86 +1,71 @@
 //! Who may use a server. Only the tokens' hashes are stored.
 //!
-//! The other two servers keep a sealed copy of the list, so that a restored server neither forgets
-//! a client nor a revocation. Of two entries for a name, the later one holds.
+//! Each server deposits a sealed copy of its list with the other two, so that a restored server
+//! forgets neither a client nor a revocation. Of two entries for one name, the later counts.
 
-use std::collections::{BTreeMap, HashMap};
-use std::fs::File;
-use std::io::Read;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::SystemTime;
 
-use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use veilram_crypto::{Entropy, Key, checksum};
 use veilram_error::{Error, Result};
-use veilram_system::files::{cannot, check_version, parse_toml, read_if_there, replace};
+use veilram_system::files::{check_version, parse_toml, read_if_there, replace};
 
-use super::Folder;
-use crate::client::server_entry;
+use super::ServerFolder;
+use crate::format::settings::{ServerEntry, TokenEntry, TokenHash, TokensFile};
 
 pub(super) const FILE: &str = "tokens.toml";
-/// Holds the hash of the list that the other two are known to keep.
+/// This file holds the checksum of the list that the other two servers are known to keep.
 const DEPOSITED: &str = "tokens-deposited";
 const MAX_NAMES: usize = 10_000;
 
-#[derive(Clone, PartialEq, Deserialize, Serialize)]
-struct Entry {
-    /// None once it is revoked.
-    hash: Option<String>,
-    read_only: bool,
-    changed_micros: u64,
-}
-
 /// A server's list of clients.
-#[derive(Clone, PartialEq, Deserialize, Serialize)]
-pub struct Tokens {
-    version: u32,
-    #[serde(default)]
-    client: BTreeMap<String, Entry>,
-}
+#[derive(Clone, PartialEq)]
+pub struct Tokens(pub(super) TokensFile);
 
 /// What `allow` has made.
 pub struct NewToken {
     /// This server's part of the client's `client.toml`.
     pub entry: String,
-    /// Whether it cannot write.
+    /// Whether the token allows only gets.
     pub read_only: bool,
-    /// Whether an earlier token has ended.
+    /// Whether the name had a token before, which has now ended.
     pub replaces: bool,
 }
 
-fn hash(token: &[u8]) -> String {
-    hex::encode(checksum(token))
-}
-
 impl Tokens {
-    fn parse(bytes: Option<&[u8]>, path: &Path) -> Result<Self> {
+    /// Parses the content of the file at `path`. A missing file is an empty list.
+    pub(super) fn parse(bytes: Option<&[u8]>, path: &Path) -> Result<Self> {
         let text = String::from_utf8_lossy(bytes.unwrap_or(b"version = 1"));
-        let tokens: Self = parse_toml(&text, path)?;
-        check_version(tokens.version, path).map(|()| tokens)
+        let file: TokensFile = parse_toml(&text, path)?;
+        check_version(file.version, path).map(|()| Self(file))
     }
 
     fn to_toml(&self) -> String {
-        toml::to_string(self).expect("TOML holds strings and numbers")
+        toml::to_string(&self.0).expect("TOML holds strings and numbers")
     }
 
-    /// Each client's name, and whether it is read-only.
+    fn checksum_in_hex(&self) -> String {
+        hex::encode(checksum(self.to_toml().as_bytes()))
+    }
+
+    /// Lists the clients that have access: each one's name, and whether it is read-only.
     pub fn clients(&self) -> impl Iterator<Item = (&str, bool)> {
-        let valid = self.client.iter().filter(|(_, entry)| entry.hash.is_some());
+        let valid = self.0.client.iter().filter(|(_, entry)| entry.hash.is_some());
         valid.map(|(name, entry)| (name.as_str(), entry.read_only))
     }
 
-    fn set(&mut self, name: &str, hash: Option<String>, read_only: bool) {
+    fn set(&mut self, name: &str, hash: Option<TokenHash>, read_only: bool) {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64;
-        let after = self.client.get(name).map_or(0, |old| old.changed_micros.saturating_add(1));
-        self.client.insert(name.into(), Entry { hash, read_only, changed_micros: now.max(after) });
+        // The new entry has to win a merge with the old one, even if the clock was set back.
+        let after = self.0.client.get(name).map_or(0, |old| old.changed_micros.saturating_add(1));
+        self.0
+            .client
+            .insert(name.into(), TokenEntry { hash, read_only, changed_micros: now.max(after) });
     }
 }
 
-impl Folder {
-    /// The list of clients.
+impl ServerFolder {
+    /// Reads the list of clients.
     pub fn tokens(&self) -> Result<Tokens> {
         let path = self.path.join(FILE);
         Tokens::parse(read_if_there(&path)?.as_deref(), &path)
@@ -101,14 +86,18 @@ impl Folder {
             return Err(Error::invalid("a client's name is one line of 1 to 100 bytes"));
         }
         let token = hex::encode(Entropy::from_os()?.bytes::<32>());
-        let entry = server_entry(self.client_address(), self.peer().public_key, &token);
-        let mut new = NewToken { entry, read_only: false, replaces: false };
+        let entry = ServerEntry {
+            address: self.client_address().into(),
+            public_key: self.peer().public_key.to_string(),
+            token: token.clone(),
+        };
+        let mut new = NewToken { entry: entry.into_toml(), read_only: false, replaces: false };
         self.change_tokens(|tokens| {
-            let old = tokens.client.get(name);
+            let old = tokens.0.client.get(name);
             new.read_only = read_only.or(old.map(|old| old.read_only)).unwrap_or(false);
             new.replaces = old.is_some_and(|old| old.hash.is_some());
-            tokens.set(name, Some(hash(token.as_bytes())), new.read_only);
-            match tokens.client.len() > MAX_NAMES {
+            tokens.set(name, Some(TokenHash::of(&token)), new.read_only);
+            match tokens.0.client.len() > MAX_NAMES {
                 true => Err(Error::invalid(format!(
                     "a server knows at most {MAX_NAMES} names; reuse one"
                 ))),
@@ -135,12 +124,12 @@ impl Folder {
         self.identity.derive("table tokens")
     }
 
-    /// A copy of a list that only this server can open.
+    /// Seals a copy of the list, which only this server can open.
     pub fn seal_tokens(&self, tokens: &Tokens, entropy: &Entropy) -> Vec<u8> {
         self.tokens_key().seal_box(entropy, &[], tokens.to_toml().as_bytes())
     }
 
-    /// Takes in what is newer in a sealed copy.
+    /// Takes in the entries of a sealed copy that are newer than this server's own.
     pub(crate) fn merge_tokens(&self, sealed: Vec<u8>) -> Result<()> {
         self.merge(sealed, true)
     }
@@ -151,18 +140,19 @@ impl Folder {
         self.merge(sealed, false)
     }
 
-    /// A copy that does not open is no copy.
+    /// A copy that cannot be opened is ignored, as is the empty message of a server that keeps
+    /// none.
     fn merge(&self, mut sealed: Vec<u8>, may_add: bool) -> Result<()> {
         let Ok(text) = self.tokens_key().open_box(&[], &mut sealed) else { return Ok(()) };
         let copy = Tokens::parse(Some(text), Path::new(FILE))?;
         self.change_tokens(|tokens| {
-            for (name, entry) in copy.client {
-                let is_news = match tokens.client.get(&name) {
+            for (name, entry) in copy.0.client {
+                let is_news = match tokens.0.client.get(&name) {
                     Some(own) => own.changed_micros < entry.changed_micros,
                     None => may_add || entry.hash.is_none(),
                 };
                 if is_news {
-                    tokens.client.insert(name, entry);
+                    tokens.0.client.insert(name, entry);
                 }
             }
             Ok(())
@@ -172,85 +162,18 @@ impl Folder {
     pub(crate) fn note_deposited(&self, tokens: &Tokens) -> Result<()> {
         match self.is_deposited(tokens)? {
             true => Ok(()),
-            false => replace(self.path.join(DEPOSITED), hash(tokens.to_toml().as_bytes())),
+            false => replace(self.path.join(DEPOSITED), tokens.checksum_in_hex()),
         }
     }
 
     /// Whether the other two keep this very list, so that it outlives this server's disk.
     pub fn is_deposited(&self, tokens: &Tokens) -> Result<bool> {
         let noted = read_if_there(&self.path.join(DEPOSITED))?;
-        Ok(noted == Some(hash(tokens.to_toml().as_bytes()).into()))
+        Ok(noted == Some(tokens.checksum_in_hex().into()))
     }
 
-    /// Where the copy of another server's list is kept.
+    /// Returns the path at which this server keeps the sealed list of another.
     pub(crate) fn kept_for(&self, server: usize) -> PathBuf {
         self.path.join(format!("tokens-of-{server}"))
-    }
-}
-
-/// Whose a token is.
-#[derive(Clone)]
-pub(crate) struct Holder {
-    pub name: Arc<str>,
-    pub read_only: bool,
-    hash: Arc<str>,
-}
-
-/// The list as a running server sees it: read again whenever the file is another.
-pub(crate) struct Gate {
-    path: PathBuf,
-    seen: Mutex<Seen>,
-}
-
-#[derive(Default)]
-struct Seen {
-    stamp: Option<(u64, u64, i64, i64)>,
-    /// Held open, so that no later file gets its number.
-    file: Option<File>,
-    holders: HashMap<String, Holder>,
-    edition: u64,
-}
-
-impl Gate {
-    pub fn new(folder: &Folder) -> Self {
-        Self { path: folder.path.join(FILE), seen: Mutex::default() }
-    }
-
-    fn current<T>(&self, look: impl FnOnce(&Seen) -> T) -> Result<T> {
-        let stamp =
-            |file: std::fs::Metadata| (file.ino(), file.len(), file.ctime(), file.ctime_nsec());
-        let mut seen = self.seen.lock();
-        if std::fs::metadata(&self.path).ok().map(stamp) != seen.stamp {
-            let mut next = Seen { edition: seen.edition + 1, ..Seen::default() };
-            if self.path.exists() {
-                let (failed, mut bytes) = (cannot("read", &self.path), Vec::new());
-                let file = next.file.insert(File::open(&self.path).map_err(&failed)?);
-                next.stamp = Some(stamp(file.metadata().map_err(&failed)?));
-                file.read_to_end(&mut bytes).map_err(&failed)?;
-                for (name, entry) in Tokens::parse(Some(&bytes), &self.path)?.client {
-                    let Some(hash) = entry.hash else { continue };
-                    let (name, read_only) = (name.into(), entry.read_only);
-                    next.holders
-                        .insert(hash.clone(), Holder { name, read_only, hash: hash.into() });
-                }
-            }
-            *seen = next;
-        }
-        Ok(look(&seen))
-    }
-
-    /// The lookup is by hash, so its time tells nothing about any token.
-    pub fn holder(&self, token: &[u8]) -> Result<Option<Holder>> {
-        self.current(|seen| seen.holders.get(&hash(token)).cloned())
-    }
-
-    /// Whether the token has been neither revoked nor replaced since.
-    pub fn still_admits(&self, holder: &Holder) -> bool {
-        self.current(|seen| seen.holders.contains_key(&*holder.hash)).unwrap_or(false)
-    }
-
-    /// A number that changes with the list.
-    pub fn edition(&self) -> Result<u64> {
-        self.current(|seen| seen.edition)
     }
 }

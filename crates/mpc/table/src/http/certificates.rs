@@ -1,6 +1,5 @@
 //! A server's two certificates: one for its own key, which commands pin, and one for browsers.
 
-use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -15,17 +14,19 @@ use rustls::{ServerConfig, version};
 use veilram_error::{Error, Result};
 use veilram_system::files::{cannot, replace};
 
+use crate::folder::ServerFolder;
 use crate::format::PINNED_NAME;
-use crate::{Folder, ServeOptions};
+use crate::options::ServeOptions;
 
-/// Browsers take no Ed25519, so they get a P-256 key, which is kept so that they need asking once.
+/// Browsers do not accept Ed25519, so they get a certificate for a P-256 key. It is kept in this
+/// file, so that a user has to accept it only once.
 const SELF_SIGNED: &str = "browser.pem";
 
 #[derive(Debug)]
 pub(crate) struct Certificates {
     pinned: Arc<CertifiedKey>,
     for_browsers: RwLock<Arc<CertifiedKey>>,
-    /// The chain and the key for browsers.
+    /// The files that hold the chain and the key for browsers.
     files: [PathBuf; 2],
 }
 
@@ -38,8 +39,8 @@ impl ResolvesServerCert for Certificates {
     }
 }
 
-fn failed(cause: impl Display) -> Error {
-    Error::other(format!("cannot make a certificate: {cause}"))
+fn failed(cause: impl std::error::Error + Send + Sync + 'static) -> Error {
+    Error::other(format!("cannot make a certificate: {cause}")).with_source(cause)
 }
 
 fn self_signed(name: &str, key: &KeyPair) -> Result<rcgen::Certificate> {
@@ -49,8 +50,9 @@ fn self_signed(name: &str, key: &KeyPair) -> Result<rcgen::Certificate> {
 }
 
 impl Certificates {
-    pub fn new(folder: &Folder, options: &ServeOptions) -> Result<Self> {
-        let (provider, secret) = (aws_lc_rs::default_provider(), folder.identity.pkcs8());
+    pub fn new(folder: &ServerFolder, options: &ServeOptions) -> Result<Self> {
+        let provider = aws_lc_rs::default_provider();
+        let secret = folder.identity.pkcs8();
         let chain = vec![
             self_signed(PINNED_NAME, &KeyPair::try_from(&secret[..]).map_err(failed)?)?
                 .der()
@@ -86,7 +88,8 @@ impl Certificates {
 }
 
 fn read_pem([chain_path, key_path]: &[PathBuf; 2]) -> Result<CertifiedKey> {
-    let (chain_path, key_path) = (chain_path.as_path(), key_path.as_path());
+    let chain_path = chain_path.as_path();
+    let key_path = key_path.as_path();
     let read = |path| std::fs::read(path).map_err(cannot("read", path));
     let lacks =
         |path: &Path, what| Error::invalid(format!("{} has no {what} in PEM", path.display()));
@@ -99,6 +102,6 @@ fn read_pem([chain_path, key_path]: &[PathBuf; 2]) -> Result<CertifiedKey> {
         .map_err(|_| lacks(key_path, "unencrypted private key"))?;
     CertifiedKey::from_der(chain, key, &aws_lc_rs::default_provider()).map_err(|cause| {
         let [key, chain] = [key_path, chain_path].map(Path::display);
-        Error::invalid(format!("{key} is no usable key for {chain}: {cause}"))
+        Error::invalid(format!("{key} is no usable key for {chain}: {cause}")).with_source(cause)
     })
 }

@@ -1,34 +1,35 @@
 //! What one client may ask of a server, so that it cannot hold up the others.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::time::Instant;
 
 use parking_lot::Mutex;
 
-use super::Refusal;
+use crate::folder::ClientName;
+use crate::service::Refusal;
 
 const MAX_REQUESTS: usize = 1024;
 const MAX_BYTES: usize = 64 << 20;
 
 pub(super) struct Limits {
-    /// Operations a second.
+    /// How many operations one client may make in a second.
     rate: f64,
-    clients: Mutex<HashMap<Arc<str>, Use>>,
+    clients: Mutex<HashMap<ClientName, Usage>>,
 }
 
-struct Use {
+struct Usage {
     requests: usize,
     bytes: usize,
-    /// The operations that it may make at once. It gains the rate, up to a second's worth.
+    /// How many operations the client may still make. This is a token bucket: it fills at the rate,
+    /// and holds one second's worth.
     credit: f64,
     credited: Instant,
 }
 
 /// One request's claim on its client's allowance, until it is dropped.
-pub(super) struct Ticket<'a> {
+pub(super) struct Permit<'a> {
     limits: &'a Limits,
-    client: Arc<str>,
+    client: ClientName,
     bytes: usize,
 }
 
@@ -37,29 +38,31 @@ impl Limits {
         Self { rate: rate.into(), clients: Mutex::default() }
     }
 
-    fn with<T>(&self, client: &Arc<str>, change: impl FnOnce(&mut Use) -> T) -> T {
-        let fresh = || Use { requests: 0, bytes: 0, credit: self.rate, credited: Instant::now() };
+    fn with<T>(&self, client: &ClientName, change: impl FnOnce(&mut Usage) -> T) -> T {
+        let fresh = || Usage { requests: 0, bytes: 0, credit: self.rate, credited: Instant::now() };
         change(self.clients.lock().entry(client.clone()).or_insert_with(fresh))
     }
 
-    pub fn enter(&self, client: &Arc<str>) -> Result<Ticket<'_>, Refusal> {
-        let ticket = Ticket { limits: self, client: client.clone(), bytes: 0 };
-        let count = |used: &mut Use| {
+    /// Admits a request, unless its client has too many open.
+    pub fn enter(&self, client: &ClientName) -> Result<Permit<'_>, Refusal> {
+        // The permit is made first, so that dropping it undoes the count of a refused request too.
+        let permit = Permit { limits: self, client: client.clone(), bytes: 0 };
+        let count = |used: &mut Usage| {
             used.requests += 1;
             used.requests
         };
         match self.with(client, count) {
-            ..=MAX_REQUESTS => Ok(ticket),
+            ..=MAX_REQUESTS => Ok(permit),
             _ => Err(Refusal::too_many(format!("a client may have {MAX_REQUESTS} requests open"))),
         }
     }
 }
 
-impl Ticket<'_> {
+impl Permit<'_> {
     /// Counts bytes as they arrive, so that a body that never comes costs nothing.
-    pub fn hold(&mut self, bytes: usize) -> Result<(), Refusal> {
+    pub fn charge_bytes(&mut self, bytes: usize) -> Result<(), Refusal> {
         self.bytes += bytes;
-        let count = |used: &mut Use| {
+        let count = |used: &mut Usage| {
             used.bytes += bytes;
             used.bytes
         };
@@ -88,7 +91,7 @@ impl Ticket<'_> {
     }
 }
 
-impl Drop for Ticket<'_> {
+impl Drop for Permit<'_> {
     fn drop(&mut self) {
         self.limits.with(&self.client, |used| {
             used.requests -= 1;
@@ -103,16 +106,19 @@ mod tests {
 
     #[test]
     fn a_client_exhausts_only_its_own_allowance_and_gets_it_back() {
-        let (limits, [greedy, other]) = (Limits::new(1), ["greedy", "other"].map(Arc::from));
-        let mut tickets: Vec<_> =
+        let limits = Limits::new(1);
+        let [greedy, other] = ["greedy", "other"].map(ClientName::new);
+        let mut permits: Vec<_> =
             (0..MAX_REQUESTS).map(|_| limits.enter(&greedy).ok().unwrap()).collect();
         assert!(limits.enter(&greedy).is_err());
-        assert!(tickets[0].hold(MAX_BYTES).is_ok() && tickets[1].hold(1).is_err());
-        assert!(tickets[0].spend(1_000_000).is_ok() && tickets[1].spend(1).is_err());
+        assert!(permits[0].charge_bytes(MAX_BYTES).is_ok() && permits[1].charge_bytes(1).is_err());
+        assert!(permits[0].spend(1_000_000).is_ok() && permits[1].spend(1).is_err());
 
-        let mut ticket = limits.enter(&other).ok().unwrap();
-        assert!(ticket.hold(1).is_ok() && ticket.spend(1).is_ok());
-        tickets.clear();
-        assert!(limits.enter(&greedy).is_ok_and(|mut ticket| ticket.hold(MAX_BYTES).is_ok()));
+        let mut permit = limits.enter(&other).ok().unwrap();
+        assert!(permit.charge_bytes(1).is_ok() && permit.spend(1).is_ok());
+        permits.clear();
+        assert!(
+            limits.enter(&greedy).is_ok_and(|mut permit| permit.charge_bytes(MAX_BYTES).is_ok())
+        );
     }
 }

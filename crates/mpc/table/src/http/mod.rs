@@ -1,17 +1,13 @@
-//! The HTTPS side of a server: accepting connections, and keeping their number bounded.
+//! The HTTPS side of a server, which accepts the clients' connections and answers their requests.
 
 mod certificates;
+mod connections;
 mod limits;
-mod loads;
-mod metrics;
-mod refusal;
 mod routes;
 
-use std::collections::HashMap;
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use hyper::server::conn::http1;
@@ -20,18 +16,15 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use rustix::process::{Resource, getrlimit};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::{Builder, Runtime};
-use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use veilram_error::{Error, Result};
 use veilram_tls::{ACCEPT_PAUSE, AcceptWarnings, widen_backlog};
 
-use crate::server::Service;
-use crate::{Event, ServeOptions};
+use crate::options::ServeOptions;
+use crate::service::{Event, Service};
 use certificates::Certificates;
-pub(crate) use loads::Loads;
-pub(crate) use metrics::Metrics;
-pub(crate) use refusal::Refusal;
+use connections::{LastUse, OpenConnections};
 use routes::Routes;
 
 const MAX_CONNECTIONS: u64 = 4096;
@@ -53,7 +46,7 @@ impl Listener {
             options.listen.as_deref().unwrap_or(service.folder.client_address()).to_owned();
         let routes = Arc::new(Routes::new(service.clone(), options)?);
         let start = || {
-            // The protocol needs a core of its own.
+            // Half of the cores are left to the session, which runs the protocol.
             let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get() / 2);
             let runtime = Builder::new_multi_thread()
                 .worker_threads(threads.clamp(1, 4))
@@ -68,8 +61,7 @@ impl Listener {
     }
 }
 
-/// Beyond the limit, the connection goes that has least recently shown a valid token. Those that
-/// have shown none keep a quarter of the room, and beyond that only push each other out.
+/// Accepts connections for ever. At the limit, each new one closes an old one.
 async fn accept(
     listener: TcpListener,
     acceptor: TlsAcceptor,
@@ -84,8 +76,8 @@ async fn accept(
             (service.report)(Event::Note(warning));
         }
     };
-    let (mut tasks, mut open) = (JoinSet::new(), HashMap::new());
-    for number in 0u64.. {
+    let mut open = OpenConnections::default();
+    loop {
         let socket = match listener.accept().await {
             Ok((socket, _)) => socket,
             Err(cause) if cause.kind() == std::io::ErrorKind::ConnectionAborted => continue,
@@ -95,42 +87,36 @@ async fn accept(
                 continue;
             }
         };
-        while let Some(ended) = tasks.try_join_next_with_id() {
-            open.remove(&ended.map_or_else(|failure| failure.id(), |(id, ())| id));
-        }
-        if open.len() as u64 >= room {
+        if open.count() as u64 >= room {
             if room < MAX_CONNECTIONS {
                 warn(warnings.about_limit(room as usize));
             }
-            let is_stranger = |used: &AtomicU64| used.load(Ordering::Relaxed) == 0;
-            let strangers =
-                open.values().filter(|(_, used, _): &&(_, Arc<AtomicU64>, _)| is_stranger(used));
-            let spares_strangers = strangers.count() < open.len() / 4;
-            let rank = |(_, (number, used, _)): &(_, &(u64, Arc<AtomicU64>, _))| {
-                (spares_strangers && is_stranger(used), used.load(Ordering::Relaxed), *number)
-            };
-            let idlest = open.iter().min_by_key(rank).map(|(id, _)| *id);
-            idlest
-                .and_then(|id| open.remove(&id))
-                .inspect(|(.., task): &(_, _, tokio::task::AbortHandle)| task.abort());
+            open.close_idlest();
         }
-        let used = Arc::new(AtomicU64::new(0));
-        let task = tasks.spawn(converse(socket, acceptor.clone(), routes.clone(), used.clone()));
-        open.insert(task.id(), (number, used, task));
+        let last_use = Arc::<LastUse>::default();
+        let serving = serve(socket, acceptor.clone(), routes.clone(), last_use.clone());
+        // A failure concerns this client alone, and anybody can cause one. So it is traced, but is
+        // kept out of the operator's log.
+        open.spawn(last_use, async {
+            if let Err(error) = serving.await {
+                tracing::debug!(%error, "a client's connection failed");
+            }
+        });
     }
 }
 
-/// Whatever goes wrong here concerns this client alone.
-async fn converse(
+/// Answers the requests of one connection until it ends.
+async fn serve(
     socket: TcpStream,
     acceptor: TlsAcceptor,
     routes: Arc<Routes>,
-    used: Arc<AtomicU64>,
-) {
+    last_use: Arc<LastUse>,
+) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+    // The connection works without this too, if more slowly.
     let _ = socket.set_nodelay(true);
-    let Ok(Ok(stream)) = timeout(HANDSHAKE_TIME, acceptor.accept(socket)).await else { return };
-    let respond = |request| async { Ok::<_, Infallible>(routes.respond(request, &used).await) };
+    let stream = timeout(HANDSHAKE_TIME, acceptor.accept(socket)).await??;
+    let respond = |request| async { Ok::<_, Infallible>(routes.respond(request, &last_use).await) };
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(IDLE_TIME).max_buf_size(BUFFER_BYTES);
-    let _ = http.serve_connection(TokioIo::new(stream), service_fn(respond)).await;
+    Ok(http.serve_connection(TokioIo::new(stream), service_fn(respond)).await?)
 }

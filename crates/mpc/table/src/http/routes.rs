@@ -1,7 +1,6 @@
 //! The routes of `docs/table-api.md`.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -14,23 +13,27 @@ use serde_json::json;
 use tokio::time::timeout;
 use veilram_error::{Error, Result};
 
-use super::limits::{Limits, Ticket};
-use super::{Metrics, Refusal};
-use crate::folder::Holder;
-use crate::format::{BODY_LIMIT, Id, SINCE_HEADER};
-use crate::server::Service;
-use crate::session::Work;
-use crate::{ServeOptions, Size};
+use super::connections::LastUse;
+use super::limits::{Limits, Permit};
+use crate::folder::Caller;
+use crate::format::{
+    Attempt, BODY_LIMIT, Description, ErrorBody, LoadCommit, LoadId, Position, SINCE_HEADER,
+    TableSize,
+};
+use crate::options::ServeOptions;
+use crate::service::{Metrics, Refusal, Service, Work};
 
 const BODY_TIME: Duration = Duration::from_secs(60);
-/// A client that is refused while it still sends would see a broken connection, not the reason.
+/// How long the rest of a refused body is read and discarded. A client that is still sending would
+/// otherwise see a broken connection, and not the reason.
 const DISCARD_TIME: Duration = Duration::from_secs(5);
-/// Clients learn the number of operations only to this.
+/// The position is rounded down to a multiple of this, so that clients cannot watch each other's
+/// activity closely.
 const POSITION_STEP: u64 = 1 << 16;
 const JSON: &str = "application/json";
 const BINARY: &str = "application/octet-stream";
 
-/// A content type and a body.
+/// A route's answer is a content type and a body, or else a refusal.
 type Outcome = Result<(&'static str, Vec<u8>), Refusal>;
 
 pub(super) struct Routes {
@@ -52,19 +55,19 @@ impl Routes {
         })
     }
 
-    /// `used` gets the time if the token is valid.
+    /// Answers a request. If its token is valid, the time is noted in `last_use`.
     pub async fn respond(
         &self,
         request: Request<Incoming>,
-        used: &AtomicU64,
+        last_use: &LastUse,
     ) -> Response<Full<Bytes>> {
         let (head, mut body) = request.into_parts();
-        let (status, (content_type, content)) = match self.route(&head, &mut body, used).await {
+        let (status, (content_type, content)) = match self.route(&head, &mut body, last_use).await {
             Ok(answer) => (StatusCode::OK, answer),
             Err(Refusal { status, message }) => {
                 let discard = async { while let Some(Ok(_)) = body.frame().await {} };
                 let _ = timeout(DISCARD_TIME, discard).await;
-                (status, (JSON, json!({"error": message}).to_string().into()))
+                (status, (JSON, json!(ErrorBody { error: message }).to_string().into()))
             }
         };
         self.service.metrics.count_response(status);
@@ -80,6 +83,7 @@ impl Routes {
         response
     }
 
+    /// Adds the CORS headers, if the request comes from a page of an allowed origin.
     fn admit_origin(&self, head: &Parts, headers: &mut HeaderMap) {
         let is_allowed = |origin: &&HeaderValue| {
             self.origins.iter().any(|allowed| allowed == "*" || allowed == *origin)
@@ -95,8 +99,9 @@ impl Routes {
         headers.extend(wanted.map(|(name, value)| (name, HeaderValue::from_static(value))));
     }
 
-    async fn route(&self, head: &Parts, body: &mut Incoming, used: &AtomicU64) -> Outcome {
-        let (inbox, method) = (&self.service.inbox, head.method.as_str());
+    async fn route(&self, head: &Parts, body: &mut Incoming, last_use: &LastUse) -> Outcome {
+        let inbox = &self.service.inbox;
+        let method = head.method.as_str();
         let path: Vec<_> = head.uri.path().split('/').skip(1).take(5).collect();
         match (method, &path[..]) {
             ("OPTIONS", _) => Ok((BINARY, Vec::new())),
@@ -105,23 +110,31 @@ impl Routes {
                 Err(_) => Err(Refusal::unavailable("the three servers are not together")),
             },
             ("GET" | "HEAD", ["metrics"]) => {
-                self.authorise(head)?;
+                self.authenticate(head)?;
                 Ok((Metrics::CONTENT_TYPE, self.service.metrics.render(inbox.size().ok()).into()))
             }
             (_, ["v1", path @ ..]) => {
-                let holder = self.authorise(head)?;
-                used.store(self.started.elapsed().as_micros() as u64, Ordering::Relaxed);
-                let (ticket, size) = (self.limits.enter(&holder.name)?, inbox.size()?);
-                Call { service: &self.service, holder, ticket, size, since: since(head)?, body }
-                    .route(method, path)
-                    .await
+                let caller = self.authenticate(head)?;
+                last_use.set(self.started.elapsed());
+                let permit = self.limits.enter(&caller.name)?;
+                let size = inbox.size()?;
+                ApiRequest {
+                    service: &self.service,
+                    caller,
+                    permit,
+                    size,
+                    since: since(head)?,
+                    body,
+                }
+                .route(method, path)
+                .await
             }
             (_, ["healthz" | "metrics"]) => Err(wrong_method()),
             _ => Err(no_route()),
         }
     }
 
-    fn authorise(&self, head: &Parts) -> Result<Holder, Refusal> {
+    fn authenticate(&self, head: &Parts) -> Result<Caller, Refusal> {
         let given = head
             .headers
             .get(header::AUTHORIZATION)
@@ -129,74 +142,76 @@ impl Routes {
         let token = given
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
             .map_or("", |(_, token)| token);
-        let holder = self.service.gate.holder(token.trim().as_bytes());
-        holder
-            .map_err(|_| Refusal::unavailable("the server cannot read its list of clients"))?
-            .ok_or_else(|| {
-                // A server that is being restored has yet to get its list back.
-                match self.service.inbox.size() {
-                    Ok(_) => Refusal::no_token(),
-                    Err(_) => Refusal::unavailable("the three servers are not together"),
-                }
-            })
+        let caller = self.service.authenticator.authenticate(token.trim()).map_err(|error| {
+            // The cause names a path on the server, which a stranger must not learn.
+            tracing::warn!(%error, "the list of clients cannot be read");
+            Refusal::unavailable("the server cannot read its list of clients")
+        })?;
+        caller.ok_or_else(|| match self.service.inbox.size() {
+            Ok(_) => Refusal::no_token(),
+            // The token may be good: a server that is being restored has yet to get its list back.
+            Err(_) => Refusal::unavailable("the three servers are not together"),
+        })
     }
 }
 
-/// A request with a valid token.
-struct Call<'a> {
+/// A request to a route under `/v1`, whose token is valid.
+struct ApiRequest<'a> {
     service: &'a Service,
-    holder: Holder,
-    ticket: Ticket<'a>,
-    size: Size,
-    since: u64,
+    caller: Caller,
+    permit: Permit<'a>,
+    size: TableSize,
+    since: Position,
     body: &'a mut Incoming,
 }
 
-impl Call<'_> {
+impl ApiRequest<'_> {
     async fn route(mut self, method: &str, path: &[&str]) -> Outcome {
-        let (size, service) = (self.size, self.service);
-        if path.first() == Some(&"loads") && self.holder.read_only {
+        let size = self.size;
+        let service = self.service;
+        if path.first() == Some(&"loads") && self.caller.read_only {
             return Err(Refusal::new(StatusCode::FORBIDDEN, "the token is read-only"));
         }
         match (method, path) {
             ("GET", ["table"]) => {
-                let Size { capacity, value_size } = size;
-                let (most, read_only) = (size.max_operations(), self.holder.read_only);
-                let position =
-                    service.position.load(Ordering::Relaxed) / POSITION_STEP * POSITION_STEP;
-                let table = json!({
-                    "capacity": capacity, "value_size": value_size, "max_operations": most,
-                    "read_only": read_only, "position": position,
-                });
-                Ok((JSON, table.to_string().into()))
+                let description = Description {
+                    size,
+                    max_operations: size.max_operations(),
+                    read_only: self.caller.read_only,
+                    position: Position(service.position().0 / POSITION_STEP * POSITION_STEP),
+                };
+                Ok((JSON, json!(description).to_string().into()))
             }
             ("POST", ["requests"]) => {
-                let body = self.read(32 + size.max_operations() * size.operation_bytes()).await?;
-                let words = self.operations(body.get(32..).unwrap_or_default())?;
-                self.ticket.spend(words.len() / size.shape().stride())?;
-                self.submit(&body, Work::Operations(words)).await
+                let body = self
+                    .read(Attempt::BYTES + size.max_operations() * size.operation_bytes())
+                    .await?;
+                let (attempt, operations) =
+                    Attempt::decode(&body).ok_or_else(|| self.no_operations())?;
+                let words = self.operations(operations)?;
+                self.permit.spend(words.len() / size.shape().stride())?;
+                self.submit(attempt, Work::Operations(words)).await
             }
-            ("PUT", ["loads", name, first]) => {
+            ("PUT", ["loads", id, first]) => {
                 let first =
                     first.parse().map_err(|_| Refusal::malformed("the row is no number"))?;
-                let (name, body) = (load_name(name)?, self.read(BODY_LIMIT).await?);
-                service.loads.stage(&self.holder, name, first, &self.operations(&body)?, size)?;
+                let id = load_id(id)?;
+                let body = self.read(BODY_LIMIT).await?;
+                service.loads.stage(&self.caller, id, first, &self.operations(&body)?, size)?;
                 Ok((BINARY, Vec::new()))
             }
-            ("POST", ["loads", name]) => {
-                let (name, body) = (load_name(name)?, self.read(41).await?);
-                let Some((rows, &[replaces @ (0 | 1)])) =
-                    body.get(32..).and_then(<[u8]>::split_first_chunk)
-                else {
+            ("POST", ["loads", id]) => {
+                let id = load_id(id)?;
+                let body = self.read(LoadCommit::BYTES).await?;
+                let Some(LoadCommit { attempt, rows, replaces }) = LoadCommit::decode(&body) else {
                     return Err(Refusal::malformed(
                         "the body is an id, an attempt, 8 bytes of rows and a 0 or a 1",
                     ));
                 };
-                let (rows, replaces) = (u64::from_le_bytes(*rows), replaces == 1);
-                self.submit(&body, Work::Load { name, rows, replaces }).await
+                self.submit(attempt, Work::Load { id, rows, replaces }).await
             }
-            ("DELETE", ["loads", name]) => {
-                service.loads.take(&self.holder, load_name(name)?);
+            ("DELETE", ["loads", id]) => {
+                service.loads.take(&self.caller, load_id(id)?);
                 Ok((BINARY, Vec::new()))
             }
             (_, ["table" | "requests"] | ["loads", _] | ["loads", _, _]) => Err(wrong_method()),
@@ -204,6 +219,7 @@ impl Call<'_> {
         }
     }
 
+    /// Reads the whole body, which may have `limit` bytes, and charges it to the client.
     async fn read(&mut self, limit: usize) -> Result<Vec<u8>, Refusal> {
         match self.body.size_hint().exact() {
             None => {
@@ -221,9 +237,10 @@ impl Call<'_> {
         let read = async {
             let mut bytes = Vec::new();
             while let Some(frame) = self.body.frame().await {
-                let frame = frame.map_err(|_| Refusal::malformed("the body breaks off"))?;
+                let frame = frame
+                    .map_err(|cause| Refusal::malformed(format!("the body breaks off: {cause}")))?;
                 let data = frame.into_data().unwrap_or_default();
-                self.ticket.hold(data.len())?;
+                self.permit.charge_bytes(data.len())?;
                 bytes.extend_from_slice(&data);
             }
             Ok(bytes)
@@ -232,35 +249,36 @@ impl Call<'_> {
         timeout(BODY_TIME, read).await.map_err(late)?
     }
 
+    /// Checks that the bytes are one or more whole operations, and returns them as words.
     fn operations(&self, bytes: &[u8]) -> Result<Vec<u64>, Refusal> {
-        let each = self.size.operation_bytes();
-        match !bytes.is_empty() && bytes.len().is_multiple_of(each) {
+        match !bytes.is_empty() && bytes.len().is_multiple_of(self.size.operation_bytes()) {
             true => Ok(bytemuck::pod_collect_to_vec(bytes)),
-            false => {
-                Err(Refusal::malformed(format!("the body has no whole operations of {each} bytes")))
-            }
+            false => Err(self.no_operations()),
         }
     }
 
-    /// The body starts with an id and an attempt.
-    async fn submit(self, body: &[u8], work: Work) -> Outcome {
-        let ids = bytemuck::pod_read_unaligned::<[Id; 2]>(&body[..32]);
-        Ok((BINARY, self.service.inbox.submit(ids, self.since, self.holder, work).await?))
+    fn no_operations(&self) -> Refusal {
+        let each = self.size.operation_bytes();
+        Refusal::malformed(format!("the body has no whole operations of {each} bytes"))
+    }
+
+    async fn submit(self, attempt: Attempt, work: Work) -> Outcome {
+        Ok((BINARY, self.service.inbox.submit(attempt, self.since, self.caller, work).await?))
     }
 }
 
-/// A request without the header is never too old.
-fn since(head: &Parts) -> Result<u64, Refusal> {
-    let Some(value) = head.headers.get(SINCE_HEADER) else { return Ok(u64::MAX) };
+/// Reads the position that the request names. A request without one is never too old.
+fn since(head: &Parts) -> Result<Position, Refusal> {
+    let Some(value) = head.headers.get(SINCE_HEADER) else { return Ok(Position::MAX) };
     let number = value.to_str().ok().and_then(|digits| digits.parse().ok());
-    number.ok_or_else(|| Refusal::malformed("Veilram-Since is no number"))
+    number.map(Position).ok_or_else(|| Refusal::malformed("Veilram-Since is no number"))
 }
 
-fn load_name(digits: &str) -> Result<Id, Refusal> {
-    let mut name = Id::default();
-    hex::decode_to_slice(digits, &mut name)
+fn load_id(digits: &str) -> Result<LoadId, Refusal> {
+    let mut id = LoadId::default();
+    hex::decode_to_slice(digits, &mut id.0)
         .map_err(|_| Refusal::malformed("a load's name is 32 hex digits"))?;
-    Ok(name)
+    Ok(id)
 }
 
 fn no_route() -> Refusal {
@@ -271,7 +289,8 @@ fn wrong_method() -> Refusal {
     Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "this route takes another method")
 }
 
-/// As a browser sends it: in lower case, without a final slash or a default port.
+/// Spells an origin as a browser sends it: in lower case, and without a final slash or a default
+/// port.
 fn parse_origin(given: &str) -> Result<String> {
     let origin = given.trim().trim_end_matches('/').to_ascii_lowercase();
     match origin.split_once("://") {

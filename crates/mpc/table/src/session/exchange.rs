@@ -7,11 +7,12 @@ use veilram_crypto::Entropy;
 use veilram_error::Result;
 use veilram_system::files::{read_if_there, replace};
 
-use crate::Folder;
-use crate::folder::Backups;
+use crate::folder::{Backups, ServerFolder};
+use crate::format::Step;
 
 const MAX_SEALED_TOKENS: usize = 8 << 20;
 
+/// Sends a message whose length the receiver does not know.
 pub(super) fn send_any<T: Pod>(net: &mut Channels, to: usize, message: &[T]) {
     net.send(to, &[message.len() as u64]);
     net.send(to, message);
@@ -24,8 +25,9 @@ pub(super) fn receive_any<T: Pod>(net: &mut Channels, from: usize, most: usize) 
     }
 }
 
-/// Each gives the others back what it keeps for them.
-pub(super) fn return_tokens(net: &mut Channels, folder: &Folder) -> Result<()> {
+/// Each server sends the other two the sealed lists that it keeps for them, and merges those that
+/// it gets back into its own.
+pub(super) fn return_tokens(net: &mut Channels, folder: &ServerFolder) -> Result<()> {
     for peer in net.others() {
         let kept = read_if_there(&folder.kept_for(peer))?;
         send_any(
@@ -38,23 +40,29 @@ pub(super) fn return_tokens(net: &mut Channels, folder: &Folder) -> Result<()> {
         .try_for_each(|peer| folder.merge_tokens(receive_any(net, peer, MAX_SEALED_TOKENS)?))
 }
 
-/// Each leaves its present list with the others.
-pub(super) fn deposit_tokens(net: &mut Channels, folder: &Folder, entropy: &Entropy) -> Result<()> {
+/// Each server leaves a sealed copy of its present list with the other two.
+pub(super) fn deposit_tokens(
+    net: &mut Channels,
+    folder: &ServerFolder,
+    entropy: &Entropy,
+) -> Result<()> {
     let tokens = folder.tokens()?;
     let sealed = folder.seal_tokens(&tokens, entropy);
     net.others().for_each(|peer| send_any(net, peer, &sealed));
     for peer in net.others() {
         replace(folder.kept_for(peer), receive_any::<u8>(net, peer, MAX_SEALED_TOKENS)?)?;
     }
+    // The list counts as deposited only once both others have said that they stored it.
     net.gather(b"kept")?;
     net.flush().and_then(|()| folder.note_deposited(&tokens))
 }
 
-/// Waits for the others, and returns the snapshots that their latest backups have.
-pub(super) fn share_backups(net: &mut Channels, folder: &Folder) -> Result<Vec<u64>> {
-    let told = net.gather(&folder.backups()?.to_words())?;
+/// Merges what the three servers know of their backups, and returns the snapshots that this server
+/// has to keep for the other two. No server returns before all have called it.
+pub(super) fn share_backups(net: &mut Channels, folder: &ServerFolder) -> Result<Vec<Step>> {
+    let told = net.gather(&folder.backups()?.to_reports())?;
     net.flush()?;
-    let told = told.iter().map(|words| Backups::from_words(words));
+    let told = told.iter().map(|reports| Backups::from_reports(reports));
     let backups = folder.merge_backups(told.fold(Backups::default(), Backups::merge))?;
     Ok(backups.of_others(folder.me).filter_map(|(_, snapshot)| snapshot).collect())
 }

@@ -1,7 +1,7 @@
-//! Coming to one state after a meeting, and restoring a server that lacks it.
+//! Exchanging offers at the start of a session, and restoring a server that lacks the chosen state.
 //!
-//! Each of a server's two shares is also at one other server. So it gets back exactly what it had,
-//! and learns nothing new.
+//! Each of a server's two shares is also held by one other server. So a restored server gets back
+//! exactly what it had, and learns nothing new.
 
 use bytemuck::{Pod, Zeroable};
 use veilram_channels::Channels;
@@ -10,73 +10,75 @@ use veilram_rep3::Shared;
 
 use super::choice::Offer;
 use super::exchange::{receive_any, send_any};
-use super::ledger::Ledger;
-use crate::journal::{Begin, Kind, Place, Reader, Record, Snapshot, State, Survey};
-use crate::{Folder, Size};
+use super::recent::RecentRequests;
+use crate::folder::ServerFolder;
+use crate::format::peer::OfferHeader;
+use crate::format::{Record, RecordKind, StateId, TableHeader, TableId, TableSize};
+use crate::shares::{Inventory, RecordReader, SnapshotWriter, StateLocation};
 
-/// Only a backup offers more than two states.
+/// A server offers at most this many states. Only one that was restored from a backup has many.
 const MAX_STATES: usize = 1 << 22;
 
-/// Zeros stand for what a server does not know.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct Heading {
-    own: Begin,
-    has_history: u64,
-    confirmed: u64,
-}
-
+/// Tells the other two servers what this one has, and returns the offers of all three.
 pub(super) fn exchange_offers(
     net: &mut Channels,
-    size: Option<Size>,
-    survey: &Survey,
+    size: Option<TableSize>,
+    inventory: &Inventory,
 ) -> Result<Vec<Offer>> {
-    let Size { capacity, value_size } = size.unwrap_or(Size { capacity: 0, value_size: 0 });
-    let own = Begin { table: survey.table.unwrap_or_default(), capacity, value_size };
-    let heading =
-        Heading { own, has_history: survey.has_history.into(), confirmed: survey.confirmed };
-    let headings = net.gather(&[heading])?.concat();
-    // Each file's first state, which any backup of that file has, and then the latest.
-    let firsts = survey.states.chunk_by(|a, b| a.1 == b.1).map(|file| &file[0]);
-    let places = firsts.chain(survey.states.iter().rev()).take(MAX_STATES);
-    let states: Vec<_> = places.map(|place| place.0).collect();
+    let TableSize { capacity, value_size } =
+        size.unwrap_or(TableSize { capacity: 0, value_size: 0 });
+    let table = TableHeader { id: inventory.table.unwrap_or_default(), capacity, value_size };
+    let own = OfferHeader {
+        table,
+        has_history: inventory.has_history.into(),
+        confirmed: inventory.confirmed,
+    };
+    let headers = net.gather(&[own])?.concat();
+    let states: Vec<_> = inventory.offered_states().take(MAX_STATES).collect();
     net.others().for_each(|peer| send_any(net, peer, &states));
-    let offer = |(server, Heading { own, has_history, confirmed })| {
+    let offer = |(server, OfferHeader { table, has_history, confirmed })| {
         let states =
             if server == net.me() { states.clone() } else { receive_any(net, server, MAX_STATES)? };
         Ok(Offer {
-            size: own.size().check().ok(),
-            table: Some(own.table).filter(|table| *table != [0; 2]),
+            size: table.size().check().ok(),
+            table: Some(table.id).filter(|id| *id != TableId::default()),
             has_history: has_history != 0,
             confirmed,
             states: states.into_iter().collect(),
         })
     };
-    let offers = headings.into_iter().enumerate().map(offer).collect::<Result<_>>()?;
+    let offers = headers.into_iter().enumerate().map(offer).collect::<Result<_>>()?;
     net.flush().map(|()| offers)
 }
 
-/// Calls `visit` for each record up to a state, but for the confirmations.
+/// Calls `visit` for each record up to a state, except the confirmations. `visit` returns `None`
+/// for a record that makes no sense, which counts as damage.
 fn read_to(
-    place: &Place,
+    location: &StateLocation,
     me: usize,
     mut visit: impl FnMut(Record) -> Result<Option<()>>,
 ) -> Result<()> {
-    let mut reader = Reader::open(&place.path, me)?;
-    while reader.offset < place.end {
+    let mut reader = RecordReader::open(&location.path, me)?;
+    while reader.offset < location.end {
         let record = reader.next()?.ok_or_else(|| reader.damaged())?;
-        if record.kind != Kind::Confirmed {
+        if record.kind != RecordKind::Confirmed {
             visit(record)?.ok_or_else(|| reader.damaged())?;
         }
     }
     Ok(())
 }
 
-/// Sends a server the share that it has in common with this one.
-pub(super) fn help_restore(net: &mut Channels, lacking: usize, place: &Place) -> Result<()> {
-    let (is_next, first_step) = (lacking == (net.me() + 1) % 3, place.first_step);
+/// Sends the lacking server all records up to a state, with the one share that it has in common
+/// with this server.
+pub(super) fn help_restore(
+    net: &mut Channels,
+    lacking: usize,
+    location: &StateLocation,
+) -> Result<()> {
+    let is_next = lacking == (net.me() + 1) % 3;
+    let first_step = location.first_step;
     net.send(lacking, &[first_step]);
-    read_to(place, net.me(), |record| {
+    read_to(location, net.me(), |record| {
         net.send(lacking, &record.header());
         net.send(lacking, &record.public);
         net.send(lacking, if is_next { &record.shares.next } else { &record.shares.own });
@@ -84,9 +86,15 @@ pub(super) fn help_restore(net: &mut Channels, lacking: usize, place: &Place) ->
     })
 }
 
-pub(super) fn be_restored(net: &mut Channels, folder: &Folder, goal: State) -> Result<Place> {
+/// Writes a new file from what the other two servers send in [`help_restore`].
+pub(super) fn be_restored(
+    net: &mut Channels,
+    folder: &ServerFolder,
+    goal: StateId,
+) -> Result<StateLocation> {
     let helpers = [(folder.me + 2) % 3, (folder.me + 1) % 3];
-    let mut snapshot = Snapshot::start(&folder.path, folder.me, from_both(net, helpers, 1)?[0])?;
+    let mut snapshot =
+        SnapshotWriter::start(&folder.path, folder.me, from_both(net, helpers, 1)?[0])?;
     loop {
         let header = from_both(net, helpers, 4)?;
         let (kind, public, words) =
@@ -99,12 +107,13 @@ pub(super) fn be_restored(net: &mut Channels, folder: &Folder, goal: State) -> R
         };
         let record = Record { kind, public, shares };
         snapshot.push(&record)?;
-        if record.read_as(Kind::State) == Some(goal) {
+        if record.read_as(RecordKind::State) == Some(goal) {
             return net.while_busy(|| snapshot.finish());
         }
     }
 }
 
+/// Receives a public message from both helpers, and checks that they agree.
 fn from_both<T: Pod + PartialEq>(
     net: &mut Channels,
     helpers: [usize; 2],
@@ -118,34 +127,43 @@ fn from_both<T: Pod + PartialEq>(
 }
 
 /// A file's content up to a state.
-pub(crate) struct Stored {
-    pub begin: Begin,
+pub(crate) struct StoredContent {
+    pub header: TableHeader,
     pub rows: Shared,
     pub changes: Shared,
-    pub ledger: Ledger,
+    pub recent: RecentRequests,
 }
 
-impl Stored {
-    pub fn read(place: &Place, me: usize) -> Result<Self> {
-        let (rows, changes, ledger) = Default::default();
-        let mut stored = Self { begin: Begin::zeroed(), rows, changes, ledger };
-        read_to(place, me, |record| Ok(stored.absorb(&record))).map(|()| stored)
+impl StoredContent {
+    pub fn read(location: &StateLocation, me: usize) -> Result<Self> {
+        let mut content = Self::empty();
+        read_to(location, me, |record| Ok(content.absorb(&record))).map(|()| content)
     }
 
-    pub fn absorb(&mut self, record: &Record) -> Option<()> {
-        if self.begin.capacity == 0 {
-            self.begin = record.read_as(Kind::Begin)?;
-            return self.begin.size().check().ok().map(drop);
+    pub fn empty() -> Self {
+        Self {
+            header: TableHeader::zeroed(),
+            rows: Shared::default(),
+            changes: Shared::default(),
+            recent: RecentRequests::default(),
         }
-        let shape = self.begin.size().shape();
+    }
+
+    /// Takes in the file's next record. Returns `None` if that record cannot come here.
+    pub fn absorb(&mut self, record: &Record) -> Option<()> {
+        if self.header.capacity == 0 {
+            self.header = record.read_as(RecordKind::Begin)?;
+            return self.header.size().check().ok().map(drop);
+        }
+        let shape = self.header.size().shape();
         let is_whole = record.shares.words().is_multiple_of(shape.stride());
         let fits = self.rows.words() + record.shares.words() <= shape.capacity * shape.stride();
         match record.kind {
-            Kind::Rows => (is_whole && fits).then(|| self.rows.append(&record.shares)),
-            Kind::Changes => is_whole.then(|| self.changes.append(&record.shares)),
-            Kind::Outcomes => self.ledger.absorb(record),
-            Kind::State => Some(()),
-            Kind::Begin | Kind::Confirmed => None,
+            RecordKind::Rows => (is_whole && fits).then(|| self.rows.append(&record.shares)),
+            RecordKind::Changes => is_whole.then(|| self.changes.append(&record.shares)),
+            RecordKind::Outcomes => self.recent.absorb(record),
+            RecordKind::State => Some(()),
+            RecordKind::Begin | RecordKind::Confirmed => None,
         }
     }
 }

@@ -8,13 +8,14 @@ use veilram_error::Result;
 use veilram_memory::giga::records::{Records, merge, repeats_a_key, share_rows};
 use veilram_rep3::Shared;
 
+use super::Session;
 use super::round::Request;
-use super::{Session, Work};
-use crate::format::{FOUND, FULL, READ_ONLY};
-use crate::http::Refusal;
-use crate::journal::{Kind, Record};
+use crate::format::{FOUND, FULL, READ_ONLY, Record, RecordKind};
+use crate::service::{Refusal, Work};
 
-/// From the flags that the memory gives, what a retry has to be told.
+/// Turns a share of the flags that the memory gives into a share of what every retry has to be
+/// told: `FOUND` becomes `EXISTED`, and `FULL` stays. Shifts and masks are linear, so they work on
+/// each share alone.
 fn outcome(last_word: u64) -> u8 {
     let flags = (last_word >> 56) as u8;
     (flags & FOUND) >> 1 | flags & FULL
@@ -28,7 +29,8 @@ fn words_of(request: &Request) -> &[u64] {
 }
 
 impl Session<'_> {
-    /// A request that was seen before runs like any other, but cannot write.
+    /// Runs the requests as one batch, and answers them. A retry of a known request runs like any
+    /// other, but cannot write.
     pub(super) fn run_batch(
         &mut self,
         records: &mut Records,
@@ -37,33 +39,43 @@ impl Session<'_> {
         if requests.is_empty() {
             return Ok(());
         }
-        let (start, shape, known) = (Instant::now(), self.size().shape(), self.ledger.requests());
-        let (mut parts, mut may_write, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+        let start = Instant::now();
+        let shape = self.size().shape();
+        let known = self.recent.requests();
+        let mut parts = Vec::new();
+        let mut may_write = Vec::new();
+        let mut seen = HashSet::new();
         for request in &requests {
-            let is_first = !self.ledger.knows(&request.id) && seen.insert(request.id);
+            let is_first = !self.recent.knows(&request.id) && seen.insert(request.id);
             parts.extend_from_slice(words_of(request));
             may_write.resize(parts.len() / shape.stride(), is_first && !request.read_only);
         }
         let served = records.serve(self.engine, parts, &may_write)?;
 
-        // Fresh shares, so that the client's three parts tell it nothing but the answer.
+        // The masks are shares of zero. They make the three parts of an answer fresh, so that a
+        // client learns nothing from them but their XOR.
         let mut masks = vec![0; served.answers.words()];
         self.engine.blind(&mut masks);
-        let (mut answers, mut first) = (Vec::new(), 0);
+        let mut answers = Vec::new();
+        let mut first = 0;
         for request in &requests {
-            let (id, count) = (request.id, words_of(request).len() / shape.stride());
+            let id = request.id;
+            let count = words_of(request).len() / shape.stride();
             let Shared { mut own, next } = served.answers.slice(first..first + count * shape.words);
+            // A record's flags are the top byte of its last word.
             let last_words = (1..count + 1).map(|record| record * shape.words - 1);
-            let barred =
+            let read_only =
                 self.engine.public(vec![u64::from(request.read_only) * u64::from(READ_ONLY)]);
-            let [own_flag, next_flag] = [barred.own[0] as u8, barred.next[0] as u8];
-            self.ledger.note(
+            let [own_flag, next_flag] = [read_only.own[0] as u8, read_only.next[0] as u8];
+            self.recent.note(
                 id,
                 last_words
                     .clone()
                     .map(|at| [outcome(own[at]) ^ own_flag, outcome(next[at]) ^ next_flag]),
             );
-            let noted = self.ledger.outcomes(&id).map(|[own, _]| own).chain(std::iter::repeat(0));
+            // `FOUND` goes with the value that this attempt has read. The other flags are those of
+            // the first attempt, which is the one that took effect.
+            let noted = self.recent.outcomes(&id).map(|[own, _]| own).chain(std::iter::repeat(0));
             for (at, noted) in last_words.zip(noted) {
                 own[at] = own[at] & !(u64::from(!FOUND) << 56) | u64::from(noted) << 56;
             }
@@ -72,11 +84,11 @@ impl Session<'_> {
             answers.push(bytemuck::cast_slice(&own).to_vec());
         }
 
-        self.state.step += 1;
-        let mut entry = vec![Record::secret(Kind::Changes, served.changes)];
-        entry.extend(self.ledger.records(known));
-        entry.push(Record::public(Kind::State, self.state));
-        self.journal.append(&entry)?;
+        self.state.step.advance();
+        let mut entry = vec![Record::secret(RecordKind::Changes, served.changes)];
+        entry.extend(self.recent.records(known));
+        entry.push(Record::public(RecordKind::State, self.state));
+        self.log.append(&entry)?;
         self.service.metrics.count_batch(may_write.len(), start.elapsed());
         requests
             .into_iter()
@@ -85,14 +97,19 @@ impl Session<'_> {
         Ok(())
     }
 
+    /// Applies a load as a new snapshot, and returns the memory to go on with. A retry of a load
+    /// that has been applied is only told the outcome.
     pub(super) fn run_load(&mut self, mut records: Records, request: Request) -> Result<Records> {
-        let (Request { part, id, .. }, shape) = (request, self.size().shape());
-        let Work::Load { name, replaces, rows } = part.work else { return Ok(records) };
-        let (since, parts) = (Instant::now(), self.service.loads.take(&part.holder, name));
-        if !self.ledger.knows(&id) {
+        let Request { part, id, .. } = request;
+        let shape = self.size().shape();
+        let Work::Load { id: load, replaces, rows } = part.work else { return Ok(records) };
+        let since = Instant::now();
+        let parts = self.service.loads.take(&part.caller, load);
+        if !self.recent.knows(&id) {
+            // Any one server may have lost its rows, and then all three have to refuse.
             let has_rows = (parts.len() / shape.stride()) as u64 == rows;
-            let was_pushed_out = self.service.loads.was_pushed_out(&part.holder, name);
-            let told = self.engine.net().gather(&[has_rows, was_pushed_out].map(u8::from))?;
+            let was_evicted = self.service.loads.was_evicted(&part.caller, load);
+            let told = self.engine.net().gather(&[has_rows, was_evicted].map(u8::from))?;
             if told.iter().any(|told| told[0] == 0) {
                 part.answer(Err(Refusal::load_is_gone(told.iter().any(|told| told[1] != 0))));
                 return Ok(records);
@@ -107,10 +124,10 @@ impl Session<'_> {
             let old = kept.map_or(Ok(Shared::default()), |records| records.drain(self.engine))?;
             let (rows, refused) = merge(self.engine, shape, old, new)?;
             let flag = |bit: &[u64]| (bit[0] & 1) as u8 * FULL;
-            self.ledger.note(id, [[flag(&refused.own), flag(&refused.next)]].into_iter());
+            self.recent.note(id, [[flag(&refused.own), flag(&refused.next)]].into_iter());
             records = self.renew(rows, since)?;
         }
-        let mut answer = [self.ledger.outcomes(&id).next().map_or(0, |[own, _]| own.into())];
+        let mut answer = [self.recent.outcomes(&id).next().map_or(0, |[own, _]| own.into())];
         self.engine.blind(&mut answer);
         part.answer(Ok(vec![answer[0] as u8]));
         Ok(records)

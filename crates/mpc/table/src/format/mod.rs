@@ -1,0 +1,26 @@
+//! Everything that the table stores or sends.
+//!
+//! These types are frozen. The names of the fields in `settings` and `api` are the keys of TOML and
+//! JSON, and the order of the fields in `record` and `peer` is the order of the bytes. A change
+//! therefore takes a new version and new types. `docs/table-format.md` and `docs/table-api.md`
+//! specify the formats.
+
+mod api;
+mod ids;
+pub(crate) mod peer;
+mod record;
+pub(crate) mod settings;
+mod size;
+
+pub(crate) use api::{
+    Answer, Attempt, Description, EXISTED, ErrorBody, FOUND, FULL, KeyHash, LoadCommit, Operation,
+    PINNED_NAME, READ_ONLY, SINCE_HEADER,
+};
+pub(crate) use ids::{
+    AttemptId, ClientId, LoadId, Position, RequestId, ScopedRequestId, SessionId, Step, TableId,
+};
+pub(crate) use record::{
+    CHECK_BYTES, FileHeader, MAX_WORDS, OutcomesEntry, Record, RecordKind, StateId, TableHeader,
+};
+pub(crate) use size::BODY_LIMIT;
+pub use size::TableSize;

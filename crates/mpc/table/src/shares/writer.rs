@@ -1,0 +1,118 @@
+//! Writing a file of shares: first its snapshot, and then one batch after another.
+
+use std::fs::{self, File, OpenOptions};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use veilram_error::Result;
+use veilram_system::files::{AtomicFile, cannot};
+
+use super::files::{self, KEPT_PREFIX, PREFIX, StateLocation};
+use crate::format::{FileHeader, Record, Step};
+
+/// Writes a new file of shares, which gets its name only when it is finished.
+pub(crate) struct SnapshotWriter {
+    file: AtomicFile,
+    first_step: Step,
+    end: u64,
+}
+
+impl SnapshotWriter {
+    /// `first_step` is the step of the file's first state.
+    pub fn start(folder: &Path, me: usize, first_step: Step) -> Result<Self> {
+        let mut file = AtomicFile::new(folder.join(format!("{PREFIX}{first_step}")))?;
+        file.write(bytemuck::bytes_of(&FileHeader::new(me)))?;
+        Ok(Self { file, first_step, end: size_of::<FileHeader>() as u64 })
+    }
+
+    pub fn push(&mut self, record: &Record) -> Result<()> {
+        let mut bytes = Vec::new();
+        record.encode(&mut bytes);
+        self.end += bytes.len() as u64;
+        self.file.write(&bytes)
+    }
+
+    pub fn finish(self) -> Result<StateLocation> {
+        let location = StateLocation {
+            path: self.file.path().into(),
+            first_step: self.first_step,
+            end: self.end,
+        };
+        self.file.finish().map(|()| location)
+    }
+}
+
+/// Appends batches to the current file of shares.
+pub(crate) struct BatchLog {
+    file: File,
+    path: PathBuf,
+    end: u64,
+    /// Whether the file ends with a confirmation that this log has written.
+    pub is_confirmed: bool,
+}
+
+impl BatchLog {
+    /// Continues from a state, and drops whatever follows that state in its file.
+    pub fn resume(StateLocation { path, end, .. }: StateLocation) -> Result<Self> {
+        let file = OpenOptions::new().write(true).open(&path);
+        let cut =
+            file.and_then(|file| file.set_len(end).and_then(|()| file.sync_all()).map(|()| file));
+        Ok(Self { file: cut.map_err(cannot("write", &path))?, path, end, is_confirmed: false })
+    }
+
+    /// Appends the records, and returns once they are durable.
+    pub fn append(&mut self, records: &[Record]) -> Result<()> {
+        self.is_confirmed = false;
+        self.write(records, File::sync_data)
+    }
+
+    /// Notes that all three servers hold the last state. The note only guards against a mistaken
+    /// restore, so it needs no sync of its own.
+    pub fn confirm(&mut self) -> Result<()> {
+        match std::mem::replace(&mut self.is_confirmed, true) {
+            true => Ok(()),
+            false => self.write(&[Record::confirmation()], |_| Ok(())),
+        }
+    }
+
+    fn write(&mut self, records: &[Record], sync: fn(&File) -> std::io::Result<()>) -> Result<()> {
+        let mut bytes = Vec::new();
+        records.iter().for_each(|record| record.encode(&mut bytes));
+        if let Err(cause) = self.file.write_all_at(&bytes, self.end).and_then(|()| sync(&self.file))
+        {
+            // After a failed sync, the cache may show bytes that the disk will never have.
+            let _ = self.file.set_len(self.end);
+            return Err(cannot("write", &self.path)(cause));
+        }
+        self.end += bytes.len() as u64;
+        Ok(())
+    }
+
+    /// Retires every other file of shares. Call it once all three servers hold this one. The files
+    /// whose snapshots are `wanted` for backups are renamed, and the rest are removed.
+    pub fn confirm_snapshot(&mut self, wanted: &[Step]) -> Result<()> {
+        self.confirm()?;
+        self.file.sync_data().map_err(cannot("write", &self.path))?;
+        for (path, step) in files::list(self.folder(), PREFIX)? {
+            match step.filter(|step| wanted.contains(step)) {
+                _ if path == self.path => Ok(()),
+                Some(step) => fs::rename(&path, self.folder().join(format!("{KEPT_PREFIX}{step}"))),
+                None => fs::remove_file(&path),
+            }
+            .map_err(cannot("remove", &path))?;
+        }
+        self.keep_only(wanted)
+    }
+
+    /// Removes the kept files that no backup needs any more.
+    pub fn keep_only(&self, wanted: &[Step]) -> Result<()> {
+        let kept = files::list(self.folder(), KEPT_PREFIX)?.into_iter();
+        let mut unwanted =
+            kept.filter(|(_, step)| !step.is_some_and(|step| wanted.contains(&step)));
+        unwanted.try_for_each(|(path, _)| fs::remove_file(&path).map_err(cannot("remove", &path)))
+    }
+
+    fn folder(&self) -> &Path {
+        self.path.parent().unwrap_or(Path::new("."))
+    }
+}
