@@ -10,7 +10,8 @@ use veilram_system::files::{cannot, close, sync_parent};
 use veilram_system::text;
 use zeroize::Zeroizing;
 
-/// The `HOST:PORT` that clients are to dial.
+/// Returns the `HOST:PORT` that clients are to dial. A server that listens on all interfaces
+/// advertises this machine's name.
 pub fn advertised(advertise: Option<&str>, listen: &str, bound: SocketAddr) -> Result<String> {
     let host = match (advertise, listen.rsplit_once(':')) {
         (Some(host), _) => host.to_owned(),
@@ -26,7 +27,8 @@ pub fn advertised(advertise: Option<&str>, listen: &str, bound: SocketAddr) -> R
     }
 }
 
-/// Replaces only an address. A client that reads the file meanwhile gets the old line or the new.
+/// Writes the address to a file, but refuses to replace a file that holds anything else. A client
+/// that reads the file meanwhile gets the old line or the new.
 pub fn write(path: &Path, address: &str) -> Result<()> {
     check_outside_storage(path)?;
     // An empty file in one of our folders is a lock, or a reader who has no name.

@@ -37,7 +37,8 @@ impl DialectArgs {
         if let Some(both) = self.skip.iter().find(|row| self.keep.contains(row)) {
             return Err(Error::invalid(format!("--skip and --keep both name {}", both.name())));
         }
-        let (skip, keep) = (self.skip.clone(), self.keep.clone());
+        let skip = self.skip.clone();
+        let keep = self.keep.clone();
         Ok(Dialect { encoding: self.encoding, has_no_header: self.no_header, skip, keep })
     }
 }

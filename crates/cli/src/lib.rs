@@ -25,7 +25,7 @@ use output::Output;
 use veilram_error::{Error, Result};
 use veilram_system::machine;
 
-/// What starts this very command again.
+/// The program and the arguments that would start this same command again.
 static COMMAND_LINE: OnceLock<Vec<OsString>> = OnceLock::new();
 
 /// Keep, fetch and compute on data on machines you don't trust, without showing which data you touch.
@@ -78,7 +78,8 @@ pub fn main(launcher: Vec<OsString>, arguments: Vec<OsString>) -> u8 {
     let output = Output { json: cli.json };
     raise_open_file_limit();
     let outcome = run(cli.part, output);
-    // Python does not do this for us.
+    // A Rust executable flushes standard output as it exits, but the Python interpreter does not do
+    // so for us.
     let _ = std::io::stdout().flush();
     outcome
         .inspect_err(|error| output::note(hints::with_hint(error)))
@@ -86,7 +87,8 @@ pub fn main(launcher: Vec<OsString>, arguments: Vec<OsString>) -> u8 {
 }
 
 fn run(part: Part, output: Output) -> Result<()> {
-    // A benchmark has no secrets, and resets its peak memory through a file that this would close.
+    // A benchmark has no secrets, and resets its peak memory through a file in `/proc` that a
+    // process without dumps cannot write.
     if !matches!(part, Part::Bench(_)) {
         forbid_dumps()?;
     }

@@ -16,12 +16,13 @@ pub struct Output {
 }
 
 impl Output {
-    /// Prints the one form or the other.
+    /// Prints a result on standard output, as JSON if `--json` was given and otherwise as text.
     pub fn result(self, json: &Value, text: impl Display) -> Result<()> {
         print(if self.json { json.to_string() } else { text.to_string() })
     }
 
-    /// For a command whose only result is its effect: JSON, or else a message.
+    /// Reports the end of a command whose only result is its effect: as JSON, or else in a message
+    /// on standard error.
     pub fn done(self, json: &Value, message: impl Display) -> Result<()> {
         if self.json {
             return print(json.to_string());
@@ -65,7 +66,8 @@ impl Output {
     }
 }
 
-/// A reader that has seen enough, such as `head`, is no failure.
+/// Prints a line on standard output. It is no failure if the reader has seen enough and closed the
+/// pipe, as `head` does.
 pub fn print(text: String) -> Result<()> {
     let line_end = if text.is_empty() { "" } else { "\n" };
     match write!(io::stdout(), "{text}{line_end}") {
@@ -80,12 +82,12 @@ pub fn note(message: impl Display) {
     let _ = writeln!(io::stderr(), "veilram: {}", printable(&message.to_string()));
 }
 
-/// The line that scripts wait for.
+/// Prints the line that tells scripts that a server or a mount is ready.
 pub fn announce(what: impl Display) {
     let _ = writeln!(io::stderr(), "{READY}{}", printable(&what.to_string()));
 }
 
-/// Keeps a file's name from breaking lines or steering the terminal.
+/// Escapes control characters, so that a file's name cannot break lines or steer the terminal.
 pub fn printable(text: &str) -> String {
     let escape =
         |c: char| if c.is_control() { c.escape_default().collect() } else { c.to_string() };
@@ -116,7 +118,7 @@ pub fn with_progress<T>(
     })
 }
 
-/// "1 file", "2 files".
+/// Writes a number with its noun, as in "1 file" and "2 files".
 pub fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-/// The number, times the unit's factor, rounded down. Exact, unlike floating point.
+/// Parses a decimal number and a unit, and returns the number times the unit's factor, rounded
+/// down. It computes in integers, because floating point would get some sizes wrong by a byte.
 fn scaled(text: &str, factor_of: impl Fn(&str) -> Option<u128>) -> Option<u64> {
     let text = text.trim();
     let (number, unit) =
@@ -13,6 +14,8 @@ fn scaled(text: &str, factor_of: impl Fn(&str) -> Option<u128>) -> Option<u64> {
     (product / 10u128.checked_pow(fraction.len() as u32)?).try_into().ok()
 }
 
+/// Parses a number of bytes. `MB` is decimal, while `MiB`, `Mi` and a bare `M` are binary, as in
+/// `dd`.
 pub fn size(text: &str) -> Result<u64, String> {
     let factor = |unit: &str| {
         let Some(power) = unit.chars().next().and_then(|prefix| "kmgtp".find(prefix)) else {
@@ -29,6 +32,7 @@ pub fn size(text: &str) -> Result<u64, String> {
         .ok_or_else(|| "write a size above zero, such as 4KiB, 16GiB, 90MB or 512".into())
 }
 
+/// Parses a time. A number without a unit counts seconds.
 pub fn time(text: &str) -> Result<Duration, String> {
     let factor = |unit: &str| match unit {
         "us" | "µs" => Some(1),
@@ -43,14 +47,14 @@ pub fn time(text: &str) -> Result<Duration, String> {
         .ok_or_else(|| "write a time such as 50ms, 30s or 2m".into())
 }
 
-/// A simulated round trip.
+/// Parses the time of a simulated round trip.
 pub fn round_trip(text: &str) -> Result<Duration, String> {
     Some(time(text)?)
         .filter(|time| time.as_secs() < 10)
         .ok_or_else(|| "write a time below 10s, such as 2ms".into())
 }
 
-/// Bits a second.
+/// Parses a rate, and returns it in bits a second.
 pub fn rate(text: &str) -> Result<u64, String> {
     let factor = |unit: &str| {
         let prefix = ["bit/s", "bit", "bps"].iter().find_map(|suffix| unit.strip_suffix(suffix))?;

@@ -12,26 +12,27 @@ impl Key {
         Self(Zeroizing::new(bytes))
     }
 
-    /// The secret itself.
+    /// Returns the secret bytes.
     pub fn expose(&self) -> &[u8; 32] {
         &self.0
     }
 
-    /// An independent key for each pair of `purpose` and `context`.
+    /// Derives a key that is independent for each pair of `purpose` and `context`.
     pub fn derive(&self, purpose: &'static str, context: &[u8]) -> Key {
         let mut hasher = blake3::Hasher::new_keyed(&self.0);
+        // The zero byte keeps the end of the purpose from passing for the start of the context.
         hasher.update(purpose.as_bytes()).update(&[0]).update(context);
         Self::from_bytes(hasher.finalize().into())
     }
 
-    /// The first `N` (at most 32) pseudorandom bytes for `input`.
+    /// Returns `N` pseudorandom bytes for `input`. `N` is at most 32.
     pub fn hash<const N: usize>(&self, input: &[u8]) -> [u8; N] {
         const { assert!(N <= 32) };
         let full = blake3::keyed_hash(&self.0, input);
         std::array::from_fn(|i| full.as_bytes()[i])
     }
 
-    /// A pseudorandom number for `input`.
+    /// Returns a pseudorandom number for `input`.
     pub fn number(&self, input: &[u8]) -> u64 {
         u64::from_le_bytes(self.hash(input))
     }

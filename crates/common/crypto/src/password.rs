@@ -13,7 +13,7 @@ pub struct PasswordCost {
     pub memory_kib: u32,
     /// How often it goes through that memory.
     pub passes: u32,
-    /// Its degree of parallelism.
+    /// Argon2id's degree of parallelism, which RFC 9106 calls lanes.
     pub lanes: u32,
 }
 
@@ -21,10 +21,12 @@ impl PasswordCost {
     /// The second recommended setting of RFC 9106.
     pub const STANDARD: Self = Self { memory_kib: 64 << 10, passes: 3, lanes: 4 };
 
-    /// No protection at all, for tests and for passwords that are random keys.
+    /// This cost gives no protection at all. It is for tests, and for passwords that are random
+    /// keys.
     pub const MINIMAL: Self = Self { memory_kib: 8, passes: 1, lanes: 1 };
 
-    /// The key for `password`. The cost comes from untrusted storage, so it is bounded.
+    /// Derives the key for `password`. The cost is read from untrusted storage, so an absurd one is
+    /// refused.
     pub fn stretch(self, password: &[u8], salt: &[u8]) -> Result<Key> {
         let refuse = |cause: String| Error::tampered(format!("bad password settings: {cause}"));
         if self.memory_kib > 1 << 20 || self.passes > 16 || self.lanes > 64 {

@@ -15,7 +15,7 @@ pub struct Entropy {
 }
 
 impl Entropy {
-    /// Seeded by the operating system. The product uses no other.
+    /// Makes a source that is seeded by the operating system. The product uses no other kind.
     pub fn from_os() -> Result<Self> {
         let mut seed = Zeroizing::new([0; 32]);
         getrandom::fill(&mut *seed)
@@ -23,14 +23,15 @@ impl Entropy {
         Ok(Self { stream: Mutex::new(Stream::new(&Key::from_bytes(*seed), 0)), is_seeded: false })
     }
 
-    /// Predictable, for tests and the audit alone.
+    /// Makes a predictable source, which is only for tests and the audit.
     pub fn seeded(seed: u64) -> Self {
         Self { stream: Mutex::new(Stream::seeded(seed)), is_seeded: true }
     }
 
-    /// Fresh random bytes.
+    /// Draws fresh random bytes.
     pub fn bytes<const N: usize>(&self) -> [u8; N] {
-        let (mut bytes, mut fresh) = ([0; N], [0; N]);
+        let mut bytes = [0; N];
+        let mut fresh = [0; N];
         self.stream.lock().fill(&mut bytes);
         // The stream alone would repeat in a virtual machine that is resumed twice.
         if !self.is_seeded && getrandom::fill(&mut fresh).is_ok() {
@@ -53,30 +54,33 @@ impl Drop for Stream {
 }
 
 impl Stream {
-    /// One of the 2^64 independent streams of `key`.
+    /// Starts one of the 2^64 independent streams of `key`.
     pub fn new(key: &Key, stream: u64) -> Self {
         let mut generator = ChaCha20Rng::from_seed(*key.expose());
         generator.set_stream(stream);
         Self(generator)
     }
 
-    /// Predictable, for workloads and tests.
+    /// Starts a predictable stream, for workloads and tests.
     pub fn seeded(seed: u64) -> Self {
         Self::new(&Key::from_bytes([0; 32]), seed)
     }
 
-    /// The next 32 bits.
+    /// Returns the next 32 bits.
     #[inline]
     pub fn word(&mut self) -> u32 {
         self.0.next_u32()
     }
 
-    /// An exactly uniform number below `bound`, by multiplying and rejecting.
+    /// Draws an exactly uniform number below `bound`, by Lemire's method of multiplying and
+    /// rejecting.
     #[inline]
     pub fn below(&mut self, bound: u32) -> u32 {
         loop {
             let product = u64::from(self.word()) * u64::from(bound);
             let low = product as u32;
+            // Rejecting the 2^32 mod `bound` smallest low halves leaves each result equally many
+            // words. The first comparison only saves the division.
             if low >= bound || low >= bound.wrapping_neg() % bound {
                 return (product >> 32) as u32;
             }
@@ -88,8 +92,8 @@ impl Stream {
         self.0.fill_bytes(bytes);
     }
 
-    /// The first `count` elements of a uniform permutation of `0..size` (Fisher-Yates).
-    /// A shorter prefix from the same stream is a prefix of a longer one.
+    /// Returns the first `count` elements of a uniform permutation of `0..size` (Fisher-Yates).
+    /// From the same stream, a smaller `count` gives a prefix of what a larger one gives.
     pub fn permutation(&mut self, size: u32, count: u32) -> Vec<u32> {
         let mut order: Vec<u32> = (0..size).collect();
         for at in 0..count.min(size) {
@@ -123,7 +127,8 @@ mod tests {
         let mut streams = vec![Stream::new(&Key::from_bytes(key), 0)];
         let address = streams.as_ptr().expose_provenance() as u64;
         let holds_key = || {
-            let (memory, mut bytes) = (File::open("/proc/self/mem"), [0; size_of::<Stream>()]);
+            let memory = File::open("/proc/self/mem");
+            let mut bytes = [0; size_of::<Stream>()];
             memory.unwrap().read_exact_at(&mut bytes, address).unwrap();
             bytes.windows(16).any(|window| *window == key[..16])
         };

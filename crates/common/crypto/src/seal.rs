@@ -7,17 +7,18 @@ use aegis::aegis256x2::Aegis256X2;
 
 use crate::{Entropy, Key};
 
-/// The bytes that sealing adds.
+/// Sealing adds a tag of this many bytes.
 pub const TAG_SIZE: usize = 16;
 
-/// Must never be used for two plaintexts under one key. Wide enough to draw at random.
+/// A nonce must never be used for two plaintexts under one key. It is wide enough to be drawn at
+/// random.
 pub type Nonce = [u8; 32];
 
 /// The ciphertext was not sealed with this key, nonce and context.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Forged;
 
-/// The nonce that names a position, such as (kind, bucket, slot).
+/// Builds the nonce for a position, such as (kind, bucket, slot).
 pub fn nonce<const N: usize>(position: [u64; N]) -> Nonce {
     const { assert!(N <= 4) };
     let mut nonce = [0; 32];
@@ -48,7 +49,7 @@ impl Key {
         Ok(text)
     }
 
-    /// Seals `text` under a random nonce, as nonce, ciphertext and tag.
+    /// Seals `text` under a random nonce. The result is the nonce, the ciphertext and the tag.
     pub fn seal_box(&self, entropy: &Entropy, context: &[u8], text: &[u8]) -> Vec<u8> {
         let nonce: Nonce = entropy.bytes();
         let mut sealed = [&nonce, text, &[0; TAG_SIZE]].concat();

@@ -4,22 +4,25 @@
 
 /// The natural logarithm of the chance that exactly `hits` of `trials` succeed.
 pub fn ln_binomial(trials: u64, chance: f64, hits: u64) -> f64 {
-    let (n, k) = (trials as f64, hits as f64);
+    let n = trials as f64;
+    let k = hits as f64;
     libm::lgamma(n + 1.0) - libm::lgamma(k + 1.0) - libm::lgamma(n - k + 1.0)
         + k * libm::log(chance)
         + (n - k) * libm::log1p(-chance)
 }
 
-/// The least room such that `balls`, each thrown into one of `bins` uniformly, overflow
-/// no bin in any of `repeats` such experiments, except with chance 2^-`security_bits`.
+/// Returns the least room that a bin needs if `balls` are thrown uniformly into `bins`, `repeats`
+/// times over. The chance that any bin ever overflows is then at most 2^-`security_bits`.
 pub fn bin_room(balls: u64, bins: u64, repeats: u64, security_bits: u32) -> u64 {
     if bins <= 1 || balls == 0 {
         return balls;
     }
     let chance = 1.0 / bins as f64;
+    // By the union bound, each bin of each repeat may use an equal part of the allowed chance.
     let ln_allowed = -f64::from(security_bits) * std::f64::consts::LN_2
         - libm::log(bins as f64 * repeats as f64);
-    let (mut low, mut high) = (balls.div_ceil(bins), balls);
+    let mut low = balls.div_ceil(bins);
+    let mut high = balls;
     while low < high {
         let room = low + (high - low) / 2;
         if ln_at_least(balls, chance, room + 1) <= ln_allowed {

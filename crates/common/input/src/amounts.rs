@@ -7,9 +7,9 @@ use num_bigint::{BigInt, Sign};
 use veilram_error::{Error, Result};
 
 use crate::decimal::{self, DIGITS, Decimal, DecimalMark};
-use crate::records::Keyed;
+use crate::delimited::RowRules;
+use crate::records::KeyedFile;
 use crate::source::Source;
-use crate::table::Form;
 use crate::{Dialect, clean, fault, make_room, shown};
 
 /// No number within the limits needs a longer cell.
@@ -17,19 +17,20 @@ const CELL_BYTES: usize = 128;
 
 /// A column's numbers, one for each row.
 pub struct Amounts {
-    /// Each in units of 10^-24, little-endian and in two's complement.
+    /// Each number counts units of 10^-24, and is little-endian in two's complement.
     pub values: Vec<[u8; Self::BYTES]>,
     /// What the user should be told.
     pub remarks: Vec<String>,
 }
 
 impl Amounts {
-    /// The size of a value. It also holds the sum of any `LIMIT` of them.
+    /// The size of a value in bytes. It is large enough for the sum of any `LIMIT` values.
     pub const BYTES: usize = 24;
     /// The most rows.
     pub const LIMIT: usize = 1 << 26;
 
-    /// An empty cell counts as zero. Without a `mark`, the column itself has to show which it uses.
+    /// Reads the named column. An empty cell counts as zero. If no `mark` is given, the column
+    /// itself has to show which decimal mark it uses.
     pub fn read(
         path: &Path,
         dialect: &Dialect,
@@ -37,24 +38,27 @@ impl Amounts {
         mark: Option<DecimalMark>,
     ) -> Result<Self> {
         let source = Source::open(path, dialect)?;
-        let (name, mut cells) = (source.name.clone(), Cells::default());
-        let (mut remarks, mut is_json) = (Vec::new(), false);
-        let point_is_usual = match Keyed::open(source, dialect, Form::Numbered, Some(column))? {
-            Keyed::Table(mut table, column) => {
-                while table.advance()? {
-                    cells.push(&name, table.row().line, table.row().cell(column))?;
+        let name = source.name.clone();
+        let mut cells = Cells::default();
+        let mut remarks = Vec::new();
+        let mut is_json = false;
+        let point_is_usual =
+            match KeyedFile::open(source, dialect, RowRules::Numbered, Some(column))? {
+                KeyedFile::Delimited(mut table, column) => {
+                    while table.advance()? {
+                        cells.push(&name, table.row().line, table.row().cell(column))?;
+                    }
+                    remarks = table.remarks;
+                    table.separator == b',' && table.header.columns.len() > 1
                 }
-                remarks = table.remarks;
-                table.separator == b',' && table.header.columns.len() > 1
-            }
-            Keyed::JsonLines(mut lines) => {
-                while let Some(record) = lines.next()? {
-                    cells.push(&name, record.line, &record.key)?;
+                KeyedFile::JsonLines(mut lines) => {
+                    while let Some(record) = lines.next()? {
+                        cells.push(&name, record.line, &record.key)?;
+                    }
+                    is_json = true;
+                    true
                 }
-                is_json = true;
-                true
-            }
-        };
+            };
         if cells.count == 0 {
             return Err(Error::invalid(format!("{} has no rows", name.display())));
         }
@@ -74,20 +78,20 @@ impl Amounts {
         Ok(Self { values, remarks })
     }
 
-    /// A value, or a sum of some, in plain decimal.
+    /// Writes a value, or a sum of values, in plain decimal.
     pub fn to_text(value: &[u8]) -> String {
         decimal::to_text(&BigInt::from_signed_bytes_le(value))
     }
 }
 
-/// A column as text, which takes no more memory than it does in its file. It cannot be converted
-/// before all of it has shown its decimal mark.
+/// A column's cells as text, which takes no more memory than it does in the file. They are kept
+/// because no cell can be converted until the column has shown its decimal mark.
 #[derive(Default)]
 struct Cells {
-    /// Each is followed by a NUL, which no cell has.
+    /// The cells, each followed by a NUL, which no cell contains.
     text: Vec<u8>,
     count: usize,
-    /// The number and the line of each cell that is not in the line after the one before.
+    /// The index and the line of each cell that does not stand in the line after its predecessor.
     jumps: Vec<(usize, u64)>,
     next_line: u64,
 }
@@ -108,13 +112,15 @@ impl Cells {
         make_room(&mut self.text, cell.len() + 1)?;
         self.text.extend_from_slice(cell.as_bytes());
         self.text.push(0);
-        (self.count, self.next_line) = (self.count + 1, line + 1);
+        self.count = self.count + 1;
+        self.next_line = line + 1;
         Ok(())
     }
 
-    /// Each cell with its line.
+    /// Lists each cell with its line.
     fn iter(&self) -> impl Iterator<Item = (u64, &str)> {
-        let (mut jumps, mut line) = (self.jumps.iter().peekable(), 0);
+        let mut jumps = self.jumps.iter().peekable();
+        let mut line = 0;
         let text = str::from_utf8(&self.text).unwrap_or_default();
         text.split_terminator('\0').enumerate().map(move |(number, cell)| {
             line = jumps.next_if(|jump| jump.0 == number).map_or(line + 1, |jump| jump.1);
@@ -135,8 +141,9 @@ fn value(cell: &str, mark: DecimalMark) -> Result<[u8; Amounts::BYTES], String> 
     Ok(bytes)
 }
 
-/// By the first cell that can be read in one way only. Where there is none, `1.234` has a decimal
-/// point only between commas or in JSON, and `1,234` is never guessed at.
+/// Finds the decimal mark from the first cell that can be read in only one way. If there is no such
+/// cell, `1.234` is taken to have a decimal point only where `point_is_usual`, which is between
+/// commas and in JSON. `1,234` is never guessed at.
 fn find_mark(path: &Path, cells: &Cells, point_is_usual: bool) -> Result<DecimalMark> {
     let marked = || cells.iter().filter(|(_, cell)| cell.contains(['.', ',']));
     let only_reading = |(_, cell): (u64, &str)| match [DecimalMark::Point, DecimalMark::Comma]

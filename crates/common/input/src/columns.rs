@@ -7,12 +7,13 @@ use crate::{clean, shown};
 /// The most names that a message lists.
 const LISTED: usize = 100;
 
-/// A name as it is compared when no column has it exactly.
+/// Returns the form in which a name is compared if no column has it exactly.
 pub(crate) fn folded(name: &str) -> String {
     clean(name).to_lowercase()
 }
 
-/// The position of `wanted`: exactly, or else ignoring case and outer spaces.
+/// Finds the column that is named `wanted` exactly, or else the only one that matches when case and
+/// outer spaces are ignored.
 pub(crate) fn find(names: &[&str], wanted: &str) -> Result<usize, String> {
     let exact: Vec<_> = names.iter().copied().filter(|&name| name == wanted).collect();
     check_distinct(&exact)?;

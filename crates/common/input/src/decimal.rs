@@ -21,7 +21,8 @@ fn is_digits(text: &str) -> bool {
     text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
-/// The digits of a whole part in groups of three, or in the Indian manner of two and then three.
+/// Removes the separators from the whole part of a number. Its digits have to be in groups of
+/// three, or in the Indian manner of twos and a final three.
 fn ungrouped(whole: &str, other_mark: char) -> Option<String> {
     let grouping = whole.chars().find(|c| *c == other_mark || GROUPING.contains(c));
     let groups: Vec<_> = whole.split(|c| Some(c) == grouping).collect();
@@ -36,11 +37,16 @@ fn ungrouped(whole: &str, other_mark: char) -> Option<String> {
     Some(groups.concat()).filter(|digits| is_sound && is_digits(digits))
 }
 
-/// The sign, the digits, and the power of ten that they are to be multiplied by.
-pub(crate) struct Decimal(Sign, String, i32);
+/// The number `sign` * `digits` * 10^`exponent`.
+pub(crate) struct Decimal {
+    sign: Sign,
+    digits: String,
+    exponent: i32,
+}
 
 impl Decimal {
     pub fn parse(text: &str, mark: DecimalMark) -> Option<Self> {
+        // Spreadsheets mark text with a leading apostrophe, and accountants put losses in brackets.
         let text = text.strip_prefix('\'').unwrap_or(text);
         let in_brackets = text.strip_prefix('(').and_then(|rest| rest.strip_suffix(')'));
         let (sign, text) = match in_brackets.or(text.strip_prefix(['-', '−'])) {
@@ -54,13 +60,15 @@ impl Decimal {
         let digits =
             ungrouped(whole, other).filter(|_| !is_scientific || is_digits(whole))? + fraction;
         let exponent = i32::from(exponent.parse::<i16>().ok()?) - fraction.len() as i32;
-        (!digits.is_empty() && is_digits(fraction)).then_some(Self(sign, digits, exponent))
+        (!digits.is_empty() && is_digits(fraction)).then_some(Self { sign, digits, exponent })
     }
 
-    /// In units of 10^-`DIGITS`, if that is exact and within the limit.
+    /// Returns the number in units of 10^-`DIGITS`, or `None` if it has too many digits on either
+    /// side of the mark.
     pub fn scaled(&self) -> Option<BigInt> {
-        let significant = self.1.trim_end_matches('0');
-        let zeros = self.2 + (self.1.len() - significant.len() + DIGITS as usize) as i32;
+        let significant = self.digits.trim_end_matches('0');
+        let zeros =
+            self.exponent + (self.digits.len() - significant.len() + DIGITS as usize) as i32;
         let significant = significant.trim_start_matches('0');
         if significant.is_empty() {
             return Some(BigInt::ZERO);
@@ -68,11 +76,14 @@ impl Decimal {
         let zeros = u32::try_from(zeros)
             .ok()
             .filter(|zeros| zeros + significant.len() as u32 <= 2 * DIGITS)?;
-        Some(BigInt::from_biguint(self.0, significant.parse().ok()?) * BigInt::from(10).pow(zeros))
+        Some(
+            BigInt::from_biguint(self.sign, significant.parse().ok()?)
+                * BigInt::from(10).pow(zeros),
+        )
     }
 }
 
-/// A number of units of 10^-`DIGITS`, without needless zeros.
+/// Writes a number of units of 10^-`DIGITS` in decimal, without needless zeros.
 pub(crate) fn to_text(scaled: &BigInt) -> String {
     let digits = format!("{:0>1$}", scaled.magnitude().to_string(), DIGITS as usize + 1);
     let (whole, fraction) = digits.split_at(digits.len() - DIGITS as usize);

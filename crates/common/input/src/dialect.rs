@@ -5,7 +5,7 @@ use encoding_rs::Encoding;
 /// How to read a file.
 #[derive(Clone, Debug, Default)]
 pub struct Dialect {
-    /// That of a file without a byte-order mark, if it is not UTF-8.
+    /// The encoding of a file that has no byte-order mark and is not UTF-8.
     pub encoding: Option<&'static Encoding>,
     /// Whether the first row is data. The columns are then named 1, 2, 3 and so on.
     pub has_no_header: bool,
@@ -18,13 +18,13 @@ pub struct Dialect {
 /// A row that may or may not be meant as data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OddRow {
-    /// It starts with `# `, below the header.
+    /// The row starts with `# `, and stands below the header.
     Comment,
     /// An empty line in a single column whose rows are numbered, where it may be an empty cell.
     BlankLine,
-    /// It equals the header, as in pages and joined files.
+    /// The row equals the header, as happens in printed pages and joined files.
     RepeatedHeader,
-    /// It has fewer cells than the header. If it is kept, its last cells are empty.
+    /// The row has fewer cells than the header. If it is kept, its last cells are empty.
     Short,
 }
 
@@ -32,7 +32,7 @@ impl OddRow {
     /// Every kind.
     pub const ALL: [Self; 4] = [Self::Comment, Self::BlankLine, Self::RepeatedHeader, Self::Short];
 
-    /// Its name after `--skip` and `--keep`.
+    /// Returns the name that `--skip` and `--keep` take for this kind.
     pub fn name(self) -> &'static str {
         match self {
             Self::Comment => "comments",

@@ -7,15 +7,16 @@ use veilram_error::Result;
 use veilram_system::machine::check_memory;
 
 use crate::columns::{self, folded};
+use crate::delimited::{DelimitedFile, RowRules};
 use crate::header::{Header, has_word};
 use crate::rows::Row;
 use crate::source::Source;
-use crate::table::{Form, Table};
 use crate::{Dialect, make_room};
 
 const STARTS: &[&str] = &["from", "source", "src", "origin"];
 const ENDS: &[&str] = &["to", "target", "dst", "dest", "destination"];
-/// After so many new names, it is checked that as many more fit in memory.
+/// Each time that this many names have been added, the builder checks that as many more fit in
+/// memory.
 const NAMES_PER_CHECK: usize = 1 << 14;
 
 /// A list of edges between names.
@@ -23,7 +24,8 @@ const NAMES_PER_CHECK: usize = 1 << 14;
 pub struct Edges {
     /// The vertices, sorted.
     pub names: Vec<String>,
-    /// From the first vertex to the second, by their positions in `names`.
+    /// Each edge leads from its first vertex to its second. Vertices are given by their positions
+    /// in `names`.
     pub pairs: Vec<[u32; 2]>,
     /// What the user should be told, such as a skipped title.
     pub remarks: Vec<String>,
@@ -31,12 +33,12 @@ pub struct Edges {
 
 /// Edges whose names are numbered as they come.
 #[derive(Default)]
-struct Builder {
+struct EdgesBuilder {
     numbers: BTreeMap<String, u32>,
     pairs: Vec<[u32; 2]>,
 }
 
-impl Builder {
+impl EdgesBuilder {
     fn push(&mut self, ends: [String; 2]) -> Result<()> {
         let before = self.numbers.len();
         let pair = ends.map(|name| {
@@ -57,8 +59,10 @@ impl Builder {
     }
 }
 
-/// The two columns that the header calls the ends. The names in them are sent to the other party,
-/// so nothing else will do. In a wider table, `valid_from` and `valid_to` may well be dates.
+/// Finds the two columns whose headings say that they are an edge's ends. The names in them are
+/// sent to the other party, so this never guesses. A heading that merely contains such a word
+/// counts only if there are just two columns: in a wider file, `valid_from` and `valid_to` may well
+/// be dates.
 fn named_ends(header: &Header) -> Option<[usize; 2]> {
     let is_pair = header.columns.len() == 2 + usize::from(header.has_corner());
     let only_column = |words: &[&str]| {
@@ -96,9 +100,9 @@ impl Edges {
     /// The most edges in a list.
     pub const LIMIT: usize = 1 << 22;
 
-    /// The edges between these names.
+    /// Makes a list from pairs of names.
     pub fn new(pairs: impl IntoIterator<Item = [String; 2]>) -> Result<Self> {
-        let mut builder = Builder::default();
+        let mut builder = EdgesBuilder::default();
         pairs.into_iter().try_for_each(|ends| builder.push(ends)).map(|()| builder.finish())
     }
 
@@ -110,11 +114,15 @@ impl Edges {
             }
             None => named_ends(&Header::new(row, &[])).is_some(),
         };
-        let mut table =
-            Table::open(Source::open(path, dialect)?, dialect, Form::EdgeList, &is_expected)?;
+        let mut table = DelimitedFile::open(
+            Source::open(path, dialect)?,
+            dialect,
+            RowRules::EdgeList,
+            &is_expected,
+        )?;
         let [start, end] =
             find_ends(&table.header, dialect, named).map_err(|why| table.header_fault(why))?;
-        let mut builder = Builder::default();
+        let mut builder = EdgesBuilder::default();
         while table.advance()? {
             if builder.pairs.len() == Self::LIMIT {
                 return Err(table.fault(format_args!("a list has at most {} edges", Self::LIMIT)));
@@ -124,7 +132,7 @@ impl Edges {
         Ok(Self { remarks: table.remarks, ..builder.finish() })
     }
 
-    /// Two of these names that differ only in letter case, which is often a slip.
+    /// Finds two names that differ only in letter case, which is often a slip.
     pub fn differ_in_case(names: &[String]) -> Option<[&str; 2]> {
         let mut seen = HashMap::new();
         let mut pairs =
@@ -132,7 +140,8 @@ impl Edges {
         pairs.find(|[first, later]| first != later)
     }
 
-    /// Two of these sorted names that are one number, as when pandas has made floats of one column.
+    /// Finds two of the sorted names that are the same number, such as `7` and `7.0`. That happens
+    /// when pandas has turned one column into floats.
     pub fn differ_in_zeros(names: &[String]) -> Option<[&str; 2]> {
         names.iter().find_map(|name| {
             let whole = name.strip_suffix(".0").filter(|whole| whole.parse::<i128>().is_ok())?;

@@ -6,12 +6,14 @@ use crate::rows::Row;
 /// The most rows above a header.
 pub(crate) const TITLE_ROWS: usize = 32;
 
-/// The header's position in a sample. `is_expected` knows it by its headings, where it can.
+/// Returns the header's position in a sample of rows. `is_expected` says whether a row has the
+/// headings that the caller is looking for. If no row has, the shape of the rows decides.
 pub(crate) fn position(sample: &[Row], is_expected: &dyn Fn(&Row) -> bool) -> usize {
     let by_shape = below_titles(sample);
     // A heading may also occur as data, but then a full row stands right above it.
     let may_be_header = |index: usize| {
-        let (above, row) = (&sample[..index], &sample[index]);
+        let above = &sample[..index];
+        let row = &sample[index];
         let is_title = |title: &Row| {
             title.is_comment()
                 || title.filled() < row.filled().max(2)
@@ -31,7 +33,8 @@ pub(crate) fn position(sample: &[Row], is_expected: &dyn Fn(&Row) -> bool) -> us
     }
 }
 
-/// A title is a single cell or a comment, above rows of which most have several cells.
+/// Returns the position of the first row below any titles. A title is a single cell or a comment,
+/// above rows of which most have several cells.
 fn below_titles(sample: &[Row]) -> usize {
     let table_width = sample.last().map_or(0, Row::width);
     let is_title = |row: &&Row| {
@@ -45,7 +48,7 @@ fn below_titles(sample: &[Row]) -> usize {
     if titles <= TITLE_ROWS && is_table { titles } else { 0 }
 }
 
-/// A number, a date, a phone number or an address of some kind.
+/// Whether a cell looks like a number, a date, a phone number, a mail address or a URL.
 pub(crate) fn looks_like_data(cell: &str) -> bool {
     let is_numeric =
         cell.contains(|c: char| c.is_ascii_digit()) && !cell.contains(char::is_alphabetic);
@@ -58,7 +61,8 @@ pub(crate) fn has_word(heading: &str, words: &[&str]) -> bool {
     columns::folded(heading).split([' ', '_', '-']).any(|word| words.contains(&word))
 }
 
-/// Tables that were copied out of Markdown stand between two such lines.
+/// Whether a row is a code fence. Tables that were copied out of Markdown stand between two of
+/// them.
 pub(crate) fn is_fence(row: &Row) -> bool {
     row.written.starts_with("```") && row.filled() == 1
 }
@@ -85,9 +89,10 @@ impl Header {
         Self { line: row.line, names, columns, width: row.width().max(narrowest.unwrap_or(0)) }
     }
 
-    /// For a table without a header, whose first row is this one.
+    /// Names the columns 1, 2, 3 and so on, for a file that has no header and starts with this row.
     pub fn numbered(first: &Row) -> Self {
-        let (line, width) = (first.line, first.width());
+        let line = first.line;
+        let width = first.width();
         let names = (1..=width).map(|number| number.to_string()).collect();
         Self { line, names, columns: (0..width).collect(), width }
     }
@@ -96,12 +101,12 @@ impl Header {
         self.names.iter().map(String::as_str).collect()
     }
 
-    /// Each column's position and name.
+    /// Lists each column's position and name.
     pub fn headings(&self) -> impl Iterator<Item = (usize, &str)> + Clone {
         self.columns.iter().copied().zip(self.names.iter().map(String::as_str))
     }
 
-    /// The position in a row of the column with this name.
+    /// Returns the position in a row of the column with this name.
     pub fn find(&self, wanted: &str) -> Result<usize, String> {
         columns::find(&self.names(), wanted).map(|at| self.columns[at])
     }
@@ -111,7 +116,8 @@ impl Header {
         self.names.len() > 1 && ["", "Unnamed: 0"].contains(&self.names[0].trim())
     }
 
-    /// In a single column, the heading's word may well be data.
+    /// Whether a row repeats the header. That is never assumed of a single column, where the
+    /// heading's word may well be data.
     pub fn is_repeated_by(&self, row: &Row) -> bool {
         let is_same = |(column, name)| row.cell(column).trim_start_matches('\u{feff}') == name;
         self.columns.len() > 1 && self.headings().all(is_same)

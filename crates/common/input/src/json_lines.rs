@@ -7,7 +7,7 @@ use serde::de::{self, Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 use veilram_error::Result;
 
-use crate::records::Record;
+use crate::record::Record;
 use crate::rows::{Row, Rows, Split};
 use crate::source::{Source, Text};
 use crate::{COLUMN_LIMIT, columns, shown};
@@ -28,9 +28,10 @@ pub(crate) struct JsonLines {
 }
 
 impl JsonLines {
-    /// Settles the key's name by the first object.
+    /// Reads the first object, and settles the name of the key by it.
     pub fn open(source: Source, key_column: Option<&str>) -> Result<Self> {
-        let (mut lines, mut line) = (source.rows(Split::Lines), Row::default());
+        let mut lines = source.rows(Split::Lines);
+        let mut line = Row::default();
         if !lines.read_filled(&mut line)? {
             return Err(lines.error("is empty"));
         }
@@ -55,7 +56,7 @@ impl JsonLines {
         Record::new(line, &cells[key].1, pairs).map(Some)
     }
 
-    /// The key's position, and all members as text.
+    /// Returns the key's position among an object's members, and all members as text.
     fn cells<'a>(&self, text: &'a str) -> Result<(usize, Vec<Cell<'a>>), String> {
         let Object(members) = Object::parse(text)?;
         let key = members
@@ -72,7 +73,8 @@ impl JsonLines {
 
 type Cell<'a> = (String, Cow<'a, str>);
 
-/// A string's content, or any other value as it is written.
+/// Returns a string's content, or any other value as it is written. A string that is not valid
+/// Unicode gives `None`.
 fn as_text(value: &RawValue) -> Option<Cow<'_, str>> {
     let written = value.get();
     match written.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
@@ -81,7 +83,7 @@ fn as_text(value: &RawValue) -> Option<Cow<'_, str>> {
     }
 }
 
-/// The members in their order. A map would hide a name that comes twice.
+/// An object's members in their order. A map would hide a name that comes twice.
 struct Object<'a>(Vec<(String, &'a RawValue)>);
 
 impl<'a> Object<'a> {

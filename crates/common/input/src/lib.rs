@@ -3,23 +3,24 @@
 //! Any line end and separator, titles and blank rows give the same result as a clean file. What is
 //! ambiguous is an error that names the file, the line and the option that settles it.
 //!
-//! `source` decodes a file, `rows` splits it, and `table` finds its header and judges its rows. The
-//! other modules each read one kind of file through those.
+//! `source` decodes a file, `rows` splits it, and `delimited` finds its header and judges its rows.
+//! The other modules each read one kind of file through those.
 
 mod amounts;
 mod columns;
 mod decimal;
+mod delimited;
 mod dialect;
 mod edges;
 mod header;
 mod json_lines;
 mod numbers;
 mod preferences;
+mod record;
 mod records;
 mod rows;
 mod separator;
 mod source;
-mod table;
 
 use std::fmt::Display;
 use std::path::Path;
@@ -31,7 +32,8 @@ pub use edges::Edges;
 pub use encoding_rs::Encoding;
 pub use numbers::Numbers;
 pub use preferences::Preferences;
-pub use records::{Record, Records, keys};
+pub use record::Record;
+pub use records::{Records, keys};
 use unicode_normalization::UnicodeNormalization;
 use veilram_error::{Error, Result};
 use veilram_system::machine::check_memory;
@@ -43,7 +45,8 @@ pub const COLUMN_LIMIT: usize = 1 << 16;
 /// The most bytes in a name.
 pub const NAME_LIMIT: usize = 1024;
 
-/// A name as it is compared: without spaces around it, and in Unicode NFC.
+/// Returns a name in the form in which names are compared: without spaces around it, and in Unicode
+/// NFC.
 pub fn clean(text: &str) -> String {
     text.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{200b}' | '\u{feff}'))
         .nfc()
@@ -55,7 +58,7 @@ fn make_room<T>(list: &mut Vec<T>, more: usize) -> Result<()> {
     if list.capacity() - list.len() < more {
         let more = more.max(list.len() / 2).max(1 << 10);
         if list.len() + more > 1 << 16 {
-            // A list that moves is in both places for a moment.
+            // While a list moves to a larger allocation, it takes up both.
             check_memory(((list.len() + more) * size_of::<T>()) as f64)?;
         }
         list.reserve_exact(more);
@@ -67,7 +70,7 @@ fn fault(path: &Path, line: u64, why: impl Display) -> Error {
     Error::invalid(format!("{}, line {line}: {why}", path.display()))
 }
 
-/// The start of a cell for a message, in quotes and safe to print on a terminal.
+/// Quotes the start of a cell for a message, so that it is safe to print on a terminal.
 fn shown(text: &str) -> String {
     match text.char_indices().nth(60) {
         Some((end, _)) => format!("{:?}...", &text[..end]),

@@ -11,7 +11,7 @@ use crate::{Dialect, OddRow, make_room};
 
 /// A list of numbers.
 pub struct Numbers {
-    /// In the file's order.
+    /// The numbers, in the file's order.
     pub values: Vec<u128>,
     /// What the user should be told, such as a skipped title.
     pub remarks: Vec<String>,
@@ -45,7 +45,8 @@ impl Numbers {
     /// Reads numbers of at most so many bits. If `sorted`, none may be less than the one before.
     pub fn read(path: &Path, dialect: &Dialect, bits: usize, sorted: bool) -> Result<Self> {
         let mut lines = Source::open(path, dialect)?.rows(Split::Lines);
-        let (mut values, mut row) = (Vec::new(), Row::default());
+        let mut values = Vec::new();
+        let mut row = Row::default();
         let mut titles = Vec::new();
         while lines.read_filled(&mut row)? {
             let is_margin = |c: char| c.is_whitespace() || ",;|\u{200b}\u{feff}".contains(c);
@@ -88,7 +89,8 @@ impl Numbers {
     }
 }
 
-/// Titles and a heading start with a word. `ID7`, `ID-7` and `NaN` are values that went wrong.
+/// Whether a cell above the first number is a title or a heading. Those start with a word, but
+/// `ID7`, `ID-7` and `NaN` are values that went wrong.
 fn is_title(cell: &str) -> bool {
     const GAPS: [&str; 9] =
         ["na", "n/a", "nan", "null", "none", "nil", "inf", "missing", "unknown"];

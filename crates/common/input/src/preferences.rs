@@ -1,4 +1,4 @@
-//! Who would like whom, best first.
+//! The preference lists of one side of a matching: whom each member would like, best first.
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use veilram_error::Result;
 
 use crate::columns::folded;
+use crate::delimited::{DelimitedFile, RowRules};
 use crate::header::{Header, has_word};
 use crate::rows::Row;
 use crate::source::Source;
-use crate::table::{Form, Table};
 use crate::{Dialect, fault};
 
 const NAME_WORDS: &[&str] = &["name", "proposer", "reviewer"];
@@ -23,7 +23,8 @@ fn rank(heading: &str) -> Option<usize> {
     ordinal.or_else(|| heading.trim_matches(is_letter).parse().ok())
 }
 
-/// The column of the names, if the row is seen to be a header of names and then choices.
+/// Returns the column of the names, if the header clearly has the names first and then the choices
+/// in their order.
 fn name_column(header: &Header) -> Result<usize, &'static str> {
     let mut headings: Vec<_> = header.headings().collect();
     // Numbers below an empty heading are the names, unless the names have a heading.
@@ -63,7 +64,7 @@ fn name_column(header: &Header) -> Result<usize, &'static str> {
 /// One side of a matching.
 pub struct Preferences {
     path: PathBuf,
-    /// By name: the line, and the choices.
+    /// For each name, the line of its row and its choices.
     lists: BTreeMap<String, (u64, Vec<String>)>,
     /// What the user should be told, such as a skipped title.
     pub remarks: Vec<String>,
@@ -77,17 +78,24 @@ impl Preferences {
     pub fn read(path: &Path, dialect: &Dialect) -> Result<Self> {
         let is_expected =
             |row: &Row| row.width() > 1 && name_column(&Header::new(row, &[])).is_ok();
-        let mut table =
-            Table::open(Source::open(path, dialect)?, dialect, Form::Ragged, &is_expected)?;
+        let mut table = DelimitedFile::open(
+            Source::open(path, dialect)?,
+            dialect,
+            RowRules::Ragged,
+            &is_expected,
+        )?;
         if !dialect.has_no_header && table.header.width < 2 {
             return Err(
                 table.header_fault("there are no columns of choices; separate them with commas")
             );
         }
         let first = if dialect.has_no_header { Ok(0) } else { name_column(&table.header) };
-        let (first, mut lists) = (first.map_err(|why| table.header_fault(why))?, BTreeMap::new());
+        let first = first.map_err(|why| table.header_fault(why))?;
+        let mut lists = BTreeMap::new();
         while table.advance()? {
-            let (row, own, mut seen) = (table.row(), table.name(first)?, HashSet::new());
+            let row = table.row();
+            let own = table.name(first)?;
+            let mut seen = HashSet::new();
             let columns = (first + 1..row.width()).filter(|&column| row.has(column));
             if lists.len() == Self::LIMIT || columns.clone().count() > Self::LIMIT {
                 return Err(table.fault(format_args!("a side has at most {} names", Self::LIMIT)));
@@ -107,12 +115,12 @@ impl Preferences {
         }
     }
 
-    /// This side, sorted.
+    /// Returns the names on this side, sorted.
     pub fn names(&self) -> Vec<String> {
         self.lists.keys().cloned().collect()
     }
 
-    /// Each name's choices, as positions among the other side's sorted names.
+    /// Returns each name's choices, as positions among the other side's sorted names.
     pub fn choices_among(&self, others: &[String]) -> Result<Vec<Vec<usize>>> {
         let list = |(line, choices): &(u64, Vec<String>)| {
             let unknown = |choice| {

@@ -3,14 +3,14 @@
 use std::iter::FusedIterator;
 use std::path::{Path, PathBuf};
 
-use serde::Serializer;
-use veilram_error::{Error, Result};
+use veilram_error::Result;
 
+use crate::delimited::{DelimitedFile, RowRules};
 use crate::header::{has_word, is_fence, looks_like_data};
 use crate::json_lines::{JsonLines, is_json};
+use crate::record::Record;
 use crate::rows::{Row, Split};
 use crate::source::{Progress, Source, extension};
-use crate::table::{Form, Table};
 use crate::{Dialect, columns, fault, shown};
 
 /// Words that make a first cell a heading, whatever else is in doubt.
@@ -19,40 +19,21 @@ const KEY_WORDS: &[&str] = &[
     "name", "number", "phone", "url", "user", "username",
 ];
 
-/// One row of a file.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Record {
-    /// The line in which the row starts, counted from 1.
-    pub line: u64,
-    /// The key column's cell, neither trimmed nor normalised.
-    pub key: String,
-    /// A compact JSON object of all columns, the key's too, as text and in the file's order.
-    pub value: String,
-}
-
-impl Record {
-    pub(crate) fn new<'a>(
-        line: u64,
-        key: &str,
-        cells: impl Iterator<Item = (&'a str, &'a str)>,
-    ) -> Result<Self> {
-        let mut json = serde_json::Serializer::new(Vec::with_capacity(128));
-        let written = json.collect_map(cells).ok();
-        let value = written.and_then(|()| String::from_utf8(json.into_inner()).ok());
-        let value =
-            value.ok_or_else(|| Error::other(format!("cannot write line {line} as JSON")))?;
-        Ok(Self { line, key: key.to_owned(), value })
-    }
-}
-
-/// A file of either format, with the one column that is of most interest.
-pub(crate) enum Keyed {
-    Table(Box<Table>, usize),
+/// A file of either format, and the column that the caller asked for: the keys of a load, or the
+/// numbers of a sum.
+pub(crate) enum KeyedFile {
+    /// The number is the position of that column.
+    Delimited(Box<DelimitedFile>, usize),
     JsonLines(Box<JsonLines>),
 }
 
-impl Keyed {
-    pub fn open(source: Source, dialect: &Dialect, form: Form, key: Option<&str>) -> Result<Self> {
+impl KeyedFile {
+    pub fn open(
+        source: Source,
+        dialect: &Dialect,
+        rules: RowRules,
+        key: Option<&str>,
+    ) -> Result<Self> {
         let starts_as_json =
             source.sample(Split::Lines).first().is_some_and(|l| is_json(&l.written));
         if starts_as_json || matches!(&*extension(&source.name), "jsonl" | "ndjson" | "json") {
@@ -60,20 +41,23 @@ impl Keyed {
         }
         let wanted = key.map(columns::folded).filter(|wanted| !wanted.is_empty());
         let has_key = |row: &Row| row.cells().any(|cell| Some(columns::folded(cell)) == wanted);
-        let table = Table::open(source, dialect, form, &has_key)?;
+        let table = DelimitedFile::open(source, dialect, rules, &has_key)?;
         let column = match key {
             Some(wanted) => table.header.find(wanted),
             None if dialect.has_no_header => Ok(0),
             None => first_column(&table),
         };
         let column = column.map_err(|why| table.header_fault(why))?;
-        Ok(Self::Table(table.into(), column))
+        Ok(Self::Delimited(table.into(), column))
     }
 }
 
-/// The first column but for row numbers, unless the header may be something else.
-fn first_column(table: &Table) -> Result<usize, String> {
-    let (header, body) = (&table.header, table.sample());
+/// Chooses the column of the keys if the user has named none: the first one that does not hold row
+/// numbers. It fails if the header might really be a title or data, since a wrong guess would
+/// silently lose a row or use the wrong keys.
+fn first_column(table: &DelimitedFile) -> Result<usize, String> {
+    let header = &table.header;
+    let body = table.sample();
     let mut headings = header.headings().peekable();
     // pandas adds another such column each time that it reads a file and saves it again.
     let is_unnamed = |(_, name): &(usize, &str)| {
@@ -94,6 +78,7 @@ fn first_column(table: &Table) -> Result<usize, String> {
         }
     }
     let (column, heading) = headings.next().ok_or("there is no column")?;
+    // A heading that also occurs in its own column is probably data.
     let recurs = |(at, name): (usize, &str)| body.iter().any(|row| row.cell(at) == name);
     let others_look_like_data = headings.any(|other| looks_like_data(other.1) || recurs(other));
     let is_key_word = |word: &str| {
@@ -127,7 +112,7 @@ fn first_column(table: &Table) -> Result<usize, String> {
 pub struct Records {
     name: PathBuf,
     progress: Progress,
-    file: Keyed,
+    file: KeyedFile,
     remarks: Vec<String>,
     has_spaced_key: bool,
     has_ended: bool,
@@ -140,10 +125,11 @@ impl Records {
     /// outer spaces.
     pub fn open(path: &Path, dialect: &Dialect, key_column: Option<&str>) -> Result<Self> {
         let source = Source::open(path, dialect)?;
-        let (name, progress) = (source.name.clone(), source.progress.clone());
-        let mut file = Keyed::open(source, dialect, Form::Plain, key_column)?;
+        let name = source.name.clone();
+        let progress = source.progress.clone();
+        let mut file = KeyedFile::open(source, dialect, RowRules::Plain, key_column)?;
         let mut remarks = Vec::new();
-        if let Keyed::Table(table, _) = &mut file {
+        if let KeyedFile::Delimited(table, _) = &mut file {
             remarks.append(&mut table.remarks);
             let names = table.header.names();
             columns::check_distinct(&names).map_err(|why| table.header_fault(why))?;
@@ -156,7 +142,7 @@ impl Records {
         Ok(Self { name, progress, file, remarks, has_spaced_key: false, has_ended: false })
     }
 
-    /// The bytes read so far, and the file's size unless it is a pipe.
+    /// Returns how many bytes have been read, and the file's size unless it is a pipe.
     pub fn progress(&self) -> (u64, Option<u64>) {
         self.progress.get()
     }
@@ -168,8 +154,8 @@ impl Records {
 
     fn read(&mut self) -> Result<Option<Record>> {
         let record = match &mut self.file {
-            Keyed::JsonLines(lines) => lines.next()?,
-            Keyed::Table(table, key) => match table.advance()? {
+            KeyedFile::JsonLines(lines) => lines.next()?,
+            KeyedFile::Delimited(table, key) => match table.advance()? {
                 true => {
                     let row = table.row();
                     let cells = table.header.headings().map(|(at, name)| (name, row.cell(at)));
@@ -203,11 +189,12 @@ impl Iterator for Records {
 
 impl FusedIterator for Records {}
 
-/// The lines of a file, or of standard input for `-`: each one a key as it stands, but for blank
-/// ones, which are skipped.
+/// Reads one key from each line of a file, or of standard input for `-`. Keys are taken as they
+/// stand, and blank lines are skipped.
 pub fn keys(path: &Path, dialect: &Dialect) -> Result<Vec<String>> {
     let mut lines = Source::open(path, dialect)?.rows(Split::Lines);
-    let (mut keys, mut line) = (Vec::new(), Row::default());
+    let mut keys = Vec::new();
+    let mut line = Row::default();
     while lines.read_filled(&mut line)? {
         crate::make_room(&mut keys, 1)?;
         keys.push(line.written.clone());

@@ -23,11 +23,11 @@ pub(crate) enum Split {
 
 #[derive(Clone, Default)]
 pub(crate) struct Row {
-    /// Where it starts.
+    /// The line in which the row starts.
     pub line: u64,
     /// How many empty lines stand right above it.
     pub gap: u64,
-    /// As it stands in the file, with its quotation marks and without its line end.
+    /// The row as it stands in the file, with its quotation marks and without its line end.
     pub written: String,
     cells: StringRecord,
 }
@@ -42,7 +42,7 @@ impl Row {
         self.cells.len()
     }
 
-    /// Empty beyond the row's end.
+    /// Returns a cell, which is empty beyond the row's end.
     pub fn cell(&self, column: usize) -> &str {
         self.cells.get(column).unwrap_or_default()
     }
@@ -68,13 +68,14 @@ impl Row {
         self.written.starts_with("# ")
     }
 
-    /// For columns that are lined up with any number of spaces.
+    /// Removes the empty cells, for columns that are lined up with any number of spaces.
     pub fn drop_empty_cells(&mut self) {
         self.cells = self.cells.iter().filter(|cell| !cell.is_empty()).collect();
     }
 
-    /// The parser makes something of any quotation marks, so this checks that the cells, written
-    /// out again, give the row. A mark in the midst of a cell without quotes is a plain character.
+    /// Refuses misplaced quotation marks. The parser accepts any, so this checks that the cells,
+    /// written out again, give the row. A mark in the midst of an unquoted cell is a plain
+    /// character.
     pub fn check_quotes(&self) -> Result<(), &'static str> {
         if !self.written.contains('"') {
             return Ok(());
@@ -94,7 +95,8 @@ impl Row {
     }
 }
 
-/// What follows the closing mark of `cell`, given what follows its opening mark.
+/// Takes the text behind the opening quotation mark of `cell`, and returns the text behind its
+/// closing mark.
 fn after_quoted<'a>(inside: &'a str, cell: &str) -> Result<&'a str, &'static str> {
     let garbled = "a quoted cell goes on after its closing quotation mark; close every quoted \
         cell, and double the marks inside it";
@@ -111,11 +113,12 @@ fn after_quoted<'a>(inside: &'a str, cell: &str) -> Result<&'a str, &'static str
     }
 }
 
-/// Keeps what the parser has been given since the last row, since it hands out only the cells.
+/// Keeps the bytes that the parser has been given since the last row. The parser hands out only
+/// cells, and messages and checks need the row as it was written.
 struct Recorder<R> {
     text: R,
     kept: Vec<u8>,
-    /// The bytes of `kept` that are done with.
+    /// How many bytes at the start of `kept` belong to rows that have been handed out.
     used: usize,
 }
 
@@ -142,9 +145,10 @@ fn is_line_end(byte: &u8) -> bool {
     matches!(byte, b'\r' | b'\n')
 }
 
-/// Python on Windows ends lines with `\r\r\n`, which counts once.
+/// Counts line ends of any style. Python on Windows writes `\r\r\n`, which counts once.
 fn count_line_ends(bytes: &[u8]) -> u64 {
-    let (mut count, mut is_before_newline) = (0, false);
+    let mut count = 0;
+    let mut is_before_newline = false;
     for &byte in bytes.iter().rev() {
         count += u64::from(byte == b'\n' || (byte == b'\r' && !is_before_newline));
         is_before_newline = byte == b'\n' || (byte == b'\r' && is_before_newline);
@@ -201,6 +205,8 @@ impl<R: Read> Rows<R> {
         Ok(true)
     }
 
+    /// Checks that a row is text. The decoder leaves U+FFFD in place of bytes that it cannot
+    /// convert, and a NUL is a sign of UTF-16 without a mark.
     fn as_text<'a>(&self, bytes: &'a [u8], line: u64) -> Result<&'a str> {
         let is_bad = |letter| letter == '\0' || (letter == '\u{fffd}' && self.is_transcoded);
         let bad_at = match str::from_utf8(bytes) {
@@ -218,7 +224,7 @@ impl<R: Read> Rows<R> {
         Err(self.fault(line + count_line_ends(&bytes[..bad_at]), why))
     }
 
-    /// The next row that has more than spaces.
+    /// Like [`Self::read`], but passes over rows that have nothing but spaces.
     pub fn read_filled(&mut self, row: &mut Row) -> Result<bool> {
         while self.read(row)? {
             if !row.is_blank() {
@@ -228,12 +234,12 @@ impl<R: Read> Rows<R> {
         Ok(false)
     }
 
-    /// Bad input in this line.
+    /// Makes an error that names the file and this line.
     pub fn fault(&self, line: u64, why: impl Display) -> Error {
         fault(&self.name, line, why)
     }
 
-    /// Bad input as a whole. The message follows the file's name.
+    /// Makes an error about the whole file. `predicate` follows the file's name in the message.
     pub fn error(&self, predicate: impl Display) -> Error {
         Error::invalid(format!("{} {predicate}", self.name.display()))
     }

@@ -13,8 +13,9 @@ pub(crate) fn stated(line: &Row) -> Option<u8> {
     ((stated.is_ascii_punctuation() && stated != b'"') || stated == b'\t').then_some(stated)
 }
 
-/// The one that splits the row which `find_top` takes for the table's first. If several do, the
-/// rows below decide. Spaces separate only if that is allowed and nothing else does.
+/// Finds the separator that splits the row which `find_top` takes for the first of the table. If
+/// several do, the one that splits the rows below most evenly wins. Spaces separate only if that is
+/// allowed and nothing else does.
 pub(crate) fn find(
     source: &Source,
     allows_spaces: bool,
@@ -47,8 +48,9 @@ pub(crate) fn find(
     }
 }
 
-/// Counts the rows that stay in one piece, the others that are split unlike the first, and the cells
-/// with a lone quotation mark, which is what splitting inside a quoted cell leaves.
+/// Measures how badly a separator fits, with the worst sign first. It counts the rows that stay in
+/// one piece, then the rows that are split unlike the first, and then the cells with a lone
+/// quotation mark, which is what splitting inside a quoted cell leaves.
 fn misfits(table: &[Row]) -> (usize, usize, usize) {
     let widths = table.iter().map(|row| row.check_quotes().map_or(1, |()| row.width()));
     let (split, whole): (Vec<_>, Vec<_>) = widths.partition(|&width| width > 1);

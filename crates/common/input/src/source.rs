@@ -14,7 +14,7 @@ use veilram_system::files::cannot;
 use crate::Dialect;
 use crate::rows::{Row, Rows, Split};
 
-/// The bytes and the rows by which a file's layout is judged.
+/// A file's layout is judged by at most this many bytes and rows from its start.
 pub(crate) const SAMPLE_BYTES: usize = 64 << 10;
 pub(crate) const SAMPLE_ROWS: usize = 200;
 const PACKED_EXTENSIONS: [&str; 7] = ["xlsx", "xls", "ods", "parquet", "gz", "zip", "zst"];
@@ -42,15 +42,21 @@ impl Progress {
     }
 }
 
-struct Counted(Text, Progress);
+/// Counts the bytes that are read from a file, before they are decoded.
+struct Counted {
+    bytes: Text,
+    progress: Progress,
+}
 
 impl Read for Counted {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read(buffer).inspect(|&count| _ = self.1.done.fetch_add(count as u64, Relaxed))
+        let count = self.bytes.read(buffer)?;
+        self.progress.done.fetch_add(count as u64, Relaxed);
+        Ok(count)
     }
 }
 
-/// In lower case.
+/// Returns a path's extension in lower case.
 pub(crate) fn extension(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
 }
@@ -69,7 +75,7 @@ fn open_file(path: &Path) -> Result<(Text, Option<u64>)> {
 }
 
 impl Source {
-    /// `-` is standard input.
+    /// Opens a file, or standard input for `-`.
     pub fn open(path: &Path, dialect: &Dialect) -> Result<Self> {
         let (name, (bytes, total)) = match path == "-" {
             true => (Path::new("standard input"), (Box::new(io::stdin()) as Text, None)),
@@ -83,7 +89,7 @@ impl Source {
             .bom_override(true)
             .utf8_passthru(encoding.is_none())
             .strip_bom(true)
-            .build(Counted(bytes, progress.clone()));
+            .build(Counted { bytes, progress: progress.clone() });
         let mut start = Vec::new();
         (&mut rest)
             .take(SAMPLE_BYTES as u64)
@@ -93,7 +99,8 @@ impl Source {
         Ok(Self { name: name.to_owned(), progress, start, rest: Box::new(rest), is_transcoded })
     }
 
-    /// The first rows that are not blank. A fault ends them, and comes again when they are read.
+    /// Returns the first rows that are not blank. A bad row ends the sample, and is reported when
+    /// the file is really read.
     pub fn sample(&self, split: Split) -> Vec<Row> {
         let mut rows = Rows::new(&self.name, &self.start[..], split, self.is_transcoded);
         let next = || {
@@ -103,7 +110,7 @@ impl Source {
         let rows = std::iter::from_fn(next).filter(|row| !row.is_blank());
         let mut sample: Vec<_> = rows.take(SAMPLE_ROWS + 1).collect();
         if sample.len() > 1 && self.start.len() == SAMPLE_BYTES {
-            // It may be cut off.
+            // The last row may be cut off by the end of the sample.
             sample.pop();
         }
         sample

@@ -88,7 +88,8 @@ fn rows_of_amounts_keep_their_numbers() {
         let amounts = read(text, |path| Amounts::read(path, dialect, "v", None))?;
         Ok(amounts.values.iter().map(|value| Amounts::to_text(value)).collect::<Vec<_>>().join(" "))
     };
-    let (skipping, keeping) = (OddRow::ALL.to_vec(), OddRow::ALL.to_vec());
+    let skipping = OddRow::ALL.to_vec();
+    let keeping = OddRow::ALL.to_vec();
     let skipping = &Dialect { skip: skipping, ..Dialect::default() };
     let keeping = &Dialect { keep: keeping, ..Dialect::default() };
     for (text, expected) in [

@@ -285,10 +285,12 @@ fn a_long_file_is_streamed() {
     let row = |index| format!("{index},\"{}\"\r\n", note(index).replace('"', "\"\""));
     let text = "k,v\r\n".to_owned() + &(0..50_000).map(row).collect::<String>();
     for bytes in [utf16(&format!("\u{feff}{text}"), u16::to_le_bytes), text.into_bytes()] {
-        let (file, size) = (file("csv", &bytes), bytes.len() as u64);
+        let file = file("csv", &bytes);
+        let size = bytes.len() as u64;
         let mut records = Records::open(file.path(), &Dialect::default(), None).unwrap();
         for index in 0..50_000 {
-            let (key, line) = (index.to_string(), 2 + 2 * index);
+            let key = index.to_string();
+            let line = 2 + 2 * index;
             let value = json!({"k": key, "v": note(index)}).to_string();
             assert_eq!(records.next().unwrap().unwrap(), Record { line, key, value });
             assert!(records.progress().0 < size * index / 50_000 + (160 << 10));
@@ -318,7 +320,9 @@ fn any_short_input_gives_records_or_a_message() {
         b"{\"a\":",
         b"}",
     ];
-    let (file, mut state, mut accepted) = (file("csv", ""), 1_u64, 0);
+    let file = file("csv", "");
+    let mut state = 1_u64;
+    let mut accepted = 0;
     let mut draw = || {
         state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
         (state >> 60) as usize

@@ -15,11 +15,12 @@ pub const NO_AWS_FILES: [(&str, &str); 2] =
 
 /// Says that a test was skipped, which `.ci/run` treats as a failure.
 pub fn skip(needed: impl Display) {
-    // Not `println!`, which the test runner would swallow.
+    // The test runner would swallow what `println!` writes.
     let _ = writeln!(std::io::stdout(), "\nSKIPPED: a test needs {needed}");
 }
 
-/// A file of outside test data, from `shared/vectors` beside the checkout, or else a [`skip`].
+/// Finds a file of outside test data in `shared/vectors` beside the checkout. If it is missing, the
+/// test is reported as skipped.
 pub fn outside_vectors(name: &str) -> Option<PathBuf> {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../../shared/vectors").join(name);
     if !path.exists() {
@@ -28,7 +29,8 @@ pub fn outside_vectors(name: &str) -> Option<PathBuf> {
     path.exists().then_some(path)
 }
 
-/// A program from `.tools/bin` in the checkout or from the `PATH`, or else a [`skip`].
+/// Finds a program in the checkout's `.tools/bin` or on the `PATH`. If it is missing, the test is
+/// reported as skipped.
 pub fn outside_program(name: &str) -> Option<PathBuf> {
     let tools = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../.tools/bin");
     let path = std::env::var_os("PATH").unwrap_or_default();

@@ -21,16 +21,18 @@ const PORT_FLAGS: [&str; 8] = [
 /// A SeaweedFS process. It makes a bucket when something is first put there.
 pub struct Seaweed {
     process: Child,
-    /// Where it serves S3.
+    /// The port on which it serves S3.
     pub port: u16,
     _folder: tempfile::TempDir,
 }
 
 impl Seaweed {
-    /// `None`, and the test counts as skipped, if `weed` is not installed.
+    /// Starts a server. If `weed` is not installed, this returns `None` and the test is reported as
+    /// skipped.
     pub fn start() -> Option<Self> {
-        let (program, folder) = (crate::outside_program("weed")?, tempfile::tempdir().unwrap());
-        // All are held at once, so that they differ.
+        let program = crate::outside_program("weed")?;
+        let folder = tempfile::tempdir().unwrap();
+        // All listeners are open at once, so that their ports differ.
         let ports = PORT_FLAGS
             .map(|_| TcpListener::bind("127.0.0.1:0").unwrap())
             .map(|listener| listener.local_addr().unwrap().port());
@@ -47,8 +49,8 @@ impl Seaweed {
             .stderr(Stdio::null())
             .spawn()
             .unwrap();
-        let (mut server, start) =
-            (Self { process, port: ports[0], _folder: folder }, Instant::now());
+        let mut server = Self { process, port: ports[0], _folder: folder };
+        let start = Instant::now();
         while !server.answers() {
             assert!(server.process.try_wait().unwrap().is_none(), "weed ended");
             assert!(start.elapsed() < Duration::from_secs(120), "weed does not answer");
@@ -64,7 +66,7 @@ impl Seaweed {
         })
     }
 
-    /// The variables that lead to it.
+    /// Returns the environment variables that point an S3 client at this server.
     pub fn environment(&self) -> Vec<(String, String)> {
         let endpoint = format!("http://127.0.0.1:{}", self.port);
         let all = CREDENTIALS.into_iter().chain([("AWS_ENDPOINT_URL", endpoint.as_str())]);

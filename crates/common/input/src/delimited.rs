@@ -10,12 +10,12 @@ use crate::rows::{Row, Rows, Split};
 use crate::source::{SAMPLE_BYTES, SAMPLE_ROWS, Source, Text};
 use crate::{Dialect, NAME_LIMIT, OddRow, clean, separator, shown};
 
-/// What a kind of table is like.
+/// The rules by which the rows of a file are judged.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Form {
+pub(crate) enum RowRules {
     /// Every row has the header's cells, and blank rows mean nothing.
     Plain,
-    /// The same, but spaces may separate the columns.
+    /// The rules are those of `Plain`, but spaces may also separate the columns.
     EdgeList,
     /// Rows are known by their numbers, so a row of empty cells counts.
     Numbered,
@@ -23,7 +23,7 @@ pub(crate) enum Form {
     Ragged,
 }
 
-pub(crate) struct Table {
+pub(crate) struct DelimitedFile {
     pub header: Header,
     /// What the user should be told.
     pub remarks: Vec<String>,
@@ -32,26 +32,29 @@ pub(crate) struct Table {
     /// The rows that were read to judge the layout.
     ahead: VecDeque<Row>,
     row: Row,
-    /// The blank rows that count and stand above `row`, which is due after them.
+    /// While blank rows are being handed out, this holds how many are left and the row of data that
+    /// follows them.
     blanks_due: Option<(u64, Row)>,
     dialect: Dialect,
-    form: Form,
+    rules: RowRules,
+    /// Whether a Markdown code fence stands above the header, so that one below is no data.
     is_fenced: bool,
 }
 
-impl Table {
-    /// Moves past the header. `is_expected` knows that by its headings, where it can.
+impl DelimitedFile {
+    /// Finds the separator and the header, and moves past the header. `is_expected` says whether a
+    /// row has the headings that the caller is looking for.
     pub fn open(
         source: Source,
         dialect: &Dialect,
-        form: Form,
+        rules: RowRules,
         is_expected: &dyn Fn(&Row) -> bool,
     ) -> Result<Self> {
         let find_top = |sample: &[Row]| match dialect.has_no_header {
             true => sample.iter().position(|row| !row.is_comment()).unwrap_or(0),
             false => header::position(sample, is_expected),
         };
-        let separator = separator::find(&source, form == Form::EdgeList, find_top)?;
+        let separator = separator::find(&source, rules == RowRules::EdgeList, find_top)?;
         let mut rows = source.rows(Split::At(separator));
         let mut ahead = read_ahead(&mut rows, separator)?;
         let sample: Vec<_> = ahead.iter().filter(|row| !row.is_blank()).cloned().collect();
@@ -70,7 +73,8 @@ impl Table {
             ahead.retain(|row| row.line > top.line);
         }
         let remark = titles.first().map(|title| {
-            let (text, line) = (shown(&title.written), top.line);
+            let text = shown(&title.written);
+            let line = top.line;
             format!("the header is in line {line}; skipped what is above it, from {text} on")
         });
         Ok(Self {
@@ -82,12 +86,12 @@ impl Table {
             row: Row::default(),
             blanks_due: None,
             dialect: dialect.clone(),
-            form,
+            rules,
             is_fenced: titles.iter().any(header::is_fence),
         })
     }
 
-    /// The first rows that are not blank. Call it before [`Self::advance`].
+    /// Returns the first rows that are not blank. Call it before [`Self::advance`].
     pub fn sample(&self) -> Vec<&Row> {
         self.ahead
             .iter()
@@ -100,7 +104,7 @@ impl Table {
         &self.row
     }
 
-    /// Moves to the next row of data, unless there is none.
+    /// Moves to the next row of data, and returns false at the end of the file.
     pub fn advance(&mut self) -> Result<bool> {
         match self.blanks_due.take() {
             Some((0, row)) => self.row = row,
@@ -112,7 +116,8 @@ impl Table {
 
     /// Blank rows count only above a row of data, so they are held back until one comes.
     fn advance_in_file(&mut self) -> Result<bool> {
-        let (mut empty_rows, mut empty_lines) = (Blanks::default(), Blanks::default());
+        let mut empty_rows = Blanks::default();
+        let mut empty_lines = Blanks::default();
         while self.read_row()? {
             let row = &self.row;
             empty_lines.add(row.line - row.gap, row.gap);
@@ -123,7 +128,7 @@ impl Table {
             if !self.is_data().map_err(|why| self.fault(why))? {
                 continue;
             }
-            if self.form != Form::Numbered {
+            if self.rules != RowRules::Numbered {
                 return Ok(true);
             }
             if self.header.width == 1 && empty_lines.count > 0 {
@@ -150,8 +155,11 @@ impl Table {
         Ok(true)
     }
 
+    /// Whether the current row is data. A row that is in doubt is an error, unless the dialect
+    /// settles it.
     fn is_data(&self) -> Result<bool, String> {
-        let (row, header) = (&self.row, &self.header);
+        let row = &self.row;
+        let header = &self.header;
         let keeps = |odd| self.dialect.keeps(odd);
         if (self.is_fenced && header::is_fence(row))
             || (row.is_comment() && !keeps(OddRow::Comment)?)
@@ -165,7 +173,7 @@ impl Table {
         if is_repeat && !keeps(OddRow::RepeatedHeader)? {
             return Ok(false);
         }
-        if self.form == Form::Ragged {
+        if self.rules == RowRules::Ragged {
             return Ok(true);
         }
         self.check_width()?;
@@ -174,8 +182,11 @@ impl Table {
     }
 
     fn check_width(&self) -> Result<(), String> {
-        let (row, header) = (&self.row, &self.header);
-        let (width, expected, top) = (row.width(), header.width, header.line);
+        let row = &self.row;
+        let header = &self.header;
+        let width = row.width();
+        let expected = header.width;
+        let top = header.line;
         if width == header.columns.len() && width == expected {
             return Ok(());
         }
@@ -194,7 +205,8 @@ impl Table {
         Err(format!("{why}. If line {top} is a title, remove it"))
     }
 
-    /// A cell of the row as a name, which the other parties will see.
+    /// Returns a cell of the row as a name. It is checked strictly, because the other parties will
+    /// see it.
     pub fn name(&self, column: usize) -> Result<String> {
         let name = clean(self.row.cell(column));
         match name.len() {
@@ -208,12 +220,12 @@ impl Table {
         }
     }
 
-    /// Bad input in the row.
+    /// Makes an error that names the line of the current row.
     pub fn fault(&self, why: impl Display) -> Error {
         self.rows.fault(self.row.line, why)
     }
 
-    /// Bad input in the header.
+    /// Makes an error that names the line of the header.
     pub fn header_fault(&self, why: impl Display) -> Error {
         self.rows.fault(self.header.line, why)
     }
@@ -242,10 +254,13 @@ fn read_row(rows: &mut Rows<Text>, row: &mut Row, separator: u8) -> Result<bool>
     Ok(is_there)
 }
 
-/// The first rows, without a line that states the separator.
+/// Reads the rows by which the layout is judged. A first line that states the separator is left
+/// out.
 fn read_ahead(rows: &mut Rows<Text>, separator: u8) -> Result<VecDeque<Row>> {
-    let (mut ahead, mut row) = (VecDeque::new(), Row::default());
-    let (mut filled, mut bytes) = (0, 0);
+    let mut ahead = VecDeque::new();
+    let mut row = Row::default();
+    let mut filled = 0;
+    let mut bytes = 0;
     while filled < SAMPLE_ROWS
         && (bytes < SAMPLE_BYTES || (filled < 3 && ahead.len() <= TITLE_ROWS))
         && read_row(rows, &mut row, separator)?
