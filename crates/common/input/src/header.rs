@@ -19,7 +19,8 @@ pub(crate) fn position(sample: &[Row], is_expected: &dyn Fn(&Row) -> bool) -> us
                 || title.filled() < row.filled().max(2)
                 || title.width() < row.width()
         };
-        // Above a blank line, labels such as `Account:` and one other row may be as wide as the table.
+        // Above a blank line, labels such as `Account:` and one other row may be as wide as the
+        // table.
         let is_labelled = |title: &Row| title.cell(0).trim_end().ends_with(':');
         let full_rows = above.iter().filter(|title| !is_title(title) && !is_labelled(title));
         let is_set_apart = above.last().is_some_and(|last| last.line + 1 < row.line);

@@ -39,8 +39,8 @@ pub fn close(file: File) -> io::Result<()> {
 
 /// A file that takes its name only when it is finished, and is removed if it is dropped before.
 ///
-/// Until then its name ends in `.draft`. That name is fixed, so that what a crash leaves is replaced
-/// by the next writer. In return, only one writer at a time may write to a path.
+/// Until then its name ends in `.draft`. That name is fixed, so that what a crash leaves is
+/// replaced by the next writer. In return, only one writer at a time may write to a path.
 pub struct AtomicFile {
     file: NamedTempFile,
     path: PathBuf,

@@ -41,8 +41,8 @@ fn decode(bytes: &[u8]) -> Result<String, &'static str> {
     }
 }
 
-/// Removes a secret's byte-order mark, and turns UTF-16 into UTF-8. A secret without a mark, or with
-/// a mark and bad UTF-16, is returned as it is.
+/// Removes a secret's byte-order mark, and turns UTF-16 into UTF-8. A secret without a mark, or
+/// with a mark and bad UTF-16, is returned as it is.
 ///
 /// Keys are derived from the result, so it must never change for any input.
 pub fn decode_secret(bytes: Zeroizing<Vec<u8>>) -> Zeroizing<Vec<u8>> {

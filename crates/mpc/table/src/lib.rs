@@ -3,11 +3,11 @@
 //!
 //! The `client` splits a request into three random parts, one for each server. There, `http` checks
 //! the token and leaves the part in the inbox of the `service`. In a `session`, the three servers
-//! agree on a batch of requests whose parts have all arrived, run it on the oblivious memory, append
-//! the result to their `shares` on disk, and answer. The `server` starts both sides.
+//! agree on a batch of requests whose parts have all arrived, run it on the oblivious memory,
+//! append the result to their `shares` on disk, and answer. The `server` starts both sides.
 //!
-//! `folder` is what an operator does to a server's files, and `format` defines all that is stored or
-//! sent.
+//! `folder` is what an operator does to a server's files, and `format` defines all that is stored
+//! or sent.
 
 mod client;
 mod folder;

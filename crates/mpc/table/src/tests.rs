@@ -24,8 +24,8 @@ use crate::{
 
 const TIMEOUT: Duration = Duration::from_secs(120);
 
-/// Returns the first of six free ports. They lie below the ports that outgoing connections take, and
-/// above those of the command's tests.
+/// Returns the first of six free ports. They lie below the ports that outgoing connections take,
+/// and above those of the command's tests.
 fn free_ports() -> u16 {
     static TAKEN: AtomicU16 = AtomicU16::new(0);
     let own = (std::process::id() % 700) as u16;

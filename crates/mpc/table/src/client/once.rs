@@ -7,9 +7,9 @@ use crate::format::Position;
 
 /// Sends a request that names the table's position from before its first attempt.
 ///
-/// `send` returns the outcome and the number of attempts that it made. The servers refuse a position
-/// that is older than their record of recent requests. The request is then sent under a fresh
-/// position only if no earlier attempt can have taken effect.
+/// `send` returns the outcome and the number of attempts that it made. The servers refuse a
+/// position that is older than their record of recent requests. The request is then sent under a
+/// fresh position only if no earlier attempt can have taken effect.
 pub(super) fn send_at_most_once<T>(
     remembered: Option<Position>,
     fresh_position: impl FnOnce() -> Result<Position>,

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use tokio::task::{self, AbortHandle, JoinSet};
 
-/// When a connection last showed a valid token, in microseconds since the server started. It is zero
-/// while the connection is anonymous.
+/// When a connection last showed a valid token, in microseconds since the server started. It is
+/// zero while the connection is anonymous.
 #[derive(Default)]
 pub(super) struct LastUse(AtomicU64);
 
@@ -61,8 +61,9 @@ impl OpenConnections {
 
     /// Closes the connection that has least recently shown a valid token.
     ///
-    /// Anonymous connections are spared while they are fewer than a quarter, so that a new client has
-    /// time to show its token. Beyond that they go first, so that a flood only displaces itself.
+    /// Anonymous connections are spared while they are fewer than a quarter, so that a new client
+    /// has time to show its token. Beyond that they go first, so that a flood only displaces
+    /// itself.
     pub fn close_idlest(&mut self) {
         let anonymous = self.by_task.values().filter(|open| open.last_use.is_anonymous()).count();
         let spares_anonymous = anonymous < self.by_task.len() / 4;

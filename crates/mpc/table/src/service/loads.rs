@@ -71,8 +71,8 @@ impl StagedLoads {
     /// Evicts loads until neither their number nor their words exceed the limits.
     ///
     /// The victim belongs to the client that has the most, so that nobody can evict another
-    /// client's only load. Of that client's loads an idle one goes first, since it has probably been
-    /// abandoned. After that the id decides, so that all three servers keep the same loads.
+    /// client's only load. Of that client's loads an idle one goes first, since it has probably
+    /// been abandoned. After that the id decides, so that all three servers keep the same loads.
     fn evict(&self, loads: &mut HashMap<LoadKey, Staged>, max_words: usize) {
         loop {
             let are_too_many = loads.len() > MAX_LOADS;

@@ -60,9 +60,9 @@ pub(super) fn choose(offers: &[Offer]) -> Result<Recovery> {
             )),
         };
     };
-    // A server is ahead if continuing from this state would erase writes that it has acknowledged:
-    // it has confirmed a later step, or it has a history of its own that lacks the state although
-    // the state is no later than that history.
+    // A server is ahead if continuing from this state would erase writes that it has acknowledged.
+    // That is so if it has confirmed a later step, or another state of the same step, or if it has
+    // a history and the other two share only a new, empty table.
     let is_ahead = |offer: &Offer| {
         let holds = offer.states.contains(&state);
         offer.confirmed > state.step

@@ -1,8 +1,9 @@
 //! Agreeing on the next batch.
 //!
 //! The parts of a request reach the three servers at different times, and some never do. So in each
-//! round the leader proposes the attempts that it has, and every server tells the others what it has
-//! of each. All three then apply the same rule to the same summaries, and so choose the same batch.
+//! round the leader proposes the attempts that it has, and every server tells the others what it
+//! has of each. All three then apply the same rule to the same summaries, and so choose the same
+//! batch.
 
 use std::time::Duration;
 
