@@ -112,7 +112,7 @@ impl Cells {
         make_room(&mut self.text, cell.len() + 1)?;
         self.text.extend_from_slice(cell.as_bytes());
         self.text.push(0);
-        self.count = self.count + 1;
+        self.count += 1;
         self.next_line = line + 1;
         Ok(())
     }
