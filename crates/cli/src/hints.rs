@@ -6,6 +6,10 @@ pub fn with_hint(error: &Error) -> String {
     match error.remedy() {
         None => error.to_string(),
         Some(Remedy::GrowVault) => format!("{error}; delete something, or run `vault grow`"),
+        Some(Remedy::Overwrite) => format!("{error}; --force replaces it"),
+        Some(Remedy::OverwriteFolder) => {
+            format!("{error} (--force replaces the folder and deletes all in it)")
+        }
         Some(Remedy::RaiseRam { mebibytes }) => {
             format!("{error}; it needs --ram {mebibytes}MiB or more")
         }

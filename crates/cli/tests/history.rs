@@ -6,7 +6,7 @@ use std::path::Path;
 
 use common::{Machine, text};
 use veilram_s3::BucketStore;
-use veilram_store::Store;
+use veilram_store::BlobStore;
 use veilram_testkit::Seaweed;
 
 /// Makes the folders `mine`, `joined` and `other` with one password, and leaves no head behind.

@@ -57,7 +57,7 @@ fn a_bucket_of_version_2_opens_and_takes_more() {
     let bucket = veilram_s3::BucketStore::new("s3://tests/vault", variables, patience).unwrap();
     for (name, (.., content)) in machine.snapshot("objects") {
         if machine.path("objects").join(&name).is_file() {
-            veilram_store::Store::put(&bucket, name.to_str().unwrap(), &content).unwrap();
+            veilram_store::BlobStore::put(&bucket, name.to_str().unwrap(), &content).unwrap();
         }
     }
     machine.run("vault check s3://tests/vault");

@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 use veilram_destination::{Guard, Place};
 use veilram_error::Skipped;
 use veilram_fs::{Existing, FileSystem, Kind, PutOptions, Source, Status, VaultPath};
-use veilram_remote::{Location, Reach};
+use veilram_remote::{ConnectOptions, Location};
 use veilram_vault::{DEFAULT_BLOCK_SIZE, DEFAULT_CAPACITY, DEFAULT_RAM, Secret, Settings, Shape};
 
 use crate::{Batch, BlockId, Error, ErrorKind, Op, Result};
@@ -107,7 +107,7 @@ impl Vault {
     ) -> Result<Self> {
         let location = Location::parse(location.as_ref())?;
         let settings = options.settings(&location)?;
-        let server = location.server(&Reach::new(options.timeout), true)?;
+        let server = location.server(&ConnectOptions::new(options.timeout), true)?;
         let shape = Shape::holding(options.capacity, options.block_size);
         let vault = veilram_vault::Vault::create(server, password.as_ref(), shape, settings)?;
         Ok(Self(FileSystem::new(vault).with_pad(options.pad)))
@@ -120,7 +120,7 @@ impl Vault {
         options: &VaultOptions,
     ) -> Result<Self> {
         let location = Location::parse(location.as_ref())?;
-        let server = location.server(&Reach::new(options.timeout), false)?;
+        let server = location.server(&ConnectOptions::new(options.timeout), false)?;
         let secret = Secret::Password(password.as_ref());
         let vault = veilram_vault::Vault::open(server, secret, options.settings(&location)?)?;
         vault.usage()?;

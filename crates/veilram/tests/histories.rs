@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use porcupine_rs::{Model, Operation, check_operations};
 use veilram::{ErrorKind, Vault, VaultOptions};
 use veilram_crypto::{Entropy, Stream};
-use veilram_remote::{Address, Location, Reach, Server};
+use veilram_remote::{Address, ConnectOptions, Location, Server};
 use veilram_tls::Identity;
 
 const INSTANCES: usize = 8;
@@ -67,8 +67,8 @@ fn options(folder: &Path, machine: &str) -> VaultOptions {
 }
 
 fn serve(folder: &Path) {
-    let (identity, reach) =
-        (Identity::generate(&Entropy::seeded(1)).unwrap(), Reach::new(Duration::from_secs(60)));
+    let identity = Identity::generate(&Entropy::seeded(1)).unwrap();
+    let reach = ConnectOptions::new(Duration::from_secs(60));
     let store = Location::Folder(folder.join("vault")).store(&reach, false).unwrap();
     let server = Server::bind(store, identity.clone(), "127.0.0.1:0", reach.timeout).unwrap();
     let address = Address::of(&identity, server.socket_address().unwrap().to_string());

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 use veilram_crypto::{Entropy, Stream};
 use veilram_error::{Error, Result};
-use veilram_library::{Address, Folder, Gateway, Layout, Publication, Reader};
+use veilram_library::{Address, BlockLayout, Gateway, PrivateFolder, Publication, Reader};
 use veilram_store::{FolderStore, Meter, Observed};
 use veilram_tls::{Identity, Listener};
 
@@ -22,9 +22,9 @@ pub fn measure(args: &Args, entries: u32) -> Result<Measured> {
             "the library's benchmark takes no --rtt, --bandwidth or --empty",
         ));
     }
-    let layout = Layout { block_size: args.entry_size, ..Layout::default() };
+    let layout = BlockLayout { block_size: args.entry_size, ..BlockLayout::default() };
     let scratch = layout.check().and_then(|()| args.scratch_folder())?;
-    let folder = Folder::create(&scratch.path().join("gateway"), None)?;
+    let folder = PrivateFolder::create(&scratch.path().join("gateway"), None)?;
     let (meter, gauge) = (Arc::new(Meter::default()), Arc::new(StorageGauge::default()));
     let store = Observed::wrap(Arc::new(FolderStore::create(folder.store()?)?), gauge.clone());
     let store = Observed::wrap(store, meter.clone());
@@ -35,7 +35,11 @@ pub fn measure(args: &Args, entries: u32) -> Result<Measured> {
         let entry = name.parse().expect("the names are numbers");
         Ok(Cursor::new(content(entry, 1, args.entry_size)))
     };
-    folder.publish(&store, Publication { layout, force: false, files, open }, &mut |_| Ok(()))?;
+    folder.publish(
+        store.clone(),
+        Publication { layout, force: false, files, open },
+        &mut |_| Ok(()),
+    )?;
     let gateway = Arc::new(Gateway::open(&folder, store, args.ram, &|_, _| Ok(()))?);
     let (init_time, init) = (start.elapsed(), meter.traffic());
 

@@ -4,10 +4,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
-use veilram_channels::Link;
 use veilram_crypto::{Entropy, PasswordCost, Stream};
 use veilram_error::{Error, Result};
-use veilram_remote::{Address, Location, Reach, Server, Stopper};
+use veilram_remote::{Address, ConnectOptions, Location, Server, SimulatedNetwork, Stopper};
 use veilram_store::{FolderStore, Observed, Store};
 use veilram_tls::Identity;
 use veilram_vault::server::{LocalServer, VaultServer};
@@ -24,7 +23,10 @@ fn id(entry: u32) -> BlockId {
 struct Served(Stopper, Option<std::thread::JoinHandle<()>>);
 
 impl Served {
-    fn start(store: Arc<dyn Store>, reach: &Reach) -> Result<(Self, Arc<dyn VaultServer>)> {
+    fn start(
+        store: Arc<dyn Store>,
+        reach: &ConnectOptions,
+    ) -> Result<(Self, Arc<dyn VaultServer>)> {
         let identity = Identity::generate(&Entropy::from_os()?)?;
         let server = Server::bind(store, identity.clone(), "127.0.0.1:0", reach.timeout)?;
         let address = Address::of(&identity, server.socket_address()?.to_string());
@@ -46,8 +48,9 @@ pub fn measure(args: &Args, entries: u32) -> Result<Measured> {
     }
     let folder = args.scratch_folder()?;
     let (mut reach, gauge) =
-        (Reach::new(Duration::from_secs(30)), Arc::new(StorageGauge::default()));
-    reach.link = Link { rtt: args.rtt.unwrap_or_default(), bandwidth: args.bandwidth };
+        (ConnectOptions::new(Duration::from_secs(30)), Arc::new(StorageGauge::default()));
+    reach.network =
+        SimulatedNetwork { rtt: args.rtt.unwrap_or_default(), bandwidth: args.bandwidth };
     let meter = reach.meter.clone();
     let store = Arc::new(FolderStore::create(folder.path().join("vault"))?);
     let store = Observed::wrap(store, gauge.clone());

@@ -8,8 +8,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde_json::json;
 use veilram_error::{Error, Result};
-use veilram_library::{Address, Folder, Gateway};
-use veilram_remote::{Location, Reach};
+use veilram_library::{Address, Gateway, PrivateFolder};
+use veilram_remote::{ConnectOptions, Location};
 use veilram_store::Store;
 use veilram_tls::{Listener, PublicKey};
 
@@ -18,7 +18,7 @@ use crate::signals::on_termination;
 use crate::{address_file, units};
 
 pub fn open_store(written: &Path, timeout: Duration, create: bool) -> Result<Arc<dyn Store>> {
-    Location::parse(written)?.store(&Reach::new(timeout), create)
+    Location::parse(written)?.store(&ConnectOptions::new(timeout), create)
 }
 
 #[derive(clap::Args)]
@@ -35,7 +35,7 @@ pub struct Allow {
 impl Allow {
     pub fn run(&self, output: Output) -> Result<()> {
         let key: PublicKey = self.public_key.parse()?;
-        Folder::open(&self.dir)?.allow(key, &self.name)?;
+        PrivateFolder::open(&self.dir)?.allow(key, &self.name)?;
         output.done(
             &json!({"public_key": key.to_string(), "name": self.name}),
             format!("Allowed {key}."),
@@ -53,8 +53,9 @@ pub struct Revoke {
 
 impl Revoke {
     pub fn run(&self, output: Output) -> Result<()> {
-        let (folder, wanted, mut revoked) =
-            (Folder::open(&self.dir)?, self.reader.parse().ok(), Vec::new());
+        let folder = PrivateFolder::open(&self.dir)?;
+        let wanted = self.reader.parse().ok();
+        let mut revoked = Vec::new();
         for (key, name) in folder.readers()? {
             if wanted == Some(key) || (name == self.reader && !name.is_empty()) {
                 folder.revoke(key)?;
@@ -78,7 +79,7 @@ pub struct Readers {
 
 impl Readers {
     pub fn run(&self, output: Output) -> Result<()> {
-        let readers = Folder::open(&self.dir)?.readers()?;
+        let readers = PrivateFolder::open(&self.dir)?.readers()?;
         let rows: Vec<_> = readers
             .iter()
             .map(|(key, name)| json!({"public_key": key.to_string(), "name": name}))
@@ -111,13 +112,14 @@ pub struct Serve {
 
 impl Serve {
     pub fn run(&self, timeout: Duration) -> Result<()> {
-        let folder = Folder::open(&self.dir)?;
-        let (store, listener) =
-            (open_store(&folder.store()?, timeout, false)?, Listener::bind(&self.listen)?);
+        let folder = PrivateFolder::open(&self.dir)?;
+        let store = open_store(&folder.store()?, timeout, false)?;
+        let listener = Listener::bind(&self.listen)?;
         let bound = listener.socket_address()?;
         let host = address_file::advertised(self.advertise.as_deref(), &self.listen, bound)?;
         let is_stopped = Arc::new(AtomicBool::new(false));
-        let (stopper, flag) = (listener.stopper()?, is_stopped.clone());
+        let stopper = listener.stopper()?;
+        let flag = is_stopped.clone();
         on_termination(move || {
             flag.store(true, Relaxed);
             stopper.stop();

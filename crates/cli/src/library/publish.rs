@@ -8,7 +8,9 @@ use std::time::Duration;
 use indicatif::HumanBytes;
 use serde_json::{Value, json};
 use veilram_error::{Error, ErrorKind, Result, Skipped};
-use veilram_library::{Changes, Classes, Documents, Folder, Layout, Padding, Publication, Summary};
+use veilram_library::{
+    BlockLayout, Changes, Classes, Documents, Padding, PrivateFolder, Publication, Summary,
+};
 use veilram_remote::Location;
 use veilram_system::files::lies_in;
 
@@ -57,8 +59,9 @@ enum Pad {
 
 impl Publish {
     pub fn run(&self, timeout: Duration, output: Output) -> Result<()> {
-        let known = Folder::is_at(&self.dir).then(|| Folder::open(&self.dir)).transpose()?;
-        let published = known.as_ref().map_or(Ok(None), Folder::layout)?;
+        let known =
+            PrivateFolder::is_at(&self.dir).then(|| PrivateFolder::open(&self.dir)).transpose()?;
+        let published = known.as_ref().map_or(Ok(None), PrivateFolder::layout)?;
         let before = published.unwrap_or_default();
         let padding = self.pad.map_or(before.padding, |pad| match pad {
             Pad::Auto => Padding::Auto,
@@ -66,7 +69,8 @@ impl Publish {
             Pad::Max => Padding::Max,
             Pad::None => Padding::None,
         });
-        let layout = Layout { block_size: self.block_size.unwrap_or(before.block_size), padding };
+        let layout =
+            BlockLayout { block_size: self.block_size.unwrap_or(before.block_size), padding };
         layout.check()?;
         let store = self.store(known.as_ref())?;
         let documents = Documents::find(&self.folder, self.hidden)?;
@@ -86,11 +90,12 @@ impl Publish {
         output.done(&as_json(&done, layout, &documents), as_text(&done, layout))
     }
 
-    /// A signal ends this with an error, so that what was written is deleted.
+    /// Publishes the documents. A signal ends this with an error, so that what was written is
+    /// deleted.
     fn publish(
         &self,
-        folder: &Folder,
-        layout: Layout,
+        folder: &PrivateFolder,
+        layout: BlockLayout,
         documents: &Documents,
         timeout: Duration,
     ) -> Result<Summary> {
@@ -107,15 +112,15 @@ impl Publish {
             open: |name: &str| documents.open(name),
         };
         with_progress("publishing", |show| {
-            folder.publish(&store, publication, &mut |done| {
+            folder.publish(store, publication, &mut |done| {
                 show(done, total);
                 if is_stopped.load(Relaxed) { Err(Error::other("interrupted")) } else { Ok(()) }
             })
         })
     }
 
-    /// `--store` as it is recorded, once it is seen to fit the other arguments.
-    fn store(&self, known: Option<&Folder>) -> Result<Option<String>> {
+    /// Checks that `--store` fits the other arguments, and returns it as it is to be recorded.
+    fn store(&self, known: Option<&PrivateFolder>) -> Result<Option<String>> {
         let named = self.store.as_deref().map(Location::parse).transpose()?;
         let full = |folder: &Path| {
             folder.canonicalize().or_else(|_| std::path::absolute(folder)).unwrap_or(folder.into())
@@ -148,7 +153,7 @@ impl Publish {
             .map_err(|_| Error::invalid("the store's name is not UTF-8"))
     }
 
-    fn create(&self, store: Option<String>, timeout: Duration) -> Result<Folder> {
+    fn create(&self, store: Option<String>, timeout: Duration) -> Result<PrivateFolder> {
         veilram_destination::check_outside_storage(&self.dir)?;
         if let Some(store) = &store
             && open_store(Path::new(store), timeout, false)?
@@ -159,11 +164,11 @@ impl Publish {
             let why = format!("{store} is not empty; a library needs a store of its own");
             return Err(Error::new(ErrorKind::AlreadyExists, why));
         }
-        Folder::create(&self.dir, store)
+        PrivateFolder::create(&self.dir, store)
     }
 }
 
-fn as_json(done: &Summary, layout: Layout, documents: &Documents) -> Value {
+fn as_json(done: &Summary, layout: BlockLayout, documents: &Documents) -> Value {
     let Summary { bytes, files, folders, changes } = done;
     let excluded: Vec<_> = (documents.excluded.iter())
         .map(|entry| json!({"path": entry.path.to_string_lossy(), "cause": entry.cause}))
@@ -194,7 +199,7 @@ fn as_json(done: &Summary, layout: Layout, documents: &Documents) -> Value {
     })
 }
 
-fn as_text(done: &Summary, layout: Layout) -> String {
+fn as_text(done: &Summary, layout: BlockLayout) -> String {
     let Changes { added, changed, removed, .. } = &done.changes;
     let mut text = format!(
         "Published {}, {}: {} added, {} changed, {} removed.",
@@ -212,7 +217,7 @@ fn as_text(done: &Summary, layout: Layout) -> String {
     text
 }
 
-fn describe_padding(classes: Classes, noun: &str, layout: Layout) -> String {
+fn describe_padding(classes: Classes, noun: &str, layout: BlockLayout) -> String {
     format!(
         " Each {noun} is in a size class of at least {}, for {}% more reads and at most {} more \
          in one fetch.",

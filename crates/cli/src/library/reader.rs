@@ -117,7 +117,8 @@ impl Get {
         Ok((spool, fetched))
     }
 
-    /// Returns the file's size. The spool is needed since a fetch may begin again, and a pipe cannot.
+    /// Fetches a file to a stream, and returns its size. The spool is needed since a fetch may
+    /// begin again, and a pipe cannot.
     fn stream(&self, name: &str, mut stream: Stream, timeout: Duration) -> Result<u64> {
         let (mut spool, Fetched { size, .. }) =
             self.fetch(name, false, &std::env::temp_dir(), timeout)?;
@@ -129,7 +130,8 @@ impl Get {
         }
     }
 
-    /// Returns the number of files that were written, their bytes, and what was left out.
+    /// Fetches a file or a folder to the disk. Returns the number of files that were written, their
+    /// bytes, and what was left out.
     fn copy(
         &self,
         name: &str,
@@ -148,7 +150,8 @@ impl Get {
         let members = members.unwrap_or_else(|| vec![Member { name: "".into(), offset: 0, size }]);
         let writer = partial.writer();
         let mut made = HashSet::new();
-        let (mut files, mut bytes) = (0, 0);
+        let mut files = 0;
+        let mut bytes = 0;
         for Member { name, offset, size } in &members {
             let below = Path::new(name);
             let missing: Vec<_> =

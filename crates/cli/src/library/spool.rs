@@ -8,20 +8,21 @@ use std::path::{Path, PathBuf};
 use veilram_error::Result;
 use veilram_system::files::cannot;
 
-/// Less than FAT32's limit for a file. It is also the most room that copying out takes twice.
+/// A segment is smaller than FAT32's limit for a file. This is also the most room that is taken
+/// twice while the spool is copied out.
 const SEGMENT_BYTES: u64 = 1 << 30;
 
 /// Bytes in temporary files that have no names, so that nothing stays however the process ends.
 pub struct Spool {
     folder: PathBuf,
     segment_bytes: u64,
-    /// `None` once a segment has been copied out.
+    /// A segment is `None` once it has been copied out.
     segments: Vec<Option<File>>,
     position: u64,
 }
 
 impl Spool {
-    /// Fails at once if it cannot write in `folder`.
+    /// Makes an empty spool, and fails at once if it cannot write in `folder`.
     pub fn new(folder: &Path) -> Result<Self> {
         let first = tempfile::tempfile_in(folder).map_err(cannot("write in", folder))?;
         let segments = vec![Some(first)];

@@ -16,7 +16,7 @@ use indicatif::HumanBytes;
 use serde_json::json;
 use veilram_error::{Error, ErrorKind, Result, Skipped};
 use veilram_fs::{FileSystem, Totals};
-use veilram_remote::Reach;
+use veilram_remote::ConnectOptions;
 use veilram_store::FolderStore;
 use veilram_vault::server::VaultServer;
 use veilram_vault::{Forecast, Head, Secret, Settings, Shape, Vault, Work};
@@ -120,7 +120,7 @@ impl Padding {
 }
 
 pub fn run(args: Args, output: Output) -> Result<()> {
-    let reach = Reach::new(args.common.timeout);
+    let reach = ConnectOptions::new(args.common.timeout);
     let session = Session {
         common: args.common,
         output,
@@ -151,7 +151,7 @@ pub fn run(args: Args, output: Output) -> Result<()> {
 struct Session {
     common: Common,
     output: Output,
-    reach: Reach,
+    reach: ConnectOptions,
     server: OnceLock<Arc<dyn VaultServer>>,
     start: Instant,
 }

@@ -32,13 +32,6 @@ pub enum ErrorKind {
 }
 
 impl ErrorKind {
-    #[doc(hidden)]
-    pub fn from_exit_code(code: u8) -> Self {
-        use ErrorKind::*;
-        let kinds = [InvalidInput, NotFound, Unauthorized, Tampered, Unreachable, Full, Incomplete];
-        kinds.into_iter().find(|kind| kind.exit_code() == code).unwrap_or(Other)
-    }
-
     /// The exit code that the command gives for this kind.
     pub fn exit_code(self) -> u8 {
         match self {
@@ -61,6 +54,10 @@ impl ErrorKind {
 pub enum Remedy {
     /// Delete something, or raise the vault's capacity.
     GrowVault,
+    /// Allow what is there to be replaced.
+    Overwrite,
+    /// Allow a folder to be replaced, with all that is in it.
+    OverwriteFolder,
     /// Allow at least so much memory.
     RaiseRam { mebibytes: u64 },
 }

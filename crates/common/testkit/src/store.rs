@@ -84,17 +84,17 @@ fn swaps(store: &dyn Store) {
     assert_eq!(store.get("nowhere", 9).unwrap(), None);
 }
 
-fn turns(store: &dyn Store) {
-    let turn = store.acquire_lock(LONG).unwrap();
-    assert!(!turn.is_wanted() && store.is_alone());
+fn locks(store: &dyn Store) {
+    let lock = store.acquire_lock(LONG).unwrap();
+    assert!(!lock.is_wanted() && store.is_alone());
     let refused = store.acquire_lock(Duration::from_millis(10)).err().unwrap();
     assert_eq!(refused.kind(), ErrorKind::Unreachable);
     std::thread::scope(|scope| {
         let waiter = scope.spawn(|| store.acquire_lock(LONG).is_ok());
-        while !turn.is_wanted() {
+        while !lock.is_wanted() {
             std::thread::yield_now();
         }
-        drop(turn);
+        drop(lock);
         assert!(waiter.join().unwrap());
     });
 }
@@ -102,7 +102,7 @@ fn turns(store: &dyn Store) {
 /// Panics unless an empty store keeps the trait's contract.
 pub fn conforms(store: &dyn Store) {
     if !store.is_shared() {
-        turns(store);
+        locks(store);
     }
     objects(store);
     logs(store);

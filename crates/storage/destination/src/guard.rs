@@ -8,15 +8,17 @@ use std::path::{Path, PathBuf};
 
 use veilram_error::{Error, Result};
 use veilram_system::files::cannot;
+use walkdir::WalkDir;
 
-use crate::mounts::{Mounts, nearest_existing};
+use crate::mounts::Mounts;
+use crate::paths::{cause_of_walk, folder_of, join, nearest_existing};
 use crate::recognise::{self, is_key_file};
 
-/// Knows Veilram's folders and key files by their content. What has no telling content, such as a
-/// password file, it has to be told.
+/// A guard knows Veilram's folders and key files by their content. It has to be told of what has no
+/// telling content, such as a password file.
 #[derive(Clone, Debug, Default)]
 pub struct Guard {
-    given: Vec<(PathBuf, &'static str)>,
+    protected: Vec<(PathBuf, &'static str)>,
 }
 
 /// A key file that a copy would replace. That is allowed if the copy has the same bytes there.
@@ -28,16 +30,16 @@ pub(crate) struct KeyFile {
     pub what: &'static str,
 }
 
-/// The given files and folders that exist now, by device and inode, which no link can disguise.
-struct Given(Vec<((u64, u64), &'static str)>);
+/// The protected files and folders that exist now, by device and inode, which no link can disguise.
+struct ProtectedInodes(Vec<((u64, u64), &'static str)>);
 
 fn identity(found: &Metadata) -> (u64, u64) {
     (found.dev(), found.ino())
 }
 
-impl Given {
+impl ProtectedInodes {
     fn find(&self, found: &Metadata) -> Option<&'static str> {
-        self.0.iter().find(|given| given.0 == identity(found)).map(|given| given.1)
+        self.0.iter().find(|protected| protected.0 == identity(found)).map(|protected| protected.1)
     }
 
     fn own_folder(&self, path: &Path) -> Option<&'static str> {
@@ -49,12 +51,13 @@ impl Given {
         match self.find(found) {
             _ if !found.is_file() => Ok(None),
             None => Ok(holds_key(path, found)?.then_some("a key file")),
-            given => Ok(given),
+            protected => Ok(protected),
         }
     }
 }
 
-/// A file whose mode keeps its own owner from reading it is made readable for the look.
+/// Whether a file holds a key. One whose mode keeps its own owner from reading it is made readable
+/// for a moment.
 fn holds_key(path: &Path, found: &Metadata) -> io::Result<bool> {
     match is_key_file(path) {
         Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => {
@@ -67,17 +70,7 @@ fn holds_key(path: &Path, found: &Metadata) -> io::Result<bool> {
     }
 }
 
-/// `top` with `below` added. Unlike `join`, it adds no slash if `below` is empty.
-pub(crate) fn join(top: &Path, below: &Path) -> PathBuf {
-    top.iter().chain(below).collect()
-}
-
-/// The folder that holds `path`.
-pub(crate) fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(".".as_ref())
-}
-
-/// The first folder at or above `path` that `what_is` knows, by any route that leads there.
+/// Returns the first folder at or above `path` that `what_is` knows, by any route that leads there.
 fn find_above(
     path: &Path,
     what_is: impl Fn(&Path) -> Option<&'static str>,
@@ -102,9 +95,10 @@ pub fn check_outside_storage(path: &Path) -> Result<()> {
     }
 }
 
-/// The refusal to replace `destination`, because of what lies at `below`.
+/// Returns the refusal to replace `destination`, because of what lies at `below`.
 pub(crate) fn would_destroy(destination: &Path, below: &Path, what: &str) -> Error {
-    let (shown, inner) = (destination.display(), join(destination, below));
+    let shown = destination.display();
+    let inner = join(destination, below);
     Error::invalid(match below.as_os_str().is_empty() {
         true => format!("{shown} is {what}, which is never replaced; name another destination"),
         false => format!(
@@ -120,13 +114,13 @@ impl Guard {
     /// as "the password file".
     #[must_use]
     pub fn protect(mut self, path: impl Into<PathBuf>, what: &'static str) -> Self {
-        self.given.push((path.into(), what));
+        self.protected.push((path.into(), what));
         self
     }
 
-    fn given(&self) -> Given {
+    fn protected(&self) -> ProtectedInodes {
         let resolve = |(path, what): &(PathBuf, _)| Some((identity(&path.metadata().ok()?), *what));
-        Given(self.given.iter().filter_map(resolve).collect())
+        ProtectedInodes(self.protected.iter().filter_map(resolve).collect())
     }
 
     /// Refuses a path that is one of the protected folders or lies in one, whether or not it exists.
@@ -134,9 +128,9 @@ impl Guard {
         if let Some(missing) = path.ancestors().find(|up| up.ends_with("..") && !up.exists()) {
             return Err(Error::invalid(format!("{} does not exist", missing.display())));
         }
-        let given = self.given();
+        let protected = self.protected();
         // If `path` is a link, both the place of the link and that of its target count.
-        let around = |path| find_above(path, |folder| given.own_folder(folder));
+        let around = |path| find_above(path, |folder| protected.own_folder(folder));
         let holder = path.file_name().map(|_| folder_of(path));
         match around(path).or_else(|| around(holder?)) {
             Some((folder, what)) => Err(Error::invalid(format!(
@@ -151,7 +145,7 @@ impl Guard {
     /// Refuses to write into the regular file that `path` leads to, if that is protected.
     pub(crate) fn check_writable(&self, path: &Path, found: &Metadata) -> Result<()> {
         self.check_outside(path)?;
-        match self.given().key_file(path, found) {
+        match self.protected().key_file(path, found) {
             Ok(Some(what)) => Err(would_destroy(path, "".as_ref(), what)),
             _ => Ok(()),
         }
@@ -178,31 +172,35 @@ impl Guard {
     }
 
     fn inspect_tree(&self, destination: &Path, device: u64) -> Result<Vec<KeyFile>> {
-        let (given, working_folder) = (self.given(), fs::metadata(".").ok());
-        let (mut keys, mut pending) = (Vec::new(), vec![PathBuf::new()]);
-        while let Some(below) = pending.pop() {
-            let path = join(destination, &below);
-            let mut look = || {
-                let found = path.symlink_metadata()?;
+        let protected = self.protected();
+        let working_folder = fs::metadata(".").ok().as_ref().map(identity);
+        let mut keys = Vec::new();
+        for entry in WalkDir::new(destination).follow_root_links(false) {
+            let path = match &entry {
+                Ok(entry) => entry.path().to_owned(),
+                Err(cause) => cause.path().unwrap_or(destination).to_owned(),
+            };
+            let below = path.strip_prefix(destination).unwrap_or(&path);
+            // Says what the entry is, if it must never be replaced.
+            let look = || {
+                let found = entry.and_then(|entry| entry.metadata()).map_err(cause_of_walk)?;
                 if !found.is_dir() {
-                    let key = given.key_file(&path, &found)?;
+                    let key = protected.key_file(&path, &found)?;
                     let size = found.len();
-                    keys.extend(key.map(|what| KeyFile { below: below.clone(), size, what }));
+                    keys.extend(key.map(|what| KeyFile { below: below.to_owned(), size, what }));
                     return Ok(None);
                 }
                 if found.dev() != device {
                     return Ok(Some("a mount point"));
                 }
-                if working_folder.as_ref().map(identity) == Some(identity(&found)) {
+                if working_folder == Some(identity(&found)) {
                     return Ok(Some("the working folder"));
                 }
-                for entry in fs::read_dir(&path)? {
-                    pending.push(below.join(entry?.file_name()));
-                }
-                io::Result::Ok(given.own_folder(&path))
+                io::Result::Ok(protected.own_folder(&path))
             };
             match look() {
-                Ok(Some(what)) => return Err(would_destroy(destination, &below, what)),
+                Ok(Some(what)) => return Err(would_destroy(destination, below, what)),
+                // An entry that has vanished meanwhile needs no protection.
                 Err(cause) if cause.kind() != io::ErrorKind::NotFound => {
                     let what = format!("cannot tell whether {} is safe to replace", path.display());
                     return Err(Error::io(what, cause));

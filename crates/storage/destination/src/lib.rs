@@ -9,6 +9,7 @@ mod guard;
 mod merge;
 mod mounts;
 mod partial;
+mod paths;
 mod recognise;
 mod replace;
 pub mod signals;
@@ -21,6 +22,7 @@ use std::path::Path;
 pub use guard::{Guard, check_outside_storage};
 pub use mounts::{Mount, Mounts};
 pub use partial::{Partial, Place};
+pub use paths::cause_of_walk;
 pub use recognise::{is_key_file, own_folder};
 pub use stream::{Stream, is_stdout};
 pub use tree::TreeWriter;
@@ -53,7 +55,8 @@ impl Destination {
                 stream.finish()
             }
             Self::Place(place) => {
-                let (mut partial, top) = (place.begin(false)?, Path::new(""));
+                let mut partial = place.begin(false)?;
+                let top = Path::new("");
                 let writer = partial.writer();
                 if let Some(mut file) = writer.create_file(top, place.mode_of_file())? {
                     let written = file.write_all(bytes);

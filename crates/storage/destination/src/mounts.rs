@@ -4,6 +4,8 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
+use crate::paths::nearest_existing;
+
 /// One line of `/proc/self/mountinfo`.
 #[derive(Clone, Debug)]
 pub struct Mount {
@@ -22,7 +24,8 @@ pub struct Mount {
 #[derive(Clone, Debug)]
 pub struct Mounts(Vec<Mount>);
 
-/// The kernel writes a space, a tab, a line end or a backslash as a backslash and three octal digits.
+/// Undoes the kernel's escapes. It writes a space, a tab, a line end or a backslash as a backslash
+/// and three octal digits.
 fn unescape(mut field: &[u8]) -> OsString {
     let mut bytes = Vec::new();
     while let Some((&first, rest)) = field.split_first() {
@@ -36,24 +39,26 @@ fn unescape(mut field: &[u8]) -> OsString {
 
 fn parse(line: &[u8]) -> Option<Mount> {
     let mut fields = line.split(|&byte| byte == b' ').map(unescape).skip(2);
-    let (device, root, point) = (fields.next()?, fields.next()?.into(), fields.next()?.into());
+    let device = fields.next()?;
+    let root = fields.next()?.into();
+    let point = fields.next()?.into();
     let mut last_fields = fields.skip_while(|field| field != "-").skip(1);
     Some(Mount { point, kind: last_fields.next()?, source: last_fields.next()?, device, root })
 }
 
 impl Mounts {
-    /// The table as it is now. It is empty where `/proc` is missing.
+    /// Reads the table as it is now. It is empty where `/proc` is missing.
     pub fn read() -> Self {
         let table = std::fs::read("/proc/self/mountinfo").unwrap_or_default();
         Self(table.split(|&byte| byte == b'\n').filter_map(parse).collect())
     }
 
-    /// The mounts at and below a canonical path.
+    /// Returns the mounts at and below a canonical path.
     pub fn below(&self, path: &Path) -> impl Iterator<Item = &Mount> {
         self.0.iter().filter(move |mount| mount.point.starts_with(path))
     }
 
-    /// The mount that `path` lies in, or would lie in if it existed.
+    /// Returns the mount that `path` lies in, or would lie in if it existed.
     pub fn holding(&self, path: &Path) -> Option<&Mount> {
         let path = nearest_existing(path)?;
         let above = self.0.iter().filter(|mount| path.starts_with(&mount.point));
@@ -61,8 +66,8 @@ impl Mounts {
         above.max_by_key(|mount| mount.point.as_os_str().len())
     }
 
-    /// The paths that other mounts of the same file system give to a canonical path. They show
-    /// the folders above it that a bind mount hides.
+    /// Returns the paths that other mounts of the same file system give to a canonical path. They
+    /// show the folders above it that a bind mount hides.
     pub(crate) fn other_paths(&self, path: &Path) -> Vec<PathBuf> {
         let Some(own) = self.holding(path) else { return Vec::new() };
         let from_top = own.root.join(path.strip_prefix(&own.point).unwrap_or(path));
@@ -72,9 +77,4 @@ impl Mounts {
             .filter_map(|other| Some(other.point.join(from_top.strip_prefix(&other.root).ok()?)))
             .collect()
     }
-}
-
-/// The canonical form of `path`, or of the nearest folder above it that exists.
-pub(crate) fn nearest_existing(path: &Path) -> Option<PathBuf> {
-    std::path::absolute(path).ok()?.ancestors().find_map(|above| above.canonicalize().ok())
 }

@@ -6,11 +6,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use veilram_error::{Error, ErrorKind, Result, Skipped};
+use veilram_error::{Error, ErrorKind, Remedy, Result, Skipped};
 use veilram_system::files::{cannot, sync_parent};
 
-use crate::guard::{Guard, KeyFile, folder_of, join, would_destroy};
+use crate::guard::{Guard, KeyFile, would_destroy};
 use crate::merge::merge;
+use crate::paths::{folder_of, join};
 use crate::recognise::have_same_start;
 use crate::replace::{exchange, move_entry, remove_tree, rename_to_new};
 use crate::signals::PARTIAL_COPIES;
@@ -19,14 +20,14 @@ use crate::tree::TreeWriter;
 /// A name on a disk that a copy may take.
 #[derive(Clone, Debug)]
 pub struct Place {
-    /// Without any trailing slash, which would make the system follow a link.
+    /// The path has no trailing slash, which would make the system follow a link.
     path: PathBuf,
     is_folder_name: bool,
     may_replace: bool,
     /// Whether it is a folder that stays, and takes in the copy's entries.
     is_merge: bool,
     guard: Guard,
-    /// Those that the first check found.
+    /// The key files that the first check found at the path.
     key_files: Vec<KeyFile>,
 }
 
@@ -45,40 +46,43 @@ impl Place {
         Ok(place)
     }
 
-    /// A place for a folder's content. If a folder is there, files of the same names are replaced,
-    /// and its other entries stay.
+    /// Returns a place for a folder's content. If a folder is there, files of the same names are
+    /// replaced, and its other entries stay.
     pub fn merging(path: &Path, guard: Guard) -> Result<Self> {
         if !path.is_dir() {
             return Self::new(path, false, guard);
         }
         guard.check_outside(path)?;
-        let (path, key_files) = (path.to_owned(), Vec::new());
+        let path = path.to_owned();
+        let key_files = Vec::new();
         Ok(Self { path, is_folder_name: true, may_replace: true, is_merge: true, guard, key_files })
     }
 
-    /// A file that replaces another is readable to no more users than that was.
+    /// Returns the mode for a new file here. One that replaces another is readable to no more users
+    /// than that was.
     pub(crate) fn mode_of_file(&self) -> u32 {
         let old = self.path.metadata().ok().filter(Metadata::is_file);
         old.map_or(0o666, |old| old.mode() & 0o777)
     }
 
+    /// Refuses a place that the copy may not take, or returns the key files that it would replace.
     fn check(&self) -> Result<Vec<KeyFile>> {
         let shown = self.path.display();
         if self.path.file_name().is_none() {
             let message = format!("the copy needs a name of its own, and \"{shown}\" is none");
             return Err(Error::invalid(message));
         }
-        let message = match self.path.symlink_metadata() {
+        let (message, remedy) = match self.path.symlink_metadata() {
             Ok(_) if self.may_replace => return self.guard.inspect(&self.path),
-            Ok(found) if found.is_dir() => format!(
-                "{shown} is a folder; to copy into it, name the copy itself \
-                 (--force replaces the folder and deletes all in it)"
+            Ok(found) if found.is_dir() => (
+                format!("{shown} is a folder; to copy into it, name the copy itself"),
+                Remedy::OverwriteFolder,
             ),
-            Ok(_) => format!("{shown} exists; --force replaces it"),
+            Ok(_) => (format!("{shown} exists"), Remedy::Overwrite),
             Err(_) => return self.guard.check_outside(&self.path).map(|()| Vec::new()),
         };
         self.guard.check_outside(&self.path)?;
-        Err(Error::new(ErrorKind::AlreadyExists, message))
+        Err(Error::new(ErrorKind::AlreadyExists, message).with_remedy(remedy))
     }
 
     /// Refuses, before any content is fetched, a copy that cannot hold the key files that it would
@@ -113,7 +117,8 @@ pub struct Partial<'a> {
     writer: TreeWriter,
 }
 
-/// The entry at `below`, if real folders lead to it. Through a link, it would be outside `top`.
+/// Returns the entry at `below`, if real folders lead to it. Through a link, it would be outside
+/// `top`.
 fn entry_in(top: &Path, below: &Path) -> Option<Metadata> {
     let is_folder = |up| join(top, up).symlink_metadata().is_ok_and(|found| found.is_dir());
     let is_inside = below.ancestors().skip(1).all(is_folder);
@@ -127,7 +132,7 @@ fn is_listed(path: &Path) -> bool {
 }
 
 impl Partial<'_> {
-    /// What writes the copy.
+    /// Returns the writer of the copy.
     pub fn writer(&mut self) -> &mut TreeWriter {
         &mut self.writer
     }
@@ -155,14 +160,19 @@ impl Partial<'_> {
         self.take_name(&kept)
     }
 
+    /// Whether the copy has the same bytes in the key file's place, so that no key is lost.
     fn has_same(&self, key: &KeyFile) -> bool {
-        let (new, old) = (&self.writer.top, &self.place.path);
+        let new = &self.writer.top;
+        let old = &self.place.path;
         entry_in(new, &key.below).is_some_and(|found| found.is_file() && found.len() == key.size)
             && have_same_start(&join(new, &key.below), &join(old, &key.below))
     }
 
+    /// Returns the entries that the new copy lacks because they were skipped, and the old one has.
     fn old_copies_to_keep(&self) -> Result<Vec<&Path>> {
-        let (new, old, mut kept) = (&self.writer.top, &self.place.path, Vec::new());
+        let new = &self.writer.top;
+        let old = &self.place.path;
+        let mut kept = Vec::new();
         for below in self.writer.skipped.keys() {
             let goes_with_its_folder =
                 below.ancestors().skip(1).any(|up| self.writer.is_skipped(up));
@@ -182,8 +192,10 @@ impl Partial<'_> {
         Ok(kept)
     }
 
+    /// Renames the copy to its destination, and moves the `kept` entries of the old tree into it.
     fn take_name(&self, kept: &[&Path]) -> Result<()> {
-        let (own, destination) = (&self.writer.top, &self.place.path);
+        let own = &self.writer.top;
+        let destination = &self.place.path;
         let failed = cannot("write", destination);
         let mut copies = PARTIAL_COPIES.lock();
         let old = destination.symlink_metadata().ok().filter(|_| self.place.may_replace);
@@ -210,7 +222,8 @@ impl Partial<'_> {
             remove_tree(own)
         };
         finish().map_err(|cause| {
-            let (new, old) = (destination.display(), own.display());
+            let new = destination.display();
+            let old = own.display();
             Error::io(format!("{new} is the new copy, but the old one is left in {old}"), cause)
         })
     }

@@ -14,13 +14,13 @@ const KEY_DIGITS: usize = 64;
 /// A folder of ours shows what it is in any of its entries, so a few are enough to look at.
 const ENTRIES_TRIED: usize = 16;
 
-/// The first `most` bytes of a regular file. They may be a key, so they are wiped after use.
+/// Reads the first `most` bytes of a regular file. They may be a key, so they are wiped after use.
 fn read_start(path: &Path, most: u64) -> io::Result<Zeroizing<Vec<u8>>> {
     let found = fs::metadata(path)?;
     if !found.is_file() {
         return Err(io::ErrorKind::InvalidInput.into());
     }
-    // It may have become a pipe since.
+    // The file may have become a pipe since it was looked at, and opening that must not block.
     let file =
         File::options().read(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(path)?;
     let mut bytes = Zeroizing::new(Vec::with_capacity(found.len().min(most) as usize + 1));
@@ -28,7 +28,7 @@ fn read_start(path: &Path, most: u64) -> io::Result<Zeroizing<Vec<u8>>> {
     Ok(bytes)
 }
 
-/// Whether two files are equal, as far as any key file goes.
+/// Whether two files are equal in as many bytes as a key file can have.
 pub(crate) fn have_same_start(one: &Path, other: &Path) -> bool {
     let read = |path| read_start(path, MAX_KEY_FILE + 1).ok();
     read(one).zip(read(other)).is_some_and(|(one, other)| one == other)
@@ -52,7 +52,7 @@ fn is_settings(path: &Path) -> bool {
     })
 }
 
-/// What a folder is, if it is storage that is not trusted with plain text or keys.
+/// Says what a folder is, if it is storage that is not trusted with plain text or keys.
 pub(crate) fn storage(folder: &Path) -> Option<&'static str> {
     let has = |name| folder.join(name).exists();
     if some_entries(&folder.join("master")).any(|edition| edition.join("catalogue").is_file()) {
@@ -64,7 +64,7 @@ pub(crate) fn storage(folder: &Path) -> Option<&'static str> {
     is_vault.then_some("a vault")
 }
 
-/// What a folder is, if it is one of Veilram's own.
+/// Says what a folder is, if it is one of Veilram's own.
 pub fn own_folder(folder: &Path) -> Option<&'static str> {
     let has = |name| folder.join(name).exists();
     let has_key = |path: PathBuf| is_key_file(&path).unwrap_or(false);

@@ -8,10 +8,10 @@ use std::path::Path;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 
-use crate::guard::folder_of;
 use crate::mounts::Mounts;
+use crate::paths::folder_of;
 
-/// Returns false if the file system lacks these flags.
+/// Renames with the given flags, and returns false if the file system lacks them.
 fn rename_with(from: &Path, to: &Path, flags: RenameFlags) -> io::Result<bool> {
     match renameat_with(CWD, from, CWD, to, flags) {
         Ok(()) => Ok(true),
@@ -37,7 +37,7 @@ pub(crate) fn exchange(new: &Path, old: &Path) -> io::Result<()> {
 }
 
 /// Lets the owner change a folder. A disk without modes refuses this, and does not need it.
-fn open_up(folder: &Path, found: &Metadata) {
+fn make_writable(folder: &Path, found: &Metadata) {
     if found.is_dir() && found.mode() & 0o700 != 0o700 {
         let _ = fs::set_permissions(folder, Permissions::from_mode(found.mode() | 0o700));
     }
@@ -46,12 +46,14 @@ fn open_up(folder: &Path, found: &Metadata) {
 /// Moves an entry from one tree to another, even where their folders are read-only. The folder
 /// that takes it keeps its mode and time.
 pub(crate) fn move_entry(from: &Path, to: &Path, may_replace: bool) -> io::Result<()> {
-    let (source, target) = (folder_of(from), folder_of(to));
-    let (entry, target_before) = (from.symlink_metadata()?, target.metadata()?);
-    open_up(source, &source.metadata()?);
-    open_up(target, &target_before);
-    // A folder that moves gets a new `..`.
-    open_up(from, &entry);
+    let source = folder_of(from);
+    let target = folder_of(to);
+    let entry = from.symlink_metadata()?;
+    let target_before = target.metadata()?;
+    make_writable(source, &source.metadata()?);
+    make_writable(target, &target_before);
+    // A folder that moves gets a new `..` entry, so it has to be writable itself.
+    make_writable(from, &entry);
     if may_replace { fs::rename(from, to) } else { rename_to_new(from, to) }?;
     if entry.is_dir() {
         let _ = fs::set_permissions(to, entry.permissions());
@@ -71,10 +73,11 @@ pub(crate) fn remove_tree(path: &Path) -> io::Result<()> {
     if let Some(mount) = Mounts::read().below(&real).next() {
         return Err(io::Error::other(format!("{} is a mount point", mount.point.display())));
     }
+    // Each folder has to be made readable before it is listed, which `walkdir` does not allow.
     let mut folders = vec![path.to_owned()];
     while let Some(folder) = folders.pop() {
         let Ok(found) = folder.symlink_metadata() else { continue };
-        open_up(&folder, &found);
+        make_writable(&folder, &found);
         let entries = fs::read_dir(&folder).into_iter().flatten().flatten();
         let subfolders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
         folders.extend(subfolders.map(|entry| entry.path()));

@@ -14,7 +14,7 @@ use crate::replace::remove_tree;
 /// so a signal never finds a replacement half done, and nothing is added after the removal.
 pub(crate) static PARTIAL_COPIES: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
-/// The mask of the signals that this process ignores. Bit 0 is signal 1.
+/// Returns the mask of the signals that this process ignores. Bit 0 is signal 1.
 fn ignored_signals() -> Option<u128> {
     let status = std::fs::read("/proc/self/status").ok()?;
     let status = String::from_utf8_lossy(&status);

@@ -7,7 +7,7 @@ use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::OFlags;
-use veilram_error::{Error, ErrorKind, Result};
+use veilram_error::{Error, ErrorKind, Remedy, Result};
 use veilram_system::files::{cannot, close};
 
 use crate::Guard;
@@ -31,7 +31,7 @@ fn is_open_file(path: &Path) -> bool {
 }
 
 impl Stream {
-    /// `None` if `path` is a name for a file or a folder.
+    /// Opens a stream, or returns `None` if `path` is a name for a file or a folder.
     pub(crate) fn open(path: &Path, replace: bool, guard: &Guard) -> Result<Option<Self>> {
         let found = path.metadata().ok().filter(|_| !is_stdout(path));
         let is_disk = found.as_ref().is_some_and(|found| found.file_type().is_block_device());
@@ -39,8 +39,10 @@ impl Stream {
         let opened = match &found {
             None if is_stdout(path) => io::stdout().as_fd().try_clone_to_owned().map(File::from),
             Some(_) if is_disk && !replace => {
-                let message = format!("{} is a disk; --force overwrites it", path.display());
-                return Err(Error::new(ErrorKind::AlreadyExists, message));
+                let message = format!("{} is a disk", path.display());
+                return Err(
+                    Error::new(ErrorKind::AlreadyExists, message).with_remedy(Remedy::Overwrite)
+                );
             }
             // With this flag the kernel refuses a disk that is mounted.
             Some(_) if is_disk => {
@@ -57,7 +59,7 @@ impl Stream {
         Ok(Some(Self { path: path.to_owned(), output, is_disk }))
     }
 
-    /// What the user called it.
+    /// Returns what the user called the stream.
     pub fn path(&self) -> &Path {
         &self.path
     }

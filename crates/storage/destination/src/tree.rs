@@ -11,7 +11,7 @@ use rustix::io::Errno;
 use veilram_error::{Error, Result, Skipped};
 use veilram_system::files::{cannot, close, sync_folder};
 
-use crate::guard::{folder_of, join};
+use crate::paths::{folder_of, join};
 use crate::signals::PARTIAL_COPIES;
 
 const FUSE_MAGIC: u32 = 0x6573_5546;
@@ -30,7 +30,7 @@ pub struct TreeWriter {
     is_in_place: bool,
 }
 
-/// Why the disk cannot hold an entry, if that is what `cause` says.
+/// Says why the disk cannot hold an entry, if that is what `cause` means.
 fn unfit(cause: &io::Error) -> Option<&'static str> {
     let Some(code) = Errno::from_io_error(cause) else {
         return (cause.kind() == io::ErrorKind::InvalidInput).then_some("it holds a NUL byte");
@@ -60,7 +60,7 @@ impl TreeWriter {
         Self { top, shown, skipped: BTreeMap::new(), without_attributes: 0, is_in_place: false }
     }
 
-    /// The error for a failure to write an entry.
+    /// Returns the error for a failure to write an entry.
     pub fn failure(&self, below: &Path, cause: io::Error) -> Error {
         cannot("write", &join(&self.shown, below))(cause)
     }
@@ -75,7 +75,7 @@ impl TreeWriter {
         self.skipped.contains_key(below)
     }
 
-    /// What was left out, sorted, by the paths below the top.
+    /// Returns what was left out, sorted by the paths below the top.
     pub fn skipped(&self) -> Vec<Skipped> {
         let entry = |(path, cause): (&PathBuf, &String)| Skipped {
             path: path.clone(),
@@ -105,7 +105,8 @@ impl TreeWriter {
         below: &Path,
         create: impl FnOnce(&Path, &mut Vec<PathBuf>) -> io::Result<T>,
     ) -> Result<Option<T>> {
-        // On a disk that ignores case, that folder's name may be another entry's, even a link's.
+        // Nothing is made below a folder that was skipped. On a disk that ignores case, that
+        // folder's name may be another entry's, even a link's.
         if below.ancestors().any(|above| self.is_skipped(above)) {
             self.skip(below, "its folder was left out");
             return Ok(None);
@@ -206,7 +207,8 @@ impl TreeWriter {
     }
 }
 
-/// For a folder, one sync of its file system is far quicker than one of each file.
+/// Makes a file or a tree durable. For a tree, one sync of its file system is far quicker than one
+/// of each file.
 fn sync_tree(top: &Path) -> io::Result<()> {
     let found = top.symlink_metadata()?;
     if found.is_symlink() {
@@ -214,13 +216,13 @@ fn sync_tree(top: &Path) -> io::Result<()> {
     }
     match File::open(top) {
         Ok(file) if found.is_file() => file.sync_all(),
-        // That sync never reaches a FUSE file system.
+        // A sync of the whole file system never reaches one that FUSE serves.
         Ok(folder) if rustix::fs::fstatfs(&folder)?.f_type as u32 == FUSE_MAGIC => {
             fs::read_dir(top)?.try_for_each(|entry| sync_tree(&entry?.path()))?;
             sync_folder(top)
         }
         Ok(folder) => Ok(rustix::fs::syncfs(folder)?),
-        // Its mode may forbid reading it.
+        // The entry's mode may forbid opening it, and then only a sync of everything helps.
         Err(_) => {
             rustix::fs::sync();
             Ok(())

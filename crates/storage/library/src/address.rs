@@ -13,25 +13,27 @@ const SCHEME: &str = "veilram+library://";
 /// Where a gateway is, and who.
 #[derive(Clone, Debug)]
 pub struct Address {
-    /// With its port.
+    /// The host, with its port.
     pub host: String,
-    /// The gateway's.
+    /// The gateway's public key.
     pub key: PublicKey,
 }
 
 impl Address {
-    /// The address itself, or `@FILE` for a file that holds it.
+    /// Reads what a user wrote: the address itself, or `@FILE` for a file that holds it.
     pub fn find(written: &str) -> Result<Self> {
         let Some(file) = written.strip_prefix('@') else { return written.parse() };
         let text = text::read(Path::new(file), 4096)?;
-        text.parse().map_err(|cause| Error::invalid(format!("{file}: {cause}")))
+        text.parse()
+            .map_err(|cause: Error| Error::invalid(format!("{file}: {cause}")).with_source(cause))
     }
 
     /// Makes the path of `@FILE` absolute, so that it survives a change of working folder.
     pub(crate) fn anchor(written: &str) -> Result<String> {
         let Some(file) = written.strip_prefix('@') else { return Ok(written.to_owned()) };
-        let path = std::path::absolute(file)
-            .map_err(|cause| Error::invalid(format!("cannot find {file:?}: {cause}")))?;
+        let path = std::path::absolute(file).map_err(|cause| {
+            Error::invalid(format!("cannot find {file:?}: {cause}")).with_source(cause)
+        })?;
         Ok(path.to_str().map_or(written.to_owned(), |path| format!("@{path}")))
     }
 }

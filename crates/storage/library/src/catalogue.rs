@@ -3,54 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
 use unicode_normalization::{UnicodeNormalization, is_nfc};
 
-use crate::padding::Padding;
-
-pub(crate) const MAX_NAME: usize = 4096;
-pub(crate) const MAX_FILES: usize = 1 << 20;
-/// The most that the names take together.
-pub(crate) const MAX_NAME_BYTES: usize = 128 << 20;
-
-/// A file as readers see it listed.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Listed {
-    /// Its path below the published folder, with `/` between the parts.
-    pub name: String,
-    /// In bytes.
-    pub size: u64,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Entry {
-    pub file: Listed,
-    pub first: u64,
-    /// Its own, and at least one.
-    pub blocks: u64,
-    /// With the padding.
-    pub reads: u64,
-}
-
-/// What a name stands for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Found {
-    File,
-    Folder,
-    Nothing,
-    /// No stored name is the same, and several differ from it only in how accents are encoded.
-    Several,
-}
+use crate::format::{Entry, Found, Listed, Padding};
 
 /// The files that a name stands for.
 pub(crate) struct Selection {
     pub found: Found,
     /// Indexes of the catalogue's entries.
     pub files: Range<usize>,
-    /// The files' own.
+    /// The number of the files' own blocks.
     pub blocks: u64,
-    /// With the padding.
+    /// The number of blocks that are read, with the padding.
     pub reads: u64,
 }
 
@@ -62,18 +26,20 @@ pub(crate) struct FolderSize {
 }
 
 pub(crate) struct Catalogue {
-    /// Sorted by name, so the files below a folder are neighbours.
+    /// The entries are sorted by name, so the files below a folder are neighbours.
     pub entries: Vec<Entry>,
-    /// By the start and the end of their entries. Folders with the same files count as one.
+    /// The folders' sizes, by the start and the end of their entries. Folders with the same files
+    /// count as one.
     folders: BTreeMap<(usize, usize), FolderSize>,
-    /// The composed form (NFC) of each name that is stored in another, and its entry. Sorted.
+    /// The composed form (NFC) of each name that is stored in another form, with the index of its
+    /// entry. The list is sorted.
     composed: Vec<(String, usize)>,
     /// The reads of the smallest class of files.
     fewest_reads: u64,
 }
 
 impl Catalogue {
-    /// `entries` are sorted and padded. `padding` is for the folders.
+    /// Indexes `entries`, which are sorted and padded already. `padding` is for the folders.
     pub fn new(entries: Vec<Entry>, padding: Padding) -> Self {
         let names = entries.iter().map(|entry| &entry.file.name).zip(0..);
         let mut composed: Vec<_> = names
@@ -85,8 +51,8 @@ impl Catalogue {
         Self { folders: folder_sizes(&entries, padding), entries, composed, fewest_reads }
     }
 
-    /// A name that stands for nothing is read like a file of the smallest class, so that neither
-    /// the store nor the network sees that it is absent.
+    /// Finds what a name stands for. One that stands for nothing is read like a file of the
+    /// smallest class, so that neither the store nor the network sees that it is absent.
     pub fn select(&self, name: &str, with_folders: bool) -> Selection {
         let absent = |found| Selection { found, files: 0..0, blocks: 0, reads: self.fewest_reads };
         if let Some(exact) = self.select_exactly(name, with_folders) {
@@ -114,7 +80,7 @@ impl Catalogue {
         Some(Selection { found: Found::Folder, files, blocks: size.blocks, reads: size.reads })
     }
 
-    /// The names under which a file or a folder with this composed name may be stored.
+    /// Returns the names under which a file or a folder with this composed name may be stored.
     fn stored_spellings<'a>(&'a self, composed: &'a str) -> BTreeSet<&'a str> {
         let parts = composed.split('/').count();
         let mut spellings = BTreeSet::from([composed]);
@@ -129,8 +95,8 @@ impl Catalogue {
         spellings
     }
 
-    /// The sizes of the folders that are padded together. The whole collection is among them only
-    /// if there is exactly one other.
+    /// Returns the sizes of the folders that are padded together. The whole collection is among
+    /// them only if there is exactly one other.
     pub fn padded_folders(&self) -> impl Iterator<Item = FolderSize> {
         let apart = (self.folders.len() != 2).then_some((0, self.entries.len()));
         self.folders.iter().filter(move |(files, _)| Some(**files) != apart).map(|(_, size)| *size)
@@ -140,7 +106,8 @@ impl Catalogue {
         self.entries.iter().map(|entry| entry.file.clone()).collect()
     }
 
-    /// With its listing, and that once more while it is encoded.
+    /// Estimates the bytes that the catalogue takes, with its listing, and with that once more
+    /// while it is encoded.
     pub fn memory(&self) -> u64 {
         let entries: usize =
             self.entries.iter().map(|entry| 3 * (48 + entry.file.name.len())).sum();
@@ -154,7 +121,7 @@ pub(crate) fn position(entries: &[Entry], name: &str) -> Option<usize> {
     entries.binary_search_by(|entry| entry.file.name.as_str().cmp(name)).ok()
 }
 
-/// The range of the sorted `items` whose names start with `prefix`.
+/// Returns the range of the sorted `items` whose names start with `prefix`.
 fn with_prefix<T>(items: &[T], prefix: &str, name: impl Fn(&T) -> &String) -> Range<usize> {
     let start = items.partition_point(|item| name(item).as_str() < prefix);
     start..start + items[start..].partition_point(|item| name(item).starts_with(prefix))
@@ -166,6 +133,7 @@ fn folder_sizes(entries: &[Entry], padding: Padding) -> BTreeMap<(usize, usize),
     let mut previous = "";
     for (index, entry) in entries.iter().enumerate() {
         let name = &entry.file.name;
+        // A folder is first met at the first entry below it, whose predecessor lies outside it.
         let prefixes = name.rmatch_indices('/').map(|(at, _)| &name[..=at]);
         for prefix in prefixes.take_while(|prefix| !previous.starts_with(prefix)) {
             let files = with_prefix(entries, prefix, |entry| &entry.file.name);
@@ -176,7 +144,8 @@ fn folder_sizes(entries: &[Entry], padding: Padding) -> BTreeMap<(usize, usize),
     }
 
     // Fetching the whole collection shows no interest in any part, and in a shared class it would
-    // make other folders as costly as itself. So it stands apart, unless that leaves one folder alone.
+    // make other folders as costly as itself. So it stands apart, unless that leaves one folder
+    // alone.
     let all = (0, entries.len());
     ranges.insert(all);
     let apart = if ranges.len() > 2 { ranges.take(&all) } else { None };
@@ -189,11 +158,4 @@ fn folder_sizes(entries: &[Entry], padding: Padding) -> BTreeMap<(usize, usize),
         sizes.extend(ranges.into_iter().zip(padded).filter(|(_, size)| size.blocks > 0));
     }
     sizes
-}
-
-/// Whether a name stays below any folder that it is joined to.
-pub fn is_safe_name(name: &str) -> bool {
-    name.len() <= MAX_NAME
-        && !name.contains('\0')
-        && name.split('/').all(|part| !matches!(part, "" | "." | ".."))
 }

@@ -1,9 +1,8 @@
 //! What `fuzz/` feeds: the catalogue and the messages.
 
-use crate::catalogue::{Catalogue, Entry};
-use crate::layout::MAX_BLOCKS;
-use crate::padding::Padding;
-use crate::wire::{Reply, Request};
+use crate::catalogue::Catalogue;
+use crate::format::{Entry, Padding, Reply, Request};
+use crate::limits::MAX_BLOCKS;
 
 pub fn stored(bytes: &[u8]) {
     let Ok(entries) = postcard::from_bytes::<Vec<Entry>>(bytes) else { return };

@@ -4,15 +4,15 @@ use std::io::{self, Read};
 use std::sync::Arc;
 
 use veilram_error::{Error, Result};
-use veilram_store::Store;
+use veilram_store::BlobStore;
 
-use crate::catalogue::{Entry, Listed};
-use crate::edition::{Contents, Digest, Edition};
-use crate::layout::check_block_count;
+use crate::edition::Edition;
+use crate::format::{Contents, Digest, Entry, Listed};
+use crate::limits::check_block_count;
 use crate::slots::Slots;
 
 /// Writes a master, file by file.
-pub(crate) struct Writer {
+pub(crate) struct MasterWriter {
     edition: Edition,
     slots: Slots,
     files: Vec<(Entry, Digest)>,
@@ -21,13 +21,14 @@ pub(crate) struct Writer {
     blocks: u64,
 }
 
-impl Writer {
-    pub fn new(edition: Edition, store: &Arc<dyn Store>) -> Self {
+impl MasterWriter {
+    pub fn new(edition: Edition, store: &Arc<dyn BlobStore>) -> Self {
         let slots = edition.slots(store);
         Self { edition, slots, files: Vec::new(), buffer: Vec::new(), blocks: 0 }
     }
 
-    /// `progress` is told the bytes of each block. An error from it ends the writing.
+    /// Adds a file. `progress` is told the bytes of each block, and an error from it ends the
+    /// writing.
     pub fn add(
         &mut self,
         name: &str,
@@ -38,6 +39,7 @@ impl Writer {
         let block_size = self.slots.size as u64;
         let mut hasher = blake3::Hasher::new();
         let failed = |cause: io::Error| Error::io(format!("cannot read {name}"), cause);
+        // The first block that is not full is the file's last.
         while hasher.count() == (self.blocks - first) * block_size {
             let start = self.buffer.len();
             let length = content.take(block_size).read_to_end(&mut self.buffer).map_err(failed)?;
@@ -56,7 +58,8 @@ impl Writer {
         }
         let file = Listed { name: name.to_owned(), size: hasher.count() };
         let blocks = self.blocks - first;
-        self.files.push((Entry { file, first, blocks, reads: blocks }, hasher.finalize().into()));
+        self.files
+            .push((Entry { file, first, blocks, reads: blocks }, Digest(hasher.finalize().into())));
         Ok(())
     }
 
@@ -79,7 +82,7 @@ impl Writer {
         }
         let (entries, digests) = files.into_iter().unzip();
         let contents = Contents { entries, digests };
-        edition.blocks = blocks;
+        edition.stored.blocks = blocks;
         edition.write_contents(&*slots.store, &contents)?;
         let objects = slots.objects(0..blocks).map(|object| slots.name(object.start));
         slots.store.sync(&objects.chain([edition.catalogue_name()]).collect::<Vec<_>>())?;

@@ -1,23 +1,9 @@
 //! Size classes. The store can count the reads of a fetch, so it learns the class and no more.
 
-use serde::{Deserialize, Serialize};
+use crate::format::Padding;
 
 /// The fewest members of a class that [`Padding::Auto`] makes.
 const MIN_CLASS: usize = 8;
-
-/// How many blocks are fetched for a file. Folders are padded among folders by the same rule.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Padding {
-    /// As few as leave at least 8 files in each class, or all files in one.
-    Auto,
-    /// The next power of two.
-    Pow2,
-    /// As many as for the largest file.
-    Max,
-    /// Its own.
-    None,
-}
 
 impl Padding {
     /// Returns the padded size for each of `sizes`, which are in blocks.
@@ -41,7 +27,8 @@ fn cheapest_classes(sizes: &[u64]) -> Vec<u64> {
     let mut order: Vec<_> = (0..sizes.len()).collect();
     order.sort_by_key(|&index| sizes[index]);
 
-    // For the `end` smallest sizes: their least cost, and where their last run starts.
+    // `best[end]` holds the least cost of the `end` smallest sizes, and where their last run
+    // starts.
     let mut best: Vec<Option<(u64, usize)>> = vec![None; sizes.len() + 1];
     best[0] = Some((0, 0));
     for end in MIN_CLASS..=sizes.len() {
@@ -54,6 +41,7 @@ fn cheapest_classes(sizes: &[u64]) -> Vec<u64> {
         best[end] = starts.filter_map(with_run_from).min();
     }
 
+    // The runs are read back from the last to the first.
     let mut padded = vec![0; sizes.len()];
     let mut end = sizes.len();
     while let Some((_, start)) = best[end].filter(|_| end > 0) {

@@ -7,11 +7,12 @@ use veilram_error::{Error, ErrorKind, Result};
 use veilram_tls::{Identity, Secure, TlsError, dial};
 
 use crate::Address;
-use crate::catalogue::{Found, Listed, MAX_NAME, is_safe_name};
-use crate::layout::{MAX_BLOCK_SIZE, blocks_for};
-use crate::wire::{Reply, Request, Start, malformed};
+use crate::format::{Found, Listed, Reply, Request, Start};
+use crate::limits::{MAX_BLOCK_SIZE, MAX_NAME, blocks_for, is_safe_name};
+use crate::wire::malformed;
 
-/// Told the bytes fetched and to be fetched, with the padding. An error ends the read.
+/// A callback that is told the bytes fetched and to be fetched, with the padding. An error from it
+/// ends the read.
 type Progress<'a> = &'a mut dyn FnMut(u64, u64) -> Result<()>;
 
 /// What a fetch wrote to its target.
@@ -30,7 +31,7 @@ pub struct Member {
     pub name: String,
     /// Where its content starts in the target.
     pub offset: u64,
-    /// In bytes.
+    /// The file's size, in bytes.
     pub size: u64,
 }
 
@@ -39,19 +40,21 @@ pub struct Reader {
     address: String,
     identity: Identity,
     timeout: Duration,
-    /// Between requests.
+    /// The connection, while no request is under way.
     idle: Option<Secure>,
 }
 
 impl Reader {
-    /// `address` may be `@FILE`. The gateway may be silent for `timeout`.
+    /// Connects to the gateway at `address`, which may be `@FILE`. The gateway may be silent for
+    /// `timeout`.
     pub fn connect(address: &str, identity: Identity, timeout: Duration) -> Result<Self> {
         let mut reader = Self { address: Address::anchor(address)?, identity, timeout, idle: None };
         reader.idle = Some(reader.ask(&Request::Hello)?.0);
         Ok(reader)
     }
 
-    /// Sends a request, and waits for the first reply.
+    /// Sends a request, and waits for the first reply. An idle connection that has broken is
+    /// replaced.
     fn ask(&mut self, request: &Request) -> Result<(Secure, Reply)> {
         let exchange = |mut stream: Secure| {
             request.send(&mut stream)?;
@@ -64,9 +67,10 @@ impl Reader {
             }
             _ => {
                 let address = Address::find(&self.address)
-                    .map_err(|cause| Error::invalid(cause.to_string()))?;
+                    .map_err(|cause| Error::invalid(cause.to_string()).with_source(cause))?;
                 let stream = dial(&address.host, &self.identity, address.key, self.timeout);
-                // What does not even speak TLS is some other service, and no liar.
+                // Whatever does not even speak TLS is some other service, so that is no sign of
+                // tampering.
                 let not_tls = |cause: io::Error| match cause
                     .get_ref()
                     .is_some_and(|inner| inner.is::<TlsError>())
@@ -80,6 +84,7 @@ impl Reader {
         Ok((stream, unless_failed(reply)?))
     }
 
+    /// Returns the error for a connection that has failed.
     fn lost(&self, cause: io::Error) -> Error {
         let host =
             Address::find(&self.address).map_or(self.address.clone(), |address| address.host);
@@ -88,10 +93,10 @@ impl Reader {
             io::ErrorKind::InvalidData => (ErrorKind::Tampered, "sent something impossible"),
             _ => (ErrorKind::Unreachable, "does not answer"),
         };
-        Error::new(kind, format!("the gateway at {host} {what}: {cause}"))
+        Error::new(kind, format!("the gateway at {host} {what}: {cause}")).with_source(cause)
     }
 
-    /// All files, by name. No name leads out of a folder that it is joined to.
+    /// Returns all files, sorted by name. No name leads out of a folder that it is joined to.
     pub fn list(&mut self) -> Result<Vec<Listed>> {
         match self.ask(&Request::List)? {
             (stream, Reply::Listing(files))
@@ -105,7 +110,8 @@ impl Reader {
     }
 
     /// Writes a file and its padding to `target`. With `with_folders`, the name may also be that of
-    /// a folder, whose files then all come from one edition. The empty name is the whole collection.
+    /// a folder, whose files then all come from one edition. The empty name is the whole
+    /// collection.
     ///
     /// The gateway and the store see the reader's pace. So everything goes to the one target in
     /// equal blocks, and the pace shows neither where a file ends nor where the padding starts.
@@ -150,8 +156,11 @@ impl Reader {
         let request = Request::Get { name: name.to_owned(), with_folders };
         let (mut stream, mut reply) = self.ask(&request)?;
         let unwritable = |cause| Error::io(format!("cannot write the copy of {name:?}"), cause);
-        let (mut started, mut listing, mut block) = (None, Vec::new(), Vec::new());
-        let (mut done, mut total) = (0, 0);
+        let mut started = None;
+        let mut listing = Vec::new();
+        let mut block = Vec::new();
+        let mut done = 0;
+        let mut total = 0;
         loop {
             match (reply, started) {
                 (Reply::Wait, _) => {}
@@ -183,7 +192,7 @@ impl Reader {
         }
     }
 
-    /// A whole file.
+    /// Fetches a whole file into memory.
     pub fn read(&mut self, name: &str, progress: Progress) -> Result<Vec<u8>> {
         let mut blocks = InMemory::default();
         let fetched = self.fetch(name, false, &mut blocks, progress)?;
@@ -215,7 +224,7 @@ impl Seek for InMemory {
     }
 }
 
-/// The files of the folder `name`, unless the listing and the sizes do not fit together.
+/// Returns the files of the folder `name`, unless the listing and the sizes do not fit together.
 fn members(name: &str, start: Start, listing: &[Listed]) -> Option<Vec<Member>> {
     // The stored name may be spelt otherwise, but it has as many parts.
     let depth = name.split_terminator('/').count();
@@ -232,10 +241,9 @@ fn members(name: &str, start: Start, listing: &[Listed]) -> Option<Vec<Member>> 
 
 fn unless_failed(reply: Reply) -> Result<Reply> {
     match reply {
-        Reply::Failed { code, message } => Err(Error::new(
-            ErrorKind::from_exit_code(code),
-            message.chars().take(1000).collect::<String>(),
-        )),
+        Reply::Failed { code, message } => {
+            Err(Error::new(code.kind(), message.chars().take(1000).collect::<String>()))
+        }
         reply => Ok(reply),
     }
 }
@@ -255,7 +263,8 @@ mod tests {
             host: listener.socket_address().unwrap().to_string(),
             key: identity.public_key(),
         };
-        let (own, stopper) = (identity.clone(), listener.stopper().unwrap());
+        let own = identity.clone();
+        let stopper = listener.stopper().unwrap();
         let names = std::sync::Mutex::new(vec!["../a", "/a", "a/../../b", "a//b", "", "a\0"]);
         let server = std::thread::spawn(|| {
             listener.run(move |socket, _| {

@@ -11,20 +11,23 @@ use parking_lot::Mutex;
 use veilram_error::{Error, ErrorKind, Result};
 use veilram_tls::{Identity, Listener, PublicKey, Secure, Visit};
 
-use crate::gateway::Part;
-use crate::wire::{Reply, Request};
-use crate::{Folder, Gateway};
+use crate::format::{ErrorCode, Reply, Request};
+use crate::gateway::FetchPart;
+use crate::{Gateway, PrivateFolder};
 
 const MAX_CONNECTIONS_EACH: usize = 256;
-/// A burst of clients can be slow. The listener, and not this limit, keeps strangers few.
+/// This is generous, because a burst of clients can be slow. The listener limits how many strangers
+/// are connected.
 const HANDSHAKE_TIME: Duration = Duration::from_secs(60);
 const IDLE_TIME: Duration = Duration::from_secs(600);
 
-struct Desk {
+/// What the threads of all connections share.
+struct ReaderService {
     gateway: Arc<Gateway>,
-    folder: Folder,
+    folder: PrivateFolder,
     identity: Identity,
     timeout: Duration,
+    /// How many connections each reader has.
     connections: Mutex<HashMap<PublicKey, usize>>,
 }
 
@@ -32,37 +35,40 @@ struct Desk {
 pub fn serve(
     listener: Listener,
     gateway: Arc<Gateway>,
-    folder: Folder,
+    folder: PrivateFolder,
     timeout: Duration,
 ) -> Result<()> {
     let identity = folder.identity()?;
-    let desk = Desk { gateway, folder, identity, timeout, connections: Mutex::default() };
-    listener.run(move |socket, visit| desk.receive(socket, visit));
+    let service =
+        ReaderService { gateway, folder, identity, timeout, connections: Mutex::default() };
+    listener.run(move |socket, visit| service.serve_reader(socket, visit));
     Ok(())
 }
 
 fn refuse(stream: &mut Secure, error: &Error) -> io::Result<()> {
-    Reply::Failed { code: error.kind().exit_code(), message: error.to_string() }.send(stream)
+    Reply::Failed { code: ErrorCode::of(error.kind()), message: error.to_string() }.send(stream)
 }
 
-impl Desk {
-    fn receive(&self, socket: TcpStream, visit: &Visit) -> io::Result<()> {
+impl ReaderService {
+    fn serve_reader(&self, socket: TcpStream, visit: &Visit) -> io::Result<()> {
         let mut stream = Secure::accept(socket, &self.identity, None)?;
         stream.deadline = Some(Instant::now() + HANDSHAKE_TIME);
         let request = Request::receive(&mut stream)?;
         let reader = stream.peer_key().ok_or(io::ErrorKind::PermissionDenied)?;
-        if let Err(error) =
-            self.check(reader).and_then(|()| visit.admit()).and_then(|()| self.count(reader))
+        if let Err(error) = self
+            .check_allowed(reader)
+            .and_then(|()| visit.admit())
+            .and_then(|()| self.count_connection(reader))
         {
             return refuse(&mut stream, &error);
         }
         stream.deadline = None;
-        let outcome = self.converse(&mut stream, reader, request);
+        let outcome = self.answer_all(&mut stream, reader, request);
         self.connections.lock().entry(reader).and_modify(|count| *count -= 1);
         outcome
     }
 
-    fn count(&self, reader: PublicKey) -> Result<()> {
+    fn count_connection(&self, reader: PublicKey) -> Result<()> {
         let mut connections = self.connections.lock();
         let count = connections.entry(reader).or_default();
         if *count == MAX_CONNECTIONS_EACH {
@@ -73,7 +79,7 @@ impl Desk {
         Ok(())
     }
 
-    fn check(&self, reader: PublicKey) -> Result<()> {
+    fn check_allowed(&self, reader: PublicKey) -> Result<()> {
         match self.folder.is_allowed(reader) {
             true => Ok(()),
             false => Err(Error::new(
@@ -85,7 +91,7 @@ impl Desk {
         }
     }
 
-    fn converse(
+    fn answer_all(
         &self,
         stream: &mut Secure,
         reader: PublicKey,
@@ -96,7 +102,8 @@ impl Desk {
             stream.silence = self.timeout;
             let mut is_cut_off = false;
             let mut send = |parts: &[&[u8]]| {
-                self.check(reader)?;
+                // This is checked before every message, so that a revocation ends a fetch at once.
+                self.check_allowed(reader)?;
                 let sent = parts
                     .iter()
                     .try_for_each(|part| stream.write_all(part))
@@ -104,20 +111,24 @@ impl Desk {
                 sent.inspect_err(|_| is_cut_off = true)
                     .map_err(|cause| Error::io("cannot reach the reader", cause))
             };
-            let answered = self.check(reader).and(request).and_then(|request| match request {
-                Request::Hello => send(&[&Reply::Welcome.encode()]),
-                Request::List => send(&[&self.gateway.listing()]),
-                Request::Get { name, with_folders } => {
-                    self.gateway.fetch(&name, with_folders, &mut block, &mut |part| match part {
-                        Part::Wait => send(&[&Reply::Wait.encode()]),
-                        Part::Listing(encoded) => send(&[encoded]),
-                        Part::Start(start) => send(&[&Reply::Start(start).encode()]),
-                        Part::Block(bytes) => send(&[&Reply::Block.encode(), bytes]),
-                    })
-                }
-            });
+            let answered =
+                self.check_allowed(reader).and(request).and_then(|request| match request {
+                    Request::Hello => send(&[&Reply::Welcome.encode()]),
+                    Request::List => send(&[&self.gateway.listing()]),
+                    Request::Get { name, with_folders } => self.gateway.fetch(
+                        &name,
+                        with_folders,
+                        &mut block,
+                        &mut |part| match part {
+                            FetchPart::Wait => send(&[&Reply::Wait.encode()]),
+                            FetchPart::Listing(encoded) => send(&[encoded]),
+                            FetchPart::Start(start) => send(&[&Reply::Start(start).encode()]),
+                            FetchPart::Block(bytes) => send(&[&Reply::Block.encode(), bytes]),
+                        },
+                    ),
+                });
             match answered {
-                // Half a message may have been sent.
+                // Half a message may have been sent, so no other can follow it.
                 Err(error) if is_cut_off => return Err(io::Error::other(error)),
                 Err(error) if error.kind() == ErrorKind::Unauthorized => {
                     return refuse(stream, &error);

@@ -1,21 +1,21 @@
-//! Sealed slots of one size, a few to an object. The master, the arrays and the shuffle's tiles all
-//! lie so.
+//! Sealed slots of one size, a few to an object. The master, the arrays and the shuffle's tiles are
+//! all stored in this way.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use veilram_crypto::{Key, TAG_SIZE, nonce};
 use veilram_error::{Error, ErrorKind, Result};
-use veilram_store::{Read, Store};
+use veilram_store::{BlobStore, Read};
 
-use crate::edition::MASTERS;
+use crate::format::MASTERS;
 
 pub(crate) struct Slots {
-    pub store: Arc<dyn Store>,
+    pub store: Arc<dyn BlobStore>,
     pub folder: String,
-    /// For these slots alone, so that no other can stand in for one of them.
+    /// The key serves these slots alone, so that no other can stand in for one of them.
     pub key: Key,
-    /// Without the tag.
+    /// The size of a slot, without its tag.
     pub size: usize,
     pub count: u64,
     /// A new object begins every `run` slots, and within a run every `per_object`.
@@ -23,9 +23,9 @@ pub(crate) struct Slots {
     pub per_object: u64,
 }
 
-/// What was stored and is gone has been tampered with, unless the whole store is away, as a disk
-/// is that is not mounted.
-pub(crate) fn explain_missing(store: &dyn Store, error: Error) -> Error {
+/// Explains a missing object. It was tampered with, unless the whole store is away, like a disk
+/// that is not mounted.
+pub(crate) fn explain_missing(store: &dyn BlobStore, error: Error) -> Error {
     if error.kind() != ErrorKind::NotFound {
         return error;
     }
@@ -44,14 +44,14 @@ impl Slots {
         self.size + TAG_SIZE
     }
 
-    /// The slots that share an object with `slot`.
+    /// Returns the slots that share an object with `slot`.
     pub fn object(&self, slot: u64) -> Range<u64> {
         let in_run = slot % self.run;
         let first = slot - in_run % self.per_object;
         first..(first + self.per_object).min(slot - in_run + self.run).min(self.count)
     }
 
-    /// `slots`, cut where objects end.
+    /// Cuts a range of slots where objects end.
     pub fn objects(&self, slots: Range<u64>) -> impl Iterator<Item = Range<u64>> {
         let from =
             move |first| (first < slots.end).then(|| first..self.object(first).end.min(slots.end));
@@ -72,7 +72,8 @@ impl Slots {
 
     /// Reads ranges, each within one object, to the front of `buffer`, and opens them in place.
     pub fn read(&self, ranges: &[Range<u64>], buffer: &mut [u8]) -> Result<()> {
-        let (size, mut rest) = (self.sealed_size(), &mut *buffer);
+        let size = self.sealed_size();
+        let mut rest = &mut *buffer;
         let mut reads = Vec::with_capacity(ranges.len());
         for range in ranges {
             let (buffer, others) = rest.split_at_mut((range.end - range.start) as usize * size);

@@ -1,61 +1,14 @@
-//! What a reader and the gateway say inside TLS. Every request has one size, whatever it names.
+//! Sending and receiving messages. Every request has one size, whatever it names.
 
 use std::io::{self, Read, Write};
 
-use serde::{Deserialize, Serialize};
 use veilram_error::Result;
 
-use crate::catalogue::{Found, Listed, MAX_FILES, MAX_NAME, MAX_NAME_BYTES};
+use crate::format::{PROTOCOL_VERSION, Reply, Request};
+use crate::limits::{MAX_FILES, MAX_NAME, MAX_NAME_BYTES};
 
-const VERSION: u8 = 2;
 const REQUEST_BYTES: usize = MAX_NAME + 8;
 const MAX_REPLY: u64 = (MAX_NAME_BYTES + 16 * MAX_FILES) as u64;
-
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Request {
-    /// Asks only to be let in.
-    Hello,
-    List,
-    Get {
-        name: String,
-        /// Whether the name may be a folder's.
-        with_folders: bool,
-    },
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum Reply {
-    Welcome,
-    /// The gateway is busy, and alive.
-    Wait,
-    Failed {
-        code: u8,
-        message: String,
-    },
-    /// Also comes before the start of a folder. It is always whole, so its length says nothing.
-    Listing(Vec<Listed>),
-    /// Comes again if the library is republished during the fetch.
-    Start(Start),
-    /// The block's bytes follow the message.
-    Block,
-}
-
-/// What the blocks of a fetch hold. The secret fields have a fixed width on the wire.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Start {
-    pub found: Found,
-    /// The bytes before the padding. In a folder, each file starts a new block.
-    #[serde(with = "postcard::fixint::le")]
-    pub size: u64,
-    /// Where the files start in the listing.
-    #[serde(with = "postcard::fixint::le")]
-    pub first_file: u32,
-    #[serde(with = "postcard::fixint::le")]
-    pub files: u32,
-    /// With the padding.
-    pub blocks: u64,
-    pub block_size: u64,
-}
 
 pub(crate) fn malformed(what: &str) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, what)
@@ -64,24 +17,26 @@ pub(crate) fn malformed(what: &str) -> io::Error {
 impl Request {
     pub fn send(&self, stream: &mut impl Write) -> io::Result<()> {
         let mut bytes = [0; REQUEST_BYTES];
-        postcard::to_slice(&(VERSION, self), &mut bytes).map_err(io::Error::other)?;
+        postcard::to_slice(&(PROTOCOL_VERSION, self), &mut bytes).map_err(io::Error::other)?;
         stream.write_all(&bytes).and_then(|()| stream.flush())
     }
 
-    /// The inner error is for the reader.
+    /// Reads a request. The outer error is the connection's, and the inner one is to be sent to the
+    /// reader.
     pub fn receive(stream: &mut impl Read) -> io::Result<Result<Self>> {
         let mut bytes = [0; REQUEST_BYTES];
         stream.read_exact(&mut bytes)?;
         Ok(match postcard::from_bytes(&bytes) {
-            Ok((VERSION, request)) => Ok(request),
+            Ok((PROTOCOL_VERSION, request)) => Ok(request),
             _ => Err(veilram_error::Error::other(format!(
-                "the gateway speaks version {VERSION} of the protocol; upgrade the older Veilram"
+                "the gateway speaks version {PROTOCOL_VERSION} of the protocol; upgrade the older Veilram"
             ))),
         })
     }
 }
 
 impl Reply {
+    /// Returns the reply as it is sent, behind its 32-bit length.
     pub fn encode(&self) -> Vec<u8> {
         let mut bytes = postcard::to_extend(self, vec![0; 4]).expect("a vector has room");
         let length = bytes.len() as u32 - 4;
@@ -94,7 +49,8 @@ impl Reply {
     }
 
     pub fn receive(stream: &mut impl Read) -> io::Result<Self> {
-        let (mut length, mut bytes) = ([0; 4], Vec::new());
+        let mut length = [0; 4];
+        let mut bytes = Vec::new();
         stream.read_exact(&mut length)?;
         let length = u64::from(u32::from_le_bytes(length));
         if length > MAX_REPLY {
@@ -104,5 +60,65 @@ impl Reply {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
         postcard::from_bytes(&bytes).map_err(|_| malformed("a reply that cannot be read"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use veilram_error::ErrorKind;
+
+    use super::*;
+    use crate::format::{ErrorCode, Found, Listed, Start};
+
+    #[test]
+    fn requests_have_the_bytes_of_version_2() {
+        let get = Request::Get { name: "ab".into(), with_folders: true };
+        for (request, start) in
+            [(Request::Hello, "0200"), (Request::List, "0201"), (get, "020202616201")]
+        {
+            let mut sent = Vec::new();
+            request.send(&mut sent).unwrap();
+            assert_eq!(hex::encode(sent), format!("{start:0<8208}"));
+        }
+    }
+
+    /// Only `Start` differs from version 1, whose readers can so be told to upgrade.
+    #[test]
+    fn replies_have_the_bytes_of_version_2() {
+        let start = |found| {
+            Reply::Start(Start {
+                found,
+                size: 300,
+                first_file: 1,
+                files: 2,
+                blocks: 5,
+                block_size: 64,
+            })
+        };
+        let listing = Reply::Listing(vec![Listed { name: "a".into(), size: 300 }]);
+        for (reply, expected) in [
+            (Reply::Welcome, "01000000 00"),
+            (Reply::Wait, "01000000 01"),
+            (Reply::Failed { code: ErrorCode::OTHER, message: "x".into() }, "04000000 02 01 0178"),
+            (listing, "06000000 03 01 0161 ac02"),
+            (start(Found::Folder), "14000000 04 01 2c01000000000000 01000000 02000000 05 40"),
+            (Reply::Block, "01000000 05"),
+        ] {
+            assert_eq!(hex::encode(reply.encode()), expected.replace(' ', ""));
+        }
+        let kinds = [Found::File, Found::Folder, Found::Nothing, Found::Several];
+        assert_eq!(kinds.map(|found| start(found).encode()[5]), [0, 1, 2, 3]);
+    }
+
+    #[test]
+    fn error_codes_keep_their_numbers() {
+        use ErrorKind::{Full, InvalidInput, NotFound, Other, Tampered, Unauthorized, Unreachable};
+        let kinds = [Other, InvalidInput, NotFound, Unauthorized, Tampered, Unreachable, Full];
+        for (code, kind) in (1..).zip(kinds) {
+            assert_eq!(ErrorCode::of(kind).0, code);
+            assert_eq!(ErrorCode(code).kind(), kind);
+        }
+        assert_eq!(ErrorCode::of(ErrorKind::AlreadyExists).0, 2);
+        assert_eq!(ErrorCode(99).kind(), Other);
     }
 }

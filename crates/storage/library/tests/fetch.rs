@@ -41,7 +41,8 @@ impl Served {
         let listener = Listener::bind("127.0.0.1:0").unwrap();
         let host = listener.socket_address().unwrap().to_string();
         let stopper = listener.stopper().unwrap();
-        let (serving, maintained) = (gateway.clone(), gateway.clone());
+        let serving = gateway.clone();
+        let maintained = gateway.clone();
         thread::spawn(move || veilram_library::serve(listener, serving, folder, TIMEOUT));
         thread::spawn(move || maintained.maintain(&|_| {}));
         Self { library, gateway, host, identity, stopper }
@@ -95,7 +96,8 @@ fn relay(to: String) -> (String, JoinHandle<[u64; 2]>) {
         bytes
     };
     let counts = thread::spawn(move || {
-        let (near, far) = (listener.accept().unwrap().0, TcpStream::connect(to).unwrap());
+        let near = listener.accept().unwrap().0;
+        let far = TcpStream::connect(to).unwrap();
         thread::scope(|scope| {
             let up = scope.spawn(|| pump(&near, &far));
             let down = pump(&far, &near);

@@ -7,8 +7,8 @@ use std::io::{Empty, repeat};
 use common::{Library, files};
 use veilram_crypto::Stream;
 use veilram_error::{ErrorKind, Result};
-use veilram_library::{Gateway, Layout, Publication};
-use veilram_store::{Fault, Store};
+use veilram_library::{BlockLayout, Gateway, Publication};
+use veilram_store::{BlobStore, Fault};
 
 fn open(library: &Library) -> Result<Gateway> {
     Gateway::open(&library.folder, library.store.clone(), 4 << 20, &|_, _| Ok(()))
@@ -25,7 +25,8 @@ fn least_cost(sorted: &[u64]) -> Option<u64> {
 
 #[test]
 fn classes_have_eight_files_or_all_and_cost_the_least() {
-    let (library, mut random) = (Library::new(), Stream::seeded(1));
+    let library = Library::new();
+    let mut random = Stream::seeded(1);
     for count in (1..=50).step_by(2).chain([8, 16]) {
         let mut size = |_| {
             let bound = 1 << random.below(7);
@@ -44,7 +45,7 @@ fn classes_have_eight_files_or_all_and_cost_the_least() {
 #[test]
 fn limits_are_refused_before_the_store_is_touched() {
     let library = Library::new();
-    let layout = Layout { block_size: 64, ..Layout::default() };
+    let layout = BlockLayout { block_size: 64, ..BlockLayout::default() };
     for (count, name_length, size, cause) in [
         (1, 1, (64 << 28) + 1, "2^28 blocks"),
         (2, 1, (64 << 27) + 1, "2^28 blocks"),
@@ -59,7 +60,7 @@ fn limits_are_refused_before_the_store_is_touched() {
         let files = (0..count).map(|number| (name(number), size));
         let open = |_: &str| -> Result<Empty> { panic!("a file was opened") };
         let publication = Publication { layout, force: false, files, open };
-        let error = library.folder.publish(&library.store, publication, &mut |_| Ok(()));
+        let error = library.folder.publish(library.store.clone(), publication, &mut |_| Ok(()));
         assert!(error.unwrap_err().to_string().contains(cause), "{cause}");
         assert_eq!(library.recorder.take(), []);
     }
@@ -95,8 +96,8 @@ fn what_a_killed_publish_left_goes_before_the_next_one_writes() {
     let publish = |progress: &mut dyn FnMut(u64) -> Result<()>| {
         let files = [("old".to_owned(), 0)].into_iter();
         let open = |_: &str| Ok(repeat(0));
-        let publication = Publication { layout: Layout::default(), force: false, files, open };
-        library.folder.publish(&library.store, publication, progress).unwrap_err();
+        let publication = Publication { layout: BlockLayout::default(), force: false, files, open };
+        library.folder.publish(library.store.clone(), publication, progress).unwrap_err();
     };
     publish(&mut |done| {
         if done == 5 << 20 {

@@ -12,10 +12,10 @@ use zeroize::Zeroizing;
 pub(crate) const SCHEME: &str = "veilram://";
 const FILE_LIMIT: u64 = 4096;
 
-/// A secret, so it has no `Display`.
+/// A server's address. It holds the token, which is a secret, so it has no `Display`.
 #[derive(Clone)]
 pub struct Address {
-    /// With its port.
+    /// The host, with its port.
     pub host: String,
     pub(crate) server: PublicKey,
     /// The seed of the key that clients prove in the handshake. It never crosses the network.
@@ -23,18 +23,20 @@ pub struct Address {
 }
 
 impl Address {
-    /// Of the server with this key, which its token follows from.
+    /// Returns the address of the server with this key, from which the token is derived.
     pub fn of(server: &Identity, host: String) -> Self {
         Self { host, server: server.public_key(), token: server.derive("vault token") }
     }
 
-    /// From a file that holds it.
+    /// Reads an address from a file.
     pub fn read(path: &Path) -> Result<Self> {
         let text = Zeroizing::new(text::read(path, FILE_LIMIT)?);
-        text.parse().map_err(|cause| Error::invalid(format!("{}: {cause}", path.display())))
+        text.parse().map_err(|cause: Error| {
+            Error::invalid(format!("{}: {cause}", path.display())).with_source(cause)
+        })
     }
 
-    /// With its token.
+    /// Returns the whole address, with its token.
     pub fn to_text(&self) -> Zeroizing<String> {
         let token = Zeroizing::new(hex::encode(self.token.expose()));
         Zeroizing::new(format!("{SCHEME}{}/{}/{}", self.host, self.server, *token))

@@ -8,13 +8,14 @@ use veilram_vault::server::{
     Checksum, Cursor, Fetch, Group, LogReply, Object, SessionId, VaultServer,
 };
 
-use crate::pool::{Pool, tidy};
-use crate::wire::{MAX_BODY, MAX_READS, Reply, Request};
+use crate::format::{ErrorCode, MAX_BODY, MAX_READS, ObjectRange, Reply, Request};
+use crate::pool::{Pool, printable};
 
 pub(crate) struct RemoteServer(pub Pool);
 
 impl RemoteServer {
-    /// `read` takes the reply apart, and gives `None` if it does not fit the request.
+    /// Makes one request. `read` takes the reply apart, and gives `None` if it does not fit the
+    /// request.
     fn ask<T>(
         &self,
         request: &Request,
@@ -30,20 +31,24 @@ impl RemoteServer {
                 ))
             });
         };
-        // It must not pass off what it withholds as a file that is absent. An object that is missing
-        // from its store comes as code 5, and any other failure is no sign of tampering.
+        // The server must not pass off what it withholds as a file that is absent, so only the root
+        // can be `NotFound`. Any other missing object comes as `TAMPERED`, and no other failure is
+        // a sign of tampering.
         let kind = match (code, request) {
-            (2, Request::CheckVacant | Request::Commit { expected: None }) => {
+            (ErrorCode::REFUSED, Request::CheckVacant | Request::Commit { expected: None }) => {
                 ErrorKind::AlreadyExists
             }
-            (3, Request::Root) => ErrorKind::NotFound,
-            (4, _) => ErrorKind::Unauthorized,
-            (5, _) => ErrorKind::Tampered,
-            (6, _) => ErrorKind::Unreachable,
-            (7, _) => ErrorKind::Full,
+            (ErrorCode::NOT_FOUND, Request::Root) => ErrorKind::NotFound,
+            (ErrorCode::UNAUTHORIZED, _) => ErrorKind::Unauthorized,
+            (ErrorCode::TAMPERED, _) => ErrorKind::Tampered,
+            (ErrorCode::UNAVAILABLE, _) => ErrorKind::Unreachable,
+            (ErrorCode::FULL, _) => ErrorKind::Full,
             _ => ErrorKind::Other,
         };
-        Err(Error::new(kind, format!("the server at {} says: {}", self.0.host(), tidy(&message))))
+        Err(Error::new(
+            kind,
+            format!("the server at {} says: {}", self.0.host(), printable(&message)),
+        ))
     }
 
     fn bytes(&self, request: &Request, body: &[u8], length: Option<usize>) -> Result<Vec<u8>> {
@@ -60,9 +65,9 @@ impl RemoteServer {
         )
     }
 
-    fn news(&self, request: &Request, body: &[u8]) -> Result<LogReply> {
+    fn log_reply(&self, request: &Request, body: &[u8]) -> Result<LogReply> {
         self.ask(request, body, |reply, body| {
-            let Reply::News { is_appended, has_entries, root } = reply else { return None };
+            let Reply::Log { is_appended, has_entries, root } = reply else { return None };
             let is_possible =
                 !is_appended || (matches!(request, Request::Append(_)) && body.is_empty());
             is_possible.then(|| LogReply {
@@ -104,11 +109,11 @@ impl VaultServer for RemoteServer {
     }
 
     fn append(&self, at: Cursor, entries: &[u8]) -> Result<LogReply> {
-        self.news(&Request::Append(at), entries)
+        self.log_reply(&Request::Append(at), entries)
     }
 
     fn follow(&self, at: Cursor, wait: Duration) -> Result<LogReply> {
-        self.news(&Request::Follow { at, wait_ms: wait.as_millis() as u32 }, &[])
+        self.log_reply(&Request::Follow { at, wait_ms: wait.as_millis() as u32 }, &[])
     }
 
     fn cut(&self, at: Cursor, torn: Checksum) -> Result<()> {
@@ -117,17 +122,22 @@ impl VaultServer for RemoteServer {
 
     fn probe(&self, mut fetches: &mut [Fetch<'_>]) -> Result<()> {
         while !fetches.is_empty() {
+            // Each request takes as many of the fetches as fit in one message.
             let ends = fetches.iter().take(MAX_READS).scan(0, |end, fetch| {
                 *end += fetch.buffer.len();
                 Some(*end)
             });
             let count = ends.take_while(|&end| end <= MAX_BODY).count().max(1);
-            let some;
-            (some, fetches) = fetches.split_at_mut(count);
-            let ranges = some.iter().map(|at| (at.object, at.offset, at.buffer.len() as u32));
-            let length = some.iter().map(|fetch| fetch.buffer.len()).sum();
+            let (batch, later) = fetches.split_at_mut(count);
+            fetches = later;
+            let ranges = batch.iter().map(|at| ObjectRange {
+                object: at.object,
+                offset: at.offset,
+                length: at.buffer.len() as u32,
+            });
+            let length = batch.iter().map(|fetch| fetch.buffer.len()).sum();
             let body = self.bytes(&Request::Probe(ranges.collect()), &[], Some(length))?;
-            some.iter_mut().fold(&body[..], |rest, fetch| {
+            batch.iter_mut().fold(&body[..], |rest, fetch| {
                 let (bytes, rest) = rest.split_at(fetch.buffer.len());
                 fetch.buffer.copy_from_slice(bytes);
                 rest
@@ -146,7 +156,8 @@ impl VaultServer for RemoteServer {
         for (slots, sums) in
             slots.chunks(queries * per_query).zip(sums.chunks_mut(queries * slot_size))
         {
-            let (slots, queries) = (slots.to_vec(), (sums.len() / slot_size) as u32);
+            let slots = slots.to_vec();
+            let queries = (sums.len() / slot_size) as u32;
             let request = Request::Sums { slots, slot_size: slot_size as u32, queries };
             sums.copy_from_slice(&self.bytes(&request, &[], Some(sums.len()))?);
         }
@@ -157,6 +168,7 @@ impl VaultServer for RemoteServer {
         self.bytes(&Request::Write(object), bytes, Some(0)).map(drop)
     }
 
+    /// The server has made each object durable before it answered the write.
     fn persist(&self, _: &[Object]) -> Result<()> {
         Ok(())
     }

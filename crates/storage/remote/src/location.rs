@@ -5,19 +5,18 @@ use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
-use veilram_channels::Link;
 use veilram_crypto::Entropy;
 use veilram_error::{Error, ErrorKind, Result};
 use veilram_s3::BucketStore;
-use veilram_store::{FolderStore, Meter, Observed, Store};
+use veilram_store::{FolderStore, Observed, Store};
 use veilram_system::files::cannot;
 use veilram_vault::server::{LocalServer, Object, SessionId, VaultServer};
 
 use crate::address::{Address, SCHEME};
 use crate::client::RemoteServer;
 use crate::near_url;
+use crate::options::ConnectOptions;
 use crate::pool::Pool;
 
 /// Where a vault is. It is displayed without any token.
@@ -31,25 +30,7 @@ pub enum Location {
     Server(Address, Option<PathBuf>),
 }
 
-/// How a location is reached.
-#[derive(Clone)]
-pub struct Reach {
-    /// How long a server or a bucket may be away.
-    pub timeout: Duration,
-    /// Counts what goes to it and comes from it.
-    pub meter: Arc<Meter>,
-    /// A link to a server that a benchmark simulates.
-    pub link: Link,
-}
-
-impl Reach {
-    /// Over the real link.
-    pub fn new(timeout: Duration) -> Self {
-        Self { timeout, meter: Arc::default(), link: Link::default() }
-    }
-}
-
-/// Those of the process's variables that are text.
+/// Returns those of the process's environment variables that are text.
 pub(crate) fn variables() -> std::collections::HashMap<String, String> {
     let as_text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
         name.into_string().ok().zip(value.into_string().ok())
@@ -91,41 +72,46 @@ impl Location {
         }
     }
 
-    /// The error that says so, if this is in a bucket that does not exist.
-    pub fn missing_bucket(&self, reach: &Reach) -> Option<Error> {
+    /// If this location is in a bucket that does not exist, returns the error that says so.
+    pub fn missing_bucket(&self, options: &ConnectOptions) -> Option<Error> {
         let Self::Bucket(_) = self else { return None };
         let root =
-            self.store(reach, false).and_then(|store| store.get(&Object::Root.to_string(), 1));
+            self.store(options, false).and_then(|store| store.get(&Object::Root.to_string(), 1));
         root.err().filter(|error| error.kind() == ErrorKind::NotFound)
     }
 
-    /// The folder, if it is one.
+    /// Returns the folder, if this location is one.
     pub fn folder(&self) -> Option<&Path> {
         if let Self::Folder(folder) = self { Some(folder) } else { None }
     }
 
-    /// The folder or the bucket. With `create`, a missing folder is made.
-    pub fn store(&self, reach: &Reach, create: bool) -> Result<Arc<dyn Store>> {
+    /// Opens the folder or the bucket. With `create`, a missing folder is made.
+    pub fn store(&self, options: &ConnectOptions, create: bool) -> Result<Arc<dyn Store>> {
         let store: Arc<dyn Store> = match self {
             Self::Folder(folder) if create => Arc::new(FolderStore::create(folder)?),
             Self::Folder(folder) => Arc::new(FolderStore::new(folder)),
             Self::Bucket(location) => {
-                Arc::new(BucketStore::new(location, variables(), reach.timeout)?)
+                Arc::new(BucketStore::new(location, variables(), options.timeout)?)
             }
             Self::Server(..) => {
                 return Err(Error::invalid("this needs a folder or a bucket, and not a server"));
             }
         };
-        Ok(Observed::wrap(store, reach.meter.clone()))
+        Ok(Observed::wrap(store, options.meter.clone()))
     }
 
-    /// The untrusted side of the vault. Nothing is sent yet.
-    pub fn server(&self, reach: &Reach, create: bool) -> Result<Arc<dyn VaultServer>> {
+    /// Returns the untrusted side of the vault. Nothing is sent yet.
+    pub fn server(&self, options: &ConnectOptions, create: bool) -> Result<Arc<dyn VaultServer>> {
         let Self::Server(address, file) = self else {
-            return LocalServer::over(self.store(reach, create)?);
+            return LocalServer::over(self.store(options, create)?);
         };
         let session = SessionId(u64::from_le_bytes(Entropy::from_os()?.bytes()));
-        Ok(Arc::new(RemoteServer(Pool::new(session, address.clone(), file.clone(), reach.clone()))))
+        Ok(Arc::new(RemoteServer(Pool::new(
+            session,
+            address.clone(),
+            file.clone(),
+            options.clone(),
+        ))))
     }
 }
 

@@ -7,10 +7,11 @@ use veilram_error::Error;
 /// What a shell, an editor or a settings file may leave in front of a location.
 const STRAY_LETTERS: &str = "\"'`‘’“”<\u{feff}\u{200b}";
 const SCHEMES: [&str; 8] = ["s3", "s3a", "gs", "http", "https", "sftp", "ssh", "veilram"];
-/// A message quotes no more, and nothing behind the scheme, which may be a token or a password.
+/// A message quotes at most so many letters, and nothing behind the scheme, which may be a token or
+/// a password.
 const MAX_QUOTED_LETTERS: usize = 24;
 
-/// The error for text that is no valid URL, unless it is plainly a folder's name.
+/// Returns the error for text that is no valid URL, unless it is plainly a folder's name.
 pub(crate) fn refusal(text: &str) -> Option<Error> {
     let is_stray = |letter: char| letter.is_whitespace() || STRAY_LETTERS.contains(letter);
     let trimmed = text.trim_start_matches(is_stray);
@@ -29,7 +30,8 @@ pub(crate) fn refusal(text: &str) -> Option<Error> {
     )))
 }
 
-/// As in `s3:bucket`, `user@host:path` or `[::1]:7460`, but not in `backup-10:30`.
+/// Whether the text starts like `s3:bucket`, `user@host:path` or `[::1]:7460`, but not like
+/// `backup-10:30`.
 fn starts_with_scheme_or_host(text: &str) -> bool {
     let Some((before, after)) = text.split_once([':', '：']) else { return false };
     let is_allowed = |letter: char| letter.is_ascii_alphanumeric() || "+-._@[=".contains(letter);
@@ -39,7 +41,7 @@ fn starts_with_scheme_or_host(text: &str) -> bool {
     before.trim_end().chars().all(is_allowed) && !is_time
 }
 
-/// As in `s3//bucket` or `s3;//bucket`.
+/// Whether the text starts like `s3//bucket` or `s3;//bucket`.
 fn lacks_only_the_colon(text: &str) -> bool {
     let Some((before, _)) = text.split_once("//") else { return false };
     SCHEMES.iter().any(|scheme| before.trim_end_matches(';').eq_ignore_ascii_case(scheme))

@@ -11,7 +11,8 @@ use veilram_vault::{FolderHeadStore, Place, Settings, state_dir};
 use crate::Location;
 
 impl Location {
-    /// The product's settings for a vault here, with the given state folder or else the user's.
+    /// Returns the product's settings for a vault here, with the given state folder or else the
+    /// user's.
     pub fn settings(&self, state: Option<PathBuf>) -> Result<Settings> {
         let state = state.map_or_else(state_dir, Ok)?;
         if self.folder().is_some_and(|folder| lies_in(&state, folder)) {

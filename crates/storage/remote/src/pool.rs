@@ -4,31 +4,33 @@ use std::io::{self, ErrorKind as Io};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use parking_lot::{Condvar, Mutex};
 use veilram_error::{Error, ErrorKind, Result};
 use veilram_store::Traffic;
 use veilram_tls::{Identity, Secure, dial};
 use veilram_vault::server::SessionId;
 
-use crate::wire::{self, Hello, Reply, Request};
-use crate::{Address, Reach};
+use crate::format::{ErrorCode, Hello, MAGIC, MAX_BODY, Reply, Request, VERSION};
+use crate::simulation::Throttle;
+use crate::{Address, ConnectOptions, wire};
 
 const MAX_CONNECTIONS: usize = 64;
-const FIRST_PAUSE: Duration = Duration::from_millis(10);
-const LONGEST_PAUSE: Duration = Duration::from_millis(500);
-/// TCP, TLS and the hello.
-const TRIPS_TO_CONNECT: u32 = 3;
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(10))
+    .with_max_delay(Duration::from_millis(500))
+    .without_max_times();
 
 pub(crate) struct Pool {
     pub session: SessionId,
     address: Mutex<Address>,
-    /// Read again for each new connection, since a server may come back on another port.
+    /// The file is read again for each new connection, since a server may come back on another
+    /// port.
     address_file: Option<PathBuf>,
-    reach: Reach,
+    options: ConnectOptions,
     connections: Mutex<Connections>,
     freed: Condvar,
-    /// When the simulated line is next free, up and down.
-    lines: [Mutex<Instant>; 2],
+    throttle: Throttle,
 }
 
 #[derive(Default)]
@@ -37,8 +39,8 @@ struct Connections {
     in_use: usize,
 }
 
-/// What a server says, fit for a terminal.
-pub(crate) fn tidy(message: &str) -> String {
+/// Cuts what a server says down to one short line that is safe in a terminal.
+pub(crate) fn printable(message: &str) -> String {
     message.chars().filter(|letter| !letter.is_control()).take(600).collect()
 }
 
@@ -47,18 +49,16 @@ impl Pool {
         session: SessionId,
         address: Address,
         address_file: Option<PathBuf>,
-        reach: Reach,
+        options: ConnectOptions,
     ) -> Self {
-        let (connections, freed) = Default::default();
-        let lines = [(); 2].map(|()| Mutex::new(Instant::now()));
         Self {
             session,
             address: Mutex::new(address),
             address_file,
-            reach,
-            connections,
-            freed,
-            lines,
+            throttle: Throttle::new(options.network),
+            options,
+            connections: Mutex::default(),
+            freed: Condvar::new(),
         }
     }
 
@@ -69,31 +69,36 @@ impl Pool {
     /// Repeats the request until it is answered, or the server has been away for the timeout. That
     /// goes for the first request too, since the server may be restarting.
     pub fn call(&self, request: &Request, body: &[u8]) -> Result<(Reply, Vec<u8>)> {
-        if body.len() > wire::MAX_BODY {
+        if body.len() > MAX_BODY {
             return Err(Error::invalid("a message to `vault serve` has at most 128 MiB"));
         }
-        let (mut failing_since, mut pause) = (None, Duration::ZERO);
+        let mut failing_since = None;
+        // The first repeat comes at once, since most often an idle connection had only gone stale.
+        let mut pause = Duration::ZERO;
+        let mut later_pauses = BACKOFF.build();
         loop {
             let start = Instant::now();
             let cause = match self.attempt(request, body) {
                 Ok(reply) => return Ok(reply),
                 Err(cause) => cause,
             };
-            // A long transfer that breaks was no silence.
+            // After a time-out the server has been away since the attempt began. A transfer that
+            // broke may have been moving until just now.
             let since = if cause.kind() == Io::TimedOut { start } else { Instant::now() };
             let away = failing_since.get_or_insert(since).elapsed() + pause;
             let (kind, what) = match cause.kind() {
                 Io::PermissionDenied => (ErrorKind::Unauthorized, "cannot be used"),
                 Io::InvalidInput => (ErrorKind::Other, "breaks the protocol"),
                 Io::Unsupported => (ErrorKind::Other, "cannot be used"),
-                _ if away >= self.reach.timeout => (ErrorKind::Unreachable, "does not answer"),
+                _ if away >= self.options.timeout => (ErrorKind::Unreachable, "does not answer"),
                 _ => {
                     std::thread::sleep(pause);
-                    pause = (pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+                    pause = later_pauses.next().unwrap_or(pause);
                     continue;
                 }
             };
-            return Err(Error::new(kind, format!("the server at {} {what}: {cause}", self.host())));
+            let message = format!("the server at {} {what}: {cause}", self.host());
+            return Err(Error::new(kind, message).with_source(cause));
         }
     }
 
@@ -107,19 +112,19 @@ impl Pool {
         drop(connections);
         let outcome = idle.map_or_else(|| self.connect(), Ok).and_then(|mut stream| {
             let sent = wire::send(&mut stream, request, body)?;
-            let (reply, body, received) = wire::receive(&mut stream, self.reach.timeout)?;
-            self.reach.meter.add(Traffic {
+            let (reply, body, received) = wire::receive(&mut stream, self.options.timeout)?;
+            self.options.meter.add(Traffic {
                 read_bytes: received,
                 written_bytes: sent,
                 requests: 1,
             });
-            self.simulate_link([sent, received]);
+            self.throttle.delay_exchange(sent, received);
             Ok((stream, (reply, body)))
         });
         let mut connections = self.connections.lock();
         connections.in_use -= 1;
         self.freed.notify_one();
-        // What broke one has most likely broken all.
+        // Whatever broke this connection has most likely broken the idle ones too.
         let (stream, reply) = outcome.inspect_err(|_| connections.idle.clear())?;
         connections.idle.push(stream);
         Ok(reply)
@@ -129,42 +134,28 @@ impl Pool {
         if let Some(Ok(latest)) = self.address_file.as_deref().map(Address::read) {
             *self.address.lock() = latest;
         }
-        let (address, timeout) = (self.address.lock().clone(), self.reach.timeout);
+        let address = self.address.lock().clone();
+        let timeout = self.options.timeout;
         let own = Identity::from_seed(address.token).map_err(io::Error::other)?;
         let mut stream = dial(&address.host, &own, address.server, timeout)?;
-        let hello = Hello { magic: wire::MAGIC, version: wire::VERSION, session: self.session };
+        let hello = Hello { magic: MAGIC, version: VERSION, session: self.session };
         wire::send(&mut stream, &hello, &[])?;
         if let (Reply::Failed { code, message }, ..) = wire::receive(&mut stream, timeout)? {
-            let is_busy = code == ErrorKind::Unreachable.exit_code();
+            let is_busy = code == ErrorCode::UNAVAILABLE;
             return Err(io::Error::new(
                 if is_busy { Io::ResourceBusy } else { Io::Unsupported },
-                tidy(&message),
+                printable(&message),
             ));
         }
-        std::thread::sleep(self.reach.link.rtt * TRIPS_TO_CONNECT);
+        self.throttle.delay_connection();
         Ok(stream)
-    }
-
-    /// Holds a reply back for as long as the link would have taken, both ways.
-    fn simulate_link(&self, sizes: [u64; 2]) {
-        let link = self.reach.link;
-        for (line, bytes) in self.lines.iter().zip(sizes) {
-            let Some(rate) = link.bandwidth else { break };
-            let mut free = line.lock();
-            *free = Instant::now().max(*free)
-                + Duration::from_secs_f64(bytes as f64 * 8.0 / rate as f64);
-            let left = free.saturating_duration_since(Instant::now());
-            drop(free);
-            std::thread::sleep(left);
-        }
-        std::thread::sleep(link.rtt);
     }
 }
 
 impl Drop for Pool {
     fn drop(&mut self) {
         for stream in &mut self.connections.get_mut().idle {
-            // Without it, the server only waits a little for this client to come back.
+            // If the goodbye is lost, the server only waits a little for this client to come back.
             let _ = wire::send(stream, &Request::Goodbye, &[]);
         }
     }

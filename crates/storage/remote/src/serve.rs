@@ -10,10 +10,11 @@ use veilram_store::Store;
 use veilram_tls::{Identity, Listener, PublicKey, Secure, Stopper, Visit};
 use veilram_vault::server::{Fetch, Hub, HubConnection, LogReply, Object, VaultServer};
 
-use crate::Address;
-use crate::wire::{self, Hello, MAX_BODY, MAX_READS, Reply, Request};
+use crate::format::{Hello, MAGIC, MAX_BODY, MAX_READS, ObjectRange, Reply, Request, VERSION};
+use crate::{Address, wire};
 
-/// A burst of clients can be slow. The listener, and not this limit, keeps strangers few.
+/// This is generous, because a burst of clients can be slow. The listener limits how many strangers
+/// are connected.
 const HANDSHAKE_TIME: Duration = Duration::from_secs(60);
 const IDLE_TIME: Duration = Duration::from_secs(600);
 const MAX_ROOT_SIZE: usize = 1 << 20;
@@ -22,18 +23,20 @@ const MAX_SLOT_SIZE: u32 = 2 << 20;
 /// A vault's server, bound to its port.
 pub struct Server {
     listener: Listener,
-    shared: Shared,
+    service: VaultService,
 }
 
-struct Shared {
+/// What the threads of all connections share.
+struct VaultService {
     hub: Arc<Hub>,
     identity: Identity,
+    /// The key that follows from the token, which every client has to prove.
     client: PublicKey,
     timeout: Duration,
 }
 
 impl Server {
-    /// A client may be silent within a message for `timeout`.
+    /// Starts to listen. A client may be silent within a message for `timeout`.
     pub fn bind(
         store: Arc<dyn Store>,
         identity: Identity,
@@ -43,110 +46,114 @@ impl Server {
         let listener = Listener::bind(listen)?;
         let client = Identity::from_seed(Address::of(&identity, String::new()).token)?.public_key();
         let hub = Hub::new(store, timeout)?;
-        Ok(Self { listener, shared: Shared { hub, identity, client, timeout } })
+        Ok(Self { listener, service: VaultService { hub, identity, client, timeout } })
     }
 
-    /// Where it listens.
+    /// Returns the address on which the server listens.
     pub fn socket_address(&self) -> Result<SocketAddr> {
         self.listener.socket_address()
     }
 
-    /// Clients that are hung up on repeat their requests when a server is back.
+    /// Returns what stops the server. Clients that are cut off repeat their requests when a server
+    /// is back.
     pub fn stopper(&self) -> Result<Stopper> {
         self.listener.stopper()
     }
 
     /// Serves until it is stopped, and the requests under way are done with the store.
     pub fn run(self) {
-        let (hub, shared) = (self.shared.hub.clone(), self.shared);
-        self.listener.run(move |socket, visit| shared.converse(socket, visit));
+        let service = self.service;
+        let hub = service.hub.clone();
+        self.listener.run(move |socket, visit| service.serve_client(socket, visit));
         hub.halt();
     }
 }
 
-fn failure(error: &Error) -> Reply {
-    Reply::Failed { code: error.kind().exit_code(), message: error.to_string() }
-}
-
-impl Shared {
-    fn converse(&self, socket: TcpStream, visit: &Visit) -> io::Result<()> {
+impl VaultService {
+    fn serve_client(&self, socket: TcpStream, visit: &Visit) -> io::Result<()> {
         let mut stream = Secure::accept(socket, &self.identity, Some(self.client))?;
         stream.silence = HANDSHAKE_TIME;
         let (hello, ..) = wire::receive::<Hello>(&mut stream, HANDSHAKE_TIME)?;
         if let Err(error) = check_version(&hello).and_then(|()| visit.admit()) {
-            return wire::send(&mut stream, &failure(&error), &[]).map(drop);
+            return wire::send(&mut stream, &Reply::failed(&error), &[]).map(drop);
         }
-        let seat = self.hub.connect(hello.session);
+        let connection = self.hub.connect(hello.session);
         stream.silence = self.timeout;
         wire::send(&mut stream, &Reply::Done, &[])?;
-        answer_all(&seat, &mut stream).inspect_err(|_| seat.cut_off())
+        answer_all(&connection, &mut stream).inspect_err(|_| connection.cut_off())
     }
 }
 
-fn answer_all(seat: &HubConnection, stream: &mut Secure) -> io::Result<()> {
+fn answer_all(connection: &HubConnection, stream: &mut Secure) -> io::Result<()> {
     loop {
         let (request, body, _) = wire::receive(stream, IDLE_TIME)?;
         if matches!(request, Request::Goodbye) {
             return Ok(());
         }
-        let (reply, body) =
-            answer(seat, request, &body).unwrap_or_else(|error| (failure(&error), Vec::new()));
+        let (reply, body) = answer(connection, request, &body)
+            .unwrap_or_else(|error| (Reply::failed(&error), Vec::new()));
         wire::send(stream, &reply, &body)?;
     }
 }
 
 fn check_version(hello: &Hello) -> Result<()> {
-    if (hello.magic, hello.version) != (wire::MAGIC, wire::VERSION) {
+    if (hello.magic, hello.version) != (MAGIC, VERSION) {
         return Err(Error::other(format!(
             "it speaks version {} of the protocol, and not {}; upgrade the older Veilram",
-            wire::VERSION,
-            hello.version
+            VERSION, hello.version
         )));
     }
     Ok(())
 }
 
+/// Carries out one request, and returns the reply with its body. A client has the token, but may
+/// still send anything, so every size is checked first.
 pub(crate) fn answer(
-    seat: &HubConnection,
+    connection: &HubConnection,
     request: Request,
     body: &[u8],
 ) -> Result<(Reply, Vec<u8>)> {
     let require =
         |holds: bool| holds.then_some(()).ok_or(Error::other("the request is out of bounds"));
     let is_log = |object| matches!(object, Object::Log { .. });
-    let (done, flag) = (|()| (Reply::Done, Vec::new()), |flag| (Reply::Flag(flag), Vec::new()));
-    let news = |LogReply { is_appended, entries, root }| {
+    let done = |()| (Reply::Done, Vec::new());
+    let flag = |flag| (Reply::Flag(flag), Vec::new());
+    let log_reply = |LogReply { is_appended, entries, root }| {
         (
-            Reply::News { is_appended, has_entries: entries.is_some(), root },
+            Reply::Log { is_appended, has_entries: entries.is_some(), root },
             entries.unwrap_or_default(),
         )
     };
     match request {
-        Request::Root => Ok((Reply::Done, seat.root()?)),
-        Request::CheckVacant => seat.check_vacant().map(done),
+        Request::Root => Ok((Reply::Done, connection.root()?)),
+        Request::CheckVacant => connection.check_vacant().map(done),
         Request::Commit { expected } => {
             require(body.len() <= MAX_ROOT_SIZE)?;
-            seat.commit(expected.as_deref(), body).map(flag)
+            connection.commit(expected.as_deref(), body).map(flag)
         }
         Request::Append(at) => {
-            require(is_log(at.log)).and_then(|()| seat.append(at, body)).map(news)
+            require(is_log(at.log)).and_then(|()| connection.append(at, body)).map(log_reply)
         }
         Request::Follow { at, wait_ms } => {
-            seat.follow(at, Duration::from_millis(wait_ms.into())).map(news)
+            connection.follow(at, Duration::from_millis(wait_ms.into())).map(log_reply)
         }
         Request::Cut { at, torn } => {
-            require(is_log(at.log)).and_then(|()| seat.cut(at, torn)).map(done)
+            require(is_log(at.log)).and_then(|()| connection.cut(at, torn)).map(done)
         }
         Request::Probe(ranges) => {
-            let total: u64 = ranges.iter().map(|range| u64::from(range.2)).sum();
+            let total: u64 = ranges.iter().map(|range| u64::from(range.length)).sum();
             require(ranges.len() <= MAX_READS && total <= MAX_BODY as u64)?;
-            let (mut bytes, mut fetches) = (vec![0; total as usize], Vec::new());
-            ranges.into_iter().fold(&mut bytes[..], |rest, (object, offset, length)| {
-                let (buffer, rest) = rest.split_at_mut(length as usize);
-                fetches.push(Fetch { object, offset, buffer });
-                rest
-            });
-            seat.probe(&mut fetches).map(|()| (Reply::Done, bytes))
+            let mut bytes = vec![0; total as usize];
+            let mut fetches = Vec::new();
+            ranges.into_iter().fold(
+                &mut bytes[..],
+                |rest, ObjectRange { object, offset, length }| {
+                    let (buffer, rest) = rest.split_at_mut(length as usize);
+                    fetches.push(Fetch { object, offset, buffer });
+                    rest
+                },
+            );
+            connection.probe(&mut fetches).map(|()| (Reply::Done, bytes))
         }
         Request::Sums { slots, slot_size, queries } => {
             let total = u64::from(slot_size) * u64::from(queries);
@@ -156,17 +163,19 @@ pub(crate) fn answer(
                     && slots.len().is_multiple_of(queries as usize),
             )?;
             let mut sums = vec![0; total as usize];
-            seat.probe_sums(&slots, slot_size as usize, &mut sums).map(|()| (Reply::Done, sums))
+            connection
+                .probe_sums(&slots, slot_size as usize, &mut sums)
+                .map(|()| (Reply::Done, sums))
         }
         Request::Write(object) => {
             require(object != Object::Root && !is_log(object))?;
-            seat.write(object, body).map(done)
+            connection.write(object, body).map(done)
         }
-        Request::Size(object) => Ok((Reply::Size(seat.size(object)?), Vec::new())),
-        Request::Groups => Ok((Reply::Groups(seat.groups()?), Vec::new())),
-        Request::Remove(group) => seat.remove(group).map(done),
-        Request::IsAlone => Ok(flag(seat.is_alone())),
-        Request::HasEnded(session) => Ok(flag(seat.has_ended(session))),
+        Request::Size(object) => Ok((Reply::Size(connection.size(object)?), Vec::new())),
+        Request::Groups => Ok((Reply::Groups(connection.groups()?), Vec::new())),
+        Request::Remove(group) => connection.remove(group).map(done),
+        Request::IsAlone => Ok(flag(connection.is_alone())),
+        Request::HasEnded(session) => Ok(flag(connection.has_ended(session))),
         Request::Goodbye => Ok(done(())),
     }
 }

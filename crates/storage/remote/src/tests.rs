@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use veilram_crypto::{Entropy, Key};
 use veilram_error::ErrorKind;
-use veilram_store::{MemoryStore, Store};
+use veilram_store::{BlobStore, MemoryStore};
 use veilram_tls::{Identity, Secure};
 use veilram_vault::server::{Cursor, Object, SessionId};
 
-use crate::wire::{self, Hello, Reply, Request};
-use crate::{Address, Location, Reach, Server, Stopper};
+use crate::format::{ErrorCode, Hello, MAGIC, ObjectRange, Reply, Request, VERSION};
+use crate::{Address, ConnectOptions, Location, Server, Stopper, wire};
 
 const PATIENT: Duration = Duration::from_secs(60);
 
@@ -20,8 +20,8 @@ struct Served(Address, Stopper);
 
 impl Served {
     fn start() -> Self {
-        let (store, identity) =
-            (MemoryStore::default(), Identity::generate(&Entropy::seeded(1)).unwrap());
+        let store = MemoryStore::default();
+        let identity = Identity::generate(&Entropy::seeded(1)).unwrap();
         store.put("root", b"the header").unwrap();
         let server =
             Server::bind(Arc::new(store), identity.clone(), "127.0.0.1:0", PATIENT).unwrap();
@@ -32,10 +32,11 @@ impl Served {
     }
 
     fn greet(&self, version: u16) -> (Secure, Reply) {
-        let (socket, own) =
-            (TcpStream::connect(&self.0.host).unwrap(), Identity::from_seed(self.0.token.clone()));
+        let socket = TcpStream::connect(&self.0.host).unwrap();
+        let own = Identity::from_seed(self.0.token.clone());
         let mut stream = Secure::connect(socket, &own.unwrap(), self.0.server).unwrap();
-        wire::send(&mut stream, &Hello { magic: wire::MAGIC, version, session: SessionId(1) }, &[]).unwrap();
+        wire::send(&mut stream, &Hello { magic: MAGIC, version, session: SessionId(1) }, &[])
+            .unwrap();
         let (reply, ..) = wire::receive(&mut stream, PATIENT).unwrap();
         (stream, reply)
     }
@@ -48,8 +49,9 @@ impl Drop for Served {
 }
 
 fn root(address: &Address) -> Result<Vec<u8>, ErrorKind> {
-    let server =
-        Location::Server(address.clone(), None).server(&Reach::new(PATIENT), false).unwrap();
+    let server = Location::Server(address.clone(), None)
+        .server(&ConnectOptions::new(PATIENT), false)
+        .unwrap();
     server.root().map_err(|error| error.kind())
 }
 
@@ -64,7 +66,8 @@ fn only_the_token_gets_the_header() {
     }
     assert_eq!(root(&Address { server: other, ..served.0.clone() }), Err(ErrorKind::Unauthorized));
 
-    let (mut plain, mut answer) = (TcpStream::connect(&served.0.host).unwrap(), Vec::new());
+    let mut plain = TcpStream::connect(&served.0.host).unwrap();
+    let mut answer = Vec::new();
     plain.write_all(b"GET /root HTTP/1.0\r\n\r\n").unwrap();
     let _ = plain.read_to_end(&mut answer);
     assert!(answer.len() <= 7, "more than a TLS alert: {answer:?}");
@@ -76,7 +79,7 @@ fn what_is_out_of_bounds_is_refused_and_changes_nothing() {
     let (_, reply) = served.greet(9);
     assert!(matches!(reply, Reply::Failed { message, .. } if message.contains("not 9")));
 
-    let (mut stream, _) = served.greet(wire::VERSION);
+    let (mut stream, _) = served.greet(VERSION);
     let at = Cursor { log: Object::Root, offset: 10, root: None };
     let sums = |count, slot_size, queries| Request::Sums {
         slots: vec![(Object::Root, 0); count],
@@ -87,8 +90,8 @@ fn what_is_out_of_bounds_is_refused_and_changes_nothing() {
         Request::Write(Object::Root),
         Request::Append(at),
         Request::Cut { at, torn: [0; 32] },
-        Request::Probe(vec![(Object::Root, 0, u32::MAX)]),
-        Request::Probe(vec![(Object::Root, u64::MAX, 1)]),
+        Request::Probe(vec![ObjectRange { object: Object::Root, offset: 0, length: u32::MAX }]),
+        Request::Probe(vec![ObjectRange { object: Object::Root, offset: u64::MAX, length: 1 }]),
         sums(0, 1, 1),
         sums(1, 0, 1),
         sums(1, 1, 0),
@@ -99,7 +102,7 @@ fn what_is_out_of_bounds_is_refused_and_changes_nothing() {
         assert!(matches!(wire::receive(&mut stream, PATIENT).unwrap().0, Reply::Failed { .. }));
     }
     for rubbish in [[0xFF; 9], [1, 0, 0, 0, 0, 0, 0, 0, 99]] {
-        let (mut stream, _) = served.greet(wire::VERSION);
+        let (mut stream, _) = served.greet(VERSION);
         stream.write_all(&rubbish).and_then(|()| stream.flush()).unwrap();
         let cause = wire::receive::<Reply>(&mut stream, PATIENT).err().unwrap();
         assert_ne!(cause.kind(), std::io::ErrorKind::TimedOut);
@@ -112,8 +115,9 @@ fn a_server_that_says_nothing_is_named() {
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let host = silent.local_addr().unwrap().to_string();
     let address = Address::of(&Identity::generate(&Entropy::seeded(1)).unwrap(), host.clone());
-    let reach = Reach::new(Duration::from_millis(50));
-    let error = Location::Server(address, None).server(&reach, false).unwrap().root().unwrap_err();
+    let options = ConnectOptions::new(Duration::from_millis(50));
+    let error =
+        Location::Server(address, None).server(&options, false).unwrap().root().unwrap_err();
     assert!(error.kind() == ErrorKind::Unreachable && error.to_string().contains(&host));
 }
 
@@ -138,19 +142,33 @@ fn odd_server(reply: fn() -> Reply) -> Address {
 #[test]
 fn only_a_report_of_tampering_is_tampering() {
     let kind = |reply| {
-        let server = Location::Server(odd_server(reply), None).server(&Reach::new(PATIENT), false);
+        let server =
+            Location::Server(odd_server(reply), None).server(&ConnectOptions::new(PATIENT), false);
         server.unwrap().size(Object::Root).unwrap_err().kind()
     };
-    assert_eq!(kind(|| Reply::Failed { code: 5, message: String::new() }), ErrorKind::Tampered);
-    assert_eq!(kind(|| Reply::Failed { code: 2, message: String::new() }), ErrorKind::Other);
-    assert_eq!(kind(|| Reply::Failed { code: 3, message: String::new() }), ErrorKind::Other);
-    assert_eq!(kind(|| Reply::Failed { code: 99, message: String::new() }), ErrorKind::Other);
+    assert_eq!(
+        kind(|| Reply::Failed { code: ErrorCode(5), message: String::new() }),
+        ErrorKind::Tampered
+    );
+    assert_eq!(
+        kind(|| Reply::Failed { code: ErrorCode(2), message: String::new() }),
+        ErrorKind::Other
+    );
+    assert_eq!(
+        kind(|| Reply::Failed { code: ErrorCode(3), message: String::new() }),
+        ErrorKind::Other
+    );
+    assert_eq!(
+        kind(|| Reply::Failed { code: ErrorCode(99), message: String::new() }),
+        ErrorKind::Other
+    );
     assert_eq!(kind(|| Reply::Flag(true)), ErrorKind::Other);
 }
 
 #[test]
 fn an_address_of_version_1_is_read_and_no_message_shows_its_token() {
-    let (key, token) = (format!("veilram1{}", "ab".repeat(32)), "cd".repeat(32));
+    let key = format!("veilram1{}", "ab".repeat(32));
+    let token = "cd".repeat(32);
     let text = format!("veilram://[::1]:7460/{key}/{token}");
     assert_eq!(*format!(" {text}\r\n").parse::<Address>().unwrap().to_text(), text);
     assert_eq!(Location::parse(text.as_ref()).unwrap().to_string(), "veilram://[::1]:7460");

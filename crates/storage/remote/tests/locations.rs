@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use veilram_crypto::Entropy;
 use veilram_error::ErrorKind;
-use veilram_remote::{Address, Location, Reach, Server};
-use veilram_store::{MemoryStore, Store};
+use veilram_remote::{Address, ConnectOptions, Location, Server};
+use veilram_store::{BlobStore, MemoryStore};
 use veilram_tls::Identity;
 
 const PATIENT: Duration = Duration::from_secs(60);
@@ -77,7 +77,8 @@ fn folders_may_have_odd_names() {
 /// One test, since the working folder belongs to the whole process.
 #[test]
 fn a_location_outlasts_a_change_of_folder_and_a_restart_of_its_server() {
-    let (top, reach) = (tempfile::tempdir().unwrap(), Reach::new(PATIENT));
+    let top = tempfile::tempdir().unwrap();
+    let options = ConnectOptions::new(PATIENT);
     let identity = Identity::generate(&Entropy::seeded(1)).unwrap();
     let announce = |host: String| {
         std::fs::write(top.path().join("address"), Address::of(&identity, host).to_text()).unwrap();
@@ -90,11 +91,11 @@ fn a_location_outlasts_a_change_of_folder_and_a_restart_of_its_server() {
         ["vault", "@address"].map(|text| Location::parse(text.as_ref()).unwrap());
     std::env::set_current_dir("elsewhere").unwrap();
 
-    folder.store(&reach, true).unwrap().put("a", b"1").unwrap();
+    folder.store(&options, true).unwrap().put("a", b"1").unwrap();
     assert!(top.path().join("vault/a").exists() && !Path::new("vault").exists());
 
     // The client's very first connection is hung up on, and the server returns on another port.
-    let client = std::thread::spawn(move || served.server(&reach, false).unwrap().root());
+    let client = std::thread::spawn(move || served.server(&options, false).unwrap().root());
     let first_connection = stopping.accept().unwrap();
     let store = Arc::new(MemoryStore::default());
     store.put("root", b"the header").unwrap();

@@ -7,7 +7,7 @@ use reqwest::header::{CONTENT_LENGTH, ETAG, HeaderValue, RETRY_AFTER, TRANSFER_E
 use serde::Deserialize;
 
 use crate::failure::{Failure, Refusal, printable};
-use crate::transport::{Request, Response};
+use crate::message::{Request, Response};
 
 /// `object_store` searches a deletion's answer for words, and panics at keys that it did not send.
 /// So it gets this in place of any answer that reports no error.
@@ -31,6 +31,7 @@ struct Entry {
     message: String,
 }
 
+/// Returns the failure that the response reports, or else the response as `object_store` needs it.
 pub(crate) fn check(request: &Request, mut response: Response) -> Result<Response, Failure> {
     if !response.status.is_success() {
         let document = parse(&response.body).unwrap_or_default();

@@ -1,33 +1,42 @@
 //! Single requests to a bucket, repeated while their failure may pass.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use object_store::aws::AmazonS3;
 use object_store::path::Path;
 use object_store::{GetOptions, ObjectStore, ObjectStoreExt, PutMode, PutPayload};
-use veilram_crypto::Entropy;
 use veilram_error::{Error, Result};
 
-use crate::credentials::Credentials;
+use crate::credentials::{Credentials, Source};
 use crate::failure::Failure;
+use crate::settings::{self, Settings};
 use crate::transport::Wanted;
+use crate::variables::Variables;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(20);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
-const KEYS_A_DELETE: usize = 1000;
+pub(crate) const PARALLEL_REQUESTS: usize = 64;
+/// The jitter lengthens each pause by up to as much again, so that requests which failed together
+/// do not come back together.
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(10))
+    .with_max_delay(Duration::from_secs(1))
+    .with_jitter()
+    .without_max_times();
+const KEYS_PER_DELETE: usize = 1000;
 
 pub(crate) struct Bucket {
     pub client: AmazonS3,
-    pub credentials: Arc<Credentials>,
-    pub prefix: Path,
-    /// What messages call it.
+    credentials: Arc<Credentials>,
+    prefix: Path,
+    /// What messages call the bucket.
     pub location: String,
-    pub timeout: Duration,
+    timeout: Duration,
     /// Whether an object has been read or written.
-    pub has_existed: AtomicBool,
+    has_existed: AtomicBool,
 }
 
 /// An object's bytes, or a part of them, and its ETag.
@@ -37,6 +46,21 @@ pub(crate) struct Fetched {
 }
 
 impl Bucket {
+    /// Reads the settings and chooses the source of credentials. Nothing is sent yet.
+    pub fn open(
+        location: &str,
+        variables: HashMap<String, String>,
+        timeout: Duration,
+    ) -> Result<Self> {
+        let variables = Variables::new(variables);
+        let (name, prefix) = settings::parse(location)?;
+        let settings = Settings::read(name, variables, timeout)?;
+        let credentials = Arc::new(Credentials::new(Source::choose(&settings)?));
+        let client = settings.client(credentials.clone())?;
+        let location = location.trim_end_matches('/').to_owned();
+        Ok(Self { client, credentials, prefix, location, timeout, has_existed: false.into() })
+    }
+
     pub fn path(&self, name: &str) -> Path {
         self.prefix.parts().chain(Path::from(name).parts()).collect()
     }
@@ -50,7 +74,9 @@ impl Bucket {
     where
         F: Future<Output = Result<T, Failure>>,
     {
-        let (mut failing_since, mut pause, mut has_renewed) = (None, FIRST_PAUSE, false);
+        let mut pauses = BACKOFF.build();
+        let mut failing_since = None;
+        let mut has_renewed = false;
         loop {
             let failure = match self.credentials.refresh().await {
                 Err(failure) => failure,
@@ -68,11 +94,11 @@ impl Bucket {
             let failed_for = failing_since.get_or_insert_with(Instant::now).elapsed();
             let left = self.timeout.saturating_sub(failed_for);
             if !failure.is_transient() || left.is_zero() {
-                return Err(self.explain(&failure));
+                return Err(self.explain(&failure).with_source(failure));
             }
             let asked = failure.retry_after().unwrap_or_default();
-            tokio::time::sleep(asked.saturating_add(with_jitter(pause)?).min(left)).await;
-            pause = LONGEST_PAUSE.min(pause * 2);
+            let pause = asked.saturating_add(pauses.next().unwrap_or(left));
+            tokio::time::sleep(pause.min(left)).await;
         }
     }
 
@@ -88,13 +114,15 @@ impl Bucket {
         }
     }
 
-    /// Up to `most` bytes of an object or of a range. `NotFound` means that the bucket is missing.
+    /// Returns up to `most` bytes of an object or of a range. `NotFound` means that the bucket is
+    /// missing.
     pub async fn get(&self, name: &str, offset: Option<u64>, most: u64) -> Result<Option<Fetched>> {
         let path = self.path(name);
         let request = || async {
             let reply = self.client.get_opts(&path, get_options(offset, most)).await;
             let Some(reply) = unless_missing(reply)? else { return Ok(None) };
-            let (tag, promised) = (reply.meta.e_tag.clone(), reply.range.end - reply.range.start);
+            let tag = reply.meta.e_tag.clone();
+            let promised = reply.range.end - reply.range.start;
             // The transport hands the whole body over as one part.
             let body = reply.into_stream().try_next().await?;
             let mut bytes = body.map(Vec::from).unwrap_or_default();
@@ -124,10 +152,11 @@ impl Bucket {
         self.ask(request).await
     }
 
-    /// `false` if the mode's condition fails. That may be because an earlier try, whose answer was
-    /// lost, went through.
+    /// Writes an object, and returns `false` if the mode's condition fails. That may be because an
+    /// earlier try, whose answer was lost, went through.
     pub async fn put(&self, name: &str, bytes: &[u8], mode: PutMode) -> Result<bool> {
-        let (path, payload) = (self.path(name), PutPayload::from(bytes.to_vec()));
+        let path = self.path(name);
+        let payload = PutPayload::from(bytes.to_vec());
         let request = || async {
             let reply = self.client.put_opts(&path, payload.clone(), mode.clone().into()).await;
             let Err(failure) = reply.map_err(Failure::from) else {
@@ -144,9 +173,9 @@ impl Bucket {
         self.ask(request).await
     }
 
-    /// In order.
+    /// Deletes the objects in their order.
     pub async fn delete(&self, paths: &[Path]) -> Result<()> {
-        for paths in paths.chunks(KEYS_A_DELETE) {
+        for paths in paths.chunks(KEYS_PER_DELETE) {
             let request = || async {
                 let paths = stream::iter(paths.to_vec()).map(Ok).boxed();
                 let mut outcomes = self.client.delete_stream(paths);
@@ -175,22 +204,16 @@ fn unless_missing<T>(reply: object_store::Result<T>) -> Result<Option<T>, Failur
     }
 }
 
-/// Between half the pause and all of it, so that requests which failed together do not come back
-/// together.
-fn with_jitter(pause: Duration) -> Result<Duration> {
-    let [random] = Entropy::from_os()?.bytes();
-    Ok(pause * (256 + u32::from(random)) / 512)
-}
-
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use super::*;
 
     #[test]
-    fn pauses_spread_over_their_upper_half() {
-        let pauses: std::collections::BTreeSet<_> =
-            (0..200).map(|_| with_jitter(LONGEST_PAUSE).unwrap()).collect();
+    fn the_longest_pauses_spread_from_one_second_to_two() {
+        let pauses: BTreeSet<_> = BACKOFF.build().skip(10).take(200).collect();
         assert!(pauses.len() > 50);
-        assert!(pauses.iter().all(|pause| (LONGEST_PAUSE / 2..LONGEST_PAUSE).contains(pause)));
+        assert!(pauses.iter().all(|pause| (1.0..=2.0).contains(&pause.as_secs_f64())));
     }
 }

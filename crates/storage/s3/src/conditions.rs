@@ -18,7 +18,7 @@ const SWAP_TRIES: usize = 3;
 /// How a server wants an ETag to be written in `If-Match`.
 #[derive(Clone, Copy)]
 pub(crate) enum TagSpelling {
-    /// As HTTP has it.
+    /// In quotes, as HTTP specifies.
     Quoted,
     /// Without the quotes.
     Bare,
@@ -40,14 +40,16 @@ impl Bucket {
     /// Refuses a server on which conditional writes do not work.
     pub async fn test_conditions(&self) -> Result<TagSpelling> {
         let name = format!("{SCRATCH}/{}", hex::encode(Entropy::from_os()?.bytes::<16>()));
-        // Not an overwrite, since a stalled try of that could arrive late and undo the next write.
+        // This is no plain overwrite, since a stalled try of that could arrive late and undo the
+        // next write.
         self.put(&name, b"first", PutMode::Create).await?;
         let outcome = self.test_conditions_on(&name).await;
         let deleted = self.delete(&[self.path(&name)]).await;
         outcome.and_then(|spelling| deleted.map(|()| spelling))
     }
 
-    /// Every content has one length, so that a tag made of the size and the time is found out.
+    /// Tries a creation and an update that must fail, and an update that must succeed. Every
+    /// content has the same length, so that a tag made of the size and the time is found out.
     async fn test_conditions_on(&self, name: &str) -> Result<TagSpelling> {
         let ignores = || self.unfit("ignores conditional writes (If-None-Match and If-Match)");
         let (is_created_again, first) =

@@ -43,7 +43,8 @@ pub(crate) fn printable(text: &str) -> String {
     text.chars().filter(|letter| !letter.is_control()).take(MAX_QUOTED_LETTERS).collect()
 }
 
-/// The error and all that lie behind it. `io::Error::source` skips the error that it wraps.
+/// Returns the error and all that lie behind it. `io::Error::source` skips the error that it wraps,
+/// so that one is fetched in another way.
 fn causes<'a>(
     error: &'a (dyn StdError + 'static),
 ) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
@@ -114,7 +115,7 @@ impl Failure {
         matches!(self.answer(), Some((304 | 412, _)))
     }
 
-    /// Whether it is a status alone.
+    /// Whether the server sent only a status, without a body that explains it.
     pub fn is_unexplained(&self) -> bool {
         matches!(self, Self::Refused(refusal) if !refusal.has_body)
     }
@@ -139,7 +140,7 @@ impl Failure {
         self.is_transient() || matches!(self, Self::Silent(_))
     }
 
-    /// The region to use, if the request failed for being meant for another.
+    /// Returns the region to use, if the request failed for being meant for another.
     fn right_region(&self) -> Option<&str> {
         let Self::Refused(refusal) = self else { return None };
         let is_misdirected =
@@ -147,8 +148,8 @@ impl Failure {
         refusal.region.as_deref().filter(|_| is_misdirected)
     }
 
-    /// The error for the user of the store at `location`. It is never `NotFound`, which callers
-    /// would take for a missing object.
+    /// Returns the error for the user of the store at `location`. It is never `NotFound`, which
+    /// callers would take for a missing object.
     pub fn explain(&self, location: &str) -> Error {
         if let Some(region) = self.right_region() {
             return Error::invalid(format!(

@@ -10,7 +10,7 @@ use crate::failure::Failure;
 
 /// Servers put up to 1,000 names on a page, and a vault's folder holds a few hundred at most.
 const MAX_FOLDER_PAGES: usize = 256;
-/// Enough for a run of 8 TiB.
+/// This is enough for a run of 8 TiB.
 const MAX_TREE_PAGES: usize = 4096;
 /// Limits the memory of a listing whose pages are overlong.
 const MAX_LISTED_BYTES: usize = 512 << 20;
@@ -18,9 +18,10 @@ const MAX_LISTED_BYTES: usize = 512 << 20;
 const ENTRY_BYTES: usize = 48;
 
 impl Bucket {
-    /// The objects and folders directly in `folder`.
+    /// Returns the names of the objects and folders directly in `folder`.
     pub async fn entries(&self, folder: &str) -> Result<Vec<String>> {
-        let (path, mut names) = (self.path(folder), Vec::new());
+        let path = self.path(folder);
+        let mut names = Vec::new();
         let options = PaginatedListOptions { delimiter: Some("/".into()), ..Default::default() };
         let take = |page: ListResult| {
             let objects = page.objects.into_iter().map(|object| object.location);
@@ -39,15 +40,17 @@ impl Bucket {
         }
     }
 
-    /// The objects below `folder` with their sizes, from behind the name `after`, until they hold
-    /// `enough` bytes or the listing reaches its limit.
+    /// Returns the objects below `folder` with their sizes, from behind the name `after`, until
+    /// they hold `enough` bytes or the listing reaches its limit.
     pub async fn below(
         &self,
         folder: &str,
         after: Option<&str>,
         enough: u64,
     ) -> Result<Vec<(Path, u64)>> {
-        let (path, mut objects, mut total) = (self.path(folder), Vec::new(), 0u64);
+        let path = self.path(folder);
+        let mut objects = Vec::new();
+        let mut total = 0u64;
         let offset = after.map(|name| self.path(name).to_string());
         let take = |page: ListResult| {
             // What is listed may be deleted, so a server that ignores the prefix must not add to it.

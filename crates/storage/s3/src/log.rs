@@ -6,14 +6,13 @@
 use futures_util::{StreamExt, TryStreamExt, stream};
 use veilram_error::Result;
 
-use crate::PARALLEL_REQUESTS;
-use crate::bucket::Bucket;
+use crate::bucket::{Bucket, PARALLEL_REQUESTS};
 
 /// Where all pieces but the first lie, under their log's name.
 pub(crate) const PIECES: &str = "pieces";
 const MAX_PIECE_SIZE: u64 = 1 << 30;
 /// A listing costs as much as a dozen reads, so a short tail does without.
-const GUESSES: usize = 3;
+const ROUNDS_PER_LISTING: usize = 3;
 
 pub(crate) fn folder(log: &str) -> String {
     format!("{PIECES}/{log}")
@@ -24,6 +23,8 @@ pub(crate) fn piece(log: &str, offset: u64) -> String {
 }
 
 impl Bucket {
+    /// Reads pieces from `offset` on. Each piece's size gives the name of the next, so they can
+    /// only be read one by one, unless a listing names many at once.
     pub async fn tail(&self, log: &str, offset: u64, enough: u64) -> Result<Vec<u8>> {
         let get = |(offset, most): (u64, u64)| async move {
             let found = self.get(&piece(log, offset), None, most.min(MAX_PIECE_SIZE)).await;
@@ -31,15 +32,16 @@ impl Bucket {
         };
         let mut bytes = Vec::new();
         for round in 1.. {
-            let (mut end, left) =
-                (offset + bytes.len() as u64, enough.saturating_sub(bytes.len() as u64));
+            let mut end = offset + bytes.len() as u64;
+            let left = enough.saturating_sub(bytes.len() as u64);
             if left == 0 {
                 break;
             }
             let mut offsets = Vec::new();
-            if round % GUESSES == 0 {
+            if round % ROUNDS_PER_LISTING == 0 {
                 let last = format!("{}/{:016}", folder(log), end - 1);
                 for (path, size) in self.below(&folder(log), Some(&last), left).await? {
+                    // What lies behind a gap is not part of the log.
                     if path != self.path(&piece(log, end)) {
                         break;
                     }

@@ -62,7 +62,8 @@ impl ProfileFiles {
                 "AWS_PROFILE names the profile {name:?}, which is in none of the files {files:?}"
             )));
         }
-        let (config, credentials) = (config.unwrap_or_default(), credentials.unwrap_or_default());
+        let config = config.unwrap_or_default();
+        let credentials = credentials.unwrap_or_default();
         let mut profile = Profile { config, credentials, services: Section::new() };
         if let Some(services) = profile.get("services") {
             let is_meant = |header: &str| is_titled(header, "services", services);
@@ -78,7 +79,7 @@ impl ProfileFiles {
 }
 
 impl Profile {
-    /// The credentials file wins over the config file.
+    /// Looks a setting up. The credentials file wins over the config file.
     pub fn get(&self, key: &str) -> Option<&str> {
         value(&self.credentials, key).or(value(&self.config, key))
     }
@@ -99,7 +100,7 @@ fn is_titled(header: &str, kind: &str, name: &str) -> bool {
     words.is_some_and(|words| words.0 == kind && words.1.trim().trim_matches(['"', '\'']) == name)
 }
 
-/// `None` if there is no such file or section.
+/// Reads the section whose header `is_meant`. Returns `None` if there is no such file or section.
 fn read_section(path: Option<&Path>, is_meant: impl Fn(&str) -> bool) -> Result<Option<Section>> {
     let Some(path) = path.filter(|path| path.is_file()) else { return Ok(None) };
     let bad = |why: &str| Error::invalid(format!("{} {why}", path.display()));
@@ -113,22 +114,27 @@ fn read_section(path: Option<&Path>, is_meant: impl Fn(&str) -> bool) -> Result<
         .map_err(|line| bad(&format!("has neither [SECTION] nor KEY = VALUE in line {line}")))
 }
 
-/// The error is the number of a bad line. Other sections are not checked.
+/// Parses the section whose header `is_meant`, and returns the number of a bad line as the error.
+/// Other sections are neither checked nor copied, so their secrets are not left in memory.
 fn parse(text: &str, is_meant: impl Fn(&str) -> bool) -> Result<Option<Section>, usize> {
-    let (mut section, mut is_inside) = (None, false);
-    // The last key without a value, and its indentation.
+    let mut section = None;
+    let mut is_inside = false;
+    // This is the last key without a value, and its indentation.
     let mut outer: Option<(String, usize)> = None;
     for (number, line) in (1usize..).zip(text.lines()) {
-        let (indentation, line) = (line.len() - line.trim_start().len(), line.trim());
+        let indentation = line.len() - line.trim_start().len();
+        let line = line.trim();
         if let Some(rest) = line.strip_prefix('[') {
             let (header, _) = rest.split_once(']').ok_or(number)?;
-            (is_inside, outer) = (is_meant(header.trim()), None);
+            is_inside = is_meant(header.trim());
+            outer = None;
             if is_inside {
                 section.get_or_insert_with(Section::new);
             }
         } else if is_inside && !line.is_empty() && !line.starts_with(['#', ';']) {
             let (key, value) = line.split_once(['=', ':']).ok_or(number)?;
-            let (mut key, value) = (key.trim().to_ascii_lowercase(), value.trim());
+            let mut key = key.trim().to_ascii_lowercase();
+            let value = value.trim();
             match &outer {
                 Some((name, depth)) if indentation > *depth => key = format!("{name}.{key}"),
                 _ => outer = value.is_empty().then(|| (key.clone(), indentation)),

@@ -1,19 +1,18 @@
-//! From a location, the `AWS_*` variables and the profile to a bucket. Variables win over the profile.
+//! The settings for reaching a bucket, from its location, the `AWS_*` variables and the profile.
+//! Variables win over the profile.
 
-use std::collections::HashMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 use object_store::RetryConfig;
-use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as Key};
+use object_store::aws::{
+    AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Key, AwsCredentialProvider,
+};
 use object_store::path::Path;
 use reqwest::Certificate;
 use url::Url;
 use veilram_error::{Error, Result};
 use veilram_system::text;
 
-use crate::bucket::Bucket;
-use crate::credentials::{Credentials, Source};
 use crate::profile::{Profile, ProfileFiles};
 use crate::transport::Transport;
 use crate::variables::{Variables, is_plain};
@@ -32,32 +31,7 @@ pub(crate) struct Settings {
     region: String,
 }
 
-pub(crate) fn open(
-    location: &str,
-    variables: HashMap<String, String>,
-    timeout: Duration,
-) -> Result<Bucket> {
-    let variables = Variables::new(variables);
-    let (bucket, prefix) = parse(location)?;
-    let settings = Settings::read(bucket, variables, timeout)?;
-    let credentials = Arc::new(Credentials::new(Source::choose(&settings)?));
-    let mut builder = settings.builder(settings.transport.clone());
-    builder = builder.with_credentials(credentials.clone());
-    if let Some(endpoint) = endpoint(&settings.variables, &settings.profile)? {
-        builder = builder.with_endpoint(endpoint);
-    }
-    for (name, value) in settings.variables.iter().filter(|(name, _)| name.starts_with("AWS_")) {
-        if let Some(key) = name.to_ascii_lowercase().parse().ok().filter(shapes_requests) {
-            builder = builder.with_config(key, value);
-        }
-    }
-    let client = (builder.build())
-        .map_err(|cause| Error::invalid(format!("the AWS_* variables do not fit: {cause}")))?;
-    let location = location.trim_end_matches('/').to_owned();
-    Ok(Bucket { client, credentials, prefix, location, timeout, has_existed: false.into() })
-}
-
-/// The server's address, unless it is Amazon's.
+/// Returns the server's address, unless it is Amazon's.
 pub(crate) fn endpoint(variables: &Variables, profile: &Profile) -> Result<Option<String>> {
     let names = ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"];
     let from_variable = names.iter().find_map(|&name| Some((name, variables.get(name)?)));
@@ -70,7 +44,7 @@ pub(crate) fn endpoint(variables: &Variables, profile: &Profile) -> Result<Optio
     Ok(Some(url.into()))
 }
 
-/// The settings of `object_store` that are passed on as they are.
+/// Whether a setting of `object_store` is passed on as it is.
 fn shapes_requests(key: &Key) -> bool {
     matches!(
         key,
@@ -102,7 +76,7 @@ fn is_host_label(text: &str) -> bool {
     text.chars().all(|letter| letter.is_ascii_alphanumeric() || ".-_".contains(letter))
 }
 
-/// The message does not quote the address, which may hold a password.
+/// Parses an HTTP or HTTPS address. The error does not quote it, since it may hold a password.
 pub(crate) fn web_address(setting: &str, text: &str) -> Result<Url> {
     let is_web = |url: &Url| {
         let start = text.get(..url.scheme().len() + 3).unwrap_or_default();
@@ -116,7 +90,7 @@ pub(crate) fn web_address(setting: &str, text: &str) -> Result<Url> {
 }
 
 impl Settings {
-    fn read(bucket: &str, variables: Variables, timeout: Duration) -> Result<Self> {
+    pub fn read(bucket: &str, variables: Variables, timeout: Duration) -> Result<Self> {
         let files = ProfileFiles::new(&variables)?;
         let profile = files.read()?;
         let region = variables.first(&["AWS_REGION", "AWS_DEFAULT_REGION"]);
@@ -133,7 +107,23 @@ impl Settings {
         Ok(Self { variables, files, profile, authorities, transport, timeout, bucket, region })
     }
 
-    /// A client without credentials yet.
+    /// Returns the client that sends the bucket's requests.
+    pub fn client(&self, credentials: AwsCredentialProvider) -> Result<AmazonS3> {
+        let mut builder = self.builder(self.transport.clone()).with_credentials(credentials);
+        if let Some(endpoint) = endpoint(&self.variables, &self.profile)? {
+            builder = builder.with_endpoint(endpoint);
+        }
+        for (name, value) in self.variables.iter().filter(|(name, _)| name.starts_with("AWS_")) {
+            if let Some(key) = name.to_ascii_lowercase().parse().ok().filter(shapes_requests) {
+                builder = builder.with_config(key, value);
+            }
+        }
+        builder.build().map_err(|cause| {
+            Error::invalid(format!("the AWS_* variables do not fit: {cause}")).with_source(cause)
+        })
+    }
+
+    /// Starts a client that has no credentials yet.
     pub fn builder(&self, transport: Transport) -> AmazonS3Builder {
         // `Bucket::ask` retries, since it knows that repeating a conditional write is safe here.
         let no_retries = RetryConfig { max_retries: 0, ..RetryConfig::default() };

@@ -17,13 +17,14 @@ use object_store::client::{
     HttpClient, HttpConnector, HttpError, HttpRequest, HttpResponse, HttpService,
 };
 use parking_lot::Mutex;
-use reqwest::header::{CONTENT_LENGTH, HeaderMap};
-use reqwest::{Certificate, Method, StatusCode};
+use reqwest::header::CONTENT_LENGTH;
+use reqwest::{Certificate, Method};
 use url::Url;
 use veilram_error::{Error, Result};
 
 use crate::answer;
 use crate::failure::Failure;
+use crate::message::{Request, Response};
 
 /// How many tries of one request may be open at once.
 const MAX_TRIES: u32 = 3;
@@ -31,10 +32,10 @@ const MAX_TRIES: u32 = 3;
 const UPLOAD_STEP: usize = 32 << 10;
 /// A download shows progress whenever this much has come, so a trickle counts as silence.
 const DOWNLOAD_STEP: usize = 4 << 10;
-/// For all but objects. A page of a listing has about 1 MiB at most.
+/// The limit for every answer that is not an object. A page of a listing has about 1 MiB at most.
 const MAX_DOCUMENT_SIZE: usize = 16 << 20;
 
-/// In a request's extensions, how many bytes of the object are wanted at most.
+/// Says, in a request's extensions, how many bytes of the object are wanted at most.
 #[derive(Clone, Copy)]
 pub(crate) struct Wanted(pub u64);
 
@@ -42,20 +43,6 @@ pub(crate) struct Wanted(pub u64);
 pub(crate) struct Transport {
     client: reqwest::Client,
     timeout: Duration,
-}
-
-pub(crate) struct Request {
-    pub method: Method,
-    pub url: Url,
-    pub headers: HeaderMap,
-    pub body: Bytes,
-    pub wanted: Option<u64>,
-}
-
-pub(crate) struct Response {
-    pub status: StatusCode,
-    pub headers: HeaderMap,
-    pub body: Vec<u8>,
 }
 
 /// When one try last sent or received something.
@@ -97,7 +84,7 @@ impl Transport {
         Self::build(reqwest::Client::builder(), authorities, timeout)
     }
 
-    /// For the credentials of a container or an instance, which must not pass through a proxy.
+    /// Returns a transport that uses no proxy, for the credentials of a container or an instance.
     pub fn direct(authorities: Option<Vec<Certificate>>, timeout: Duration) -> Result<Self> {
         Self::build(reqwest::Client::builder().no_proxy(), authorities, timeout)
     }
@@ -115,21 +102,25 @@ impl Transport {
         }
         let client = (builder.build())
             .map_err(|cause| Failure::of_connection("cannot set up TLS", cause))
-            .map_err(|failure| Error::other(failure.to_string()))?;
+            .map_err(|failure| Error::other(failure.to_string()).with_source(failure))?;
         Ok(Self { client, timeout })
     }
 
     /// Returns the whole answer, unless it is an error.
     pub async fn send(&self, request: &Request) -> Result<Response, Failure> {
         let interval = self.timeout / MAX_TRIES;
-        let (mut tries, mut clocks) = (FuturesUnordered::new(), Vec::<Progress>::new());
+        let mut tries = FuturesUnordered::new();
+        let mut clocks = Vec::<Progress>::new();
         loop {
             let silence = clocks.iter().map(Progress::silence).min().unwrap_or(interval);
             let mut wait = interval.saturating_sub(silence);
+            // No more tries may start, so the request fails once the first has been silent for the
+            // whole timeout and none of the others is moving.
             if clocks.len() == MAX_TRIES as usize {
                 wait = wait.max(self.timeout.saturating_sub(clocks[0].silence()));
                 if wait.is_zero() {
-                    let (server, timeout) = (server_name(&request.url), self.timeout);
+                    let server = server_name(&request.url);
+                    let timeout = self.timeout;
                     return Err(Failure::Silent(format!("{server} was silent for {timeout:?}")));
                 }
             } else if wait.is_zero() {
@@ -156,11 +147,12 @@ impl Transport {
         }
         let mut incoming = self.client.execute(outgoing).await.map_err(broken)?;
         progress.note();
-        let (status, headers) = (incoming.status(), std::mem::take(incoming.headers_mut()));
+        let status = incoming.status();
+        let headers = std::mem::take(incoming.headers_mut());
         let wanted = request.wanted.filter(|_| status.is_success());
         let limit = wanted.unwrap_or(MAX_DOCUMENT_SIZE as u64);
         let mut body = Vec::new();
-        // It reads to the end where it can, so that the connection can be used again.
+        // The body is read to its end if it can be, so that the connection can be used again.
         while body.len() as u64 <= limit
             && let Some(part) = incoming.chunk().await.map_err(broken)?
         {
@@ -176,7 +168,7 @@ impl Transport {
     }
 }
 
-/// Leaves out the parts of a URL that may hold a secret.
+/// Names the server, without the parts of the URL that may hold a secret.
 fn server_name(url: &Url) -> String {
     url.origin().ascii_serialization()
 }

@@ -7,7 +7,8 @@ use veilram_error::Result;
 use veilram_system::files::cannot;
 use zeroize::Zeroizing;
 
-/// Wipes the values when it is dropped. An empty value counts as not set.
+/// The variables that are set, which an empty one is not. The values are wiped when this is
+/// dropped.
 pub(crate) struct Variables(HashMap<String, Zeroizing<String>>);
 
 impl Variables {
@@ -20,7 +21,7 @@ impl Variables {
         self.0.get(name).map(|value| value.as_str())
     }
 
-    /// The first of `names` that is set.
+    /// Returns the value of the first of `names` that is set.
     pub fn first(&self, names: &[&str]) -> Option<&str> {
         names.iter().find_map(|name| self.get(name))
     }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use veilram_error::{ErrorKind, Result};
 use veilram_s3::BucketStore;
-use veilram_store::Store;
+use veilram_store::{BlobStore, LogStore};
 use veilram_testkit::Seaweed;
 use veilram_testkit::store::{conforms, read};
 
@@ -26,9 +26,11 @@ enum Trick {
 /// Serves one request a connection. `choose` sees its number and its head.
 fn proxy(target: u16, choose: fn(u32, &str) -> Trick) -> u16 {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let (port, count) = (listener.local_addr().unwrap().port(), Arc::new(AtomicU32::new(0)));
+    let port = listener.local_addr().unwrap().port();
+    let count = Arc::new(AtomicU32::new(0));
     let relay = move |client: TcpStream| -> std::io::Result<()> {
-        let (mut client, mut head) = (BufReader::new(client), String::new());
+        let mut client = BufReader::new(client);
+        let mut head = String::new();
         while client.read_line(&mut head)? > 2 {}
         let length = head.lines().find_map(|line| line.strip_prefix("content-length: "));
         let mut body = vec![0; length.map_or(0, |length| length.parse().unwrap())];
@@ -38,7 +40,8 @@ fn proxy(target: u16, choose: fn(u32, &str) -> Trick) -> u16 {
             let headers = "etag: \"1\"\r\ncontent-length: 0\r\nconnection: close";
             return write!(client.get_mut(), "HTTP/1.1 {status}\r\n{headers}\r\n\r\n");
         }
-        let (mut server, mut answer) = (TcpStream::connect(("127.0.0.1", target))?, Vec::new());
+        let mut server = TcpStream::connect(("127.0.0.1", target))?;
+        let mut answer = Vec::new();
         write!(server, "{}\r\nconnection: close\r\n\r\n", head.trim_end())?;
         server.write_all(&body)?;
         server.read_to_end(&mut answer)?;

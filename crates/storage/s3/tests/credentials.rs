@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use common::*;
 use veilram_error::{ErrorKind, Result};
 use veilram_s3::BucketStore;
-use veilram_store::Store;
+use veilram_store::BlobStore;
 
 /// A home folder, a bucket, and a stand-in for the instance's metadata address.
 struct Home {
@@ -136,7 +136,8 @@ fn a_credential_process_is_run_again_only_as_its_keys_expire() {
     let expiring = Home::new(Mock::plain());
     let expiry = jiff::Timestamp::now() + Duration::from_secs(2);
     expiring.count_runs(&format!(r#", "SessionToken": "token", "Expiration": "{expiry}""#));
-    let (store, start) = (expiring.open(&[]).unwrap(), Instant::now());
+    let store = expiring.open(&[]).unwrap();
+    let start = Instant::now();
     while expiring.signer(&store) == "run1 us-east-1" {
         assert!(start.elapsed() < PATIENT, "the keys were never renewed");
         std::thread::sleep(Duration::from_millis(100));
@@ -199,9 +200,10 @@ fn a_machines_role_needs_the_switch_and_a_container_never_falls_back_to_it() {
         "right" => role("container"),
         _ => Reply::new(404, ""),
     });
-    let (switch, url) =
-        (("VEILRAM_AWS_METADATA", "1"), ("AWS_CONTAINER_CREDENTIALS_FULL_URI", &container.url[..]));
-    let (token, token_file) = (("AWS_CONTAINER_AUTHORIZATION_TOKEN", "right"), home.path("token"));
+    let switch = ("VEILRAM_AWS_METADATA", "1");
+    let url = ("AWS_CONTAINER_CREDENTIALS_FULL_URI", &container.url[..]);
+    let token = ("AWS_CONTAINER_AUTHORIZATION_TOKEN", "right");
+    let token_file = home.path("token");
     home.write("token", "right\n");
     assert_fails(home.open(&[]), ErrorKind::InvalidInput, "VEILRAM_AWS_METADATA=1");
     for token in [token, ("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE", &token_file)] {

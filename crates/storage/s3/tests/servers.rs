@@ -9,10 +9,10 @@ use std::time::Duration;
 
 use common::*;
 use veilram_error::ErrorKind;
-use veilram_store::Store;
+use veilram_store::{BlobStore, LogStore};
 use veilram_testkit::store::read;
 
-fn swaps_work(store: &dyn Store) {
+fn swaps_work(store: &dyn BlobStore) {
     assert!(store.swap("root", None, b"1").unwrap());
     assert!(store.swap("root", Some(b"1"), b"2").unwrap());
     assert!(!store.swap("root", Some(b"1"), b"3").unwrap());

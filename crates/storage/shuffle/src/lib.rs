@@ -6,24 +6,15 @@
 //! the columns one at a time and orders each in memory. Where memory is too small for cells to be
 //! well filled, further passes split the columns again, as in a radix sort.
 //!
-//! The storage sees reads and writes that depend on the [`Plan`] alone. Each step is
+//! The storage sees reads and writes that depend on the [`ShufflePlan`] alone. Each step is
 //! deterministic, so it may be repeated or resumed by anyone who has the key.
 
 mod plan;
 
 use plan::Pass;
-pub use plan::{Input, Plan};
-use veilram_crypto::{Key, TAG_SIZE, nonce};
+pub use plan::{Piece, ShuffleInput, ShufflePlan};
+use veilram_crypto::{Key, nonce};
 use veilram_error::{Error, Result};
-
-/// Names one object that a shuffle writes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Piece {
-    /// The step that wrote it.
-    pub step: u64,
-    /// Its number within the step.
-    pub part: u64,
-}
 
 /// Untrusted room for the cells.
 pub trait Scratch {
@@ -38,18 +29,20 @@ pub type Rows<'a> = dyn FnMut(u64, &mut Vec<u8>) -> Result<()> + 'a;
 
 /// One shuffle.
 pub struct Shuffle<'a> {
-    /// Its public shape.
-    pub plan: &'a Plan,
-    /// Seals the cells. Must not serve a shuffle of other records.
+    /// The shuffle's public shape.
+    pub plan: &'a ShufflePlan,
+    /// The key that seals the cells. It must not serve a shuffle of other records, since the nonces
+    /// would repeat.
     pub key: &'a Key,
     /// Where the cells go.
     pub scratch: &'a dyn Scratch,
-    /// A record's route: independent and uniform. Its top bits are the column.
+    /// Gives a record's route, which has to be independent and uniform. Its top bits are the
+    /// column.
     pub route: &'a dyn Fn(&[u8]) -> u64,
 }
 
 impl Shuffle<'_> {
-    /// Performs one of [`Plan::steps`], after all before it. `records` is a buffer to reuse.
+    /// Performs one of [`ShufflePlan::steps`], after all before it. `records` is a buffer to reuse.
     pub fn scatter(&self, step: u64, rows: &mut Rows<'_>, records: &mut Vec<u8>) -> Result<()> {
         let (index, group, column) = self.plan.locate(step);
         let pass = &self.plan.passes[index];
@@ -64,13 +57,14 @@ impl Shuffle<'_> {
         }
         let mut cells = vec![Vec::new(); pass.fan_out() as usize];
         for record in records.chunks_exact(self.plan.input.record_size) {
+            // Earlier passes have sorted by the route's top bits, and this one takes the next.
             let cell = ((self.route)(record) << pass.bits_before) >> (64 - pass.fan_bits);
             cells[cell as usize].push(record);
         }
         self.write_cells(pass, step, &cells)
     }
 
-    /// Replaces `records` by those of one of [`Plan::columns`], once all steps are done.
+    /// Replaces `records` by those of one of [`ShufflePlan::columns`], once all steps are done.
     pub fn gather(&self, column: u64, rows: &mut Rows<'_>, records: &mut Vec<u8>) -> Result<()> {
         records.clear();
         match self.plan.passes.last() {
@@ -90,7 +84,8 @@ impl Shuffle<'_> {
         })
     }
 
-    /// A frame is a count, that many records, zeros up to its fixed size, and a tag.
+    /// Writes each cell as a fixed number of frames. A frame is a count, that many records, zeros
+    /// up to its fixed size, and a tag.
     fn write_cells(&self, pass: &Pass, step: u64, cells: &[Vec<&[u8]>]) -> Result<()> {
         if cells.iter().any(|cell| cell.len() as u64 > pass.cell_frames * pass.frame_records) {
             return Err(Error::other("a shuffle overflowed, which has a chance below 2^-64"));
@@ -134,6 +129,3 @@ impl Shuffle<'_> {
         Ok(())
     }
 }
-
-/// What a frame adds to its records.
-const FRAME_OVERHEAD: u64 = 4 + TAG_SIZE as u64;

@@ -2,19 +2,29 @@
 
 use std::ops::Range;
 
+use veilram_crypto::TAG_SIZE;
 use veilram_crypto::tail::bin_room;
 use veilram_store::Traffic;
-
-use crate::{FRAME_OVERHEAD, Piece};
 
 /// No cell of a whole shuffle overflows, except with chance 2 to the minus this.
 const OVERFLOW_BITS: u32 = 64;
 const FRAME_BYTES: u64 = 64 << 10;
 const OBJECT_BYTES: u64 = 2 << 20;
+/// A frame adds a count and a tag to its records.
+const FRAME_OVERHEAD: u64 = 4 + TAG_SIZE as u64;
+
+/// Names one object that a shuffle writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Piece {
+    /// The step that wrote it.
+    pub step: u64,
+    /// The object's number within the step.
+    pub part: u64,
+}
 
 /// Public bounds on what is shuffled.
 #[derive(Clone, Copy, Debug)]
-pub struct Input {
+pub struct ShuffleInput {
     /// The size of every record.
     pub record_size: usize,
     /// The number of rows.
@@ -27,8 +37,8 @@ pub struct Input {
 
 /// The steps of a shuffle and the sizes of all that they write.
 #[derive(Clone, Debug)]
-pub struct Plan {
-    pub(crate) input: Input,
+pub struct ShufflePlan {
+    pub(crate) input: ShuffleInput,
     column_bits: u32,
     pub(crate) passes: Vec<Pass>,
 }
@@ -39,29 +49,37 @@ pub struct Plan {
 pub(crate) struct Pass {
     pub first_step: u64,
     pub bits_before: u32,
+    /// A step splits its records into 2^`fan_bits` cells.
     pub fan_bits: u32,
     pub groups: u64,
+    /// The frames in a cell. Each frame is sealed on its own.
     pub cell_frames: u64,
+    /// The most records in a frame.
     pub frame_records: u64,
+    /// The bytes of a sealed frame.
     pub frame_size: u64,
+    /// The frames in one stored object.
     pub part_frames: u64,
 }
 
-impl Plan {
-    /// The cheapest plan that sorts `input` into 2^`column_bits` columns.
-    pub fn new(input: Input, column_bits: u32) -> Self {
+impl ShufflePlan {
+    /// Returns the cheapest plan that sorts `input` into 2^`column_bits` columns.
+    pub fn new(input: ShuffleInput, column_bits: u32) -> Self {
         (1..=column_bits)
             .map(|passes| Self::with_passes(input, column_bits, passes))
             .min_by_key(|plan| plan.passes.iter().map(Pass::bytes).sum::<u64>())
             .unwrap_or(Self { input, column_bits, passes: Vec::new() })
     }
 
-    fn with_passes(input: Input, column_bits: u32, count: u32) -> Self {
+    /// Divides the column bits evenly among `count` passes.
+    fn with_passes(input: ShuffleInput, column_bits: u32, count: u32) -> Self {
         let mut passes = Vec::new();
-        let (mut first_step, mut bits_before) = (0, 0);
+        let mut first_step = 0;
+        let mut bits_before = 0;
         for left in (1..=count).rev() {
             let fan_bits = (column_bits - bits_before).div_ceil(left);
             let groups = input.rows.div_ceil(1 << bits_before);
+            // A cell is a bin into which the records of its group fall at random.
             let balls = input.records.min(input.row_records << bits_before);
             let bins = 1 << (bits_before + fan_bits);
             let room = bin_room(balls, bins, groups * u64::from(count), OVERFLOW_BITS).max(1);
@@ -103,7 +121,8 @@ impl Plan {
         })
     }
 
-    /// What all steps and one gather of each column move, the rows aside.
+    /// Returns the traffic of all steps and of one gather of each column, without the reading of
+    /// the rows.
     pub fn traffic(&self) -> Traffic {
         let of_pass = |pass: &Pass| {
             let cell = |cell| cell * pass.cell_frames..(cell + 1) * pass.cell_frames;
@@ -115,7 +134,7 @@ impl Plan {
         self.passes.iter().map(of_pass).sum()
     }
 
-    /// The pass, the group and the column of a step.
+    /// Returns the pass, the group and the column of a step.
     pub(crate) fn locate(&self, step: u64) -> (usize, u64, u64) {
         let index = self.passes.partition_point(|pass| pass.first_step <= step) - 1;
         let pass = &self.passes[index];
@@ -142,7 +161,7 @@ impl Pass {
         self.steps().saturating_mul(self.frames()).saturating_mul(self.frame_size)
     }
 
-    /// The groups of this pass that make up `group` of the next.
+    /// Returns the groups of this pass that make up `group` of the next.
     pub fn groups_under(&self, group: u64) -> Range<u64> {
         group << self.fan_bits..((group + 1) << self.fan_bits).min(self.groups)
     }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use veilram_crypto::Key;
 use veilram_error::{ErrorKind, Result};
-use veilram_shuffle::{Input, Piece, Plan, Scratch, Shuffle};
+use veilram_shuffle::{Piece, Scratch, Shuffle, ShuffleInput, ShufflePlan};
 
 #[derive(Default)]
 struct Recording {
@@ -28,9 +28,11 @@ impl Scratch for Recording {
 }
 
 /// Shuffles `fill` records a row, and checks that each arrives once, in its column.
-fn run(input: Input, column_bits: u32, fill: u64, seed: u8) -> Recording {
-    let (plan, scratch) = (Plan::new(input, column_bits), Recording::default());
-    let (key, routes) = (Key::from_bytes([0; 32]), Key::from_bytes([seed; 32]));
+fn run(input: ShuffleInput, column_bits: u32, fill: u64, seed: u8) -> Recording {
+    let plan = ShufflePlan::new(input, column_bits);
+    let scratch = Recording::default();
+    let key = Key::from_bytes([0; 32]);
+    let routes = Key::from_bytes([seed; 32]);
     let route = |record: &[u8]| routes.number(&record[..8]);
     let shuffle = Shuffle { plan: &plan, key: &key, scratch: &scratch, route: &route };
     let mut rows = |row: u64, records: &mut Vec<u8>| {
@@ -39,7 +41,8 @@ fn run(input: Input, column_bits: u32, fill: u64, seed: u8) -> Recording {
         }
         Ok(())
     };
-    let (mut records, mut arrived) = (Vec::new(), Vec::new());
+    let mut records = Vec::new();
+    let mut arrived = Vec::new();
     for step in 0..plan.steps() {
         shuffle.scatter(step, &mut rows, &mut records).unwrap();
     }
@@ -61,8 +64,8 @@ fn run(input: Input, column_bits: u32, fill: u64, seed: u8) -> Recording {
     scratch
 }
 
-fn input(record_size: usize, rows: u64, row_records: u64) -> Input {
-    Input { record_size, rows, row_records, records: rows * row_records }
+fn input(record_size: usize, rows: u64, row_records: u64) -> ShuffleInput {
+    ShuffleInput { record_size, rows, row_records, records: rows * row_records }
 }
 
 #[test]
@@ -82,14 +85,16 @@ fn the_trace_depends_on_neither_the_routes_nor_the_count() {
 
 #[test]
 fn little_memory_takes_more_passes() {
-    assert_eq!(Plan::new(input(16, 16, 65_536), 4).steps(), 16);
-    assert!(Plan::new(input(16, 200, 64), 8).steps() > 400);
+    assert_eq!(ShufflePlan::new(input(16, 16, 65_536), 4).steps(), 16);
+    assert!(ShufflePlan::new(input(16, 200, 64), 8).steps() > 400);
 }
 
 #[test]
 fn an_altered_cell_is_refused_and_so_is_an_overflow() {
-    let (input, key) = (input(8, 4, 1000), Key::from_bytes([0; 32]));
-    let (plan, scratch) = (Plan::new(input, 2), run(input, 2, 10, 1));
+    let input = input(8, 4, 1000);
+    let key = Key::from_bytes([0; 32]);
+    let plan = ShufflePlan::new(input, 2);
+    let scratch = run(input, 2, 10, 1);
     let shuffle = Shuffle { plan: &plan, key: &key, scratch: &scratch, route: &|_| 0 };
     shuffle.verify(3).unwrap();
     let (piece, size) = plan.pieces(3).last().unwrap();

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use veilram_crypto::Stream;
 use veilram_error::{Error, ErrorKind, Result};
 
-use crate::{Read, Store, StoreLock};
+use crate::{BlobStore, Lockable, LogStore, Read, StoreLock};
 
 const SECTOR: usize = 512;
 
@@ -23,18 +23,18 @@ pub enum Fault {
     DiskFull,
 }
 
-/// A [`Store`] for tests and the audit.
+/// A [`Store`](crate::Store) for tests and the audit.
 #[derive(Default)]
 pub struct MemoryStore {
     disk: Mutex<Disk>,
-    turns: Arc<Turns>,
+    lock: Arc<LockState>,
 }
 
 #[derive(Default)]
 struct Disk {
     objects: BTreeMap<String, Object>,
-    /// Deleted, but a power cut may bring them back.
-    ghosts: BTreeMap<String, Object>,
+    /// These objects were deleted, but a power cut may bring them back.
+    deleted: BTreeMap<String, Object>,
     /// The fault, and how many operations still succeed before it.
     fault: Option<(Fault, i64)>,
 }
@@ -42,18 +42,18 @@ struct Disk {
 #[derive(Clone, Default)]
 struct Object {
     bytes: Vec<u8>,
-    /// How much of it is durable. `None`: not even its name.
+    /// How many of the bytes are durable. `None` means that not even the name is.
     durable: Option<usize>,
 }
 
 #[derive(Default)]
-struct Turns {
+struct LockState {
     taken: AtomicBool,
     waiting: AtomicUsize,
 }
 
 impl MemoryStore {
-    /// Lets `operations` more succeed, and then fails.
+    /// Lets so many more operations succeed, and then fails.
     pub fn fail_after(&self, operations: u32, fault: Fault) {
         self.disk.lock().fault = Some((fault, operations.into()));
     }
@@ -68,21 +68,21 @@ impl MemoryStore {
     pub fn reopen(&self) -> Self {
         let killed = Disk { fault: Some((Fault::Kill, -1)), ..Disk::default() };
         let disk = std::mem::replace(&mut *self.disk.lock(), killed);
-        Self { disk: Mutex::new(Disk { fault: None, ..disk }), turns: Arc::default() }
+        Self { disk: Mutex::new(Disk { fault: None, ..disk }), lock: Arc::default() }
     }
 
     /// Loses a random part of all that is not durable.
     pub fn cut_power(&self, random: &mut Stream) {
         let mut disk = self.disk.lock();
-        for (name, ghost) in std::mem::take(&mut disk.ghosts) {
+        for (name, object) in std::mem::take(&mut disk.deleted) {
             if random.below(4) == 0 {
-                disk.objects.entry(name).or_insert(ghost);
+                disk.objects.entry(name).or_insert(object);
             }
         }
         disk.objects.retain(|_, object| object.lose_unsynced(random));
     }
 
-    /// A copy of every object.
+    /// Returns a copy of every object.
     pub fn snapshot(&self) -> BTreeMap<String, Vec<u8>> {
         let disk = self.disk.lock();
         disk.objects.iter().map(|(name, object)| (name.clone(), object.bytes.clone())).collect()
@@ -100,7 +100,7 @@ impl Object {
         Self { durable: Some(bytes.len()), bytes }
     }
 
-    /// Returns whether the object is still there.
+    /// Loses what a power cut may lose of this object, and returns whether it is still there.
     fn lose_unsynced(&mut self, random: &mut Stream) -> bool {
         if self.durable.is_none() && random.below(3) == 0 {
             return false;
@@ -126,7 +126,8 @@ impl Object {
 }
 
 impl Disk {
-    /// Counts an operation. A failure says whether this one is the first to fail.
+    /// Counts an operation against the injected fault. A failure comes with whether this operation
+    /// is the first to fail, since only that one is left half done.
     fn step(&mut self, writes: bool) -> Result<(), (Error, bool)> {
         let Some((fault, left)) = &mut self.fault else { return Ok(()) };
         if *fault == Fault::DiskFull && !writes {
@@ -141,6 +142,7 @@ impl Disk {
         Err((Error::io("injected fault", cause), *left == -1))
     }
 
+    /// Counts an operation that needs no room, and that happens wholly or not at all.
     fn step_whole(&mut self) -> Result<()> {
         self.step(false).map_err(|(error, _)| error)
     }
@@ -163,7 +165,7 @@ fn missing(name: &str) -> Error {
     Error::not_found(format!("{name} is missing or cut short"))
 }
 
-impl Store for MemoryStore {
+impl BlobStore for MemoryStore {
     fn is_shared(&self) -> bool {
         false
     }
@@ -174,32 +176,6 @@ impl Store for MemoryStore {
             true => disk.step(true).map_err(|(error, _)| error),
             false => disk.write(name, 0, bytes),
         }
-    }
-
-    fn append(&self, name: &str, offset: u64, bytes: &[u8]) -> Result<bool> {
-        let mut disk = self.disk.lock();
-        match disk.objects.get(name).map_or(0, |object| object.bytes.len()) as u64 == offset {
-            true => disk.write(name, offset as usize, bytes).map(|()| true),
-            false => disk.step_whole().map(|()| false),
-        }
-    }
-
-    fn tail(&self, name: &str, offset: u64, enough: u64) -> Result<Option<Vec<u8>>> {
-        let mut disk = self.disk.lock();
-        disk.step_whole()?;
-        let bytes = disk.objects.get(name).map_or(&[][..], |object| &object.bytes);
-        Ok(bytes
-            .get(offset as usize..)
-            .map(|rest| rest[..rest.len().min(enough as usize)].to_vec()))
-    }
-
-    fn cut(&self, name: &str, size: u64) -> Result<()> {
-        let mut disk = self.disk.lock();
-        disk.step_whole()?;
-        let object = disk.objects.get_mut(name).ok_or_else(|| missing(name))?;
-        object.bytes.truncate(size as usize);
-        object.durable = object.durable.map(|durable| durable.min(size as usize));
-        Ok(())
     }
 
     fn sync(&self, names: &[String]) -> Result<()> {
@@ -267,41 +243,72 @@ impl Store for MemoryStore {
         let disk = &mut *self.disk.lock();
         disk.step_whole()?;
         let folder = format!("{name}/");
-        let doomed = |other: &String, _: &mut Object| other == name || other.starts_with(&folder);
+        let is_deleted =
+            |other: &String, _: &mut Object| other == name || other.starts_with(&folder);
         // Only the latest deletion is in doubt, which keeps long runs small.
-        disk.ghosts = disk.objects.extract_if(.., doomed).collect();
+        disk.deleted = disk.objects.extract_if(.., is_deleted).collect();
         Ok(())
     }
+}
 
+impl LogStore for MemoryStore {
+    fn append(&self, name: &str, offset: u64, bytes: &[u8]) -> Result<bool> {
+        let mut disk = self.disk.lock();
+        match disk.objects.get(name).map_or(0, |object| object.bytes.len()) as u64 == offset {
+            true => disk.write(name, offset as usize, bytes).map(|()| true),
+            false => disk.step_whole().map(|()| false),
+        }
+    }
+
+    fn tail(&self, name: &str, offset: u64, enough: u64) -> Result<Option<Vec<u8>>> {
+        let mut disk = self.disk.lock();
+        disk.step_whole()?;
+        let bytes = disk.objects.get(name).map_or(&[][..], |object| &object.bytes);
+        Ok(bytes
+            .get(offset as usize..)
+            .map(|rest| rest[..rest.len().min(enough as usize)].to_vec()))
+    }
+
+    fn cut(&self, name: &str, size: u64) -> Result<()> {
+        let mut disk = self.disk.lock();
+        disk.step_whole()?;
+        let object = disk.objects.get_mut(name).ok_or_else(|| missing(name))?;
+        object.bytes.truncate(size as usize);
+        object.durable = object.durable.map(|durable| durable.min(size as usize));
+        Ok(())
+    }
+}
+
+impl Lockable for MemoryStore {
     fn acquire_lock(&self, timeout: Duration) -> Result<Box<dyn StoreLock>> {
         let start = Instant::now();
-        self.turns.waiting.fetch_add(1, SeqCst);
-        let mut busy = self.turns.taken.swap(true, SeqCst);
+        self.lock.waiting.fetch_add(1, SeqCst);
+        let mut busy = self.lock.taken.swap(true, SeqCst);
         while busy && start.elapsed() < timeout {
             std::thread::sleep(Duration::from_millis(1));
-            busy = self.turns.taken.swap(true, SeqCst);
+            busy = self.lock.taken.swap(true, SeqCst);
         }
-        self.turns.waiting.fetch_sub(1, SeqCst);
+        self.lock.waiting.fetch_sub(1, SeqCst);
         match busy {
-            true => Err(Error::new(ErrorKind::Unreachable, "the holder of the turn is silent")),
-            false => Ok(Box::new(MemoryTurn(self.turns.clone()))),
+            true => Err(Error::new(ErrorKind::Unreachable, "the holder of the lock is silent")),
+            false => Ok(Box::new(MemoryLock(self.lock.clone()))),
         }
     }
 
     fn is_alone(&self) -> bool {
-        self.turns.waiting.load(SeqCst) == 0
+        self.lock.waiting.load(SeqCst) == 0
     }
 }
 
-struct MemoryTurn(Arc<Turns>);
+struct MemoryLock(Arc<LockState>);
 
-impl StoreLock for MemoryTurn {
+impl StoreLock for MemoryLock {
     fn is_wanted(&self) -> bool {
         self.0.waiting.load(SeqCst) > 0
     }
 }
 
-impl Drop for MemoryTurn {
+impl Drop for MemoryLock {
     fn drop(&mut self) {
         self.0.taken.store(false, SeqCst);
     }

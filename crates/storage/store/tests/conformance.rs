@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use veilram_crypto::Stream;
-use veilram_store::{FolderStore, MemoryStore, Meter, Observed, Store};
+use veilram_store::{BlobStore, FolderStore, Lockable, LogStore, MemoryStore, Meter, Observed};
 use veilram_testkit::store::{conforms, read};
 
 const LONG: Duration = Duration::from_secs(60);
@@ -35,12 +35,13 @@ fn observed_conforms_and_counts() {
 #[test]
 fn a_folder_knows_who_else_has_it_open() {
     let folder = tempfile::tempdir().unwrap();
-    let (first, second) = (FolderStore::new(folder.path()), FolderStore::new(folder.path()));
+    let first = FolderStore::new(folder.path());
+    let second = FolderStore::new(folder.path());
     drop(first.acquire_lock(LONG).unwrap());
-    let turn = second.acquire_lock(LONG).unwrap();
+    let lock = second.acquire_lock(LONG).unwrap();
     assert!(!second.is_alone());
-    drop(turn);
-    let _turn = first.acquire_lock(LONG).unwrap();
+    drop(lock);
+    let _lock = first.acquire_lock(LONG).unwrap();
     assert!(!first.is_alone());
     drop(second);
     assert!(first.is_alone());
@@ -64,11 +65,12 @@ fn a_power_cut_loses_only_what_is_unsynced() {
 #[test]
 fn a_folder_shows_nobody_the_zeros_ahead_of_a_log() {
     let folder = tempfile::tempdir().unwrap();
-    let (store, file) = (FolderStore::new(folder.path()), folder.path().join("log"));
-    let turn = store.acquire_lock(LONG).unwrap();
+    let store = FolderStore::new(folder.path());
+    let file = folder.path().join("log");
+    let lock = store.acquire_lock(LONG).unwrap();
     (0..100).for_each(|offset| assert!(store.append("log", offset, b"x").unwrap()));
     assert!(file.metadata().unwrap().len() > 100);
     assert_eq!(store.tail("log", 0, 999).unwrap().unwrap(), [b'x'; 100]);
-    drop(turn);
+    drop(lock);
     assert_eq!(std::fs::read(file).unwrap(), [b'x'; 100]);
 }

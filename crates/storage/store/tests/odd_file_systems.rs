@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use veilram_store::{FolderStore, Store};
+use veilram_store::{BlobStore, FolderStore, Lockable, LogStore};
 use veilram_testkit::store::{conforms, read};
 
 const FOLDER: &str = "VEILRAM_TEST_FOLDER";
@@ -91,7 +91,7 @@ fn a_read_only_folder_can_be_read_even_with_a_conflict_copy() {
         return fs::set_permissions(&folder, Permissions::from_mode(0o700)).unwrap();
     };
     let store = FolderStore::new(folder);
-    let _turn = store.acquire_lock(LONG).unwrap();
+    let _lock = store.acquire_lock(LONG).unwrap();
     assert!(store.put("run", b"").is_err() && read(&store, "run", 0, 1).is_err());
     assert_eq!(store.get("root", 9).unwrap().unwrap(), b"root");
     assert!(store.acquire_lock(Duration::from_millis(10)).is_err());

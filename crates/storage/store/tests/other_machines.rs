@@ -8,22 +8,22 @@ use std::time::Duration;
 
 use tempfile::TempDir;
 use veilram_error::{ErrorKind, Result};
-use veilram_store::{FolderStore, Store, StoreLock};
+use veilram_store::{BlobStore, FolderStore, Lockable, LogStore, StoreLock};
 use veilram_testkit::store::read;
 
 const LONG: Duration = Duration::from_secs(60);
 const LOG: &str = "log/epoch-0";
 
-/// A store in its turn, with a root, a run and a log of so many bytes.
+/// A store that holds its lock, with a root, a run and a log of so many bytes.
 fn in_use(appends: u64) -> (TempDir, FolderStore, Box<dyn StoreLock>) {
     let folder = tempfile::tempdir().unwrap();
     let store = FolderStore::new(folder.path());
-    let turn = store.acquire_lock(LONG).unwrap();
+    let lock = store.acquire_lock(LONG).unwrap();
     assert!(store.swap("root", None, b"first").unwrap());
     assert!(store.swap("root", Some(b"first"), b"ours").unwrap());
     store.put("runs/a/0", b"run").unwrap();
     (0..appends).for_each(|offset| assert!(store.append(LOG, offset, b"x").unwrap()));
-    (folder, store, turn)
+    (folder, store, lock)
 }
 
 fn contents(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
@@ -54,14 +54,16 @@ fn assert_names<T>(outcome: Result<T>, cause: &str) {
 /// looks like a process that holds only those.
 #[test]
 fn locks_on_regular_files_alone_exclude_queue_and_show_presence() {
-    let (folder, store, turn) = in_use(0);
+    let (folder, store, lock) = in_use(0);
     let open = |name: &str| File::open(folder.path().join("lock").join(name)).unwrap();
-    let (theirs, queue, presence) = (open("turn.lock"), open("queue.lock"), open("presence.lock"));
-    assert!(theirs.try_lock().is_err() && !turn.is_wanted() && store.is_alone());
+    let theirs = open("turn.lock");
+    let queue = open("queue.lock");
+    let presence = open("presence.lock");
+    assert!(theirs.try_lock().is_err() && !lock.is_wanted() && store.is_alone());
     presence.lock_shared().unwrap();
     queue.lock().unwrap();
-    assert!(turn.is_wanted() && !store.is_alone());
-    drop(turn);
+    assert!(lock.is_wanted() && !store.is_alone());
+    drop(lock);
     theirs.try_lock().unwrap();
     drop(queue);
     let refused = store.acquire_lock(Duration::from_millis(10)).err().unwrap();
@@ -71,13 +73,13 @@ fn locks_on_regular_files_alone_exclude_queue_and_show_presence() {
 }
 
 #[test]
-fn a_process_that_locks_only_the_folders_takes_turns_too() {
-    let (folder, store, turn) = in_use(0);
+fn a_process_that_locks_only_the_folders_is_kept_out_too() {
+    let (folder, store, lock) = in_use(0);
     let theirs = File::open(folder.path()).unwrap();
     let queue = File::open(folder.path().join("lock/queue")).unwrap();
     queue.lock().unwrap();
-    assert!(theirs.try_lock().is_err() && turn.is_wanted());
-    drop((turn, queue));
+    assert!(theirs.try_lock().is_err() && lock.is_wanted());
+    drop((lock, queue));
     theirs.try_lock().unwrap();
     assert!(store.acquire_lock(Duration::from_millis(10)).is_err());
 }
@@ -105,14 +107,14 @@ fn nothing_is_written_once_another_machine_has_written() {
     // After 40 appends, zeros lie ahead of the log.
     for (size, change) in [3, 40].into_iter().flat_map(|size| changes.map(|one| (size, one))) {
         for first in writes {
-            let (folder, store, turn) = in_use(size);
+            let (folder, store, lock) = in_use(size);
             change(folder.path(), size);
             let before = contents(folder.path());
             for write in [first].into_iter().chain(writes) {
                 assert_names(write(&store, size), "another machine");
             }
             assert_names(store.put("runs/a/0", b"new"), "another machine");
-            drop(turn);
+            drop(lock);
             assert_names(store.acquire_lock(LONG), "another machine");
             // Only our own zeros may have gone.
             let without_zeros = |mut all: BTreeMap<PathBuf, Vec<u8>>| {
@@ -126,25 +128,25 @@ fn nothing_is_written_once_another_machine_has_written() {
 
 #[test]
 fn a_log_that_grew_after_it_was_read_is_not_cut() {
-    let (folder, store, turn) = in_use(3);
-    drop(turn);
-    fs::write(folder.path().join(LOG), b"between turns").unwrap();
-    let _turn = store.acquire_lock(LONG).unwrap();
-    assert_eq!(store.tail(LOG, 0, 99).unwrap().unwrap(), b"between turns");
-    fs::write(folder.path().join(LOG), b"between turns, and in ours").unwrap();
+    let (folder, store, lock) = in_use(3);
+    drop(lock);
+    fs::write(folder.path().join(LOG), b"between locks").unwrap();
+    let _lock = store.acquire_lock(LONG).unwrap();
+    assert_eq!(store.tail(LOG, 0, 99).unwrap().unwrap(), b"between locks");
+    fs::write(folder.path().join(LOG), b"between locks, and in ours").unwrap();
     assert_names(store.cut(LOG, 3), "another machine");
 }
 
 #[test]
 fn an_append_to_a_log_that_was_then_replaced_is_not_called_durable() {
-    let (folder, store, _turn) = in_use(3);
+    let (folder, store, _lock) = in_use(3);
     replace(folder.path().join(LOG), b"theirs");
     assert_names(store.sync(&[LOG.into()]), "another machine");
 }
 
 #[test]
 fn a_run_that_another_machine_merged_away_is_not_called_missing() {
-    let (folder, store, _turn) = in_use(3);
+    let (folder, store, _lock) = in_use(3);
     fs::remove_dir_all(folder.path().join("runs/a")).unwrap();
     assert_eq!(read(&store, "runs/a/0", 0, 1).unwrap_err().kind(), ErrorKind::NotFound);
     replace(folder.path().join("root"), b"theirs");
@@ -153,7 +155,7 @@ fn a_run_that_another_machine_merged_away_is_not_called_missing() {
 
 #[test]
 fn going_back_is_left_for_the_vault_to_report_as_tampering() {
-    let (folder, store, _turn) = in_use(3);
+    let (folder, store, _lock) = in_use(3);
     replace(folder.path().join("root"), b"first");
     replace(folder.path().join(LOG), b"x");
     assert!(!store.append(LOG, 3, b"x").unwrap());
@@ -170,11 +172,11 @@ fn a_conflict_copy_is_named_until_it_is_moved_away() {
         "log/epoch-0 (conflicted copy 2026-01-02 030405)",
         "log/epoch-0.sync-conflict-20260102-030405-ABCDEFG",
     ] {
-        let (folder, store, turn) = in_use(3);
+        let (folder, store, lock) = in_use(3);
         fs::write(folder.path().join("roots of conflict (notes).txt"), b"").unwrap();
         fs::write(folder.path().join(copy), b"theirs").unwrap();
         assert_names(store.delete("runs/a"), copy);
-        drop(turn);
+        drop(lock);
         let next = FolderStore::new(folder.path());
         assert_names(next.acquire_lock(LONG), copy);
         fs::remove_file(folder.path().join(copy)).unwrap();

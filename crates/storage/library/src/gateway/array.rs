@@ -12,28 +12,30 @@ use crate::slots::Slots;
 
 pub(super) struct Array {
     pub slots: Arc<Slots>,
-    /// By block.
+    /// The slot that each block lies in.
     pub positions: Vec<u32>,
     pub touched: Touched,
     /// The touched blocks, in the order of their touching.
     pub stash: Vec<u8>,
 }
 
-/// A set of blocks, from whose complement one can draw.
+/// The set of touched blocks, kept so that a uniform untouched one can be drawn in constant time.
 pub(super) struct Touched {
-    /// The touched ones first.
+    /// All blocks. The first `count` are the touched ones, in the order of their touching.
     blocks: Vec<u32>,
-    /// The inverse.
+    /// The index of each block in `blocks`.
     ranks: Vec<u32>,
     pub count: usize,
 }
 
 impl Touched {
+    /// Returns how many blocks were touched before this one, if it is touched. That is also its
+    /// cell in the stash.
     pub fn rank(&self, block: u32) -> Option<usize> {
         Some(self.ranks[block as usize] as usize).filter(|&rank| rank < self.count)
     }
 
-    /// Touches `block`, or a random other if it is touched already. Returns which.
+    /// Touches `block`, or a random untouched one if it is touched already, and returns which.
     pub fn touch(&mut self, block: u32, random: &mut Stream) -> u32 {
         let decoy = self.count + random.below((self.blocks.len() - self.count) as u32) as usize;
         let own = self.ranks[block as usize] as usize;
@@ -54,7 +56,7 @@ impl Array {
         Self { slots: Arc::new(slots), positions, touched, stash }
     }
 
-    /// The blocks that the stash has room for.
+    /// Returns how many blocks the stash has room for.
     pub fn room(&self) -> usize {
         self.stash.len() / self.slots.size
     }
@@ -71,24 +73,25 @@ impl Array {
     }
 }
 
-/// By position, from by block.
+/// Inverts the permutation: returns the block that each position holds.
 pub(super) fn inverse(positions: &[u32]) -> Vec<u32> {
     let mut blocks = vec![0; positions.len()];
     (0..).zip(positions).for_each(|(block, &position)| blocks[position as usize] = block);
     blocks
 }
 
-/// Takes the same time either way. Whether a block came from the stash is the secret, and the
-/// store and the readers have clocks.
+/// Swaps the bytes if `condition` holds, and takes the same time either way. Whether a block came
+/// from the stash is the secret, and the store and the readers have clocks.
 pub(super) fn swap_if(condition: bool, a: &mut [u8], b: &mut [u8]) {
     let mask = std::hint::black_box(0u8.wrapping_sub(condition.into()));
     for (a, b) in a.iter_mut().zip(b) {
         let difference = (*a ^ *b) & mask;
-        (*a, *b) = (*a ^ difference, *b ^ difference);
+        *a ^= difference;
+        *b ^= difference;
     }
 }
 
-/// Likewise.
+/// Copies the bytes if `condition` holds, and takes the same time either way.
 pub(super) fn copy_if(condition: bool, from: &[u8], to: &mut [u8]) {
     let mask = std::hint::black_box(0u8.wrapping_sub(condition.into()));
     to.iter_mut().zip(from).for_each(|(to, from)| *to ^= (*to ^ from) & mask);

@@ -6,21 +6,23 @@ use std::sync::Arc;
 use veilram_audit::{Check, Draw, Findings, Leak, Sight, Verdict};
 use veilram_crypto::{Entropy, Stream};
 use veilram_error::Result;
-use veilram_store::{Event, MemoryStore, Observed, Operation, Recorder, Store};
+use veilram_store::{BlobStore, Event, MemoryStore, Observed, Operation, Recorder};
 
-use super::budget::Budget;
+use super::budget::MemoryBudget;
+use super::refresh::{Sampler, Sound};
 use super::rounds::Rounds;
-use super::shuffle::Builder;
+use super::shuffle::ArrayBuilder;
+use super::workers::for_each_in_order;
 use crate::edition::Edition;
-use crate::layout::Layout;
-use crate::master::Writer;
+use crate::format::BlockLayout;
+use crate::master::MasterWriter;
 use crate::slots::Slots;
 
 pub(super) const BLOCKS: u32 = 256;
 pub(super) const BLOCK_SIZE: usize = 1024;
 const ROUND: usize = 16;
 const ROUNDS: usize = 120;
-pub(super) const BUDGET: Budget = Budget {
+pub(super) const BUDGET: MemoryBudget = MemoryBudget {
     slots: BLOCKS as u64,
     block_size: BLOCK_SIZE,
     per_object: 8,
@@ -28,7 +30,8 @@ pub(super) const BUDGET: Budget = Budget {
     round_reads: ROUND,
     free: 0,
 };
-/// So little that the shuffle needs several stripes and columns, which these blocks fill exactly.
+/// This is so little that the shuffle needs several stripes and columns, which these blocks fill
+/// exactly.
 pub(super) const MEMORY: u64 = 32 << 10;
 
 /// A name, the number of readers, and the block that each wants at a step of the round.
@@ -41,10 +44,10 @@ const WORKLOADS: [Workload; 4] = [
     ("eight readers of one file at once", 8, |step, _| 100 + step % 2),
 ];
 
-/// A master in which block `b` is full of the byte `b`.
-pub(super) fn master(store: &Arc<dyn Store>, entropy: &Entropy) -> Result<Slots> {
-    let layout = Layout { block_size: BLOCK_SIZE as u64, ..Layout::default() };
-    let mut writer = Writer::new(Edition::new(layout, entropy), store);
+/// Writes a master in which block `b` is full of the byte `b`.
+pub(super) fn master(store: &Arc<dyn BlobStore>, entropy: &Entropy) -> Result<Slots> {
+    let layout = BlockLayout { block_size: BLOCK_SIZE as u64, ..BlockLayout::default() };
+    let mut writer = MasterWriter::new(Edition::new(layout, entropy), store);
     let content: Vec<_> = (0..BLOCKS).flat_map(|block| [block as u8; BLOCK_SIZE]).collect();
     writer.add("all", &mut &content[..], &mut |_| Ok(()))?;
     Ok(writer.finish()?.0.slots(store))
@@ -53,19 +56,24 @@ pub(super) fn master(store: &Arc<dyn Store>, entropy: &Entropy) -> Result<Slots>
 /// The requests that the store sees.
 struct View {
     shuffle: Vec<Event>,
-    /// Of each round: its reads, and then the refresh of its array.
+    /// For each round, its reads and then the refresh of its array.
     rounds: Vec<[Vec<Event>; 2]>,
 }
 
-fn watch(seed: u64, (_, readers, block): Workload, leaky: bool) -> Result<View> {
-    let (recorder, entropy) = (Arc::new(Recorder::default()), Entropy::seeded(seed));
-    let store = Observed::wrap(Arc::new(MemoryStore::default()), recorder.clone());
+fn watch(seed: u64, (_, readers, block): Workload, sampler: &dyn Sampler) -> Result<View> {
+    let recorder = Arc::new(Recorder::default());
+    let entropy = Entropy::seeded(seed);
+    let store: Arc<dyn BlobStore> =
+        Observed::wrap(Arc::new(MemoryStore::default()), recorder.clone());
     let master = master(&store, &Entropy::seeded(0))?;
     recorder.take();
-    let arrays = Builder::new(&master, "work", (BUDGET, MEMORY), &entropy, &|_, _| Ok(())).run()?;
-    let (shuffle, rounds) = (recorder.take(), Rounds::new(arrays, "work".into(), BUDGET, entropy));
+    let arrays =
+        ArrayBuilder::new(&master, "work", (BUDGET, MEMORY), &entropy, &|_, _| Ok(())).run()?;
+    let shuffle = recorder.take();
+    let rounds = Rounds::new(arrays, "work".into(), BUDGET, entropy);
     let read = |round: usize| {
-        let (mut random, mut buffer) = (Stream::seeded(seed + round as u64), Vec::new());
+        let mut random = Stream::seeded(seed + round as u64);
+        let mut buffer = Vec::new();
         for step in round * ROUND..round * ROUND + ROUND / readers {
             let block = block(step as u32, &mut random);
             while rounds.read(block, &mut buffer)?.is_none() {}
@@ -73,14 +81,14 @@ fn watch(seed: u64, (_, readers, block): Workload, leaky: bool) -> Result<View> 
         Ok(())
     };
     let one_round = |round| {
-        super::crew::share_out(readers, readers as u64, |_, _: &mut ()| read(round))?;
+        for_each_in_order(readers, readers as u64, |_, _: &mut ()| read(round))?;
         rounds.rest();
         let mut probes = recorder.take();
         let refresh = probes.split_off(ROUND.min(probes.len()));
         Ok([probes, refresh])
     };
     let rounds = std::thread::scope(|scope| {
-        scope.spawn(|| rounds.keep_fresh(leaky));
+        scope.spawn(|| rounds.keep_fresh(sampler));
         let seen: Result<_> = (0..ROUNDS).map(one_round).collect();
         rounds.close();
         seen
@@ -88,7 +96,7 @@ fn watch(seed: u64, (_, readers, block): Workload, leaky: bool) -> Result<View> 
     Ok(View { shuffle, rounds })
 }
 
-/// The slot that a read takes, and its array's folder.
+/// Returns the array's folder and the slot that a read takes.
 fn slot(event: &Event) -> (&str, u64) {
     let (folder, first) = event.name.rsplit_once('/').unwrap_or_default();
     (folder, first.parse().unwrap_or(0) + event.offset / event.length.max(1))
@@ -99,7 +107,7 @@ fn reads(events: &[Event]) -> impl Iterator<Item = u64> {
 }
 
 impl View {
-    /// All but which slots are read.
+    /// Returns all that the store sees, except which slots are read.
     fn shape(&self) -> Vec<(Operation, &str, u64)> {
         let place = |event| match event {
             &Event { operation: Operation::Read, .. } => slot(event).0,
@@ -130,7 +138,7 @@ impl View {
                 .flat_map(|(a, b)| a.iter().copied().zip(b.iter().copied()))
                 .collect()
         };
-        // What the store would guess: that a new slot holds the block that was read for it.
+        // The store would guess that a new slot holds the block that was read for it.
         let mut traced = Vec::new();
         for (round, next) in probes.iter().zip(&probes[2..]).enumerate() {
             let origins: HashMap<_, _> = (0..).zip(&refreshes[round]).collect();
@@ -165,15 +173,25 @@ impl View {
     }
 }
 
+/// The planted leak: a refresh that leaves every block where it was.
+struct SameOrder;
+
+impl Sampler for SameOrder {
+    fn positions(&self, old: &[u32], _: &mut Stream) -> Vec<u32> {
+        old.to_vec()
+    }
+}
+
 /// The leaks that [`run`] can plant.
 pub const LEAKS: &[Leak] = &[Leak::SameOrder];
 
 /// Runs every workload.
 pub fn run(seed: u64, leak: Option<Leak>) -> Result<Findings> {
-    let leaky = leak == Some(Leak::SameOrder);
+    let sampler: &dyn Sampler = if leak == Some(Leak::SameOrder) { &SameOrder } else { &Sound };
     let views =
-        (0..).zip(WORKLOADS).map(|(number, workload)| watch(seed * 4 + number, workload, leaky));
-    let (views, mut checks) = (views.collect::<Result<Vec<_>>>()?, Vec::new());
+        (0..).zip(WORKLOADS).map(|(number, workload)| watch(seed * 4 + number, workload, sampler));
+    let views = views.collect::<Result<Vec<_>>>()?;
+    let mut checks = Vec::new();
     for (at, (view, (name, ..))) in views.iter().zip(WORKLOADS).enumerate() {
         let other = &views[(at + 1) % views.len()];
         let claim = "the shuffle's requests are the same under another permutation";

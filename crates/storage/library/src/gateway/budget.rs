@@ -6,31 +6,32 @@ use crate::edition::Edition;
 
 /// A smaller collection is filled up to this, so that its rounds have some length.
 const MIN_BYTES: u64 = 4 << 20;
-/// Positions and touched sets of two arrays and of their successors, and a refresh's plan.
+/// The bytes for each slot in the positions and touched sets of two arrays and of their successors,
+/// and in a refresh's steps.
 const INDEX_BYTES: u64 = 80;
 const OBJECT_BYTES: u64 = 1 << 20;
-/// Requests in flight for a store that is far away.
+/// A store that is far away gets at least so many requests at once.
 const REMOTE_THREADS: usize = 8;
 
 #[derive(Clone, Copy)]
-pub(super) struct Budget {
+pub(super) struct MemoryBudget {
     pub slots: u64,
     pub block_size: usize,
     /// The slots in an array's object.
     pub per_object: u64,
-    /// Of a refresh. Half of them may be waiting for the disk.
+    /// The threads of a refresh. Half of them may be waiting for the disk.
     pub threads: usize,
-    /// The paper's T. Each array has a stash of so many blocks.
+    /// The reads in a round, which is the paper's T. Each array has a stash of so many blocks.
     pub round_reads: usize,
-    /// What is left for the stashes, or for a shuffle.
+    /// The bytes that are left for the stashes, or for a shuffle.
     pub free: u64,
 }
 
-impl Budget {
+impl MemoryBudget {
     pub fn new(ram: u64, edition: &Edition, catalogue_bytes: u64, is_remote: bool) -> Result<Self> {
         let block_size = edition.layout().block_size;
-        let slots = edition.blocks.max((MIN_BYTES / block_size).clamp(4, 256));
-        // Twice, since two editions are held during an update.
+        let slots = edition.stored.blocks.max((MIN_BYTES / block_size).clamp(4, 256));
+        // This counts twice, since two editions are held during an update.
         let fixed = 2 * (catalogue_bytes + slots * INDEX_BYTES);
         let least = fixed + (16 * block_size).max(1 << 20);
         if ram < least {
@@ -40,6 +41,7 @@ impl Budget {
             )));
         }
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        // A sixteenth of the rest goes to the threads' buffers, each of which holds one object.
         let buffers = (ram - fixed) / 16;
         let threads = ((2 * cores).max(if is_remote { REMOTE_THREADS } else { 0 }))
             .min((buffers / block_size) as usize);
@@ -52,8 +54,8 @@ impl Budget {
     }
 }
 
-/// Zeros that go back to the system when they are dropped. The allocator would keep a smaller
-/// buffer for its thread, and the next phase's memory would come on top.
+/// Returns zeros whose memory goes back to the system when they are dropped. The allocator would
+/// keep a smaller buffer for its thread, and the next phase's memory would come on top.
 pub(super) fn returnable(size: usize) -> Vec<u8> {
     const ALWAYS_MAPPED: usize = 33 << 20;
     let mut zeros = vec![0; size.max(ALWAYS_MAPPED)];

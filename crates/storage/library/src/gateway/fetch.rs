@@ -5,26 +5,27 @@
 use veilram_crypto::{Entropy, Key, Stream};
 use veilram_error::{Error, ErrorKind, Result};
 
-use super::{Gateway, Shelf};
-use crate::catalogue::{Found, Selection};
-use crate::wire::Start;
+use super::Gateway;
+use super::served::ServedEdition;
+use crate::catalogue::Selection;
+use crate::format::{FolderId, Found, Start};
 
 /// What [`Gateway::fetch`] gives.
-pub(crate) enum Part<'a> {
-    /// Nothing yet.
+pub(crate) enum FetchPart<'a> {
+    /// No block is ready yet.
     Wait,
     /// The encoded listing, which comes before the start of a folder.
     Listing(&'a [u8]),
     /// The fetch begins, or begins again because the library was republished.
     Start(Start),
-    /// The next one.
+    /// The next block.
     Block(&'a [u8]),
 }
 
 /// How far a fetch has come in one edition.
-struct Cursor {
-    edition: String,
-    /// Its files are those that have blocks left to read.
+struct FetchState {
+    edition: FolderId,
+    /// The selection's files are those that have blocks left to read.
     selection: Selection,
     has_listing: bool,
     /// The blocks that were read of the first of those files.
@@ -33,39 +34,40 @@ struct Cursor {
     done: u64,
 }
 
-impl Cursor {
-    /// What a new edition has removed is read for as it was `before`. So the number of reads does
-    /// not show that the name is one of those that are gone.
-    fn new(shelf: &Shelf, mut selection: Selection, before: Option<Self>) -> Self {
+impl FetchState {
+    /// Starts a fetch. If a new edition has removed the name, as many blocks are read as `before`,
+    /// so that the number of reads does not show that the name is one of those that are gone.
+    fn new(served: &ServedEdition, mut selection: Selection, before: Option<Self>) -> Self {
         let mut has_listing = selection.found == Found::Folder;
         if let Some(before) = before.filter(|_| selection.files.is_empty()) {
             selection.reads = before.selection.reads;
             has_listing = before.has_listing;
         }
-        Self { edition: shelf.edition.id(), selection, has_listing, blocks_of_file: 0, done: 0 }
+        Self { edition: served.edition.id(), selection, has_listing, blocks_of_file: 0, done: 0 }
     }
 
-    fn start(&self, shelf: &Shelf) -> Start {
+    fn start(&self, served: &ServedEdition) -> Start {
         let Selection { found, files, reads, blocks } = &self.selection;
-        let block_size = shelf.edition.layout().block_size;
+        let block_size = served.edition.layout().block_size;
         let size = match found {
-            Found::File => shelf.catalogue.entries[files.start].file.size,
+            Found::File => served.catalogue.entries[files.start].file.size,
             _ => blocks * block_size,
         };
-        let (first_file, files) = (files.start as u32, files.len() as u32);
+        let first_file = files.start as u32;
+        let files = files.len() as u32;
         Start { found: *found, size, first_file, files, blocks: *reads, block_size }
     }
 
-    /// The next block, unless only padding is left.
-    fn block(&self, shelf: &Shelf) -> Option<u32> {
-        let entry = shelf.catalogue.entries[self.selection.files.clone()].first()?;
+    /// Returns the next block, unless only padding is left.
+    fn block(&self, served: &ServedEdition) -> Option<u32> {
+        let entry = served.catalogue.entries[self.selection.files.clone()].first()?;
         Some((entry.first + self.blocks_of_file) as u32)
     }
 
-    fn advance(&mut self, shelf: &Shelf) {
+    fn advance(&mut self, served: &ServedEdition) {
         self.done += 1;
         self.blocks_of_file += 1;
-        let entry = shelf.catalogue.entries[self.selection.files.clone()].first();
+        let entry = served.catalogue.entries[self.selection.files.clone()].first();
         if entry.is_some_and(|entry| entry.blocks == self.blocks_of_file) {
             self.selection.files.start += 1;
             self.blocks_of_file = 0;
@@ -74,45 +76,45 @@ impl Cursor {
 }
 
 impl Gateway {
-    /// Reads what `name` stands for. A new edition begins the fetch again, whether or not it changed
-    /// those files. `buffer` is for reuse.
+    /// Reads what `name` stands for. A new edition begins the fetch again, whether or not it
+    /// changed those files. `buffer` is for reuse.
     pub(crate) fn fetch(
         &self,
         name: &str,
         with_folders: bool,
         buffer: &mut Vec<u8>,
-        sink: &mut dyn FnMut(Part) -> Result<()>,
+        sink: &mut dyn FnMut(FetchPart) -> Result<()>,
     ) -> Result<()> {
         let mut random = Stream::new(&Key::from_bytes(Entropy::from_os()?.bytes()), 0);
-        let mut current: Option<Cursor> = None;
+        let mut current: Option<FetchState> = None;
         loop {
             self.check_running()?;
-            let shelf = self.shelf();
-            let mut cursor = match current {
-                Some(cursor) if cursor.edition == shelf.edition.id() => cursor,
+            let served = self.served();
+            let mut state = match current {
+                Some(state) if state.edition == served.edition.id() => state,
                 before => {
-                    let selection = shelf.catalogue.select(name, with_folders);
-                    let cursor = Cursor::new(&shelf, selection, before);
-                    if cursor.has_listing {
-                        sink(Part::Listing(&shelf.listing))?;
+                    let selection = served.catalogue.select(name, with_folders);
+                    let state = FetchState::new(&served, selection, before);
+                    if state.has_listing {
+                        sink(FetchPart::Listing(&served.listing))?;
                     }
-                    sink(Part::Start(cursor.start(&shelf)))?;
-                    cursor
+                    sink(FetchPart::Start(state.start(&served)))?;
+                    state
                 }
             };
-            let padding = random.below(shelf.rounds.budget.slots as u32);
-            let wanted = cursor.block(&shelf).unwrap_or(padding);
-            match shelf.rounds.read(wanted, buffer).map_err(for_reader)? {
+            let padding = random.below(served.rounds.budget.slots as u32);
+            let wanted = state.block(&served).unwrap_or(padding);
+            match served.rounds.read(wanted, buffer).map_err(for_reader)? {
                 Some(block) => {
-                    sink(Part::Block(block))?;
-                    cursor.advance(&shelf);
+                    sink(FetchPart::Block(block))?;
+                    state.advance(&served);
                 }
-                None => sink(Part::Wait)?,
+                None => sink(FetchPart::Wait)?,
             }
-            if cursor.done == cursor.selection.reads {
+            if state.done == state.selection.reads {
                 return Ok(());
             }
-            current = Some(cursor);
+            current = Some(state);
         }
     }
 }
@@ -121,6 +123,7 @@ impl Gateway {
 fn for_reader(error: Error) -> Error {
     match error.kind() {
         ErrorKind::Tampered => error,
-        _ => Error::new(ErrorKind::Unreachable, format!("the gateway cannot serve now: {error}")),
+        _ => Error::new(ErrorKind::Unreachable, format!("the gateway cannot serve now: {error}"))
+            .with_source(error),
     }
 }

@@ -12,24 +12,45 @@ use veilram_crypto::{Entropy, Key, Stream};
 use veilram_error::Result;
 
 use super::array::{Array, inverse, swap_if};
-use super::crew::share_out;
+use super::workers::for_each_in_order;
 use crate::slots::Slots;
+
+/// The choice on which a refresh's secrecy rests. The product uses the method as it is, and the
+/// audit overrides it to plant a leak.
+pub(super) trait Sampler: Sync {
+    /// Picks each block's position in the new array, given its position in the old one.
+    fn positions(&self, old: &[u32], random: &mut Stream) -> Vec<u32> {
+        random.permutation(old.len() as u32, old.len() as u32)
+    }
+}
+
+/// The sampler of every gateway outside the audit.
+pub(super) struct Sound;
+
+impl Sampler for Sound {}
 
 /// What one new slot needs.
 struct Step {
-    /// The last slots have none: their blocks are all in the stash.
+    /// The old slot to read. The last new slots read none, since by then all blocks are in the
+    /// stash.
     source: Option<u32>,
+    /// The cell of the stash that is swapped with the block that was read.
     cell: u32,
-    /// Whether the block is in that cell. If not, the cell is touched only for the time it takes.
+    /// Whether the slot's own block is in that cell. If not, the swap is only pretended, to take
+    /// the same time.
     is_stashed: bool,
 }
 
-fn plan(old: &mut Array, positions: &[u32], random: &mut Stream) -> Vec<Step> {
-    let (held, touched) = (old.touched.count as u32, &mut old.touched);
+/// Decides the reads and swaps for every new slot, before any block is moved.
+fn plan_steps(old: &mut Array, positions: &[u32], random: &mut Stream) -> Vec<Step> {
+    let stash_cells = old.touched.count as u32;
+    let touched = &mut old.touched;
+    // This follows which cell each stashed block is in.
     let mut cells: Vec<_> =
         (0..positions.len() as u32).map(|block| touched.rank(block).unwrap_or(0) as u32).collect();
     let step = |block: u32| {
-        let (is_stashed, any_cell) = (touched.rank(block).is_some(), random.below(held));
+        let is_stashed = touched.rank(block).is_some();
+        let any_cell = random.below(stash_cells);
         let cell = if is_stashed { cells[block as usize] } else { any_cell };
         let fetched =
             (touched.count < positions.len()).then(|| touched.touch(block, random) as usize);
@@ -39,31 +60,36 @@ fn plan(old: &mut Array, positions: &[u32], random: &mut Stream) -> Vec<Step> {
     inverse(positions).into_iter().map(step).collect()
 }
 
+/// The stash, which the new objects have to use in their order.
+struct OrderedStash {
+    next_object: u64,
+    cells: Vec<u8>,
+}
+
 pub(super) struct Refresh<'a> {
     /// Where the new array goes.
     pub folder: String,
     pub threads: usize,
     pub entropy: &'a Entropy,
-    /// Told the part that is done. An error ends the refresh.
+    /// A callback that is told which fraction is done. An error from it ends the refresh.
     pub progress: &'a (dyn Fn(f64) -> Result<()> + Sync),
-    /// For the audit: keeps the permutation.
-    pub leaky: bool,
+    pub sampler: &'a dyn Sampler,
 }
 
 impl Refresh<'_> {
-    /// `old` has at least one touched block.
+    /// Writes the new array. `old` must have at least one touched block.
     pub fn run(self, mut old: Array) -> Result<Array> {
         let mut random = Stream::new(&Key::from_bytes(self.entropy.bytes()), 0);
-        let count = old.positions.len() as u32;
-        let positions =
-            if self.leaky { old.positions.clone() } else { random.permutation(count, count) };
-        let steps = plan(&mut old, &positions, &mut random);
-        let (store, key) = (old.slots.store.clone(), Key::from_bytes(self.entropy.bytes()));
+        let positions = self.sampler.positions(&old.positions, &mut random);
+        let steps = plan_steps(&mut old, &positions, &mut random);
+        let store = old.slots.store.clone();
+        let key = Key::from_bytes(self.entropy.bytes());
         let new = Slots { store, folder: self.folder, key, ..*old.slots };
         let objects: Vec<_> = new.objects(0..new.count).collect();
-        let (stash, turn_passed) = (Mutex::new((0, old.stash)), Condvar::new());
+        let stash = Mutex::new(OrderedStash { next_object: 0, cells: old.stash });
+        let stash_passed = Condvar::new();
 
-        share_out(self.threads, objects.len() as u64, |number, buffer: &mut Vec<u8>| {
+        for_each_in_order(self.threads, objects.len() as u64, |number, buffer: &mut Vec<u8>| {
             let Range { start, end } = objects[number as usize];
             let steps = &steps[start as usize..end as usize];
             let sources: Vec<_> = steps
@@ -74,22 +100,22 @@ impl Refresh<'_> {
             buffer.resize(steps.len() * new.sealed_size(), 0);
             let fetched = old.slots.read(&sources, buffer);
             {
-                // Also after an error, since later objects wait for this turn to pass.
+                // The stash is passed on even after a failed read, since later objects wait for it.
                 let mut guard = stash.lock();
-                turn_passed.wait_while(&mut guard, |(turn, _)| *turn != number);
+                stash_passed.wait_while(&mut guard, |stash| stash.next_object != number);
                 for (step, block) in steps.iter().zip(buffer.chunks_mut(new.sealed_size())) {
                     swap_if(
                         step.is_stashed,
-                        &mut guard.1[step.cell as usize * new.size..][..new.size],
+                        &mut guard.cells[step.cell as usize * new.size..][..new.size],
                         block,
                     );
                 }
-                guard.0 += 1;
+                guard.next_object += 1;
             }
-            turn_passed.notify_all();
+            stash_passed.notify_all();
             fetched.and_then(|()| new.write(start, buffer))?;
             (self.progress)(start as f64 / new.count as f64)
         })?;
-        Ok(Array::new(new, positions, stash.into_inner().1))
+        Ok(Array::new(new, positions, stash.into_inner().cells))
     }
 }

@@ -1,4 +1,4 @@
-//! Two arrays that take turns: one serves a round of reads while the other is refreshed.
+//! Two arrays that alternate: one serves a round of reads while the other is refreshed.
 //!
 //! Every read fetches one slot, and is released only after all that came before it. So a store that
 //! stalls or spoils a slot stalls or fails the same readers, whatever they asked for.
@@ -11,37 +11,39 @@ use veilram_crypto::{Entropy, Key, Stream};
 use veilram_error::{Error, Result};
 
 use super::array::{Array, copy_if};
-use super::budget::Budget;
-use super::refresh::Refresh;
+use super::budget::MemoryBudget;
+use super::refresh::{Refresh, Sampler};
 
 /// How long a read waits before its reader is told that the gateway is alive.
 const PATIENCE: Duration = Duration::from_millis(500);
 
 pub(super) struct Rounds {
-    pub budget: Budget,
-    /// Holds the arrays.
+    pub budget: MemoryBudget,
+    /// The store's folder that holds the arrays.
     folder: String,
     entropy: Entropy,
     /// Lets waiting reads in by their order of arrival.
-    door: FairMutex<()>,
+    arrivals: FairMutex<()>,
     state: Mutex<State>,
     changed: Condvar,
 }
 
 struct State {
-    /// The first serves.
+    /// The arrays that can serve. The first one is serving.
     fresh: VecDeque<Array>,
+    /// The arrays whose round is over, and that wait for their refresh.
     spent: VecDeque<Array>,
-    /// The room of the stash that a refresh holds, and the part of its work that is done.
+    /// While a refresh runs, the room of its stash and the fraction of its work that is done.
     refreshing: Option<(usize, f64)>,
     /// The most reads in a round. It is halved while a shuffle needs the memory.
     limit: usize,
-    /// The reads of this round that are over.
+    /// How many reads of this round have been released.
     released: usize,
-    /// What has spoilt this round.
+    /// The error that has spoilt this round.
     failure: Option<Error>,
-    /// What has cost an array.
+    /// The error that has cost an array.
     loss: Option<Error>,
+    /// How many rounds have ended.
     ended: u64,
     is_closed: bool,
     random: Stream,
@@ -49,7 +51,7 @@ struct State {
 
 impl State {
     /// Ends the round if it is full or spoilt, and no read is under way.
-    fn turn_over(&mut self) {
+    fn end_round_if_over(&mut self) {
         let Some(array) = self.fresh.front() else { return };
         let is_over = self.failure.is_some() || array.touched.count >= self.limit.min(array.room());
         if is_over && self.released == array.touched.count {
@@ -58,12 +60,13 @@ impl State {
                 Some(error) => self.loss = Some(error),
                 None => self.spent.extend(array),
             }
-            (self.released, self.ended) = (0, self.ended + 1);
+            self.released = 0;
+            self.ended = self.ended + 1;
         }
     }
 
-    /// Half a round is free. The rest keeps pace with the refresh, so that no long wait comes at
-    /// the round's end.
+    /// Whether another read may start. Half a round is always allowed. The rest keeps pace with the
+    /// refresh, so that no long wait comes at the round's end.
     fn admits(&self) -> bool {
         let done = match self.refreshing {
             Some((_, done)) => done,
@@ -71,7 +74,8 @@ impl State {
         };
         self.failure.is_none()
             && self.fresh.front().is_some_and(|array| {
-                let (count, limit) = (array.touched.count, self.limit.min(array.room()));
+                let count = array.touched.count;
+                let limit = self.limit.min(array.room());
                 count < limit && (2 * count) as f64 <= limit as f64 * (1.0 + done)
             })
     }
@@ -87,7 +91,12 @@ impl State {
 
 impl Rounds {
     /// Nothing is refreshed unless a thread calls [`Self::keep_fresh`].
-    pub fn new(mut arrays: [Array; 2], folder: String, budget: Budget, entropy: Entropy) -> Self {
+    pub fn new(
+        mut arrays: [Array; 2],
+        folder: String,
+        budget: MemoryBudget,
+        entropy: Entropy,
+    ) -> Self {
         arrays.iter_mut().for_each(|array| array.fit(budget.round_reads));
         let state = State {
             fresh: arrays.into(),
@@ -105,20 +114,21 @@ impl Rounds {
             budget,
             folder,
             entropy,
-            door: FairMutex::new(()),
+            arrivals: FairMutex::new(()),
             state: Mutex::new(state),
             changed: Condvar::new(),
         }
     }
 
-    /// Algorithm 1. Gives `None` if its turn has not come yet, or these arrays are closed.
+    /// Reads one block, as in the paper's algorithm 1. Returns `None` if the read could not start
+    /// within [`PATIENCE`], or these arrays are closed.
     pub fn read<'a>(&self, block: u32, buffer: &'a mut Vec<u8>) -> Result<Option<&'a [u8]>> {
         let deadline = Instant::now() + PATIENCE;
-        let Some(door) = self.door.try_lock_until(deadline) else { return Ok(None) };
+        let Some(arrivals) = self.arrivals.try_lock_until(deadline) else { return Ok(None) };
         let mut guard = self.state.lock();
         while guard.is_closed || !guard.admits() {
-            let is_bare = !guard.is_closed && guard.fresh.is_empty() && guard.is_refreshed();
-            if let Some(error) = guard.loss.as_ref().filter(|_| is_bare) {
+            let has_no_array = !guard.is_closed && guard.fresh.is_empty() && guard.is_refreshed();
+            if let Some(error) = guard.loss.as_ref().filter(|_| has_no_array) {
                 return Err(error.clone());
             }
             if guard.is_closed || self.changed.wait_until(&mut guard, deadline).timed_out() {
@@ -127,12 +137,13 @@ impl Rounds {
         }
         let state = &mut *guard;
         let array = &mut state.fresh[0];
-        let (rank, stashed) = (array.touched.count, array.touched.rank(block));
+        let rank = array.touched.count;
+        let stashed = array.touched.rank(block);
         let any_cell = state.random.below(rank as u32 + 1) as usize;
         let slot =
             u64::from(array.positions[array.touched.touch(block, &mut state.random) as usize]);
         let slots = array.slots.clone();
-        drop((guard, door));
+        drop((guard, arrivals));
 
         // Safe to reveal: the slot is uniform among the unread, whichever block is wanted.
         buffer.resize(slots.sealed_size(), 0);
@@ -140,19 +151,24 @@ impl Rounds {
 
         let mut state = self.state.lock();
         self.changed.wait_while(&mut state, |state| state.released != rank);
+        // The fetched block goes into the stash. A cell of the stash is read whether or not the
+        // wanted block is there, so that the time does not tell.
         let outcome = state.failure.clone().map_or(fetched, Err);
-        let (stash, size) = (&mut state.fresh[0].stash, slots.size);
+        let stash = &mut state.fresh[0].stash;
+        let size = slots.size;
         stash[rank * size..][..size].copy_from_slice(&buffer[..size]);
         let cell = &stash[stashed.unwrap_or(any_cell) * size..][..size];
         copy_if(stashed.is_some(), cell, buffer);
-        (state.failure, state.released) = (outcome.clone().err(), rank + 1);
-        state.turn_over();
+        state.failure = outcome.clone().err();
+        state.released = rank + 1;
+        state.end_round_if_over();
         self.changed.notify_all();
         outcome.map(|()| Some(&buffer[..size]))
     }
 
-    /// Refreshes spent arrays until these are closed. Three folders take turns at holding them.
-    pub fn keep_fresh(&self, leaky: bool) {
+    /// Refreshes spent arrays until these are closed. The two arrays rotate through three folders,
+    /// so that a refresh never overwrites the array that it reads.
+    pub fn keep_fresh(&self, sampler: &dyn Sampler) {
         let mut spare = format!("{}/2", self.folder);
         let progress = |done: f64| {
             let mut state = self.state.lock();
@@ -171,7 +187,7 @@ impl Rounds {
                 threads: self.budget.threads,
                 entropy: &self.entropy,
                 progress: &progress,
-                leaky,
+                sampler,
             };
             match MutexGuard::unlocked(&mut state, || refresh.run(old)) {
                 Ok(mut array) => {
@@ -191,7 +207,7 @@ impl Rounds {
         let mut state = self.state.lock();
         state.limit = reads;
         self.changed.wait_while(&mut state, |state| {
-            state.turn_over();
+            state.end_round_if_over();
             state.fresh.iter_mut().for_each(|array| array.fit(reads));
             self.changed.notify_all();
             let rooms = state.fresh.iter().chain(&state.spent).map(Array::room);
@@ -200,7 +216,7 @@ impl Rounds {
         });
     }
 
-    /// Why an array is gone, if one is.
+    /// Returns why an array is gone, if one is.
     pub fn loss(&self) -> Option<Error> {
         self.state.lock().loss.clone()
     }

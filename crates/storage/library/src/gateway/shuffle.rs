@@ -1,123 +1,86 @@
 //! Building arrays from the master with the Melbourne shuffle (sections 4.3 and 4.4).
 //!
-//! Whole blocks would fill its cells so thinly that padding took most of the traffic. So the blocks
-//! are cut into *stripes*, and each stripe is shuffled on its own, by the same permutation. A *tile*
-//! is one stripe of one *group* of neighbouring blocks. Every request follows from the sizes alone.
+//! The master is cut into tiles once (see `tiling`). For each of the two arrays, the tiles are then
+//! shuffled and joined into blocks again. Every request follows from the sizes alone.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use veilram_crypto::{Entropy, Key, Stream};
 use veilram_error::Result;
-use veilram_shuffle::{Input, Piece, Plan, Scratch, Shuffle};
-use veilram_store::{Read, Store};
+use veilram_shuffle::{Piece, Scratch, Shuffle, ShuffleInput, ShufflePlan};
+use veilram_store::{BlobStore, Read};
 
 use super::array::Array;
-use super::budget::{Budget, returnable};
-use super::crew::share_out;
+use super::budget::{MemoryBudget, returnable};
+use super::tiling::{POSITION, Tiling};
+use super::workers::for_each_in_order;
 use crate::slots::{Slots, explain_missing};
 
-/// Thinner stripes would make too many requests. They go through several columns instead.
-const MIN_WIDTH: u64 = 512;
-const MAX_GROUP_BYTES: u64 = 16 << 20;
 const TILE_OBJECT_BYTES: u64 = 2 << 20;
-/// A record is its new position, and its part of the block.
-const POSITION: usize = 4;
 
-#[derive(Clone, Copy)]
-struct Geometry {
-    /// Of a stripe, in bytes.
-    width: usize,
-    stripes: u64,
-    /// The blocks in a group.
-    group: u64,
-    column_groups: u64,
-    column_bits: u32,
+/// A callback that is told the bytes done and the bytes in all. An error from it ends the shuffle.
+pub(super) type Progress<'a> = &'a (dyn Fn(u64, u64) -> Result<()> + Sync);
+
+/// The store's folder for the cells of one stripe's shuffle.
+struct Cells<'a> {
+    store: &'a dyn BlobStore,
+    folder: String,
 }
-
-impl Geometry {
-    /// `memory` is each thread's.
-    fn new(slots: u64, block_size: u64, memory: u64) -> Self {
-        // A record also costs its position, and a reference to it.
-        let (usable, overhead) = (memory * 3 / 4, POSITION as u64 + 16);
-        let widest = (usable / slots).saturating_sub(overhead).max(MIN_WIDTH).min(block_size);
-        let stripes = block_size.div_ceil(widest);
-        let width = block_size.div_ceil(stripes);
-        let columns = (slots * (width + overhead)).div_ceil(usable).next_power_of_two();
-        let largest_group = ((memory / 2).min(MAX_GROUP_BYTES) / block_size).max(1);
-        let column_groups = slots.div_ceil(columns).div_ceil(largest_group);
-        let group = slots.div_ceil(columns * column_groups);
-        Self { width: width as usize, stripes, group, column_groups, column_bits: columns.ilog2() }
-    }
-
-    fn groups(self) -> u64 {
-        self.column_groups << self.column_bits
-    }
-
-    fn slots(self) -> u64 {
-        self.groups() * self.group
-    }
-
-    fn blocks_of(self, group: u64) -> Range<u64> {
-        group * self.group..(group + 1) * self.group
-    }
-}
-
-struct Cells<'a>(&'a dyn Store, String);
 
 impl Cells<'_> {
     fn name(&self, piece: Piece) -> String {
-        format!("{}/{}-{}", self.1, piece.step, piece.part)
+        format!("{}/{}-{}", self.folder, piece.step, piece.part)
     }
 }
 
 impl Scratch for Cells<'_> {
     fn put(&self, piece: Piece, bytes: &[u8]) -> Result<()> {
-        self.0.put(&self.name(piece), bytes)
+        self.store.put(&self.name(piece), bytes)
     }
 
     fn get(&self, piece: Piece, offset: u64, buffer: &mut [u8]) -> Result<()> {
-        self.0
+        self.store
             .read(&mut [Read { name: self.name(piece), offset, buffer }])
-            .map_err(|error| explain_missing(self.0, error))
+            .map_err(|error| explain_missing(self.store, error))
     }
 }
 
 /// A thread's two buffers: a large one, and one for a few objects.
 type Buffers = (Vec<u8>, Vec<u8>);
 
-pub(super) struct Builder<'a> {
+pub(super) struct ArrayBuilder<'a> {
     master: &'a Slots,
     folder: &'a str,
-    budget: Budget,
-    geometry: Geometry,
+    budget: MemoryBudget,
+    tiling: Tiling,
     entropy: &'a Entropy,
-    progress: &'a (dyn Fn(u64, u64) -> Result<()> + Sync),
+    progress: Progress<'a>,
     done: AtomicU64,
 }
 
-impl<'a> Builder<'a> {
-    /// Works below `folder`, in `memory` bytes. `progress` is told bytes done and bytes in all.
+impl<'a> ArrayBuilder<'a> {
+    /// Prepares to work below `folder`, in `memory` bytes.
     pub fn new(
         master: &'a Slots,
         folder: &'a str,
-        (budget, memory): (Budget, u64),
+        (budget, memory): (MemoryBudget, u64),
         entropy: &'a Entropy,
-        progress: &'a (dyn Fn(u64, u64) -> Result<()> + Sync),
+        progress: Progress<'a>,
     ) -> Self {
         // Fewer threads have wider stripes, and so make fewer requests.
-        let budget = Budget { threads: budget.threads.div_ceil(2), ..budget };
-        let geometry =
-            Geometry::new(budget.slots, budget.block_size as u64, memory / budget.threads as u64);
-        Self { master, folder, budget, geometry, entropy, progress, done: AtomicU64::new(0) }
+        let budget = MemoryBudget { threads: budget.threads.div_ceil(2), ..budget };
+        let tiling =
+            Tiling::new(budget.slots, budget.block_size as u64, memory / budget.threads as u64);
+        Self { master, folder, budget, tiling, entropy, progress, done: AtomicU64::new(0) }
     }
 
-    /// Two independent arrays, in the folders `0` and `1`.
+    /// Builds two independently permuted arrays, in the folders `0` and `1`.
     pub fn run(&self) -> Result<[Array; 2]> {
-        let (tiles, store) = (self.cut()?, self.store());
+        let tiles = self.cut()?;
+        let store = self.store();
         let build = |name| {
-            let count = self.geometry.slots() as u32;
+            let count = self.tiling.slots() as u32;
             let positions = Stream::new(&self.key(), 0).permutation(count, count);
             let shuffled = self.shuffle(&tiles, &positions)?;
             let slots = self.join(&shuffled, name)?;
@@ -127,7 +90,7 @@ impl<'a> Builder<'a> {
         store.delete(&tiles.folder).map(|()| arrays)
     }
 
-    /// Takes the room for the first refresh, which would else be the slowest by far.
+    /// Writes zeros where the first refresh will write, which would else be the slowest by far.
     pub fn reserve(&self, like: &Slots) -> Result<()> {
         let spare = self.slots("2", like.size, like.count, like.run, like.per_object);
         let zeros = vec![0; like.per_object as usize * like.sealed_size()];
@@ -137,7 +100,7 @@ impl<'a> Builder<'a> {
         })
     }
 
-    fn store(&self) -> &Arc<dyn Store> {
+    fn store(&self) -> &Arc<dyn BlobStore> {
         &self.master.store
     }
 
@@ -146,30 +109,31 @@ impl<'a> Builder<'a> {
     }
 
     fn slots(&self, name: &str, size: usize, count: u64, run: u64, per_object: u64) -> Slots {
-        let (store, folder) = (self.store().clone(), format!("{}/{name}", self.folder));
+        let store = self.store().clone();
+        let folder = format!("{}/{name}", self.folder);
         Slots { store, folder, key: self.key(), size, count, run, per_object }
     }
 
     fn tiles(&self, name: &str, run: u64) -> Slots {
-        let Geometry { width, stripes, group, .. } = self.geometry;
+        let Tiling { width, stripes, group, .. } = self.tiling;
         let size = group as usize * width;
         self.slots(
             name,
             size,
-            self.geometry.groups() * stripes,
+            self.tiling.groups() * stripes,
             run,
             (TILE_OBJECT_BYTES / size as u64).max(1),
         )
     }
 
-    /// One of the five passes.
+    /// Runs one of the five passes: the cut, and a shuffle and a join for each array.
     fn pass(
         &self,
         count: u64,
         work: impl Fn(u64, &mut Buffers) -> Result<()> + Sync,
     ) -> Result<()> {
-        let bytes = self.geometry.slots() * self.budget.block_size as u64;
-        share_out(self.budget.threads, count, |number, buffers: &mut Buffers| {
+        let bytes = self.tiling.slots() * self.budget.block_size as u64;
+        for_each_in_order(self.budget.threads, count, |number, buffers: &mut Buffers| {
             if buffers.0.capacity() == 0 {
                 buffers.0 = returnable(0);
             }
@@ -178,12 +142,13 @@ impl<'a> Builder<'a> {
         })
     }
 
-    /// The master as tiles, by group and then by stripe.
+    /// Copies the master into tiles, which are ordered by group and then by stripe.
     fn cut(&self) -> Result<Slots> {
-        let (master, Geometry { width, stripes, .. }) = (self.master, self.geometry);
+        let master = self.master;
+        let Tiling { width, stripes, .. } = self.tiling;
         let tiles = self.tiles("cut", stripes);
-        self.pass(self.geometry.groups(), |group, (cut, blocks)| {
-            let range = self.geometry.blocks_of(group);
+        self.pass(self.tiling.groups(), |group, (cut, blocks)| {
+            let range = self.tiling.blocks_of(group);
             cut.resize(stripes as usize * tiles.sealed_size(), 0);
             if range.end > master.count {
                 cut.fill(0);
@@ -209,20 +174,23 @@ impl<'a> Builder<'a> {
         Ok(tiles)
     }
 
-    /// The tiles in the new order, by stripe and then by group.
+    /// Moves each stripe of each block to its new position. The new tiles are ordered by stripe and
+    /// then by group.
     fn shuffle(&self, cut: &Slots, positions: &[u32]) -> Result<Slots> {
-        let Geometry { width, stripes, group, column_groups, column_bits } = self.geometry;
-        let (shuffled, secret) = (self.tiles("shuffled", column_groups), self.key());
+        let Tiling { width, stripes, group, column_groups, column_bits } = self.tiling;
+        let shuffled = self.tiles("shuffled", column_groups);
+        let secret = self.key();
         // Every column gets exactly its share. That makes a cell's count hypergeometric, with a
         // lighter tail than the binomial one from which the plan takes its padding.
-        let (per_column, record_size) = (column_groups * group, POSITION + width);
-        let input = Input {
+        let per_column = column_groups * group;
+        let record_size = POSITION + width;
+        let input = ShuffleInput {
             record_size,
             rows: 1 << column_bits,
             row_records: per_column,
-            records: self.geometry.slots(),
+            records: self.tiling.slots(),
         };
-        let plan = Plan::new(input, column_bits);
+        let plan = ShufflePlan::new(input, column_bits);
         let position = |record: &[u8]| {
             record.first_chunk().map_or(0, |&bytes| u64::from(u32::from_le_bytes(bytes)))
         };
@@ -235,14 +203,15 @@ impl<'a> Builder<'a> {
                 for group in row * column_groups..(row + 1) * column_groups {
                     let number = group * stripes + stripe;
                     cut.read(std::slice::from_ref(&(number..number + 1)), &mut tile)?;
-                    for (block, part) in self.geometry.blocks_of(group).zip(tile.chunks(width)) {
+                    for (block, part) in self.tiling.blocks_of(group).zip(tile.chunks(width)) {
                         records.extend(positions[block as usize].to_le_bytes());
                         records.extend_from_slice(part);
                     }
                 }
                 Ok(())
             };
-            let cells = Cells(&**self.store(), format!("{}/cells-{stripe}", self.folder));
+            let cells =
+                Cells { store: &**self.store(), folder: format!("{}/cells-{stripe}", self.folder) };
             let key = secret.derive("library stripe", &stripe.to_le_bytes());
             let shuffle = Shuffle { plan: &plan, key: &key, scratch: &cells, route: &route };
             (0..plan.steps()).try_for_each(|step| shuffle.scatter(step, &mut rows, records))?;
@@ -252,10 +221,8 @@ impl<'a> Builder<'a> {
                 for record in records.chunks(record_size) {
                     parts[(position(record) % per_column) as usize] = &record[POSITION..];
                 }
-                let (first, mut groups) = (
-                    stripe * self.geometry.groups() + column * column_groups,
-                    parts.chunks(group as usize),
-                );
+                let first = stripe * self.tiling.groups() + column * column_groups;
+                let mut groups = parts.chunks(group as usize);
                 for tiles in shuffled.objects(first..first + column_groups) {
                     object.clear();
                     for parts in groups.by_ref().take((tiles.end - tiles.start) as usize) {
@@ -265,29 +232,30 @@ impl<'a> Builder<'a> {
                     shuffled.write(tiles.start, object)?;
                 }
             }
-            if plan.steps() > 0 { self.store().delete(&cells.1) } else { Ok(()) }
+            if plan.steps() > 0 { self.store().delete(&cells.folder) } else { Ok(()) }
         })?;
         Ok(shuffled)
     }
 
-    /// Puts the blocks together again.
+    /// Puts the blocks together again from their stripes, as the array `name`.
     fn join(&self, tiles: &Slots, name: &str) -> Result<Slots> {
-        let (geometry, Budget { block_size, per_object, .. }) = (self.geometry, self.budget);
-        let array = self.slots(name, block_size, geometry.slots(), geometry.group, per_object);
-        self.pass(geometry.groups(), |group, (cut, blocks)| {
-            let numbers = (0..geometry.stripes).map(|stripe| stripe * geometry.groups() + group);
-            cut.resize(geometry.stripes as usize * tiles.sealed_size(), 0);
+        let tiling = self.tiling;
+        let MemoryBudget { block_size, per_object, .. } = self.budget;
+        let array = self.slots(name, block_size, tiling.slots(), tiling.group, per_object);
+        self.pass(tiling.groups(), |group, (cut, blocks)| {
+            let numbers = (0..tiling.stripes).map(|stripe| stripe * tiling.groups() + group);
+            cut.resize(tiling.stripes as usize * tiles.sealed_size(), 0);
             tiles.read(&numbers.map(|tile| tile..tile + 1).collect::<Vec<_>>(), cut)?;
-            for object in array.objects(geometry.blocks_of(group)) {
+            for object in array.objects(tiling.blocks_of(group)) {
                 blocks.resize((object.end - object.start) as usize * array.sealed_size(), 0);
                 for (at, block) in
-                    (object.start % geometry.group..).zip(blocks.chunks_mut(array.sealed_size()))
+                    (object.start % tiling.group..).zip(blocks.chunks_mut(array.sealed_size()))
                 {
                     for (part, tile) in block[..block_size]
-                        .chunks_mut(geometry.width)
+                        .chunks_mut(tiling.width)
                         .zip(cut.chunks(tiles.sealed_size()))
                     {
-                        part.copy_from_slice(&tile[at as usize * geometry.width..][..part.len()]);
+                        part.copy_from_slice(&tile[at as usize * tiling.width..][..part.len()]);
                     }
                 }
                 array.write(object.start, blocks)?;

@@ -5,19 +5,19 @@ use std::time::Duration;
 use veilram_audit::{Draw, Verdict};
 use veilram_crypto::Entropy;
 use veilram_error::ErrorKind;
-use veilram_store::{MemoryStore, Observed, Observer, Operation, Store};
+use veilram_store::{BlobStore, MemoryStore, Observed, Observer, Operation};
 
 use super::array::Array;
 use super::audit::{self, BLOCK_SIZE, BLOCKS, BUDGET, MEMORY};
-use super::budget::Budget;
-use super::refresh::Refresh;
+use super::budget::MemoryBudget;
+use super::refresh::{Refresh, Sound};
 use super::rounds::Rounds;
-use super::shuffle::Builder;
+use super::shuffle::ArrayBuilder;
 
-fn arrays(store: &Arc<dyn Store>, budget: Budget, memory: u64, seed: u64) -> [Array; 2] {
+fn arrays(store: &Arc<dyn BlobStore>, budget: MemoryBudget, memory: u64, seed: u64) -> [Array; 2] {
     let entropy = Entropy::seeded(seed);
     let master = audit::master(store, &entropy).unwrap();
-    Builder::new(&master, "work", (budget, memory), &entropy, &|_, _| Ok(())).run().unwrap()
+    ArrayBuilder::new(&master, "work", (budget, memory), &entropy, &|_, _| Ok(())).run().unwrap()
 }
 
 /// What lies in each slot, by its content alone.
@@ -36,8 +36,8 @@ fn every_geometry_puts_each_block_at_its_position() {
     for (memory, threads, slots) in
         [(8 << 10, 1, 256), (48 << 10, 2, 300), (300 << 10, 1, 257), (1 << 30, 3, 256)]
     {
-        let store: Arc<dyn Store> = Arc::new(MemoryStore::default());
-        for array in arrays(&store, Budget { threads, slots, ..BUDGET }, memory, 1) {
+        let store: Arc<dyn BlobStore> = Arc::new(MemoryStore::default());
+        for array in arrays(&store, MemoryBudget { threads, slots, ..BUDGET }, memory, 1) {
             let stored = stored(&array);
             for (block, &position) in (0..).zip(&array.positions) {
                 assert_eq!(
@@ -52,7 +52,8 @@ fn every_geometry_puts_each_block_at_its_position() {
 
 #[test]
 fn the_shuffle_and_the_refresh_give_uniform_orders() {
-    let (mut shuffled, mut refreshed) = (Vec::new(), Vec::new());
+    let mut shuffled = Vec::new();
+    let mut refreshed = Vec::new();
     for seed in 0..100 {
         for mut array in arrays(&(Arc::new(MemoryStore::default()) as _), BUDGET, MEMORY, seed) {
             shuffled.push(stored(&array));
@@ -64,7 +65,7 @@ fn the_shuffle_and_the_refresh_give_uniform_orders() {
                 threads: 2,
                 entropy,
                 progress: &|_| Ok(()),
-                leaky: false,
+                sampler: &Sound,
             };
             refreshed.push(stored(&refresh.run(array).unwrap()));
         }
@@ -107,8 +108,10 @@ impl Observer for Stall {
 #[test]
 fn a_stalled_or_spoilt_slot_affects_later_reads_of_any_block() {
     for (second, is_spoilt) in [(5, false), (6, false), (5, true), (6, true)] {
-        let (stall, memory) = (Arc::new(Stall::default()), Arc::new(MemoryStore::default()));
-        let arrays = arrays(&Observed::wrap(memory.clone(), stall.clone()), BUDGET, 1 << 30, 2);
+        let stall = Arc::new(Stall::default());
+        let memory = Arc::new(MemoryStore::default());
+        let arrays =
+            arrays(&(Observed::wrap(memory.clone(), stall.clone()) as _), BUDGET, 1 << 30, 2);
         let name = arrays[0].slots.name(arrays[0].positions[5].into());
         let rounds = Rounds::new(arrays, "work".into(), BUDGET, Entropy::seeded(3));
         let read = |block| {
@@ -140,13 +143,13 @@ fn a_stalled_or_spoilt_slot_affects_later_reads_of_any_block() {
 #[test]
 fn a_refresh_that_a_stop_cuts_short_is_no_loss() {
     let stall = Arc::new(Stall::default());
-    let store: Arc<dyn Store> = Observed::wrap(Arc::new(MemoryStore::default()), stall.clone());
+    let store: Arc<dyn BlobStore> = Observed::wrap(Arc::new(MemoryStore::default()), stall.clone());
     let arrays = arrays(&store, BUDGET, 1 << 30, 2);
     let rounds = Rounds::new(arrays, "work".into(), BUDGET, Entropy::seeded(3));
     (0..BUDGET.round_reads).for_each(|_| assert!(rounds.read(1, &mut vec![]).unwrap().is_some()));
     stall.is_armed.store(true, SeqCst);
     std::thread::scope(|scope| {
-        scope.spawn(|| rounds.keep_fresh(false));
+        scope.spawn(|| rounds.keep_fresh(&Sound));
         while stall.reads.load(SeqCst) == 0 {}
         scope.spawn(|| rounds.close());
         rounds.rest();
@@ -167,8 +170,8 @@ fn an_array_that_is_replayed_from_before_its_refresh_is_refused() {
     let before = memory.snapshot();
     let read = || rounds.read(1, &mut Vec::new()).map(|block| block.map(|block| block[0]));
     let outcome = std::thread::scope(|scope| {
-        scope.spawn(|| rounds.keep_fresh(false));
-        // After three rounds the array in turn lies where the first one did.
+        scope.spawn(|| rounds.keep_fresh(&Sound));
+        // After three rounds the serving array lies where the first one did.
         let right =
             (0..3 * BUDGET.round_reads).all(|_| (read().ok(), rounds.rest()).0 == Some(Some(1)));
         memory.restore(before);

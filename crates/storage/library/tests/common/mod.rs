@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use veilram_error::Result;
-use veilram_library::{Folder, Layout, Padding, Publication, Summary};
+use veilram_library::{BlockLayout, Padding, PrivateFolder, Publication, Summary};
 use veilram_store::{MemoryStore, Observed, Recorder, Store};
 
 pub const BLOCK: usize = 64;
@@ -25,7 +25,7 @@ pub fn files<Name: ToString>(sizes: impl IntoIterator<Item = (Name, usize)>) -> 
 
 pub struct Library {
     pub scratch: tempfile::TempDir,
-    pub folder: Folder,
+    pub folder: PrivateFolder,
     pub block_size: usize,
     pub memory: Arc<MemoryStore>,
     pub recorder: Arc<Recorder>,
@@ -39,7 +39,7 @@ impl Library {
 
     pub fn in_store(memory: Arc<MemoryStore>) -> Self {
         let scratch = tempfile::tempdir().unwrap();
-        let folder = Folder::create(&scratch.path().join("gateway"), None).unwrap();
+        let folder = PrivateFolder::create(&scratch.path().join("gateway"), None).unwrap();
         let recorder = Arc::new(Recorder::default());
         let store = Observed::wrap(memory.clone(), recorder.clone());
         Self { scratch, folder, block_size: BLOCK, memory, recorder, store }
@@ -47,11 +47,11 @@ impl Library {
 
     pub fn publish(&self, files: &Files) -> Result<Summary> {
         let publication = Publication {
-            layout: Layout { block_size: self.block_size as u64, padding: Padding::Auto },
+            layout: BlockLayout { block_size: self.block_size as u64, padding: Padding::Auto },
             force: true,
             files: files.iter().map(|(name, content)| (name.clone(), content.len() as u64)),
             open: |name: &str| Ok(&files[name][..]),
         };
-        self.folder.publish(&self.store, publication, &mut |_| Ok(()))
+        self.folder.publish(self.store.clone(), publication, &mut |_| Ok(()))
     }
 }

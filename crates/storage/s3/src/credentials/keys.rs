@@ -9,7 +9,7 @@ use zeroize::Zeroize;
 
 use crate::failure::Failure;
 
-/// The last clone to be dropped wipes the secrets.
+/// A key's ID, its secret and any session token. The last clone to be dropped wipes the secrets.
 #[derive(Clone)]
 pub(crate) struct Keys {
     credential: Arc<AwsCredential>,
@@ -54,7 +54,7 @@ impl Keys {
         Ok(Self { credential: credential.into(), expiry: None })
     }
 
-    /// No error quotes the text.
+    /// Reads a [`Document`]. No error quotes the text, which holds secrets.
     pub fn from_json(json: &[u8]) -> Result<Self, Failure> {
         let bad = |why: &str| Failure::Lasting(format!("its output {why}"));
         let document: Document =

@@ -23,13 +23,15 @@ const SHORTEST_USE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Credentials {
     source: Source,
-    /// Locked during a fetch, so that all requests share one.
+    /// This is locked during a fetch, so that all requests wait for the same one.
     schedule: tokio::sync::Mutex<Schedule>,
-    /// The last are current. Earlier ones stay until no request holds them, to be wiped then.
+    /// The last keys are the current ones. Earlier ones stay until no request holds them, so that
+    /// they can be wiped then.
     keys: parking_lot::Mutex<Vec<Keys>>,
 }
 
-/// Its times are the wall clock's, which goes on while the machine sleeps.
+/// When the keys have to be fetched again. The times are the wall clock's, which goes on while the
+/// machine sleeps.
 struct Schedule {
     /// How many fetches have succeeded.
     generation: u64,

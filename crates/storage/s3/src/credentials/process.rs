@@ -22,7 +22,8 @@ impl Drop for Running {
     }
 }
 
-/// No error quotes the arguments or the output, which may hold secrets.
+/// Runs the command line and reads the keys that it prints. No error quotes the arguments or the
+/// output, which may hold secrets.
 pub(super) async fn run(line: &str, timeout: Duration) -> Result<Keys, Failure> {
     let words = shlex::split(line).unwrap_or_default();
     let Some((program, arguments)) = words.split_first() else {

@@ -15,9 +15,10 @@ use zeroize::Zeroizing;
 use super::keys::Keys;
 use super::process;
 use crate::failure::Failure;
+use crate::message::Request;
 use crate::profile::{self, Profile, ProfileFiles};
 use crate::settings::{Settings, web_address};
-use crate::transport::{Request, Transport};
+use crate::transport::Transport;
 
 /// Set to 1, it allows the credentials of an EC2 instance or a container.
 const METADATA_SWITCH: &str = "VEILRAM_AWS_METADATA";
@@ -139,7 +140,7 @@ impl Source {
         Self::role("the web identity", builder)
     }
 
-    /// The container's role if there is any sign of one, and else the instance's.
+    /// Chooses the container's role if there is any sign of one, and else the instance's.
     fn of_machine(settings: &Settings) -> Result<Self> {
         let variables = &settings.variables;
         let transport = Transport::direct(settings.authorities.clone(), settings.timeout)?;
@@ -181,7 +182,7 @@ impl Source {
         Ok(Self::Role { name, provider: client.credentials().clone() })
     }
 
-    /// What messages call it.
+    /// Returns what messages call this source.
     pub fn name(&self) -> String {
         match self {
             Self::Fixed(_) => "AWS_ACCESS_KEY_ID".into(),
@@ -212,7 +213,7 @@ impl Source {
     }
 }
 
-/// All keys come from one file, so that the token of one is not paired with the key of the other.
+/// Takes all keys from one file, so that the token of one is not paired with the key of the other.
 fn profile_keys(profile: &Profile) -> Result<Keys, Failure> {
     let lacks = || Failure::Lasting("it needs aws_access_key_id and aws_secret_access_key".into());
     let (section, id) = [&profile.credentials, &profile.config]
@@ -242,14 +243,16 @@ impl Container {
                 |cause| Failure::Lasting(format!("cannot read {}: {cause}", path.display()));
             std::fs::read_to_string(path).map(Zeroizing::new).map_err(cannot)
         });
-        let (from_file, mut headers) = (from_file.transpose()?, HeaderMap::new());
+        let from_file = from_file.transpose()?;
+        let mut headers = HeaderMap::new();
         if let Some(token) = from_file.as_ref().or(self.token.as_ref()) {
             let mut value = HeaderValue::from_str(token.trim())
                 .map_err(|_| Failure::Lasting("its token holds an odd character".into()))?;
             value.set_sensitive(true);
             headers.insert(AUTHORIZATION, value);
         }
-        let (url, body) = (self.url.clone(), Default::default());
+        let url = self.url.clone();
+        let body = Default::default();
         let request = Request { method: Method::GET, url, headers, body, wanted: None };
         Keys::from_json(&Zeroizing::new(self.transport.send(&request).await?.body))
     }

@@ -105,7 +105,8 @@ impl Objects {
                 let Some((first, last)) = range else {
                     return Reply::new(200, &bytes[..]).with("etag", tag);
                 };
-                let (first, last): (usize, usize) = (first.parse().unwrap(), last.parse().unwrap());
+                let first: usize = first.parse().unwrap();
+                let last: usize = last.parse().unwrap();
                 let range = format!("bytes {first}-{last}/{}", bytes.len());
                 Reply::new(206, &bytes[first..=last]).with("content-range", range)
             }
@@ -127,7 +128,8 @@ impl Mock {
     pub fn start(
         answer: impl Fn(usize, &Request, &Objects) -> Reply + Send + Sync + 'static,
     ) -> Self {
-        let (requests, objects) = (Arc::new(Mutex::new(Vec::new())), Objects::default());
+        let requests = Arc::new(Mutex::new(Vec::new()));
+        let objects = Objects::default();
         let log = requests.clone();
         let url = listen(move |socket| {
             converse(socket, |request| {
@@ -158,7 +160,8 @@ impl Mock {
 pub fn listen(
     serve: impl Fn(std::net::TcpStream) -> io::Result<()> + Send + Sync + 'static,
 ) -> String {
-    let (listener, serve) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(serve));
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let serve = Arc::new(serve);
     let url = format!("http://{}", listener.local_addr().unwrap());
     std::thread::spawn(move || {
         for socket in listener.incoming().flatten() {

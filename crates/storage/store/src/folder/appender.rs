@@ -19,14 +19,16 @@ const ZEROS: usize = 1 << 20;
 pub(crate) struct Appender {
     pub name: String,
     pub file: Arc<File>,
-    /// Of the log, without the zeros.
+    /// The size of the log, without the zeros.
     pub size: u64,
-    /// Of the file, with the zeros.
+    /// The size of the file, with the zeros.
     pub file_size: u64,
     pub name_is_durable: bool,
     path: PathBuf,
     inode: u64,
+    /// Where the zeros that were last written ahead end.
     zeros_end: u64,
+    /// How many appends in a row have been small.
     small_appends: u32,
 }
 
@@ -78,18 +80,18 @@ impl Appender {
         self.small_appends = if bytes.len() < SMALL_APPEND { self.small_appends + 1 } else { 0 };
         if self.small_appends > APPENDS_BEFORE_ZEROS && self.size > self.zeros_end {
             self.zeros_end = self.size + ZEROS as u64;
-            // Without them it is only slower.
+            // If the zeros cannot be written, appends are only slower.
             let _ = self.file.write_all_at(&vec![0; ZEROS], self.size);
             self.file_size = self.file.metadata()?.len();
         }
         Ok(())
     }
 
-    /// Cuts off the zeros, unless another writer's entries may lie there. The caller still has
-    /// the turn.
+    /// Cuts off the zeros, unless another writer's entries may lie there. The caller still holds
+    /// the store's lock.
     pub fn close(self) -> io::Result<()> {
         if self.file_size > self.size && self.state()? == LogState::Unchanged {
-            // The next reader would cut them too.
+            // If this fails, the next reader cuts the zeros off as a torn append.
             let _ = self.file.set_len(self.size);
         }
         // A sync that still uses the file reports its errors.

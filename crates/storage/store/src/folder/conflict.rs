@@ -1,8 +1,9 @@
 //! Noticing a second writer that no lock keeps out, as behind a sync service.
 //!
-//! During a turn only its holder changes the folder. Whatever another machine does, it adds to a
-//! log or replaces the root, and where both machines wrote, a sync service leaves a conflict copy.
-//! After any of these signs the store writes nothing more, so that the other's data stays whole.
+//! While the store's lock is held, only its holder changes the folder. Whatever another machine
+//! does, it adds to a log or replaces the root, and where both machines wrote, a sync service
+//! leaves a conflict copy. After any of these signs the store writes nothing more, so that the
+//! other's data stays whole.
 //!
 //! What goes back (a log that is shorter, a root that is missing or was here before) is not a
 //! second writer's work. That is left for the vault to find, which reports it as tampering.
@@ -36,7 +37,7 @@ impl std::fmt::Display for Conflict {
 
 impl std::error::Error for Conflict {}
 
-/// What the folder holds if nobody else has written during this turn.
+/// What the folder holds if nobody else has written since the lock was taken.
 struct Expected {
     root: Option<Checksum>,
     log_sizes: HashMap<String, u64>,
@@ -45,10 +46,11 @@ struct Expected {
 
 pub(crate) struct ConflictDetector {
     folder: PathBuf,
-    /// `None` between turns, when others may write.
+    /// This is `None` while the lock is not held, when others may write.
     expected: Option<Expected>,
     earlier_roots: VecDeque<Checksum>,
-    /// Kept for good: to recover from the folder as after a crash would delete the other's work.
+    /// A conflict is never forgotten, since recovering as after a crash would delete the other
+    /// writer's work.
     found: Option<Conflict>,
 }
 
@@ -83,7 +85,7 @@ impl ConflictDetector {
         Self { folder, expected: None, earlier_roots: VecDeque::new(), found: None }
     }
 
-    pub fn begin_turn(&mut self, root: Option<&[u8]>) -> io::Result<()> {
+    pub fn start_watching(&mut self, root: Option<&[u8]>) -> io::Result<()> {
         self.check_none_found()?;
         check_no_copies(&self.folder)?;
         let log_sizes = HashMap::new();
@@ -92,7 +94,7 @@ impl ConflictDetector {
         Ok(())
     }
 
-    pub fn end_turn(&mut self) {
+    pub fn stop_watching(&mut self) {
         self.expected = None;
     }
 
@@ -126,6 +128,7 @@ impl ConflictDetector {
         }
     }
 
+    /// Fails if `root` is neither the expected one nor an earlier one, which would be a rollback.
     pub fn check_root(&mut self, root: &[u8]) -> io::Result<()> {
         let sum = checksum(root);
         let is_other = self.expected.as_ref().is_some_and(|expected| expected.root != Some(sum));
@@ -147,7 +150,7 @@ impl ConflictDetector {
         })
     }
 
-    /// Notes how long this store has left a log's file. `None` if that is not known.
+    /// Notes the size at which this store has left a log's file, or `None` if that is not known.
     pub fn set_log_size(&mut self, name: &str, size: Option<u64>) {
         let Some(expected) = &mut self.expected else { return };
         match size {
@@ -156,7 +159,7 @@ impl ConflictDetector {
         };
     }
 
-    /// Fails if the log's file has grown since this store last saw it in this turn.
+    /// Fails if the log's file has grown since this store last saw it under the lock.
     pub fn check_log_size(&mut self, name: &str, size: u64) -> io::Result<()> {
         let known = self.expected.as_ref().and_then(|expected| expected.log_sizes.get(name));
         if known.is_some_and(|&known| size > known) {

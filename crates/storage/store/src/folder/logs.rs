@@ -5,15 +5,33 @@ use std::io;
 use std::os::unix::fs::FileExt;
 
 use rustix::fs::OFlags;
+use veilram_error::Result;
 use veilram_system::files::close;
 
+use super::FolderStore;
 use super::appender::Appender;
-use super::{FolderStore, is_absent};
+use super::files::is_absent;
+use crate::LogStore;
+
+impl LogStore for FolderStore {
+    fn append(&self, name: &str, offset: u64, bytes: &[u8]) -> Result<bool> {
+        self.try_append(name, offset, bytes).map_err(self.failed("write", name))
+    }
+
+    fn tail(&self, name: &str, offset: u64, enough: u64) -> Result<Option<Vec<u8>>> {
+        self.try_tail(name, offset, enough).map_err(self.failed("read", name))
+    }
+
+    fn cut(&self, name: &str, size: u64) -> Result<()> {
+        self.try_cut(name, size).map_err(self.failed("write", name))
+    }
+}
 
 impl FolderStore {
-    pub(super) fn try_append(&self, name: &str, offset: u64, bytes: &[u8]) -> io::Result<bool> {
+    fn try_append(&self, name: &str, offset: u64, bytes: &[u8]) -> io::Result<bool> {
         self.check_sole_writer(false)?;
         let mut slot = self.appender.lock();
+        // If the open log has lost entries, it is opened again to find where it now ends.
         if let Some(open) = slot.as_ref()
             && !self.check_open_log(open)?
             && open.name == name
@@ -25,11 +43,11 @@ impl FolderStore {
             Some(open) => open,
             None => {
                 let create = if offset == 0 { OFlags::CREATE } else { OFlags::empty() };
-                let file = match self.open(name, OFlags::WRONLY | create) {
+                let file = match self.files.open(name, OFlags::WRONLY | create) {
                     Err(cause) if offset > 0 && is_absent(&cause) => return Ok(false),
                     opened => opened?,
                 };
-                let open = Appender::new(name, self.root.join(name), file)?;
+                let open = Appender::new(name, self.files.path(name), file)?;
                 self.conflicts.lock().check_log_size(name, open.size)?;
                 open
             }
@@ -43,14 +61,9 @@ impl FolderStore {
         Ok(is_at_end)
     }
 
-    pub(super) fn try_tail(
-        &self,
-        name: &str,
-        offset: u64,
-        enough: u64,
-    ) -> io::Result<Option<Vec<u8>>> {
+    fn try_tail(&self, name: &str, offset: u64, enough: u64) -> io::Result<Option<Vec<u8>>> {
         self.check_sole_writer(false)?;
-        let file = match self.open_to_read(name) {
+        let file = match self.files.open_to_read(name) {
             Err(cause) if is_absent(&cause) => return Ok((offset == 0).then(Vec::new)),
             opened => opened?,
         };
@@ -61,7 +74,8 @@ impl FolderStore {
         Ok(Some(bytes))
     }
 
-    /// Without the zeros ahead of it. Fails if somebody else has added to the log.
+    /// Returns the log's size without the zeros ahead of it. Fails if somebody else has added to
+    /// the log.
     fn log_size(&self, name: &str, file: &File) -> io::Result<u64> {
         let slot = self.appender.lock();
         let size = file.metadata()?.len();
@@ -71,10 +85,10 @@ impl FolderStore {
         }
     }
 
-    pub(super) fn try_cut(&self, name: &str, size: u64) -> io::Result<()> {
+    fn try_cut(&self, name: &str, size: u64) -> io::Result<()> {
         self.check_before_destroying()?;
         self.appender.lock().take_if(|open| open.name == name);
-        let file = self.open(name, OFlags::WRONLY)?;
+        let file = self.files.open(name, OFlags::WRONLY)?;
         let size = size.min(self.log_size(name, &file)?);
         file.set_len(size)?;
         self.conflicts.lock().set_log_size(name, Some(size));

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use veilram_error::Result;
-use veilram_shuffle::{Input, Plan, Shuffle};
+use veilram_shuffle::{Shuffle, ShuffleInput, ShufflePlan};
 
 use super::merge::Inputs;
 use super::run::{Contents, Run, RunSpec, Slice, record_room};
@@ -20,7 +20,7 @@ use crate::record::{self, Record};
 pub(super) struct RebuildPlan {
     pub timeline: Timeline,
     pub spec: RunSpec,
-    pub shuffle: Plan,
+    pub shuffle: ShufflePlan,
     /// The old blocks are read in 2^`slice_bits` slices, `row_slices` to a row of the shuffle.
     pub slice_bits: u32,
     row_slices: u64,
@@ -53,7 +53,7 @@ impl RebuildPlan {
         let row_slices = row_records / slice_room;
         let old_rows = if old_payload == 0 { 0 } else { (1u64 << slice_bits).div_ceil(row_slices) };
         let new_rows = added.div_ceil(row_records);
-        let input = Input {
+        let input = ShuffleInput {
             record_size: geometry.record_size(),
             rows: old_rows + new_rows,
             row_records,
@@ -61,7 +61,7 @@ impl RebuildPlan {
         };
         Self {
             spec: timeline.base(timeline.tick_start, timeline.tick_start),
-            shuffle: Plan::new(input, bits_to_split(payload, memory)),
+            shuffle: ShufflePlan::new(input, bits_to_split(payload, memory)),
             timeline,
             slice_bits,
             row_slices,

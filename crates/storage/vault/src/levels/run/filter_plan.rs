@@ -2,7 +2,7 @@
 
 use veilram_crypto::TAG_SIZE;
 use veilram_crypto::tail::bin_room;
-use veilram_shuffle::{Input, Plan};
+use veilram_shuffle::{ShuffleInput, ShufflePlan};
 use veilram_store::Traffic;
 
 use super::filter_page::{BLOOM_SIZE, MEAN_LOAD, ROW_SIZE};
@@ -17,7 +17,7 @@ const PAGES_PER_OBJECT: u64 = 2048;
 
 /// The public shape of a run's filter, and of the shuffle that builds it.
 pub(crate) struct FilterPlan {
-    pub shuffle: Plan,
+    pub shuffle: ShufflePlan,
     pub(super) row_buckets: u64,
     column_pages: u64,
     pub(super) page_rows: usize,
@@ -27,13 +27,13 @@ impl FilterPlan {
     pub fn new(spec: &RunSpec) -> Self {
         let memory = (spec.geometry.period_bytes() / 128).max(128);
         let row_buckets = (memory / spec.bucket_records.max(1)).max(1);
-        let input = Input {
+        let input = ShuffleInput {
             record_size: ENTRY_SIZE,
             rows: spec.buckets().div_ceil(row_buckets),
             row_records: row_buckets * spec.bucket_records,
             records: spec.payload,
         };
-        let shuffle = Plan::new(input, bits_to_split(spec.payload, memory));
+        let shuffle = ShufflePlan::new(input, bits_to_split(spec.payload, memory));
         let column_pages = spec.payload.div_ceil(shuffle.columns() * MEAN_LOAD).max(1);
         let page_rows = bin_room(spec.payload, column_pages * shuffle.columns(), 1, OVERFLOW_BITS);
         Self { shuffle, row_buckets, column_pages, page_rows: page_rows as usize }

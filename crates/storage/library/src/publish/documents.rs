@@ -1,17 +1,18 @@
 //! Finding the files to publish, and leaving out those that readers must not get.
 
-use std::fs::{self, DirEntry, File};
+use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags, openat};
-use veilram_destination::{is_key_file, own_folder};
+use veilram_destination::{cause_of_walk, is_key_file, own_folder};
 use veilram_error::{Error, Result, Skipped};
 use veilram_system::files::cannot;
+use walkdir::{DirEntry, WalkDir};
 
-use crate::layout::{check_file_count, check_name};
+use crate::limits::{check_file_count, check_name};
 
-/// What a file or a folder is, if it holds Veilram's keys, state or storage.
+/// Says what a file or a folder is, if it holds Veilram's keys, state or storage.
 fn private_kind(path: &Path) -> Result<Option<&'static str>> {
     if path.is_file() {
         return Ok(is_key_file(path).map_err(cannot("read", path))?.then_some("a key file"));
@@ -22,7 +23,7 @@ fn private_kind(path: &Path) -> Result<Option<&'static str>> {
 /// The files below a folder.
 pub struct Documents {
     root: PathBuf,
-    /// Their paths below it and their sizes, sorted.
+    /// The files' paths below the folder and their sizes, sorted.
     pub files: Vec<(String, u64)>,
     /// How many hidden files and folders were left out. A folder counts once.
     pub hidden: u64,
@@ -42,16 +43,17 @@ impl Documents {
         }
         let mut found =
             Self { root: root.to_owned(), files: Vec::new(), hidden: 0, excluded: Vec::new() };
-        let mut folders = vec![String::new()];
-        while let Some(prefix) = folders.pop() {
-            let path = root.join(&prefix);
-            for entry in fs::read_dir(&path).map_err(cannot("list", &path))? {
-                let entry = entry.map_err(cannot("list", &path))?;
-                if !with_hidden && entry.file_name().as_encoded_bytes().starts_with(b".") {
-                    found.hidden += 1;
-                } else {
-                    folders.extend(found.take(&prefix, &entry)?);
-                }
+        // With a slash at its end, a root that is no folder is an error and not an empty walk.
+        let mut walk = WalkDir::new(root.join("")).min_depth(1).into_iter();
+        while let Some(entry) = walk.next() {
+            let entry = entry.map_err(|error| {
+                cannot("list", error.path().unwrap_or(root))(cause_of_walk(error))
+            })?;
+            let is_hidden = !with_hidden && entry.file_name().as_encoded_bytes().starts_with(b".");
+            found.hidden += u64::from(is_hidden);
+            let is_published = !is_hidden && found.add(&entry)?;
+            if !is_published && entry.file_type().is_dir() {
+                walk.skip_current_dir();
             }
         }
         found.files.sort();
@@ -59,32 +61,31 @@ impl Documents {
         Ok(found)
     }
 
-    /// Notes one entry. For a folder that is to be walked, returns the prefix of its names.
-    fn take(&mut self, prefix: &str, entry: &DirEntry) -> Result<Option<String>> {
+    /// Notes one entry, and says whether it is published.
+    fn add(&mut self, entry: &DirEntry) -> Result<bool> {
         let path = entry.path();
-        let about = entry.metadata().map_err(cannot("read", &path))?;
+        let about = path.symlink_metadata().map_err(cannot("read", path))?;
         let mut exclude = |what: &str| {
-            self.excluded.push(Skipped { path: path.clone(), cause: format!("it is {what}") });
-            Ok(None)
+            self.excluded.push(Skipped { path: path.to_owned(), cause: format!("it is {what}") });
+            Ok(false)
         };
         // A link is not followed, since it may lead to anything.
         if !about.is_dir() && !about.is_file() {
             return exclude("a link or a special file");
         }
-        let Ok(last_part) = entry.file_name().into_string() else {
+        let Some(name) = path.strip_prefix(&self.root).ok().and_then(Path::to_str) else {
             let why = "has a name that is not UTF-8; rename it";
             return Err(Error::invalid(format!("{} {why}", path.display())));
         };
-        let name = format!("{prefix}{last_part}");
-        check_name(&name)?;
-        if let Some(what) = private_kind(&path)? {
+        check_name(name)?;
+        if let Some(what) = private_kind(path)? {
             return exclude(what);
         }
-        if about.is_dir() {
-            return Ok(Some(name + "/"));
+        if about.is_file() {
+            self.files.push((name.to_owned(), about.len()));
+            check_file_count(self.files.len())?;
         }
-        self.files.push((name, about.len()));
-        check_file_count(self.files.len()).map(|()| None)
+        Ok(true)
     }
 
     /// Opens one of the files.
@@ -92,7 +93,8 @@ impl Documents {
         self.open_below(name).map_err(cannot("read", &self.root.join(name)))
     }
 
-    /// Follows no link that has taken the place of a file or a folder since the walk.
+    /// Opens a file part by part, so as to follow no link that has taken the place of a file or a
+    /// folder since the walk.
     fn open_below(&self, name: &str) -> io::Result<File> {
         let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
         let step = |above: File, part| openat(above, part, flags, Mode::empty()).map(File::from);

@@ -1,30 +1,18 @@
-//! How a collection is cut into blocks, and the limits that it has to keep.
+//! The limits that a collection has to keep.
 
-use serde::{Deserialize, Serialize};
 use veilram_error::{Error, Result};
 
-use crate::catalogue::{MAX_FILES, MAX_NAME, MAX_NAME_BYTES, is_safe_name};
-use crate::padding::Padding;
+use crate::format::BlockLayout;
 
+/// The most bytes in one name.
+pub(crate) const MAX_NAME: usize = 4096;
+pub(crate) const MAX_FILES: usize = 1 << 20;
+/// The most bytes that all names take together.
+pub(crate) const MAX_NAME_BYTES: usize = 128 << 20;
 pub(crate) const MAX_BLOCK_SIZE: u64 = 16 << 20;
 pub(crate) const MAX_BLOCKS: u64 = 1 << 28;
 
-/// How files are cut and fetched.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Layout {
-    /// In bytes.
-    pub block_size: u64,
-    /// See [`Padding`].
-    pub padding: Padding,
-}
-
-impl Default for Layout {
-    fn default() -> Self {
-        Self { block_size: 64 << 10, padding: Padding::Auto }
-    }
-}
-
-impl Layout {
+impl BlockLayout {
     /// Refuses a block size beyond the limits.
     pub fn check(self) -> Result<()> {
         match (64..=MAX_BLOCK_SIZE).contains(&self.block_size) {
@@ -36,7 +24,8 @@ impl Layout {
     /// Refuses files, given by name and size, that are beyond a library's limits.
     pub fn check_files(self, files: impl Iterator<Item = (String, u64)>) -> Result<()> {
         self.check()?;
-        let (mut name_bytes, mut blocks) = (0, 0);
+        let mut name_bytes = 0;
+        let mut blocks = 0;
         for (earlier_files, (name, size)) in files.enumerate() {
             check_name(&name)?;
             check_file_count(earlier_files + 1)?;
@@ -51,7 +40,7 @@ impl Layout {
     }
 }
 
-/// The blocks that a file takes. An empty one takes a block too.
+/// Returns how many blocks a file takes. An empty one takes a block too.
 pub(crate) fn blocks_for(size: u64, block_size: u64) -> u64 {
     size.div_ceil(block_size).max(1)
 }
@@ -80,4 +69,11 @@ pub(crate) fn check_block_count(blocks: u64) -> Result<()> {
         true => Ok(()),
         false => Err(Error::invalid("a library has at most 2^28 blocks; raise --block-size")),
     }
+}
+
+/// Whether a name stays below any folder that it is joined to.
+pub fn is_safe_name(name: &str) -> bool {
+    name.len() <= MAX_NAME
+        && !name.contains('\0')
+        && name.split('/').all(|part| !matches!(part, "" | "." | ".."))
 }

@@ -3,35 +3,37 @@
 use std::sync::Arc;
 
 use veilram_error::{Error, ErrorKind, Result};
-use veilram_store::Store;
+use veilram_store::BlobStore;
 
-use crate::catalogue::{Entry, position};
-use crate::edition::{Contents, Digest, Edition};
+use crate::catalogue::position;
+use crate::edition::Edition;
+use crate::format::{Contents, Digest, Entry};
 
 /// The names that differ between two editions, sorted.
 #[derive(Clone, Debug, Default)]
 pub struct Changes {
-    /// In the new one alone.
+    /// The names that only the new edition has.
     pub added: Vec<String>,
-    /// In both, with different contents.
+    /// The names that both have, with different contents.
     pub changed: Vec<String>,
-    /// In the old one alone.
+    /// The names that only the old edition has.
     pub removed: Vec<String>,
-    /// Whether the old one was damaged or gone, so that every file counts as added.
+    /// Whether the old edition was damaged or gone, so that every file counts as added.
     pub is_previous_lost: bool,
 }
 
 /// The edition that is being replaced.
 #[derive(Default)]
-pub(crate) struct Previous {
+pub(crate) struct PreviousEdition {
     contents: Contents,
     is_lost: bool,
 }
 
-impl Previous {
-    /// A damaged edition is no error, since publishing again is how it is mended. One that is gone
-    /// needs `force`: its disk may only be unmounted, and a new edition would discard its key.
-    pub fn load(edition: &Edition, store: &Arc<dyn Store>, force: bool) -> Result<Self> {
+impl PreviousEdition {
+    /// Reads the edition's catalogue. A damaged edition is no error, since publishing again is how
+    /// it is mended. One that is gone needs `force`: its disk may only be unmounted, and a new
+    /// edition would discard its key.
+    pub fn load(edition: &Edition, store: &Arc<dyn BlobStore>, force: bool) -> Result<Self> {
         let lost = Self { is_lost: true, ..Self::default() };
         if store.size(&edition.catalogue_name())?.is_none() {
             let why = "the store does not hold this library; check that its disk is mounted, or add \
@@ -41,7 +43,7 @@ impl Previous {
         let Some(mut contents) = unless_tampered(edition.contents(&**store))? else {
             return Ok(lost);
         };
-        if edition.format == 1 {
+        if edition.version == 1 {
             let digests = read_digests(edition, &contents.entries, store);
             contents.digests = unless_tampered(digests)?.unwrap_or_default();
         }
@@ -90,13 +92,14 @@ fn unless_tampered<T>(outcome: Result<T>) -> Result<Option<T>> {
 fn read_digests(
     edition: &Edition,
     entries: &[Entry],
-    store: &Arc<dyn Store>,
+    store: &Arc<dyn BlobStore>,
 ) -> Result<Vec<Digest>> {
     let slots = edition.slots(store);
     let mut order: Vec<_> = (0..entries.len()).collect();
     order.sort_by_key(|&index| entries[index].first);
     let mut digests = vec![Digest::default(); entries.len()];
-    let (mut loaded, mut buffer) = (0..0, Vec::new());
+    let mut loaded = 0..0;
+    let mut buffer = Vec::new();
     for index in order {
         let Entry { file, first, blocks, .. } = &entries[index];
         let mut hasher = blake3::Hasher::new();
@@ -110,7 +113,7 @@ fn read_digests(
             let length = (file.size - hasher.count()).min(slots.size as u64);
             hasher.update(&buffer[start..][..length as usize]);
         }
-        digests[index] = hasher.finalize().into();
+        digests[index] = Digest(hasher.finalize().into());
     }
     Ok(digests)
 }

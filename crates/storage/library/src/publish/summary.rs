@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use super::changes::Changes;
 use crate::catalogue::Catalogue;
-use crate::changes::Changes;
 
 /// What was published.
 #[derive(Clone, Debug)]
@@ -12,7 +12,7 @@ pub struct Summary {
     pub bytes: u64,
     /// The size classes of the files.
     pub files: Classes,
-    /// Those of the folders.
+    /// The size classes of the folders.
     pub folders: Classes,
     /// The difference from the edition before.
     pub changes: Changes,
@@ -60,8 +60,8 @@ impl Classes {
             *members_by_size.entry(padded).or_default() += 1;
         }
         classes.count = members_by_size.len() as u64;
-        (classes.rarest_blocks, classes.rarest_members) =
-            members_by_size.into_iter().min_by_key(|&(_, members)| members).unwrap_or_default();
-        classes
+        let rarest = members_by_size.into_iter().min_by_key(|&(_, members)| members);
+        let (rarest_blocks, rarest_members) = rarest.unwrap_or_default();
+        Self { rarest_members, rarest_blocks, ..classes }
     }
 }

@@ -8,24 +8,26 @@ use std::io::ErrorKind::NotFound;
 use std::path::PathBuf;
 
 use veilram_error::Result;
-use veilram_store::Store;
+use veilram_store::BlobStore;
 use veilram_system::files::{cannot, replace, sync_parent};
 
-/// The library's own folders below one folder of the store. Each is named by 16 hex digits.
+use crate::format::FolderId;
+
+/// The library's own folders below one folder of the store.
 pub(crate) struct OwnedFolders {
-    /// Holds an empty file `PARENT-ID` for each.
+    /// The local folder that holds an empty file `PARENT-ID` for each.
     pub records: PathBuf,
-    /// In the store.
+    /// The store's folder that they lie in.
     pub parent: &'static str,
 }
 
 impl OwnedFolders {
-    fn record(&self, id: &str) -> PathBuf {
+    fn record(&self, id: FolderId) -> PathBuf {
         self.records.join(format!("{}-{id}", self.parent))
     }
 
     /// Records a folder durably, and returns its name in the store.
-    pub fn claim(&self, id: &str) -> Result<String> {
+    pub fn claim(&self, id: FolderId) -> Result<String> {
         veilram_system::owner::create_folders(&self.records, 0o777)
             .and_then(|()| sync_parent(&self.records))
             .map_err(cannot("create", &self.records))?;
@@ -34,7 +36,7 @@ impl OwnedFolders {
     }
 
     /// Deletes a folder that was claimed, and then its record.
-    pub fn delete(&self, store: &dyn Store, id: &str) -> Result<()> {
+    pub fn delete(&self, store: &dyn BlobStore, id: FolderId) -> Result<()> {
         store.delete(&format!("{}/{id}", self.parent))?;
         match fs::remove_file(self.record(id)) {
             Err(cause) if cause.kind() == NotFound => Ok(()),
@@ -43,7 +45,7 @@ impl OwnedFolders {
     }
 
     /// Deletes every recorded folder but `kept`.
-    pub fn delete_all_but(&self, store: &dyn Store, kept: Option<&str>) -> Result<()> {
+    pub fn delete_all_but(&self, store: &dyn BlobStore, kept: Option<FolderId>) -> Result<()> {
         let records = match fs::read_dir(&self.records) {
             Err(cause) if cause.kind() == NotFound => return Ok(()),
             records => records.map_err(cannot("list", &self.records))?,
@@ -52,7 +54,7 @@ impl OwnedFolders {
             let name = record.map_err(cannot("list", &self.records))?.file_name();
             if let Some((parent, id)) = name.to_string_lossy().split_once('-')
                 && parent == self.parent
-                && hex::decode_to_slice(id, &mut [0; 8]).is_ok()
+                && let Some(id) = FolderId::parse(id)
                 && Some(id) != kept
             {
                 self.delete(store, id)?;

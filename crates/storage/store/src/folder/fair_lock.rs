@@ -1,7 +1,8 @@
-//! Fair turns on a folder, from locks that the kernel drops when their process dies.
+//! A fair lock on a folder, made of two locks that the kernel drops when their process dies.
 //!
-//! Whoever wants the turn first takes the queue's lock, then the turn's, and then gives up the
-//! queue's. A holder thus sees that it is waited for, and cannot jump the queue when it comes back.
+//! A process first takes the queue's lock, then the main lock, and then releases the queue's. So
+//! the holder sees from the queue's lock that somebody waits, and cannot jump the queue when it
+//! comes back.
 
 use std::io;
 use std::path::Path;
@@ -9,23 +10,23 @@ use std::time::{Duration, Instant};
 
 use veilram_error::{Error, ErrorKind, Result};
 
-use super::lock::Lock;
+use super::file_lock::FileLock;
 use crate::StoreLock;
 
 const POLL: Duration = Duration::from_millis(3);
 
-pub(crate) struct FolderTurn {
-    _held: Lock,
-    queue: Lock,
+pub(crate) struct FairLock {
+    _held: FileLock,
+    queue: FileLock,
 }
 
-impl FolderTurn {
-    pub(crate) fn take(root: &Path, timeout: Duration) -> Result<Self> {
+impl FairLock {
+    pub(crate) fn acquire(root: &Path, timeout: Duration) -> Result<Self> {
         let failed = |cause| Error::io(format_args!("cannot lock {}", root.display()), cause);
         // Of all the parts of the locks, the one on the store's own folder must not be left out.
         std::fs::File::open(root).map_err(failed)?;
-        let held = Lock::open(root, root.join("lock/turn.lock")).map_err(failed)?;
-        let queue = Lock::open(&root.join("lock/queue"), root.join("lock/queue.lock"));
+        let held = FileLock::open(root, root.join("lock/turn.lock")).map_err(failed)?;
+        let queue = FileLock::open(&root.join("lock/queue"), root.join("lock/queue.lock"));
         let queue = queue.map_err(failed)?;
         for lock in [&queue, &held] {
             if !wait_for(lock, &queue, timeout).map_err(failed)? {
@@ -42,8 +43,9 @@ impl FolderTurn {
     }
 }
 
-/// Gives up once the holder has not touched the queue's lock for `timeout`.
-fn wait_for(lock: &Lock, queue: &Lock, timeout: Duration) -> io::Result<bool> {
+/// Waits for `lock`, and says whether it got it. The holder shows that it is alive by touching the
+/// queue's lock, so this gives up once that has been untouched for `timeout`.
+fn wait_for(lock: &FileLock, queue: &FileLock, timeout: Duration) -> io::Result<bool> {
     let mut last_heartbeat = None;
     let mut heard_at = Instant::now();
     while !lock.try_exclusive()? {
@@ -59,7 +61,7 @@ fn wait_for(lock: &Lock, queue: &Lock, timeout: Duration) -> io::Result<bool> {
     Ok(true)
 }
 
-impl StoreLock for FolderTurn {
+impl StoreLock for FairLock {
     fn is_wanted(&self) -> bool {
         if self.queue.try_exclusive().unwrap_or(false) {
             self.queue.unlock();

@@ -15,7 +15,7 @@ use veilram_system::owner;
 
 /// What a file system answers if it has no locks, such as NFS without its lock service.
 const NO_LOCKS: [Errno; 3] = [Errno::NOLCK, Errno::NOSYS, Errno::OPNOTSUPP];
-/// What says that a lock's folder or file cannot be made or written here.
+/// The errors which say that a lock's folder or file cannot be made or written here.
 const CANNOT_WRITE: [Errno; 9] = [
     Errno::ROFS,
     Errno::ACCESS,
@@ -28,7 +28,7 @@ const CANNOT_WRITE: [Errno; 9] = [
     Errno::LOOP,
 ];
 
-pub(crate) struct Lock {
+pub(crate) struct FileLock {
     folder: Option<File>,
     file: Option<File>,
     file_path: PathBuf,
@@ -57,8 +57,9 @@ fn open_part(path: &Path, flags: OFlags, needs: &Path) -> io::Result<Option<File
     }
 }
 
-impl Lock {
-    /// Does not lock yet. A part that cannot be made, as on a read-only disk, is left out.
+impl FileLock {
+    /// Opens the lock without taking it. A part that cannot be made, as on a read-only disk, is
+    /// left out.
     pub fn open(folder: &Path, file: PathBuf) -> io::Result<Self> {
         let flags = OFlags::RDWR | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::NONBLOCK;
         Ok(Self {
@@ -115,12 +116,12 @@ impl Lock {
         let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
         let times = Timestamps { last_access: now, last_modification: now };
         for part in self.parts() {
-            // Without it a waiter times out with a message, so a failure here is harmless.
+            // A failure here is harmless: at worst a waiter times out with a message.
             let _ = rustix::fs::futimens(part, &times);
         }
     }
 
-    /// When each part was last touched.
+    /// Returns when each part was last touched.
     pub fn touched(&self) -> [Option<SystemTime>; 2] {
         let time = |part: &File| part.metadata().ok()?.modified().ok();
         // An NFS client asks the server for a file's times when the file is opened.
@@ -130,7 +131,7 @@ impl Lock {
     }
 }
 
-impl Drop for Lock {
+impl Drop for FileLock {
     /// A forked child shares the open files, and with them the lock. So closing them would leave
     /// the lock to the child, and the child's unlocking would take it from the parent.
     fn drop(&mut self) {
