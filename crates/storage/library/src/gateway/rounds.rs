@@ -61,7 +61,7 @@ impl State {
                 None => self.spent.extend(array),
             }
             self.released = 0;
-            self.ended = self.ended + 1;
+            self.ended += 1;
         }
     }
 

@@ -8,7 +8,7 @@ use std::io;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use veilram_error::{Error, ErrorKind, Result};
+use veilram_error::{Error, ErrorKind, Remedy, Result};
 
 use super::file_lock::FileLock;
 use crate::StoreLock;
@@ -32,10 +32,12 @@ impl FairLock {
             if !wait_for(lock, &queue, timeout).map_err(failed)? {
                 let message = format!(
                     "another process holds {}, on this machine or another, and has been silent \
-                     for {timeout:?}; resume or end it, or raise --timeout",
+                     for {timeout:?}; resume or end it",
                     root.display()
                 );
-                return Err(Error::new(ErrorKind::Unreachable, message));
+                return Err(
+                    Error::new(ErrorKind::Unreachable, message).with_remedy(Remedy::RaiseTimeout)
+                );
             }
         }
         queue.unlock();
