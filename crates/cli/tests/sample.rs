@@ -6,13 +6,15 @@ use std::path::Path;
 
 use common::Machine;
 
+/// It was used so often that it has runs, and that its first writers lie in a page of history.
 #[test]
-fn version_1_opens_with_its_password_its_head_and_its_recovery_file() {
-    let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/samples/version-1");
+fn version_2_opens_with_its_password_its_head_and_its_recovery_file() {
+    let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/samples/history-2");
     let machine = Machine::new();
     ["vault", "state", "recovery"]
         .into_iter()
         .for_each(|name| machine.copy(sample.join(name), name));
+    machine.run("vault check vault");
     machine.run("vault get vault tree");
     let tree = machine.snapshot("tree");
     let found = |name: &str| tree[Path::new(name)].clone();
