@@ -1,7 +1,6 @@
 """One exception class for each exit code of the command."""
 
 import errno as codes
-import re
 
 
 class VeilramError(Exception):
@@ -85,26 +84,3 @@ class FullError(VeilramError):
     """The vault, the table or the disk is full."""
 
     exit_code = 7
-
-
-# The native part words its advice for the command. This is the same advice for Python.
-_ADVICE = {
-    r"; --force replaces it$": "",
-    r", or replace it and all in it with --force$": "",
-    r"; -r removes it all$": "; recursive=True removes it all",
-    r"raise --timeout\b": "raise timeout=",
-    r"needs --ram (\d+)MiB": r"needs ram=\1 * 2**20",
-}
-# The refusals for which `os` has an exception of its own, by the end of their message.
-_REFUSALS = {" is not a folder": NotAFolderError, " removes it all": NotEmptyError}
-
-
-def from_native(class_name: str, message: str) -> VeilramError:
-    """The exception for a failure of the native part."""
-    error_class: type[VeilramError] = globals()[class_name]
-    for ending, refusal in _REFUSALS.items():
-        if error_class is InvalidInputError and message.endswith(ending):
-            error_class = refusal
-    for for_command, for_python in _ADVICE.items():
-        message = re.sub(for_command, for_python, message)
-    return error_class(message)

@@ -6,6 +6,12 @@ pub fn with_hint(error: &Error) -> String {
     match error.remedy() {
         None => error.to_string(),
         Some(Remedy::GrowVault) => format!("{error}; delete something, or run `vault grow`"),
+        Some(Remedy::ReplaceFile) => format!("{error}; --force replaces it"),
+        Some(Remedy::ReplaceFolder) => format!("{error}, or replace it and all in it with --force"),
+        Some(Remedy::UpdateFolder) => {
+            format!("{error}; --update copies a folder's content into it")
+        }
+        Some(Remedy::RemoveRecursively) => format!("{error}; -r removes it all"),
         Some(Remedy::RaiseRam { mebibytes }) => {
             format!("{error}; it needs --ram {mebibytes}MiB or more")
         }

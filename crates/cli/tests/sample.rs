@@ -6,7 +6,8 @@ use std::path::Path;
 
 use common::Machine;
 
-/// It was used so often that it has runs, and that its first writers lie in a page of history.
+/// It was used so often that it has runs and a page of history. The head in its state folder is
+/// from a few commands before its end, so that only that page can prove it.
 #[test]
 fn version_2_opens_with_its_password_its_head_and_its_recovery_file() {
     let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/samples/history-2");

@@ -1,5 +1,8 @@
 //! Calling Rust from Python: without the interpreter's lock, and with errors as exceptions.
 
+use std::error::Error as _;
+use std::io;
+use std::io::ErrorKind::{DirectoryNotEmpty, NotADirectory};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Weak};
@@ -9,13 +12,27 @@ use parking_lot::Mutex;
 use pyo3::prelude::*;
 use veilram::{Error, ErrorKind, Result};
 use veilram_circuit::Program;
+use veilram_error::Remedy;
 
 use crate::fork;
 
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 
 pub fn exception(error: Error) -> PyErr {
-    let class = match error.kind() {
+    Python::attach(|py| {
+        let made = py
+            .import("veilram._errors")
+            .and_then(|errors| errors.call_method1(class_name(&error), (with_hint(&error),)));
+        made.map_or_else(|failure| failure, PyErr::from_value)
+    })
+}
+
+/// Names the class in `veilram._errors`. Two refusals have their own, as they do in Python's `os`.
+fn class_name(error: &Error) -> &'static str {
+    let cause = error.source().and_then(|source| source.downcast_ref()).map(io::Error::kind);
+    match error.kind() {
+        ErrorKind::InvalidInput if cause == Some(NotADirectory) => "NotAFolderError",
+        ErrorKind::InvalidInput if cause == Some(DirectoryNotEmpty) => "NotEmptyError",
         ErrorKind::InvalidInput => "InvalidInputError",
         ErrorKind::AlreadyExists => "AlreadyExistsError",
         ErrorKind::NotFound => "NotFoundError",
@@ -24,13 +41,25 @@ pub fn exception(error: Error) -> PyErr {
         ErrorKind::Unreachable => "UnreachableError",
         ErrorKind::Full => "FullError",
         _ => "VeilramError",
-    };
-    Python::attach(|py| {
-        let made = py
-            .import("veilram._errors")
-            .and_then(|errors| errors.call_method1("from_native", (class, error.to_string())));
-        made.map_or_else(|failure| failure, PyErr::from_value)
-    })
+    }
+}
+
+/// Words an error's remedy for Python's parameters.
+fn with_hint(error: &Error) -> String {
+    match error.remedy() {
+        None => error.to_string(),
+        Some(Remedy::GrowVault) => {
+            format!("{error}; delete something, or run `veilram vault grow`")
+        }
+        Some(Remedy::RaiseRam { mebibytes }) => {
+            format!("{error}; it needs ram={mebibytes} * 2**20 or more")
+        }
+        Some(Remedy::RemoveRecursively) => format!("{error}; recursive=True removes it all"),
+        // Python has no parameter for these.
+        Some(Remedy::ReplaceFile | Remedy::ReplaceFolder | Remedy::UpdateFolder) => {
+            error.to_string()
+        }
+    }
 }
 
 pub fn seconds(seconds: f64) -> PyResult<Duration> {
@@ -67,8 +96,10 @@ pub fn interruptible<T: Send + 'static>(
     py: Python,
     work: impl FnOnce(&Interrupt) -> Result<T> + Send + 'static,
 ) -> PyResult<T> {
-    let ((sender, receiver), interrupt) = (mpsc::channel(), Interrupt::default());
-    let (seen, receiver) = (interrupt.clone(), Mutex::new(receiver));
+    let (sender, receiver) = mpsc::channel();
+    let interrupt = Interrupt::default();
+    let seen = interrupt.clone();
+    let receiver = Mutex::new(receiver);
     std::thread::Builder::new().spawn(move || drop(sender.send(work(&seen))))?;
     loop {
         match py.detach(|| receiver.lock().recv_timeout(LOOK_EVERY)) {
@@ -91,11 +122,11 @@ pub fn between_forks<T: Send + 'static>(
     interruptible(py, |interrupt| fork::hold_off(|| work(interrupt)))
 }
 
-/// What has threads or connections, and so is of no use in a forked process.
+/// Holds an object that has threads or connections, and so is of no use in a forked process.
 pub struct Handle<T> {
     process: u32,
     inner: Mutex<Option<Arc<T>>>,
-    /// Of the calls that are still working.
+    /// The interrupts of the calls that are still working.
     working: Arc<Mutex<Vec<Weak<AtomicBool>>>>,
 }
 

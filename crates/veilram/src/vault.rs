@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 
 use veilram_destination::{Guard, Place};
 use veilram_error::Skipped;
-use veilram_fs::{Existing, FileSystem, Kind, PutOptions, Source, Status, VaultPath};
+use veilram_fs::{Existing, Kind, PutOptions, Source, Status, VaultFiles, VaultPath};
 use veilram_remote::{Location, Reach};
 use veilram_vault::{DEFAULT_BLOCK_SIZE, DEFAULT_CAPACITY, DEFAULT_RAM, Secret, Settings, Shape};
 
@@ -55,7 +55,8 @@ impl Default for VaultOptions {
 impl VaultOptions {
     fn settings(&self, location: &Location) -> Result<Settings> {
         let mut settings = location.settings(self.state_dir.clone())?;
-        (settings.ram, settings.timeout) = (self.ram, self.timeout);
+        settings.ram = self.ram;
+        settings.timeout = self.timeout;
         settings.notify = self.on_notice.unwrap_or(settings.notify);
         Ok(settings)
     }
@@ -83,7 +84,7 @@ fn metadata(Status { attributes, version }: Status) -> Metadata {
         size: attributes.size,
         modified: attributes.modified(),
         is_symlink: attributes.kind == Kind::Symlink,
-        version,
+        version: version.0,
     }
 }
 
@@ -96,7 +97,7 @@ fn metadata(Status { attributes, version }: Status) -> Metadata {
 /// Any number of threads and processes may use a vault at once, and through a bucket or a server,
 /// any number of machines. Every change is atomic, and durable when its call returns. One that
 /// fails as [`ErrorKind::Unreachable`] may have been made or not.
-pub struct Vault(FileSystem);
+pub struct Vault(VaultFiles);
 
 impl Vault {
     /// Makes a vault in a place that is new or empty.
@@ -110,7 +111,7 @@ impl Vault {
         let server = location.server(&Reach::new(options.timeout), true)?;
         let shape = Shape::holding(options.capacity, options.block_size);
         let vault = veilram_vault::Vault::create(server, password.as_ref(), shape, settings)?;
-        Ok(Self(FileSystem::new(vault).with_pad(options.pad)))
+        Ok(Self(VaultFiles::new(vault).with_pad(options.pad)))
     }
 
     /// Opens a vault, and checks that it was not rolled back.
@@ -124,7 +125,7 @@ impl Vault {
         let secret = Secret::Password(password.as_ref());
         let vault = veilram_vault::Vault::open(server, secret, options.settings(&location)?)?;
         vault.usage()?;
-        Ok(Self(FileSystem::new(vault).with_pad(options.pad)))
+        Ok(Self(VaultFiles::new(vault).with_pad(options.pad)))
     }
 
     /// Another handle on this vault, with or without [`VaultOptions::pad`].
@@ -199,7 +200,8 @@ impl Vault {
         files: &BTreeMap<PathBuf, PathBuf>,
     ) -> Result<()> {
         let options = PutOptions { existing: Existing::Merge, bulk: false };
-        let (source, folder) = (Source::list(files)?, VaultPath::parse(folder)?);
+        let source = Source::list(files)?;
+        let folder = VaultPath::parse(folder)?;
         self.0.put(&source, &folder, options, &mut |_, _| {}).map(drop)
     }
 

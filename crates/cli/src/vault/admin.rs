@@ -5,17 +5,19 @@ use std::path::{Path, PathBuf};
 use indicatif::HumanBytes;
 use serde_json::{Value, json};
 use veilram_error::{Error, ErrorKind, Result};
-use veilram_fs::{FileSystem, MIN_BLOCK_SIZE, SalvageFolder};
+use veilram_fs::{MIN_BLOCK_SIZE, SalvageFolder, VaultFiles};
 use veilram_system::files::lies_in;
 use veilram_vault::{Info, RecoveryKey, Secret, Shape};
 
+use super::flags::Location;
 use super::get::note_lost_attributes;
-use super::{Location, Session, own};
+use super::own;
+use super::session::Session;
 use crate::output::{count, note, with_progress};
 use crate::secret::{self, SecretFile};
 use crate::units;
 
-/// The superblock, the root and one file.
+/// The smallest vault holds the superblock, the root and one file.
 const MIN_BLOCKS: u64 = 3;
 
 fn to_json(info: &Info) -> Value {
@@ -58,7 +60,8 @@ pub struct Init {
 
 impl Init {
     pub(super) fn run(&self, session: &Session) -> Result<()> {
-        let (shape, folder) = (Shape::holding(self.capacity, self.block_size), self.at.parse()?);
+        let shape = Shape::holding(self.capacity, self.block_size);
+        let folder = self.at.parse()?;
         if shape.block_size < MIN_BLOCK_SIZE || shape.capacity < MIN_BLOCKS {
             return Err(Error::invalid(
                 "files need a block size of 1KiB or more, and a capacity of 3 blocks",
@@ -133,14 +136,15 @@ impl Check {
 
 fn salvage(
     session: &Session,
-    fs: &FileSystem,
+    fs: &VaultFiles,
     dest: &SalvageFolder,
     damage: Option<Error>,
 ) -> Result<()> {
     let report = with_progress("salvaging", |bar| fs.salvage(dest, damage.is_some(), bar))?;
     note_lost_attributes(report.without_attributes);
     let lost: Vec<_> = report.lost.iter().map(|path| path.to_string_lossy()).collect();
-    let (files, size) = (report.copied.files, report.copied.bytes);
+    let files = report.copied.files;
+    let size = report.copied.bytes;
     let json = json!({"intact": damage.is_none(), "files": files, "size": size, "lost": lost});
     let text = format!("copied out {} ({})", count(files, "file"), HumanBytes(size));
     let outcome =
@@ -171,7 +175,7 @@ impl Passwd {
         let fs = match &self.recovery_file {
             Some(path) => {
                 let mut text = secret::read_file(path)?;
-                // In place, so that the key gets no copy that is not wiped.
+                // The text is checked in place, so that the key gets no copy that is not wiped.
                 if str::from_utf8(&text).is_err() {
                     text.retain(u8::is_ascii);
                 }
@@ -207,7 +211,8 @@ pub struct RecoveryFile {
 impl RecoveryFile {
     pub(super) fn run(&self, session: &Session) -> Result<()> {
         let fs = session.open(&self.at)?;
-        // The key of a vault that was swapped in would be of no use to its owner.
+        // This verifies the vault, since the key of one that was swapped in would be of no use to
+        // its owner.
         fs.vault().info()?;
         let text = fs.vault().recovery_key().to_text();
         new_recovery_file(&self.file, &self.at)?.fill(&text)?;

@@ -7,7 +7,9 @@ use veilram_destination::{Destination, is_stdout};
 use veilram_error::{Error, Result};
 use veilram_fs::VaultPath;
 
-use super::{Location, Padding, Session, own};
+use super::flags::{Location, Padding};
+use super::own;
+use super::session::Session;
 use crate::output::{count, note, with_progress};
 
 #[derive(clap::Args)]

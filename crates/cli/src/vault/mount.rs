@@ -12,7 +12,9 @@ use veilram_system::files::lies_in;
 use veilram_system::owner::{self, OFlags};
 use veilram_vault::{Secret, state_dir};
 
-use super::{Location, Padding, Session};
+use super::flags::{Location, Padding};
+use super::session::Session;
+use crate::hints::with_hint;
 use crate::output::{READY, announce, note};
 use crate::secret::Bytes;
 use crate::signals::on_termination;
@@ -58,8 +60,9 @@ impl Mount {
             is_padded: self.padding.is_on(),
             lock_timeout: session.common.timeout,
         };
-        let mut mount =
-            veilram_mount::Mount::new(fs, &self.dir, &options, tuning, |error| note(error))?;
+        let mut mount = veilram_mount::Mount::new(fs, &self.dir, &options, tuning, |error| {
+            note(with_hint(error))
+        })?;
         let unmounter = mount.unmounter();
         on_termination(move || unmounter.unmount())?;
         announce(format_args!("{} is mounted on {}", self.at.parse()?, self.dir.display()));
@@ -70,7 +73,7 @@ impl Mount {
         mount.run()
     }
 
-    /// A mount over its own storage would wait for itself for ever.
+    /// Checks the mount point. A mount over its own storage would wait for itself for ever.
     fn check_folder(&self) -> Result<()> {
         let shown = self.dir.display();
         match self.dir.metadata() {
@@ -109,8 +112,9 @@ fn this_command() -> io::Result<Command> {
     Ok(command)
 }
 
-/// Any of a mount's many threads may make the next large batch. With a heap for each, every heap
-/// would keep that memory, and the process would take several times its budget.
+/// Restarts the process with one heap. Any of a mount's many threads may make the next large batch.
+/// With a heap for each, every heap would keep that memory, and the process would take several
+/// times its budget.
 fn restart_with_one_heap() -> Result<()> {
     if std::env::var_os(HEAP_COUNT).is_some() {
         return Ok(());
@@ -130,7 +134,7 @@ fn start_daemon(password: &[u8]) -> Result<()> {
             .stdout(Stdio::null())
             .stderr(Stdio::piped())
             .spawn()?;
-        // If it has ended already, its message says why.
+        // If the child has ended already, its message says why.
         let _ = child.stdin.take().expect("it is piped").write_all(password);
         for line in BufReader::new(child.stderr.take().expect("it is piped")).lines() {
             let line = line?;

@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 use veilram_error::Result;
 use veilram_fs::{Existing, Kind, Listed, VaultPath};
 
-use super::{Location, Padding, Session};
+use super::flags::{Location, Padding};
+use super::session::Session;
 use crate::output::printable;
 
 #[derive(clap::Args)]
@@ -26,7 +27,8 @@ pub struct List {
 
 impl List {
     pub(super) fn run(&self, session: &Session) -> Result<()> {
-        let (path, targets) = (VaultPath::parse(&self.path)?, self.long || session.output.json);
+        let path = VaultPath::parse(&self.path)?;
+        let targets = self.long || session.output.json;
         let listed = session.with(&self.at, |fs| fs.list(&path, self.recursive, targets))?;
         if session.output.json {
             return session
@@ -120,7 +122,8 @@ pub struct Rename {
 
 impl Rename {
     pub(super) fn run(&self, session: &Session) -> Result<()> {
-        let (from, to) = (VaultPath::parse(&self.from)?, VaultPath::parse(&self.to)?);
+        let from = VaultPath::parse(&self.from)?;
+        let to = VaultPath::parse(&self.to)?;
         let existing = if self.force { Existing::Replace } else { Existing::Refuse };
         session.with(&self.at, |fs| fs.rename(&from, &to, existing))?;
         session.output.result(&json!({"from": from.to_string(), "to": to.to_string()}), "")

@@ -13,7 +13,8 @@ use veilram_remote::Location::{Bucket, Folder, Server};
 use veilram_vault::server::VaultServer;
 use veilram_vault::{VaultId, state_dir};
 
-use super::{Location, Session, is_dash};
+use super::flags::{Location, is_dash};
+use super::session::Session;
 
 /// A mount's name in the system's table is this and its vault's id, unless `-o fsname=` is given.
 const MOUNT_PREFIX: &str = "veilram:";
@@ -32,13 +33,13 @@ pub(super) fn guard(session: &Session, at: &Location) -> Result<Guard> {
     })
 }
 
-/// The option that lets other commands see which vault a mount shows.
+/// Returns the option that lets other commands see which vault a mount shows.
 pub(super) fn mount_name_option(server: &dyn VaultServer) -> Result<String> {
     let id = VaultId::of_root(&server.root()?).map(|id| id.to_string());
     Ok(format!("fsname={MOUNT_PREFIX}{}", id.unwrap_or_default()))
 }
 
-/// `None` if there is no vault yet.
+/// Returns the vault's id, or `None` if there is no vault yet.
 fn vault_id(session: &Session, at: &Location) -> Result<Option<VaultId>> {
     let root = session.find(at)?.map(|server| server.root()).transpose()?;
     Ok(root.and_then(|root| VaultId::of_root(&root)))
@@ -48,7 +49,7 @@ fn vault_id(session: &Session, at: &Location) -> Result<Option<VaultId>> {
 #[derive(PartialEq)]
 enum Shows {
     NoVault,
-    /// Its name does not tell.
+    /// The mount is Veilram's, but its name does not say of which vault.
     AnyVault,
     Vault(String),
 }
@@ -80,7 +81,8 @@ fn would_wait(path: &Path, mount: &Mount, work: &str) -> Error {
     ))
 }
 
-/// For work that keeps the vault to itself while it uses `path`, and so would wait for itself.
+/// Fails if `path` lies in a mount of this vault. The work keeps the vault to itself while it uses
+/// `path`, and so would wait for itself.
 pub(super) fn check_outside_mounts(
     session: &Session,
     at: &Location,
@@ -101,7 +103,7 @@ fn identity(found: &Metadata) -> (u64, u64) {
     (found.dev(), found.ino())
 }
 
-/// The id of the vault in a local folder, if there is one.
+/// Returns the id of the vault in a local folder, if there is one.
 fn id_in(folder: &Path) -> Option<VaultId> {
     let root = folder.join("root");
     root.metadata().ok().filter(|found| found.is_file() && found.len() <= MAX_ROOT_SIZE)?;
@@ -119,12 +121,14 @@ pub(super) fn scan(
     if is_bulk {
         check_outside_mounts(session, at, top, BULK)?;
     }
-    let (location, table) = (at.parse()?, Mounts::read());
+    let location = at.parse()?;
+    let table = Mounts::read();
     let identity_of = |path: &Path| path.metadata().ok().as_ref().map(identity);
-    let (own_folder, state) = (location.folder().and_then(identity_of), identity_of(&state_dir()?));
+    let own_folder = location.folder().and_then(identity_of);
+    let state = identity_of(&state_dir()?);
     let mounts: Vec<_> =
         table.below("/".as_ref()).filter(|mount| shows(mount) != Shows::NoVault).collect();
-    // Most sources hold no vault and no mount, and then this request is saved.
+    // The id is fetched only when it is needed, since most sources hold no vault and no mount.
     let own_id = LazyCell::new(|| vault_id(session, at));
     let exclude = |path: &Path, found: Option<&Metadata>| {
         if let Some(mount) = mounts.iter().rfind(|mount| mount.point == path) {

@@ -5,10 +5,11 @@ use std::io::Read;
 use std::path::PathBuf;
 
 use veilram_error::{Error, ErrorKind, Result};
-use veilram_fs::{Existing, FileSystem, PutOptions, Source, VaultPath};
+use veilram_fs::{Existing, PutOptions, Source, VaultFiles, VaultPath};
 use veilram_vault::{DEFAULT_BLOCK_SIZE, DEFAULT_CAPACITY, Forecast, Secret, Shape};
 
-use super::{Location, Padding, Session, is_dash};
+use super::flags::{Location, Padding, is_dash};
+use super::session::Session;
 use crate::output::{note, with_progress};
 
 /// From this size on, a put points to `--bulk`.
@@ -95,7 +96,7 @@ impl Put {
         )
     }
 
-    /// The source, if it is one whose size cannot be known beforehand.
+    /// Opens the source as a stream, if its size cannot be known beforehand.
     fn stream(&self, session: &Session) -> Result<Option<Box<dyn Read>>> {
         let is_stdin = is_dash(&self.source);
         if !is_stdin
@@ -124,7 +125,7 @@ impl Put {
         Ok(self.create && session.find(&self.at)?.is_none())
     }
 
-    fn open(&self, session: &Session, blocks: u64) -> Result<FileSystem> {
+    fn open(&self, session: &Session, blocks: u64) -> Result<VaultFiles> {
         if !self.must_create(session)? {
             return session.open(&self.at);
         }
@@ -170,7 +171,7 @@ impl Put {
     }
 }
 
-/// Room to replace the first put once.
+/// Returns the shape of a new vault, with room to replace the first put once.
 fn shape_for(blocks: u64) -> Shape {
     let default = Shape::holding(DEFAULT_CAPACITY, DEFAULT_BLOCK_SIZE);
     let roomy = (2 * blocks).next_power_of_two().min(Shape::MAX_CAPACITY).max(blocks);

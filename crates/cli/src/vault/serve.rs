@@ -10,7 +10,7 @@ use veilram_system::files::{cannot, lies_in, sync_parent};
 use veilram_tls::Identity;
 use veilram_vault::state_dir;
 
-use super::Session;
+use super::session::Session;
 use crate::address_file;
 use crate::output::{announce, note};
 use crate::signals::on_termination;
@@ -40,9 +40,9 @@ impl Serve {
             return Err(Error::invalid("the address file has to lie outside the store"));
         }
         let store = location.store(&session.reach, true)?;
-        // So that wrong credentials show now, and not at the first client.
+        // This lets wrong credentials show now, and not at the first client.
         store.list("")?;
-        // It is no error, since some servers make a bucket at its first write.
+        // A missing bucket is no error, since some servers make a bucket at its first write.
         if let Some(error) = location.missing_bucket(&session.reach) {
             note(format_args!("{error}"));
         }
@@ -65,7 +65,7 @@ impl Serve {
     }
 }
 
-/// One key for each store, so that a token opens no other.
+/// Returns the server's key. Each store has its own, so that a token opens no other.
 fn own_identity(location: &Location) -> Result<Identity> {
     let place = match location.folder().map(Path::canonicalize) {
         Some(Ok(folder)) => checksum(folder.as_os_str().as_bytes()),

@@ -61,6 +61,14 @@ impl ErrorKind {
 pub enum Remedy {
     /// Delete something, or raise the vault's capacity.
     GrowVault,
+    /// Allow the file that is there to be replaced.
+    ReplaceFile,
+    /// Allow the folder that is there to be replaced, with all in it.
+    ReplaceFolder,
+    /// Copy into the folder that is there.
+    UpdateFolder,
+    /// Remove the folder with all in it.
+    RemoveRecursively,
     /// Allow at least so much memory.
     RaiseRam { mebibytes: u64 },
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use veilram_error::Result;
-use veilram_fs::{Existing, FileSystem, Kind, PutOptions, Source, VaultPath};
+use veilram_fs::{Existing, Kind, PutOptions, Source, VaultFiles, VaultPath};
 use veilram_store::MemoryStore;
 use veilram_vault::server::LocalServer;
 use veilram_vault::{DEFAULT_BLOCK_SIZE, MemoryHeadStore, Settings, Shape, Vault};
@@ -25,13 +25,13 @@ impl Gets {
     }
 }
 
-fn stored(tree: &Path) -> Result<FileSystem> {
+fn stored(tree: &Path) -> Result<VaultFiles> {
     let source = Source::scan(tree, None)?;
     let capacity = source.blocks(DEFAULT_BLOCK_SIZE)? + 1024;
     let shape = Shape { block_size: DEFAULT_BLOCK_SIZE, capacity };
     let settings = Settings::new(Arc::new(MemoryHeadStore::default()))?;
     let server = LocalServer::over(Arc::new(MemoryStore::default()))?;
-    let fs = FileSystem::new(Vault::create(server, b"example", shape, settings)?);
+    let fs = VaultFiles::new(Vault::create(server, b"example", shape, settings)?);
     let options = PutOptions { existing: Existing::Refuse, bulk: true };
     fs.put(&source, &VaultPath::parse("tree")?, options, &mut |_, _| {})?;
     Ok(fs)
@@ -46,7 +46,8 @@ fn main() -> Result<()> {
         let fs = stored(&tree)?;
         let mut files = fs.list(&VaultPath::default(), true, false)?;
         files.retain(|entry| entry.attributes.kind == Kind::File);
-        let (mut plain, mut padded) = (Gets::default(), Gets::default());
+        let mut plain = Gets::default();
+        let mut padded = Gets::default();
         for file in &files {
             for (gets, pad) in [(&mut plain, false), (&mut padded, true)] {
                 let work = fs.with_pad(pad).get_work(&VaultPath::parse(&file.path)?)?;

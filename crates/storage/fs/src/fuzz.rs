@@ -1,7 +1,6 @@
-//! What `fuzz/` feeds: the blocks of the file layer.
+//! The entry point through which `fuzz/` feeds the decoders of the file layer.
 
-use crate::extents::Extents;
-use crate::format::{Inode, Page, Superblock};
+use crate::model::{Extents, Inode, Page, Superblock};
 
 pub fn stored(bytes: &[u8]) {
     let _ = Extents::decode(bytes);

@@ -22,9 +22,9 @@ fn make_parents(tree: &mut Tree, name: &str) -> bool {
     is_clear
 }
 
-#[test]
-fn random_changes_agree_with_a_map() {
-    let (mut rig, mut tree) = (Rig::new(1, 4000), Tree::new());
+fn random_changes_agree_with_a_map(blocks: Blocks) {
+    let mut rig = Rig::new(blocks, 1, 4000);
+    let mut tree = Tree::new();
     let fs = rig.open().unwrap();
     for round in 0..1200 {
         let mut pick = || {
@@ -34,7 +34,8 @@ fn random_changes_agree_with_a_map() {
                 .map(|n| n.to_string().repeat(1 + n * 31));
             names.collect::<Vec<_>>().join("/")
         };
-        let (name, other) = (pick(), pick());
+        let name = pick();
+        let other = pick();
         match rig.random.below(6) {
             0 => {
                 assert_eq!(fs.remove(&path(&name), true).is_ok(), tree.contains_key(&name));
@@ -73,17 +74,18 @@ fn random_changes_agree_with_a_map() {
     assert_leaks_nothing(&fs);
 }
 
-#[test]
-fn a_large_directory_is_listed_and_changed_in_few_accesses() {
-    let (mut rig, local) = (Rig::new(2, 30_000), tempfile::tempdir().unwrap());
+fn a_large_directory_is_listed_and_changed_in_few_accesses(blocks: Blocks) {
+    let mut rig = Rig::new(blocks, 2, 30_000);
+    let local = tempfile::tempdir().unwrap();
     let mut names: Vec<_> =
         (0..10_000).map(|number| format!("file-{}", number * 7919 % 10_007)).collect();
     names.iter().for_each(|name| fs::write(local.path().join(name), name).unwrap());
     let fs = rig.open().unwrap();
     put(&fs, &Source::scan(local.path(), None).unwrap(), "big", Existing::Refuse).unwrap();
-    let (fs, mut before) = (fs.with_pad(false), fs.vault().accesses());
+    let fs = fs.with_pad(false);
+    let mut before = fs.store().accesses();
     let mut accesses =
-        || fs.vault().accesses() - std::mem::replace(&mut before, fs.vault().accesses());
+        || fs.store().accesses() - std::mem::replace(&mut before, fs.store().accesses());
     write(&fs, "big/new", b"").unwrap();
     fs.remove(&path("big/new"), false).unwrap();
     assert!(accesses() < 45);
@@ -95,9 +97,8 @@ fn a_large_directory_is_listed_and_changed_in_few_accesses() {
     assert_leaks_nothing(&fs);
 }
 
-#[test]
-fn a_full_vault_refuses_and_can_be_emptied() {
-    let mut rig = Rig::new(3, 200);
+fn a_full_vault_refuses_and_can_be_emptied(blocks: Blocks) {
+    let mut rig = Rig::new(blocks, 3, 200);
     let fs = rig.open().unwrap();
     let endless =
         fs.put_stream(&mut std::io::repeat(1), &path("x"), Existing::Refuse, &mut |_, _| {});
@@ -115,10 +116,11 @@ fn a_full_vault_refuses_and_can_be_emptied() {
 }
 
 fn local_tree(rig: &mut Rig, files: usize) -> (tempfile::TempDir, Tree) {
-    let (local, mut tree) = (tempfile::tempdir().unwrap(), Tree::new());
+    let local = tempfile::tempdir().unwrap();
+    let mut tree = Tree::new();
     for number in 0..files {
-        let (name, bytes) =
-            (format!("{}/{number:060}", number % 3), rig.bytes(number * number * 9));
+        let name = format!("{}/{number:060}", number % 3);
+        let bytes = rig.bytes(number * number * 9);
         fs::create_dir_all(local.path().join(&name[..1])).unwrap();
         fs::write(local.path().join(&name), &bytes).unwrap();
         make_parents(&mut tree, &format!("top/{name}"));
@@ -129,11 +131,13 @@ fn local_tree(rig: &mut Rig, files: usize) -> (tempfile::TempDir, Tree) {
 
 #[test]
 fn a_crash_leaves_the_old_or_the_new_and_leaks_no_room() {
-    let versions = [20, 36].map(|files| local_tree(&mut Rig::new(files, 1), files as usize));
+    let versions =
+        [20, 36].map(|files| local_tree(&mut Rig::new(Blocks::Vault, files, 1), files as usize));
     let [old, new] = [0, 1].map(|at| Source::scan(versions[at].0.path(), None).unwrap());
-    let (mut kept, mut changed) = (0, 0);
+    let mut kept = 0;
+    let mut changed = 0;
     for seed in 0..120 {
-        let mut rig = Rig::new(seed, 600);
+        let mut rig = Rig::new(Blocks::Vault, seed, 600);
         let fs = rig.open().unwrap();
         put(&fs, &old, "top", Existing::Refuse).unwrap();
         rig.store.fail_after(rig.random.below(if seed % 4 == 3 { 40 } else { 220 }), Fault::Kill);
@@ -150,7 +154,8 @@ fn a_crash_leaves_the_old_or_the_new_and_leaks_no_room() {
         rig.store.cut_power(&mut rig.random);
 
         let fs = rig.open().unwrap();
-        let (found, before) = (tree_of(&fs), &versions[0].1);
+        let found = tree_of(&fs);
+        let before = &versions[0].1;
         if found == *goal {
             changed += usize::from(outcome.is_err());
         } else if existing == Existing::Update {
@@ -172,7 +177,7 @@ fn a_crash_leaves_the_old_or_the_new_and_leaks_no_room() {
 
 #[test]
 fn a_large_stream_that_dies_is_swept() {
-    let mut rig = Rig::new(4, 8000);
+    let mut rig = Rig::new(Blocks::Vault, 4, 8000);
     let bytes = rig.bytes(3 << 20);
     for operations in [30, 150, 300, u32::MAX] {
         let fs = rig.open().unwrap();
@@ -187,10 +192,10 @@ fn a_large_stream_that_dies_is_swept() {
     }
 }
 
-#[test]
-fn an_update_copies_only_what_differs() {
-    let mut rig = Rig::new(5, 4000);
-    let ((local, mut tree), fs) = (local_tree(&mut rig, 60), rig.open().unwrap());
+fn an_update_copies_only_what_differs(blocks: Blocks) {
+    let mut rig = Rig::new(blocks, 5, 4000);
+    let (local, mut tree) = local_tree(&mut rig, 60);
+    let fs = rig.open().unwrap();
     let update =
         || put(&fs, &Source::scan(local.path(), None).unwrap(), "top", Existing::Update).unwrap();
     assert_eq!((update(), update()), (60, 0));
@@ -206,9 +211,8 @@ fn an_update_copies_only_what_differs() {
     assert_leaks_nothing(&fs);
 }
 
-#[test]
-fn threads_of_two_instances_share_one_directory() {
-    let mut rig = Rig::new(7, 4000);
+fn threads_of_two_instances_share_one_directory(blocks: Blocks) {
+    let mut rig = Rig::new(blocks, 7, 4000);
     rig.threads = true;
     let instances = [rig.open().unwrap(), rig.open().unwrap()];
     let name = |thread: u8, round: u8| format!("shared/{thread}-{round:050}");
@@ -230,9 +234,8 @@ fn threads_of_two_instances_share_one_directory() {
     assert_leaks_nothing(&instances[1]);
 }
 
-#[test]
-fn deep_paths_fit_the_smallest_transactions() {
-    let fs = Rig::new(8, 1000).open().unwrap();
+fn deep_paths_fit_the_smallest_transactions(blocks: Blocks) {
+    let fs = Rig::new(blocks, 8, 1000).open().unwrap();
     let name = format!("{}file", "d/".repeat(100));
     write(&fs, &name, &[1; 22_000]).unwrap();
     fs.make_folder(&path(&"e/".repeat(100)), true).unwrap();
@@ -240,15 +243,15 @@ fn deep_paths_fit_the_smallest_transactions() {
     assert_leaks_nothing(&fs);
 }
 
-#[test]
-fn a_walk_never_sees_half_of_a_rename() {
-    let fs = Rig::new(9, 1000).open().unwrap();
+fn a_walk_never_sees_half_of_a_rename(blocks: Blocks) {
+    let fs = Rig::new(blocks, 9, 1000).open().unwrap();
     let places = ["x".to_owned(), format!("{}x", "a/".repeat(6))];
     write(&fs, &places[1], b"").unwrap();
     std::thread::scope(|scope| {
         let mover = scope.spawn(|| {
             for round in 1..=300 {
-                let (from, to) = (&places[round % 2], &places[1 - round % 2]);
+                let from = &places[round % 2];
+                let to = &places[1 - round % 2];
                 fs.rename(&path(from), &path(to), Existing::Refuse).unwrap();
             }
         });
@@ -259,4 +262,14 @@ fn a_walk_never_sees_half_of_a_rename() {
             }
         }
     });
+}
+
+on_both_stores! {
+    random_changes_agree_with_a_map,
+    a_large_directory_is_listed_and_changed_in_few_accesses,
+    a_full_vault_refuses_and_can_be_emptied,
+    an_update_copies_only_what_differs,
+    threads_of_two_instances_share_one_directory,
+    deep_paths_fit_the_smallest_transactions,
+    a_walk_never_sees_half_of_a_rename,
 }

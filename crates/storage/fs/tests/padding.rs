@@ -11,9 +11,9 @@ use veilram_fs::audit::{check_files, without_random_parts};
 use veilram_fs::{Existing, FileSystem, Kind, PutOptions, Source};
 
 fn accesses<T>(fs: &FileSystem, act: impl FnOnce() -> T) -> u64 {
-    let before = fs.vault().accesses();
+    let before = fs.store().accesses();
     act();
-    fs.vault().accesses() - before
+    fs.store().accesses() - before
 }
 
 #[test]
@@ -33,12 +33,14 @@ fn operations_of_one_class_give_one_trace_and_without_padding_they_do_not() {
 /// The sizes lie on both sides of the inode's room, of a small put, and of a whole batch.
 #[test]
 fn every_size_of_a_class_is_written_read_and_freed_alike() {
-    let (mut rig, local) = (Rig::new(2, 8192), tempfile::tempdir().unwrap());
+    let mut rig = Rig::new(Blocks::Vault, 2, 8192);
+    let local = tempfile::tempdir().unwrap();
     let stored = rig.store.snapshot();
     let mut trace = |size: usize, is_stream: bool| {
         rig.store.restore(stored.clone());
         rig.heads = Default::default();
-        let (bytes, file) = (rig.bytes(size), local.path().join("file"));
+        let bytes = rig.bytes(size);
+        let file = local.path().join("file");
         std::fs::write(&file, &bytes).unwrap();
         rig.recorder.take();
         let fs = rig.open().unwrap();
@@ -49,7 +51,7 @@ fn every_size_of_a_class_is_written_read_and_freed_alike() {
         }
         assert!(read(&fs, "f", true).unwrap() == bytes);
         fs.remove(&path("f"), false).unwrap();
-        assert_eq!(fs.vault().usage().unwrap().0, 2);
+        assert_eq!(fs.store().usage().unwrap().used, 2);
         drop(fs);
         without_random_parts(rig.recorder.take())
     };
@@ -60,9 +62,8 @@ fn every_size_of_a_class_is_written_read_and_freed_alike() {
     }
 }
 
-#[test]
-fn padding_costs_at_most_half_more_over_the_files_of_a_real_tree() {
-    let fs = Rig::with_block_size(3, 4096, 1 << 14).open().unwrap();
+fn padding_costs_at_most_half_more_over_the_files_of_a_real_tree(blocks: Blocks) {
+    let fs = Rig::with_block_size(blocks, 3, 4096, 1 << 14).open().unwrap();
     let crates = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
     put(&fs, &Source::scan(&crates, None).unwrap(), "crates", Existing::Refuse).unwrap();
     let files = fs.list(&path("/"), true, false).unwrap();
@@ -83,14 +84,15 @@ fn padding_costs_at_most_half_more_over_the_files_of_a_real_tree() {
 
 #[test]
 fn an_estimate_counts_the_padding() {
-    let (mut rig, local) = (Rig::new(4, 8192), tempfile::tempdir().unwrap());
+    let mut rig = Rig::new(Blocks::Vault, 4, 8192);
+    let local = tempfile::tempdir().unwrap();
     let fs = rig.open().unwrap();
     for (name, size) in [("tiny", 5), ("small", 9000), ("large", 300_000)] {
         std::fs::write(local.path().join(name), rig.bytes(size)).unwrap();
     }
     for name in ["tiny", "small", "large", ""] {
-        let (source, to) =
-            (Source::scan(&local.path().join(name), None).unwrap(), format!("x{name}"));
+        let source = Source::scan(&local.path().join(name), None).unwrap();
+        let to = format!("x{name}");
         for existing in [Existing::Refuse, Existing::Replace] {
             let options = PutOptions { existing, bulk: false };
             let estimate = fs.put_work(&source, &path(&to), options).unwrap().accesses;
@@ -106,9 +108,8 @@ fn an_estimate_counts_the_padding() {
     }
 }
 
-#[test]
-fn a_range_is_that_part_of_the_file_and_costs_its_own_class() {
-    let mut rig = Rig::new(5, 2000);
+fn a_range_is_that_part_of_the_file_and_costs_its_own_class(blocks: Blocks) {
+    let mut rig = Rig::new(blocks, 5, 2000);
     let fs = rig.open().unwrap();
     for size in [0, 500, 1024, 5000, 200_000] {
         let bytes = rig.bytes(size);
@@ -126,14 +127,20 @@ fn a_range_is_that_part_of_the_file_and_costs_its_own_class() {
     }
 }
 
-#[test]
-fn making_a_deep_path_costs_in_proportion_to_its_depth() {
+fn making_a_deep_path_costs_in_proportion_to_its_depth(blocks: Blocks) {
     let cost = |depth: usize| {
-        let (fs, name) = (Rig::new(6, 1000).open().unwrap(), format!("{}f", "a/".repeat(depth)));
+        let fs = Rig::new(blocks, 6, 1000).open().unwrap();
+        let name = format!("{}f", "a/".repeat(depth));
         let made = accesses(&fs, || write(&fs, &name, b"deep").unwrap());
         assert_eq!(read(&fs, &name, true).unwrap(), b"deep");
         assert_eq!(fs.list(&path("/"), true, false).unwrap().len(), depth + 1);
         made
     };
     assert!(cost(400) <= 5 * cost(100));
+}
+
+on_both_stores! {
+    padding_costs_at_most_half_more_over_the_files_of_a_real_tree,
+    a_range_is_that_part_of_the_file_and_costs_its_own_class,
+    making_a_deep_path_costs_in_proportion_to_its_depth,
 }

@@ -7,11 +7,11 @@
 use std::sync::mpsc::Receiver;
 
 use fuser::{INodeNo, Notifier, ReplyWrite};
-use veilram_fs::live::Position;
+use veilram_fs::mounted::Position;
 
 /// The most bytes in one request.
 pub(crate) const MAX_WRITE: u32 = 1 << 20;
-/// The smallest size of a page. Every other is a multiple of it.
+/// The smallest size of a page of memory. Every other size is a multiple of it.
 const PAGE_SIZE: u64 = 4096;
 
 /// A write that has outdated cached pages from `offset` on.
@@ -23,7 +23,7 @@ pub(crate) struct Written {
 }
 
 /// Tells from a request's size whether the kernel may have cut the program's call there.
-pub(crate) fn position(offset: u64, length: usize, is_direct: bool) -> Position {
+pub(crate) fn append_position(offset: u64, length: usize, is_direct: bool) -> Position {
     let may_be_cut = match is_direct {
         true => length as u64 + PAGE_SIZE > MAX_WRITE.into(),
         false => (offset + length as u64).is_multiple_of(PAGE_SIZE),
@@ -31,11 +31,11 @@ pub(crate) fn position(offset: u64, length: usize, is_direct: bool) -> Position 
     if may_be_cut { Position::EndUnfinished } else { Position::End }
 }
 
-/// Runs until it gets `None`. Dropping a page waits for a read of it, so no thread that serves
-/// reads may do it.
+/// Drops outdated pages until it gets `None`. Dropping a page waits for any read of it, so no
+/// thread that serves reads may do this.
 pub(crate) fn drop_outdated_pages(writes: Receiver<Option<Written>>, notifier: Notifier) {
     while let Ok(Some(Written { node, offset, reply })) = writes.recv() {
-        // It fails only if the kernel has no such file any more, and so no pages of it.
+        // This fails only if the kernel has no such file any more, and so no pages of it.
         let _ = notifier.inval_inode(node, offset as i64, 0);
         if let Some((reply, length)) = reply {
             reply.written(length);

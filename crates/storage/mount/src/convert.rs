@@ -1,11 +1,11 @@
-//! Between the file layer's terms and the kernel's.
+//! Converting between the file layer's terms and the kernel's.
 
 use std::time::SystemTime;
 
-use fuser::{Errno, FileAttr, FileType, INodeNo, TimeOrNow};
+use fuser::{Errno, FileAttr, FileHandle, FileType, INodeNo, LockOwner, TimeOrNow};
 use veilram_error::ErrorKind;
 use veilram_fs::Kind;
-use veilram_fs::live::{Fault, Refusal, Stat};
+use veilram_fs::mounted::{Fault, InodeNumber, Lock, LockCall, NewNode, Owner, Refusal, Stat};
 
 /// What programs are told to read and write at once.
 const PREFERRED_SIZE: u32 = 128 << 10;
@@ -18,7 +18,7 @@ pub(crate) const NO_LOCK: i32 = 2;
 pub(crate) fn errno(fault: &Fault) -> Errno {
     match fault {
         Fault::Failed(error) if error.kind() == ErrorKind::Full => Errno::ENOSPC,
-        Fault::Failed(_) | Fault::Refused(Refusal::LockLost) => Errno::EIO,
+        Fault::Changed | Fault::Failed(_) | Fault::Refused(Refusal::LockLost) => Errno::EIO,
         Fault::Refused(Refusal::TooManyLocks) => Errno::ENOLCK,
         Fault::Refused(Refusal::NotFound) => Errno::ENOENT,
         Fault::Refused(Refusal::Exists) => Errno::EEXIST,
@@ -44,7 +44,7 @@ pub(crate) fn file_type(kind: Kind) -> FileType {
     }
 }
 
-/// The kind that `mknod` asks for.
+/// Returns the kind that `mknod` asks for.
 pub(crate) fn kind_of(mode: u32) -> Option<Kind> {
     use rustix::fs::FileType as Raw;
     match Raw::from_raw_mode(mode) {
@@ -66,7 +66,7 @@ pub(crate) fn time(time: TimeOrNow) -> SystemTime {
 
 pub(crate) fn attributes(stat: &Stat) -> FileAttr {
     FileAttr {
-        ino: INodeNo(stat.id),
+        ino: INodeNo(stat.id.0),
         size: stat.size,
         blocks: stat.stored_bytes.div_ceil(512),
         atime: stat.accessed,
@@ -82,4 +82,30 @@ pub(crate) fn attributes(stat: &Stat) -> FileAttr {
         blksize: PREFERRED_SIZE,
         flags: 0,
     }
+}
+
+pub(crate) fn number_of(node: INodeNo) -> InodeNumber {
+    InodeNumber(node.0)
+}
+
+pub(crate) fn new_node(kind: Kind, mode: u32, owner: fuser::Owner) -> NewNode<'static> {
+    NewNode {
+        kind,
+        mode,
+        owner: Owner { user: owner.uid, group: owner.gid },
+        device: 0,
+        content: &[],
+    }
+}
+
+pub(crate) fn range_lock(
+    handle: FileHandle,
+    owner: LockOwner,
+    range: (u64, u64),
+    kind: i32,
+    pid: u32,
+) -> Lock {
+    let (start, end) = range;
+    let is_exclusive = kind == WRITE_LOCK;
+    Lock { call: LockCall::Fcntl, owner: owner.0, handle: handle.0, pid, start, end, is_exclusive }
 }

@@ -8,26 +8,26 @@ use std::hash::{BuildHasher, RandomState};
 
 use fuser::FileHandle;
 use parking_lot::Mutex;
-use veilram_fs::live::Listed;
+use veilram_fs::mounted::FolderEntry;
 
 /// What the allocator adds to a name.
 const NAME_OVERHEAD: usize = 16;
 
-/// Names, sorted by their positions.
+/// The names of one folder, sorted by their positions.
 pub(crate) struct Listing {
-    names: Vec<(u64, Listed)>,
+    names: Vec<(u64, FolderEntry)>,
     memory: usize,
 }
 
 pub(crate) struct Listings {
     hasher: RandomState,
     budget: usize,
-    /// The one that was used longest ago comes first.
+    /// The listing that was used longest ago comes first.
     kept: Mutex<VecDeque<(FileHandle, Listing)>>,
 }
 
 impl Listing {
-    pub fn after(&self, position: u64) -> &[(u64, Listed)] {
+    pub fn after(&self, position: u64) -> &[(u64, FolderEntry)] {
         &self.names[self.names.partition_point(|(at, _)| *at <= position)..]
     }
 }
@@ -37,15 +37,16 @@ impl Listings {
         Self { hasher: RandomState::new(), budget, kept: Mutex::default() }
     }
 
-    pub fn arrange(&self, names: Vec<Listed>) -> Listing {
-        let position = |listed: &Listed| match &listed.name[..] {
+    pub fn arrange(&self, names: Vec<FolderEntry>) -> Listing {
+        let position = |listed: &FolderEntry| match &listed.name[..] {
             b"." => 1,
             b".." => 2,
             name => 3 + (self.hasher.hash_one(name) >> 2),
         };
         let mut names: Vec<_> = names.into_iter().map(|name| (position(&name), name)).collect();
         names.sort_unstable_by_key(|(position, _)| *position);
-        let size = |named: &(u64, Listed)| size_of_val(named) + named.1.name.len() + NAME_OVERHEAD;
+        let size =
+            |named: &(u64, FolderEntry)| size_of_val(named) + named.1.name.len() + NAME_OVERHEAD;
         Listing { memory: names.iter().map(size).sum(), names }
     }
 
@@ -55,8 +56,9 @@ impl Listings {
         kept.remove(at).map(|(_, listing)| listing)
     }
 
-    /// The largest listing does not count, or one beyond the budget would be read again for each
-    /// page of names as soon as any other folder is listed.
+    /// Keeps a listing, and drops the oldest ones beyond the budget. The largest does not count, or
+    /// a listing beyond the budget would be read again for each page of names as soon as any other
+    /// folder is listed.
     pub fn keep(&self, handle: FileHandle, listing: Listing) {
         let mut kept = self.kept.lock();
         kept.push_back((handle, listing));

@@ -1,12 +1,12 @@
-//! What `-o` takes.
+//! The options that `-o` takes.
 
 use std::time::Duration;
 
 use fuser::{Config, MountOption, SessionACL};
 use veilram_error::{Error, Result};
-use veilram_fs::live::{Owner, Settings};
+use veilram_fs::mounted::{Owner, Settings};
 
-/// Requests wait for the network far more than for a core.
+/// The threads that serve requests. There are many, since a request mostly waits for the network.
 const THREADS: usize = 32;
 
 /// How to mount.
@@ -28,14 +28,16 @@ pub struct Tuning {
 }
 
 impl Options {
-    /// From words such as `ro` and `allow_other`. Of two opposites, the later counts.
+    /// Parses words such as `ro` and `allow_other`. Of two opposites, the later counts.
     pub fn parse<'a>(words: impl IntoIterator<Item = &'a str>) -> Result<Self> {
         use MountOption::*;
-        let (user, group) =
-            (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
-        let (mut mounter, mut acl, mut name) =
-            (Owner { user, group }, SessionACL::Owner, "veilram");
-        let (mut flags, mut others) = ([RW, NoSuid, NoDev, Exec, Async], Vec::new());
+        let user = rustix::process::geteuid().as_raw();
+        let group = rustix::process::getegid().as_raw();
+        let mut mounter = Owner { user, group };
+        let mut acl = SessionACL::Owner;
+        let mut name = "veilram";
+        let mut flags = [RW, NoSuid, NoDev, Exec, Async];
+        let mut others = Vec::new();
         for word in words.into_iter().map(str::trim) {
             let number = |text: &str| {
                 text.parse().map_err(|_| Error::invalid(format!("-o {word} needs a number")))
@@ -52,7 +54,7 @@ impl Options {
                 ("uid", text) => mounter.user = number(text)?,
                 ("gid", text) => mounter.group = number(text)?,
                 ("fsname", text) if !text.is_empty() => name = text,
-                // A mount is always like this.
+                // A mount always behaves as these ask.
                 ("" | "defaults" | "default_permissions" | "dirsync" | "nonempty", "") => {}
                 ("noatime" | "nodiratime" | "relatime", "") => {}
                 _ => {
@@ -63,19 +65,22 @@ impl Options {
                 }
             }
         }
-        let (is_read_only, mut config) = (flags[0] == RO, Config::default());
+        let is_read_only = flags[0] == RO;
+        let mut config = Config::default();
         others.extend([
             FSName(name.into()),
             Subtype("veilram".into()),
             DefaultPermissions,
             NoAtime,
         ]);
-        // Other commands must know this mount for ours. For root, fuser drops `Subtype`.
+        // Other commands have to recognise this mount as a vault's, and fuser drops `Subtype` if
+        // root mounts.
         if name != "veilram" && !name.starts_with("veilram:") {
             others.push(CUSTOM("subtype=veilram".into()));
         }
         config.mount_options = flags.into_iter().chain(others).collect();
-        (config.acl, config.n_threads) = (acl, Some(THREADS));
+        config.acl = acl;
+        config.n_threads = Some(THREADS);
         Ok(Self { config, mounter, is_read_only })
     }
 

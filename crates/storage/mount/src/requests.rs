@@ -3,156 +3,45 @@
 //! The kernel checks permissions by itself. It may cache pages from one open to the next, but no
 //! name and no attribute, since another machine may change those.
 
-use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::SystemTime;
 
 use fuser::*;
-use parking_lot::Mutex;
 use rustix::fs::OFlags;
 use veilram_fs::Kind;
-use veilram_fs::live::{
-    self, Change, END_OF_FILE, Listed, Live, Lock, LockCall, New, Outcome, Position, Refusal,
-    Renaming, Stat,
+use veilram_fs::mounted::{
+    AttributeChange, END_OF_FILE, FolderEntry, Lock, LockCall, NewNode, Refusal, Renaming,
 };
+use veilram_fs::store::Usage;
 
-use crate::Shared;
-use crate::appends::{self, MAX_WRITE, Written};
-use crate::convert::{NO_LOCK, READ_LOCK, WRITE_LOCK, attributes, file_type, kind_of, time};
+use crate::appends::MAX_WRITE;
+use crate::convert::{
+    NO_LOCK, READ_LOCK, WRITE_LOCK, attributes, file_type, kind_of, new_node, number_of,
+    range_lock, time,
+};
+use crate::handles::has_flag;
 use crate::listings::Listings;
-use crate::locking::{Closed, Closing, LockRequest, Message};
+use crate::lock_messages::{Closed, Closing, Message};
+use crate::state::{MountState, NO_CACHING};
+use crate::writes::WriteRequest;
 
-const NO_CACHING: &Duration = &Duration::ZERO;
 const SEEK_DATA: i32 = 3;
+const LONGEST_NAME: u32 = 255;
+const LONGEST_LINK_TARGET: u32 = 4095;
 /// The memory for the listings of open folders.
 const LISTINGS_BUDGET: usize = 4 << 20;
-/// Set in the handle of a file that is read and written past the page cache.
-const DIRECT: u64 = 1 << 62;
 
 pub(crate) struct Requests {
-    shared: Arc<Shared>,
-    last_handle: AtomicU64,
+    state: Arc<MountState>,
     listings: Listings,
-    /// Handles that were closed and live on, as through a mapping.
-    closed: Mutex<HashSet<FileHandle>>,
-}
-
-fn has(flags: i32, flag: OFlags) -> bool {
-    OFlags::from_bits_retain(flags as _).contains(flag)
-}
-
-fn new(kind: Kind, mode: u32, owner: Owner) -> New<'static> {
-    New {
-        kind,
-        mode,
-        owner: live::Owner { user: owner.uid, group: owner.gid },
-        device: 0,
-        content: &[],
-    }
-}
-
-fn range_lock(
-    handle: FileHandle,
-    owner: LockOwner,
-    range: (u64, u64),
-    kind: i32,
-    pid: u32,
-) -> Lock {
-    let (start, end) = range;
-    let is_exclusive = kind == WRITE_LOCK;
-    Lock { call: LockCall::Fcntl, owner: owner.0, handle: handle.0, pid, start, end, is_exclusive }
 }
 
 impl Requests {
-    pub fn new(shared: Arc<Shared>) -> Self {
-        Self {
-            shared,
-            last_handle: AtomicU64::default(),
-            listings: Listings::new(LISTINGS_BUDGET),
-            closed: Mutex::default(),
-        }
-    }
-
-    fn handle(&self) -> FileHandle {
-        FileHandle(self.last_handle.fetch_add(1, Relaxed) + 1)
-    }
-
-    /// A handle for a file that is opened with `flags`, and how the kernel is to use it.
-    fn file_handle(&self, file: INodeNo, flags: i32) -> (FileHandle, FopenFlags) {
-        let is_writable = has(flags, OFlags::WRONLY) || has(flags, OFlags::RDWR);
-        let (handle, usage) = match is_writable && has(flags, OFlags::APPEND) {
-            true => (FileHandle(self.handle().0 | DIRECT), FopenFlags::FOPEN_DIRECT_IO),
-            false => (self.handle(), FopenFlags::empty()),
-        };
-        if has(flags, OFlags::RDWR) {
-            self.shared.mappable.lock().insert(handle, file.0);
-        }
-        (handle, usage)
-    }
-
-    /// Answers a `close`. If it ends an exclusive lock, mapped pages have to be written first,
-    /// which only the thread for locks may ask for.
-    fn close(&self, closing: Closing, reply: ReplyEmpty) {
-        match self.shared.live.holds_exclusively_where(closing.file, |lock| closing.ends(lock)) {
-            true => self.send(Message::Close(closing, reply)),
-            false => self.done(reply, |live| closing.run(live)),
-        }
-    }
-
-    fn run<T>(&self, act: impl FnOnce(&Live) -> Outcome<T>) -> Result<T, Errno> {
-        self.shared.run(act)
-    }
-
-    /// If the thread for locks has ended, dropping the message answers its request with `EIO`.
-    fn send(&self, message: Message) {
-        let _ = self.shared.lock_messages.send(message);
-    }
-
-    fn change_lock(
-        &self,
-        request: &Request,
-        node: INodeNo,
-        (lock, kind): (Lock, i32),
-        may_wait: bool,
-        reply: ReplyEmpty,
-    ) {
-        let (id, file, made_at) = (request.request_id(), node.0, Instant::now());
-        self.send(match kind {
-            NO_LOCK => Message::Unlock(file, lock, reply),
-            _ => Message::Lock(LockRequest { id, file, lock, may_wait, made_at, reply }),
-        });
-    }
-
-    fn done(&self, reply: ReplyEmpty, act: impl FnOnce(&Live) -> Outcome<()>) {
-        match self.run(act) {
-            Ok(()) => reply.ok(),
-            Err(errno) => reply.error(errno),
-        }
-    }
-
-    fn entry(&self, reply: ReplyEntry, act: impl FnOnce(&Live) -> Outcome<Stat>) {
-        match self.run(act) {
-            Ok(stat) => reply.entry(NO_CACHING, &attributes(&stat), Generation(0)),
-            Err(errno) => reply.error(errno),
-        }
-    }
-
-    fn attr(&self, reply: ReplyAttr, act: impl FnOnce(&Live) -> Outcome<Stat>) {
-        match self.run(act) {
-            Ok(stat) => reply.attr(NO_CACHING, &attributes(&stat)),
-            Err(errno) => reply.error(errno),
-        }
-    }
-
-    fn data(&self, reply: ReplyData, node: INodeNo, offset: u64, length: u32) {
-        match self.run(|live| live.read(node.0, offset, length.into())) {
-            Ok(bytes) => reply.data(&bytes),
-            Err(errno) => reply.error(errno),
-        }
+    pub fn new(state: Arc<MountState>) -> Self {
+        Self { state, listings: Listings::new(LISTINGS_BUDGET) }
     }
 }
 
@@ -161,9 +50,9 @@ impl Filesystem for Requests {
         config
             .add_capabilities(InitFlags::FUSE_POSIX_LOCKS | InitFlags::FUSE_FLOCK_LOCKS)
             .map_err(|_| std::io::Error::other("this kernel does not pass locks on"))?;
-        // Without it, a file that is open to append cannot be mapped shared.
+        // Without this, a file that is open to append cannot be mapped shared.
         let _ = config.add_capabilities(InitFlags::FUSE_DIRECT_IO_ALLOW_MMAP);
-        // Each only makes it quicker, so a kernel without it will do.
+        // Each of these only makes the mount quicker, so a kernel without them will do.
         let _ = config.add_capabilities(InitFlags::FUSE_PARALLEL_DIROPS);
         let _ = config.set_max_write(MAX_WRITE);
         let _ = config.set_max_background(24);
@@ -172,20 +61,21 @@ impl Filesystem for Requests {
 
     /// Only a wait for a lock ends early.
     fn interrupt(&self, _: &Request, id: RequestId) -> Result<(), Errno> {
-        self.send(Message::Interrupt(id));
+        self.state.send(Message::Interrupt(id));
         Ok(())
     }
 
     fn lookup(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        self.entry(reply, |live| live.lookup(parent.0, name.as_bytes()));
+        self.state
+            .answer_entry(reply, |mounted| mounted.lookup(number_of(parent), name.as_bytes()));
     }
 
     fn forget(&self, _: &Request, node: INodeNo, lookups: u64) {
-        self.shared.live.forget(node.0, lookups);
+        self.state.mounted.forget(number_of(node), lookups);
     }
 
     fn getattr(&self, _: &Request, node: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
-        self.attr(reply, |live| live.stat(node.0));
+        self.state.answer_attributes(reply, |mounted| mounted.stat(number_of(node)));
     }
 
     fn setattr(
@@ -207,14 +97,18 @@ impl Filesystem for Requests {
         _: bool,
         reply: ReplyAttr,
     ) {
-        let (accessed, modified) = (accessed.map(time), modified.map(time));
-        self.attr(reply, |live| {
-            live.set(node.0, Change { mode, user, group, size, accessed, modified })
+        let accessed = accessed.map(time);
+        let modified = modified.map(time);
+        self.state.answer_attributes(reply, |mounted| {
+            mounted.set(
+                number_of(node),
+                AttributeChange { mode, user, group, size, accessed, modified },
+            )
         });
     }
 
     fn readlink(&self, _: &Request, node: INodeNo, reply: ReplyData) {
-        self.data(reply, node, 0, 4095);
+        self.state.answer_read(reply, node, 0, LONGEST_LINK_TARGET);
     }
 
     fn mknod(
@@ -228,9 +122,13 @@ impl Filesystem for Requests {
         owner: Owner,
         reply: ReplyEntry,
     ) {
-        self.entry(reply, |live| {
+        self.state.answer_entry(reply, |mounted| {
             let kind = kind_of(mode).ok_or(Refusal::Invalid)?;
-            live.make(parent.0, name.as_bytes(), New { device, ..new(kind, mode, owner) })
+            mounted.make(
+                number_of(parent),
+                name.as_bytes(),
+                NewNode { device, ..new_node(kind, mode, owner) },
+            )
         });
     }
 
@@ -244,8 +142,8 @@ impl Filesystem for Requests {
         owner: Owner,
         reply: ReplyEntry,
     ) {
-        self.entry(reply, |live| {
-            live.make(parent.0, name.as_bytes(), new(Kind::Folder, mode, owner))
+        self.state.answer_entry(reply, |mounted| {
+            mounted.make(number_of(parent), name.as_bytes(), new_node(Kind::Folder, mode, owner))
         });
     }
 
@@ -258,21 +156,28 @@ impl Filesystem for Requests {
         owner: Owner,
         reply: ReplyEntry,
     ) {
-        let link =
-            New { content: target.as_os_str().as_bytes(), ..new(Kind::Symlink, 0o777, owner) };
-        self.entry(reply, |live| live.make(parent.0, name.as_bytes(), link));
+        let link = NewNode {
+            content: target.as_os_str().as_bytes(),
+            ..new_node(Kind::Symlink, 0o777, owner)
+        };
+        self.state
+            .answer_entry(reply, |mounted| mounted.make(number_of(parent), name.as_bytes(), link));
     }
 
     fn link(&self, _: &Request, node: INodeNo, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        self.entry(reply, |live| live.link(node.0, parent.0, name.as_bytes()));
+        self.state.answer_entry(reply, |mounted| {
+            mounted.link(number_of(node), number_of(parent), name.as_bytes())
+        });
     }
 
     fn unlink(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        self.done(reply, |live| live.remove(parent.0, name.as_bytes(), false));
+        self.state
+            .answer(reply, |mounted| mounted.remove(number_of(parent), name.as_bytes(), false));
     }
 
     fn rmdir(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        self.done(reply, |live| live.remove(parent.0, name.as_bytes(), true));
+        self.state
+            .answer(reply, |mounted| mounted.remove(number_of(parent), name.as_bytes(), true));
     }
 
     fn rename(
@@ -292,8 +197,9 @@ impl Filesystem for Requests {
             _ if flags.is_empty() => Renaming::Replace,
             _ => return reply.error(Errno::EINVAL),
         };
-        let (from, to) = ((parent.0, name.as_bytes()), (new_parent.0, new_name.as_bytes()));
-        self.done(reply, |live| live.rename(from, to, how));
+        let from = (number_of(parent), name.as_bytes());
+        let to = (number_of(new_parent), new_name.as_bytes());
+        self.state.answer(reply, |mounted| mounted.rename(from, to, how));
     }
 
     fn create(
@@ -308,25 +214,29 @@ impl Filesystem for Requests {
         owner: Owner,
         reply: ReplyCreate,
     ) {
-        let made = self.run(|live| {
-            let stat = live.make(parent.0, name.as_bytes(), new(Kind::File, mode, owner))?;
-            live.open_new(stat.id).map(|()| attributes(&stat))
+        let made = self.state.run(|mounted| {
+            let stat = mounted.make(
+                number_of(parent),
+                name.as_bytes(),
+                new_node(Kind::File, mode, owner),
+            )?;
+            mounted.open_new(stat.id).map(|()| attributes(&stat))
         });
         match made {
             Ok(stat) => {
-                let (handle, usage) = self.file_handle(stat.ino, flags);
+                let (handle, usage) = self.state.handles.open_file(number_of(stat.ino), flags);
                 reply.created(NO_CACHING, &stat, Generation(0), handle, usage);
             }
             // Another machine was quicker. This makes the kernel look again, and open that file.
-            Err(Errno::EEXIST) if !has(flags, OFlags::EXCL) => reply.error(Errno::ESTALE),
+            Err(Errno::EEXIST) if !has_flag(flags, OFlags::EXCL) => reply.error(Errno::ESTALE),
             Err(errno) => reply.error(errno),
         }
     }
 
     fn open(&self, _: &Request, node: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
-        match self.run(|live| live.open(node.0)) {
+        match self.state.run(|mounted| mounted.open(number_of(node))) {
             Ok(are_pages_good) => {
-                let (handle, mut usage) = self.file_handle(node, flags.0);
+                let (handle, mut usage) = self.state.handles.open_file(number_of(node), flags.0);
                 usage.set(FopenFlags::FOPEN_KEEP_CACHE, are_pages_good);
                 reply.opened(handle, usage);
             }
@@ -345,7 +255,7 @@ impl Filesystem for Requests {
         _: Option<LockOwner>,
         reply: ReplyData,
     ) {
-        self.data(reply, node, offset, length);
+        self.state.answer_read(reply, node, offset, length);
     }
 
     fn write(
@@ -360,40 +270,8 @@ impl Filesystem for Requests {
         _: Option<LockOwner>,
         reply: ReplyWrite,
     ) {
-        let is_mapped = flags.contains(WriteFlags::FUSE_WRITE_CACHE);
-        // No close will follow such pages, and an unmount does not wait for us.
-        let is_late = is_mapped && self.closed.lock().contains(&handle);
-        let is_direct = !is_mapped && handle.0 & DIRECT != 0;
-        let is_append = !is_mapped && has(opened.0, OFlags::APPEND);
-        let position = match is_append {
-            true => appends::position(offset, bytes.len(), is_direct),
-            false => Position::At(offset),
-        };
-        // The kernel follows only a write through its cache with a sync of its own.
-        let must_sync = is_direct && opened.0 as u32 & OFlags::SYNC.bits() != 0;
-        let written = self.run(|live| {
-            live.write(node.0, position, bytes)?;
-            if must_sync {
-                live.sync(node.0)?;
-            }
-            if is_late { live.finish(node.0) } else { Ok(()) }
-        });
-        if let Err(errno) = written {
-            return reply.error(errno);
-        }
-        let length = bytes.len() as u32;
-        let reply = if is_direct && self.shared.live.is_open_twice(node.0) {
-            Some((reply, length))
-        } else {
-            // A write through the cache, as after `fcntl` has set `O_APPEND`, keeps a page locked
-            // until it is answered.
-            reply.written(length);
-            if is_direct || !is_append {
-                return;
-            }
-            None
-        };
-        let _ = self.shared.writes.send(Some(Written { node, offset, reply }));
+        let write = WriteRequest { node, handle, offset, bytes, flags, opened };
+        write.serve(&self.state, reply);
     }
 
     fn flush(
@@ -404,8 +282,11 @@ impl Filesystem for Requests {
         owner: LockOwner,
         reply: ReplyEmpty,
     ) {
-        self.closed.lock().insert(handle);
-        self.close(Closing { file: node.0, what: Closed::Descriptor { owner: owner.0 } }, reply);
+        self.state.handles.note_closed(handle);
+        self.state.answer_close(
+            Closing { file: number_of(node), what: Closed::Descriptor { owner: owner.0 } },
+            reply,
+        );
     }
 
     fn getlk(
@@ -421,7 +302,7 @@ impl Filesystem for Requests {
         reply: ReplyLock,
     ) {
         let lock = range_lock(handle, owner, (start, end), kind, pid);
-        match self.run(|live| live.test_lock(node.0, lock)) {
+        match self.state.run(|mounted| mounted.test_lock(number_of(node), lock)) {
             Ok(Some(held)) => {
                 let kind = if held.is_exclusive { WRITE_LOCK } else { READ_LOCK };
                 reply.locked(held.start, held.end, kind, held.holder.map_or(0, |(_, pid)| pid));
@@ -445,7 +326,7 @@ impl Filesystem for Requests {
         reply: ReplyEmpty,
     ) {
         let lock = range_lock(handle, owner, (start, end), kind, pid);
-        self.change_lock(request, node, (lock, kind), may_wait, reply);
+        self.state.change_lock(request, node, (lock, kind), may_wait, reply);
     }
 
     fn flock(
@@ -461,11 +342,11 @@ impl Filesystem for Requests {
     ) {
         let lock = range_lock(handle, owner, (0, END_OF_FILE), kind, pid);
         let lock = Lock { call: LockCall::Flock, ..lock };
-        self.change_lock(request, node, (lock, kind), may_wait, reply);
+        self.state.change_lock(request, node, (lock, kind), may_wait, reply);
     }
 
     fn fsync(&self, _: &Request, node: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
-        self.done(reply, |live| live.sync(node.0));
+        self.state.answer(reply, |mounted| mounted.sync(number_of(node)));
     }
 
     fn release(
@@ -478,9 +359,11 @@ impl Filesystem for Requests {
         _: bool,
         reply: ReplyEmpty,
     ) {
-        self.closed.lock().remove(&handle);
-        self.shared.mappable.lock().remove(&handle);
-        self.close(Closing { file: node.0, what: Closed::OpenFile { handle: handle.0 } }, reply);
+        self.state.handles.release(handle);
+        self.state.answer_close(
+            Closing { file: number_of(node), what: Closed::OpenFile { handle: handle.0 } },
+            reply,
+        );
     }
 
     fn lseek(
@@ -492,7 +375,10 @@ impl Filesystem for Requests {
         whence: i32,
         reply: ReplyLseek,
     ) {
-        match self.run(|live| live.seek(node.0, offset as u64, whence == SEEK_DATA)) {
+        match self
+            .state
+            .run(|mounted| mounted.seek(number_of(node), offset as u64, whence == SEEK_DATA))
+        {
             Ok(Some(found)) => reply.offset(found as i64),
             Ok(None) => reply.error(Errno::ENXIO),
             Err(errno) => reply.error(errno),
@@ -500,7 +386,7 @@ impl Filesystem for Requests {
     }
 
     fn opendir(&self, _: &Request, _: INodeNo, _: OpenFlags, reply: ReplyOpen) {
-        reply.opened(self.handle(), FopenFlags::empty());
+        reply.opened(self.state.handles.issue(), FopenFlags::empty());
     }
 
     fn readdir(
@@ -512,13 +398,17 @@ impl Filesystem for Requests {
         mut reply: ReplyDirectory,
     ) {
         let kept = self.listings.take(handle).filter(|_| offset > 0);
-        let read = || self.run(|live| live.list(node.0)).map(|names| self.listings.arrange(names));
+        let read = || {
+            self.state
+                .run(|mounted| mounted.list(number_of(node)))
+                .map(|names| self.listings.arrange(names))
+        };
         let listing = match kept.map_or_else(read, Ok) {
             Ok(listing) => listing,
             Err(errno) => return reply.error(errno),
         };
-        for (position, Listed { name, id, kind }) in listing.after(offset) {
-            if reply.add(INodeNo(*id), *position, file_type(*kind), OsStr::from_bytes(name)) {
+        for (position, FolderEntry { name, id, kind }) in listing.after(offset) {
+            if reply.add(INodeNo(id.0), *position, file_type(*kind), OsStr::from_bytes(name)) {
                 break;
             }
         }
@@ -544,17 +434,13 @@ impl Filesystem for Requests {
     }
 
     fn statfs(&self, _: &Request, _: INodeNo, reply: ReplyStatfs) {
-        match self.run(|live| Ok(live.usage()?)) {
-            Ok((size, used, all)) => reply.statfs(
-                all,
-                all - used,
-                all - used,
-                all,
-                all - used,
-                size as u32,
-                255,
-                size as u32,
-            ),
+        match self.state.run(|mounted| Ok(mounted.usage()?)) {
+            Ok(Usage { used, capacity }) => {
+                // Every node takes a block, so the blocks also count as the inodes.
+                let free = capacity - used;
+                let size = self.state.mounted.block_size() as u32;
+                reply.statfs(capacity, free, free, capacity, free, size, LONGEST_NAME, size);
+            }
             Err(errno) => reply.error(errno),
         }
     }

@@ -19,14 +19,18 @@ use veilram_system::files::cannot;
 use veilram_vault::server::LocalServer;
 use veilram_vault::{MemoryHeadStore, Secret, Settings, Shape, Vault};
 
-use crate::{Existing, FileSystem, PutOptions, Source, VaultPath};
+use crate::commands::{Existing, PutOptions};
+use crate::local::Source;
+use crate::path::VaultPath;
+use crate::vault_files::VaultFiles;
 
 const KIB: usize = 1024;
 const SHAPE: Shape = Shape { block_size: KIB as u64, capacity: 4096 };
 /// A slot holds a block, its key, version and state, and a tag.
 const SLOT_SIZE: u64 = SHAPE.block_size + 48;
 
-/// The files of the tree, as a name and a size, or so many numbered ones that take several pages.
+/// Each file of the tree as a name, a size and a count. A count above one makes so many numbered
+/// files, so that their folder takes several pages.
 const FILES: [(&str, usize, usize); 17] = [
     ("few/empty", 0, 1),
     ("few/block", KIB, 1),
@@ -108,13 +112,14 @@ pub fn run(seed: u64, leak: Option<Leak>) -> Result<Findings> {
     Ok(findings)
 }
 
-/// The checks of the file layer and the mount alone.
+/// Runs only the checks of the file layer and the mount.
 pub fn check_files(seed: u64, leak: Option<Leak>) -> Result<Vec<Check>> {
     let scratch = tempfile::tempdir().map_err(cannot("write in", &std::env::temp_dir()))?;
-    let (store, tree) = (Arc::new(MemoryStore::default()), scratch.path().join("stored"));
+    let store = Arc::new(MemoryStore::default());
+    let tree = scratch.path().join("stored");
     write_tree(&tree)?;
     let vault = Vault::create(LocalServer::over(store.clone())?, b"audit", SHAPE, settings(seed))?;
-    put(&FileSystem::new(vault), &tree, "/", Existing::Update, false)?;
+    put(&VaultFiles::new(vault), &tree, "/", Existing::Update, false)?;
     let mut checks = compare(&store, seed, "files", &CLASSES, |fs, action| {
         let fs = fs.with_pad(leak != Some(Leak::UnpaddedFiles));
         match perform(&fs, action, &tree) {
@@ -128,21 +133,23 @@ pub fn check_files(seed: u64, leak: Option<Leak>) -> Result<Vec<Check>> {
     Ok(checks)
 }
 
-/// Performs each action on what is stored now, and holds its trace against the first of its class.
+/// Performs each action on what is stored now, and compares its trace with that of the first action
+/// of its class.
 fn compare<A: Copy + Debug>(
     store: &Arc<MemoryStore>,
     seed: u64,
     layer: &str,
     classes: &[(&str, &[A])],
-    perform: impl Fn(FileSystem, A) -> Result<()>,
+    perform: impl Fn(VaultFiles, A) -> Result<()>,
 ) -> Result<Vec<Check>> {
-    let (stored, mut checks) = (store.snapshot(), Vec::new());
+    let stored = store.snapshot();
+    let mut checks = Vec::new();
     let record = |(number, &action): (u64, &A)| {
         let recorder = Arc::new(Recorder::default());
         let server = LocalServer::over(Observed::wrap(store.clone(), recorder.clone()))?;
         let settings = settings(seed.wrapping_add(number));
         perform(
-            FileSystem::new(Vault::open(server, Secret::Password(b"audit"), settings)?),
+            VaultFiles::new(Vault::open(server, Secret::Password(b"audit"), settings)?),
             action,
         )?;
         store.restore(stored.clone());
@@ -184,13 +191,15 @@ fn write_tree(top: &Path) -> Result<()> {
     Ok(())
 }
 
-fn put(fs: &FileSystem, local: &Path, name: &str, existing: Existing, bulk: bool) -> Result<()> {
-    let (source, options) = (Source::scan(local, None)?, PutOptions { existing, bulk });
+fn put(fs: &VaultFiles, local: &Path, name: &str, existing: Existing, bulk: bool) -> Result<()> {
+    let source = Source::scan(local, None)?;
+    let options = PutOptions { existing, bulk };
     fs.put(&source, &VaultPath::parse(name)?, options, &mut |_, _| {}).map(drop)
 }
 
-fn perform(fs: &FileSystem, action: Action, tree: &Path) -> Result<()> {
-    let (path, progress) = (|name: &str| VaultPath::parse(name), &mut |_, _| {});
+fn perform(fs: &VaultFiles, action: Action, tree: &Path) -> Result<()> {
+    let path = |name: &str| VaultPath::parse(name);
+    let progress = &mut |_, _| {};
     let scratch = tempfile::tempdir().map_err(cannot("write in", &std::env::temp_dir()))?;
     let local = scratch.path().join("copy");
     match action {
@@ -228,7 +237,8 @@ pub fn without_random_parts(mut events: Vec<Event>) -> Vec<Event> {
         let fresh = numbers.len();
         let number = *numbers.entry(name.to_owned()).or_insert(fresh);
         if event.operation == Operation::Read && event.length == SLOT_SIZE {
-            (rest, event.offset) = ("", 0);
+            rest = "";
+            event.offset = 0;
         }
         event.name = format!("{folder}/{number}{rest}");
     }

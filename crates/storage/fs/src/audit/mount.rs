@@ -4,11 +4,13 @@
 
 use std::time::Duration;
 
-use veilram_error::{Error, Result};
+use veilram_error::Result;
 
 use super::KIB;
-use crate::live::{Fault, Id, Live, New, Outcome, Owner, Position, ROOT, Settings};
-use crate::{FileSystem, Kind};
+use crate::attempt::{Fault, Outcome};
+use crate::format::{InodeNumber, Kind, ROOT};
+use crate::mounted::{MountedFiles, NewNode, Owner, Position, Settings};
+use crate::vault_files::VaultFiles;
 
 const OWNER: Owner = Owner { user: 1000, group: 1000 };
 /// The most that the kernel reads or writes at once.
@@ -31,44 +33,42 @@ pub(super) const CLASSES: [(&str, &[Action]); 4] = [
     ("large files, written", &[Write("few/new", 70 * KIB), Write("many/new", 85 * KIB)]),
 ];
 
-pub(super) fn perform(fs: FileSystem, action: Action, is_padded: bool) -> Result<()> {
+pub(super) fn perform(fs: VaultFiles, action: Action, is_padded: bool) -> Result<()> {
     let lock_timeout = Duration::from_secs(3600);
     let settings =
         Settings { mounter: OWNER, ram: 0, is_read_only: false, is_padded, lock_timeout };
-    let live = Live::new(fs, settings)?;
-    live.pad_now()?;
-    act(&live, action).map_err(|fault| match fault {
-        Fault::Failed(error) => error,
-        Fault::Refused(refusal) => Error::other(format!("{action:?} was refused: {refusal:?}")),
-    })?;
-    live.pad_now()
+    let mounted = fs.mount(settings)?;
+    mounted.pad_now()?;
+    act(&mounted, action).map_err(Fault::into_error)?;
+    mounted.pad_now()
 }
 
-fn find(live: &Live, path: &str) -> Outcome<Id> {
-    path.split('/').try_fold(ROOT, |folder, name| Ok(live.lookup(folder, name.as_bytes())?.id))
+fn find(mounted: &MountedFiles, path: &str) -> Outcome<InodeNumber> {
+    path.split('/').try_fold(ROOT, |folder, name| Ok(mounted.lookup(folder, name.as_bytes())?.id))
 }
 
-fn act(live: &Live, action: Action) -> Outcome<()> {
+fn act(mounted: &MountedFiles, action: Action) -> Outcome<()> {
     match action {
         Read(path) => {
-            let id = find(live, path)?;
-            live.open(id)?;
-            for offset in (0..live.stat(id)?.size).step_by(REQUEST) {
-                live.read(id, offset, REQUEST as u64)?;
+            let id = find(mounted, path)?;
+            mounted.open(id)?;
+            for offset in (0..mounted.stat(id)?.size).step_by(REQUEST) {
+                mounted.read(id, offset, REQUEST as u64)?;
             }
-            live.release(id)
+            mounted.release(id)
         }
         Write(path, size) => {
             let (folder, name) = path.rsplit_once('/').unwrap_or_default();
-            let new = New { kind: Kind::File, mode: 0o644, owner: OWNER, device: 0, content: &[] };
+            let new =
+                NewNode { kind: Kind::File, mode: 0o644, owner: OWNER, device: 0, content: &[] };
             // The kernel looks a name up before it makes it.
-            let _ = find(live, path);
-            let id = live.make(find(live, folder)?, name.as_bytes(), new)?.id;
-            live.open_new(id)?;
+            let _ = find(mounted, path);
+            let id = mounted.make(find(mounted, folder)?, name.as_bytes(), new)?.id;
+            mounted.open_new(id)?;
             for (offset, part) in (0..).step_by(REQUEST).zip(vec![2; size].chunks(REQUEST)) {
-                live.write(id, Position::At(offset), part)?;
+                mounted.write(id, Position::At(offset), part)?;
             }
-            live.release(id)
+            mounted.release(id)
         }
     }
 }

@@ -1,11 +1,15 @@
-//! A vault with files in memory.
+//! Files on a vault in memory, or on a plain block store.
 #![allow(dead_code, reason = "each test file uses its own part")]
+
+mod both;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub(crate) use both::{Blocks, on_both_stores};
 use veilram_crypto::Stream;
 use veilram_error::Result;
+use veilram_fs::store::MemoryBlocks;
 use veilram_fs::{Existing, FileSystem, Kind, PutOptions, Source, VaultPath};
 use veilram_store::{MemoryStore, Observed, Recorder};
 use veilram_vault::server::LocalServer;
@@ -20,19 +24,33 @@ pub struct Rig {
     pub heads: Arc<MemoryHeadStore>,
     pub random: Stream,
     pub threads: bool,
+    /// If this is set, it holds the blocks, and there is no vault.
+    plain: Option<Arc<MemoryBlocks>>,
 }
 
 impl Rig {
-    pub fn new(seed: u64, capacity: u64) -> Self {
-        Self::with_block_size(seed, 1024, capacity)
+    pub fn new(blocks: Blocks, seed: u64, capacity: u64) -> Self {
+        Self::with_block_size(blocks, seed, 1024, capacity)
     }
 
-    pub fn with_block_size(seed: u64, block_size: u64, capacity: u64) -> Self {
+    pub fn with_block_size(blocks: Blocks, seed: u64, block_size: u64, capacity: u64) -> Self {
         let (store, recorder, heads) = Default::default();
-        let mut rig = Self { store, recorder, heads, random: Stream::seeded(seed), threads: false };
-        let shape = Shape { block_size, capacity };
-        Vault::create(LocalServer::over(rig.store.clone()).unwrap(), b"p", shape, rig.settings())
-            .unwrap();
+        let mut rig = Self {
+            store,
+            recorder,
+            heads,
+            random: Stream::seeded(seed),
+            threads: false,
+            plain: None,
+        };
+        match blocks {
+            Blocks::Memory => rig.plain = Some(MemoryBlocks::new(block_size, capacity)),
+            Blocks::Vault => {
+                let server = LocalServer::over(rig.store.clone()).unwrap();
+                Vault::create(server, b"p", Shape { block_size, capacity }, rig.settings())
+                    .unwrap();
+            }
+        }
         rig
     }
 
@@ -43,8 +61,12 @@ impl Rig {
     }
 
     pub fn open(&mut self) -> Result<FileSystem> {
+        if let Some(blocks) = &self.plain {
+            return Ok(FileSystem::new(Arc::new(blocks.open(self.random.word().into()))));
+        }
         let server = LocalServer::over(Observed::wrap(self.store.clone(), self.recorder.clone()))?;
-        Vault::open(server, Secret::Password(b"p"), self.settings()).map(FileSystem::new)
+        let vault = Vault::open(server, Secret::Password(b"p"), self.settings())?;
+        Ok(FileSystem::new(Arc::new(vault)))
     }
 
     pub fn bytes(&mut self, length: usize) -> Vec<u8> {
@@ -89,5 +111,5 @@ pub fn assert_leaks_nothing(fs: &FileSystem) {
     for entry in fs.list(&path("/"), false, false).unwrap() {
         fs.remove(&VaultPath::parse(entry.path).unwrap(), true).unwrap();
     }
-    assert_eq!(fs.vault().usage().unwrap().0, 2);
+    assert_eq!(fs.store().usage().unwrap().used, 2);
 }

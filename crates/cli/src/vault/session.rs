@@ -1,0 +1,140 @@
+//! What one run of a vault command needs: reaching the vault, opening it, and reporting the result.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use indicatif::HumanBytes;
+use serde_json::json;
+use veilram_error::{Error, ErrorKind, Result, Skipped};
+use veilram_fs::{Totals, VaultFiles};
+use veilram_remote::Reach;
+use veilram_store::FolderStore;
+use veilram_vault::server::VaultServer;
+use veilram_vault::{Forecast, Secret, Settings, Shape, Vault, Work};
+
+use super::flags::{Common, Location};
+use crate::output::{Output, count};
+
+pub(super) struct Session {
+    pub common: Common,
+    pub output: Output,
+    pub reach: Reach,
+    server: OnceLock<Arc<dyn VaultServer>>,
+    start: Instant,
+}
+
+impl Session {
+    pub fn new(common: Common, output: Output) -> Self {
+        let reach = Reach::new(common.timeout);
+        Self { common, output, reach, server: OnceLock::new(), start: Instant::now() }
+    }
+
+    fn settings(&self, at: &Location) -> Result<Settings> {
+        let mut settings = at.parse()?.settings(None)?;
+        let Common { ram, expect_head, timeout, .. } = self.common;
+        settings.ram = ram;
+        settings.expect_head = expect_head;
+        settings.timeout = timeout;
+        Ok(settings)
+    }
+
+    fn server(&self, at: &Location) -> Result<Arc<dyn VaultServer>> {
+        if let Some(server) = self.server.get() {
+            return Ok(server.clone());
+        }
+        let server = at.parse()?.server(&self.reach, false)?;
+        Ok(self.server.get_or_init(|| server).clone())
+    }
+
+    /// Returns the server, or `None` if it has no vault, so that nobody types a password in vain.
+    pub fn find(&self, at: &Location) -> Result<Option<Arc<dyn VaultServer>>> {
+        let server = self.server(at)?;
+        match server.root() {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            root => root.map(|_| Some(server)),
+        }
+    }
+
+    pub fn require(&self, at: &Location) -> Result<Arc<dyn VaultServer>> {
+        let folder = at.parse()?;
+        self.find(at)?.ok_or_else(|| {
+            let advice = folder.missing_bucket(&self.reach).map(|error| error.to_string());
+            let advice = advice.as_deref().unwrap_or("`vault init` or `put --create` makes one");
+            Error::not_found(format!("there is no vault in {folder}; {advice}"))
+        })
+    }
+
+    pub fn unlock(&self, at: &Location, secret: Secret<'_>) -> Result<VaultFiles> {
+        Vault::open(self.server(at)?, secret, self.settings(at)?).map(VaultFiles::new)
+    }
+
+    pub fn open(&self, at: &Location) -> Result<VaultFiles> {
+        self.require(at)?;
+        self.unlock(at, Secret::Password(&self.common.password.read(false)?))
+    }
+
+    pub fn create(&self, at: &Location, shape: Shape, password: &[u8]) -> Result<VaultFiles> {
+        if self.common.expect_head.is_some() {
+            return Err(Error::tampered(
+                "--expect-head names a vault's history, and there is no vault",
+            ));
+        }
+        // This checks the shape before anything is made.
+        Forecast::of_new_vault(shape, self.common.ram)?;
+        let settings = self.settings(at)?;
+        at.parse()?.folder().map(FolderStore::create).transpose()?;
+        Vault::create(self.server(at)?, password, shape, settings).map(VaultFiles::new)
+    }
+
+    /// Opens the vault, runs `act`, and closes it again.
+    pub fn with<T>(&self, at: &Location, act: impl FnOnce(&VaultFiles) -> Result<T>) -> Result<T> {
+        let fs = self.open(at)?;
+        let value = act(&fs)?;
+        fs.vault().rest().map(|()| value)
+    }
+
+    pub fn report_copy(
+        &self,
+        verb: &str,
+        copied: Totals,
+        place: impl std::fmt::Display,
+        skipped: &[Skipped],
+    ) -> Result<()> {
+        let traffic = self.reach.meter.traffic();
+        let seconds = self.start.elapsed().as_secs_f64();
+        let json = json!({
+            "files": copied.files,
+            "folders": copied.folders,
+            "size": copied.bytes,
+            "bytes": traffic.bytes(),
+            "read_bytes": traffic.read_bytes,
+            "written_bytes": traffic.written_bytes,
+            "requests": traffic.requests,
+            "seconds": seconds,
+        });
+        let files = count(copied.files, "file");
+        let size = HumanBytes(copied.bytes);
+        let message = format!("{verb} {files} ({size}) {place} in {seconds:.1} s");
+        self.output.done_except(json, message, skipped)
+    }
+
+    pub fn report_estimate(&self, forecast: &Forecast, work: Work) -> Result<()> {
+        let traffic = forecast.traffic(work);
+        let json = json!({
+            "bytes": traffic.bytes(),
+            "read_bytes": traffic.read_bytes,
+            "written_bytes": traffic.written_bytes,
+            "requests": traffic.requests,
+            "accesses": work.accesses,
+            "bulk_blocks": work.bulk_blocks,
+        });
+        let text = format!(
+            "about {} bytes ({} read, {} written) in {} requests",
+            traffic.bytes(),
+            HumanBytes(traffic.read_bytes),
+            HumanBytes(traffic.written_bytes),
+            traffic.requests
+        );
+        self.output.result(&json, text)
+    }
+}

@@ -1,0 +1,196 @@
+//! Copying into the vault. A file or a whole new folder appears at once, or not at all.
+
+use veilram_error::{Error, ErrorKind, Remedy, Result};
+use veilram_vault::Load;
+
+use super::file_system::FileSystem;
+use super::options::{Existing, PutOptions, PutReport};
+use super::plan::{PutPlan, kept_as_newer, node_of};
+use super::producer::BlockProducer;
+use super::put_size::PutSize;
+use super::stage::StagingWriter;
+use super::update::trash_blocks;
+use crate::attempt::{Fault, Retry};
+use crate::local::Source;
+use crate::model::Attributes;
+use crate::nodes::{Disposal, Transaction, Walker};
+use crate::padding::{BatchSeries, PaddedAccesses};
+use crate::path::VaultPath;
+use crate::totals::{Progress, Totals};
+
+impl FileSystem {
+    /// Decides what to write. Only an update or a merge has to read the vault for that.
+    pub(super) fn plan(
+        &self,
+        accesses: &PaddedAccesses<'_>,
+        source: &Source<'_>,
+        path: &VaultPath,
+        existing: Existing,
+    ) -> Result<PutPlan> {
+        path.check_fits(source.items[0].attributes.kind)?;
+        if matches!(existing, Existing::Update | Existing::Merge) {
+            let mut blocks = accesses;
+            let mut walker = Walker::new(&mut blocks, self.volume.limits()?);
+            let is_update = existing == Existing::Update;
+            let plan =
+                Retry::READ.run(|| PutPlan::differences(&mut walker, source, path, is_update));
+            return accesses.finish_with(plan.map_err(Fault::into_error));
+        }
+        match path.name() {
+            Some(_) => Ok(PutPlan::whole(path)),
+            None => Err(path.taken("").with_remedy(Remedy::UpdateFolder)),
+        }
+    }
+
+    /// Copies `source` to `path`, making any folders above it.
+    pub fn put(
+        &self,
+        source: &Source<'_>,
+        path: &VaultPath,
+        options: PutOptions,
+        progress: Progress<'_>,
+    ) -> Result<PutReport> {
+        let limits = self.volume.limits()?;
+        let existing = options.existing;
+        let plan = self.plan(&self.volume.accesses()?, source, path, existing)?;
+        let size = PutSize::of(&plan, source, path, limits, self.volume.is_padded);
+        let mut copied = plan.totals(source);
+        self.reserve(size.blocks + trash_blocks(&plan, limits))?;
+        let forecast = self.bulk_forecast(options)?;
+        let work = size.work(&plan, limits, self.volume.is_padded, forecast.as_ref());
+        if !size.is_small() {
+            self.store().check_disk_room(work)?;
+        }
+        self.make_way(path)?;
+        let bulk = work.bulk_blocks > 0;
+        let mut write = |stage: &mut StagingWriter<'_>| {
+            let mut producer = BlockProducer::new(&plan, source, stage.prefix, limits);
+            let mut next = |value: &mut Vec<u8>| {
+                progress(producer.bytes, copied.bytes);
+                producer.next(value)
+            };
+            self.write(stage, Load { count: size.blocks, next: &mut next }, size.padded, bulk)
+        };
+        let unlinked = match &plan.units[..] {
+            _ if plan.is_merge => self.merge(&plan, source, size.transaction(limits), write)?,
+            [] => Vec::new(),
+            _ if size.is_small() => self.put_small(&plan, source, size, existing)?,
+            _ => {
+                let attributes = source.items[0].attributes;
+                let write = |stage: &mut StagingWriter<'_>| write(stage).map(|()| attributes);
+                let series = size.transaction(limits);
+                let linked = self.put_staged(source.items.len(), path, existing, series, write)?;
+                Vec::from_iter(linked.is_none().then_some(0))
+            }
+        };
+        progress(copied.bytes, copied.bytes);
+        let mut skipped = plan.skipped.clone();
+        for unit in unlinked.into_iter().map(|unit| &plan.units[unit]) {
+            let items = &source.items[unit.item..source.items[unit.item].end];
+            let left = Totals::of(items.iter().map(|item| &item.attributes));
+            copied.files -= left.files;
+            copied.folders -= left.folders;
+            copied.bytes -= left.bytes;
+            skipped.push(kept_as_newer(&unit.path));
+        }
+        skipped.sort();
+        Ok(PutReport { copied, bulk, skipped })
+    }
+
+    /// Fails if the blocks cannot fit even after a sweep, so that a put does not fail half way.
+    fn reserve(&self, blocks: u64) -> Result<()> {
+        let free = || self.store().usage().map(|usage| usage.capacity - usage.used);
+        if blocks > free()? {
+            self.volume.sweep()?;
+        }
+        let free = free()?;
+        let size = self.store().block_size();
+        if blocks > free {
+            let message = format!(
+                "the vault is full: this needs {} bytes and {} are free",
+                blocks.saturating_mul(size),
+                free * size
+            );
+            return Err(Error::new(ErrorKind::Full, message).with_remedy(Remedy::GrowVault));
+        }
+        Ok(())
+    }
+
+    /// Writes and links the plan's only unit in one transaction. Returns that unit's index if it
+    /// met a newer file and was not linked.
+    fn put_small(
+        &self,
+        plan: &PutPlan,
+        source: &Source<'_>,
+        size: PutSize,
+        existing: Existing,
+    ) -> Result<Vec<usize>> {
+        let prefix = self.volume.new_prefix();
+        let unit = &plan.units[0];
+        let mut producer = BlockProducer::new(plan, source, prefix, self.volume.limits()?);
+        let mut values = vec![Vec::new(); size.blocks as usize];
+        let ids: Vec<_> =
+            values.iter_mut().map(|value| producer.next(value)).collect::<Result<_>>()?;
+        let fillers: Vec<_> =
+            (size.blocks..size.padded).map(|_| self.store().entropy().bytes()).collect();
+        let is_linked = self.edit(size.transaction(self.volume.limits()?), |transaction| {
+            for (id, value) in ids.iter().zip(&values) {
+                transaction.write(*id, Some(value.clone()));
+            }
+            // The fillers keep their places, so that a commit with much metadata grows alike for
+            // every size of the class.
+            fillers.iter().for_each(|&id| transaction.write(id, None));
+            transaction.link_copy(
+                &unit.path,
+                node_of(prefix, 0),
+                source.items[0].attributes,
+                existing,
+                Disposal::Sweep,
+            )
+        })?;
+        Ok(Vec::from_iter((!is_linked).then_some(0)))
+    }
+
+    /// Stages `nodes` new nodes and links the first, whose attributes `write` returns. Returns
+    /// those attributes if the node was linked.
+    pub(super) fn put_staged(
+        &self,
+        nodes: usize,
+        path: &VaultPath,
+        existing: Existing,
+        series: BatchSeries,
+        write: impl FnOnce(&mut StagingWriter<'_>) -> Result<Attributes>,
+    ) -> Result<Option<Attributes>> {
+        let check = |transaction: &mut Transaction<'_>| transaction.check_target(path, existing);
+        let committed = self.stage(nodes, series, check, |stage| {
+            let attributes = write(stage)?;
+            self.volume.padded_change(series, |transaction| {
+                stage.hand_over(transaction, nodes, true)?;
+                let node = node_of(stage.prefix, 0);
+                let is_linked =
+                    transaction.link_copy(path, node, attributes, existing, Disposal::Sweep)?;
+                Ok(is_linked.then_some(attributes))
+            })
+        })?;
+        self.sweep_after(committed)
+    }
+
+    /// Writes the blocks of `load`, with fillers spread among them up to `padded`.
+    fn write(
+        &self,
+        stage: &mut StagingWriter<'_>,
+        load: Load<'_>,
+        padded: u64,
+        bulk: bool,
+    ) -> Result<()> {
+        if bulk && let Some(loader) = self.store().bulk_loader() {
+            return loader.load(load, padded);
+        }
+        for done in 1..=load.count {
+            let mut value = Vec::new();
+            stage.push((load.next)(&mut value)?, value)?;
+            stage.fill_to(done * padded / load.count)?;
+        }
+        stage.flush()
+    }
+}

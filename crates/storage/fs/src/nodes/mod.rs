@@ -1,0 +1,25 @@
+//! The operations on nodes that commands and mounts share.
+//!
+//! A `Transaction` changes the tree and a `Walker` reads it. A `Volume` runs them on a block store.
+
+mod content;
+mod directory;
+mod disposal;
+mod names;
+mod patch;
+mod read;
+mod sweep;
+mod transaction;
+mod volume;
+mod walk;
+
+pub(crate) use content::Trimmed;
+pub(crate) use directory::{build_folder, search_as_typed};
+pub(crate) use disposal::{Disposal, LastName, Removable};
+pub(crate) use names::{EntryPlace, NameInFolder, PlacedNode};
+pub(crate) use patch::Patch;
+pub(crate) use read::{Piece, content_accesses};
+pub(crate) use sweep::freeing_series;
+pub(crate) use transaction::{BlockWrite, Transaction};
+pub(crate) use volume::{Committed, Volume};
+pub(crate) use walk::{FoundNode, Walker};

@@ -1,0 +1,6 @@
+//! Copying out what is intact in a damaged vault.
+
+mod copy;
+mod verdicts;
+
+pub use copy::{SalvageFolder, SalvageReport};

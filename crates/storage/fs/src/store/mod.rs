@@ -1,0 +1,9 @@
+//! The seam between the files and the blocks that hold them.
+
+mod interface;
+mod memory;
+mod vault;
+
+pub(crate) use interface::copy_values;
+pub use interface::{Batch, BatchRoom, BlockCache, BlockStore, BulkLoader, Confirmation, Usage};
+pub use memory::{MemoryBlockStore, MemoryBlocks};

@@ -1,0 +1,102 @@
+//! A vault as a block store.
+
+use std::borrow::Cow;
+
+use veilram_crypto::Entropy;
+use veilram_error::Result;
+use veilram_vault::{BlockId, Forecast, Load, Vault, Work};
+
+use super::interface::{Batch, BatchRoom, BlockCache, BlockStore, BulkLoader, Confirmation, Usage};
+
+impl<'v> Batch<'v> for veilram_vault::Batch<'_, 'v> {
+    fn count(&self) -> usize {
+        Self::count(self)
+    }
+
+    fn get(&self, position: usize) -> Option<&[u8]> {
+        Self::get(self, position)
+    }
+
+    fn set(&mut self, position: usize, value: Option<Cow<'v, [u8]>>) {
+        match value {
+            Some(value) => Self::set(self, position, value),
+            None => self.delete(position),
+        }
+    }
+}
+
+impl BlockStore for Vault {
+    fn access<'v>(
+        &self,
+        ids: &[BlockId],
+        at_least: usize,
+        confirmation: Confirmation,
+        act: &mut dyn FnMut(&mut dyn Batch<'v>) -> Result<()>,
+    ) -> Result<()> {
+        let act = |batch: &mut veilram_vault::Batch<'_, 'v>| act(batch);
+        match confirmation {
+            Confirmation::Now => Vault::access(self, ids, at_least, act),
+            Confirmation::Later => self.access_unconfirmed(ids, at_least, act),
+        }
+    }
+
+    fn block_size(&self) -> u64 {
+        Vault::block_size(self) as u64
+    }
+
+    fn batch_room(&self) -> Result<BatchRoom> {
+        self.room().map(|(most, cheap)| BatchRoom { most, cheap })
+    }
+
+    fn usage(&self) -> Result<Usage> {
+        Vault::usage(self).map(|(used, capacity)| Usage { used, capacity })
+    }
+
+    fn accesses(&self) -> u64 {
+        Vault::accesses(self)
+    }
+
+    fn is_alone(&self) -> Result<bool> {
+        Vault::is_alone(self)
+    }
+
+    fn entropy(&self) -> &Entropy {
+        Vault::entropy(self)
+    }
+
+    fn cache(&self) -> Option<&dyn BlockCache> {
+        Some(self)
+    }
+
+    fn bulk_loader(&self) -> Option<&dyn BulkLoader> {
+        Some(self)
+    }
+
+    fn check_disk_room(&self, work: Work) -> Result<()> {
+        Vault::check_disk_room(self, work)
+    }
+}
+
+impl BlockCache for Vault {
+    fn read(&self, ids: &[BlockId]) -> Result<Vec<Option<Vec<u8>>>> {
+        self.read_kept(ids)
+    }
+
+    fn keep(&self, ids: &[BlockId]) -> Result<()> {
+        Vault::keep(self, ids).map(drop)
+    }
+
+    fn refresh(&self) -> Result<()> {
+        Vault::refresh(self)
+    }
+}
+
+impl BulkLoader for Vault {
+    fn forecast(&self) -> Result<Forecast> {
+        Vault::forecast(self)
+    }
+
+    fn load(&self, load: Load<'_>, padded: u64) -> Result<()> {
+        self.load_padded(load, padded)
+    }
+}
