@@ -6,10 +6,15 @@ pub fn with_hint(error: &Error) -> String {
     match error.remedy() {
         None => error.to_string(),
         Some(Remedy::GrowVault) => format!("{error}; delete something, or run `vault grow`"),
-        Some(Remedy::Overwrite) => format!("{error}; --force replaces it"),
-        Some(Remedy::OverwriteFolder) => {
+        Some(Remedy::ReplaceFile) => format!("{error}; --force replaces it"),
+        Some(Remedy::ReplaceFolder) => format!("{error}, or replace it and all in it with --force"),
+        Some(Remedy::ReplaceLocalFolder) => {
             format!("{error} (--force replaces the folder and deletes all in it)")
         }
+        Some(Remedy::UpdateFolder) => {
+            format!("{error}; --update copies a folder's content into it")
+        }
+        Some(Remedy::RemoveRecursively) => format!("{error}; -r removes it all"),
         Some(Remedy::RaiseRam { mebibytes }) => {
             format!("{error}; it needs --ram {mebibytes}MiB or more")
         }

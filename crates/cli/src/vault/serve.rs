@@ -10,7 +10,7 @@ use veilram_system::files::{cannot, lies_in, sync_parent};
 use veilram_tls::Identity;
 use veilram_vault::state_dir;
 
-use super::Session;
+use super::session::Session;
 use crate::address_file;
 use crate::output::{announce, note};
 use crate::signals::on_termination;
@@ -39,18 +39,18 @@ impl Serve {
         if location.folder().is_some_and(|folder| lies_in(&self.address_file, folder)) {
             return Err(Error::invalid("the address file has to lie outside the store"));
         }
-        let store = location.store(&session.reach, true)?;
-        // So that wrong credentials show now, and not at the first client.
+        let store = location.store(&session.connect, true)?;
+        // This lets wrong credentials show now, and not at the first client.
         store.list("")?;
-        // It is no error, since some servers make a bucket at its first write.
-        if let Some(error) = location.missing_bucket(&session.reach) {
+        // A missing bucket is no error, since some servers make a bucket at its first write.
+        if let Some(error) = location.missing_bucket(&session.connect) {
             note(format_args!("{error}"));
         }
         let identity = match &self.identity {
             Some(path) => Identity::load(path)?,
             None => own_identity(&location)?,
         };
-        let server = Server::bind(store, identity.clone(), &self.listen, session.reach.timeout)?;
+        let server = Server::bind(store, identity.clone(), &self.listen, session.connect.timeout)?;
         let bound = server.socket_address()?;
         let host = address_file::advertised(self.advertise.as_deref(), &self.listen, bound)?;
         address_file::write(&self.address_file, &Address::of(&identity, host).to_text())?;
@@ -65,7 +65,7 @@ impl Serve {
     }
 }
 
-/// One key for each store, so that a token opens no other.
+/// Returns the server's key. Each store has its own, so that a token opens no other.
 fn own_identity(location: &Location) -> Result<Identity> {
     let place = match location.folder().map(Path::canonicalize) {
         Some(Ok(folder)) => checksum(folder.as_os_str().as_bytes()),

@@ -54,10 +54,16 @@ impl ErrorKind {
 pub enum Remedy {
     /// Delete something, or raise the vault's capacity.
     GrowVault,
-    /// Allow what is there to be replaced.
-    Overwrite,
-    /// Allow a folder to be replaced, with all that is in it.
-    OverwriteFolder,
+    /// Allow the file that is there to be replaced.
+    ReplaceFile,
+    /// Allow the folder that is there to be replaced, with all in it.
+    ReplaceFolder,
+    /// Allow a folder on this machine to be replaced, which deletes all in it.
+    ReplaceLocalFolder,
+    /// Copy into the folder that is there.
+    UpdateFolder,
+    /// Remove the folder with all in it.
+    RemoveRecursively,
     /// Allow at least so much memory.
     RaiseRam { mebibytes: u64 },
     /// Wait longer for the other side.

@@ -76,9 +76,9 @@ impl Place {
             Ok(_) if self.may_replace => return self.guard.inspect(&self.path),
             Ok(found) if found.is_dir() => (
                 format!("{shown} is a folder; to copy into it, name the copy itself"),
-                Remedy::OverwriteFolder,
+                Remedy::ReplaceLocalFolder,
             ),
-            Ok(_) => (format!("{shown} exists"), Remedy::Overwrite),
+            Ok(_) => (format!("{shown} exists"), Remedy::ReplaceFile),
             Err(_) => return self.guard.check_outside(&self.path).map(|()| Vec::new()),
         };
         self.guard.check_outside(&self.path)?;

@@ -41,7 +41,7 @@ impl Stream {
             Some(_) if is_disk && !replace => {
                 let message = format!("{} is a disk", path.display());
                 return Err(
-                    Error::new(ErrorKind::AlreadyExists, message).with_remedy(Remedy::Overwrite)
+                    Error::new(ErrorKind::AlreadyExists, message).with_remedy(Remedy::ReplaceFile)
                 );
             }
             // With this flag the kernel refuses a disk that is mounted.
