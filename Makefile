@@ -22,8 +22,8 @@ fuzz-%:
 
 # A failure names its seed, which VEILRAM_SEED replays.
 soak-schedules:
-	VEILRAM_SCHEDULES=50000 cargo test --release --locked -p veilram-vault \
-		--test crash --test simulation nothing_acknowledged -- --nocapture
+	VEILRAM_SCHEDULES=90000 cargo test --release --locked -p veilram-vault --test simulation nothing_ack
+	VEILRAM_SCHEDULES=10000 cargo test --release --locked -p veilram-vault --test crash nothing_ack
 
 soak: soak-schedules
 	cargo test --workspace --locked --bench soak

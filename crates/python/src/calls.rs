@@ -57,9 +57,12 @@ fn with_hint(error: &Error) -> String {
         Some(Remedy::RemoveRecursively) => format!("{error}; recursive=True removes it all"),
         Some(Remedy::RaiseTimeout) => format!("{error}, or raise timeout="),
         // Python has no parameter for these.
-        Some(Remedy::ReplaceFile | Remedy::ReplaceFolder | Remedy::ReplaceLocalFolder | Remedy::UpdateFolder) => {
-            error.to_string()
-        }
+        Some(
+            Remedy::ReplaceFile
+            | Remedy::ReplaceFolder
+            | Remedy::ReplaceLocalFolder
+            | Remedy::UpdateFolder,
+        ) => error.to_string(),
     }
 }
 

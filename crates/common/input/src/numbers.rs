@@ -48,6 +48,7 @@ impl Numbers {
         let mut values = Vec::new();
         let mut row = Row::default();
         let mut titles = Vec::new();
+        let mut empty_cell = None;
         while lines.read_filled(&mut row)? {
             let is_margin = |c: char| c.is_whitespace() || ",;|\u{200b}\u{feff}".contains(c);
             let written = row.written.trim_matches(is_margin);
@@ -56,12 +57,21 @@ impl Numbers {
             if written.is_empty() {
                 continue;
             }
+            // An empty cell between two titles is a blank row. Above a number, it is a missing value.
+            if may_be_title && cell.is_empty() && !titles.is_empty() {
+                empty_cell.get_or_insert(row.line);
+                continue;
+            }
             if may_be_title && (row.is_comment() || is_title(cell)) {
+                empty_cell = None;
                 if titles.len() == TITLE_ROWS {
                     return Err(lines.fault(row.line, "there is still no number"));
                 }
                 titles.push(crate::shown(cell));
                 continue;
+            }
+            if let Some(line) = empty_cell {
+                return Err(lines.fault(line, "the cell is empty; write one number a line"));
             }
             let at_line = |why| lines.fault(row.line, why);
             if row.is_comment() && !dialect.keeps(OddRow::Comment).map_err(at_line)? {

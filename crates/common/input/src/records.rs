@@ -96,13 +96,25 @@ fn first_column(table: &DelimitedFile) -> Result<usize, String> {
         1 => true,
         _ => others_look_like_data,
     };
-    match is_doubtful || looks_like_data(heading) {
-        false => Ok(column),
-        true => Err(format!(
+    if is_doubtful || looks_like_data(heading) {
+        return Err(format!(
             "{} could be a heading, a title or data; name the keys' heading with --key-column, or \
              give --no-header",
             shown(heading)
-        )),
+        ));
+    }
+    let is_surely_key = |name: &str| ["key", "id", "email"].contains(&&*columns::folded(name));
+    match header.headings().find(|&(_, name)| is_surely_key(name)) {
+        Some((_, other))
+            if !has_word(heading, KEY_WORDS) && !is_key_word(&columns::folded(heading)) =>
+        {
+            Err(format!(
+                "the keys could be in the first column, {}, or in {}; say which with --key-column",
+                shown(heading),
+                shown(other)
+            ))
+        }
+        _ => Ok(column),
     }
 }
 

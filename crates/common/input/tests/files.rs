@@ -131,6 +131,7 @@ fn numbers() {
         ("-1", "line 1"),
         ("NaN\n1", "line 1"),
         ("ID7\n8", "line 1"),
+        ("id\n\"\"\n8", "line 2: the cell is empty"),
         ("ID-7\n8", "line 1"),
         ("ID 7\n8", "line 1"),
         ("id\nmissing\n8", "line 2"),
@@ -145,6 +146,7 @@ fn numbers() {
         refuses(text, cause, reader);
     }
     assert!(read("id\nlost\n5\n", reader).unwrap().remarks[0].contains("lost"));
+    assert_eq!(read("Our list\n\"\"\nid\n5\n", reader).unwrap().values, [5]);
     refuses("one\n2\n", "line 1", |path| Numbers::read(path, &headless(), 8, true));
 }
 

@@ -192,6 +192,7 @@ fn nothing_is_misread_in_silence() {
         ("ann,555-0100\nbob,555-0101\n", "--no-header"),
         ("ann,spam\nbob,spam\n", "--no-header"),
         ("host-1,10.0.0.1\nhost-2,10.0.0.2\n", "--no-header"),
+        ("reason,email\nspam,a@x.org\n", "or in \"email\"; say which with --key-column"),
         ("user_1\nuser_2\n", "--no-header"),
         ("localhost\n10.0.0.1\n10.0.0.2\n", "--no-header"),
         (",v\n7,a\n9,b\n", "could be keys or row numbers"),

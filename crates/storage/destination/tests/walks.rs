@@ -66,7 +66,8 @@ fn a_merge_moves_new_folders_whole_and_moves_nothing_if_a_name_clashes() {
 fn a_name_that_is_taken_is_refused_with_a_remedy_and_no_flag() {
     let top = tempfile::tempdir().unwrap();
     write(&top.path().join("folder/file"), "");
-    for (name, remedy) in [("folder", Remedy::ReplaceLocalFolder), ("folder/file", Remedy::ReplaceFile)]
+    for (name, remedy) in
+        [("folder", Remedy::ReplaceLocalFolder), ("folder/file", Remedy::ReplaceFile)]
     {
         let error = Place::new(&top.path().join(name), false, Guard::default()).unwrap_err();
         assert_eq!(error.remedy(), Some(remedy));

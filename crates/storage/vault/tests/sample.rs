@@ -48,5 +48,8 @@ fn version_2_is_probed_where_it_always_was() {
     let events = rig.recorder.take();
     let probes: Vec<_> =
         events.iter().filter(|event| event.length == SLOT_SIZE).map(|probe| probe.offset).collect();
-    assert_eq!(probes, [1829, 1373, 2798, 1829, 3596, 2399, 4964, 2228, 3482, 3881, 2627, 1601, 4348, 7540, 6229]);
+    assert_eq!(
+        probes,
+        [1829, 1373, 2798, 1829, 3596, 2399, 4964, 2228, 3482, 3881, 2627, 1601, 4348, 7540, 6229]
+    );
 }
