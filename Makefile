@@ -52,6 +52,8 @@ lint: $(VENV)/lint $(NODE_MODULES)
 	rustfmt --check --edition 2024 fuzz/src/*.rs
 	python3 scripts/check_imports.py
 	cargo clippy --workspace --all-targets --locked -- -D warnings
+	for feature in vault library table mpc; do \
+		cargo check --locked -p veilram --no-default-features --features $$feature || exit; done
 	RUSTDOCFLAGS="-D warnings" cargo doc --workspace --no-deps --locked
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .

@@ -7,6 +7,7 @@ use veilram_circuit::{Program, Uint, Value};
 use veilram_crypto::Entropy;
 use veilram_memory::socs::{Pick, Plan};
 use veilram_memory::{Access, Demand, Init, Scheme, Setting, Shape};
+use veilram_runtime::{Language, new_array};
 
 use crate::bits::{Bits, unwrapped, values_of, wrapped};
 use crate::calls::{exception, in_run};
@@ -48,7 +49,8 @@ pub fn check_memory(bytes: f64) -> PyResult<()> {
     veilram_system::machine::check_memory(bytes).map_err(exception)
 }
 
-fn alone<T>(array: &Mutex<T>) -> Result<MutexGuard<'_, T>> {
+/// Fails in place of waiting, since an `update` whose function uses the array would wait for ever.
+fn lock_array<T>(array: &Mutex<T>) -> Result<MutexGuard<'_, T>> {
     array.try_lock().ok_or_else(|| Error::invalid("the array is in the middle of another access"))
 }
 
@@ -77,7 +79,7 @@ impl Memory {
         work: impl FnOnce(&mut dyn veilram_memory::Memory) -> Result<T> + Send,
     ) -> PyResult<T> {
         self.program.note(step, operands.iter().copied(), &[self.name]);
-        in_run(py, &self.program, || work(&mut **alone(&self.inner)?))
+        in_run(py, &self.program, || work(&mut **lock_array(&self.inner)?))
     }
 
     fn result(&self, uint: Uint) -> Bits {
@@ -112,16 +114,10 @@ impl Memory {
             }
         };
         in_run(py, program, || {
-            let (scheme, setting) = (Scheme::from_name(scheme)?, Setting::of(party)?);
-            shape.check().and(scheme.check(party.parties()))?;
-            let scheme = scheme.resolve(shape, demand, setting);
-            veilram_system::machine::check_memory(scheme.estimate(shape, demand, setting).memory)?;
-            party.agree(&format!(
-                "{entries} entries of {width} bits, {}, {demand:?}",
-                scheme.name()
-            ))?;
+            let scheme = Scheme::from_name(scheme)?;
+            let (memory, scheme) = new_array(party, Language::Python, scheme, shape, init, demand)?;
             Ok(Self {
-                inner: Mutex::new(scheme.array(party, shape, init, demand)?),
+                inner: Mutex::new(memory),
                 program: program.clone(),
                 name: program.next_name(),
                 scheme: scheme.name(),
@@ -244,7 +240,7 @@ impl Socs {
         self.program.note("access", values_of(&values), &[self.name]);
         let found = in_run(py, &self.program, || {
             let party = self.program.party();
-            alone(&self.inner)?.access_numbers(party, &self.entropy, &picks, &unwrapped(&values))
+            lock_array(&self.inner)?.access_numbers(party, &self.entropy, &picks, &unwrapped(&values))
         })?;
         Ok(wrapped(&self.program, found))
     }

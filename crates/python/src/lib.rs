@@ -27,7 +27,7 @@ mod _native {
         clients::{Library, Table},
         command,
         fork::{after_fork_in_child, after_fork_in_parent, before_fork},
-        party::{Party, Seat, Stop, local_seats, remote_seat},
+        party::{ConnectedParty, Party, Stop, connect_local, connect_remote},
         vault::{Vault, write_local_file},
     };
 

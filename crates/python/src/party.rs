@@ -6,11 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use veilram::Error;
-use veilram_channels::{Channels, Link, Options, Peers, Transport, connect_unless, run_local};
+use veilram_channels::{Channels, Link};
 use veilram_circuit::{Audience, Program};
-use veilram_crypto::Entropy;
-use veilram_memory::start_party;
-use veilram_tls::Identity;
+use veilram_runtime::{Language, RunOptions, Runtime, start_program};
 
 use crate::bits::{Bits, values_of};
 use crate::calls::{Interrupt, exception, in_run, interruptible, seconds, unlocked};
@@ -34,63 +32,55 @@ impl Stop {
     }
 }
 
-/// A party that is connected, and has not started.
+/// A party that is connected to the others, and has not started its program yet.
 #[pyclass(frozen)]
-pub struct Seat(Mutex<Option<Channels>>);
+pub struct ConnectedParty(Mutex<Option<Channels>>);
+
+fn connected(channels: Vec<Channels>) -> Vec<ConnectedParty> {
+    channels.into_iter().map(|channels| ConnectedParty(Mutex::new(Some(channels)))).collect()
+}
 
 pub fn link(rtt: f64, bandwidth: Option<u64>) -> PyResult<Link> {
     Ok(Link { rtt: seconds(rtt)?, bandwidth: bandwidth.filter(|&rate| rate > 0) })
 }
 
+/// Connects all parties within this process.
 #[pyfunction]
-pub fn local_seats(
+pub fn connect_local(
     py: Python,
     parties: usize,
     timeout: f64,
     rtt: f64,
     bandwidth: Option<u64>,
-) -> PyResult<Vec<Seat>> {
-    let lanes = if parties == 2 { 1 } else { Options::default().lanes.div_ceil(3) };
-    let options =
-        Options { timeout: seconds(timeout)?, lanes, link: link(rtt, bandwidth)?, listen: None };
-    unlocked(py, || {
-        run_local(parties, Transport::Tls, &options, |channels| {
-            Ok(Seat(Mutex::new(Some(channels))))
-        })
-    })
+) -> PyResult<Vec<ConnectedParty>> {
+    let options = RunOptions { timeout: seconds(timeout)?, link: link(rtt, bandwidth)?, listen: None };
+    unlocked(py, || Runtime::local(parties, options)?.connect(None)).map(connected)
 }
 
+/// Connects one party to those in other processes, and returns a list of that one.
 #[pyfunction]
-pub fn remote_seat(
+pub fn connect_remote(
     py: Python,
     peers: PathBuf,
     identity: PathBuf,
     timeout: f64,
     listen: Option<String>,
-) -> PyResult<Seat> {
-    let options = Options { timeout: seconds(timeout)?, listen, ..Options::default() };
+) -> PyResult<Vec<ConnectedParty>> {
+    let options = RunOptions { timeout: seconds(timeout)?, listen, ..RunOptions::default() };
     let channels = interruptible(py, move |interrupt| {
-        connect_unless(
-            &Peers::load(&peers)?,
-            &Identity::load(&identity)?,
-            &options,
-            Some(&interrupt.0),
-        )
+        Runtime::remote(&peers, &identity, options)?.connect(Some(&interrupt.0))
     })?;
-    Ok(Seat(Mutex::new(Some(channels))))
+    Ok(connected(channels))
 }
 
 #[pymethods]
-impl Seat {
+impl ConnectedParty {
     fn start(&self, py: Python, stop: &Stop) -> PyResult<Party> {
-        let mut channels =
-            self.0.lock().take().ok_or_else(|| exception(Error::invalid("the seat is taken")))?;
+        let has_started = || exception(Error::invalid("this party has started already"));
+        let mut channels = self.0.lock().take().ok_or_else(has_started)?;
         channels.stop_on(stop.0.0.clone());
-        unlocked(py, move || {
-            channels.agree("a Python program, 2")?;
-            let program = Program::new(start_party(channels, &Entropy::from_os()?)?)?;
-            Ok(Party { program, stop: stop.0.clone() })
-        })
+        let program = unlocked(py, move || start_program(channels, Language::Python))?;
+        Ok(Party { program, stop: stop.0.clone() })
     }
 }
 

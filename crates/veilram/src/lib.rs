@@ -4,6 +4,9 @@
 //! `veilram-*` crates under it are internal, and so is whatever these pages do not show. All calls
 //! block, so async code makes them on a thread that may.
 //!
+//! Each of the four has a Cargo feature: `vault`, `library`, `table` and `mpc`. All are on by
+//! default. To build only the vault, set `default-features = false, features = ["vault"]`.
+//!
 //! ```
 //! # fn main() -> veilram::Result<()> {
 //! # let scratch = tempfile::tempdir().unwrap();
@@ -40,13 +43,21 @@
 //! # }
 //! ```
 
+#[cfg(feature = "library")]
 mod library;
+#[cfg(feature = "mpc")]
 pub mod mpc;
+#[cfg(feature = "table")]
 mod table;
+#[cfg(feature = "vault")]
 mod vault;
 
+#[cfg(feature = "library")]
 pub use library::Library;
+#[cfg(feature = "table")]
 pub use table::Table;
+#[cfg(feature = "vault")]
 pub use vault::{Metadata, Vault, VaultOptions};
 pub use veilram_error::{Error, ErrorKind, Result};
+#[cfg(feature = "vault")]
 pub use veilram_vault::{Batch, BlockId, Op};

@@ -67,3 +67,11 @@ fn sums_and_products_are_exact_and_grow_slowly() {
     });
     assert_eq!(results.unwrap()[0], (15, u128::from(u64::MAX) * 25_500 * 3, 1));
 }
+
+#[test]
+fn an_array_that_does_not_fit_in_memory_is_refused() {
+    for parties in [2, 3] {
+        let error = mpc::run_local(parties, |party| party.array(1 << 31, 1 << 19).map(drop));
+        assert!(error.unwrap_err().to_string().contains("MB of memory"));
+    }
+}

@@ -20,7 +20,7 @@ _GRACE = 2.0
 
 
 def _play(
-    program: Callable[[Party, Any], T], seats: list[_native.Seat], inputs: Sequence[Any]
+    program: Callable[[Party, Any], T], parties: list[_native.ConnectedParty], inputs: Sequence[Any]
 ) -> list[T]:
     """Each party has a thread, so that this one is free to take signals."""
     stop, results = _native.Stop(), dict[int, T]()
@@ -29,11 +29,11 @@ def _play(
     def play(at: int) -> None:
         native = None
         try:
-            native = seats[at].start(stop)
+            native = parties[at].start(stop)
             results[at] = program(Party(native), inputs[at])
             native.finish()
         except BaseException as error:
-            # Before the others are told, so that the cause comes first.
+            # The error is kept before the others are told, so that the cause comes first.
             errors.append(error)
             if native:
                 native.call_off()
@@ -41,7 +41,7 @@ def _play(
             if native:
                 native.leave()
 
-    threads = [threading.Thread(target=play, args=[at], daemon=True) for at in range(len(seats))]
+    threads = [threading.Thread(target=play, args=[at], daemon=True) for at in range(len(parties))]
     for thread in threads:
         thread.start()
     try:
@@ -54,8 +54,9 @@ def _play(
             thread.join(_GRACE / len(threads))
         raise
     if errors:
+        # Prefer the cause to the errors of those who merely lost that party.
         raise min(errors, key=lambda e: isinstance(e, UnreachableError) or "(reported by" in str(e))
-    return [results[at] for at in range(len(seats))]
+    return [results[at] for at in range(len(parties))]
 
 
 def run_local(
@@ -73,7 +74,7 @@ def run_local(
     """
     inputs = listed(inputs)
     check_parties(len(inputs))
-    return _play(program, _native.local_seats(len(inputs), timeout, rtt, bandwidth), inputs)
+    return _play(program, _native.connect_local(len(inputs), timeout, rtt, bandwidth), inputs)
 
 
 def run(
@@ -90,4 +91,4 @@ def run(
     The others may be missing or silent for `timeout` seconds. If the program raises, they are told
     that the run is off, and not why.
     """
-    return _play(program, [_native.remote_seat(peers, identity, timeout, listen)], [input])[0]
+    return _play(program, _native.connect_remote(peers, identity, timeout, listen), [input])[0]

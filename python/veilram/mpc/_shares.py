@@ -44,7 +44,7 @@ def _sync(folder: pathlib.Path) -> None:
 
 
 def _own_share(party: _native.Party, entry: Entry, values: list[Bits]) -> bytes:
-    """All but the last party draw theirs, and the last is shown the rest."""
+    """All parties but the last draw a random share, and the last is shown what remains."""
     last, share = party.parties - 1, secrets.token_bytes(len(values) * entry.size)
     for owner in range(last):
         masks = party.input(owner, share, len(values), entry.width)
@@ -59,16 +59,16 @@ def save(
     entry: Entry,
     chunks: Iterable[list[Bits]],
 ) -> None:
-    path, draft = _paths(party, folder)
+    path, temporary = _paths(party, folder)
     party.note(b"save")
     party.confirm()
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    _settle(party, folder)
+    _recover(party, folder)
     saving = party.publish(0, secrets.token_bytes(_ID_BYTES)).hex()
     header = {"version": 1, "saving": saving, "parties": party.parties, "party": party.me}
     line = json.dumps(header | {"shape": shape, "fields": entry.fields}).encode() + b"\n"
     digest = hashlib.sha256(line)
-    with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+    with open(temporary, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         file.write(line)
         for values in chunks:
             share = _own_share(party, entry, values)
@@ -80,12 +80,12 @@ def save(
     _sync(path.parent)
     _sync(path.absolute().parent.parent)
     party.agree(f"the saving {saving} is written")
-    draft.replace(path)
+    temporary.replace(path)
     _sync(path.parent)
 
 
 def _read(path: pathlib.Path) -> tuple[dict[str, Any], bytes] | None:
-    """`None` if it is missing or damaged."""
+    """Returns a file's header and shares, or `None` if it is missing or damaged."""
     content = path.read_bytes() if path.exists() else b""
     line, _, share = content[:-_HASH_BYTES].partition(b"\n")
     if hashlib.sha256(content[:-_HASH_BYTES]).digest() != content[-_HASH_BYTES:]:
@@ -96,13 +96,13 @@ def _read(path: pathlib.Path) -> tuple[dict[str, Any], bytes] | None:
     return header, share
 
 
-def _settle(party: _native.Party, folder: Path) -> tuple[dict[str, Any], bytes] | None:
+def _recover(party: _native.Party, folder: Path) -> tuple[dict[str, Any], bytes] | None:
     """Finds the newest saving that all parties hold, and gives it its proper name."""
-    path, draft = _paths(party, folder)
-    held = [(place, found) for place in (draft, path) if (found := _read(place))]
-    own = " ".join(header["saving"] for _, (header, _) in held).encode()
+    path, temporary = _paths(party, folder)
+    readable = [(place, found) for place in (temporary, path) if (found := _read(place))]
+    own = " ".join(header["saving"] for _, (header, _) in readable).encode()
     told = [party.publish(owner, own).split() for owner in range(party.parties)]
-    for place, (header, share) in held:
+    for place, (header, share) in readable:
         if all(header["saving"].encode() in savings for savings in told):
             place.replace(path)
             _sync(path.parent)
@@ -111,7 +111,7 @@ def _settle(party: _native.Party, folder: Path) -> tuple[dict[str, Any], bytes] 
 
 
 def load(party: _native.Party, folder: Path) -> tuple[tuple[int, ...], Entry, list[Bits]]:
-    found, (path, _) = _settle(party, folder), _paths(party, folder)
+    found, (path, _) = _recover(party, folder), _paths(party, folder)
     if found is None and not path.exists():
         raise NotFoundError(f"there is no {path}")
     if found is None:

@@ -7,17 +7,17 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use veilram_channels::{Link, Options, Transport, run_local};
+use veilram_channels::Link;
 use veilram_circuit::{Audience, Party, Uint};
 use veilram_crypto::{Entropy, Stream};
 use veilram_error::{Error, Result};
 use veilram_memory::giga::{Giga, Prf, Usage};
 use veilram_memory::{
-    Access, Demand, Init, Memory, Scheme as Kind, Setting, Shape, Sqrt, start_party,
+    Access, Demand, Init, Memory, Scheme as Kind, Setting, Shape, Sqrt,
 };
+use veilram_runtime::{RunOptions, Runtime, compute};
 
 use super::{Args, Cipher, Measured, Scheme, content};
-use crate::machine;
 
 /// The party that makes up the workload and checks the answers.
 const OWNER: usize = 0;
@@ -66,14 +66,13 @@ pub fn measure(args: &Args, entries: u32) -> Result<Measured> {
         _ => Kind::Scan,
     };
     let parties = args.parties.map_or(if scheme == Kind::Giga { 3 } else { 2 }, usize::from);
-    check(args, shape, scheme, Setting { parties, link })?;
-    let usual = Options::default();
-    let options = Options { link, lanes: usual.lanes.div_ceil(parties), ..usual };
-    let mut tallies = run_local(parties, Transport::Tls, &options, |channels| {
-        let party = start_party(channels, &Entropy::from_os()?)?;
-        let mut tally = run_party(&party, args, shape, scheme)?;
+    check(args, shape, scheme, parties)?;
+    let runtime = Runtime::local(parties, RunOptions { link, ..RunOptions::default() })?;
+    runtime.check_memory(scheme.estimate(shape, demand(args), Setting { parties, link }).memory)?;
+    let mut tallies = runtime.run(|channels| {
+        let mut tally = compute(channels, |party| run_party(party, args, shape, scheme))?;
         tally.details["parties"] = parties.into();
-        party.close().map(|()| tally)
+        Ok(tally)
     })?;
     tallies.sort_by_key(|tally| std::cmp::Reverse(tally.run.time));
     let all = || tallies.iter();
@@ -94,17 +93,15 @@ fn demand(args: &Args) -> Demand {
     Demand { is_filled: !args.empty, ..Demand::changes(args.accesses.into()) }
 }
 
-fn check(args: &Args, shape: Shape, scheme: Kind, setting: Setting) -> Result<()> {
-    shape.check().and(scheme.check(setting.parties))?;
+fn check(args: &Args, shape: Shape, scheme: Kind, parties: usize) -> Result<()> {
+    shape.check().and(scheme.check(parties))?;
     if args.clients > 1 {
         return Err(Error::invalid("the parties of a computation are its one client; use --batch"));
     }
     if args.batch.min(args.accesses) as usize * (shape.width + 32) > MAX_BATCH_BITS {
         return Err(Error::invalid("a batch holds at most 8 MiB"));
     }
-    machine::check_memory(
-        scheme.estimate(shape, demand(args), setting).memory * setting.parties as f64,
-    )
+    Ok(())
 }
 
 fn run_party(party: &Party, args: &Args, shape: Shape, scheme: Kind) -> Result<Tally> {
@@ -134,7 +131,6 @@ fn run_party(party: &Party, args: &Args, shape: Shape, scheme: Kind) -> Result<T
     drive(party, args, &mut memory, &mut tally)?;
     let plan = memory.plan();
     tally.details = json!({
-
         "prf": name,
         "cache": plan.cache,
         "levels": plan.levels,

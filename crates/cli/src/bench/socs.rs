@@ -7,11 +7,12 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
-use veilram_channels::{Channels, Link, Options, Traffic, Transport, run_local};
+use veilram_channels::{Channels, Link, Traffic};
 use veilram_crypto::{Entropy, Stream};
 use veilram_error::{Error, Result};
 use veilram_memory::Shape;
 use veilram_memory::socs::{HELPER, Pick, Plan, Socs};
+use veilram_runtime::{RunOptions, Runtime};
 
 use super::{Args, Measured, write_content};
 use crate::machine;
@@ -43,8 +44,8 @@ pub fn measure(args: &Args, entries: u32) -> Result<Measured> {
     }
     machine::check_memory(plan.memory())?;
     let link = Link { rtt: args.rtt.unwrap_or_default(), bandwidth: args.bandwidth };
-    let options = Options { link, lanes: 1, ..Options::default() };
-    let mut tallies = run_local(3, Transport::Tls, &options, |net| run_party(net, args, plan))?;
+    let runtime = Runtime::local(3, RunOptions { link, ..RunOptions::default() })?;
+    let mut tallies = runtime.run(|net| run_party(net, args, plan))?;
     let bytes = tallies.iter().map(|tally| tally.traffic.bytes).sum();
     let init_bytes = tallies.iter().map(|tally| tally.init_bytes).sum();
     let init_time = tallies.iter().map(|tally| tally.init_time).fold(Duration::ZERO, Duration::max);

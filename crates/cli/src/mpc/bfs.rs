@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use veilram_error::{Error, Result};
 use veilram_input::{Edges, clean};
-use veilram_programs::Bfs;
+use veilram_programs::{Bfs, Graph};
 
 use super::by_name;
 use super::session::Session;
@@ -62,11 +62,13 @@ impl Args {
             None => None,
         };
         let edges = [read(0, "--edges", &self.edges, self.columns.as_ref())?, more];
-        let (from, none) = (clean(&self.from), Edges::default());
+        let from = clean(&self.from);
         let kind = if self.directed { "directed" } else { "undirected" };
         session.run(&format!("{kind} bfs from {from}"), |party| {
-            let own = [0, 1]
-                .map(|owner| edges[owner].as_ref().filter(|_| party.is(owner)).unwrap_or(&none));
+            let own = [0, 1].map(|owner| match &edges[owner] {
+                Some(Edges { names, pairs, .. }) if party.is(owner) => Graph { names, pairs },
+                _ => Graph::default(),
+            });
             let search = Bfs::prepare(party, own, &from, self.directed)?;
             if party.is(0) || (party.is(1) && !session.is_local()) {
                 self.check_names(search.names()).inspect_err(|_| party.call_off())?;

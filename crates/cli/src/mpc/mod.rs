@@ -11,8 +11,8 @@ use serde_json::{Value, json};
 use session::{Common, Report, Session};
 use veilram_circuit::bristol::Circuit;
 use veilram_error::{Error, Result};
-use veilram_input::{Numbers, Preferences};
-use veilram_programs::{Evaluation, Matching, Scrypt, ScryptCost, Search};
+use veilram_input::{Amounts, Edges, NAME_LIMIT, Numbers, Preferences};
+use veilram_programs::{Evaluation, Matching, Scrypt, ScryptCost, Search, limits};
 use veilram_system::text;
 
 use crate::dialect::DialectArgs;
@@ -23,6 +23,15 @@ pub const TRUST: &str = "Every party is trusted to follow the protocol, and at m
     which hides nothing. No outside party has audited this code.";
 
 const HEX_FILE_LIMIT: u64 = 16 << 20;
+
+// The programs have to take all that the readers accept, or a sound file would look like tampering.
+const _: () = {
+    assert!(NAME_LIMIT <= limits::NAME_BYTES);
+    assert!(Edges::LIMIT <= limits::EDGES);
+    assert!(Preferences::LIMIT <= limits::SIDE_NAMES);
+    assert!(Numbers::LIMIT <= limits::LIST_LENGTH);
+    assert!(Amounts::LIMIT <= limits::LIST_LENGTH);
+};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -157,7 +166,12 @@ pub fn run(args: &Args, output: Output) -> Result<()> {
             let sides = [read(0, "--proposers", proposers)?, read(1, "--reviewers", reviewers)?];
             session.run("match", |party| {
                 let own = [0, 1].map(|owner| sides[owner].as_ref().filter(|_| party.is(owner)));
-                session.finish(party, &Matching::prepare(party, own)?, by_name)
+                let names = own.map(|side| side.map(Preferences::names).unwrap_or_default());
+                let choices = |owner: usize, others: &[String]| {
+                    own[owner].map_or(Ok(Vec::new()), |side| side.choices_among(others))
+                };
+                let matching = Matching::prepare(party, [&names[0], &names[1]], choices)?;
+                session.finish(party, &matching, by_name)
             })
         }
         &Program::Scrypt { ref input_file, ref salt_file, blocks, block_size, passes, length } => {

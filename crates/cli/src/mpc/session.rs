@@ -6,16 +6,16 @@ use std::time::{Duration, Instant};
 use indicatif::{HumanBytes, HumanCount};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use veilram_channels::{Channels, Link, Options, Peers, Transport, connect, run_local};
+use veilram_channels::{Channels, Link};
 use veilram_circuit::Party;
-use veilram_crypto::Entropy;
 use veilram_error::{Error, ErrorKind, Result};
-use veilram_memory::{Estimate, Scheme, Setting, start_party};
+use veilram_memory::{Estimate, Scheme, Setting};
 use veilram_programs::Program;
-use veilram_tls::Identity;
+use veilram_runtime::{RunOptions, Runtime};
 
+use crate::hints::with_hint;
 use crate::output::{Output, note, with_progress};
-use crate::{machine, units};
+use crate::units;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Parties")]
@@ -81,67 +81,64 @@ impl Outcome {
     }
 }
 
+/// One call of `veilram mpc`: its parties, their inputs, and the printing of the result.
 pub struct Session<'a> {
     pub common: &'a Common,
     output: Output,
-    options: Options,
-    pub parties: usize,
-    /// The parties here that are computing, for the progress bar.
+    runtime: Runtime,
+    /// The parties in this process that are computing. The progress bar adds up their traffic.
     running: Mutex<Vec<Party>>,
-    /// Unless all parties are here.
-    seat: Option<(Peers, Identity, usize)>,
 }
 
 impl<'a> Session<'a> {
     pub fn new(common: &'a Common, output: Output, usual_parties: usize) -> Result<Self> {
-        let seat = match (&common.peers, &common.identity) {
-            (Some(peers), Some(identity)) => {
-                let (peers, identity) = (Peers::load(peers)?, Identity::load(identity)?);
-                let me = peers.seat_of(&identity)?;
-                Some((peers, identity, me))
+        let link = Link { rtt: common.rtt.unwrap_or_default(), bandwidth: common.bandwidth };
+        let options = RunOptions { timeout: common.timeout, link, listen: common.listen.clone() };
+        let stated = common.parties.map(usize::from);
+        let runtime = match (&common.peers, &common.identity) {
+            (Some(peers), Some(identity)) => Runtime::remote(peers, identity, options)?,
+            (None, None) if common.local || common.estimate => {
+                Runtime::local(stated.unwrap_or(usual_parties), options)?
             }
-            (None, None) if common.local || common.estimate => None,
             _ => {
                 return Err(Error::invalid(
                     "give --local to try it on this machine, or --peers and --identity",
                 ));
             }
         };
-        let stated = common.parties.map(usize::from);
-        let parties =
-            seat.as_ref().map_or(stated.unwrap_or(usual_parties), |(peers, ..)| peers.all().len());
+        let parties = runtime.parties();
         if stated.is_some_and(|stated| stated != parties) {
             return Err(Error::invalid(format!(
                 "the list of peers has {parties} parties, unlike --parties"
             )));
         }
-        let link = Link { rtt: common.rtt.unwrap_or_default(), bandwidth: common.bandwidth };
-        let here = if seat.is_some() { 1 } else { parties };
-        let lanes = if parties == 2 { 1 } else { Options::default().lanes.div_ceil(here) };
-        let options =
-            Options { timeout: common.timeout, lanes, link, listen: common.listen.clone() };
-        let session = Self { common, output, options, parties, running: Mutex::default(), seat };
+        let session = Self { common, output, runtime, running: Mutex::default() };
         session.checked(common.scheme.check(parties))?;
         Ok(session)
     }
 
-    /// Whether this process plays all parties.
-    pub fn is_local(&self) -> bool {
-        self.seat.is_none()
+    pub fn parties(&self) -> usize {
+        self.runtime.parties()
     }
 
-    /// A fault of this party's own. The others wait for it, so they are told that the run is off.
+    /// Whether this process plays all parties.
+    pub fn is_local(&self) -> bool {
+        self.runtime.me().is_none()
+    }
+
+    /// Passes on the outcome of a check of this party's own input. If the check has failed, the
+    /// others are told that the run is off, since they are waiting for this party.
     pub fn checked<T>(&self, outcome: Result<T>) -> Result<T> {
-        let (Err(error), Some((peers, identity, _))) = (&outcome, &self.seat) else {
-            return outcome;
+        let error = match outcome {
+            Err(error) if !self.is_local() => error,
+            outcome => return outcome,
         };
-        note(error);
+        note(with_hint(&error));
         note("telling the other parties that the run is called off, and not why");
-        match connect(peers, identity, &self.options) {
-            Ok(mut channels) => drop(channels.call_off()),
-            Err(cause) => note(cause),
+        if let Err(cause) = self.runtime.call_off() {
+            note(with_hint(&cause));
         }
-        Err(Error::new(error.kind(), "the run was called off"))
+        Err(Error::new(error.kind(), "the run was called off").with_source(error))
     }
 
     /// Reads the input of `owner`, which only that party gives.
@@ -152,11 +149,11 @@ impl<'a> Session<'a> {
         argument: &Option<A>,
         read: impl Fn(&A) -> Result<T>,
     ) -> Result<Option<T>> {
-        let me = self.seat.as_ref().map_or(owner, |(.., me)| *me);
+        let me = self.runtime.me().unwrap_or(owner);
         // A file that is missing is bad input here, not an absent entry.
         let as_bad_input = |error: Error| {
             if error.kind() == ErrorKind::NotFound {
-                Error::invalid(error.to_string())
+                Error::invalid(error.to_string()).with_source(error)
             } else {
                 error
             }
@@ -173,7 +170,7 @@ impl<'a> Session<'a> {
 
     /// Runs `program` as each party that is here, and prints the result.
     pub fn run(&self, job: &str, program: impl Fn(&Party) -> Result<Outcome> + Sync) -> Result<()> {
-        self.meet(job, |channels| self.compute(channels, &program))
+        self.run_on_channels(job, |channels| self.compute(channels, &program))
     }
 
     /// Starts the engine, and runs `program` on it to the end.
@@ -182,15 +179,18 @@ impl<'a> Session<'a> {
         channels: Channels,
         program: impl FnOnce(&Party) -> Result<Outcome>,
     ) -> Result<Outcome> {
-        let party = start_party(channels, &Entropy::from_os()?)?;
-        self.running.lock().push(party.clone());
-        let outcome = program(&party).and_then(|outcome| party.close().map(|()| outcome));
-        self.running.lock().retain(|other| other.me() != party.me());
+        let me = channels.me();
+        let outcome = veilram_runtime::compute(channels, |party| {
+            self.running.lock().push(party.clone());
+            program(party)
+        });
+        // The list's clone would keep this party's connections open after a failure.
+        self.running.lock().retain(|party| party.me() != me);
         outcome
     }
 
     /// `run`, on the bare channels.
-    pub fn meet(
+    pub fn run_on_channels(
         &self,
         job: &str,
         program: impl Fn(Channels) -> Result<Outcome> + Sync,
@@ -199,12 +199,7 @@ impl<'a> Session<'a> {
         let job = format!("mpc 2 {job}, scheme {}{mode}", self.common.scheme.name());
         let play = |mut channels: Channels| channels.agree(&job).and_then(|()| program(channels));
         let outcomes = std::thread::scope(|scope| {
-            let work = scope.spawn(|| match &self.seat {
-                Some((peers, identity, _)) => {
-                    play(connect(peers, identity, &self.options)?).map(|outcome| vec![outcome])
-                }
-                None => run_local(self.parties, Transport::Tls, &self.options, play),
-            });
+            let work = scope.spawn(|| self.runtime.run(play));
             with_progress("computing, sent", |show| {
                 for pause in (1..)
                     .map(|tick: u64| Duration::from_millis(tick.min(50)))
@@ -248,8 +243,7 @@ impl<'a> Session<'a> {
         if self.common.estimate {
             return Ok(Outcome::expected(expected, setting, chosen));
         }
-        let here = if self.seat.is_some() { 1 } else { self.parties };
-        machine::check_memory(expected.memory * here as f64).inspect_err(|_| party.call_off())?;
+        self.runtime.check_memory(expected.memory).inspect_err(|_| party.call_off())?;
         party.agree("the inputs are in order")?;
         let start = Instant::now();
         let report = program.run(party, scheme)?.map(report);

@@ -53,7 +53,7 @@ enum Mark {
 impl Args {
     pub fn run(&self, session: &Session) -> Result<()> {
         let common = session.common;
-        if session.parties != 3 || common.scheme != Scheme::Auto {
+        if session.parties() != 3 || common.scheme != Scheme::Auto {
             let message =
                 "sum runs on SOCS-ORAM alone, with three parties, of which the last only helps";
             return session.checked(Err(Error::invalid(message)));
@@ -73,7 +73,7 @@ impl Args {
         let column = table.map(|table| table.values).unwrap_or_default();
         let picks = picks.map(|picks| picks.values).unwrap_or_default();
 
-        session.meet("sum", |mut net| {
+        session.run_on_channels("sum", |mut net| {
             let (sum, entropy) =
                 (Sum::prepare(&mut net, &column, &picks, self.min_picks)?, Entropy::from_os()?);
             let setting = Setting { parties: 2, link: net.link() };
@@ -82,6 +82,7 @@ impl Args {
                     .close()
                     .map(|()| Outcome::expected(sum.estimate(setting), setting, Some("socs")));
             }
+            // The helper keeps no array, so only two parties count.
             machine::check_memory(
                 sum.estimate(setting).memory * if session.is_local() { 2.0 } else { 1.0 },
             )
@@ -100,7 +101,8 @@ impl Args {
             }
             session.compute(net, |party| {
                 let number = |text: &str| text.parse().map_or(Value::Null, Value::Number);
-                let report = sum.run(party, &entropy, array)?.map(|sum| (number(&sum), sum));
+                let total = sum.run(party, &entropy, array)?.map(|total| Amounts::to_text(&total));
+let report = total.map(|total| (number(&total), total));
                 let [bytes, rounds, gates] = super::session::joint_cost(party)?;
                 Ok(Outcome::measured(
                     report,

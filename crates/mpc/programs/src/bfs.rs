@@ -3,10 +3,10 @@
 
 use veilram_circuit::{Party, Queue, Uint};
 use veilram_error::{Error, Result};
-use veilram_input::Edges;
 use veilram_memory::{Demand, Estimate, Init, Memory, Scheme, Setting, Shape};
 
-use crate::{Program, bits_for, public};
+use crate::program::{Program, bits_for};
+use crate::{limits, public};
 
 /// Gives every vertex that can be reached its depth: one more than its distance.
 ///
@@ -62,12 +62,21 @@ struct Widths {
     lists: usize,
 }
 
+/// One party's edges.
+#[derive(Clone, Copy, Default)]
+pub struct Graph<'a> {
+    /// The names of the vertices, sorted.
+    pub names: &'a [String],
+    /// Each edge's start and end, as positions in `names`.
+    pub pairs: &'a [[u32; 2]],
+}
+
 /// The search, with this party's input.
 pub struct Bfs<'a> {
     names: Vec<String>,
     start: usize,
     is_directed: bool,
-    edges: [&'a Edges; 2],
+    edges: [Graph<'a>; 2],
     /// The entries of each party's lists together.
     lengths: [usize; 2],
 }
@@ -76,14 +85,14 @@ impl<'a> Bfs<'a> {
     /// Each party passes its own edges, and none for the other.
     pub fn prepare(
         party: &Party,
-        edges: [&'a Edges; 2],
+        edges: [Graph<'a>; 2],
         start: &str,
         is_directed: bool,
     ) -> Result<Self> {
         let (mut names, mut counts) = (Vec::new(), [0; 2]);
         for owner in 0..2 {
-            counts[owner] = public::count(party, owner, edges[owner].pairs.len(), Edges::LIMIT)?;
-            names.extend(public::names(party, owner, &edges[owner].names, 2 * counts[owner])?);
+            counts[owner] = public::count(party, owner, edges[owner].pairs.len(), limits::EDGES)?;
+            names.extend(public::names(party, owner, edges[owner].names, 2 * counts[owner])?);
         }
         names.sort();
         names.dedup();
@@ -113,7 +122,7 @@ impl<'a> Bfs<'a> {
     /// This party's lists, and where each starts. A list ends with its own vertex, so none is empty.
     fn own_lists(&self, owner: usize) -> (Vec<u128>, Vec<u128>) {
         let mut neighbours = vec![Vec::new(); self.names.len()];
-        let Edges { names, pairs, .. } = self.edges[owner];
+        let Graph { names, pairs } = self.edges[owner];
         let position = |own: &String| self.names.partition_point(|name| name < own);
         let positions: Vec<_> = names.iter().map(position).collect();
         for pair in pairs {

@@ -5,48 +5,19 @@
 
 mod bfs;
 mod circuit;
+pub mod limits;
 mod matching;
+mod program;
 mod public;
 mod scrypt;
 mod search;
 mod sha256;
 mod sum;
 
-pub use bfs::Bfs;
+pub use bfs::{Bfs, Graph};
 pub use circuit::Evaluation;
 pub use matching::Matching;
+pub use program::Program;
 pub use scrypt::{Scrypt, ScryptCost};
 pub use search::Search;
 pub use sum::Sum;
-use veilram_circuit::Party;
-use veilram_error::Result;
-use veilram_memory::{Demand, Estimate, Scheme, Setting, Shape};
-
-/// A program whose public sizes the parties have exchanged.
-pub trait Program {
-    /// Its result.
-    type Output;
-
-    /// Its arrays and their use, the largest first.
-    fn arrays(&self) -> Vec<(Shape, Demand)>;
-
-    /// What it takes beside the arrays.
-    fn other_work(&self, setting: Setting) -> Estimate;
-
-    /// Returns the result to the parties that it is for.
-    fn run(&self, party: &Party, scheme: Scheme) -> Result<Option<Self::Output>>;
-
-    /// What `run` is expected to take.
-    fn estimate(&self, scheme: Scheme, setting: Setting) -> Estimate {
-        let arrays = self
-            .arrays()
-            .into_iter()
-            .map(|(shape, demand)| scheme.estimate(shape, demand, setting));
-        arrays.sum::<Estimate>() + self.other_work(setting)
-    }
-}
-
-/// The bits that hold every number up to this one.
-fn bits_for(largest: usize) -> usize {
-    largest.max(1).ilog2() as usize + 1
-}

@@ -3,10 +3,10 @@
 
 use veilram_circuit::{Party, Uint};
 use veilram_error::Result;
-use veilram_input::Preferences;
 use veilram_memory::{Demand, Estimate, Init, Memory, Scheme, Setting, Shape};
 
-use crate::{Program, bits_for, public};
+use crate::program::{Program, bits_for};
+use crate::{limits, public};
 
 /// Leaves each reviewer holding its partner's offer, or zeros.
 ///
@@ -71,23 +71,24 @@ pub struct Matching {
 }
 
 impl Matching {
-    /// Each party passes its own side.
-    pub fn prepare(party: &Party, sides: [Option<&Preferences>; 2]) -> Result<Self> {
+    /// Each party passes the sorted names of its own side, and none for the other.
+    ///
+    /// A party learns the other side's names only here. So `choices` is then called with a side
+    /// that this party owns and the other side's names. It returns the choices of each name on
+    /// that side, best first, as positions among the other side's names.
+    pub fn prepare(
+        party: &Party,
+        own_names: [&[String]; 2],
+        choices: impl Fn(usize, &[String]) -> Result<Vec<Vec<usize>>>,
+    ) -> Result<Self> {
         let names_of = |owner: usize| {
-            let names = public::names(
-                party,
-                owner,
-                &sides[owner].map(Preferences::names).unwrap_or_default(),
-                Preferences::LIMIT,
-            )?;
+            let names = public::names(party, owner, own_names[owner], limits::SIDE_NAMES)?;
             if names.is_empty() { Err(public::impossible(owner)) } else { Ok(names) }
         };
         let names = [names_of(0)?, names_of(1)?];
-        let lists_of = |owner: usize| {
-            public::checked(
-                party,
-                sides[owner].map_or(Ok(Vec::new()), |side| side.choices_among(&names[1 - owner])),
-            )
+        let lists_of = |owner: usize| match party.is(owner) {
+            true => public::checked(party, choices(owner, &names[1 - owner])),
+            false => Ok(Vec::new()),
         };
         Ok(Self { lists: [lists_of(0)?, lists_of(1)?], names })
     }

@@ -2,9 +2,10 @@
 
 use veilram_circuit::{Audience, Party, Uint};
 use veilram_error::{Error, Result};
-use veilram_input::NAME_LIMIT;
 
-const NAMES_BYTES: usize = 1 << 28;
+use crate::limits;
+
+const ALL_NAMES_BYTES: usize = 1 << 28;
 
 /// Calls the run off if this party's own input is at fault.
 pub(crate) fn checked<T>(party: &Party, outcome: Result<T>) -> Result<T> {
@@ -31,18 +32,18 @@ pub(crate) fn names(
     limit: usize,
 ) -> Result<Vec<String>> {
     let joined: String = own.iter().flat_map(|name| [name, "\0"]).collect();
-    let fits = if joined.len() <= NAMES_BYTES {
+    let fits = if joined.len() <= ALL_NAMES_BYTES {
         Ok(())
     } else {
         Err(Error::invalid("the names have more than 256 MiB together"))
     };
     checked(party, fits)?;
-    let joined = String::from_utf8(party.publish(owner, joined.as_bytes(), NAMES_BYTES)?)
+    let joined = String::from_utf8(party.publish(owner, joined.as_bytes(), ALL_NAMES_BYTES)?)
         .map_err(|_| impossible(owner))?;
     let names: Vec<_> = joined.split_terminator('\0').take(limit + 1).map(str::to_owned).collect();
     match names.len() <= limit
         && names.is_sorted_by(|a, b| a < b)
-        && names.iter().all(|name| name.len() <= NAME_LIMIT)
+        && names.iter().all(|name| name.len() <= limits::NAME_BYTES)
     {
         true => Ok(names),
         false => Err(impossible(owner)),

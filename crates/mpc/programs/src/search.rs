@@ -3,10 +3,10 @@
 
 use veilram_circuit::{Audience, Party, Uint};
 use veilram_error::Result;
-use veilram_input::Numbers;
 use veilram_memory::{Demand, Estimate, Init, Memory, Scheme, Setting, Shape};
 
-use crate::{Program, bits_for, public};
+use crate::program::{Program, bits_for};
+use crate::{limits, public};
 
 /// One more than the first position of `query`, or zero if it is absent.
 fn binary_search(party: &Party, list: &mut dyn Memory, query: &Uint) -> Result<Uint> {
@@ -43,10 +43,10 @@ impl<'a> Search<'a> {
         queries: &'a [u128],
     ) -> Result<Self> {
         let shape = Shape {
-            entries: public::count(party, 0, sorted.len(), Numbers::LIMIT)? as u64,
+            entries: public::count(party, 0, sorted.len(), limits::LIST_LENGTH)? as u64,
             width: bits,
         };
-        let query_count = public::count(party, 1, queries.len(), Numbers::LIMIT)?;
+        let query_count = public::count(party, 1, queries.len(), limits::LIST_LENGTH)?;
         shape.check().map(|()| Self { shape, query_count, sorted, queries })
     }
 

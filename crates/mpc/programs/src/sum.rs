@@ -8,15 +8,17 @@ use veilram_channels::Channels;
 use veilram_circuit::{Audience, Party, Uint};
 use veilram_crypto::Entropy;
 use veilram_error::{Error, Result};
-use veilram_input::{Amounts, Numbers};
 use veilram_memory::socs::{Pick, Plan, Socs};
 use veilram_memory::{Estimate, Setting, Shape};
 
+use crate::limits;
 use crate::public::impossible;
 
 const OWNER: usize = 0;
 const CHOOSER: usize = 1;
-const WIDTH: usize = 8 * Amounts::BYTES;
+/// A value is a little-endian integer of this size, in two's complement.
+const VALUE_BYTES: usize = 24;
+const WIDTH: usize = 8 * VALUE_BYTES;
 const BATCH: usize = 2048;
 /// The partial sums that are kept, so that their gates are garbled side by side.
 const LANES: usize = 8;
@@ -24,7 +26,7 @@ const LANES: usize = 8;
 /// The job, once its sizes are known.
 pub struct Sum<'a> {
     plan: Plan,
-    column: &'a [[u8; Amounts::BYTES]],
+    column: &'a [[u8; VALUE_BYTES]],
     picks: &'a [u128],
 }
 
@@ -41,15 +43,15 @@ impl<'a> Sum<'a> {
     /// There have to be as many picks as the higher of those two parties' `min_picks`.
     pub fn prepare(
         net: &mut Channels,
-        column: &'a [[u8; Amounts::BYTES]],
+        column: &'a [[u8; VALUE_BYTES]],
         picks: &'a [u128],
         min_picks: u64,
     ) -> Result<Self> {
         let own = [column.len(), picks.len(), 0][net.me()];
         let told = net.gather(&[own as u64, min_picks])?;
         let sizes: Vec<_> = told.iter().map(|told| told[0]).collect();
-        for (party, limit) in [(OWNER, Amounts::LIMIT), (CHOOSER, Numbers::LIMIT)] {
-            if !(1..=limit as u64).contains(&sizes[party]) {
+        for party in [OWNER, CHOOSER] {
+            if !(1..=limits::LIST_LENGTH as u64).contains(&sizes[party]) {
                 return Err(net.fail(impossible(party)));
             }
         }
@@ -86,7 +88,7 @@ impl<'a> Sum<'a> {
     /// What the set-up and the run are expected to take.
     pub fn estimate(&self, setting: Setting) -> Estimate {
         let (rows, picks) = (self.plan.shape.entries as f64, f64::from(self.plan.accesses));
-        let bytes = (2.0 * rows + 3.0 * picks) * Amounts::BYTES as f64;
+        let bytes = (2.0 * rows + 3.0 * picks) * VALUE_BYTES as f64;
         Estimate::traffic(bytes, 1e-9 * bytes)
             + Estimate::transfers(picks * WIDTH as f64)
             + setting.gates((picks + LANES as f64) * WIDTH as f64, 0.0)
@@ -101,8 +103,9 @@ impl<'a> Sum<'a> {
         })
     }
 
-    /// The two parties' part. Returns the sum to the chooser, in decimal.
-    pub fn run(&self, party: &Party, entropy: &Entropy, mut array: Socs) -> Result<Option<String>> {
+    /// Adds up the picked rows, between the owner and the chooser alone. Returns the sum to the
+    /// chooser, in the form of a value.
+    pub fn run(&self, party: &Party, entropy: &Entropy, mut array: Socs) -> Result<Option<Vec<u8>>> {
         let (zero, count) = (party.constant(0, WIDTH), self.plan.accesses as usize);
         let mut sums: [Uint; LANES] = std::array::from_fn(|_| zero.clone());
         let unwritten = vec![party.constant(0, 0); BATCH];
@@ -126,7 +129,7 @@ impl<'a> Sum<'a> {
         Ok(party.reveal_bits(&total, Audience::Only(CHOOSER))?.map(|bits| {
             let byte =
                 |bits: &[bool]| bits.iter().rev().fold(0, |byte, &bit| byte << 1 | u8::from(bit));
-            Amounts::to_text(&bits.chunks(8).map(byte).collect::<Vec<_>>())
+            bits.chunks(8).map(byte).collect()
         }))
     }
 }

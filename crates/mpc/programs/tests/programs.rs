@@ -1,15 +1,14 @@
 //! Each program against the plain algorithm: widely in the clear, and on every scheme.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::fmt::Debug;
 
 use veilram_channels::{Options, Transport, run_local};
 use veilram_circuit::{Clear, Party};
 use veilram_crypto::{Entropy, Stream};
 use veilram_error::Result;
-use veilram_input::{Edges, Preferences};
 use veilram_memory::{Scheme, Setting, start_party};
-use veilram_programs::{Bfs, Matching, Program, Scrypt, ScryptCost, Search};
+use veilram_programs::{Bfs, Graph, Matching, Program, Scrypt, ScryptCost, Search};
 
 type Way = (usize, Scheme);
 
@@ -101,7 +100,12 @@ fn check_bfs(ways: &[Way], vertices: u32, count: u32, is_split: bool, is_directe
         edges[usize::from(is_split && number % 2 == 1)].push(ends);
     }
     let (start, all) = (edges[0][0][0].clone(), edges.concat());
-    let edges = edges.map(|pairs| Edges::new(pairs).unwrap());
+    let graphs = edges.map(|pairs| {
+        let names = Vec::from_iter(BTreeSet::from_iter(pairs.concat()));
+        let position = |name: String| names.binary_search(&name).unwrap() as u32;
+        let pairs: Vec<_> = pairs.into_iter().map(|ends| ends.map(position)).collect();
+        (names, pairs)
+    });
     let (mut hops, mut queue) = (HashMap::from([(&start, 0)]), VecDeque::from([&start]));
     while let Some(vertex) = queue.pop_front() {
         let both_ways =
@@ -113,11 +117,14 @@ fn check_bfs(ways: &[Way], vertices: u32, count: u32, is_split: bool, is_directe
             }
         }
     }
-    let names = std::collections::BTreeSet::from_iter(all.as_flattened());
+    let names = BTreeSet::from_iter(all.as_flattened());
     let expected = names.into_iter().map(|name| (name.clone(), hops.get(name).copied())).collect();
-    let none = Edges::default();
     check(ways, &[0, 1], expected, |party| {
-        Bfs::prepare(party, own(party, edges.each_ref(), &none), &start, is_directed)
+        let own = [0, 1].map(|owner| match party.is(owner) {
+            true => Graph { names: &graphs[owner].0, pairs: &graphs[owner].1 },
+            false => Graph::default(),
+        });
+        Bfs::prepare(party, own, &start, is_directed)
     });
 }
 
@@ -154,8 +161,7 @@ fn plain_matching([proposers, reviewers]: &[Vec<Vec<u32>>; 2]) -> Vec<Option<u32
 
 /// With `is_alike`, all want the same, which takes the most turns.
 fn check_matching(ways: &[Way], counts: [u32; 2], is_complete: bool, is_alike: bool) {
-    let (mut random, folder) =
-        (Stream::seeded((100 * counts[0] + counts[1]).into()), tempfile::tempdir().unwrap());
+    let mut random = Stream::seeded((100 * counts[0] + counts[1]).into());
     let lists = [0, 1].map(|side| {
         let others = counts[1 - side];
         let list = |_| {
@@ -165,24 +171,17 @@ fn check_matching(ways: &[Way], counts: [u32; 2], is_complete: bool, is_alike: b
         (0..counts[side]).map(list).collect::<Vec<_>>()
     });
     let name = |side: usize, number: u32| format!("{}{number:03}", ["p", "r"][side]);
-    let sides = [0, 1].map(|side| {
-        let row = |(number, list): (u32, &Vec<u32>)| {
-            list.iter().fold(name(side, number), |row, &other| row + "," + &name(1 - side, other))
-                + "\n"
-        };
-        std::fs::write(
-            folder.path().join("side"),
-            "name,choices\n".to_owned() + &(0..).zip(&lists[side]).map(row).collect::<String>(),
-        )
-        .unwrap();
-        Preferences::read(&folder.path().join("side"), &Default::default()).unwrap()
-    });
+    let names = [0, 1].map(|side| Vec::from_iter((0..counts[side]).map(|number| name(side, number))));
+    let choices = |side: usize, _: &[String]| {
+        let positions = |list: &Vec<u32>| list.iter().map(|&other| other as usize).collect();
+        Ok(lists[side].iter().map(positions).collect())
+    };
     let expected = (0..)
         .zip(plain_matching(&lists))
         .map(|(proposer, partner)| (name(0, proposer), partner.map(|partner| name(1, partner))))
         .collect();
     check(ways, &[0, 1], expected, |party| {
-        Matching::prepare(party, [0, 1].map(|owner| party.is(owner).then_some(&sides[owner])))
+        Matching::prepare(party, own(party, [&names[0][..], &names[1]], &[]), choices)
     });
 }
 

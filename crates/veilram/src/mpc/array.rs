@@ -2,6 +2,7 @@
 
 use veilram_circuit::{Program, Value};
 use veilram_memory::{Demand, Init, Memory, Scheme, Shape};
+use veilram_runtime::{Language, new_array};
 
 use super::Uint;
 use crate::Result;
@@ -36,8 +37,7 @@ impl Array {
 
     fn new(program: &Program, shape: Shape, init: Init) -> Result<Self> {
         let demand = Demand::usual(shape, !matches!(init, Init::Zeros));
-        program.party().agree(&format!("an array of {shape:?}"))?;
-        let memory = Scheme::Auto.array(program.party(), shape, init, demand)?;
+        let (memory, _) = new_array(program.party(), Language::Rust, Scheme::Auto, shape, init, demand)?;
         Ok(Self { memory, program: program.clone(), name: program.next_name() })
     }
 

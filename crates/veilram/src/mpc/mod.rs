@@ -29,11 +29,8 @@ mod uint;
 use std::path::Path;
 use std::time::Duration;
 
-use veilram_channels::{Channels, Options, Peers, Transport};
 use veilram_circuit::{Audience, Program};
-use veilram_crypto::Entropy;
-use veilram_memory::start_party;
-use veilram_tls::Identity;
+use veilram_runtime::{Language, RunOptions, Runtime, run_program};
 
 pub use self::array::Array;
 pub use self::bit::Bit;
@@ -47,12 +44,8 @@ pub fn run_local<T: Send>(
     parties: usize,
     program: impl Fn(&Party) -> Result<T> + Sync,
 ) -> Result<Vec<T>> {
-    if !(2..=3).contains(&parties) {
-        return Err(Error::invalid("there are two or three parties"));
-    }
-    let options = Options { lanes: 1, ..Options::default() };
-    veilram_channels::run_local(parties, Transport::Tls, &options, |channels| {
-        play(channels, &program)
+    Runtime::local(parties, RunOptions::default())?.run(|channels| {
+        run_program(channels, Language::Rust, |started| program(&Party(started.clone())))
     })
 }
 
@@ -64,18 +57,10 @@ pub fn run<T>(
     timeout: Duration,
     program: impl FnOnce(&Party) -> Result<T>,
 ) -> Result<T> {
-    let (peers, identity) = (Peers::load(peers.as_ref())?, Identity::load(identity.as_ref())?);
-    play(
-        veilram_channels::connect(&peers, &identity, &Options { timeout, ..Options::default() })?,
-        program,
-    )
-}
-
-fn play<T>(mut channels: Channels, program: impl FnOnce(&Party) -> Result<T>) -> Result<T> {
-    channels.agree("a Rust program, 2")?;
-    let party = Party(Program::new(start_party(channels, &Entropy::from_os()?)?)?);
-    let result = program(&party).inspect_err(|_| party.0.party().call_off())?;
-    party.0.finish().map(|()| result)
+    let options = RunOptions { timeout, ..RunOptions::default() };
+    let runtime = Runtime::remote(peers.as_ref(), identity.as_ref(), options)?;
+    let channels = runtime.connect(None)?.remove(0);
+    run_program(channels, Language::Rust, |started| program(&Party(started.clone())))
 }
 
 /// One party of a running computation.

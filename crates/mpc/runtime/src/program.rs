@@ -1,0 +1,67 @@
+//! One party's part in a run, once it is connected.
+
+use veilram_channels::Channels;
+use veilram_circuit::{Party, Program};
+use veilram_crypto::Entropy;
+use veilram_error::Result;
+use veilram_memory::{Demand, Init, Memory, Scheme, Setting, Shape, start_party};
+use veilram_system::machine::check_memory;
+
+use crate::format::{self, Language};
+
+fn start_engine(channels: Channels) -> Result<Party> {
+    start_party(channels, &Entropy::from_os()?)
+}
+
+/// Starts the engine, runs `work` on it, and waits until the other parties have finished too.
+pub fn compute<T>(channels: Channels, work: impl FnOnce(&Party) -> Result<T>) -> Result<T> {
+    let party = start_engine(channels)?;
+    let result = work(&party)?;
+    party.close()?;
+    Ok(result)
+}
+
+/// Starts the engine for a program that a user wrote. The caller has to end it as [`run_program`]
+/// does.
+pub fn start_program(mut channels: Channels, language: Language) -> Result<Program> {
+    channels.agree(format::program_job(language))?;
+    Program::new(start_engine(channels)?)
+}
+
+/// Runs a user's program to its end. If `body` fails, the others are told so, and not why.
+pub fn run_program<T>(
+    channels: Channels,
+    language: Language,
+    body: impl FnOnce(&Program) -> Result<T>,
+) -> Result<T> {
+    let program = start_program(channels, language)?;
+    let outcome = match body(&program) {
+        Ok(result) => program.finish().map(|()| result),
+        Err(error) => {
+            program.party().call_off();
+            Err(error)
+        }
+    };
+    // A secret value that outlives the run would otherwise keep the connections open.
+    program.party().leave();
+    outcome
+}
+
+/// Sets up an array for a user's program, after checking that it fits in memory and that all
+/// parties ask for the same one. Returns it with the scheme that was chosen.
+pub fn new_array(
+    party: &Party,
+    language: Language,
+    scheme: Scheme,
+    shape: Shape,
+    init: Init<'_>,
+    demand: Demand,
+) -> Result<(Box<dyn Memory>, Scheme)> {
+    let setting = Setting::of(party)?;
+    shape.check()?;
+    scheme.check(party.parties())?;
+    let scheme = scheme.resolve(shape, demand, setting);
+    check_memory(scheme.estimate(shape, demand, setting).memory)?;
+    party.agree(&format::array_job(language, scheme, shape, demand))?;
+    Ok((scheme.array(party, shape, init, demand)?, scheme))
+}
