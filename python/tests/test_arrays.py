@@ -118,10 +118,24 @@ def test_shares_outlive_a_run_and_a_crash_while_saving(parties):
         mpc.run_local(load, nothing)
 
 
-def test_the_committed_sample_opens():
-    shutil.copytree(ROOT / "python/tests/samples/shares-1", "saved")
-    found = mpc.run_local(lambda party, _: party.reveal(party.load("saved")), [None] * 3)
-    assert found[2] == [[{"a": 1, "b": -2}], [{"a": 3, "b": -4}]]
+@pytest.mark.parametrize(
+    ("sample", "parties", "content"),
+    [
+        ("records", 3, [[{"a": 1, "b": -2}], [{"a": 3, "b": -4}]]),
+        ("names", 3, [{"größe": 1, 'a "b"\n': 2**64 - 1}]),
+        ("wide", 2, [[[-(2**129), 2**129 - 1]], [[0, -1]]]),
+        # Party 1 died before its renaming, so it holds an older saving beside this one.
+        ("interrupted", 2, [0, 128, 255]),
+    ],
+)
+def test_shares_that_the_first_release_saved_open(sample, parties, content):
+    shutil.copytree(ROOT / "python/tests/samples/shares-1" / sample, "saved")
+    found = mpc.run_local(lambda party, _: party.reveal(party.load("saved")), [None] * parties)
+    assert found == [content] * parties
+
+
+def test_shares_of_three_parties_are_refused_by_two():
+    shutil.copytree(ROOT / "python/tests/samples/shares-1/records", "saved")
     with pytest.raises(InvalidInputError, match="of 3"):
         mpc.run_local(load)
 
