@@ -240,7 +240,12 @@ impl Socs {
         self.program.note("access", values_of(&values), &[self.name]);
         let found = in_run(py, &self.program, || {
             let party = self.program.party();
-            lock_array(&self.inner)?.access_numbers(party, &self.entropy, &picks, &unwrapped(&values))
+            lock_array(&self.inner)?.access_numbers(
+                party,
+                &self.entropy,
+                &picks,
+                &unwrapped(&values),
+            )
         })?;
         Ok(wrapped(&self.program, found))
     }

@@ -53,7 +53,8 @@ pub fn connect_local(
     rtt: f64,
     bandwidth: Option<u64>,
 ) -> PyResult<Vec<ConnectedParty>> {
-    let options = RunOptions { timeout: seconds(timeout)?, link: link(rtt, bandwidth)?, listen: None };
+    let options =
+        RunOptions { timeout: seconds(timeout)?, link: link(rtt, bandwidth)?, listen: None };
     unlocked(py, || Runtime::local(parties, options)?.connect(None)).map(connected)
 }
 

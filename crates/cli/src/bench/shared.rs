@@ -12,9 +12,7 @@ use veilram_circuit::{Audience, Party, Uint};
 use veilram_crypto::{Entropy, Stream};
 use veilram_error::{Error, Result};
 use veilram_memory::giga::{Giga, Prf, Usage};
-use veilram_memory::{
-    Access, Demand, Init, Memory, Scheme as Kind, Setting, Shape, Sqrt,
-};
+use veilram_memory::{Access, Demand, Init, Memory, Scheme as Kind, Setting, Shape, Sqrt};
 use veilram_runtime::{RunOptions, Runtime, compute};
 
 use super::{Args, Cipher, Measured, Scheme, content};

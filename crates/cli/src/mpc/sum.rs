@@ -102,7 +102,7 @@ impl Args {
             session.compute(net, |party| {
                 let number = |text: &str| text.parse().map_or(Value::Null, Value::Number);
                 let total = sum.run(party, &entropy, array)?.map(|total| Amounts::to_text(&total));
-let report = total.map(|total| (number(&total), total));
+                let report = total.map(|total| (number(&total), total));
                 let [bytes, rounds, gates] = super::session::joint_cost(party)?;
                 Ok(Outcome::measured(
                     report,

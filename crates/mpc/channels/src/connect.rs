@@ -5,10 +5,10 @@ use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use veilram_error::{Error, Result};
+use veilram_tls::Identity;
 
 use crate::meeting::Meeting;
 use crate::{Channels, Link, Peers};
-use veilram_tls::Identity;
 
 /// How a party connects.
 #[derive(Clone, Debug)]
@@ -47,7 +47,7 @@ pub fn connect_unless(
     let listener = listen(peers, me, options)?;
     let (listener, timeout) = (listener.as_ref(), options.timeout);
     let meeting = Meeting { peers, identity, me, listener, timeout, stop, is_repeated: false };
-    let mut channels = meeting.hold(options.lanes)?;
+    let mut channels = meeting.run(options.lanes)?;
     channels.link = agree_on_link(&mut channels, options.link)?;
     Ok(channels)
 }

@@ -3,9 +3,10 @@
 use std::io::Write;
 use std::time::Duration;
 
+use veilram_tls::Pipe;
+
 use crate::Channels;
 use crate::wire::Wire;
-use veilram_tls::Pipe;
 
 pub fn messages(bytes: &[u8]) {
     let [own, mut theirs] = Pipe::pair().unwrap();

@@ -6,12 +6,10 @@ use std::time::Duration;
 
 use rustix::net::sockopt::set_socket_linger;
 use veilram_error::{Error, Result};
-
-use crate::wire::{must_wait, pull};
 use veilram_tls::Pipe;
 
-/// What each end says first. The last byte is the protocol's version.
-const HELLO: [u8; 8] = *b"veilram\x01";
+use crate::format::Hello;
+use crate::wire::{must_wait, pull};
 
 /// Connects to the first address of `HOST:PORT` that answers.
 pub(crate) fn reach(address: &str, within: Duration) -> io::Result<TcpStream> {
@@ -36,7 +34,7 @@ fn refuse_own_socket(socket: TcpStream) -> io::Result<TcpStream> {
 /// A connection until both ends have proved their keys and said hello.
 pub(crate) struct Handshake {
     pub pipe: Pipe,
-    hello: [u8; HELLO.len()],
+    hello: [u8; Hello::BYTES],
     read: usize,
 }
 
@@ -47,30 +45,30 @@ impl Handshake {
     ) -> io::Result<Self> {
         let mut pipe = Pipe::tls(socket, session.map_err(io::Error::other)?)?;
         // rustls keeps this back until the other end has proved its key.
-        pipe.write_all(&HELLO)?;
+        pipe.write_all(&Hello::CURRENT.encode())?;
         Ok(Self { pipe, hello: Default::default(), read: 0 })
     }
 
     /// Whether the hellos have crossed.
     pub fn advance(&mut self) -> io::Result<bool> {
-        if self.read < HELLO.len() {
+        if self.read < Hello::BYTES {
             self.read += pull(&mut self.pipe, &mut self.hello[self.read..])?;
         }
         match self.pipe.flush() {
             Err(cause) if must_wait(&cause) => Ok(false),
-            flushed => flushed.map(|()| self.read == HELLO.len()),
+            flushed => flushed.map(|()| self.read == Hello::BYTES),
         }
     }
 
     pub fn finish(self, name: &str) -> Result<Pipe> {
-        let ([magic @ .., theirs], [expected @ .., ours]) = (self.hello, HELLO);
-        match (magic == expected, theirs == ours) {
-            (true, true) => Ok(self.pipe),
-            (true, false) => Err(Error::invalid(format!(
+        let ours = Hello::CURRENT.version;
+        match Hello::decode(self.hello) {
+            Some(Hello { version }) if version == ours => Ok(self.pipe),
+            Some(Hello { version: theirs }) => Err(Error::invalid(format!(
                 "{name} speaks version {theirs} of the protocol, and this party version {ours}; \
                  run the same release everywhere"
             ))),
-            _ => Err(Error::tampered(format!("{name} does not speak Veilram's protocol"))),
+            None => Err(Error::tampered(format!("{name} does not speak Veilram's protocol"))),
         }
     }
 }

@@ -3,6 +3,7 @@
 mod channels;
 mod connect;
 mod delay;
+mod format;
 #[cfg(fuzzing)]
 #[doc(hidden)]
 pub mod fuzz;
@@ -10,14 +11,16 @@ mod handshake;
 mod local;
 mod meeting;
 mod peers;
+mod transcript;
 mod venue;
 mod wire;
 
-pub use channels::{Channels, Flow, Received, Seen, Traffic};
+pub use channels::{Channels, Traffic};
 pub use connect::{Options, connect, connect_unless};
 pub use delay::Link;
 pub use local::{Transport, run_local};
 pub use peers::{Peer, Peers};
+pub use transcript::{Flow, Received, Seen};
 pub use venue::Venue;
 
 #[cfg(target_endian = "big")]

@@ -1,17 +1,15 @@
 //! All parties in one process, a thread each. That hides nothing from its owner.
 
 use std::net::TcpListener;
-use std::thread::ScopedJoinHandle;
 
 use veilram_crypto::Entropy;
 use veilram_error::{Error, ErrorKind, Result};
+use veilram_tls::{Identity, Pipe};
 
 use crate::delay::Delay;
 use crate::meeting::Meeting;
 use crate::wire::Wire;
 use crate::{Channels, Link, Options, Peer, Peers};
-use veilram_tls::Identity;
-use veilram_tls::Pipe;
 
 /// What carries the messages.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -20,10 +18,6 @@ pub enum Transport {
     InProcess,
     /// TLS over loopback TCP, exactly as between machines.
     Tls,
-}
-
-pub(crate) fn join<T>(thread: ScopedJoinHandle<'_, T>) -> T {
-    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 /// Runs `program` as each of the parties, and returns their results in order.
@@ -50,7 +44,10 @@ fn at_once<I: Send, T: Send>(
 ) -> Result<Vec<T>> {
     let outcomes: Vec<_> = std::thread::scope(|scope| {
         let threads: Vec<_> = inputs.into_iter().map(|input| scope.spawn(|| work(input))).collect();
-        threads.into_iter().map(join).collect()
+        let joined = threads.into_iter().map(|thread| thread.join());
+        joined
+            .map(|joined| joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .collect()
     });
     let errors = outcomes.iter().filter_map(|outcome| outcome.as_ref().err());
     match errors.min_by_key(|error| {
@@ -85,20 +82,20 @@ fn over_socket_pairs(parties: usize, options: &Options) -> Result<Vec<Channels>>
 }
 
 fn over_tls(parties: usize, options: &Options) -> Result<Vec<Channels>> {
-    let (entropy, mut peers, mut seats) = (Entropy::from_os()?, Vec::new(), Vec::new());
+    let (entropy, mut peers, mut members) = (Entropy::from_os()?, Vec::new(), Vec::new());
     for me in 0..parties {
         let failed = |cause| Error::io("cannot listen on loopback", cause);
         let listener = TcpListener::bind("127.0.0.1:0").map_err(failed)?;
         let address = listener.local_addr().map_err(failed)?.to_string();
         let identity = Identity::generate(&entropy)?;
         peers.push(Peer { address, public_key: identity.public_key(), client_address: None });
-        seats.push((me, identity, listener));
+        members.push((me, identity, listener));
     }
     let (peers, timeout) = (&Peers::new(peers)?, options.timeout);
-    at_once(seats, |(me, identity, listener)| {
+    at_once(members, |(me, identity, listener)| {
         let (identity, listener) = (&identity, Some(&listener));
         Meeting { peers, identity, me, listener, timeout, stop: None, is_repeated: false }
-            .hold(options.lanes)
+            .run(options.lanes)
     })
 }
 

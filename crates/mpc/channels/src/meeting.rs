@@ -16,12 +16,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use veilram_error::{Error, ErrorKind, Result};
+use veilram_tls::{Identity, Pins};
 
 use crate::handshake::{Handshake, reach};
 use crate::wire::{Wire, must_wait};
 use crate::{Channels, Peers};
-use veilram_tls::Identity;
-use veilram_tls::Pins;
 
 const MAX_LANES: usize = 16;
 /// Strangers can hold this many handshakes open. The next pushes the oldest out.
@@ -51,7 +50,9 @@ struct NewLane<'a> {
 }
 
 impl Meeting<'_> {
-    pub fn hold(&self, offered_lanes: usize) -> Result<Channels> {
+    /// Connects to all the others, checks that they have the same list of keys, and then opens a
+    /// further set of connections for each further thread that all of them offer.
+    pub fn run(&self, offered_lanes: usize) -> Result<Channels> {
         let mut channels = self.open_lane(None)?;
         channels.watches_all = self.is_repeated;
         let keys: String = self.peers.all().iter().map(|p| p.public_key.to_string()).collect();

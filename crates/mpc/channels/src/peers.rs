@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
-use serde::{Deserialize, Serialize};
 use veilram_error::{Error, ErrorKind, Result};
 use veilram_system::files::{check_version, parse_toml};
 use veilram_system::text;
-
 use veilram_tls::{Identity, PublicKey, is_host_and_port};
+
+use crate::format::{Entry, Listing};
 
 const FILE_LIMIT: u64 = 64 << 10;
 
@@ -25,22 +25,6 @@ pub struct Peer {
 /// Two or three parties, in order, with distinct keys and addresses.
 #[derive(Clone, Debug)]
 pub struct Peers(Vec<Peer>);
-
-#[derive(Deserialize, Serialize)]
-#[serde(deny_unknown_fields)]
-struct Listing {
-    version: Option<u32>,
-    #[serde(default)]
-    party: Vec<Entry>,
-}
-
-#[derive(Deserialize, Serialize)]
-#[serde(deny_unknown_fields)]
-struct Entry {
-    address: String,
-    public_key: String,
-    client_address: Option<String>,
-}
 
 impl Peers {
     /// Checks a list.
@@ -72,7 +56,9 @@ impl Peers {
     pub fn load(path: &Path) -> Result<Self> {
         let listing: Listing = parse_toml(&text::read(path, FILE_LIMIT)?, path)?;
         check_version(listing.version.unwrap_or(1), path)?;
-        Self::of(listing).map_err(|cause| Error::invalid(format!("{}: {cause}", path.display())))
+        Self::of(listing).map_err(|cause| {
+            Error::invalid(format!("{}: {cause}", path.display())).with_source(cause)
+        })
     }
 
     fn of(listing: Listing) -> Result<Self> {

@@ -5,11 +5,11 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use veilram_error::Result;
+use veilram_tls::Identity;
 
 use crate::connect::{agree_on_link, listen};
 use crate::meeting::Meeting;
 use crate::{Channels, Options, Peers};
-use veilram_tls::Identity;
 
 /// One party's standing place among the peers.
 pub struct Venue {
@@ -34,7 +34,7 @@ impl Venue {
         let (listener, stop) = (listener.as_ref(), Some(stop));
         let meeting =
             Meeting { peers, identity, me: *me, listener, timeout, stop, is_repeated: true };
-        let mut channels = meeting.hold(options.lanes)?;
+        let mut channels = meeting.run(options.lanes)?;
         channels.link = agree_on_link(&mut channels, options.link)?;
         channels.watches_all = false;
         channels.set_timeout(options.timeout);

@@ -1,59 +1,14 @@
-//! Frames to and from one peer.
+//! One connection to one peer, which carries the frames that `format` describes.
 //!
-//! A frame is two 32-bit numbers and a body. A message gives its length and its sender's round.
-//! The receiver always has room for it beforehand, so a peer never makes it allocate. The few
-//! highest lengths stand for notices, which have an argument in place of the round.
+//! Nothing here blocks. The receiver always has room for a message before it reads one, so a peer
+//! never makes it allocate.
 
 use std::io::{self, ErrorKind, Read, Write};
 
-use crate::delay::Delay;
 use veilram_tls::Pipe;
 
-pub(crate) const HEADER_BYTES: usize = 8;
-pub(crate) const MAX_MESSAGE: usize = 1 << 30;
-pub(crate) const REASON_BYTES: usize = 400;
-
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Header {
-    Message {
-        length: u32,
-        round: u32,
-    },
-    /// The sender computes or talks to another party, and will answer.
-    Busy,
-    /// The sender waits for a party that has said so.
-    BusyElsewhere,
-    /// The sender has long been waiting for this party.
-    WaitingFor(u32),
-    /// The sender has taken so many of this party's messages, and can do nothing until the next.
-    Starved(u32),
-    /// The sender gives up, with an error of this exit code. The reason follows.
-    Abort(u32),
-}
-
-impl Header {
-    fn encode(self) -> [u32; 2] {
-        match self {
-            Self::Message { length, round } => [length, round],
-            Self::Busy => [!0, 0],
-            Self::BusyElsewhere => [!1, 0],
-            Self::WaitingFor(party) => [!2, party],
-            Self::Abort(code) => [!3, code],
-            Self::Starved(taken) => [!4, taken],
-        }
-    }
-
-    fn decode([first, second]: [u32; 2]) -> Self {
-        match (!first, second) {
-            (0, 0) => Self::Busy,
-            (1, 0) => Self::BusyElsewhere,
-            (2, 0..3) => Self::WaitingFor(second),
-            (3, _) => Self::Abort(second),
-            (4, _) => Self::Starved(second),
-            _ => Self::Message { length: first, round: second },
-        }
-    }
-}
+use crate::delay::Delay;
+use crate::format::{HEADER_BYTES, Header};
 
 pub(crate) struct Wire {
     pub name: String,
@@ -72,17 +27,16 @@ pub(crate) struct Wire {
 
 impl Wire {
     pub fn new(name: String, pipe: Pipe) -> Self {
-        let (outbox, header) = (Vec::new(), [0; HEADER_BYTES]);
         Self {
             name,
             pipe,
             delay: None,
-            outbox,
+            outbox: Vec::new(),
             written: 0,
             broken: false,
             sent: 0,
             taken: 0,
-            header,
+            header: [0; HEADER_BYTES],
             header_read: 0,
         }
     }

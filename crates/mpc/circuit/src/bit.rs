@@ -1,14 +1,13 @@
-//! A secret truth value.
+//! A secret truth value, and the secret `if` that it steers.
 
 use std::ops::{BitAnd, BitOr, BitXor, Not};
 
-use crate::gates::xor;
-use crate::{Party, Uint, Wire};
+use crate::{Party, Wire};
 
 /// A secret bit, with `&`, `|`, `^` and `!`.
 #[derive(Clone)]
 pub struct Bit {
-    party: Party,
+    pub(crate) party: Party,
     wire: Wire,
 }
 
@@ -25,23 +24,34 @@ impl Bit {
         self.wire
     }
 
-    /// `then` if this bit is set, and else `otherwise`.
-    pub fn select(&self, then: &Uint, otherwise: &Uint) -> Uint {
-        let [then, otherwise] = then.aligned(otherwise);
-        let change = self.party.and(xor(&then, &otherwise), &vec![self.wire; then.len()]);
-        Uint::from_wires(&self.party, xor(&otherwise, &change))
-    }
-
     /// Takes the value, if the conditions of the enclosing `when`s hold.
     #[doc(hidden)]
     pub fn assign(&mut self, value: &Bit) {
         let change = &*self ^ value;
         *self = &*self ^ self.party.condition().map_or(change.clone(), |holds| holds & change);
     }
+}
 
-    /// The bit as a number of width one.
-    pub fn to_uint(&self) -> Uint {
-        Uint::from_wires(&self.party, vec![self.wire])
+impl Party {
+    /// A public bit as a secret one.
+    pub fn bit(&self, value: bool) -> Bit {
+        Bit::from_wire(self, if value { self.one() } else { 0 })
+    }
+
+    /// A secret `if`. `body` always runs, but its `assign`s and its writes to memories take effect
+    /// only if the condition holds, and those of every `when` around it.
+    pub fn when<T>(&self, condition: &Bit, body: impl FnOnce() -> T) -> T {
+        let outer = self.condition();
+        let both = outer.as_ref().map_or(condition.wire(), |outer| (outer & condition).wire());
+        self.set_condition_wire(Some(both));
+        let value = body();
+        self.set_condition_wire(outer.map(|outer| outer.wire()));
+        value
+    }
+
+    /// The conditions of the enclosing `when`s together, if there are any.
+    pub fn condition(&self) -> Option<Bit> {
+        self.condition_wire().map(|wire| Bit::from_wire(self, wire))
     }
 }
 

@@ -8,6 +8,7 @@ pub mod bristol;
 mod clear;
 mod engine;
 mod gates;
+mod io;
 mod party;
 mod program;
 mod queue;

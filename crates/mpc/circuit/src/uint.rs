@@ -184,12 +184,27 @@ impl Uint {
         Bit::from_wire(&self.party, wire)
     }
 
-    pub(crate) fn aligned<'a>(&'a self, other: &'a Uint) -> [Cow<'a, [Wire]>; 2] {
+    /// Returns the wires of both numbers, with the narrower one extended by zeros.
+    fn aligned<'a>(&'a self, other: &'a Uint) -> [Cow<'a, [Wire]>; 2] {
         let width = self.width().max(other.width());
         [self, other].map(|value| match value.width() == width {
             true => Cow::from(&value.wires),
             false => Cow::from(value.resize(width).wires),
         })
+    }
+}
+
+impl Bit {
+    /// `then` if this bit is set, and else `otherwise`.
+    pub fn select(&self, then: &Uint, otherwise: &Uint) -> Uint {
+        let [then, otherwise] = then.aligned(otherwise);
+        let change = self.party.and(xor(&then, &otherwise), &vec![self.wire(); then.len()]);
+        Uint::from_wires(&self.party, xor(&otherwise, &change))
+    }
+
+    /// The bit as a number of width one.
+    pub fn to_uint(&self) -> Uint {
+        Uint::from_wires(&self.party, vec![self.wire()])
     }
 }
 

@@ -9,6 +9,8 @@ use veilram_circuit::Party;
 use veilram_error::Result;
 use veilram_yao::Row;
 
+use crate::Shape;
+
 /// Seconds.
 const GARBLED_GATE: f64 = 65e-9;
 const SHARED_GATE: f64 = 12e-9;
@@ -17,6 +19,39 @@ const SWITCH: f64 = 65e-9;
 const WORD: f64 = 16e-9;
 const TRIP_OF_TWO: f64 = 20e-6;
 const TRIP_OF_THREE: f64 = 24e-6;
+
+/// How an array will be used.
+#[derive(Clone, Copy, Debug)]
+pub struct Demand {
+    /// The calls of `read`.
+    pub reads: u64,
+    /// All other accesses.
+    pub changes: u64,
+    /// Whether it starts with anything but zeros.
+    pub is_filled: bool,
+}
+
+impl Demand {
+    /// So many reads of given content.
+    pub fn reads(reads: u64) -> Self {
+        Self { reads, changes: 0, is_filled: true }
+    }
+
+    /// So many changes to an array of zeros.
+    pub fn changes(changes: u64) -> Self {
+        Self { reads: 0, changes, is_filled: false }
+    }
+
+    /// For want of knowing better: a read and a change for each entry.
+    pub fn usual(shape: Shape, is_filled: bool) -> Self {
+        let each = shape.entries.max(500);
+        Self { reads: each, changes: each, is_filled }
+    }
+
+    pub(crate) fn accesses(self) -> u64 {
+        self.reads + self.changes
+    }
+}
 
 /// Who computes, and over what.
 #[derive(Clone, Copy, Debug)]

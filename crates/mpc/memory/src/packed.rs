@@ -3,7 +3,6 @@
 use veilram_circuit::{Party, Uint, Wire};
 use veilram_error::Result;
 use veilram_rep3::{Rep3, Shared};
-
 use veilram_yao::Yao;
 
 use crate::{Init, Shape};

@@ -13,7 +13,7 @@ fn main() -> Result<()> {
         std::env::args_os().nth(1).ok_or_else(|| Error::invalid("name a Bristol Fashion file"))?;
     let circuit = Circuit::load(path.as_ref())?;
     let rates = Runtime::local(2, RunOptions::default())?.run(|channels| {
- compute(channels, |party| {
+        compute(channels, |party| {
             let inputs: Vec<_> = circuit
                 .input_widths()
                 .iter()
@@ -24,9 +24,9 @@ fn main() -> Result<()> {
                 circuit.evaluate(party, &inputs)?;
             }
             party.agree("done")?;
-Ok(party.cost().and_gates as f64 / start.elapsed().as_secs_f64())
-})
-})?;
+            Ok(party.cost().and_gates as f64 / start.elapsed().as_secs_f64())
+        })
+    })?;
     println!("{:.1} million AND gates a second", rates[0].min(rates[1]) / 1e6);
     Ok(())
 }

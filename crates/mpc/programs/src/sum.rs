@@ -105,7 +105,12 @@ impl<'a> Sum<'a> {
 
     /// Adds up the picked rows, between the owner and the chooser alone. Returns the sum to the
     /// chooser, in the form of a value.
-    pub fn run(&self, party: &Party, entropy: &Entropy, mut array: Socs) -> Result<Option<Vec<u8>>> {
+    pub fn run(
+        &self,
+        party: &Party,
+        entropy: &Entropy,
+        mut array: Socs,
+    ) -> Result<Option<Vec<u8>>> {
         let (zero, count) = (party.constant(0, WIDTH), self.plan.accesses as usize);
         let mut sums: [Uint; LANES] = std::array::from_fn(|_| zero.clone());
         let unwritten = vec![party.constant(0, 0); BATCH];

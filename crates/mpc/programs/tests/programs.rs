@@ -171,7 +171,8 @@ fn check_matching(ways: &[Way], counts: [u32; 2], is_complete: bool, is_alike: b
         (0..counts[side]).map(list).collect::<Vec<_>>()
     });
     let name = |side: usize, number: u32| format!("{}{number:03}", ["p", "r"][side]);
-    let names = [0, 1].map(|side| Vec::from_iter((0..counts[side]).map(|number| name(side, number))));
+    let names =
+        [0, 1].map(|side| Vec::from_iter((0..counts[side]).map(|number| name(side, number))));
     let choices = |side: usize, _: &[String]| {
         let positions = |list: &Vec<u32>| list.iter().map(|&other| other as usize).collect();
         Ok(lists[side].iter().map(positions).collect())

@@ -3,14 +3,15 @@
 //! Each pair of parties shares a generator. Whatever a party sends is masked by the generator that
 //! the receiver lacks, so all that it receives is uniform until a value is opened on purpose.
 
-use veilram_audit::{Leak, Opening};
+use veilram_audit::Opening;
 use veilram_channels::{Channels, Flow};
 use veilram_crypto::Entropy;
 use veilram_error::{Error, Result};
 use veilram_kernel::half_gates::Hash;
 use veilram_kernel::{Isa, Prg};
 
-use crate::prf::Evaluation;
+use crate::evaluation::Evaluation;
+use crate::sampler::{Sampler, Sound};
 use crate::{Shared, xor_into};
 
 /// One party of three.
@@ -24,8 +25,8 @@ pub struct Rep3 {
     pub(crate) and_gates: u64,
     /// What was opened, if the audit has asked for it.
     pub openings: Option<Vec<Opening>>,
-    /// The leak that the audit has planted, if any.
-    pub leak: Option<Leak>,
+    /// Draws the masks and permutations. Only the audit replaces it.
+    pub sampler: &'static dyn Sampler,
     /// The words in a chunk, where the audit wants lanes to be used for little data.
     pub small_chunks: Option<usize>,
     /// Whether this engine works on one of the further connections.
@@ -103,7 +104,7 @@ impl Rep3 {
             rider: None,
             and_gates: 0,
             openings: None,
-            leak: None,
+            sampler: &Sound,
             small_chunks: None,
             is_lane: false,
         }
@@ -210,13 +211,9 @@ impl Rep3 {
 
     /// Adds a fresh sharing of zero, which an additive share needs before another party sees it.
     pub fn blind(&mut self, additive: &mut [u64]) {
-        if self.leak == Some(Leak::KnownMask) {
-            let masks = [(); 3].map(|()| self.generators.common.words(additive.len()));
-            xor_into(additive, &masks[self.me()]);
-            return xor_into(additive, &masks[self.next()]);
-        }
-        self.generators.protocol.previous.mask(additive);
-        self.generators.protocol.next.mask(additive);
+        let Generators { protocol: Neighbours { previous, next }, common, .. } =
+            &mut self.generators;
+        self.sampler.add_zero_share(self.channels.me(), [previous, next], common, additive);
     }
 
     /// Turns additive shares into replicated ones, in one round.
@@ -231,6 +228,16 @@ impl Rep3 {
         Ok(shares)
     }
 
+    /// Takes the remaining steps of an evaluation, and returns additive shares of its blocks.
+    pub(crate) fn complete(&mut self, mut evaluation: Evaluation) -> Result<Vec<u128>> {
+        while !evaluation.is_done() {
+            let state = self.reshare(std::mem::take(&mut evaluation.additive))?;
+            evaluation.advance(&state);
+        }
+        Ok(evaluation.blocks())
+    }
+
+    /// Blinds this party's additive share, and passes it to the previous party.
     fn pass_round(&mut self, mut own: Vec<u64>) -> Result<Shared> {
         self.blind(&mut own);
         self.channels.send(self.previous(), &own);

@@ -52,7 +52,7 @@ impl Rep3 {
         let each = rows.div_ceil(threads).next_multiple_of(chunk);
         let mut lanes: Vec<_> = (self.channels.lend_lanes().into_iter())
             .map(|lane| Rep3 {
-                leak: self.leak,
+                sampler: self.sampler,
                 small_chunks: self.small_chunks,
                 is_lane: true,
                 ..Rep3::assemble(lane, self.isa, self.generators.fork())

@@ -9,11 +9,13 @@
 
 mod agreement;
 mod engine;
+mod evaluation;
 mod gates;
 mod halves;
 mod lanes;
 mod matching;
 mod prf;
+mod sampler;
 mod shared;
 mod shuffle;
 
@@ -21,4 +23,5 @@ pub use engine::Rep3;
 pub use halves::{BUILDER, HOLDERS};
 pub use matching::{Candidate, Matcher};
 pub use prf::{Prf, PrfKey};
+pub use sampler::Sampler;
 pub use shared::{Shared, bit_mask, xor_into};

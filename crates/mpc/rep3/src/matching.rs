@@ -44,9 +44,10 @@ impl Rep3 {
     pub fn noise_where(&mut self, masks: impl Iterator<Item = u128>, count: usize) -> Vec<u128> {
         let mut noise = vec![0; count];
         let partners = if self.is_builder() { &HOLDERS[..] } else { &[BUILDER] };
-        partners
-            .iter()
-            .for_each(|&peer| self.pair(peer).mask(bytemuck::cast_slice_mut(&mut noise)));
+        let sampler = self.sampler;
+        for &peer in partners {
+            sampler.add_noise(self.me(), self.pair(peer), bytemuck::cast_slice_mut(&mut noise));
+        }
         noise.into_iter().zip(masks).map(|(noise, mask)| noise & mask).collect()
     }
 

@@ -3,7 +3,6 @@
 //! Each pair of parties in turn has the halves, permutes them, and passes one on. Every party
 //! misses one pair's permutation, and receives only masked words.
 
-use veilram_audit::Leak;
 use veilram_error::Result;
 
 use crate::{BUILDER, HOLDERS, Rep3};
@@ -41,10 +40,9 @@ impl Rep3 {
 
     fn draw_order(&mut self, with: usize, rows: usize) -> Vec<u32> {
         let mut generator = self.pair(with).fork();
-        if self.leak == Some(Leak::KnownOrder) && self.me() + with == BUILDER + HOLDERS[1] {
-            return (0..rows as u32).collect();
-        }
-        self.alone(rows, || generator.permutation(rows as u32))
+        let sampler = self.sampler;
+        let pair = [self.me(), with];
+        self.alone(rows, || sampler.permutation(pair, &mut generator, rows as u32))
     }
 
     /// Returns the orders of the builder's two passes, as far as this party knows them.

@@ -21,7 +21,12 @@ pub(crate) fn program_job(language: Language) -> &'static str {
     }
 }
 
-pub(crate) fn array_job(language: Language, scheme: Scheme, shape: Shape, demand: Demand) -> String {
+pub(crate) fn array_job(
+    language: Language,
+    scheme: Scheme,
+    shape: Shape,
+    demand: Demand,
+) -> String {
     let Shape { entries, width } = shape;
     let Demand { reads, changes, is_filled } = demand;
     match language {

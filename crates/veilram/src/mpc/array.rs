@@ -37,7 +37,8 @@ impl Array {
 
     fn new(program: &Program, shape: Shape, init: Init) -> Result<Self> {
         let demand = Demand::usual(shape, !matches!(init, Init::Zeros));
-        let (memory, _) = new_array(program.party(), Language::Rust, Scheme::Auto, shape, init, demand)?;
+        let (memory, _) =
+            new_array(program.party(), Language::Rust, Scheme::Auto, shape, init, demand)?;
         Ok(Self { memory, program: program.clone(), name: program.next_name() })
     }
 

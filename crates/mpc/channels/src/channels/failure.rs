@@ -7,7 +7,7 @@ use veilram_error::{Error, ErrorKind, Result};
 
 use super::Channels;
 use super::waiting::Patience;
-use crate::wire::{Header, REASON_BYTES};
+use crate::format::{AbortCode, Header, REASON_BYTES, decode_text, encode_reason};
 
 /// How long a party that has failed stays to let the others read why.
 const FAREWELL: Duration = Duration::from_millis(200);
@@ -15,11 +15,6 @@ const FAREWELL: Duration = Duration::from_millis(200);
 const DIFFERENT_STEPS: &str = "the parties have taken different steps, or used different plain \
     numbers, so nothing more is revealed or saved; all must run the same program, and a private \
     number has to go through party.input";
-
-/// A peer's text, made safe to show.
-pub(super) fn legible(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(bytes).chars().filter(|c| !c.is_control()).collect()
-}
 
 impl Channels {
     pub(super) fn guarded<T>(&mut self, step: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
@@ -44,9 +39,8 @@ impl Channels {
     /// Ends the job for all parties. They are told the message, so it must hold no secret.
     pub fn fail(&mut self, error: Error) -> Error {
         if self.failure.is_none() {
-            let mut reason = error.to_string().into_bytes();
-            reason.resize(REASON_BYTES, 0);
-            let header = Header::Abort(error.kind().exit_code().into());
+            let reason = encode_reason(error.to_string());
+            let header = Header::Abort(AbortCode::of(error.kind()));
             self.others().for_each(|to| self.wire(to).queue(header, &reason));
             for lane in &mut self.lanes {
                 lane.others().for_each(|to| lane.wire(to).queue(header, &reason));
@@ -71,9 +65,10 @@ impl Channels {
         self.fail(Error::tampered(format!("{} broke the protocol: {what}", names.join(" or "))))
     }
 
-    pub(super) fn lost(&mut self, peer: usize, cause: &io::Error) -> Error {
+    /// Returns the error for a connection to `peer` that has failed.
+    pub(super) fn lost(&mut self, peer: usize, cause: io::Error) -> Error {
         let name = &self.wire(peer).name;
-        match cause.kind() {
+        let error = match cause.kind() {
             io::ErrorKind::InvalidData => {
                 Error::tampered(format!("the connection to {name} carried rubbish: {cause}"))
             }
@@ -81,21 +76,18 @@ impl Channels {
                 ErrorKind::Unreachable,
                 format!("{name} has stopped or lost the connection; see its own message"),
             ),
-        }
+        };
+        error.with_source(cause)
     }
 
-    pub(super) fn read_abort(&mut self, from: usize, code: u32) -> Error {
+    pub(super) fn read_abort(&mut self, from: usize, code: AbortCode) -> Error {
         self.wire(from).pass_header();
         let mut reason = [0; REASON_BYTES];
         if let Err(error) = self.await_bytes(from, &mut reason) {
             return error;
         }
-        let kind =
-            [ErrorKind::InvalidInput, ErrorKind::Tampered, ErrorKind::Unreachable, ErrorKind::Full]
-                .into_iter()
-                .find(|kind| u32::from(kind.exit_code()) == code);
-        let message = format!("{} (reported by party {from})", legible(&reason));
-        Error::new(kind.unwrap_or(ErrorKind::Other), message)
+        let message = format!("{} (reported by party {from})", decode_text(&reason));
+        Error::new(code.kind_at_receiver(), message)
     }
 
     /// Why a peer takes no more: it may have said so, behind the messages that are still unread.
@@ -111,7 +103,7 @@ impl Channels {
             }
             Ok(())
         };
-        search().err().unwrap_or_else(|| self.lost(peer, &io::ErrorKind::BrokenPipe.into()))
+        search().err().unwrap_or_else(|| self.lost(peer, io::ErrorKind::BrokenPipe.into()))
     }
 
     /// Closing a socket with unread input would discard the output that is still on its way.

@@ -4,7 +4,6 @@
 //! other large messages at once do not deadlock.
 
 mod failure;
-mod transcript;
 mod waiting;
 
 use std::sync::Arc;
@@ -14,9 +13,10 @@ use std::time::{Duration, Instant};
 use bytemuck::Pod;
 use veilram_error::{Error, Result};
 
-pub use self::transcript::{Flow, Received, Seen};
 use crate::Link;
-use crate::wire::{HEADER_BYTES, Header, MAX_MESSAGE, Wire};
+use crate::format::{END, HEADER_BYTES, Header, JobMessage, MAX_MESSAGE};
+use crate::transcript::{Flow, Received, Seen};
+use crate::wire::Wire;
 
 /// What a party has cost so far.
 #[derive(Clone, Copy, Debug, Default)]
@@ -52,18 +52,17 @@ pub struct Channels {
 
 impl Channels {
     pub(crate) fn new(me: usize, wires: Vec<Option<Wire>>, timeout: Duration) -> Self {
-        let (lanes, link, traffic) = Default::default();
         Self {
             me,
             wires,
-            lanes,
-            link,
+            lanes: Vec::new(),
+            link: Link::default(),
             watches_all: false,
             runs_users_program: false,
             timeout,
             last_notices: [Instant::now(); 2],
             spin_from: Instant::now(),
-            traffic,
+            traffic: Traffic::default(),
             recording: None,
             failure: None,
             stop: Arc::default(),
@@ -193,14 +192,13 @@ impl Channels {
 
     /// Stops unless all parties describe the same job: its name, version and public parameters.
     pub fn agree(&mut self, job: &str) -> Result<()> {
-        const HASH: usize = 32;
-        let mut mine = [&veilram_crypto::checksum(job.as_bytes())[..], job.as_bytes()].concat();
-        mine.resize(256, 0);
-        let all = self.gather(&mine)?;
-        let Some(party) = all.iter().position(|theirs| theirs[..HASH] != mine[..HASH]) else {
+        let mine = JobMessage::new(job);
+        let all: Vec<_> = self.gather(&mine.0)?.into_iter().map(JobMessage).collect();
+        let Some(party) = all.iter().position(|theirs| theirs.hash() != mine.hash()) else {
             return Ok(());
         };
-        let (name, theirs) = (self.wire(party).name.clone(), failure::legible(&all[party][HASH..]));
+        let name = self.wire(party).name.clone();
+        let theirs = all[party].text();
         let me = self.me;
         Err(self.fail(Error::invalid(format!(
             "{name} runs \"{theirs}\", but party {me} runs \"{job}\"; all must give the same \
@@ -254,9 +252,27 @@ impl Channels {
 
     /// Ends a job. It succeeds only if all the others have come to their end too.
     pub fn close(&mut self) -> Result<()> {
-        self.gather(b"end")?;
+        self.gather(END)?;
         self.flush()?;
         self.linger(self.timeout);
         Ok(())
+    }
+
+    /// Starts to keep a transcript. Returns what was kept since the last call.
+    pub fn transcript(&mut self) -> Vec<Seen> {
+        self.recording.replace(Vec::new()).unwrap_or_default()
+    }
+
+    /// Like `transcript`, but returns only the messages that arrived.
+    pub fn record(&mut self) -> Vec<Received> {
+        self.transcript().into_iter().filter_map(Seen::into_received).collect()
+    }
+
+    /// Adds to the transcript, if one is kept.
+    #[inline]
+    pub fn transcribe<T: Pod>(&mut self, flow: Flow, content: &[T]) {
+        if let Some(recording) = &mut self.recording {
+            recording.push(Seen { flow, bytes: bytemuck::cast_slice(content).to_vec() });
+        }
     }
 }

@@ -7,7 +7,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use veilram_error::{Error, ErrorKind, Result};
 
 use super::Channels;
-use crate::wire::Header;
+use crate::format::Header;
 
 /// An answer usually comes sooner than a sleeping thread would wake, so poll for this long first.
 const SPIN: Duration = Duration::from_micros(200);
@@ -54,7 +54,7 @@ impl Channels {
                 self.nudge();
                 self.notify(Header::Busy, self.me);
             }
-            crate::local::join(worker)
+            worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         })
     }
 
@@ -139,7 +139,7 @@ impl Channels {
         while !bytes.is_empty() {
             let mut patience = None;
             let count = loop {
-                match self.wire(from).pull(bytes).map_err(|cause| self.lost(from, &cause))? {
+                match self.wire(from).pull(bytes).map_err(|cause| self.lost(from, cause))? {
                     0 => {
                         self.pause(from, Goal::Input, patience.get_or_insert_with(Patience::new))?
                     }
@@ -176,7 +176,7 @@ impl Channels {
     ) -> Result<Option<(usize, u32)>> {
         // A bound, so that a flood of notices cannot keep the timeout from being checked.
         for _ in 0..1024 {
-            match self.wire(from).peek_header().map_err(|cause| self.lost(from, &cause))? {
+            match self.wire(from).peek_header().map_err(|cause| self.lost(from, cause))? {
                 None => break,
                 Some(Header::Message { length, round }) => {
                     return Ok(Some((length as usize, round)));

@@ -4,8 +4,7 @@ use veilram_circuit::Uint;
 use veilram_error::Result;
 
 use super::run::{Opened, Run};
-use super::workload::Step;
-use super::{ENTRIES, PLAN, SHAPE};
+use super::workload::{ENTRIES, PLAN, SHAPE, Step};
 use crate::giga::{Giga, GigaMap, MapAccess, MapShape};
 use crate::{Access, CircuitOram, Init, Memory, Sqrt, SqrtPlan};
 
@@ -29,6 +28,7 @@ fn drive(run: &Run, memory: &mut dyn Memory, batches: &[usize]) -> Result<()> {
 
 pub(super) fn giga_array(run: &Run, batches: &[usize]) -> Opened {
     let mut array = Giga::with_plan(&run.party, SHAPE, Init::Values(&content(run)), PLAN)?;
+    array.hierarchy.hooks = run.hooks;
     drive(run, &mut array, batches).map(|()| None)
 }
 
@@ -37,6 +37,7 @@ pub(super) fn giga_map(run: &Run) -> Opened {
         content(run).into_iter().take(100).map(|key| (key.clone(), key)).collect();
     let shape = MapShape { capacity: SHAPE.entries, key_bits: 100, width: SHAPE.width };
     let mut map = GigaMap::with_plan(&run.party, shape, &entries, PLAN)?;
+    map.hierarchy.hooks = run.hooks;
     let access = |&(key, write, present): &Step| {
         let (write, present) = (run.bit(write)?, run.bit(present)?);
         Ok(MapAccess { key: run.number(key)?, write, present, value: run.number(!key)? })
@@ -55,6 +56,6 @@ pub(super) fn sqrt(run: &Run, plan: SqrtPlan) -> Opened {
 
 pub(super) fn circuit(run: &Run) -> Opened {
     let mut memory = CircuitOram::with_scanned_entries(&run.party, SHAPE, Init::Zeros, 8)?;
-    memory.watch(run.watch().leak);
+    memory.instrument(run.hooks);
     drive(run, &mut memory, &[1]).map(|()| Some(memory.take_openings()))
 }

@@ -4,7 +4,7 @@
 
 mod bits;
 mod exercise;
-pub(crate) mod plants;
+mod leaks;
 mod rerun;
 mod run;
 mod service;
@@ -12,45 +12,13 @@ mod socs;
 mod view;
 mod workload;
 
-use veilram_audit::{Check, Findings, Leak, Opening, Sight};
+use veilram_audit::{Check, Findings, Leak, Sight};
 use veilram_error::Result;
 
 use self::run::{Coins, Setup};
 use self::view::{View, examine};
-use self::workload::WORKLOADS;
-use crate::giga::{Plan, Prf};
-use crate::{Shape, SqrtPlan};
-
-const ENTRIES: u32 = 203;
-const SHAPE: Shape = Shape { entries: ENTRIES as u64, width: 16 };
-const PLAN: Plan =
-    Plan { prf: Prf::LowMc, cache: 16, levels: 3, amplification: 3, batch: 16, garbled_batch: 5 };
-
-/// The audit's hold on a memory: the leak that was planted in it, and what it has opened.
-#[derive(Default)]
-pub(crate) struct Watch {
-    pub leak: Option<Leak>,
-    pub openings: Option<Vec<Opening>>,
-}
-
-impl Watch {
-    pub fn note(
-        &mut self,
-        kind: &'static str,
-        structure: u64,
-        range: usize,
-        values: impl Iterator<Item = u64>,
-    ) {
-        if let Some(openings) = &mut self.openings {
-            openings.extend(values.map(|value| Opening {
-                kind,
-                structure,
-                value: value.into(),
-                range: range as u128,
-            }));
-        }
-    }
-}
+use self::workload::{ENTRIES, WORKLOADS};
+use crate::SqrtPlan;
 
 /// The leaks that [`giga`] can plant.
 pub const GIGA_LEAKS: &[Leak] = &[

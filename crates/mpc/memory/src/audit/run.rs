@@ -9,8 +9,9 @@ use veilram_kernel::Isa;
 use veilram_rep3::Rep3;
 use veilram_yao::Yao;
 
-use super::workload::Step;
-use super::{SHAPE, Watch};
+use super::leaks;
+use super::workload::{SHAPE, Step};
+use crate::hooks::{Hooks, Watch};
 
 /// So few words make a chunk that even the audit's small tables are spread over two lanes.
 const SMALL_CHUNK: usize = 64;
@@ -40,7 +41,7 @@ pub(super) struct Run<'a> {
     pub steps: &'a [Step],
     /// The party whose inputs the steps are. It comes before the observer.
     pub owner: usize,
-    leak: Option<Leak>,
+    pub hooks: &'static dyn Hooks,
 }
 
 /// All that one party saw.
@@ -62,7 +63,10 @@ impl Coins {
         let seeds = |variation| bytemuck::cast::<_, [u128; 2]>(entropy(variation).bytes::<32>());
         let mut engine =
             Rep3::with_seeds(channels, [seeds(variation)[0], seeds(0)[1]], Isa::best())?;
-        (engine.openings, engine.leak) = (Some(Vec::new()), leak);
+        engine.openings = Some(Vec::new());
+        if let Some(sampler) = leaks::sampler(leak) {
+            engine.sampler = sampler;
+        }
         engine.small_chunks = (lanes > 1).then_some(SMALL_CHUNK);
         Ok(Party::new(engine))
     }
@@ -80,7 +84,12 @@ impl Setup {
         run_local(self.parties, Transport::InProcess, &options, |mut channels| {
             channels.transcript();
             let owner = (coins.observer + self.parties - 1) % self.parties;
-            let run = Run { party: coins.start(channels, leak)?, steps, owner, leak };
+            let run = Run {
+                party: coins.start(channels, leak)?,
+                steps,
+                owner,
+                hooks: leaks::hooks(leak),
+            };
             let opened = match (self.exercise)(&run)? {
                 Some(opened) => opened,
                 None => run
@@ -98,7 +107,7 @@ impl Setup {
 
 impl Run<'_> {
     pub fn watch(&self) -> Watch {
-        Watch { leak: self.leak, openings: Some(Vec::new()) }
+        Watch { hooks: self.hooks, openings: Some(Vec::new()) }
     }
 
     /// Among three, the share that the observer lacks is the number itself, and the other two are

@@ -4,9 +4,8 @@
 use veilram_error::Result;
 use veilram_rep3::{Rep3, Shared};
 
-use super::PLAN;
 use super::run::{Opened, Run};
-use super::workload::Step;
+use super::workload::{PLAN, Step};
 use crate::giga::records::{RecordShape, Records, merge, repeats_a_key, share_rows};
 
 const SHAPE: RecordShape = RecordShape { capacity: 130, words: 1 };
@@ -38,7 +37,11 @@ pub(super) fn exercise(run: &Run) -> Opened {
         let mut content = load(engine, is_owner, Shared::default(), 0..FIRST_ENTRIES)?;
         let life = PLAN.period(PLAN.levels - 1) as usize - 1;
         for (steps, batch) in steps.chunks(life).zip([7, 1, 20].into_iter().cycle()) {
-            let open = |engine: &mut Rep3| Records::open(engine, SHAPE, PLAN, content.clone());
+            let open = |engine: &mut Rep3| -> Result<Records> {
+                let mut records = Records::open(engine, SHAPE, PLAN, content.clone())?;
+                records.hierarchy.hooks = run.hooks;
+                Ok(records)
+            };
             let (mut records, mut changes) = (open(engine)?, Shared::default());
             for batch in steps.chunks(batch) {
                 let parts = parts(is_owner, batch.iter().copied());

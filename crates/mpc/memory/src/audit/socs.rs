@@ -4,8 +4,7 @@ use veilram_crypto::Entropy;
 use veilram_rep3::Rep3;
 
 use super::run::{Opened, Run};
-use super::workload::Step;
-use super::{ENTRIES, SHAPE};
+use super::workload::{ENTRIES, SHAPE, Step};
 use crate::socs::{Pick, Plan, Socs};
 
 pub(super) const PLAN: Plan = Plan { shape: SHAPE, accesses: 50, owner: 0 };

@@ -6,12 +6,12 @@
 mod tree;
 
 use tree::{BUCKET, STASH, Tree};
-use veilram_audit::{Leak, Opening};
+use veilram_audit::Opening;
 use veilram_circuit::{Party, Uint};
 use veilram_error::{Error, Result};
 
-use crate::audit::Watch;
-use crate::{Demand, Estimate, Init, Memory, Scheme, Setting, Shape};
+use crate::hooks::{Hooks, Watch};
+use crate::{Demand, Estimate, Init, Memory, Setting, Shape, scan};
 
 const PACK_BITS: usize = 3;
 /// A position map with at most this many blocks is scanned.
@@ -77,7 +77,7 @@ impl CircuitOram {
         let (map_shape, init) =
             (map_shape(shape), if is_empty { Init::Zeros } else { Init::Values(&blocks) });
         let map = match map_shape.entries <= scanned.max(1) {
-            true => Map::Scanned(Scheme::Scan.array(party, map_shape, init, Demand::changes(1))?),
+            true => Map::Scanned(scan::array(party, map_shape, init, Demand::changes(1))?),
             false => Map::Recursive(Box::new(Self::with_scanned_entries(
                 party, map_shape, init, scanned,
             )?)),
@@ -85,10 +85,11 @@ impl CircuitOram {
         Ok(Self { party: party.clone(), shape, tree, map, watch: Watch::default() })
     }
 
-    pub(crate) fn watch(&mut self, leak: Option<Leak>) {
-        self.watch = Watch { leak, openings: Some(Vec::new()) };
+    /// Starts to record what this tree and those of its position map open.
+    pub(crate) fn instrument(&mut self, hooks: &'static dyn Hooks) {
+        self.watch = Watch { hooks, openings: Some(Vec::new()) };
         if let Map::Recursive(map) = &mut self.map {
-            map.watch(leak);
+            map.instrument(hooks);
         }
     }
 
@@ -113,11 +114,7 @@ impl CircuitOram {
                 (0..hot.len()).map(|at| masked.slice(at * (bits + 1)..(at + 1) * (bits + 1)));
             let entry = entries.fold(party.constant(0, bits + 1), |sum, entry| sum ^ entry);
             old = entry.bit(bits).select(&entry.resize(bits), &old);
-            match self.watch.leak {
-                Some(Leak::SameLeaf) => new = old.clone(),
-                Some(Leak::PredictableLeaf) => new = (&old + 159).resize(bits),
-                _ => {}
-            }
+            new = self.watch.hooks.next_leaf(&old, new.clone());
             let change = Uint::join(party, [&new, &party.constant(1, 1)]) ^ entry;
             block ^ Uint::from_wires(party, party.mask(&hot, &change.wires().repeat(hot.len())))
         })?;
@@ -141,9 +138,7 @@ impl Memory for CircuitOram {
             );
             return self.party.with_engine(|_| Err(error));
         }
-        if self.watch.leak == Some(Leak::OpenedSecret) {
-            self.party.reveal(&[index ^ &new_leaf, new_leaf.clone()])?;
-        }
+        self.watch.hooks.on_path_read(&self.party, index, &new_leaf)?;
         self.watch.note("leaves", 0, 1 << bits, std::iter::once(opened[0] as u64));
         let (valid, index) = (index.below(self.shape.entries.into()).wire(), index.resize(bits));
         let old =
@@ -170,7 +165,7 @@ pub(crate) fn estimate(shape: Shape, demand: Demand, setting: Setting) -> Estima
     let (map_shape, map_demand) =
         (map_shape(shape), Demand { reads: 0, changes: accesses, ..demand });
     let map = match map_shape.entries <= SCANNED_ENTRIES {
-        true => Scheme::Scan.estimate(map_shape, map_demand, setting),
+        true => scan::estimate(map_shape, map_demand, setting),
         false => estimate(map_shape, map_demand, setting),
     };
     access * accesses as f64

@@ -7,7 +7,7 @@ use veilram_rep3::{HOLDERS, Rep3};
 use super::cleanse::Census;
 use super::hierarchy::{Fetched, Hierarchy};
 use super::row::{LIVE, Layout, Rows};
-use super::{Plan, Usage};
+use super::{Plan, Usage, format};
 use crate::packed::{pack, pack_bits, pack_init, unpack};
 use crate::{Access, Init, Memory, Shape};
 
@@ -35,10 +35,7 @@ impl Giga {
     pub fn with_plan(party: &Party, shape: Shape, init: Init<'_>, plan: Plan) -> Result<Self> {
         init.check(party, shape).and(plan.check())?;
         let census = if matches!(init, Init::Zeros) { Census::Live } else { Census::Full };
-        party.agree(&format!(
-            "giga 1: {} entries of {} bits, {census:?}, {plan:?}",
-            shape.entries, shape.width
-        ))?;
+        party.agree(&format::array_job(shape, census, plan))?;
         let layout = Layout { key_bits: shape.index_bits(), value_bits: shape.width };
         let mut hierarchy = Hierarchy::new(layout, plan, census, shape.entries);
         if census == Census::Full {

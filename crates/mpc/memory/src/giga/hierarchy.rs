@@ -5,7 +5,6 @@
 //! in, until that table is rebuilt.
 
 use veilram_error::{Error, ErrorKind, Result};
-
 use veilram_rep3::{BUILDER, HOLDERS, Rep3, Shared, bit_mask};
 
 use super::Plan;
@@ -15,7 +14,7 @@ use super::matrix::mask_rows;
 use super::repeats::Repeats;
 use super::row::{LIVE, Layout, Rows, alibi};
 use super::table::{Spec, Table, live_blocks};
-use crate::audit::plants;
+use crate::hooks::{Hooks, Sound};
 
 pub(crate) struct Hierarchy {
     layout: Layout,
@@ -27,6 +26,7 @@ pub(crate) struct Hierarchy {
     pub queries: u64,
     pub tables_built: u64,
     pub bottoms_built: u64,
+    pub hooks: &'static dyn Hooks,
 }
 
 /// Queries whose rows are out of the memory, and have to be stored again.
@@ -49,6 +49,7 @@ impl Hierarchy {
             queries: 0,
             tables_built: 0,
             bottoms_built: 0,
+            hooks: &Sound,
         }
     }
 
@@ -77,7 +78,7 @@ impl Hierarchy {
         valid: &Shared,
     ) -> Result<Fetched> {
         let count = keys.words() / 2;
-        plants::on_query(engine, &keys, self.queries)?;
+        self.hooks.on_query(engine, &keys, self.queries)?;
         let matches = self.cache.compare(engine, &keys, valid)?;
         let repeats = Repeats::find(engine, matches.queries, count, valid)?;
         let [mut flags, cached] =
@@ -180,7 +181,7 @@ impl Hierarchy {
     /// Merges the cache and all levels down to this one into it (section 6).
     fn rebuild(&mut self, engine: &mut Rep3, level: usize) -> Result<()> {
         let (layout, mut rows) = (self.layout, self.extract(engine, level));
-        plants::on_rebuild(engine, &rows.half, rows.count, layout.stride())?;
+        self.hooks.on_rebuild(engine, &rows.half, rows.count, layout.stride())?;
         let is_bottom = level + 1 == self.plan.levels;
         let fillers = if is_bottom && rows.count > self.capacity && self.census != Census::Full {
             self.capacity

@@ -8,7 +8,7 @@ use super::array::effective_writes;
 use super::cleanse::Census;
 use super::hierarchy::Hierarchy;
 use super::row::{LIVE, Layout, Rows};
-use super::{Plan, Usage};
+use super::{Plan, Usage, format};
 use crate::Shape;
 use crate::packed::{pack, pack_bits, unpack};
 
@@ -106,7 +106,13 @@ impl GigaMap {
                 shape.capacity
             )));
         }
-        party.agree(&format!("giga map 1: {} of {shape:?}, {plan:?}", entries.len()))?;
+        party.agree(&format::map_job(
+            entries.len(),
+            shape.capacity,
+            shape.key_bits,
+            shape.width,
+            plan,
+        ))?;
         let layout = shape.layout();
         let mut map = Self {
             party: party.clone(),

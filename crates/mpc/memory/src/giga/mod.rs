@@ -9,6 +9,7 @@ mod array;
 mod cache;
 mod cleanse;
 mod cuckoo;
+mod format;
 mod hierarchy;
 mod map;
 mod matrix;

@@ -4,7 +4,6 @@
 //! query's tag, and the place that it reads: a row's, or a fresh dummy's. Neither sees what the
 //! other does, and each part alone is uniform.
 
-use veilram_audit::Leak;
 use veilram_error::{Error, Result};
 use veilram_kernel::Prg;
 use veilram_kernel::half_gates::colour;
@@ -199,12 +198,8 @@ impl Table {
         // A key that was found above must not be sought here, since it may have been before. But
         // one from this table's stash is sought as if it had not been found (the Alibi rule).
         let level = alibi(self.spec.level);
-        let skips =
-            || flags.iter().map(|flags| colour((flags & (LIVE | level)).count_ones().into()));
-        let noise = match engine.leak == Some(Leak::SameNoise) {
-            false => engine.noise_where(skips(), tags.len()),
-            true => skips().map(|skip| if engine.me() == HOLDERS[1] { 0 } else { skip }).collect(),
-        };
+        let skips = flags.iter().map(|flags| colour((flags & (LIVE | level)).count_ones().into()));
+        let noise = engine.noise_where(skips, tags.len());
         tags.iter_mut().zip(noise).for_each(|(tag, noise)| *tag ^= noise);
         // Safe to reveal: this is noise, or the tag of a key that is sought here for the first time.
         engine.open_to_holders(tags, TAG)?;

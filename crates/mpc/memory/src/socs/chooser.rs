@@ -7,7 +7,7 @@ use veilram_error::Result;
 
 use super::helper::ChooserSeeds;
 use super::pads::{bit, xor};
-use super::{HELPER, Pick, Plan};
+use super::plan::{HELPER, Pick, Plan};
 
 pub(super) struct Chooser {
     /// By index, and then by access the shelter's: an entry XOR the owner's share at its position,

@@ -4,14 +4,14 @@
 //! are sent as one, and the owner needs no mask beside its keys.
 
 use bytemuck::{Pod, Zeroable};
-use veilram_audit::Leak;
 use veilram_channels::Channels;
 use veilram_crypto::Entropy;
 use veilram_error::Result;
 use veilram_kernel::{Isa, Prg};
 
-use super::Plan;
 use super::pads::{Pads, Tape, bit, xor};
+use super::plan::Plan;
+use crate::hooks::Hooks;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -47,13 +47,11 @@ pub(super) fn deal(
     net: &mut Channels,
     entropy: &Entropy,
     plan: Plan,
-    leak: Option<Leak>,
+    hooks: &dyn Hooks,
 ) -> Result<()> {
     let for_owner: OwnerSeeds = bytemuck::pod_read_unaligned(&entropy.bytes::<48>());
     let mut for_chooser: ChooserSeeds = bytemuck::pod_read_unaligned(&entropy.bytes::<32>());
-    if leak == Some(Leak::SameOrder) {
-        for_chooser.order = 0;
-    }
+    for_chooser.order = hooks.order_seed(for_chooser.order);
     net.send(plan.owner, &[for_owner]);
     net.send(plan.chooser(), &[for_chooser]);
     net.flush()?;

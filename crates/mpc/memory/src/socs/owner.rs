@@ -5,7 +5,7 @@ use veilram_error::Result;
 
 use super::helper::OwnerSeeds;
 use super::pads::{Pads, Tape, bit, xor};
-use super::{Content, HELPER, Plan};
+use super::plan::{Content, HELPER, Plan};
 
 pub(super) struct Owner {
     cover: Tape,

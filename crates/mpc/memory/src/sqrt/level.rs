@@ -1,12 +1,11 @@
 //! A shuffled array and its stash, for the data and for each level of the position map.
 
-use veilram_audit::Leak;
 use veilram_circuit::{Audience, Wire};
 use veilram_error::Result;
 use veilram_yao::{EVALUATOR, GARBLER, Row, Yao};
 
 use crate::Shape;
-use crate::audit::Watch;
+use crate::hooks::Watch;
 
 /// The bits that an index below `count` needs.
 pub(super) fn bits_for(count: usize) -> usize {
@@ -66,12 +65,9 @@ impl Level {
         self.stash.clear();
         self.indexes.clear();
         for permuter in [GARBLER, EVALUATOR] {
-            let order = match (watch.leak, permuter) {
-                (Some(Leak::SameOrder), _) | (Some(Leak::KnownOrder), EVALUATOR) => {
-                    (0..count as u32).collect()
-                }
-                _ => own_order(engine, permuter, count),
-            };
+            let order = watch
+                .hooks
+                .shuffle_order(permuter, count, &mut || own_order(engine, permuter, count));
             permute(engine, permuter, &mut self.blocks, self.row, &order)?;
         }
 

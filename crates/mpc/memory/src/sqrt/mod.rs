@@ -5,31 +5,24 @@
 //! more block there: its own, or any other if its own is there already. After a period all are
 //! shuffled again. The parties learn the places that are fetched, which are uniform and distinct.
 
-mod cost;
+mod format;
 mod level;
+mod plan;
 mod position_map;
 mod search;
 
-pub(crate) use cost::estimate;
 use level::Level;
+pub use plan::SqrtPlan;
+pub(crate) use plan::estimate;
 use position_map::PositionMap;
 use search::Search;
 use veilram_circuit::{Bit, Party, Uint, Wire};
 use veilram_error::{Error, Result};
 use veilram_yao::Yao;
 
-use crate::audit::Watch;
+use crate::hooks::Watch;
 use crate::packed::share_init;
 use crate::{Init, Memory, Setting, Shape};
-
-/// The public parameters of a memory. They affect speed alone.
-#[derive(Clone, Copy, Debug)]
-pub struct SqrtPlan {
-    /// The accesses between two shuffles.
-    pub period: usize,
-    /// The stashes are searched by digits of at most so many bits, or else by gates.
-    pub digit_bits: Option<usize>,
-}
 
 /// An array for the two-party engine.
 pub struct Sqrt {
@@ -47,7 +40,7 @@ impl Sqrt {
     /// A memory with this content, and the plan that suits its size and the parties' link.
     pub fn new(party: &Party, shape: Shape, init: Init<'_>) -> Result<Self> {
         shape.check()?;
-        Self::with_plan(party, shape, init, cost::best_plan(shape, Setting::of(party)?))
+        Self::with_plan(party, shape, init, plan::best_plan(shape, Setting::of(party)?))
     }
 
     /// `new`, with given parameters.
@@ -71,10 +64,7 @@ impl Sqrt {
         if plan.digit_bits.is_some_and(|bits| !(1..=16).contains(&bits)) {
             return Err(Error::invalid("a digit has from 1 to 16 bits"));
         }
-        party.agree(&format!(
-            "sqrt 2: {} entries of {} bits, {plan:?}",
-            shape.entries, shape.width
-        ))?;
+        party.agree(&format::job(shape, plan))?;
         let row = Level::row_for(shape.entries as usize, shape.width);
         let blocks = share_init(party, shape, init, row.stride());
         let mut shuffles = 0;

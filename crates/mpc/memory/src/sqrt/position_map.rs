@@ -8,7 +8,7 @@ use veilram_error::Result;
 use veilram_yao::Yao;
 
 use super::level::{Level, bits_for};
-use crate::audit::Watch;
+use crate::hooks::Watch;
 
 /// The places in a block.
 pub(super) const PACK: usize = 8;

@@ -8,7 +8,7 @@ use veilram_error::Result;
 use veilram_kernel::{Isa, Lanes};
 
 use super::field::{Bytes, double, multiply, scramble, slice, squared, unslice};
-use super::{Evaluation, Steps, block_at};
+use crate::evaluation::{Evaluation, Steps, block_at};
 use crate::{Rep3, Shared};
 
 const ROUNDS: usize = 10;

@@ -6,7 +6,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use veilram_kernel::{Isa, Lanes, transpose_square};
 
 use super::lowmc_constants::{CONSTANTS, Matrix, ROUNDS};
-use super::{Evaluation, Steps, block_at};
+use crate::evaluation::{Evaluation, Steps, block_at};
 use crate::{Rep3, Shared};
 
 const TILE: usize = 256;

@@ -49,44 +49,6 @@ pub struct PrfKey {
     round_keys: Shared,
 }
 
-/// A cipher on its way through some blocks.
-trait Steps: Send {
-    /// From replicated shares of the state to an additive share of the next.
-    fn step(&mut self, number: usize, state: &Shared) -> Vec<u64>;
-
-    /// The blocks in the last state.
-    fn blocks(&self, state: &[u64]) -> Vec<u128>;
-}
-
-pub(crate) struct Evaluation {
-    cipher: Box<dyn Steps>,
-    steps: std::ops::Range<usize>,
-    pub additive: Vec<u64>,
-}
-
-impl Evaluation {
-    fn start(cipher: impl Steps + 'static, steps: usize, state: &Shared) -> Self {
-        let mut evaluation =
-            Self { cipher: Box::new(cipher), steps: 0..steps, additive: Vec::new() };
-        evaluation.advance(state);
-        evaluation
-    }
-
-    pub fn is_done(&self) -> bool {
-        self.steps.is_empty()
-    }
-
-    pub fn advance(&mut self, state: &Shared) {
-        if let Some(number) = self.steps.next() {
-            self.additive = self.cipher.step(number, state);
-        }
-    }
-}
-
-fn block_at(words: &[u64], at: usize) -> u128 {
-    u128::from(words[2 * at]) | u128::from(words[2 * at + 1]) << 64
-}
-
 impl Rep3 {
     /// Expands a key of two words.
     pub fn prf_key(&mut self, prf: Prf, key: &Shared) -> Result<PrfKey> {
@@ -111,13 +73,5 @@ impl Rep3 {
     /// Additive shares of the encryptions: all under the first key, then all under the next.
     pub fn finish_prf(&mut self) -> Result<Vec<u128>> {
         self.rider.take().map_or(Ok(Vec::new()), |evaluation| self.complete(evaluation))
-    }
-
-    fn complete(&mut self, mut evaluation: Evaluation) -> Result<Vec<u128>> {
-        while !evaluation.is_done() {
-            let state = self.reshare(std::mem::take(&mut evaluation.additive))?;
-            evaluation.advance(&state);
-        }
-        Ok(evaluation.cipher.blocks(&evaluation.additive))
     }
 }

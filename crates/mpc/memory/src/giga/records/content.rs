@@ -8,7 +8,13 @@ use super::super::cleanse::{Census, cleanse};
 use super::super::matrix::{bit_column, columns};
 use super::super::row::{LIVE, Layout, Rows};
 use super::super::{Plan, Usage};
-use super::{PRESENT, fresh_number};
+
+/// The record holds an entry. In an operation that writes, it tells a put from a delete.
+pub(super) const PRESENT: u64 = 1 << 63;
+/// In an operation: it writes.
+pub(super) const WRITES: u64 = 1 << 62;
+/// In an answer: a put found no room.
+pub(super) const REFUSED: u64 = 1 << 61;
 
 pub(super) const KEY_BITS: usize = 127;
 /// The bits of a record's last word that are stored.
@@ -122,4 +128,9 @@ impl RecordShape {
     pub(super) fn chunk_rows(self, engine: &Rep3) -> usize {
         (engine.chunk_words() / self.stride()).max(1)
     }
+}
+
+/// The audit tells structures apart by number. This one is above all that it has seen.
+pub(super) fn fresh_number(engine: &Rep3) -> u64 {
+    engine.openings.iter().flatten().map(|opening| opening.structure + 1).max().unwrap_or(0)
 }

@@ -8,8 +8,8 @@ use veilram_rep3::{BUILDER, HOLDERS, Matcher, Prf, Rep3, Shared, bit_mask};
 use super::super::matrix::{bit_column, columns};
 use super::super::row::{LIVE, Layout, Rows};
 use super::super::table::{Spec, Table, live_blocks};
-use super::content::KEY_BITS;
-use super::{PRESENT, RecordShape, fresh_number, tally};
+use super::content::{KEY_BITS, PRESENT, RecordShape, fresh_number};
+use super::tally;
 
 const KEYS: Layout = Layout { key_bits: KEY_BITS, value_bits: 0 };
 

@@ -18,14 +18,8 @@ use super::cleanse::Census;
 use super::hierarchy::{Fetched, Hierarchy};
 use super::matrix::bit_column;
 pub use content::RecordShape;
+use content::{REFUSED, WRITES, fresh_number};
 pub use merge::{merge, repeats_a_key, share_rows};
-
-/// The record holds an entry. In an operation that writes, it tells a put from a delete.
-const PRESENT: u64 = 1 << 63;
-/// In an operation: it writes.
-const WRITES: u64 = 1 << 62;
-/// In an answer: a put found no room.
-const REFUSED: u64 = 1 << 61;
 
 /// The records, ready for operations.
 pub struct Records {
@@ -191,9 +185,4 @@ impl Records {
 fn ones(engine: &Rep3, count: usize) -> Shared {
     let word = |word: usize| !(!0u64).unbounded_shl((count - 64 * word).min(64) as u32);
     engine.public((0..count.div_ceil(64)).map(word).collect())
-}
-
-/// The audit tells structures apart by number. This one is above all that it has seen.
-fn fresh_number(engine: &Rep3) -> u64 {
-    engine.openings.iter().flatten().map(|opening| opening.structure + 1).max().unwrap_or(0)
 }

@@ -1,9 +1,5 @@
 //! Keeping all that a party sees, for the audits and for tests.
 
-use bytemuck::Pod;
-
-use super::Channels;
-
 /// How a party came to see some bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flow {
@@ -39,26 +35,6 @@ impl Seen {
         match self.flow {
             Flow::From(from) => Some(Received { from, bytes: self.bytes }),
             Flow::To(_) | Flow::Opened => None,
-        }
-    }
-}
-
-impl Channels {
-    /// Starts to keep a transcript. Returns what was kept since the last call.
-    pub fn transcript(&mut self) -> Vec<Seen> {
-        self.recording.replace(Vec::new()).unwrap_or_default()
-    }
-
-    /// Like `transcript`, but returns only the messages that arrived.
-    pub fn record(&mut self) -> Vec<Received> {
-        self.transcript().into_iter().filter_map(Seen::into_received).collect()
-    }
-
-    /// Adds to the transcript, if one is kept.
-    #[inline]
-    pub fn transcribe<T: Pod>(&mut self, flow: Flow, content: &[T]) {
-        if let Some(recording) = &mut self.recording {
-            recording.push(Seen { flow, bytes: bytemuck::cast_slice(content).to_vec() });
         }
     }
 }

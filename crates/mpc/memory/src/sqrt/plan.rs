@@ -2,11 +2,19 @@
 
 use veilram_yao::{Row, switch_count};
 
-use super::SqrtPlan;
 use super::level::{Level, bits_for};
 use super::position_map::{PACK, level_sizes};
 use super::search::digits;
 use crate::{Demand, Estimate, Setting, Shape};
+
+/// The public parameters of a memory. They affect speed alone.
+#[derive(Clone, Copy, Debug)]
+pub struct SqrtPlan {
+    /// The accesses between two shuffles.
+    pub period: usize,
+    /// The stashes are searched by digits of at most so many bits, or else by gates.
+    pub digit_bits: Option<usize>,
+}
 
 /// The number and the form of the data's blocks, and then of each level's of the position map.
 fn levels(shape: Shape, period: usize) -> Vec<(usize, Row)> {

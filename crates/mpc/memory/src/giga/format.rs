@@ -1,0 +1,72 @@
+//! The descriptions that the parties compare before they set up a memory.
+//!
+//! These texts are frozen, since their hashes are sent. They are written out here, so that renaming
+//! a type or a field does not keep this release from running with an earlier one.
+
+use veilram_rep3::Prf;
+
+use super::cleanse::Census;
+use super::plan::Plan;
+use crate::Shape;
+
+pub(super) fn array_job(Shape { entries, width }: Shape, census: Census, plan: Plan) -> String {
+    let census = match census {
+        Census::Full => "Full",
+        Census::Live => "Live",
+        Census::Present => "Present",
+    };
+    format!("giga 1: {entries} entries of {width} bits, {census}, {}", describe(plan))
+}
+
+pub(super) fn map_job(
+    entries: usize,
+    capacity: u64,
+    key_bits: usize,
+    width: usize,
+    plan: Plan,
+) -> String {
+    format!(
+        "giga map 1: {entries} of \
+         MapShape {{ capacity: {capacity}, key_bits: {key_bits}, width: {width} }}, {}",
+        describe(plan)
+    )
+}
+
+fn describe(plan: Plan) -> String {
+    let Plan { prf, cache, levels, amplification, batch, garbled_batch } = plan;
+    let prf = match prf {
+        Prf::LowMc => "LowMc",
+        Prf::Aes => "Aes",
+    };
+    format!(
+        "Plan {{ prf: {prf}, cache: {cache}, levels: {levels}, amplification: {amplification}, \
+         batch: {batch}, garbled_batch: {garbled_batch} }}"
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn memories_are_described_as_in_the_first_release() {
+        let plan = Plan {
+            prf: Prf::LowMc,
+            cache: 16,
+            levels: 3,
+            amplification: 4,
+            batch: 2,
+            garbled_batch: 1,
+        };
+        let text = "Plan { prf: LowMc, cache: 16, levels: 3, amplification: 4, batch: 2, \
+                    garbled_batch: 1 }";
+        assert_eq!(
+            array_job(Shape { entries: 5, width: 7 }, Census::Live, plan),
+            format!("giga 1: 5 entries of 7 bits, Live, {text}")
+        );
+        assert_eq!(
+            map_job(1, 5, 9, 7, plan),
+            format!("giga map 1: 1 of MapShape {{ capacity: 5, key_bits: 9, width: 7 }}, {text}")
+        );
+    }
+}
