@@ -98,8 +98,11 @@ impl Memory {
         scheme: &str,
         accesses: Option<u64>,
     ) -> PyResult<Self> {
-        let (Shape { entries, width }, program, given) = (shape, &party.program, &mut Vec::new());
-        let (party, demand) = (program.party(), demand(shape, accesses, content.is_some()));
+        let Shape { entries, width } = shape;
+        let program = &party.program;
+        let given = &mut Vec::new();
+        let party = program.party();
+        let demand = demand(shape, accesses, content.is_some());
         program.note("array", [], &[entries, width as u64]);
         let init = match &content {
             None => Init::Zeros,
@@ -211,7 +214,8 @@ impl Socs {
         bytes: &[u8],
         accesses: u32,
     ) -> PyResult<Self> {
-        let (plan, program) = (Plan { shape, accesses, owner }, &party.program);
+        let plan = Plan { shape, accesses, owner };
+        let program = &party.program;
         program.note("socs", [], &[shape.entries, shape.width as u64, owner as u64]);
         in_run(py, program, || {
             plan.check().and_then(|()| veilram_system::machine::check_memory(plan.memory()))?;
@@ -225,7 +229,8 @@ impl Socs {
                     engine.channels().ok_or_else(|| Error::invalid("SOCS-ORAM needs parties"))?;
                 veilram_memory::socs::Socs::new(net, &entropy, plan, &mut content)
             })?;
-            let (program, name) = (program.clone(), program.next_name());
+            let name = program.next_name();
+            let program = program.clone();
             Ok(Self { inner: Mutex::new(array), entropy, program, name })
         })
     }

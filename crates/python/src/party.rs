@@ -143,7 +143,8 @@ impl Party {
         let bits =
             in_run(py, &self.program, || self.program.reveal(&values_of(&values), audience))?;
         Ok(bits.map(|bits| {
-            let (mut rest, mut bytes) = (&bits[..], Vec::new());
+            let mut rest = &bits[..];
+            let mut bytes = Vec::new();
             for value in &values {
                 let own = rest.split_off(..value.uint().width()).unwrap_or_default();
                 bytes.extend(own.chunks(8).map(byte_of));

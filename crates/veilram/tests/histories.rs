@@ -61,14 +61,15 @@ impl Model for Register {
 
 fn options(folder: &Path, machine: &str) -> VaultOptions {
     let mut options = VaultOptions::default();
-    (options.capacity, options.block_size) = (8 << 11, 8);
+    options.capacity = 8 << 11;
+    options.block_size = 8;
     options.state_dir = Some(folder.join(machine));
     options
 }
 
 fn serve(folder: &Path) {
-    let (identity, reach) =
-        (Identity::generate(&Entropy::seeded(1)).unwrap(), Reach::new(Duration::from_secs(60)));
+    let identity = Identity::generate(&Entropy::seeded(1)).unwrap();
+    let reach = Reach::new(Duration::from_secs(60));
     let store = Location::Folder(folder.join("vault")).store(&reach, false).unwrap();
     let server = Server::bind(store, identity.clone(), "127.0.0.1:0", reach.timeout).unwrap();
     let address = Address::of(&identity, server.socket_address().unwrap().to_string());
@@ -128,7 +129,8 @@ impl<'a> Worker<'a> {
                 .stdin(Stdio::piped())
                 .stdout(Stdio::piped());
             let mut child = command.spawn().unwrap();
-            let (input, output) = (child.stdin.take().unwrap(), child.stdout.take().unwrap());
+            let input = child.stdin.take().unwrap();
+            let output = child.stdout.take().unwrap();
             *seat.lock().unwrap() = Some(child);
             let mut worker = Self(seat, input, BufReader::new(output));
             if worker.answer().is_some() {
@@ -173,10 +175,13 @@ fn with_kills<T: Send>(
     client: impl Fn(usize, &Mutex<Option<Child>>, &AtomicU64) -> T + Sync,
 ) -> (Vec<T>, u64) {
     let (seats, done): ([Mutex<Option<Child>>; INSTANCES + 1], AtomicU64) = Default::default();
-    let (mut server, mut random) =
-        (Worker::start(&seats[INSTANCES], folder, "server"), Stream::seeded(9));
+    let mut server = Worker::start(&seats[INSTANCES], folder, "server");
+    let mut random = Stream::seeded(9);
     std::thread::scope(|scope| {
-        let (seats, done, client, mut kills) = (&seats, &done, &client, 0);
+        let seats = &seats;
+        let done = &done;
+        let client = &client;
+        let mut kills = 0;
         let threads: Vec<_> =
             (0..INSTANCES).map(|at| scope.spawn(move || client(at, &seats[at], done))).collect();
         while !threads.iter().all(|thread| thread.is_finished()) {
@@ -202,8 +207,10 @@ fn histories_are_linearizable(folder: &Path, operations: u64) {
     let start = Instant::now();
     let now = || start.elapsed().as_nanos() as i64;
     let (histories, kills) = with_kills(folder, true, |at, seat, done| {
-        let (mut random, name) = (Stream::seeded(at as u64), format!("machine-{at}"));
-        let (mut worker, mut history) = (Worker::start(seat, folder, &name), Vec::new());
+        let mut random = Stream::seeded(at as u64);
+        let name = format!("machine-{at}");
+        let mut worker = Worker::start(seat, folder, &name);
+        let mut history = Vec::new();
         while let unique = done.fetch_add(1, SeqCst) + 1
             && unique <= operations
         {
@@ -213,9 +220,11 @@ fn histories_are_linearizable(folder: &Path, operations: u64) {
                 (register, Action::Read),
                 (register, Action::Swap(unique)),
             ];
-            let ((block, action), call_time) = (choices[random.below(3) as usize], now());
+            let (block, action) = choices[random.below(3) as usize];
+            let call_time = now();
             let found = worker.call(block, action);
-            let (op, return_time) = (Call(block, action, found), found.map_or(i64::MAX, |_| now()));
+            let op = Call(block, action, found);
+            let return_time = found.map_or(i64::MAX, |_| now());
             history.push(Operation::<Register> {
                 client_id: None,
                 call_time,

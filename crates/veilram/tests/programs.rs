@@ -62,7 +62,8 @@ fn sums_and_products_are_exact_and_grow_slowly() {
         let bytes = party.input_list(0, &[255; 100], 8)?;
         let sum = bytes[1..].iter().fold(bytes[0].clone(), |sum, byte| sum + byte);
         let wide = party.input(1, u64::MAX.into(), 64)?;
-        let (product, wrapped) = (&wide * &sum * 3, wide.wrapping_mul(&wide));
+        let product = &wide * &sum * 3;
+        let wrapped = wide.wrapping_mul(&wide);
         Ok((sum.width(), party.reveal(&product)?, party.reveal(&wrapped)?))
     });
     assert_eq!(results.unwrap()[0], (15, u128::from(u64::MAX) * 25_500 * 3, 1));

@@ -40,7 +40,8 @@ fn panel(left: f64, top: f64, places: &[f64], colour: &str) -> String {
 
 /// One watcher's sights, a workload to a row. `title` names what was recorded.
 pub fn sights(sights: &[Sight], title: &str) -> String {
-    let (lefts, row_height) = ([5.0, 15.0 + PANEL_WIDTH], PANEL_HEIGHT + 28.0);
+    let lefts = [5.0, 15.0 + PANEL_WIDTH];
+    let row_height = PANEL_HEIGHT + 28.0;
     let height = 48.0 + row_height * sights.len() as f64;
     let mut parts = vec![
         label(lefts[0], 18.0, PLAIN, "Encryption alone"),
@@ -63,9 +64,11 @@ pub fn sights(sights: &[Sight], title: &str) -> String {
 
 /// The quantity that a check tested, beside what it would be without a leak.
 pub fn evidence(evidence: &Evidence) -> String {
-    let (floor, bars) = (160.0, &evidence.bars);
+    let floor = 160.0;
+    let bars = &evidence.bars;
     let most = |of: fn(&veilram_audit::Bar) -> f64| bars.iter().map(of).fold(0.0, f64::max);
-    let (found, expected) = (most(|bar| bar.found), most(|bar| bar.expected));
+    let found = most(|bar| bar.found);
+    let expected = most(|bar| bar.expected);
     let up_to = if bars.len() > 1 { "up to " } else { "" };
     let mut parts = vec![
         label(5.0, 18.0, FOUND, &format!("Found: {up_to}{found:.0}")),
@@ -76,7 +79,8 @@ pub fn evidence(evidence: &Evidence) -> String {
         for (side, value, colour) in [(0.0, bar.found, FOUND), (0.5, bar.expected, EXPECTED)] {
             // A bar of zero is a thin line, so that it does not look as if it were missing.
             let height = (130.0 * value / found.max(expected).max(1.0)).max(1.0);
-            let (x, width) = (5.0 + room * (f64::from(at) + side), 0.42 * room);
+            let x = 5.0 + room * (f64::from(at) + side);
+            let width = 0.42 * room;
             parts.push(format!(
                 r#"<rect x="{x:.1}" y="{:.1}" width="{width:.1}" height="{height:.1}" fill="{colour}"/>"#,
                 floor - height

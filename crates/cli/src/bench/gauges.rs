@@ -28,12 +28,14 @@ impl StorageGauge {
 impl Observer for StorageGauge {
     fn observe(&self, operation: Operation, name: &str, offset: u64, length: u64) {
         if operation == Operation::Write {
-            let (mut stored, size) = (self.0.lock(), (offset + length).next_multiple_of(PAGE));
+            let mut stored = self.0.lock();
+            let size = (offset + length).next_multiple_of(PAGE);
             stored.now =
                 stored.now + size - stored.sizes.insert(name.to_owned(), size).unwrap_or(0);
             stored.peak = stored.peak.max(stored.now);
         } else if operation == Operation::Delete {
-            let (mut stored, folder) = (self.0.lock(), format!("{name}/"));
+            let mut stored = self.0.lock();
+            let folder = format!("{name}/");
             let gone =
                 stored.sizes.extract_if(|other, _| other == name || other.starts_with(&folder));
             let freed: u64 = gone.map(|(_, size)| size).sum();

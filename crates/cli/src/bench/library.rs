@@ -25,7 +25,8 @@ pub fn measure(args: &Args, entries: u32) -> Result<Measured> {
     let layout = Layout { block_size: args.entry_size, ..Layout::default() };
     let scratch = layout.check().and_then(|()| args.scratch_folder())?;
     let folder = Folder::create(&scratch.path().join("gateway"), None)?;
-    let (meter, gauge) = (Arc::new(Meter::default()), Arc::new(StorageGauge::default()));
+    let meter = Arc::new(Meter::default());
+    let gauge = Arc::new(StorageGauge::default());
     let store = Observed::wrap(Arc::new(FolderStore::create(folder.store()?)?), gauge.clone());
     let store = Observed::wrap(store, meter.clone());
 
@@ -37,12 +38,14 @@ pub fn measure(args: &Args, entries: u32) -> Result<Measured> {
     };
     folder.publish(&store, Publication { layout, force: false, files, open }, &mut |_| Ok(()))?;
     let gateway = Arc::new(Gateway::open(&folder, store, args.ram, &|_, _| Ok(()))?);
-    let (init_time, init) = (start.elapsed(), meter.traffic());
+    let init_time = start.elapsed();
+    let init = meter.traffic();
 
     let listener = Listener::bind("127.0.0.1:0")?;
     let host = listener.socket_address()?.to_string();
     let address = Address { host, key: folder.identity()?.public_key() }.to_string();
-    let (stopper, served) = (listener.stopper()?, (gateway.clone(), folder.clone()));
+    let stopper = listener.stopper()?;
+    let served = (gateway.clone(), folder.clone());
     std::thread::spawn(|| veilram_library::serve(listener, served.0, served.1, TIMEOUT));
     let connect = |_| {
         let identity = Identity::generate(&Entropy::from_os()?)?;
@@ -56,7 +59,9 @@ pub fn measure(args: &Args, entries: u32) -> Result<Measured> {
         read(reader, args, entries, number, start)
     });
     // The refresh that is still due counts too.
-    let (ended, time, traffic) = (gateway.rest(), start.elapsed(), meter.traffic());
+    let ended = gateway.rest();
+    let time = start.elapsed();
+    let traffic = meter.traffic();
     stopper.stop();
     gateway.stop();
     let clients = clients?;
@@ -89,8 +94,9 @@ fn read(
     start: Instant,
 ) -> Result<(Vec<Duration>, u64)> {
     let mut random = Stream::seeded(u64::from_le_bytes(Entropy::from_os()?.bytes()));
-    let (mut latencies, mut wrong, mut expected) =
-        (Vec::new(), 0, vec![0; args.entry_size as usize]);
+    let mut latencies = Vec::new();
+    let mut wrong = 0;
+    let mut expected = vec![0; args.entry_size as usize];
     for first in (0..args.accesses)
         .step_by(args.batch as usize)
         .skip(number as usize)

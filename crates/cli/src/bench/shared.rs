@@ -44,7 +44,8 @@ impl Span {
     /// Adds the cost of `work`, which all parties start together.
     fn add<T>(&mut self, party: &Party, work: impl FnOnce() -> Result<T>) -> Result<T> {
         party.agree("the clock starts")?;
-        let (start, before) = (Instant::now(), party.cost());
+        let start = Instant::now();
+        let before = party.cost();
         let value = work()?;
         self.time += start.elapsed();
         self.bytes += party.cost().bytes - before.bytes;
@@ -145,14 +146,18 @@ fn bits_of(bytes: &[u8]) -> impl Iterator<Item = bool> {
 }
 
 fn drive(party: &Party, args: &Args, memory: &mut dyn Memory, tally: &mut Tally) -> Result<()> {
-    let (shape, batch, size) = (memory.shape(), args.batch as usize, args.entry_size);
-    let (index_bits, access_bits) = (shape.index_bits(), shape.index_bits() + 1 + shape.width);
+    let shape = memory.shape();
+    let batch = args.batch as usize;
+    let size = args.entry_size;
+    let index_bits = shape.index_bits();
+    let access_bits = shape.index_bits() + 1 + shape.width;
     let mut random = Stream::seeded(u64::from_le_bytes(Entropy::from_os()?.bytes()));
-    let (mut versions, stretch) =
-        (HashMap::new(), (STRETCH_BITS / access_bits / batch).max(1) * batch);
+    let mut versions = HashMap::new();
+    let stretch = (STRETCH_BITS / access_bits / batch).max(1) * batch;
     for first in (0..args.accesses).step_by(stretch) {
         let steps = first..args.accesses.min(first.saturating_add(stretch as u32));
-        let (mut inputs, mut expected) = (Vec::new(), Vec::new());
+        let mut inputs = Vec::new();
+        let mut expected = Vec::new();
         for step in steps.clone().filter(|_| party.is(OWNER)) {
             let entry = random.below(shape.entries as u32);
             let version = versions.entry(entry).or_insert(u32::from(!args.empty));

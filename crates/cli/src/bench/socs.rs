@@ -50,7 +50,8 @@ pub fn measure(args: &Args, entries: u32) -> Result<Measured> {
     let init_bytes = tallies.iter().map(|tally| tally.init_bytes).sum();
     let init_time = tallies.iter().map(|tally| tally.init_time).fold(Duration::ZERO, Duration::max);
     let Tally { time, traffic, latencies, wrong_answers, .. } = tallies.swap_remove(plan.chooser());
-    let (rounds, details) = (traffic.rounds, json!({"parties": 3}));
+    let rounds = traffic.rounds;
+    let details = json!({"parties": 3});
     Ok(Measured {
         entries,
         time,
@@ -65,7 +66,9 @@ pub fn measure(args: &Args, entries: u32) -> Result<Measured> {
 }
 
 fn run_party(mut net: Channels, args: &Args, plan: Plan) -> Result<Tally> {
-    let (entropy, size, start) = (Entropy::from_os()?, args.entry_size as usize, Instant::now());
+    let entropy = Entropy::from_os()?;
+    let size = args.entry_size as usize;
+    let start = Instant::now();
     let mut array = Socs::new(&mut net, &entropy, plan, &mut |first, entries| {
         let entries = (first as u32..).zip(entries.chunks_exact_mut(size)).filter(|_| !args.empty);
         entries.for_each(|(entry, bytes)| write_content(entry, 1, bytes));
@@ -77,13 +80,16 @@ fn run_party(mut net: Channels, args: &Args, plan: Plan) -> Result<Tally> {
         return Ok(tally);
     }
 
-    let (batch, is_chooser) = (args.batch as usize, net.me() == plan.chooser());
+    let batch = args.batch as usize;
+    let is_chooser = net.me() == plan.chooser();
     let mut random = Stream::seeded(u64::from_le_bytes(entropy.bytes()));
-    let (mut versions, stretch) = (HashMap::new(), (STRETCH_BYTES / size / batch).max(1) * batch);
+    let mut versions = HashMap::new();
+    let stretch = (STRETCH_BYTES / size / batch).max(1) * batch;
     for first in (0..args.accesses as usize).step_by(stretch) {
         let count = stretch.min(args.accesses as usize - first);
-        let (mut picks, mut values, mut expected) =
-            (vec![Pick::default(); count], vec![0; count * size], Vec::new());
+        let mut picks = vec![Pick::default(); count];
+        let mut values = vec![0; count * size];
+        let mut expected = Vec::new();
         if is_chooser {
             expected.resize(values.len(), 0);
             let each = picks.iter_mut().zip(values.chunks_mut(size)).zip(expected.chunks_mut(size));
@@ -104,8 +110,9 @@ fn run_party(mut net: Channels, args: &Args, plan: Plan) -> Result<Tally> {
         }
 
         net.agree("the clock starts")?;
-        let (start, before, mut found) =
-            (Instant::now(), net.traffic(), Vec::with_capacity(values.len()));
+        let start = Instant::now();
+        let before = net.traffic();
+        let mut found = Vec::with_capacity(values.len());
         for (picks, values) in picks.chunks(batch).zip(values.chunks(batch * size)) {
             let start = Instant::now();
             found.extend(array.access(&mut net, &entropy, picks, values)?);

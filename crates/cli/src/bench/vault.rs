@@ -45,8 +45,8 @@ pub fn measure(args: &Args, entries: u32) -> Result<Measured> {
         return Err(Error::invalid("each client needs an entry of its own"));
     }
     let folder = args.scratch_folder()?;
-    let (mut reach, gauge) =
-        (Reach::new(Duration::from_secs(30)), Arc::new(StorageGauge::default()));
+    let mut reach = Reach::new(Duration::from_secs(30));
+    let gauge = Arc::new(StorageGauge::default());
     reach.link = Link { rtt: args.rtt.unwrap_or_default(), bandwidth: args.bandwidth };
     let meter = reach.meter.clone();
     let store = Arc::new(FolderStore::create(folder.path().join("vault"))?);
@@ -57,7 +57,8 @@ pub fn measure(args: &Args, entries: u32) -> Result<Measured> {
     };
     let mut settings = Settings::new(Arc::new(FolderHeadStore::new(folder.path().join("state"))))?;
     // The password is a random key, so stretching it would add nothing but noise to the memory.
-    (settings.ram, settings.password_cost) = (args.ram, PasswordCost::MINIMAL);
+    settings.ram = args.ram;
+    settings.password_cost = PasswordCost::MINIMAL;
     let password: [u8; 32] = settings.entropy.bytes();
 
     let start = Instant::now();
@@ -78,14 +79,17 @@ pub fn measure(args: &Args, entries: u32) -> Result<Measured> {
     }
     vault.rest()?;
     vault.warm_up()?;
-    let (init_time, init, init_trips) = (start.elapsed(), meter.traffic(), vault.round_trips());
+    let init_time = start.elapsed();
+    let init = meter.traffic();
+    let init_trips = vault.round_trips();
 
     let start = Instant::now();
     let clients =
         super::in_parallel(0..args.clients, |number| run_client(&vault, args, entries, number))?;
     // The merging and syncing that is still due counts too.
     vault.rest()?;
-    let (time, traffic) = (start.elapsed(), meter.traffic());
+    let time = start.elapsed();
+    let traffic = meter.traffic();
     Ok(Measured {
         entries,
         time,
@@ -116,12 +120,14 @@ fn run_client(vault: &Vault, args: &Args, entries: u32, number: u32) -> Result<C
     let share = |total: u32| total / args.clients + u32::from(number < total % args.clients);
     let mut versions = vec![u32::from(!args.empty); share(entries) as usize];
     let mut random = Stream::seeded(u64::from_le_bytes(vault.entropy().bytes()));
-    let (mut client, accesses) = (Client::default(), share(args.accesses));
+    let mut client = Client::default();
+    let accesses = share(args.accesses);
     for first in (0..accesses).step_by(args.batch as usize) {
         let steps: Vec<_> = (first..accesses.min(first.saturating_add(args.batch)))
             .map(|access| {
                 let own = random.below(versions.len() as u32);
-                let (entry, before) = (own * args.clients + number, versions[own as usize]);
+                let entry = own * args.clients + number;
+                let before = versions[own as usize];
                 versions[own as usize] += access % 2;
                 (
                     entry,

@@ -136,7 +136,8 @@ pub fn run(args: &Args, output: Output) -> Result<()> {
     match &args.program {
         Program::Sum(sum) => sum.run(&session),
         Program::Search { sorted, queries, bits, dialect } => {
-            let (bits, dialect) = (usize::from(*bits), session.checked(dialect.get())?);
+            let bits = usize::from(*bits);
+            let dialect = session.checked(dialect.get())?;
             let read = |owner, flag, path| {
                 session.input(owner, flag, path, |path: &PathBuf| {
                     let list = Numbers::read(path, &dialect, bits, owner == 0)?;
@@ -144,7 +145,8 @@ pub fn run(args: &Args, output: Output) -> Result<()> {
                     Ok(list.values)
                 })
             };
-            let (sorted, queries) = (read(0, "--sorted", sorted)?, read(1, "--queries", queries)?);
+            let sorted = read(0, "--sorted", sorted)?;
+            let queries = read(1, "--queries", queries)?;
             session.run(&format!("search of {bits} bits"), |party| {
                 let [sorted, queries] = [(0, &sorted), (1, &queries)].map(|(owner, list)| {
                     list.as_deref().filter(|_| party.is(owner)).unwrap_or_default()
@@ -247,7 +249,8 @@ fn circuit_inputs(
 }
 
 fn read_bytes(path: &Path) -> Result<zeroize::Zeroizing<Vec<u8>>> {
-    let (mut bytes, limit) = (zeroize::Zeroizing::new(Vec::new()), ScryptCost::BYTES_LIMIT);
+    let mut bytes = zeroize::Zeroizing::new(Vec::new());
+    let limit = ScryptCost::BYTES_LIMIT;
     let read = std::fs::File::open(path)
         .and_then(|file| file.take(limit as u64 + 1).read_to_end(&mut bytes));
     match read.map_err(|cause| Error::io(format!("cannot read {}", path.display()), cause))?

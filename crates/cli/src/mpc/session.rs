@@ -234,7 +234,8 @@ impl<'a> Session<'a> {
         program: &P,
         report: impl Fn(P::Output) -> Report,
     ) -> Result<Outcome> {
-        let (scheme, setting) = (self.common.scheme, Setting::of(party)?);
+        let scheme = self.common.scheme;
+        let setting = Setting::of(party)?;
         let chosen = program
             .arrays()
             .first()

@@ -74,8 +74,8 @@ impl Args {
         let picks = picks.map(|picks| picks.values).unwrap_or_default();
 
         session.run_on_channels("sum", |mut net| {
-            let (sum, entropy) =
-                (Sum::prepare(&mut net, &column, &picks, self.min_picks)?, Entropy::from_os()?);
+            let sum = Sum::prepare(&mut net, &column, &picks, self.min_picks)?;
+            let entropy = Entropy::from_os()?;
             let setting = Setting { parties: 2, link: net.link() };
             if common.estimate {
                 return net

@@ -13,7 +13,8 @@ pub struct Draw {
 
 /// How many draws fell into each sixteenth of their range, and how many were expected to.
 pub(super) fn cells(draws: &[Draw]) -> [[f64; CELLS as usize]; 2] {
-    let (mut seen, mut expected) = ([0.0; CELLS as usize], [0.0; CELLS as usize]);
+    let mut seen = [0.0; CELLS as usize];
+    let mut expected = [0.0; CELLS as usize];
     for draw in draws {
         seen[(draw.value * CELLS / draw.range) as usize] += 1.0;
         let first_of = |cell: u64| (cell * draw.range).div_ceil(CELLS);
@@ -41,7 +42,9 @@ pub fn chi_square(draws: &[Draw]) -> f64 {
 
 /// How many pairs agree, how many are expected to, and the variance of that number.
 pub(super) fn agreements(pairs: &[(Draw, Draw)]) -> [f64; 3] {
-    let (mut seen, mut expected, mut variance) = (0.0, 0.0, 0.0);
+    let mut seen = 0.0;
+    let mut expected = 0.0;
+    let mut variance = 0.0;
     for (a, b) in pairs {
         let range = a.range.min(b.range);
         let chance = 1.0 / range as f64;

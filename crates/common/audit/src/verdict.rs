@@ -72,7 +72,8 @@ impl Verdict {
         for place in places {
             bars[place * 16 / length].found += 1.0;
         }
-        let (finding, caption) = (format!("{} of {length} do", places.len()), caption.into());
+        let finding = format!("{} of {length} do", places.len());
+        let caption = caption.into();
         Self { passed: places.is_empty(), finding, evidence: Evidence { caption, bars } }
     }
 

@@ -44,7 +44,8 @@ impl FromStr for PublicKey {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let (text, mut key) = (text.trim().to_ascii_lowercase(), [0; 32]);
+        let text = text.trim().to_ascii_lowercase();
+        let mut key = [0; 32];
         if text.contains(SECRET_PREFIX) {
             return Err(Error::invalid("that is a private key; give the line that keygen printed"));
         }

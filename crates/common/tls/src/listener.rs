@@ -93,7 +93,8 @@ impl Listener {
                 warn(warnings.about_limit(max_strangers));
             }
 
-            let (converse, visit) = (converse.clone(), Visit(number, self.1.clone()));
+            let converse = converse.clone();
+            let visit = Visit(number, self.1.clone());
             let serve = move || {
                 let _ = converse(socket, &visit);
                 visit.let_stranger_read();

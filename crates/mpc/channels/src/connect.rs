@@ -45,7 +45,8 @@ pub fn connect_unless(
 ) -> Result<Channels> {
     let me = peers.seat_of(identity)?;
     let listener = listen(peers, me, options)?;
-    let (listener, timeout) = (listener.as_ref(), options.timeout);
+    let listener = listener.as_ref();
+    let timeout = options.timeout;
     let meeting = Meeting { peers, identity, me, listener, timeout, stop, is_repeated: false };
     let mut channels = meeting.run(options.lanes)?;
     channels.link = agree_on_link(&mut channels, options.link)?;

@@ -82,7 +82,9 @@ fn over_socket_pairs(parties: usize, options: &Options) -> Result<Vec<Channels>>
 }
 
 fn over_tls(parties: usize, options: &Options) -> Result<Vec<Channels>> {
-    let (entropy, mut peers, mut members) = (Entropy::from_os()?, Vec::new(), Vec::new());
+    let entropy = Entropy::from_os()?;
+    let mut peers = Vec::new();
+    let mut members = Vec::new();
     for me in 0..parties {
         let failed = |cause| Error::io("cannot listen on loopback", cause);
         let listener = TcpListener::bind("127.0.0.1:0").map_err(failed)?;
@@ -91,9 +93,11 @@ fn over_tls(parties: usize, options: &Options) -> Result<Vec<Channels>> {
         peers.push(Peer { address, public_key: identity.public_key(), client_address: None });
         members.push((me, identity, listener));
     }
-    let (peers, timeout) = (&Peers::new(peers)?, options.timeout);
+    let peers = &Peers::new(peers)?;
+    let timeout = options.timeout;
     at_once(members, |(me, identity, listener)| {
-        let (identity, listener) = (&identity, Some(&listener));
+        let identity = &identity;
+        let listener = Some(&listener);
         Meeting { peers, identity, me, listener, timeout, stop: None, is_repeated: false }
             .run(options.lanes)
     })

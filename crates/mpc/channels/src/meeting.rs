@@ -133,7 +133,8 @@ impl Meeting<'_> {
     }
 
     fn dial(&self, party: usize, lane: &NewLane) -> Result<Wire> {
-        let (peer, name) = (&self.peers.all()[party], self.peers.name(party));
+        let peer = &self.peers.all()[party];
+        let name = self.peers.name(party);
         let pins = Pins::new(vec![peer.public_key]);
         let attempt = || {
             let socket = reach(&peer.address, self.timeout.saturating_sub(lane.start.elapsed()))?;
@@ -178,7 +179,8 @@ impl Meeting<'_> {
         let later = self.me + 1..self.peers.all().len();
         let keys: Vec<_> = self.peers.all()[later.clone()].iter().map(|p| p.public_key).collect();
         let pins = Pins::new(keys);
-        let (mut pending, mut detail) = (VecDeque::new(), String::new());
+        let mut pending = VecDeque::new();
+        let mut detail = String::new();
         while let Some(absent) = later.clone().find(|&party| lane.wires[party].is_none()) {
             if let Some(key) = pins.refused.lock().take() {
                 detail = format!(", and the unlisted key {key} was refused");
@@ -222,7 +224,8 @@ impl Meeting<'_> {
     }
 
     fn missing(&self, party: usize, detail: &str) -> Error {
-        let (name, seconds) = (self.peers.name(party), self.timeout.as_secs_f64());
+        let name = self.peers.name(party);
+        let seconds = self.timeout.as_secs_f64();
         let message = match self.stop {
             Some(_) => format!("{name} has not joined{detail}"),
             None => format!(

@@ -31,7 +31,8 @@ impl Venue {
     /// one is missing or silent for `timeout`. The caller then tries again.
     pub fn meet(&self, timeout: Duration, stop: &AtomicBool) -> Result<Channels> {
         let Self { peers, identity, me, listener, options } = self;
-        let (listener, stop) = (listener.as_ref(), Some(stop));
+        let listener = listener.as_ref();
+        let stop = Some(stop);
         let meeting =
             Meeting { peers, identity, me: *me, listener, timeout, stop, is_repeated: true };
         let mut channels = meeting.run(options.lanes)?;

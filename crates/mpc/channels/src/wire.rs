@@ -57,7 +57,8 @@ impl Wire {
         if !self.has_output() {
             return false;
         }
-        let (before, mut outcome) = (self.written, Ok(()));
+        let before = self.written;
+        let mut outcome = Ok(());
         while outcome.is_ok() && self.written < self.outbox.len() {
             outcome = self.pipe.write(&self.outbox[self.written..]).map(|n| self.written += n);
         }

@@ -36,7 +36,8 @@ fn others_blame_party_2(results: Vec<Result<()>>, kind: ErrorKind) {
 fn large_simultaneous_messages_arrive_and_are_metered() {
     const WORDS: usize = 3 << 20;
     let program = |channels: &mut Channels| {
-        let (me, before) = (channels.me(), channels.gather(&[0u8]).map(|_| channels.traffic())?);
+        let me = channels.me();
+        let before = channels.gather(&[0u8]).map(|_| channels.traffic())?;
         let message = |from: usize| (from as u64..).take(WORDS).collect::<Vec<_>>();
         channels.record();
         for _ in 0..2 {
@@ -54,7 +55,8 @@ fn large_simultaneous_messages_arrive_and_are_metered() {
 #[test]
 fn lanes_are_separate_and_counted() {
     let program = |channels: &mut Channels| {
-        let (mut lanes, before) = (channels.lend_lanes(), channels.traffic().bytes);
+        let mut lanes = channels.lend_lanes();
+        let before = channels.traffic().bytes;
         assert_eq!(lanes.len(), 3);
         for (number, mut lane) in (0u8..).zip(lanes.drain(..)) {
             assert_eq!(lane.gather(&[number])?, [[number]; 3]);
@@ -70,7 +72,8 @@ fn lanes_are_separate_and_counted() {
 fn a_simulated_link_delivers_nothing_early() {
     let link = Link { rtt: Duration::from_millis(40), bandwidth: Some(8_000_000) };
     let program = |channels: &mut Channels| {
-        let (me, start) = (channels.me(), Instant::now());
+        let me = channels.me();
+        let start = Instant::now();
         if me == 0 {
             channels.send(1, &[0u8; 60_000]);
         }

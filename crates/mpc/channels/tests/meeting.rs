@@ -106,11 +106,13 @@ fn a_party_with_the_wrong_key_is_named() {
 
 #[test]
 fn bytes_altered_on_the_way_are_noticed() {
-    let (peers, (relay, address)) = (three_peers(), listener());
+    let peers = three_peers();
+    let (relay, address) = listener();
     let mut detour = peers.clone();
     detour[0].address = address;
     let copy = |mut from: &TcpStream, mut to: &TcpStream, flipped: usize| {
-        let (mut buffer, mut done) = ([0; 4096], 0);
+        let mut buffer = [0; 4096];
+        let mut done = 0;
         while let Ok(count @ 1..) = from.read(&mut buffer) {
             buffer[..count]
                 .iter_mut()
@@ -123,7 +125,8 @@ fn bytes_altered_on_the_way_are_noticed() {
     };
     let results = std::thread::scope(|scope| {
         scope.spawn(|| {
-            let (near, far) = (relay.accept().unwrap().0, dial(&peers[0].address));
+            let near = relay.accept().unwrap().0;
+            let far = dial(&peers[0].address);
             std::thread::scope(|scope| {
                 scope.spawn(|| copy(&far, &near, usize::MAX));
                 copy(&near, &far, 50_000);

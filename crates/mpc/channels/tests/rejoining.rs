@@ -69,7 +69,8 @@ fn start_relay(ends: [usize; 2], target: String, relays: Arc<Mutex<Relays>>) -> 
     spawn(move || {
         for near in listener.incoming().flatten() {
             let Ok(far) = TcpStream::connect(&target) else { continue };
-            let (near, far) = (Arc::new(near), Arc::new(far));
+            let near = Arc::new(near);
+            let far = Arc::new(far);
             relays.lock().sockets.extend([(ends, near.clone()), (ends, far.clone())]);
             for (from, to) in [(near.clone(), far.clone()), (far, near)] {
                 to.set_nodelay(true).unwrap();
@@ -97,7 +98,8 @@ impl Cluster {
         let _ports = PORTS.lock();
         let identity = |party| Identity::generate(&Entropy::seeded(party as u64)).unwrap();
         let relays = Arc::<Mutex<Relays>>::default();
-        let (mut addresses, mut venues) = (Vec::<String>::new(), Vec::new());
+        let mut addresses = Vec::<String>::new();
+        let mut venues = Vec::new();
         for me in 0..parties {
             let peer = |party| Peer {
                 address: match addresses.get(party) {
@@ -119,7 +121,8 @@ impl Cluster {
 
     /// Lets a party meet the others again and again, as a table's server does.
     fn start(&self, party: usize) {
-        let (venue, stop) = (self.venues[party].clone(), self.stop.clone());
+        let venue = self.venues[party].clone();
+        let stop = self.stop.clone();
         let exchanges = self.exchanges.clone();
         spawn(move || {
             while !stop.load(Relaxed) {
@@ -214,7 +217,8 @@ fn a_party_that_only_waits_notices_that_the_other_machine_has_restarted() {
 fn both_others_name_the_server_that_is_missing() {
     for absent in 0..3 {
         let cluster = Cluster::new(3);
-        let (start, named) = (Instant::now(), [(); 2].map(|()| AtomicBool::new(false)));
+        let start = Instant::now();
+        let named = [(); 2].map(|()| AtomicBool::new(false));
         let try_until_named = |step: usize| {
             let venue = &cluster.venues[(absent + 1 + step) % 3];
             while !named.iter().all(|named| named.load(Relaxed)) {

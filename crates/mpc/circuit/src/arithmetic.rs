@@ -34,8 +34,8 @@ impl Party {
                 (0..a.len()).step_by(count).try_for_each(|first| {
                     let (carry, next) = carries[first..][..2 * count].split_at_mut(count);
                     for at in 0..count {
-                        (next[at], right[at]) =
-                            (a[first + at] ^ carry[at], b[first + at] ^ carry[at]);
+                        next[at] = a[first + at] ^ carry[at];
+                        right[at] = b[first + at] ^ carry[at];
                     }
                     engine.and(next, &right)?;
                     next.iter_mut().zip(carry).for_each(|(next, carry)| *next ^= *carry);
@@ -152,7 +152,9 @@ impl Party {
 
     /// The quotient and the remainder, by long division. Dividing by zero gives all ones and `a`.
     pub(crate) fn divide(&self, a: &[Wire], b: &[Wire]) -> [Vec<Wire>; 2] {
-        let (mut quotient, mut rest, negated) = (a.to_vec(), vec![0; a.len()], self.not(b));
+        let mut quotient = a.to_vec();
+        let mut rest = vec![0; a.len()];
+        let negated = self.not(b);
         for digit in quotient.iter_mut().rev() {
             // The rest is never more than the bits taken so far, so its top bit is still zero.
             rest.rotate_right(1);

@@ -62,7 +62,8 @@ impl Builder {
 
     fn gate(&mut self, is_xor: bool, inputs: [u32; 2]) -> u32 {
         let [a, b] = inputs.map(|node| self.depths[node as usize]);
-        let (depth, output) = (a.max(b) + u32::from(!is_xor), self.depths.len() as u32);
+        let depth = a.max(b) + u32::from(!is_xor);
+        let output = self.depths.len() as u32;
         self.depths.push(depth);
         self.gates.push(Gate { depth, is_xor, inputs, output });
         output
@@ -74,12 +75,14 @@ impl Builder {
         let mut uses = vec![0u32; self.depths.len()];
         let reads = self.gates.iter().flat_map(|gate| &gate.inputs).chain(outputs.iter().flatten());
         reads.for_each(|&node| uses[node as usize] += 1);
-        let (mut slot_of, mut free, mut slots): (Vec<_>, _, _) =
-            ((0..uses.len() as u32).collect(), Vec::new(), given as u32);
+        let mut slot_of: Vec<_> = (0..uses.len() as u32).collect();
+        let mut free = Vec::new();
+        let mut slots = given as u32;
         for gate in &mut self.gates {
             for input in &mut gate.inputs {
                 let node = *input as usize;
-                (*input, uses[node]) = (slot_of[node], uses[node] - 1);
+                *input = slot_of[node];
+                uses[node] = uses[node] - 1;
                 free.extend((uses[node] == 0).then_some(*input));
             }
             slots += u32::from(free.is_empty());
@@ -156,7 +159,8 @@ impl Circuit {
                 )),
             }
         };
-        let ((inputs, input_wires), (outputs, output_wires)) = (widths()?, widths()?);
+        let (inputs, input_wires) = widths()?;
+        let (outputs, output_wires) = widths()?;
 
         let mut node_of_wire: Vec<_> = (ONE + 1..).take(input_wires).collect();
         node_of_wire.resize(wires, UNSET);

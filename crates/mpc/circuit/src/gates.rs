@@ -109,8 +109,8 @@ impl Party {
                 let (low, high) = index.split_at((needed.min(index.len()) / 2).max(1));
                 let span = 1 << low.len();
                 let reachable = count.min(1 << index.len().min(needed));
-                let (low, high) =
-                    (self.decode(low, span), self.decode(high, reachable.div_ceil(span)));
+                let low = self.decode(low, span);
+                let high = self.decode(high, reachable.div_ceil(span));
                 let (low, high): (_, Vec<_>) =
                     (0..reachable).map(|at| (low[at % span], high[at / span])).unzip();
                 self.and(low, &high)

@@ -34,7 +34,8 @@ impl Party {
     /// Starts computing on `engine`.
     pub fn new(mut engine: impl Engine) -> Self {
         let (me, parties) = engine.channels().map_or((0, 1), |c| (c.me(), c.parties()));
-        let (one, is_interactive) = (engine.one(), engine.is_interactive());
+        let one = engine.one();
+        let is_interactive = engine.is_interactive();
         let state = Mutex::new(State { engine: Box::new(engine), failure: None, condition: None });
         Self(Arc::new(Inner { me, parties, one, is_interactive, state }))
     }

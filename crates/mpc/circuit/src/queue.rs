@@ -37,7 +37,8 @@ impl Buffer {
         let party = self.slots.party().clone();
         let marked: Vec<_> =
             items.iter().flat_map(|item| [item.clone(), party.constant(1, 1)]).collect();
-        let (marked, places) = (Uint::join(&party, &marked), SLOTS + 1 - items.len());
+        let marked = Uint::join(&party, &marked);
+        let places = SLOTS + 1 - items.len();
         let has = |count: usize| if count == 0 { party.one() } else { self.has(count).wire() };
         let is_end = party.and(
             (0..places).map(|at| has(at) ^ has(at + 1)).collect(),
@@ -88,7 +89,8 @@ impl Queue {
     }
 
     fn take(&mut self, condition: &Bit) -> (Bit, Uint) {
-        let (width, in_head) = (self.head.width, self.head.has(1));
+        let width = self.head.width;
+        let in_head = self.head.has(1);
         let first =
             in_head.select(&self.head.slots.resize(width + 1), &self.tail.slots.resize(width + 1));
         self.head.drop_first(condition, 1);
@@ -102,7 +104,9 @@ impl Queue {
         let Some(pairs) = self.pairs.as_mut().filter(|_| self.steps.is_multiple_of(2)) else {
             return;
         };
-        let (has_pair, has_room, width) = (self.tail.has(2), !self.head.has(2), self.head.width);
+        let has_pair = self.tail.has(2);
+        let has_room = !self.head.has(2);
+        let width = self.head.width;
         pairs
             .tail
             .append(&has_pair, &[Uint::join(&self.party, &[self.tail.item(0), self.tail.item(1)])]);

@@ -216,7 +216,8 @@ fn width_of(public: u128) -> usize {
 macro_rules! from_circuit {
     ($name:ident, $method:ident, |$party:ident, $a:ident, $b:ident| $circuit:expr) => {
         operator!(Uint, $name, $method, |left, right| {
-            let ($party, [$a, $b]) = (&left.party, left.aligned(right));
+            let $party = &left.party;
+            let [$a, $b] = left.aligned(right);
             Uint::from_wires($party, $circuit)
         });
         impl $name<u128> for &Uint {

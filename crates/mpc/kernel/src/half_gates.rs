@@ -41,7 +41,8 @@ impl Hash {
     #[inline]
     fn make_room(&mut self, tweaks: usize) {
         if self.tweak as usize + tweaks > TWEAKS_PER_KEY {
-            (self.aes, self.tweak) = (Aes::new(self.isa, self.keys.block()), 0);
+            self.aes = Aes::new(self.isa, self.keys.block());
+            self.tweak = 0;
         }
     }
 
@@ -98,7 +99,8 @@ impl Hash {
         blocks: &mut [u128],
         columns: Range<usize>,
     ) {
-        let (each, tweaks) = (blocks.len() / keys.len(), keys.len() / SHARING * columns.len());
+        let each = blocks.len() / keys.len();
+        let tweaks = keys.len() / SHARING * columns.len();
         self.make_room(tweaks);
         let mut encrypted = [[0; SHARING]; TWEAKS_PER_KEY / 2];
         let encrypted = &mut encrypted.as_flattened_mut()[..keys.len()];
@@ -220,7 +222,8 @@ mod tests {
 
     #[test]
     fn no_key_serves_more_than_128_tweaks_however_large_a_step_is() {
-        let (fresh, expected) = (|| Hash::new(Isa::best(), 9), hashes_of_zero(1024));
+        let fresh = || Hash::new(Isa::best(), 9);
+        let expected = hashes_of_zero(1024);
         let mut blocks = vec![0; 1024];
         fresh().hash::<1>(&mut blocks);
         assert_eq!(blocks, expected);
@@ -247,9 +250,11 @@ mod tests {
         {
             let [mut garbler, mut evaluator] = isas.map(|isa| Hash::new(isa, 9));
             for count in [103, 1, 300, 4, 18] {
-                let (mut left, right, mut tables) =
-                    (prg.blocks(count), prg.blocks(count), Vec::new());
-                let (mut a, b) = (active(&left, |at| at & 1 > 0), active(&right, |at| at & 2 > 0));
+                let mut left = prg.blocks(count);
+                let right = prg.blocks(count);
+                let mut tables = Vec::new();
+                let mut a = active(&left, |at| at & 1 > 0);
+                let b = active(&right, |at| at & 2 > 0);
                 garbler.garble(delta, &mut left, &right, &mut tables);
                 evaluator.evaluate(&mut a, &b, &tables);
                 assert_eq!(a, active(&left, |at| at & 3 == 3));

@@ -26,7 +26,8 @@ macro_rules! wordwise {
             type Output = Self;
             #[inline(always)]
             fn $method(self, $b: $right) -> Self {
-                let (Self($a), mut words) = (self, [0; 4]);
+                let Self($a) = self;
+                let mut words = [0; 4];
                 for ($at, word) in words.iter_mut().enumerate() {
                     *word = $word;
                 }

@@ -18,7 +18,8 @@ fn ask_for_huge_pages<T>(array: &mut [T]) {
     let skipped = start.align_offset(HUGE_PAGE);
     let length = size_of_val(array).saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
     if length > 0 {
-        let (first, advice) = (start.wrapping_add(skipped), rustix::mm::Advice::LinuxHugepage);
+        let first = start.wrapping_add(skipped);
+        let advice = rustix::mm::Advice::LinuxHugepage;
         // SAFETY: the range lies within `array`. If it is refused, accesses are only slower.
         let _ = unsafe { rustix::mm::madvise(first.cast(), length, advice) };
     }

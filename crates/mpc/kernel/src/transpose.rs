@@ -29,7 +29,8 @@ pub fn transpose_square<const N: usize>(rows: &mut [[u64; N]; 64]) {
 
 /// The first `columns` columns of `rows` equally long rows, each padded with zeros to whole words.
 pub fn transpose(isa: Isa, words: &[u64], rows: usize, columns: usize) -> Vec<u64> {
-    let (from_stride, to_stride) = (words.len() / rows.max(1), rows.div_ceil(64));
+    let from_stride = words.len() / rows.max(1);
+    let to_stride = rows.div_ceil(64);
     if rows == 1 {
         return (0..columns).map(|column| words[column / 64] >> (column % 64) & 1).collect();
     }
@@ -65,7 +66,8 @@ mod tests {
     fn moves_every_bit() {
         for isa in Isa::available() {
             for (rows, columns) in [(1, 70), (64, 64), (3, 1), (130, 200), (65, 3), (0, 5)] {
-                let (stride, turned_stride) = (columns / 64 + 1, usize::div_ceil(rows, 64));
+                let stride = columns / 64 + 1;
+                let turned_stride = usize::div_ceil(rows, 64);
                 let words = Prg::new(isa, 1).words(rows * stride);
                 let mut expected = vec![0; columns * turned_stride];
                 for (row, column) in (0..rows).flat_map(|row| (0..columns).map(move |c| (row, c))) {

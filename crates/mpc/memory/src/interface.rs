@@ -94,13 +94,15 @@ impl Init<'_> {
 
     /// The content as one number for each entry.
     pub(crate) fn to_values(self, party: &Party, shape: Shape) -> Result<Vec<Uint>> {
-        let (entries, width) = (shape.entries as usize, shape.width);
+        let entries = shape.entries as usize;
+        let width = shape.width;
         match self {
             Self::Zeros => Ok(vec![party.constant(0, width); entries]),
             Self::Values(values) => Ok(values.iter().map(|value| value.resize(width)).collect()),
             Self::Private { owner, bytes } => {
                 let bit = |at: usize| {
-                    let (entry, bit) = (at / width, at % width);
+                    let entry = at / width;
+                    let bit = at % width;
                     party.is(owner)
                         && bytes[entry * shape.entry_bytes() + bit / 8] >> (bit % 8) & 1 == 1
                 };

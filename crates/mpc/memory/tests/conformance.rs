@@ -24,7 +24,8 @@ fn check<M: Memory>(
     most_batch: u32,
     make: impl Fn(Init<'_>) -> Result<M>,
 ) -> Result<M> {
-    let (entries, width) = (shape.entries as usize, shape.width.min(128));
+    let entries = shape.entries as usize;
+    let width = shape.width.min(128);
     let mut random = Stream::seeded(shape.entries + shape.width as u64);
     let start = (entries + shape.width) % 3;
     let mut model: Vec<_> = (0..entries)
@@ -48,7 +49,8 @@ fn check<M: Memory>(
         })?,
     };
 
-    let (mut found, mut expected) = (Vec::new(), Vec::new());
+    let mut found = Vec::new();
+    let mut expected = Vec::new();
     while expected.len() < accesses {
         let kind = random.below(6);
         let count = if kind < 2 { 1 + random.below(most_batch) } else { 1 };
@@ -62,7 +64,8 @@ fn check<M: Memory>(
         let places: Vec<u128> = (0..count).map(|_| index(&mut random).into()).collect();
         let values: Vec<_> = places.iter().map(|_| random_number(&mut random, width)).collect();
         let coins: Vec<u128> = (0..=count).map(|_| (random.below(3) > 0).into()).collect();
-        let (indexes, new) = (party.input(0, &places, shape.index_bits() + 2)?, secrets(&values)?);
+        let indexes = party.input(0, &places, shape.index_bits() + 2)?;
+        let new = secrets(&values)?;
         let bits: Vec<_> = party.input(0, &coins, 1)?.iter().map(|coin| coin.bit(0)).collect();
         let batch: Vec<_> = (0..places.len())
             .map(|at| Access {
@@ -172,8 +175,8 @@ fn sqrt_around_each_recursion_threshold() {
     for ((entries, period), digit_bits) in
         sizes.into_iter().flat_map(|size| [(size, None), (size, Some(3))])
     {
-        let (shape, plan) =
-            (Shape { entries, width: 59 + entries as usize % 3 }, SqrtPlan { period, digit_bits });
+        let shape = Shape { entries, width: 59 + entries as usize % 3 };
+        let plan = SqrtPlan { period, digit_bits };
         two(|party| {
             check(party, shape, 30 * period, 3, |init| Sqrt::with_plan(party, shape, init, plan))
                 .map(drop)
@@ -184,10 +187,8 @@ fn sqrt_around_each_recursion_threshold() {
 #[test]
 fn sqrt_by_digits_with_stashes_of_several_words() {
     for (width, digit_bits) in [(53, 4), (120, 8)] {
-        let (shape, plan) = (
-            Shape { entries: 1100, width },
-            SqrtPlan { period: 130, digit_bits: Some(digit_bits) },
-        );
+        let shape = Shape { entries: 1100, width };
+        let plan = SqrtPlan { period: 130, digit_bits: Some(digit_bits) };
         two(|party| {
             check(party, shape, 400, 3, |init| Sqrt::with_plan(party, shape, init, plan)).map(drop)
         });

@@ -20,7 +20,8 @@ fn operators_agree_with_plain_integers() {
                 (random_number(&mut random, width), random_number(&mut random, width) >> at)
             }));
             for (a, b) in pairs {
-                let (x, y) = (&party.input(0, &[a], width)?[0], &party.input(1, &[b], width)?[0]);
+                let x = &party.input(0, &[a], width)?[0];
+                let y = &party.input(1, &[b], width)?[0];
                 let truth = |bit: Bit| bit.to_uint();
                 let cases = [
                     (x + y, a + b),
@@ -59,7 +60,8 @@ fn conditions_nest_and_reveals_reach_only_their_audience() {
     on_every_engine(|party| {
         for input in 0..4 {
             let bits = &party.input(1, &[input], 2)?[0];
-            let (mut total, mut flag) = (party.constant(0, 8), party.bit(false));
+            let mut total = party.constant(0, 8);
+            let mut flag = party.bit(false);
             party.when(&bits.bit(0), || {
                 party.when(&bits.bit(1), || {
                     total.assign(&party.constant(10, 8));
@@ -95,10 +97,11 @@ fn random_bits_are_balanced_and_fresh() {
 fn a_queue_agrees_with_a_plain_one_from_empty_to_full() {
     on_every_engine(|party| {
         for capacity in [1, 2, 3, 4, 7, 8, 9, 33] {
-            let (mut queue, mut model) =
-                (Queue::new(party, capacity, 12), std::collections::VecDeque::new());
-            let (mut random, mut found, mut expected) =
-                (Stream::seeded(capacity as u64), Vec::new(), Vec::new());
+            let mut queue = Queue::new(party, capacity, 12);
+            let mut model = std::collections::VecDeque::new();
+            let mut random = Stream::seeded(capacity as u64);
+            let mut found = Vec::new();
+            let mut expected = Vec::new();
             for step in 0..if party.parties() == 1 { 4000 } else { 200 } {
                 let pushes = random.below(10) < [8, 5, 2][step / 150 % 3];
                 let holds = random.below(5) > 0 && !(pushes && model.len() == capacity);
@@ -141,7 +144,8 @@ fn an_index_decodes_to_at_most_one_bit() {
 #[test]
 fn the_bristol_circuits_compute_what_they_are_named_for() {
     let Some(folder) = outside_vectors("bristol") else { return };
-    let (a, b) = (0xfedc_ba98_7654_3210u64, 0x1357_9bdf_0246_8aceu64);
+    let a = 0xfedc_ba98_7654_3210u64;
+    let b = 0x1357_9bdf_0246_8aceu64;
     let cases = [
         ("adder64.txt", [a.into(), b.into()], a.wrapping_add(b).into()),
         ("mult64.txt", [a.into(), b.into()], a.wrapping_mul(b).into()),

@@ -27,8 +27,10 @@ fn run_batch(
     let column = |at: usize, width| {
         party.input(2, &steps.iter().map(|step| step[at]).collect::<Vec<_>>(), width)
     };
-    let (keys, writes, present, values) =
-        (column(0, key_bits)?, column(1, 1)?, column(2, 1)?, column(3, 64)?);
+    let keys = column(0, key_bits)?;
+    let writes = column(1, 1)?;
+    let present = column(2, 1)?;
+    let values = column(3, 64)?;
     let access = |at: usize| MapAccess {
         key: keys[at].clone(),
         write: writes[at].bit(0),
@@ -72,13 +74,15 @@ fn a_map_agrees_with_a_plain_one() {
                 PLAN,
             )?;
             while map.bottoms_built() < 10 {
-                let (mut steps, mut expected) = (Vec::new(), Vec::new());
+                let mut steps = Vec::new();
+                let mut expected = Vec::new();
                 for _ in 0..[1, 1, 2, 7, 20][random.below(5) as usize] {
                     let among = [3, keys.len() as u32][random.below(2) as usize];
-                    let (key, value) =
-                        (keys[random.below(among) as usize], random_number(&mut random, 64));
+                    let key = keys[random.below(among) as usize];
+                    let value = random_number(&mut random, 64);
                     let fits = model.len() < capacity as usize || model.contains_key(&key);
-                    let (write, present) = (random.below(2) == 0, fits && random.below(4) > 0);
+                    let write = random.below(2) == 0;
+                    let present = fits && random.below(4) > 0;
                     steps.push([key, write.into(), present.into(), value]);
                     expected.push(match (write, present) {
                         (false, _) => model.get(&key).copied(),

@@ -64,12 +64,14 @@ fn expect(model: &mut Model, capacity: usize, pass: &[[u64; 3]]) -> Vec<(Option<
 fn operations_replays_and_snapshots_agree_with_a_map_that_fills_up() {
     on_three(|engine| {
         let shape = RecordShape { capacity: 40, words: 2 };
-        let (mut random, mut model, mut content) =
-            (Stream::seeded(5), Model::new(), Shared::default());
+        let mut random = Stream::seeded(5);
+        let mut model = Model::new();
+        let mut content = Shared::default();
         let mut refusals = 0;
         for passes in [0, 1, 30, 12, 30] {
             let mut records = Records::open(engine, shape, PLAN, content.clone())?;
-            let (mut log, mut done) = (Shared::default(), 0);
+            let mut log = Shared::default();
+            let mut done = 0;
             for _ in 0..passes {
                 let count = [1, 2, 9, 100][random.below(4) as usize].min(100 - done % 100);
                 let may_write: Vec<_> = (0..count).map(|_| random.below(8) > 0).collect();
@@ -111,7 +113,8 @@ fn a_load_overwrites_and_adds_or_changes_nothing() {
     on_three(|engine| {
         for scale in [1, 1000] {
             let shape = RecordShape { capacity: 10 * scale as usize, words: 2 };
-            let (mut model, mut content) = (Model::new(), Shared::default());
+            let mut model = Model::new();
+            let mut content = Shared::default();
             let loads = [
                 (0, 4, true),
                 (2, 7, true),

@@ -45,10 +45,12 @@ fn random_batches_with_repeats_agree_with_a_plain_array_through_many_set_ups() {
     let cases =
         [(1, 1, 1), (5, 4, 7), (50, 3, 200), (300, 17, 31), (70_000, 4, 400), (20, 9000, 90)];
     for (seed, (entries, size, accesses)) in (0..).zip(cases) {
-        let (plan, mut random) =
-            (plan(entries, 8 * size, accesses, seed as usize % 2), Stream::seeded(seed));
+        let plan = plan(entries, 8 * size, accesses, seed as usize % 2);
+        let mut random = Stream::seeded(seed);
         let content = random_bytes(&mut random, entries as usize * size);
-        let (mut model, mut expected, mut batches) = (content.clone(), Vec::new(), Vec::new());
+        let mut model = content.clone();
+        let mut expected = Vec::new();
+        let mut batches = Vec::new();
         for _ in 0..40 {
             let range = [entries as u32, entries.min(4) as u32][random.below(2) as usize];
             let pick = |random: &mut Stream| Pick {
@@ -67,11 +69,12 @@ fn random_batches_with_repeats_agree_with_a_plain_array_through_many_set_ups() {
             batches.push((picks, shares));
         }
         let found = among(3, |mut net| {
-            let (me, entropy) = (net.me(), Entropy::seeded(seed));
+            let me = net.me();
+            let entropy = Entropy::seeded(seed);
             let mut fill =
                 |first, to: &mut [u8]| to.copy_from_slice(&content[first * size..][..to.len()]);
-            let (mut array, mut found) =
-                (Socs::new(&mut net, &entropy, plan, &mut fill)?, Vec::new());
+            let mut array = Socs::new(&mut net, &entropy, plan, &mut fill)?;
+            let mut found = Vec::new();
             for (picks, shares) in &batches {
                 let picks = if me == plan.chooser() { &picks[..] } else { &[] };
                 found.extend(array.access(&mut net, &entropy, picks, &shares[me])?);
@@ -84,7 +87,8 @@ fn random_batches_with_repeats_agree_with_a_plain_array_through_many_set_ups() {
 
 #[test]
 fn the_traffic_is_as_stated_and_no_position_comes_twice() {
-    let (entries, accesses) = (100_000, 10_240);
+    let entries = 100_000;
+    let accesses = 10_240;
     let costs = among(3, |mut net| {
         let entropy = Entropy::seeded(2);
         let mut array =
@@ -109,8 +113,9 @@ fn the_traffic_is_as_stated_and_no_position_comes_twice() {
 
 #[test]
 fn without_a_helper_a_spent_array_refuses_and_goes_on_when_one_comes() {
-    let (plan, entropy, held) =
-        (plan(10, 8, 4, 0), Entropy::seeded(3), [(); 3].map(|()| Mutex::new(None)));
+    let plan = plan(10, 8, 4, 0);
+    let entropy = Entropy::seeded(3);
+    let held = [(); 3].map(|()| Mutex::new(None));
     let first = among(3, |mut net| {
         let mut array = counting(&mut net, plan)?;
         net.part_with_last()?;
@@ -183,7 +188,8 @@ fn entries_pass_into_both_engines_and_back() {
 #[test]
 fn a_bad_index_or_position_is_an_error() {
     let kinds = among(3, |mut net| {
-        let (mut array, entropy) = (counting(&mut net, plan(10, 8, 4, 0))?, Entropy::seeded(5));
+        let mut array = counting(&mut net, plan(10, 8, 4, 0))?;
+        let entropy = Entropy::seeded(5);
         net.part_with_last()?;
         let mut access = |net: &mut Channels, index| {
             array.access(net, &entropy, &reads([index]), &[0]).err().map(|error| error.kind())
@@ -203,8 +209,9 @@ fn a_bad_index_or_position_is_an_error() {
 
 #[test]
 fn an_owner_that_missed_the_end_of_a_set_up_catches_up() {
-    let (plan, entropy, held) =
-        (plan(10, 8, 2, 0), Entropy::seeded(6), [(); 2].map(|()| Mutex::new(None)));
+    let plan = plan(10, 8, 2, 0);
+    let entropy = Entropy::seeded(6);
+    let held = [(); 2].map(|()| Mutex::new(None));
     let job = "socs 1, 10 entries of 8 bits of party 0, 2 accesses";
     among(3, |mut net| {
         let mut array = counting(&mut net, plan)?;

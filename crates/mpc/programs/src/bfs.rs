@@ -37,8 +37,9 @@ fn breadth_first(
     };
 
     visit(&mut queue, start, &party.constant(1, widths.depth))?;
-    let (mut current, mut is_active, mut list_ended) =
-        (party.constant(0, widths.cursor + widths.depth), party.bit(true), party.bit(true));
+    let mut current = party.constant(0, widths.cursor + widths.depth);
+    let mut is_active = party.bit(true);
+    let mut list_ended = party.bit(true);
     for _ in 0..edges.shape().entries {
         party.when(&list_ended, || {
             let (exists, next) = queue.pop();
@@ -48,7 +49,8 @@ fn breadth_first(
         let [cursor, depth] = current.split([widths.cursor, widths.depth]);
         let [neighbour, is_last] = edges.read(&cursor)?.split([widths.depth, 1]);
         party.when(&is_active, || visit(&mut queue, &neighbour, &(&depth + 1)))?;
-        (current, list_ended) = (Uint::join(party, [&(cursor + 1), &depth]), is_last.bit(0));
+        current = Uint::join(party, [&(cursor + 1), &depth]);
+        list_ended = is_last.bit(0);
     }
     Ok(())
 }
@@ -89,7 +91,8 @@ impl<'a> Bfs<'a> {
         start: &str,
         is_directed: bool,
     ) -> Result<Self> {
-        let (mut names, mut counts) = (Vec::new(), [0; 2]);
+        let mut names = Vec::new();
+        let mut counts = [0; 2];
         for owner in 0..2 {
             counts[owner] = public::count(party, owner, edges[owner].pairs.len(), limits::EDGES)?;
             names.extend(public::names(party, owner, edges[owner].names, 2 * counts[owner])?);
@@ -130,7 +133,8 @@ impl<'a> Bfs<'a> {
             neighbours[from].push(to as u128);
             neighbours[to].extend((!self.is_directed).then_some(from as u128));
         }
-        let (mut entries, mut starts) = (Vec::new(), Vec::new());
+        let mut entries = Vec::new();
+        let mut starts = Vec::new();
         for (vertex, list) in (0..).zip(neighbours) {
             starts.push((owner * self.lengths[0] + entries.len()) as u128);
             entries.extend(list.into_iter().chain([vertex | 1 << self.widths().depth]));
@@ -144,8 +148,9 @@ impl Program for Bfs<'_> {
     type Output = Vec<(String, Option<u64>)>;
 
     fn arrays(&self) -> Vec<(Shape, Demand)> {
-        let (widths, count, steps) =
-            (self.widths(), self.names.len() as u64, self.lengths.iter().sum::<usize>() as u64);
+        let widths = self.widths();
+        let count = self.names.len() as u64;
+        let steps = self.lengths.iter().sum::<usize>() as u64;
         vec![
             (Shape { entries: steps, width: widths.depth + 1 }, Demand::reads(steps)),
             (
@@ -156,8 +161,10 @@ impl Program for Bfs<'_> {
     }
 
     fn other_work(&self, setting: Setting) -> Estimate {
-        let (widths, steps) = (self.widths(), self.lengths.iter().sum::<usize>() as f64);
-        let (item, operations) = ((widths.cursor + widths.depth) as f64, (widths.lists + 1) as f64);
+        let widths = self.widths();
+        let steps = self.lengths.iter().sum::<usize>() as f64;
+        let item = (widths.cursor + widths.depth) as f64;
+        let operations = (widths.lists + 1) as f64;
         let levels = bits_for(self.names.len() * widths.lists).saturating_sub(2) as f64;
         let queue = setting.gates(item * (5.0 + 13.5 * levels), 12.0) * operations;
         (queue + setting.additions(3.0, widths.cursor) + setting.gates(4.0 * item, 6.0)) * steps
@@ -165,8 +172,10 @@ impl Program for Bfs<'_> {
     }
 
     fn run(&self, party: &Party, scheme: Scheme) -> Result<Option<Self::Output>> {
-        let (widths, count) = (self.widths(), self.names.len());
-        let (mut edges, mut vertices) = (Vec::new(), vec![party.constant(0, widths.depth); count]);
+        let widths = self.widths();
+        let count = self.names.len();
+        let mut edges = Vec::new();
+        let mut vertices = vec![party.constant(0, widths.depth); count];
         for owner in (0..2).filter(|&owner| self.lengths[owner] > 0) {
             let (entries, starts) = self.own_lists(owner);
             edges.extend(public::input(
@@ -185,7 +194,8 @@ impl Program for Bfs<'_> {
         let array = |at: usize, content: Vec<Uint>| {
             scheme.array(party, self.arrays()[at].0, Init::Values(&content), self.arrays()[at].1)
         };
-        let (mut edges, mut vertices) = (array(0, edges)?, array(1, vertices)?);
+        let mut edges = array(0, edges)?;
+        let mut vertices = array(1, vertices)?;
         let number = |vertex: usize| party.constant(vertex as u128, widths.depth);
         breadth_first(party, widths, &mut *vertices, &mut *edges, &number(self.start))?;
 

@@ -110,10 +110,11 @@ impl Matching {
     /// The content of `choices` and of `scores`. Proposers and opinions count from 1, so that a
     /// choice of zeros gets the score zero.
     fn own_tables(&self) -> [Vec<u128>; 2] {
-        let ([proposers, reviewers], widths) = (self.counts(), self.widths());
+        let [proposers, reviewers] = self.counts();
+        let widths = self.widths();
         let opinion = |proposer: usize, reviewer: usize| 1 + reviewer * proposers + proposer;
-        let (mut choices, mut scores) =
-            (vec![0; proposers * reviewers], vec![0; 1 + proposers * reviewers]);
+        let mut choices = vec![0; proposers * reviewers];
+        let mut scores = vec![0; 1 + proposers * reviewers];
         for (proposer, list) in self.lists[0].iter().enumerate() {
             for (rank, &reviewer) in list.iter().enumerate() {
                 let fields = [
@@ -141,8 +142,8 @@ impl Program for Matching {
     type Output = Vec<(String, Option<String>)>;
 
     fn arrays(&self) -> Vec<(Shape, Demand)> {
-        let ([proposers, reviewers], widths) =
-            (self.counts().map(|count| count as u64), self.widths());
+        let [proposers, reviewers] = self.counts().map(|count| count as u64);
+        let widths = self.widths();
         let turns = proposers * reviewers;
         vec![
             (Shape { entries: turns, width: widths.choice().iter().sum() }, Demand::reads(turns)),
@@ -155,14 +156,17 @@ impl Program for Matching {
     }
 
     fn other_work(&self, setting: Setting) -> Estimate {
-        let (turns, widths) = (self.counts().iter().product::<usize>() as f64, self.widths());
+        let turns = self.counts().iter().product::<usize>() as f64;
+        let widths = self.widths();
         (setting.additions(3.0, widths.cursor)
             + setting.gates((3 * widths.cursor + 2 * widths.name) as f64, 3.0))
             * turns
     }
 
     fn run(&self, party: &Party, scheme: Scheme) -> Result<Option<Self::Output>> {
-        let (arrays, tables, widths) = (self.arrays(), self.own_tables(), self.widths());
+        let arrays = self.arrays();
+        let tables = self.own_tables();
+        let widths = self.widths();
         let table = |owner: usize| {
             let (shape, demand) = arrays[owner];
             scheme.array(

@@ -127,10 +127,9 @@ impl Program for Scrypt<'_> {
     }
 
     fn estimate(&self, scheme: Scheme, setting: Setting) -> Estimate {
-        let (pass, mixed) = (
-            scheme.estimate(self.shape(), self.arrays()[0].1, setting) + self.other_work(setting),
-            128 * self.cost.block_size * self.cost.passes,
-        );
+        let pass =
+            scheme.estimate(self.shape(), self.arrays()[0].1, setting) + self.other_work(setting);
+        let mixed = 128 * self.cost.block_size * self.cost.passes;
         let hashing = Pbkdf2::estimate(
             setting,
             self.lengths.iter().sum::<usize>() + mixed,
@@ -142,7 +141,8 @@ impl Program for Scrypt<'_> {
     fn run(&self, party: &Party, scheme: Scheme) -> Result<Option<Self::Output>> {
         let input =
             |owner: usize| party.input_bytes(owner, self.inputs[owner], self.lengths[owner]);
-        let (keyed, shape) = (Pbkdf2::new(&input(0)?), self.shape());
+        let keyed = Pbkdf2::new(&input(0)?);
+        let shape = self.shape();
         let blocks =
             keyed.derive(&input(1)?, self.cost.passes * shape.width / 8).words(shape.width);
         let mixed: Vec<_> = blocks

@@ -17,7 +17,8 @@ fn binary_search(party: &Party, list: &mut dyn Memory, query: &Uint) -> Result<U
     let mut found = party.bit(false);
     for step in (0..bits).rev().map(|bit| 1 << bit) {
         let middle = &smaller ^ (step - 1);
-        let (exists, entry) = (middle.below(length.into()), list.read(&middle)?);
+        let exists = middle.below(length.into());
+        let entry = list.read(&middle)?;
         party.when(&exists, || {
             party.when(&entry.less_than(query), || smaller.assign(&(&smaller ^ step)));
             found.assign(&(&found | entry.equals(query)));
@@ -64,7 +65,8 @@ impl Program for Search<'_> {
     }
 
     fn other_work(&self, setting: Setting) -> Estimate {
-        let (steps, bits) = (self.demand().reads as f64, self.shape.index_bits());
+        let steps = self.demand().reads as f64;
+        let bits = self.shape.index_bits();
         setting.additions(1.5 * steps, self.shape.width)
             + setting.additions(steps, bits)
             + setting.gates(steps * (bits + self.shape.width / 2) as f64, 5.0 * steps)

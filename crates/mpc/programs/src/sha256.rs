@@ -72,21 +72,19 @@ impl Sha256 {
         let right = |word: &Uint, by: usize| word.rotate_left(32 - by);
         let mut schedule: Vec<_> = block.words(32).iter().map(swap_bytes).collect();
         for t in 16..64 {
-            let (early, late) = (&schedule[t - 15], &schedule[t - 2]);
-            let (s0, s1) = (
-                right(early, 7) ^ right(early, 18) ^ early >> 3,
-                right(late, 17) ^ right(late, 19) ^ late >> 10,
-            );
+            let early = &schedule[t - 15];
+            let late = &schedule[t - 2];
+            let s0 = right(early, 7) ^ right(early, 18) ^ early >> 3;
+            let s1 = right(late, 17) ^ right(late, 19) ^ late >> 10;
             let [low, high] = Uint::sums([[&schedule[t - 16], &s0], [&schedule[t - 7], &s1]]);
             schedule.push(low + high);
         }
         let [mut a, mut b, mut c, mut d, mut e, mut f, mut g, mut h] = self.state.clone();
         for (word, constant) in schedule.iter().zip(root_fractions(3)) {
-            let (s0, s1) = (
-                right(&a, 2) ^ right(&a, 13) ^ right(&a, 22),
-                right(&e, 6) ^ right(&e, 11) ^ right(&e, 25),
-            );
-            let (choice, majority) = (&e & (&f ^ &g) ^ &g, (&a ^ &b) & (&a ^ &c) ^ &a);
+            let s0 = right(&a, 2) ^ right(&a, 13) ^ right(&a, 22);
+            let s1 = right(&e, 6) ^ right(&e, 11) ^ right(&e, 25);
+            let choice = &e & (&f ^ &g) ^ &g;
+            let majority = (&a ^ &b) & (&a ^ &c) ^ &a;
             let [first, second, keyed, t2] = Uint::sums([
                 [&h, &s1],
                 [&choice, word],
@@ -95,7 +93,14 @@ impl Sha256 {
             ]);
             let t1 = first + second;
             let [new_e, unkeyed] = Uint::sums([[&keyed, &t1], [&t1, &t2]]);
-            (h, g, f, e, d, c, b, a) = (g, f, e, new_e, c, b, a, unkeyed + constant);
+            h = g;
+            g = f;
+            f = e;
+            e = new_e;
+            d = c;
+            c = b;
+            b = a;
+            a = unkeyed + constant;
         }
         let working = [a, b, c, d, e, f, g, h];
         self.state = Uint::sums(std::array::from_fn(|at| [&self.state[at], &working[at]]));
@@ -124,7 +129,8 @@ impl Pbkdf2 {
     }
 
     pub fn derive(&self, salt: &Uint, bytes: usize) -> Uint {
-        let (party, salted) = (salt.party(), self.inner.clone().update(salt));
+        let party = salt.party();
+        let salted = self.inner.clone().update(salt);
         let block = |number| {
             let inner = salted.clone().update(&swap_bytes(&party.constant(number, 32))).finish();
             self.outer.clone().update(&inner).finish()

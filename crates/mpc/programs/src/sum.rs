@@ -55,7 +55,8 @@ impl<'a> Sum<'a> {
                 return Err(net.fail(impossible(party)));
             }
         }
-        let (rows, picks) = (sizes[OWNER], if net.me() == CHOOSER { picks } else { &[] });
+        let rows = sizes[OWNER];
+        let picks = if net.me() == CHOOSER { picks } else { &[] };
         if let Some(pick) = picks.iter().find(|&&pick| pick >= rows.into()) {
             net.call_off();
             return Err(Error::invalid(format!(
@@ -87,7 +88,8 @@ impl<'a> Sum<'a> {
 
     /// What the set-up and the run are expected to take.
     pub fn estimate(&self, setting: Setting) -> Estimate {
-        let (rows, picks) = (self.plan.shape.entries as f64, f64::from(self.plan.accesses));
+        let rows = self.plan.shape.entries as f64;
+        let picks = f64::from(self.plan.accesses);
         let bytes = (2.0 * rows + 3.0 * picks) * VALUE_BYTES as f64;
         Estimate::traffic(bytes, 1e-9 * bytes)
             + Estimate::transfers(picks * WIDTH as f64)
@@ -111,7 +113,8 @@ impl<'a> Sum<'a> {
         entropy: &Entropy,
         mut array: Socs,
     ) -> Result<Option<Vec<u8>>> {
-        let (zero, count) = (party.constant(0, WIDTH), self.plan.accesses as usize);
+        let zero = party.constant(0, WIDTH);
+        let count = self.plan.accesses as usize;
         let mut sums: [Uint; LANES] = std::array::from_fn(|_| zero.clone());
         let unwritten = vec![party.constant(0, 0); BATCH];
         for first in (0..count).step_by(BATCH) {

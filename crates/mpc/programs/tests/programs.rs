@@ -92,21 +92,24 @@ fn search() {
 
 /// The vertices from 100 on are out of reach, and the parties' edges alternate.
 fn check_bfs(ways: &[Way], vertices: u32, count: u32, is_split: bool, is_directed: bool) {
-    let (mut random, mut edges) = (Stream::seeded(count.into()), [Vec::new(), Vec::new()]);
+    let mut random = Stream::seeded(count.into());
+    let mut edges = [Vec::new(), Vec::new()];
     for number in 0..count {
         let ends = [(); 2].map(|()| {
             format!("v{}", random.below(vertices) + if number % 5 == 4 { 100 } else { 0 })
         });
         edges[usize::from(is_split && number % 2 == 1)].push(ends);
     }
-    let (start, all) = (edges[0][0][0].clone(), edges.concat());
+    let start = edges[0][0][0].clone();
+    let all = edges.concat();
     let graphs = edges.map(|pairs| {
         let names = Vec::from_iter(BTreeSet::from_iter(pairs.concat()));
         let position = |name: String| names.binary_search(&name).unwrap() as u32;
         let pairs: Vec<_> = pairs.into_iter().map(|ends| ends.map(position)).collect();
         (names, pairs)
     });
-    let (mut hops, mut queue) = (HashMap::from([(&start, 0)]), VecDeque::from([&start]));
+    let mut hops = HashMap::from([(&start, 0)]);
+    let mut queue = VecDeque::from([&start]);
     while let Some(vertex) = queue.pop_front() {
         let both_ways =
             all.iter().flat_map(|[a, b]| [(a, b), if is_directed { (a, b) } else { (b, a) }]);
@@ -228,9 +231,12 @@ fn scrypt_gives_the_first_vector_of_rfc_7914() {
 #[test]
 fn scrypt_agrees_with_the_library() {
     for (at, length) in [1, 51, 52, 55, 56, 64, 65, 119, 120].into_iter().enumerate() {
-        let (password, salt) = ((0..length as u8).collect::<Vec<_>>(), vec![0xa7; length]);
-        let (log_blocks, block_size, passes, mut key) =
-            (1 + at as u8 % 3, 1 + at % 4, 1 + at % 2, vec![0; length]);
+        let password = (0..length as u8).collect::<Vec<_>>();
+        let salt = vec![0xa7; length];
+        let log_blocks = 1 + at as u8 % 3;
+        let block_size = 1 + at % 4;
+        let passes = 1 + at % 2;
+        let mut key = vec![0; length];
         let parameters = scrypt::Params::new(log_blocks, block_size as u32, passes as u32).unwrap();
         scrypt::scrypt(&password, &salt, &parameters, &mut key).unwrap();
         check_scrypt(

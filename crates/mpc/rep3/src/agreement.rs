@@ -20,7 +20,9 @@ impl Rep3 {
         value: &Shared,
         to: Audience,
     ) -> Result<Option<Vec<u64>>> {
-        let (me, next, previous) = (self.me(), self.next(), self.previous());
+        let me = self.me();
+        let next = self.next();
+        let previous = self.previous();
         let shared = &mut self.generators.agreement;
         let [seed_for_next, seed_for_previous] =
             [(next, &mut shared.previous), (previous, &mut shared.next)].map(

@@ -86,7 +86,8 @@ impl Rep3 {
         if channels.parties() != 3 {
             return Err(Error::invalid("this scheme needs three parties"));
         }
-        let (me, mut theirs) = (channels.me(), [0]);
+        let me = channels.me();
+        let mut theirs = [0];
         channels.send((me + 2) % 3, &[own]);
         channels.receive((me + 1) % 3, &mut theirs)?;
         let common = channels.gather(&[part])?.iter().fold(0, |sum, part| sum ^ part[0]);
@@ -179,7 +180,8 @@ impl Rep3 {
 
     /// Takes in `count` words of `owner`. The others' `words` are ignored.
     pub fn input_words(&mut self, owner: usize, words: &[u64], count: usize) -> Result<Shared> {
-        let (me, next) = (self.me(), self.next());
+        let me = self.me();
+        let next = self.next();
         let mut shares = Shared::zeros(count);
         for first in (0..count).step_by(self.chunk_words()) {
             let chunk = first..count.min(first + self.chunk_words());
@@ -221,7 +223,8 @@ impl Rep3 {
         let Some(mut rider) = self.rider.take_if(|rider| !rider.is_done()) else {
             return self.pass_round(additive);
         };
-        let (words, both) = (additive.len(), [&additive[..], &rider.additive].concat());
+        let words = additive.len();
+        let both = [&additive[..], &rider.additive].concat();
         let mut shares = self.pass_round(both)?;
         rider.advance(&shares.split_off(words));
         self.rider = Some(rider);
@@ -269,7 +272,8 @@ impl Rep3 {
     pub fn all(&mut self, mut rows: Shared, stride: usize) -> Result<Shared> {
         while rows.words() > stride {
             let half = rows.words() / stride / 2 * stride;
-            let (left, right) = (rows.words() - 2 * half, rows.words() - half);
+            let left = rows.words() - 2 * half;
+            let right = rows.words() - half;
             let Shared { own, next } = &rows;
             let product = self.and_additive(
                 [&own[left..right], &next[left..right]],

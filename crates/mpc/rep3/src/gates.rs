@@ -29,7 +29,8 @@ impl Shared {
     pub fn wires(&self, bits: std::ops::Range<usize>) -> Vec<Wire> {
         let mut wires = Vec::with_capacity(bits.len());
         for word in bits.start / 64..bits.end.div_ceil(64) {
-            let (own, next) = (self.own[word], self.next[word]);
+            let own = self.own[word];
+            let next = self.next[word];
             let within = bits.start.max(64 * word) - 64 * word..(bits.end - 64 * word).min(64);
             wires.extend(within.map(|at| Wire::from(own >> at & 1 | (next >> at & 1) << 1)));
         }
@@ -66,13 +67,15 @@ impl Engine for Rep3 {
     }
 
     fn random(&mut self, count: usize) -> Result<Vec<Wire>> {
-        let (coins, words) = (&mut self.generators.coins, count.div_ceil(64));
+        let coins = &mut self.generators.coins;
+        let words = count.div_ceil(64);
         Ok(Shared { own: coins.previous.words(words), next: coins.next.words(words) }
             .wires(0..count))
     }
 
     fn reveal(&mut self, wires: &[Wire], to: Audience) -> Result<Option<Vec<bool>>> {
-        let (shares, next) = (pack(wires), self.next());
+        let shares = pack(wires);
+        let next = self.next();
         if to.includes(next) {
             self.channels.send(next, &shares.own);
         }

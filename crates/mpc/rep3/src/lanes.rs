@@ -34,7 +34,8 @@ impl Rep3 {
         output: &mut [T],
         work: impl Fn(&mut Rep3, Range<usize>, &mut [T]) -> Result<()> + Sync,
     ) -> Result<()> {
-        let (chunk, stride) = ((self.chunk_words() / row_words).max(1), output.len() / rows.max(1));
+        let chunk = (self.chunk_words() / row_words).max(1);
+        let stride = output.len() / rows.max(1);
         let run = |engine: &mut Rep3, share: Range<usize>, output: &mut [T]| {
             share.clone().step_by(chunk).try_for_each(|first| {
                 let count = chunk.min(share.end - first);
@@ -59,11 +60,13 @@ impl Rep3 {
             })
             .collect();
         let outcome = std::thread::scope(|scope| {
-            let (mut rest, mut threads) = (output, Vec::new());
+            let mut rest = output;
+            let mut threads = Vec::new();
             for (engine, first) in
                 std::iter::once(&mut *self).chain(&mut lanes).zip((0..rows).step_by(each))
             {
-                let (share, part) = (first..rows.min(first + each), std::mem::take(&mut rest));
+                let share = first..rows.min(first + each);
+                let part = std::mem::take(&mut rest);
                 let output;
                 (output, rest) = part.split_at_mut(share.len() * stride);
                 threads.push(scope.spawn(move || {

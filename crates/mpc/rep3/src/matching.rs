@@ -67,7 +67,8 @@ impl Rep3 {
     }
 
     fn choose_on_shares(&mut self, candidates: &[Candidate], bits: usize) -> Result<Vec<u64>> {
-        let (count, stride) = (candidates.len(), candidates.len().div_ceil(64));
+        let count = candidates.len();
+        let stride = candidates.len().div_ceil(64);
         let differences: Vec<_> = candidates.iter().map(|candidate| candidate.difference).collect();
         let mut half = transpose(self.isa, bytemuck::cast_slice(&differences), count, bits);
         half.extend(candidates.iter().map(|candidate| candidate.on_match));
@@ -89,7 +90,8 @@ impl Rep3 {
     /// Both holders garble the same circuit from their common generator. Each sends a share of
     /// every input label, half of the gates, and its half of the value under the output labels.
     fn garble_choice(&mut self, candidates: &[Candidate], bits: usize) -> Vec<u64> {
-        let (count, side) = (candidates.len(), self.me() - HOLDERS[0]);
+        let count = candidates.len();
+        let side = self.me() - HOLDERS[0];
         let generator = self.pair(self.partner());
         let delta = generator.block() | 1;
         let mut parts = [(); 2].map(|()| generator.blocks(bits * count));
@@ -127,8 +129,11 @@ impl Rep3 {
 
     /// The builder sees one label a wire and one row a table, which are uniform.
     fn evaluate_choice(&mut self, count: usize, bits: usize) -> Result<Vec<u64>> {
-        let (inputs, gates) = (bits * count, (bits - 1) * count);
-        let (mut labels, mut tables, mut rows) = (vec![0; inputs], Vec::new(), vec![0; count]);
+        let inputs = bits * count;
+        let gates = (bits - 1) * count;
+        let mut labels = vec![0; inputs];
+        let mut tables = Vec::new();
+        let mut rows = vec![0; count];
         for holder in HOLDERS {
             let message: Vec<u128> = self.channels.receive_vec(holder, inputs + gates + count)?;
             labels.iter_mut().zip(&message).for_each(|(label, part)| *label ^= part);

@@ -80,7 +80,8 @@ impl Shared {
         words: usize,
         bilinear: impl Fn(&[u64], &[u64], &mut [u64]),
     ) -> Vec<u64> {
-        let (mut both, mut sum) = (small.own.clone(), vec![0; words]);
+        let mut both = small.own.clone();
+        let mut sum = vec![0; words];
         xor_into(&mut both, &small.next);
         bilinear(&self.own, &both, &mut sum);
         bilinear(&self.next, &small.own, &mut sum);

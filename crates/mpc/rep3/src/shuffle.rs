@@ -64,7 +64,8 @@ impl Rep3 {
             (first, BUILDER, &orders[0]),
             (BUILDER, second, &orders[1]),
         ] {
-            let (me, receiver) = (self.me(), 3 - sender - keeper);
+            let me = self.me();
+            let receiver = 3 - sender - keeper;
             // A party that has sent its half on has a buffer to spare for the next.
             if spare.is_empty() && me != sender {
                 spare = vec![0; rows * stride];

@@ -16,7 +16,8 @@ fn three<T: Send>(program: impl Fn(&mut Rep3) -> Result<T> + Sync) -> Vec<T> {
         Transport::InProcess,
         &Options { lanes: 3, ..Options::default() },
         |channels| {
-            let (me, available) = (channels.me(), Isa::available());
+            let me = channels.me();
+            let available = Isa::available();
             let mut engine = Rep3::with_isa(
                 channels,
                 &Entropy::seeded(me as u64),
@@ -81,7 +82,8 @@ fn aes_matches_fips_197_and_the_library() {
     .map(u128::swap_bytes);
     assert_eq!(encrypt(Prf::Aes, &[key], &[plain]), [cipher]);
     let mut random = Prg::new(Isa::best(), 1);
-    let (keys, blocks) = (random.blocks(3), random.blocks(70));
+    let keys = random.blocks(3);
+    let blocks = random.blocks(70);
     let mut expected = blocks.repeat(3);
     keys.iter()
         .zip(expected.chunks_mut(70))
@@ -121,7 +123,8 @@ fn the_builder_knows_where_the_persistent_shuffle_put_each_row() {
             let mut half = engine.halve(shares);
             Ok((engine.shuffle_for_builder(&mut half, rows, stride)?, half))
         });
-        let (places, shuffled) = (&results[0].0, xor(&results[1].1, &results[2].1));
+        let places = &results[0].0;
+        let shuffled = xor(&results[1].1, &results[2].1);
         let restored: Vec<_> = places
             .iter()
             .flat_map(|&place| &shuffled[place as usize * stride..][..stride])

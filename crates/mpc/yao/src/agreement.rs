@@ -21,7 +21,9 @@ impl Yao {
         share: &mut [u64],
         to: Audience,
     ) -> Result<()> {
-        let (me, peer, length) = (self.me(), self.peer(), share.len());
+        let me = self.me();
+        let peer = self.peer();
+        let length = share.len();
         let bits: Vec<_> = (0..128).map(|at| steps[at / 8] >> (at % 8) & 1 == 1).collect();
         let mut labels = self.input(EVALUATOR, &bits)?;
         // The evaluator's constant one is zero, so only the garbler's labels change here.

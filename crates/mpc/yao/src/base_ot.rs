@@ -27,9 +27,11 @@ fn decode(channels: &mut Channels, point: Encoded) -> Result<RistrettoPoint> {
 
 /// Both keys of each transfer.
 pub(crate) fn send(channels: &mut Channels, entropy: &Entropy) -> Result<Vec<[u128; 2]>> {
-    let (peer, secret) = (1 - channels.me(), scalar(entropy));
+    let peer = 1 - channels.me();
+    let secret = scalar(entropy);
     let point = RistrettoPoint::mul_base(&secret);
-    let (offer, shift) = (point.compress().0, secret * point);
+    let offer = point.compress().0;
+    let shift = secret * point;
     channels.send(peer, &offer);
     let answers: Vec<Encoded> = channels.receive_vec(peer, 128)?;
     let keys = |(number, answer): (usize, &Encoded)| {

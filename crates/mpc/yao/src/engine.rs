@@ -72,7 +72,8 @@ impl Yao {
             first_hash.hash::<1>(&mut seeds);
             (chooser, Sender::new(isa, delta, &seeds))
         };
-        let (transfer_hashes, tables) = ([first_hash, second_hash], Vec::new());
+        let transfer_hashes = [first_hash, second_hash];
+        let tables = Vec::new();
         Ok(Self {
             channels,
             chooser,
@@ -149,7 +150,8 @@ impl Yao {
 
     /// Shows XOR shares to an audience, in whose `share` they then stand.
     pub fn open(&mut self, share: &mut [u64], to: Audience) -> Result<()> {
-        let (me, peer) = (self.me(), self.peer());
+        let me = self.me();
+        let peer = self.peer();
         if to.includes(peer) {
             self.net().send(peer, share);
         }

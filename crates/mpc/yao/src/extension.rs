@@ -53,7 +53,8 @@ impl Chooser {
 
     fn refill(&mut self, channels: &mut Channels) {
         self.bits = self.private.words(WORDS);
-        let (mut own, mut message) = (vec![[0; WORDS]; 128], vec![[0; WORDS]; 128]);
+        let mut own = vec![[0; WORDS]; 128];
+        let mut message = vec![[0; WORDS]; 128];
         for ([zero, one], (own, message)) in
             self.columns.iter_mut().zip(own.iter_mut().zip(&mut message))
         {
@@ -75,8 +76,8 @@ impl Chooser {
         channels: &mut Channels,
         choices: impl ExactSizeIterator<Item = bool>,
     ) -> Vec<u128> {
-        let (mut keys, mut corrections) =
-            (Vec::with_capacity(choices.len()), vec![0u64; choices.len().div_ceil(64)]);
+        let mut keys = Vec::with_capacity(choices.len());
+        let mut corrections = vec![0u64; choices.len().div_ceil(64)];
         for (at, choice) in choices.enumerate() {
             if self.keys.is_empty() {
                 self.refill(channels);

@@ -36,7 +36,8 @@ pub(crate) fn both_pads(
 
 /// The sender's half of a product: adds its share to `products`, and returns its message.
 fn send_rows(pads: &[u128], rows: &[u64], stride: usize, products: &mut [u64]) -> Vec<u64> {
-    let (padded, mut message) = (stride.next_multiple_of(2), rows.to_vec());
+    let padded = stride.next_multiple_of(2);
+    let mut message = rows.to_vec();
     let pads = bytemuck::cast_slice::<_, u64>(pads).chunks_exact(2 * padded);
     for (pads, (row, product)) in
         pads.zip(message.chunks_exact_mut(stride).zip(products.chunks_exact_mut(stride)))
@@ -71,7 +72,8 @@ impl Yao {
     /// Starts to multiply each row by its bit. Several can be started, and then finished in the
     /// same order and before anything else, in one round trip.
     pub fn begin_masking(&mut self, bits: &[Wire], rows: &[u64], stride: usize) -> Result<Masking> {
-        let (delta, mut products) = (self.sender.delta, rows.to_vec());
+        let delta = self.sender.delta;
+        let mut products = rows.to_vec();
         for (row, &bit) in products.chunks_exact_mut(stride).zip(bits) {
             row.iter_mut().for_each(|word| *word &= colour(bit) as u64);
         }
@@ -129,8 +131,9 @@ impl Yao {
         rows: impl Fn(Range<usize>) -> Vec<u64>,
         mut use_products: impl FnMut(usize, &[u64]),
     ) -> Result<()> {
-        let (step, window, mut begun) =
-            ((CHUNK_WORDS / (stride + 2)).max(1), self.window(), VecDeque::new());
+        let step = (CHUNK_WORDS / (stride + 2)).max(1);
+        let window = self.window();
+        let mut begun = VecDeque::new();
         let mut firsts = (0..bits.len()).step_by(step);
         loop {
             for first in firsts.by_ref().take(window - begun.len()) {
@@ -147,9 +150,8 @@ impl Yao {
 
     /// The XOR of the rows whose bits are set.
     pub fn select(&mut self, bits: &[Wire], rows: &[u64], stride: usize) -> Result<Vec<u64>> {
-        let (mut sum, stretch) = (vec![0; stride], |range: Range<usize>| {
-            rows[range.start * stride..range.end * stride].to_vec()
-        });
+        let mut sum = vec![0; stride];
+        let stretch = |range: Range<usize>| rows[range.start * stride..range.end * stride].to_vec();
         self.mask_stretches(bits, stride, stretch, |_, products| add_rows(products, &mut sum))?;
         Ok(sum)
     }

@@ -37,7 +37,9 @@ impl Yao {
     /// Makes row `i` what row `order[i]` was. The other party calls `be_permuted`. The bits that
     /// are not in use become rubbish that depends on the order, and must never be opened.
     pub fn permute(&mut self, rows: &mut [u64], row: Row, order: &[u32]) -> Result<()> {
-        let (stride, bytes, mut message) = (row.stride(), row.bytes(), Vec::new());
+        let stride = row.stride();
+        let bytes = row.bytes();
+        let mut message = Vec::new();
         // The other party may still be reading what this one sent as it was permuted.
         self.net().flush()?;
         let crossings = match order.len() < 1 << 16 {
@@ -45,8 +47,11 @@ impl Yao {
             false => self.net().while_busy(|| route(order)),
         };
         debug_assert_eq!(crossings.len(), switch_count(order.len()));
-        let (peer, window, padded) = (self.peer(), self.window(), stride.next_multiple_of(2));
-        let (mut unchosen, mut chosen) = (crossings.chunks(batch_size(stride)), VecDeque::new());
+        let peer = self.peer();
+        let window = self.window();
+        let padded = stride.next_multiple_of(2);
+        let mut unchosen = crossings.chunks(batch_size(stride));
+        let mut chosen = VecDeque::new();
         in_batches(order.len(), batch_size(stride), |switches| {
             for crossings in unchosen.by_ref().take(window - chosen.len()) {
                 chosen.push_back((crossings, self.choose(crossings.iter().copied())));
@@ -60,11 +65,12 @@ impl Yao {
                 .chunks_exact(padded)
                 .zip((0..).step_by(bytes));
             for ((&[a, b], &crosses), (pad, first)) in switches.iter().zip(crossings).zip(parts) {
-                let ([a, b], mask) =
-                    (two_rows(rows, stride, a, b), u64::from(crosses).wrapping_neg());
+                let [a, b] = two_rows(rows, stride, a, b);
+                let mask = u64::from(crosses).wrapping_neg();
                 for (at, ((a, b), pad)) in a.iter_mut().zip(b).zip(pad).enumerate() {
                     let change = pad ^ (row.get(&message[first..], at) ^ *a ^ *b) & mask;
-                    (*a, *b) = (*a ^ change, *b ^ change);
+                    *a = *a ^ change;
+                    *b = *b ^ change;
                 }
             }
             Ok(())
@@ -73,8 +79,11 @@ impl Yao {
 
     /// The other side of `permute`.
     pub fn be_permuted(&mut self, rows: &mut [u64], row: Row) -> Result<()> {
-        let (stride, bytes) = (row.stride(), row.bytes());
-        let (me, padded, mut message) = (self.me(), stride.next_multiple_of(2), Vec::new());
+        let stride = row.stride();
+        let bytes = row.bytes();
+        let me = self.me();
+        let padded = stride.next_multiple_of(2);
+        let mut message = Vec::new();
         in_batches(rows.len() / stride, batch_size(stride), |switches| {
             let keys = self.offer(switches.len())?;
             let pads = both_pads(
@@ -88,12 +97,14 @@ impl Yao {
                 .chunks_exact(2 * padded)
                 .zip((0..).step_by(bytes));
             for (&[a, b], (pads, first)) in switches.iter().zip(parts) {
-                let ([a, b], (zero, one)) = (two_rows(rows, stride, a, b), pads.split_at(padded));
+                let [a, b] = two_rows(rows, stride, a, b);
+                let (zero, one) = pads.split_at(padded);
                 for (at, ((a, b), (zero, one))) in
                     a.iter_mut().zip(b).zip(zero.iter().zip(one)).enumerate()
                 {
                     row.put(&mut message[first..], at, *a ^ *b ^ zero ^ one);
-                    (*a, *b) = (*a ^ zero, *b ^ zero);
+                    *a = *a ^ zero;
+                    *b = *b ^ zero;
                 }
             }
             self.net().send(1 - me, &message[..switches.len() * bytes]);

@@ -77,7 +77,8 @@ mod tests {
     fn every_size_routes_every_tried_permutation() {
         let mut prg = Prg::new(Isa::best(), 1);
         for size in (0..70).flat_map(|size| [size; 40]).chain([1000, 1023, 1025]) {
-            let (order, mut items) = (prg.permutation(size), (0..size).collect::<Vec<_>>());
+            let order = prg.permutation(size);
+            let mut items = (0..size).collect::<Vec<_>>();
             let mut crossings = route(&order).into_iter();
             assert_eq!(crossings.len(), switch_count(size as usize));
             let mut switch = |[a, b]: [usize; 2]| {

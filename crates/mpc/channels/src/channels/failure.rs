@@ -108,7 +108,8 @@ impl Channels {
 
     /// Closing a socket with unread input would discard the output that is still on its way.
     pub(super) fn linger(&mut self, at_most: Duration) {
-        let (start, mut scrap) = (Instant::now(), [0; 4096]);
+        let start = Instant::now();
+        let mut scrap = [0; 4096];
         let mut open: Vec<_> = self.others().collect();
         while !open.is_empty() && start.elapsed() < at_most {
             self.nudge();

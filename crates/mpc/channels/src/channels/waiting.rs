@@ -91,7 +91,8 @@ impl Channels {
         room: &mut [u8],
         unit: usize,
     ) -> Result<(usize, u32)> {
-        let (mut patience, mut has_complained) = (Patience::new(), false);
+        let mut patience = Patience::new();
+        let mut has_complained = false;
         self.nudge();
         let (length, round) = loop {
             if let Some(header) = self.skim(from, &mut patience)? {
@@ -124,7 +125,8 @@ impl Channels {
         patience: &Patience,
         has_complained: &mut bool,
     ) -> Result<()> {
-        let (interval, wire) = (self.notice_interval(), self.wire(peer));
+        let interval = self.notice_interval();
+        let wire = self.wire(peer);
         if patience.starved_after == Some(wire.sent) {
             return Err(self.disagree());
         }
@@ -239,7 +241,8 @@ impl Channels {
     }
 
     fn silence(&mut self, peer: usize, behind: Option<usize>) -> Error {
-        let (seconds, name) = (self.timeout.as_secs_f64(), self.wire(peer).name.clone());
+        let seconds = self.timeout.as_secs_f64();
+        let name = self.wire(peer).name.clone();
         let message = match behind.and_then(|party| self.wires.get(party)?.as_ref()) {
             Some(first) => format!("{} is silent, and has kept {name} waiting", first.name),
             None => format!("{name} is silent"),

@@ -91,11 +91,15 @@ fn garble_group<const PAIRS: usize>(
         let zero = cast(if at % 2 == 0 { left[at / 2] } else { right[at / 2] });
         *pair = _mm256_set_m128i(_mm_xor_si128(zero, delta), zero);
     }
-    let (hashes, mut rows) = (hash(keys, pairs, tweaks, 1), [delta; PAIRS]);
+    let hashes = hash(keys, pairs, tweaks, 1);
+    let mut rows = [delta; PAIRS];
     for gate in 0..PAIRS / 2 {
-        let ([a0, a1], [b0, b1], a, b) =
-            (hashes[2 * gate], hashes[2 * gate + 1], cast(left[gate]), cast(right[gate]));
-        (rows[2 * gate], rows[2 * gate + 1]) = (xor([a0, a1, if_odd(b, delta)]), xor([b0, b1, a]));
+        let [a0, a1] = hashes[2 * gate];
+        let [b0, b1] = hashes[2 * gate + 1];
+        let a = cast(left[gate]);
+        let b = cast(right[gate]);
+        rows[2 * gate] = xor([a0, a1, if_odd(b, delta)]);
+        rows[2 * gate + 1] = xor([b0, b1, a]);
         left[gate] = cast(xor([
             _mm_xor_si128(a0, b0),
             if_odd(a, rows[2 * gate]),
@@ -115,8 +119,8 @@ fn garble(
     tables: &mut Vec<u128>,
 ) {
     let mut tweaks = cast([tweak, 0, tweak, 0]);
-    let ((left, left_rest), (right, right_rest)) =
-        (left.as_chunks_mut::<4>(), right.as_chunks::<4>());
+    let (left, left_rest) = left.as_chunks_mut::<4>();
+    let (right, right_rest) = right.as_chunks::<4>();
     for (left, right) in left.iter_mut().zip(right) {
         garble_group::<8>(keys, &mut tweaks, delta, left, right, tables);
     }
@@ -139,8 +143,9 @@ fn evaluate_group<const GATES: usize>(
         *pair = _mm256_set_m128i(cast(right[gate]), cast(left[gate]));
     }
     for (gate, [of_a, of_b]) in hash(keys, pairs, tweaks, 2).into_iter().enumerate() {
-        let (a, b, [first, second]) =
-            (cast(left[gate]), cast(right[gate]), cast::<_, [__m128i; 2]>(tables[gate]));
+        let a = cast(left[gate]);
+        let b = cast(right[gate]);
+        let [first, second] = cast::<_, [__m128i; 2]>(tables[gate]);
         left[gate] = cast(xor([
             _mm_xor_si128(of_a, of_b),
             if_odd(a, first),
@@ -151,7 +156,8 @@ fn evaluate_group<const GATES: usize>(
 
 #[target_feature(enable = "avx2,aes,vaes")]
 fn evaluate(keys: &Keys, tweak: u64, left: &mut [u128], right: &[u128], tables: &[[u128; 2]]) {
-    let (mut tweaks, whole) = (cast([tweak, 0, tweak + 1, 0]), left.len() / 4 * 4);
+    let mut tweaks = cast([tweak, 0, tweak + 1, 0]);
+    let whole = left.len() / 4 * 4;
     for first in (0..whole).step_by(4) {
         evaluate_group::<4>(
             keys,

@@ -26,7 +26,8 @@ pub(super) fn same_bit_frequencies(first: &[Received], second: &[Received]) -> V
     let squares = pools.values().flat_map(|(blocks, excess)| {
         excess.iter().flat_map(of_bits).map(move |excess| (excess * excess) as f64 / blocks)
     });
-    let (worst, bits) = (squares.fold(0.0, f64::max), 128.0 * pools.len() as f64);
+    let worst = squares.fold(0.0, f64::max);
+    let bits = 128.0 * pools.len() as f64;
     let caption = "How far the two counts of the most uneven bit lie apart, in standard deviations";
     let evidence = Evidence::of_count(caption, (2.0 * worst).sqrt(), (2.0 * bits.ln()).sqrt());
     Verdict::of_p_value((2.0 * bits * (-worst).exp()).min(1.0), evidence)
@@ -46,7 +47,8 @@ mod tests {
                 .map(|_| Received { from: 1, bytes: entropy.bytes::<24>().into() })
                 .collect::<Vec<_>>()
         };
-        let (first, mut second) = (run(), run());
+        let first = run();
+        let mut second = run();
         assert!(same_bit_frequencies(&first, &second).passed);
         second.iter_mut().for_each(|message| message.bytes[20] |= 4);
         assert!(!same_bit_frequencies(&first, &second).passed);

@@ -39,7 +39,8 @@ pub(super) fn giga_map(run: &Run) -> Opened {
     let mut map = GigaMap::with_plan(&run.party, shape, &entries, PLAN)?;
     map.hierarchy.hooks = run.hooks;
     let access = |&(key, write, present): &Step| {
-        let (write, present) = (run.bit(write)?, run.bit(present)?);
+        let write = run.bit(write)?;
+        let present = run.bit(present)?;
         Ok(MapAccess { key: run.number(key)?, write, present, value: run.number(!key)? })
     };
     for batch in run.steps.chunks(5) {

@@ -119,7 +119,9 @@ fn audit(short: &[Setup], long: &[Setup], seed: u64, leak: Option<Leak>) -> Resu
 }
 
 fn compare_workloads(setup: &Setup, seed: u64, leak: Option<Leak>) -> Result<Findings> {
-    let (mut checks, mut sights, mut first) = (Vec::new(), Vec::new(), None::<Vec<View>>);
+    let mut checks = Vec::new();
+    let mut sights = Vec::new();
+    let mut first = None::<Vec<View>>;
     for (number, workload) in (0..).zip(&WORKLOADS) {
         let coins = Coins { seed: seed << 4 | number, observer: 1, variation: 0 };
         let steps = workload.steps(setup.accesses, coins.seed);

@@ -73,7 +73,8 @@ fn telling_pairs([a, b]: &[Reruns; 2]) -> Vec<usize> {
 /// All that a party saw as one string. A received message is followed by its XOR with the last one of
 /// that length that the party sent, since in a resharing those two are its shares of one secret.
 fn flatten(record: &Record) -> Vec<u8> {
-    let (mut view, mut last_sent) = (Vec::new(), HashMap::new());
+    let mut view = Vec::new();
+    let mut last_sent = HashMap::new();
     for seen in &record.transcript {
         view.extend_from_slice(&seen.bytes);
         match (seen.flow, last_sent.get(&seen.bytes.len())) {
@@ -95,8 +96,8 @@ pub(super) fn examine(setup: &Setup, seed: u64, leak: Option<Leak>) -> Result<Ve
         let subject =
             format!("{}, repeated with the choices of party {observer} fixed", setup.name);
         let view = |workload: usize, variation| {
-            let (steps, coins) =
-                (PAIR[workload].steps(setup.accesses, 0), Coins { seed, observer, variation });
+            let steps = PAIR[workload].steps(setup.accesses, 0);
+            let coins = Coins { seed, observer, variation };
             Ok(flatten(&setup.record(&steps, coins, LANES, leak)?[observer]))
         };
         checks.extend(

@@ -53,7 +53,9 @@ pub(super) struct Record {
 
 impl Coins {
     fn start(self, channels: Channels, leak: Option<Leak>) -> Result<Party> {
-        let (me, parties, lanes) = (channels.me(), channels.parties(), channels.lane_count());
+        let me = channels.me();
+        let parties = channels.parties();
+        let lanes = channels.lane_count();
         let variation = if (me + 1) % parties == self.observer { self.variation } else { 0 };
         let entropy =
             |variation: u64| Entropy::seeded((self.seed << 8 | variation) << 2 | me as u64);

@@ -32,7 +32,8 @@ fn load(
 }
 
 pub(super) fn exercise(run: &Run) -> Opened {
-    let (steps, is_owner) = (run.steps, run.party.me() == run.owner);
+    let steps = run.steps;
+    let is_owner = run.party.me() == run.owner;
     run.party.with(|engine: &mut Rep3| {
         let mut content = load(engine, is_owner, Shared::default(), 0..FIRST_ENTRIES)?;
         let life = PLAN.period(PLAN.levels - 1) as usize - 1;
@@ -42,7 +43,8 @@ pub(super) fn exercise(run: &Run) -> Opened {
                 records.hierarchy.hooks = run.hooks;
                 Ok(records)
             };
-            let (mut records, mut changes) = (open(engine)?, Shared::default());
+            let mut records = open(engine)?;
+            let mut changes = Shared::default();
             for batch in steps.chunks(batch) {
                 let parts = parts(is_owner, batch.iter().copied());
                 // Every fifth is a retry, or read-only.
@@ -53,7 +55,8 @@ pub(super) fn exercise(run: &Run) -> Opened {
                 records = open(engine)?;
                 records.replay(engine, &changes)?;
             }
-            let (drained, first) = (records.drain(engine)?, steps[steps.len() - 1].0);
+            let drained = records.drain(engine)?;
+            let first = steps[steps.len() - 1].0;
             content = load(engine, is_owner, drained, first..first + LOAD_ROWS)?;
         }
         Ok(None)

@@ -12,10 +12,12 @@ pub(super) const PLAN: Plan = Plan { shape: SHAPE, accesses: 50, owner: 0 };
 /// The owner's content follows the workload, and its share of each value is the value itself. So
 /// any message that lacks a mask shows.
 pub(super) fn exercise(run: &Run, batch: usize) -> Opened {
-    let (party, steps) = (&run.party, run.steps);
+    let party = &run.party;
+    let steps = run.steps;
     let entropy = Entropy::seeded(party.reveal(&[party.random(64)?])?[0] as u64);
     party.with(|engine: &mut Rep3| {
-        let (net, watch) = (engine.net(), run.watch());
+        let net = engine.net();
+        let watch = run.watch();
         let mut content = |_, entries: &mut [u8]| entries.fill(steps[1].0 as u8);
         let mut array = Socs::watched(net, &entropy, PLAN, &mut content, watch)?;
         for steps in steps.chunks(batch) {

@@ -58,7 +58,8 @@ impl CircuitOram {
             "circuit 1: {} entries of {} bits, empty {is_empty}, {scanned} scanned",
             shape.entries, shape.width
         ))?;
-        let (bits, mut leaves) = (shape.index_bits(), Vec::new());
+        let bits = shape.index_bits();
+        let mut leaves = Vec::new();
         let mut tree = Tree::new(party, shape.entries, bits, shape.width);
         if !is_empty {
             let fresh = party.random(shape.entries as usize * bits)?.words(bits);
@@ -74,8 +75,8 @@ impl CircuitOram {
         }
         let blocks: Vec<_> =
             leaves.chunks(1 << PACK_BITS).map(|leaves| Uint::join(party, leaves)).collect();
-        let (map_shape, init) =
-            (map_shape(shape), if is_empty { Init::Zeros } else { Init::Values(&blocks) });
+        let map_shape = map_shape(shape);
+        let init = if is_empty { Init::Zeros } else { Init::Values(&blocks) };
         let map = match map_shape.entries <= scanned.max(1) {
             true => Map::Scanned(scan::array(party, map_shape, init, Demand::changes(1))?),
             false => Map::Recursive(Box::new(Self::with_scanned_entries(
@@ -101,7 +102,8 @@ impl CircuitOram {
 
     /// Gives an index a new leaf. Returns the old one, or a random one if it had none, and the new.
     fn remap(&mut self, index: &Uint) -> Result<[Uint; 2]> {
-        let (party, bits) = (&self.party, self.shape.index_bits());
+        let party = &self.party;
+        let bits = self.shape.index_bits();
         let [mut old, mut new] = party.random(2 * bits)?.split([bits; 2]);
         let hot = party.decode(index.resize(PACK_BITS).wires(), 1 << PACK_BITS);
         let map: &mut dyn Memory = match &mut self.map {
@@ -128,7 +130,8 @@ impl Memory for CircuitOram {
     }
 
     fn exchange(&mut self, index: &Uint, change: &mut dyn FnMut(&Uint) -> Uint) -> Result<Uint> {
-        let ([leaf, new_leaf], bits) = (self.remap(index)?, self.shape.index_bits());
+        let [leaf, new_leaf] = self.remap(index)?;
+        let bits = self.shape.index_bits();
         // Safe to reveal: a leaf is uniform and shown once, and the stash all but never overflows.
         let opened =
             self.party.reveal(&[leaf, Uint::from_wires(&self.party, vec![self.tree.overflow])])?;
@@ -140,7 +143,8 @@ impl Memory for CircuitOram {
         }
         self.watch.hooks.on_path_read(&self.party, index, &new_leaf)?;
         self.watch.note("leaves", 0, 1 << bits, std::iter::once(opened[0] as u64));
-        let (valid, index) = (index.below(self.shape.entries.into()).wire(), index.resize(bits));
+        let valid = index.below(self.shape.entries.into()).wire();
+        let index = index.resize(bits);
         let old =
             Uint::from_wires(&self.party, self.tree.remove(opened[0] as u64, valid, index.wires()));
         self.tree.insert(valid, index.wires(), new_leaf.wires(), change(&old).wires());
@@ -149,9 +153,11 @@ impl Memory for CircuitOram {
 }
 
 pub(crate) fn estimate(shape: Shape, demand: Demand, setting: Setting) -> Estimate {
-    let (bits, width, stash) =
-        (shape.index_bits() as f64, shape.width as f64, STASH.min(shape.entries as usize) as f64);
-    let (slot, slots) = (1.0 + 2.0 * bits + width, stash + BUCKET as f64 * (bits + 1.0));
+    let bits = shape.index_bits() as f64;
+    let width = shape.width as f64;
+    let stash = STASH.min(shape.entries as usize) as f64;
+    let slot = 1.0 + 2.0 * bits + width;
+    let slots = stash + BUCKET as f64 * (bits + 1.0);
     let prefix_cost = if setting.parties == 2 { 3.0 } else { 6.5 };
     let eviction = setting.gates(slots * (slot + prefix_cost * (bits + 1.0)), 27.0 + 2.0 * bits);
     let insertion = eviction * 2.0 + setting.gates(stash * slot, 8.0);
@@ -159,11 +165,12 @@ pub(crate) fn estimate(shape: Shape, demand: Demand, setting: Setting) -> Estima
         + eviction
         + setting.gates(slots * (width + bits + 1.0) + 17.0 * bits, 15.0)
         + Estimate::trips(4.0);
-    let (accesses, first) = (demand.accesses(), if demand.is_filled { shape.entries } else { 0 });
+    let accesses = demand.accesses();
+    let first = if demand.is_filled { shape.entries } else { 0 };
     let touched =
         ((3 * accesses + 2 * first) as f64 * bits).min((2u64 << shape.index_bits()) as f64);
-    let (map_shape, map_demand) =
-        (map_shape(shape), Demand { reads: 0, changes: accesses, ..demand });
+    let map_shape = map_shape(shape);
+    let map_demand = Demand { reads: 0, changes: accesses, ..demand };
     let map = match map_shape.entries <= SCANNED_ENTRIES {
         true => scan::estimate(map_shape, map_demand, setting),
         false => estimate(map_shape, map_demand, setting),

@@ -9,9 +9,11 @@ pub(super) const BUCKET: usize = 4;
 /// paper bounds the chance that the stash holds more than `r` blocks by 14 e^-r. This makes that
 /// 2^-80 an access, and so 2^-40 over 2^40 of them. One more slot takes the block that is added.
 pub(super) const STASH: usize = {
-    let (mut blocks, mut chance) = (0, 14.0);
+    let mut blocks = 0;
+    let mut chance = 14.0;
     while chance > 1.0 / (1u128 << 80) as f64 {
-        (blocks, chance) = (blocks + 1, chance / std::f64::consts::E);
+        blocks = blocks + 1;
+        chance = chance / std::f64::consts::E;
     }
     blocks + 1
 };
@@ -64,7 +66,8 @@ impl Tree {
 
     /// Lends the stash and then the buckets from the root to a leaf. A leaf's lowest bit turns first.
     fn with_path<T>(&mut self, leaf: u64, work: impl FnOnce(&Self, &mut [Wire]) -> T) -> T {
-        let (bucket, stash) = (BUCKET * self.slot, self.stash.len());
+        let bucket = BUCKET * self.slot;
+        let stash = self.stash.len();
         let nodes = (0..=self.bits).map(|depth| 1 << depth | leaf & !(!0 << depth));
         let mut path = self.stash.clone();
         for (depth, node) in nodes.clone().enumerate() {
@@ -97,7 +100,8 @@ impl Tree {
 
     /// Adds a block to the stash, and evicts along the next two paths in reverse lexicographic order.
     pub fn insert(&mut self, valid: Wire, index: &[Wire], leaf: &[Wire], value: &[Wire]) {
-        let (party, mut block) = (&self.party, [&[valid], index, leaf, value].concat());
+        let party = &self.party;
+        let mut block = [&[valid], index, leaf, value].concat();
         let is_full: Vec<_> = self.stash.iter().step_by(self.slot).copied().collect();
         swap(party, &party.firsts(&party.not(&is_full), 1), &mut self.stash, &mut block);
         self.overflow =
@@ -115,7 +119,8 @@ impl Tree {
     fn evict(&self, leaf: u64, path: &mut [Wire], open: &[Wire]) {
         let chosen = self.plan_eviction(leaf, path, open);
         let (stash, buckets) = path.split_at_mut(self.stash.len());
-        let (mut held, mut chosen) = (vec![0; self.slot], &chosen[..]);
+        let mut held = vec![0; self.slot];
+        let mut chosen = &chosen[..];
         for slots in std::iter::once(stash).chain(buckets.chunks_mut(BUCKET * self.slot)) {
             let here;
             (here, chosen) = chosen.split_at(slots.len() / self.slot);
@@ -125,7 +130,9 @@ impl Tree {
 
     /// For each slot, and each bucket's depth: that no block up to that slot may lie so deep.
     fn beyond_reach(&self, leaf: u64, path: &[Wire]) -> Vec<Wire> {
-        let (party, slots, depths) = (&self.party, path.len() / self.slot, self.bits + 1);
+        let party = &self.party;
+        let slots = path.len() / self.slot;
+        let depths = self.bits + 1;
         let mut agrees: Vec<_> = path.iter().step_by(self.slot).copied().collect();
         for bit in 0..self.bits {
             let flip = if leaf >> bit & 1 == 1 { 0 } else { party.one() };
@@ -144,8 +151,11 @@ impl Tree {
     /// The slot, if any, that the held block is swapped with in the stash and in each bucket. This
     /// is the paper's PrepareDeepest and PrepareTarget.
     fn plan_eviction(&self, leaf: u64, path: &[Wire], open: &[Wire]) -> Vec<Wire> {
-        let (party, slots, depths) = (&self.party, path.len() / self.slot, self.bits + 1);
-        let (stash, beyond) = (slots - BUCKET * depths, self.beyond_reach(leaf, path));
+        let party = &self.party;
+        let slots = path.len() / self.slot;
+        let depths = self.bits + 1;
+        let stash = slots - BUCKET * depths;
+        let beyond = self.beyond_reach(leaf, path);
 
         // A record is a block that may go deeper than all before it. A level's last is its deepest.
         let before = |slot: usize, depth| {
@@ -178,8 +188,8 @@ impl Tree {
         let receives = party.and(any.clone(), &can_receive.repeat(2));
         let mut seeks = vec![0; depths + 1];
         for depth in (0..depths).rev() {
-            let (if_sought, otherwise) =
-                (any[depth] ^ party.one() ^ receives[depth], receives[depths + depth]);
+            let if_sought = any[depth] ^ party.one() ^ receives[depth];
+            let otherwise = receives[depths + depth];
             seeks[depth] =
                 otherwise ^ party.and(vec![seeks[depth + 1]], &[if_sought ^ otherwise])[0];
         }
@@ -228,10 +238,13 @@ mod tests {
 
     #[test]
     fn an_eviction_moves_what_the_papers_definition_moves() {
-        let (party, mut random, bits) = (Party::new(Clear::new(false)), Stream::seeded(1), 4);
+        let party = Party::new(Clear::new(false));
+        let mut random = Stream::seeded(1);
+        let bits = 4;
         let tree = Tree::new(&party, 6, bits, 0);
         for trial in 0..2000 {
-            let (leaf, mut path) = (u64::from(random.below(16)), Vec::new());
+            let leaf = u64::from(random.below(16));
+            let mut path = Vec::new();
             for slot in 0..6 + BUCKET * (bits + 1) {
                 let shared = !(!0 << (slot.saturating_sub(6) / BUCKET));
                 let block = u64::from(random.below(16)) & !shared | leaf & shared;

@@ -41,7 +41,8 @@ impl Giga {
         if census == Census::Full {
             let values = pack_init(party, shape, init)?;
             party.with(|engine: &mut Rep3| {
-                let (values, count) = (engine.halve(values), shape.entries as usize);
+                let values = engine.halve(values);
+                let count = shape.entries as usize;
                 let mut half =
                     Vec::with_capacity(values.len() / layout.value_words() * layout.stride());
                 // The indexes are public, so one holder's half of them is zero.
@@ -98,7 +99,8 @@ impl Memory for Giga {
     }
 
     fn exchange(&mut self, index: &Uint, change: &mut dyn FnMut(&Uint) -> Uint) -> Result<Uint> {
-        let (fetched, width) = (self.fetch(&[index])?, self.shape.width);
+        let fetched = self.fetch(&[index])?;
+        let width = self.shape.width;
         let old = unpack(&self.party, &fetched.values, width).remove(0);
         let new = pack([&change(&old)], width, width.div_ceil(64));
         self.party.with(|engine: &mut Rep3| self.hierarchy.store(engine, fetched, &new))?;
@@ -106,7 +108,8 @@ impl Memory for Giga {
     }
 
     fn read_many(&mut self, indexes: &[Uint]) -> Result<Vec<Uint>> {
-        let (write, value) = (self.party.bit(false), self.party.constant(0, 0));
+        let write = self.party.bit(false);
+        let value = self.party.constant(0, 0);
         let read = |index: &Uint| Access {
             index: index.clone(),
             write: write.clone(),
@@ -116,7 +119,8 @@ impl Memory for Giga {
     }
 
     fn batch(&mut self, mut accesses: &[Access]) -> Result<Vec<Uint>> {
-        let (mut found, width) = (Vec::with_capacity(accesses.len()), self.shape.width);
+        let mut found = Vec::with_capacity(accesses.len());
+        let width = self.shape.width;
         while let Some(pass @ [_, ..]) =
             accesses.split_off(..self.hierarchy.room().min(accesses.len()))
         {

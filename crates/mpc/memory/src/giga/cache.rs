@@ -37,7 +37,8 @@ impl Cache {
     }
 
     pub fn store(&mut self, rows: &Shared) {
-        let (layout, first) = (self.layout, self.len());
+        let layout = self.layout;
+        let first = self.len();
         let live_bit = 64 * layout.head_words() - 1;
         let words = (first + rows.words() / layout.stride()).div_ceil(64);
         for (plane, bit) in self.planes.iter_mut().zip((0..layout.key_bits).chain([live_bit])) {
@@ -53,7 +54,9 @@ impl Cache {
 
     /// Compares keys, of two words each, by a tree of ANDs. One that is not `valid` equals nothing.
     pub fn compare(&self, engine: &mut Rep3, keys: &Shared, valid: &Shared) -> Result<Matches> {
-        let (count, key_bits, isa) = (keys.words() / 2, self.layout.key_bits, engine.isa());
+        let count = keys.words() / 2;
+        let key_bits = self.layout.key_bits;
+        let isa = engine.isa();
         let cached_words = self.len().div_ceil(64);
         let query_words = if count > 1 { count.div_ceil(64) } else { 0 };
         let line = cached_words + query_words;
@@ -62,8 +65,8 @@ impl Cache {
 
         let flipped = engine.not(keys);
         let terms = |share: fn(&Shared) -> &[u64]| {
-            let (flipped, mut terms) =
-                (share(&flipped), Vec::with_capacity((key_bits + 2) * count * line));
+            let flipped = share(&flipped);
+            let mut terms = Vec::with_capacity((key_bits + 2) * count * line);
             let query_planes = share(&query_planes).chunks(count.div_ceil(64));
             for (bit, (cached, queries)) in self.planes.iter().zip(query_planes).enumerate() {
                 let plane = [share(cached), &queries[..query_words]].concat();
@@ -94,7 +97,9 @@ impl Cache {
         count: usize,
         firsts: &Shared,
     ) -> Result<[Shared; 2]> {
-        let (layout, isa, line) = (self.layout, engine.isa(), matches.words() / count);
+        let layout = self.layout;
+        let isa = engine.isa();
+        let line = matches.words() / count;
         let mut sums = combine(
             isa,
             matches,
@@ -120,7 +125,8 @@ impl Cache {
 
     /// Empties the cache.
     pub fn extract(&mut self, engine: &Rep3) -> Rows {
-        let (count, mut full) = (self.len(), std::mem::replace(self, Self::new(self.layout)));
+        let count = self.len();
+        let mut full = std::mem::replace(self, Self::new(self.layout));
         let live = engine.halve(full.planes.swap_remove(self.layout.key_bits));
         let mut rows = Rows { half: engine.halve(full.rows), count };
         for (at, flags) in rows.flags_mut(self.layout).enumerate() {

@@ -29,7 +29,8 @@ pub(super) fn cleanse(
     rows: &mut Rows,
     number: u64,
 ) -> Result<()> {
-    let (live_bit, keep_flag) = (64 * layout.head_words() - 1, alibi(0));
+    let live_bit = 64 * layout.head_words() - 1;
+    let keep_flag = alibi(0);
     let mut keep = bit_column(&rows.half, layout.stride(), live_bit);
     let mut fillers = Vec::new();
     if census != Census::Full {
@@ -53,7 +54,8 @@ pub(super) fn cleanse(
                 return Err(engine.net().rubbish(&suspects, "the count of entries is impossible"));
             }
         }
-        (keep, fillers) = (engine.halve(entries), engine.halve(beyond));
+        keep = engine.halve(entries);
+        fillers = engine.halve(beyond);
     }
     let real = rows.count;
     rows.append_blanks(engine, layout, if census == Census::Full { 0 } else { capacity });
@@ -88,7 +90,8 @@ pub(super) fn cleanse(
 /// The number of set bits, as its binary digits from the lowest, each in the lowest bit of a word.
 /// It adds one half of many numbers to the other, until one number is left.
 fn count_ones(engine: &mut Rep3, bits: Shared) -> Result<Vec<Shared>> {
-    let (mut numbers, mut digits) = (64 * bits.words(), vec![bits]);
+    let mut numbers = 64 * bits.words();
+    let mut digits = vec![bits];
     while numbers > 1 {
         numbers = if numbers > 64 { (numbers / 64).div_ceil(2) * 64 } else { numbers / 2 };
         let words = numbers.div_ceil(64);

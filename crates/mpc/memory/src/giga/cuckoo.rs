@@ -24,8 +24,8 @@ pub(super) fn fingerprint(tag: u128, which: usize) -> u128 {
 
 /// Places as many rows as any assignment could.
 pub(super) fn place(tags: &[u128], side: usize) -> Placement {
-    let (mut slots, mut homeless): (_, Vec<u32>) =
-        (vec![EMPTY; 2 * side], (0..tags.len() as u32).collect());
+    let mut slots = vec![EMPTY; 2 * side];
+    let mut homeless: Vec<u32> = (0..tags.len() as u32).collect();
     // Most rows find a free slot. Without a branch on it, the cache misses overlap.
     for which in 0..2 {
         let mut left = 0;
@@ -44,7 +44,9 @@ pub(super) fn place(tags: &[u128], side: usize) -> Placement {
 /// Evicts row after row. A walk that throws the new row out of both its slots has gone round two
 /// cycles, so there is no room.
 fn insert(slots: &mut [u32], tags: &[u128], side: usize, row: u32) -> bool {
-    let (mut moving, mut which, mut evictions) = (row, 0, 0);
+    let mut moving = row;
+    let mut which = 0;
+    let mut evictions = 0;
     while moving != EMPTY && evictions < 2 {
         moving = std::mem::replace(&mut slots[slot(tags[moving as usize], side, which)], moving);
         evictions += usize::from(moving == row);

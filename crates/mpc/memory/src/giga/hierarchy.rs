@@ -94,8 +94,10 @@ impl Hierarchy {
     }
 
     fn ask_tables(&mut self, engine: &mut Rep3, mut flags: Vec<u64>) -> Result<Shared> {
-        let (count, words) = (flags.len(), flags.len() * self.layout.value_words());
-        let (mut tags, mut places) = (engine.finish_prf()?, Vec::new());
+        let count = flags.len();
+        let words = flags.len() * self.layout.value_words();
+        let mut tags = engine.finish_prf()?;
+        let mut places = Vec::new();
         if tags.is_empty() {
             return Ok(Shared::zeros(words));
         }
@@ -142,7 +144,8 @@ impl Hierarchy {
         fetched: Fetched,
         values: &Shared,
     ) -> Result<()> {
-        let (layout, count) = (self.layout, fetched.keys.words() / 2);
+        let layout = self.layout;
+        let count = fetched.keys.words() / 2;
         let flags = live_flags(&fetched.repeats.lasts, count);
         let rows = |share: fn(&Shared) -> &[u64]| {
             let mut rows = Vec::with_capacity(count * layout.stride());
@@ -162,7 +165,8 @@ impl Hierarchy {
 
     /// Empties the cache and all levels down to this one.
     pub(super) fn extract(&mut self, engine: &mut Rep3, level: usize) -> Rows {
-        let (layout, cached) = (self.layout, self.cache.extract(engine));
+        let layout = self.layout;
+        let cached = self.cache.extract(engine);
         let tables: Vec<_> =
             self.levels[..=level].iter_mut().rev().filter_map(Option::take).collect();
         let size = self.plan.period(level) as usize
@@ -180,7 +184,8 @@ impl Hierarchy {
 
     /// Merges the cache and all levels down to this one into it (section 6).
     fn rebuild(&mut self, engine: &mut Rep3, level: usize) -> Result<()> {
-        let (layout, mut rows) = (self.layout, self.extract(engine, level));
+        let layout = self.layout;
+        let mut rows = self.extract(engine, level);
         self.hooks.on_rebuild(engine, &rows.half, rows.count, layout.stride())?;
         let is_bottom = level + 1 == self.plan.levels;
         let fillers = if is_bottom && rows.count > self.capacity && self.census != Census::Full {
@@ -204,7 +209,8 @@ impl Hierarchy {
         rows: Rows,
         checks_keys: bool,
     ) -> Result<()> {
-        let (prf, life) = (self.plan.prf, self.plan.period(level) as usize);
+        let prf = self.plan.prf;
+        let life = self.plan.period(level) as usize;
         let spec = Spec {
             layout: self.layout,
             prf,

@@ -126,8 +126,8 @@ impl GigaMap {
             let values = pack(&values, layout.value_bits, layout.value_words());
             party.with(|engine: &mut Rep3| {
                 let flags = engine.public(vec![LIVE; entries.len()]);
-                let ([keys, flags, values], mut half) =
-                    ([keys, flags, values].map(|part| engine.halve(part)), Vec::new());
+                let [keys, flags, values] = [keys, flags, values].map(|part| engine.halve(part));
+                let mut half = Vec::new();
                 for ((key, flags), value) in
                     keys.chunks(2).zip(flags).zip(values.chunks(layout.value_words()))
                 {
@@ -151,7 +151,9 @@ impl GigaMap {
     /// Whether each access finds an entry, and its value or zero, as if they ran in order.
     pub fn batch(&mut self, mut accesses: &[MapAccess]) -> Result<Vec<(Bit, Uint)>> {
         self.shape.check_keys(accesses.iter().map(|access| &access.key))?;
-        let (layout, width, mut found) = (self.shape.layout(), self.shape.width, Vec::new());
+        let layout = self.shape.layout();
+        let width = self.shape.width;
+        let mut found = Vec::new();
         while let Some(pass @ [_, ..]) =
             accesses.split_off(..self.hierarchy.room().min(accesses.len()))
         {
@@ -167,10 +169,8 @@ impl GigaMap {
                 .collect();
             let present =
                 pack_bits(&pass.iter().map(|access| access.present.wire()).collect::<Vec<_>>());
-            let (values, valid) = (
-                pack(&values, layout.value_bits, layout.value_words()),
-                pack_bits(&vec![self.party.one(); pass.len()]),
-            );
+            let values = pack(&values, layout.value_bits, layout.value_words());
+            let valid = pack_bits(&vec![self.party.one(); pass.len()]);
             let [old, _] = self.party.with(|engine: &mut Rep3| {
                 let values = engine.reshare(super::matrix::mask_rows(
                     &values,

@@ -72,7 +72,8 @@ fn add_by_tables<'a>(
     let mut tables = vec![[[0; 16]; 16]; column.len().div_ceil(64)];
     for table in tables.as_flattened_mut() {
         let [a, b, c, d] = [(); 4].map(|()| column.next().unwrap_or(0));
-        let (low, high) = ([0, a, b, a ^ b], [0, c, d, c ^ d]);
+        let low = [0, a, b, a ^ b];
+        let high = [0, c, d, c ^ d];
         *table = std::array::from_fn(|nibble| low[nibble % 4] ^ high[nibble / 4]);
     }
     for (sum, line) in sums.zip(lines) {

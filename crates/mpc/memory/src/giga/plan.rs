@@ -153,7 +153,8 @@ impl Model {
             batch: 1,
             garbled_batch,
         };
-        let (mut least, wanted) = (f64::INFINITY, usage.batch.max(1));
+        let mut least = f64::INFINITY;
+        let wanted = usage.batch.max(1);
         for batch in
             (0..).map(|halvings| wanted.div_ceil(1 << halvings)).take(wanted.ilog2() as usize + 1)
         {
@@ -168,7 +169,8 @@ impl Model {
                         && life.contains(&plan.period(levels - 1))
                         && self.seconds(plan) < least
                     {
-                        (best, least) = (plan, self.seconds(plan));
+                        best = plan;
+                        least = self.seconds(plan);
                     }
                 }
             }
@@ -197,8 +199,11 @@ impl Model {
 
     /// One of so many accesses, with its share of the rebuilds that fall due.
     fn access(&self, plan: Plan, accesses: f64) -> Estimate {
-        let (batch, cache, levels) = (plan.batch as f64, plan.cache as f64, plan.levels as f64);
-        let (key_bits, stride) = (self.layout.key_bits as f64, self.layout.stride() as f64);
+        let batch = plan.batch as f64;
+        let cache = plan.cache as f64;
+        let levels = plan.levels as f64;
+        let key_bits = self.layout.key_bits as f64;
+        let stride = self.layout.stride() as f64;
         let depth = |count: usize| f64::from(count.next_power_of_two().ilog2());
         let prf_rounds = plan.prf.rounds() as f64;
 

@@ -82,8 +82,10 @@ impl Repeats {
         writes: &Shared,
         values: &Shared,
     ) -> Result<Shared> {
-        let (count, line, stride, isa) =
-            (self.count, self.count.div_ceil(64), values.words() / self.count, engine.isa());
+        let count = self.count;
+        let line = self.count.div_ceil(64);
+        let stride = values.words() / self.count;
+        let isa = engine.isa();
         if count == 1 {
             return Ok(before);
         }

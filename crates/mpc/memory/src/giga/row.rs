@@ -73,7 +73,8 @@ impl Rows {
 
     /// Keeps the `count` rows that the holders pick.
     pub fn retain(&mut self, layout: Layout, count: usize, keep: impl Fn(usize) -> bool) {
-        let (stride, mut end) = (layout.stride(), 0);
+        let stride = layout.stride();
+        let mut end = 0;
         for row in 0..self.half.len() / stride {
             (0..stride).for_each(|word| self.half[end + word] = self.half[row * stride + word]);
             end += stride * usize::from(keep(row));

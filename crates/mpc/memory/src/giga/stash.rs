@@ -38,7 +38,8 @@ fn count_kernels(excess: usize) -> Vec<f64> {
 /// IEEE 754 fixes are used, so all parties get the same sizes.
 fn failure_bound(rows: usize, side: usize, stash: usize) -> f64 {
     let power = |base: f64, exponent: usize| std::iter::repeat_n(base, exponent).product::<f64>();
-    let (excess, load) = (stash + 1, rows as f64 / side as f64);
+    let excess = stash + 1;
+    let load = rows as f64 / side as f64;
     let subgraphs = KERNELS[excess].iter().enumerate().map(|(vertices, kernels)| {
         kernels * power(2.0, vertices.min(excess)) * power(load / (1.0 - load), vertices + excess)
     });

@@ -82,7 +82,8 @@ pub(super) fn live_blocks(engine: &Rep3, keys: &Shared) -> Shared {
 
 /// Tags the rows for the builder.
 fn tag(engine: &mut Rep3, layout: Layout, key: &PrfKey, rows: &Rows) -> Result<Vec<u128>> {
-    let (head, stride) = (layout.head_words(), layout.stride());
+    let head = layout.head_words();
+    let stride = layout.stride();
     let mut tags = vec![0; if engine.is_builder() { rows.count } else { 0 }];
     // Safe to reveal. The coin is tossed only now, so that no key was chosen to fit the labels.
     let coin = engine.random_words(2);
@@ -144,7 +145,9 @@ fn arrange(engine: &mut Rep3, spec: Spec, tags: &[u128]) -> Result<cuckoo::Place
 impl Table {
     /// Returns the table and its stash, which belongs in the cache. Live keys are distinct.
     pub fn build(engine: &mut Rep3, spec: Spec, mut rows: Rows) -> Result<(Self, Shared)> {
-        let (layout, real, (side, stash)) = (spec.layout, rows.count, geometry(rows.count));
+        let layout = spec.layout;
+        let real = rows.count;
+        let (side, stash) = geometry(rows.count);
         let key = engine.random_words(2);
         let key = engine.prf_key(spec.prf, &key)?;
         let tags = tag(engine, layout, &key, &rows)?;

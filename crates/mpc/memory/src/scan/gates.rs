@@ -30,7 +30,8 @@ impl Scan {
     }
 
     fn select(&self, hot: &[Wire]) -> Uint {
-        let (width, step) = (self.shape.width, self.entries_per_layer());
+        let width = self.shape.width;
+        let step = self.entries_per_layer();
         let mut sum = vec![0; width];
         for (hot, entries) in hot.chunks(step).zip(self.wires.chunks(step * width)) {
             for masked in self.party.mask(hot, entries).chunks(width) {
@@ -58,7 +59,8 @@ impl Memory for Scan {
     }
 
     fn exchange(&mut self, index: &Uint, change: &mut dyn FnMut(&Uint) -> Uint) -> Result<Uint> {
-        let (width, step) = (self.shape.width, self.entries_per_layer());
+        let width = self.shape.width;
+        let step = self.entries_per_layer();
         let hot = self.party.decode(index.wires(), self.shape.entries as usize);
         let old = self.select(&hot);
         let difference = change(&old) ^ &old;

@@ -39,10 +39,11 @@ pub(crate) fn estimate(shape: Shape, demand: Demand, setting: Setting) -> Estima
 
 /// Whether gates alone beat transfers, which cost round trips, and the lesser cost.
 fn scan_of_two(shape: Shape, demand: Demand, setting: Setting) -> (bool, Estimate) {
-    let (entries, width, stride) =
-        (shape.entries as f64, shape.width as f64, shape.width.div_ceil(64));
-    let (accesses, passes) =
-        (demand.accesses() as f64, (demand.accesses() + demand.changes) as f64);
+    let entries = shape.entries as f64;
+    let width = shape.width as f64;
+    let stride = shape.width.div_ceil(64);
+    let accesses = demand.accesses() as f64;
+    let passes = (demand.accesses() + demand.changes) as f64;
     let decoding = setting.gates(entries + 2.0 * entries.sqrt(), 0.0) * accesses;
     let by_gates =
         setting.gates(entries * width, 0.0) * passes + Estimate::memory(32.0 * entries * width);

@@ -25,8 +25,8 @@ impl SlicedScan {
     /// A memory with this content.
     pub fn new(party: &Party, shape: Shape, init: Init<'_>) -> Result<Self> {
         init.check(party, shape)?;
-        let (rows, isa) =
-            (pack_init(party, shape, init)?, party.with(|engine: &mut Rep3| Ok(engine.isa()))?);
+        let rows = pack_init(party, shape, init)?;
+        let isa = party.with(|engine: &mut Rep3| Ok(engine.isa()))?;
         let planes = rows.map(|rows| transpose(isa, rows, shape.entries as usize, shape.width));
         Ok(Self { party: party.clone(), shape, planes })
     }
@@ -105,7 +105,8 @@ impl Memory for SlicedScan {
     }
 
     fn exchange(&mut self, index: &Uint, change: &mut dyn FnMut(&Uint) -> Uint) -> Result<Uint> {
-        let (hot, width) = (self.decode(index)?, self.shape.width);
+        let hot = self.decode(index)?;
+        let width = self.shape.width;
         let old = self.select(&hot)?;
         let difference = pack([&(change(&old) ^ &old)], width, width.div_ceil(64));
         self.planes ^=

@@ -47,7 +47,8 @@ impl Memory for TransferScan {
     }
 
     fn contents(&mut self, party: &Party, range: Range<u64>) -> Result<Vec<Uint>> {
-        let (width, stride) = (self.shape.width, self.shape.width.div_ceil(64));
+        let width = self.shape.width;
+        let stride = self.shape.width.div_ceil(64);
         let rows = &self.rows[range.start as usize * stride..range.end as usize * stride];
         let wires = party.with(|engine: &mut Yao| engine.to_wires(rows, 0..64 * rows.len()))?;
         Ok(wires

@@ -22,7 +22,8 @@ impl Socs {
     ) -> Result<Vec<Uint>> {
         // A refusal here does not end the computation, as one inside the engine would.
         self.check_room(party.parties(), values.len())?;
-        let (width, size) = (self.plan.shape.width, self.plan.entry_bytes());
+        let width = self.plan.shape.width;
+        let size = self.plan.entry_bytes();
         let stride = width.div_ceil(64);
         let words = match party.runs_on::<Yao>() {
             true => (values.iter())

@@ -29,7 +29,8 @@ impl Chooser {
 
     /// The owner's new entries are its shares at the live positions, in ascending order.
     pub fn renewed(&self, net: &mut Channels, plan: Plan) -> Result<Self> {
-        let (size, entries) = (plan.entry_bytes(), plan.entries());
+        let size = plan.entry_bytes();
+        let entries = plan.entries();
         let indexes = net.while_busy(|| {
             let mut indexes = vec![u32::MAX; self.positions.len()];
             (0..)
@@ -59,7 +60,8 @@ impl Chooser {
         plan: Plan,
         mut store: impl FnMut(&mut [u8], Range<usize>, &[u8]),
     ) -> Result<Self> {
-        let (seeds, size) = (net.receive_vec::<ChooserSeeds>(HELPER, 1)?[0], plan.entry_bytes());
+        let seeds = net.receive_vec::<ChooserSeeds>(HELPER, 1)?[0];
+        let size = plan.entry_bytes();
         let positions = seeds.order(net, plan);
         let mut shares = veilram_kernel::scattered_zeros(positions.len() * size);
         for chunk in plan.chunks(plan.entries()) {
@@ -85,7 +87,8 @@ impl Chooser {
         values: &[u8],
         found: &mut [u8],
     ) -> Result<()> {
-        let (size, count) = (plan.entry_bytes(), picks.len());
+        let size = plan.entry_bytes();
+        let count = picks.len();
         let (positions, next_positions) = self.positions.split_at_mut(plan.entries());
         let mut request = vec![0; 4 * count + count.div_ceil(8)];
         let (asked, choices) = request.split_at_mut(4 * count);

@@ -56,16 +56,19 @@ pub(super) fn deal(
     net.send(plan.chooser(), &[for_chooser]);
     net.flush()?;
 
-    let (size, order) = (plan.entry_bytes(), for_chooser.order(net, plan));
+    let size = plan.entry_bytes();
+    let order = for_chooser.order(net, plan);
     let (homes, shelter) = order.split_at(plan.entries());
-    let (cover, shares) = (Tape::new(for_owner.cover), Pads::new(for_owner.shares, size));
+    let cover = Tape::new(for_owner.cover);
+    let shares = Pads::new(for_owner.shares, size);
     for chunk in plan.chunks(homes.len()) {
         let mut masks = cover.read(chunk.start * size..chunk.end * size);
         shares.mask(&homes[chunk], &mut masks);
         net.send(plan.chooser(), &masks);
         net.flush()?;
     }
-    let (keys, choices) = (Tape::new(for_owner.keys), for_chooser.choices(plan));
+    let keys = Tape::new(for_owner.keys);
+    let choices = for_chooser.choices(plan);
     for chunk in plan.chunks(shelter.len()) {
         let pairs = keys.read(2 * chunk.start * size..2 * chunk.end * size);
         let mut masks = vec![0; chunk.len() * size];

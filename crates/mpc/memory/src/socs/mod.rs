@@ -120,7 +120,8 @@ impl Socs {
         if let Some(owner) = self.unconfirmed.take() {
             self.side = Side::Owner(owner);
         }
-        (self.set_ups, self.spent) = (self.set_ups + 1, 0);
+        self.set_ups = self.set_ups + 1;
+        self.spent = 0;
         Ok(())
     }
 
@@ -143,21 +144,25 @@ impl Socs {
         picks: &[Pick],
         values: &[u8],
     ) -> Result<Vec<u8>> {
-        let (plan, size) = (self.plan, self.plan.entry_bytes());
+        let plan = self.plan;
+        let size = self.plan.entry_bytes();
         self.check_room(net.parties(), values.len() / size)?;
         if matches!(self.side, Side::Chooser(_)) {
             self.check_picks(picks, values.len() / size).inspect_err(|_| {
                 net.call_off();
             })?;
         }
-        let (mut found, mut done) = (vec![0; values.len()], 0);
+        let mut found = vec![0; values.len()];
+        let mut done = 0;
         while done < values.len() / size {
             if self.remaining() == 0 {
                 self.renew(net, entropy)?;
             }
-            let (first, count) = (self.spent, self.remaining().min(values.len() / size - done));
+            let first = self.spent;
+            let count = self.remaining().min(values.len() / size - done);
             let bytes = done * size..(done + count) * size;
-            let (values, found) = (&values[bytes.clone()], &mut found[bytes]);
+            let values = &values[bytes.clone()];
+            let found = &mut found[bytes];
             self.is_broken = true;
             match &mut self.side {
                 Side::Helper => {}
@@ -167,7 +172,8 @@ impl Socs {
                     let request = Owner::await_request(net, plan, count)?;
                     self.is_broken = true;
                     let (positions, choices) = owner.answer(net, plan, request, values, found)?;
-                    let (watch, range) = (&mut self.watch, plan.positions() as usize);
+                    let watch = &mut self.watch;
+                    let range = plan.positions() as usize;
                     watch.note(
                         "positions",
                         self.set_ups,
@@ -190,7 +196,9 @@ impl Socs {
                     found,
                 )?,
             }
-            (self.is_broken, self.spent, done) = (false, first + count as u32, done + count);
+            self.is_broken = false;
+            self.spent = first + count as u32;
+            done = done + count;
         }
         Ok(found)
     }

@@ -18,7 +18,8 @@ impl Owner {
     /// Its side of a set-up is settled by these seeds, before the chooser can have any of it.
     pub fn await_seeds(net: &mut Channels, plan: Plan) -> Result<Self> {
         let seeds = net.receive_vec::<OwnerSeeds>(HELPER, 1)?[0];
-        let (cover, keys) = (Tape::new(seeds.cover), Tape::new(seeds.keys));
+        let cover = Tape::new(seeds.cover);
+        let keys = Tape::new(seeds.keys);
         Ok(Self {
             cover,
             shares: Pads::new(seeds.shares, plan.entry_bytes()),
@@ -71,7 +72,8 @@ impl Owner {
         values: &[u8],
         found: &mut [u8],
     ) -> Result<(&[u32], Vec<u8>)> {
-        let (size, first) = (plan.entry_bytes(), self.seen.len());
+        let size = plan.entry_bytes();
+        let first = self.seen.len();
         let count = values.len() / size;
         let keys = self.keys.read(2 * first * size..2 * (first + count) * size);
 

@@ -34,7 +34,8 @@ impl Pads {
 
     /// XORs the entries at `places` into those of `entries`.
     pub fn mask(&self, places: &[u32], entries: &mut [u8]) {
-        let (size, each) = (self.entry_bytes, self.entry_bytes.div_ceil(16));
+        let size = self.entry_bytes;
+        let each = self.entry_bytes.div_ceil(16);
         let step = BLOCKS.div_ceil(each);
         let mut blocks = vec![0; each * step.min(places.len())];
         for (places, entries) in places.chunks(step).zip(entries.chunks_mut(step * size)) {
@@ -80,7 +81,8 @@ mod tests {
 
     #[test]
     fn no_block_of_a_pad_comes_twice_and_a_tape_reads_alike_in_any_stretch() {
-        let (places, mut entries): (Vec<_>, _) = ((0..700).collect(), vec![0; 700 * 48]);
+        let places: Vec<_> = (0..700).collect();
+        let mut entries = vec![0; 700 * 48];
         Pads::new(1, 48).mask(&places, &mut entries);
         assert_eq!(entries.chunks(16).collect::<HashSet<_>>().len(), 2100);
         assert_eq!(Tape::new(2).read(0..100)[37..61], Tape::new(2).read(37..61));

@@ -33,7 +33,8 @@ impl Level {
 
     /// Takes rows in order, whose top bits are still clear.
     pub fn new(engine: &Yao, mut blocks: Vec<u64>, row: Row) -> Self {
-        let (count, stride) = (blocks.len() / row.stride(), row.stride());
+        let count = blocks.len() / row.stride();
+        let stride = row.stride();
         if engine.me() == GARBLER {
             (0..)
                 .zip(blocks.chunks_exact_mut(stride))
@@ -58,7 +59,8 @@ impl Level {
     /// Puts the stash back, and has each party permute the blocks. Returns shares of the place of
     /// each index (section IV, "Computing the permutation"), with rubbish in their higher bits.
     pub fn shuffle(&mut self, engine: &mut Yao, watch: &mut Watch) -> Result<Vec<u64>> {
-        let (count, stride) = (self.count, self.stride);
+        let count = self.count;
+        let stride = self.stride;
         for (place, block) in self.places.drain(..).zip(self.stash.chunks_exact(stride)) {
             self.blocks[place * stride..][..stride].copy_from_slice(block);
         }
@@ -78,18 +80,19 @@ impl Level {
             .chunks_exact(stride)
             .map(|block| block[stride - 1] >> (64 - bits_for(count)))
             .collect();
-        let (mask, narrow) =
-            (own_order(engine, GARBLER, count), Row { low: bits_for(count), high: 0 });
+        let mask = own_order(engine, GARBLER, count);
+        let narrow = Row { low: bits_for(count), high: 0 };
         permute(engine, GARBLER, &mut indexes, narrow, &mask)?;
         indexes.iter_mut().for_each(|index| *index &= !(!0 << narrow.low));
         engine.open(&mut indexes, Audience::Only(EVALUATOR))?;
 
         // The block with index `indexes[i]` lies at `mask[i]`, and each party knows one of the two.
-        let (mut places, mut inverse) =
-            (mask.into_iter().map(u64::from).collect::<Vec<_>>(), Vec::new());
+        let mut places = mask.into_iter().map(u64::from).collect::<Vec<_>>();
+        let mut inverse = Vec::new();
         if engine.me() == EVALUATOR {
             watch.note("places of masked indexes", self.number, count, indexes.iter().copied());
-            (places, inverse) = (vec![0; count], vec![u32::MAX; count]);
+            places = vec![0; count];
+            inverse = vec![u32::MAX; count];
             for (at, &index) in (0..).zip(&indexes) {
                 match inverse.get_mut(index as usize) {
                     Some(slot @ &mut u32::MAX) => *slot = at,

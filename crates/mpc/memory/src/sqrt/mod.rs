@@ -56,7 +56,8 @@ impl Sqrt {
         plan: SqrtPlan,
         mut watch: Watch,
     ) -> Result<Self> {
-        let (period, search) = (plan.period, Search::new(plan.digit_bits));
+        let period = plan.period;
+        let search = Search::new(plan.digit_bits);
         init.check(party, shape)?;
         if !(1..=shape.entries as usize).contains(&period) {
             return Err(Error::invalid("a period has from one access to one for each entry"));
@@ -82,9 +83,10 @@ impl Sqrt {
 
     /// Brings the entry into the stash. Returns which block there it is, if any, and its value.
     fn fetch(&mut self, index: &Uint) -> Result<(Vec<Wire>, Uint)> {
-        let (party, width) = (&self.party, self.shape.width);
-        let (valid, index) =
-            (index.below(self.shape.entries.into()), index.resize(self.shape.index_bits()));
+        let party = &self.party;
+        let width = self.shape.width;
+        let valid = index.below(self.shape.entries.into());
+        let index = index.resize(self.shape.index_bits());
         let levels: Vec<_> = std::iter::once(&self.data).chain(&self.map.levels).collect();
         let mut found = self.search.run(party, &levels, &index)?;
         let mut hits = party.mask(&[valid.wire()], &found.remove(0));

@@ -68,7 +68,8 @@ fn read(
         let bits = (PACK * bits_for(count)) as f64;
         Estimate::transfers(2.0 * bits) + setting.gates(2.0 * bits, 0.0)
     };
-    let (above, base) = (&levels[..levels.len() - 1], levels[levels.len() - 1].0 as f64);
+    let above = &levels[..levels.len() - 1];
+    let base = levels[levels.len() - 1].0 as f64;
     let scan = setting.gates(1.2 * base + stashed, 0.0) + Estimate::maskings(base, 1);
     levels.iter().map(level).chain(above.iter().map(entries)).sum::<Estimate>()
         + search(levels, plan, stashed, setting)
@@ -83,16 +84,19 @@ pub(super) fn best_plan(shape: Shape, setting: Setting) -> SqrtPlan {
     let count = shape.entries as usize;
     let periods =
         steps.take_while(|&period| period < count).chain([count]).chain(level_sizes(count, 1));
-    let (mut best, mut least) = (SqrtPlan { period: 1, digit_bits: None }, f64::INFINITY);
+    let mut best = SqrtPlan { period: 1, digit_bits: None };
+    let mut least = f64::INFINITY;
     for period in periods {
-        let (levels, stashed) = (levels(shape, period), period as f64 / 2.0);
+        let levels = levels(shape, period);
+        let stashed = period as f64 / 2.0;
         let rest = Estimate::maskings(stashed / 2.0, levels[0].1.stride())
             + shuffle(&levels) * (1.0 / period as f64);
         for digit_bits in [None].into_iter().chain((3..=8).map(Some)) {
             let plan = SqrtPlan { period, digit_bits };
             let seconds = setting.seconds(read(shape, &levels, plan, stashed, setting) + rest);
             if seconds < least {
-                (best, least) = (plan, seconds);
+                best = plan;
+                least = seconds;
             }
         }
     }
@@ -100,9 +104,12 @@ pub(super) fn best_plan(shape: Shape, setting: Setting) -> SqrtPlan {
 }
 
 pub(crate) fn estimate(shape: Shape, demand: Demand, setting: Setting) -> Estimate {
-    let (plan, accesses) = (best_plan(shape, setting), demand.accesses());
-    let (levels, period) = (levels(shape, plan.period), plan.period as u64);
-    let (stashed, stride) = (accesses.min(period) as f64 / 2.0, levels[0].1.stride());
+    let plan = best_plan(shape, setting);
+    let accesses = demand.accesses();
+    let levels = levels(shape, plan.period);
+    let period = plan.period as u64;
+    let stashed = accesses.min(period) as f64 / 2.0;
+    let stride = levels[0].1.stride();
     let write_back = Estimate::maskings(stashed, stride) + Estimate::trips(2.0);
     let memory =
         shape.entries as f64 * (8.0 * stride as f64 + 60.0) + switch_count(levels[0].0) as f64;

@@ -41,14 +41,16 @@ impl PositionMap {
         number: &mut u64,
         watch: &mut Watch,
     ) -> Result<Self> {
-        let (count, mut levels) = (places.len(), Vec::new());
+        let count = places.len();
+        let mut levels = Vec::new();
         for blocks in level_sizes(count, period) {
             let bits = bits_for(places.len());
             let shape = Level::row_for(blocks, PACK * bits);
             let stride = shape.stride();
             let mut rows = vec![0; blocks * stride];
             for (at, place) in places.iter().enumerate() {
-                let (row, first) = (&mut rows[at / PACK * stride..][..stride], at % PACK * bits);
+                let row = &mut rows[at / PACK * stride..][..stride];
+                let first = at % PACK * bits;
                 let shifted = u128::from(place & !(!0 << bits)) << (first % 64);
                 row[first / 64..]
                     .iter_mut()
@@ -75,7 +77,9 @@ impl PositionMap {
         watch: &mut Watch,
     ) -> Result<u64> {
         // Downwards: a level whose stash has the block makes a fake lookup in the next.
-        let (mut index, mut fake, mut searches) = (index.clone(), fake.clone(), Vec::new());
+        let mut index = index.clone();
+        let mut fake = fake.clone();
+        let mut searches = Vec::new();
         for (level, hits) in self.levels.iter().zip(hits) {
             // A fake lookup takes a block's first entry, since the last block may have no other.
             let offset = Uint::from_wires(

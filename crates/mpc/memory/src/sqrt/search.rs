@@ -64,7 +64,8 @@ impl Search {
                 |digit: Range<usize>| party.decode(&index[digit.clone()], 1 << digit.len());
             digits(index.len(), most).flat_map(decode).collect::<Vec<_>>()
         };
-        let (stashed, stride) = (levels[0].stashed(), levels[0].stashed().div_ceil(64));
+        let stashed = levels[0].stashed();
+        let stride = levels[0].stashed().div_ceil(64);
         let newest: Vec<_> = (levels.iter().zip(sought))
             .flat_map(|(level, key)| one_hot(&level.indexes[(stashed - 1) * key.len()..]))
             .collect();
@@ -78,7 +79,8 @@ impl Search {
         let agreeing = party.with(|engine: &mut Yao| {
             let masking = engine.begin_masking(&picks, &self.planes.concat(), stride)?;
             let products = engine.finish_masking(masking)?;
-            let (mut products, mut shares) = (products.chunks_exact(stride), Vec::new());
+            let mut products = products.chunks_exact(stride);
+            let mut shares = Vec::new();
             for digit in sought.iter().flat_map(|key| digits(key.len(), most)) {
                 let mut sum = vec![0; stride];
                 for product in products.by_ref().take(1 << digit.len()) {

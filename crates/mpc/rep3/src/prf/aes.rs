@@ -35,7 +35,9 @@ fn to_tiles(mut words: Vec<u64>) -> Vec<u64> {
 }
 
 pub(super) fn expand(engine: &mut Rep3, key: &Shared) -> Result<Shared> {
-    let (mut round_keys, mut key, mut constant) = (key.clone(), key.clone(), 1u8);
+    let mut round_keys = key.clone();
+    let mut key = key.clone();
+    let mut constant = 1u8;
     for _ in 0..ROUNDS {
         let last_column =
             key.map(|share| to_tiles(vec![((share[1] >> 32) as u32).rotate_right(8).into()]));
@@ -121,8 +123,8 @@ impl Aes {
             }
             _ => {
                 for (at, output) in output.iter_mut().enumerate() {
-                    let (fourteenth, fifteenth) =
-                        ([own[2 * at], next[2 * at]], [own[2 * at + 1], next[2 * at + 1]]);
+                    let fourteenth = [own[2 * at], next[2 * at]];
+                    let fifteenth = [own[2 * at + 1], next[2 * at + 1]];
                     *output = scramble(multiply(&squared(fifteenth, 4), &fourteenth));
                 }
                 self.end_round(number / 3 + 1, output);

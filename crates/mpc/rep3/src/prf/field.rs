@@ -21,7 +21,8 @@ fn reduce(mut terms: [Lanes; 15]) -> Bytes {
 
 #[inline(always)]
 fn square(bytes: Bytes) -> Bytes {
-    let ([a, b, c, d, e, f, g, h], o) = (bytes, Lanes::ZERO);
+    let [a, b, c, d, e, f, g, h] = bytes;
+    let o = Lanes::ZERO;
     reduce([a, o, b, o, c, o, d, o, e, o, f, o, g, o, h])
 }
 
@@ -29,7 +30,8 @@ fn square(bytes: Bytes) -> Bytes {
 #[inline(always)]
 pub(super) fn squared([mut own, mut next]: [Bytes; 2], times: usize) -> [Bytes; 2] {
     for _ in 0..times {
-        (own, next) = (square(own), square(next));
+        own = square(own);
+        next = square(next);
     }
     [own, next]
 }

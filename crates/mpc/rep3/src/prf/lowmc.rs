@@ -62,7 +62,8 @@ fn slice(words: &mut [u64]) {
     for tile in words.as_chunks_mut::<{ 2 * TILE }>().0 {
         let mut squares = [[[0; 4]; 64]; 2];
         for (at, &[low, high]) in tile.as_chunks().0.iter().enumerate() {
-            (squares[0][at / 4][at % 4], squares[1][at / 4][at % 4]) = (low, high);
+            squares[0][at / 4][at % 4] = low;
+            squares[1][at / 4][at % 4] = high;
         }
         for square in &mut squares {
             transpose_square(square);
@@ -84,7 +85,8 @@ fn unslice(tile: &Tile, blocks: &mut Vec<u128>) {
 /// An additive share of the S-box's output. Each argument lists the bits from the lowest.
 #[inline(always)]
 fn sbox<T: Copy + BitXor<Output = T> + BitAnd<Output = T>>(own: [T; 3], next: [T; 3]) -> [T; 3] {
-    let ([c, b, a], [c_next, b_next, a_next]) = (own, next);
+    let [c, b, a] = own;
+    let [c_next, b_next, a_next] = next;
     let ab = a & (b ^ b_next) ^ a_next & b;
     let bc = b & (c ^ c_next) ^ b_next & c;
     let ca = c & (a ^ a_next) ^ c_next & a;
@@ -135,7 +137,8 @@ struct Sums([[Lanes; 16]; 32]);
 
 impl Steps for LowMc {
     fn step(&mut self, round: usize, state: &Shared) -> Vec<u64> {
-        let (matrix, mut output) = (&CONSTANTS.linear_layers[round], vec![0; state.words()]);
+        let matrix = &CONSTANTS.linear_layers[round];
+        let mut output = vec![0; state.words()];
         let each = state.words() / self.keys.len();
         let inputs = state.own.chunks(each).zip(state.next.chunks(each));
         for ((key, output), (own, next)) in

@@ -73,7 +73,8 @@ impl Grain {
 
     /// Of each pair of bits, the second counts if the first is set.
     fn block(&mut self) -> u128 {
-        let (mut block, mut filled) = (0, 0);
+        let mut block = 0;
+        let mut filled = 0;
         while filled < 128 {
             let pair = self.two_bits();
             block |= (pair >> 1 & pair) << filled;

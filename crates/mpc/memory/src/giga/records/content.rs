@@ -89,7 +89,8 @@ impl RecordShape {
 
     /// A row without an entry becomes a blank.
     pub(super) fn to_rows(self, engine: &mut Rep3, content: Shared) -> Rows {
-        let (layout, count) = (self.layout(), content.words() / self.stride());
+        let layout = self.layout();
+        let count = content.words() / self.stride();
         let content = engine.halve(content);
         engine.alone(content.len(), || {
             let mut half = Vec::with_capacity(content.len() / self.stride() * layout.stride());
@@ -102,12 +103,14 @@ impl RecordShape {
 
     /// The content of rows among which at most `bound` hold an entry: the sparse cleansing.
     pub(super) fn compact(self, engine: &mut Rep3, mut rows: Rows, bound: usize) -> Result<Shared> {
-        let (layout, bound) = (self.layout(), bound.min(self.capacity));
+        let layout = self.layout();
+        let bound = bound.min(self.capacity);
         if bound == 0 {
             return Ok(Shared::default());
         }
         cleanse(engine, layout, Census::Present, bound, &mut rows, fresh_number(engine))?;
-        let (mut content, chunk) = (self.reserve(bound), self.chunk_rows(engine));
+        let mut content = self.reserve(bound);
+        let chunk = self.chunk_rows(engine);
         for first in (0..bound).step_by(chunk) {
             let count = chunk.min(bound - first);
             let mut half = Vec::with_capacity(count * self.stride());

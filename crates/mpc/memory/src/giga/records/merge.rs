@@ -15,7 +15,8 @@ const KEYS: Layout = Layout { key_bits: KEY_BITS, value_bits: 0 };
 
 /// Rows of which each party has one XOR share, as content in which every row holds an entry.
 pub fn share_rows(engine: &mut Rep3, shape: RecordShape, parts: &[u64]) -> Result<Shared> {
-    let (stride, mut rows) = (shape.stride(), shape.reserve(parts.len() / shape.stride()));
+    let stride = shape.stride();
+    let mut rows = shape.reserve(parts.len() / shape.stride());
     let present = if engine.is_builder() { PRESENT } else { 0 };
     for parts in parts.chunks(shape.chunk_rows(engine) * stride) {
         let mut parts = parts.to_vec();
@@ -102,7 +103,8 @@ fn not_overwritten(
     new: &Shared,
 ) -> Result<Shared> {
     let [life, count] = [old, new].map(|rows| rows.words() / shape.stride());
-    let (live, mut half) = (if engine.me() == HOLDERS[0] { LIVE } else { 0 }, Vec::new());
+    let live = if engine.me() == HOLDERS[0] { LIVE } else { 0 };
+    let mut half = Vec::new();
     for key in engine.halve(keys_of(shape, new, 0..count)).chunks_exact(2) {
         KEYS.push(&mut half, key, live, &[]);
     }
@@ -144,9 +146,11 @@ fn not_overwritten(
 
 /// For each key, whether a row of the stash has it.
 fn in_stash(engine: &mut Rep3, keys: &Shared, stash: &Shared) -> Result<Shared> {
-    let (count, isa) = (keys.words() / 2, engine.isa());
+    let count = keys.words() / 2;
+    let isa = engine.isa();
     let planes = engine.not(&keys.map(|keys| transpose(isa, keys, count, KEY_BITS)));
-    let (line, mut found) = (count.div_ceil(64), Shared::zeros(count.div_ceil(64)));
+    let line = count.div_ceil(64);
+    let mut found = Shared::zeros(count.div_ceil(64));
     for first in (0..stash.words()).step_by(KEYS.stride()) {
         let agree = planes.zip(&stash.slice(first..first + 2), |planes, key| {
             let planes = planes.chunks_exact(line).take(KEY_BITS).enumerate();

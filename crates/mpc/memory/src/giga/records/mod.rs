@@ -74,8 +74,10 @@ impl Records {
         parts: Vec<u64>,
         may_write: &[bool],
     ) -> Result<Served> {
-        let (shape, operations) = (self.shape, engine.reshare(parts)?);
-        let (mut served, mut done) = (Served::default(), 0);
+        let shape = self.shape;
+        let operations = engine.reshare(parts)?;
+        let mut served = Served::default();
+        let mut done = 0;
         while let Some(pass) = self.next_pass(&operations, done) {
             let count = pass.words() / shape.stride();
             let writes = pass.map(|pass| {
@@ -105,8 +107,8 @@ impl Records {
     pub fn replay(&mut self, engine: &mut Rep3, changes: &Shared) -> Result<()> {
         let mut done = 0;
         while let Some(pass) = self.next_pass(changes, done) {
-            let (count, [keys, records]) =
-                (pass.words() / self.shape.stride(), self.shape.split(&pass));
+            let count = pass.words() / self.shape.stride();
+            let [keys, records] = self.shape.split(&pass);
             let fetched = self.fetch(engine, keys)?;
             self.apply(engine, fetched, &ones(engine, count), records)?;
             done += count;
@@ -140,7 +142,8 @@ impl Records {
     /// The puts that find no room. New keys claim it in the order of their first occurrence, and
     /// what a pass deletes is free only after it.
     fn refuse(&self, engine: &mut Rep3, fetched: &Fetched, puts: &Shared) -> Result<Shared> {
-        let (repeats, count) = (&fetched.repeats, fetched.values.words() / self.shape.words);
+        let repeats = &fetched.repeats;
+        let count = fetched.values.words() / self.shape.words;
         let mut terms = repeats.any(engine, puts)?;
         terms.append(&engine.not(&self.holds_entry(&fetched.values)));
         terms.append(&repeats.firsts);
@@ -173,9 +176,11 @@ impl Records {
         present.append(&self.holds_entry(&left));
         let counted = engine.and_words(&counted, &present)?;
 
-        let (count, line) = (found.words() / self.shape.words, 32 * counted.words());
+        let count = found.words() / self.shape.words;
+        let line = 32 * counted.words();
         let summands = tally::summands(engine, &counted, line + count)?;
-        let (before, after) = (tally::sum(&summands[..count]), tally::sum(&summands[line..]));
+        let before = tally::sum(&summands[..count]);
+        let after = tally::sum(&summands[line..]);
         self.entries = self.entries.wrapping_add(after).wrapping_sub(before);
         Ok([found, left])
     }

@@ -22,7 +22,8 @@ pub(super) fn count(engine: &mut Rep3, bits: &Shared, count: usize) -> Result<u3
 /// Each of the first `count` bits as a number. A bit is `a ^ b`, where the builder knows `a` and
 /// the holders know `b`. The builder deals summands of `a`, and the bit is `b + (1 - 2b) a`.
 pub(super) fn summands(engine: &mut Rep3, bits: &Shared, count: usize) -> Result<Vec<u32>> {
-    let ([drawing, receiving], me) = (HOLDERS, engine.me());
+    let [drawing, receiving] = HOLDERS;
+    let me = engine.me();
     let known = engine.split(bits.clone());
     let bit = |at: usize| bit_mask(&known, at) as u32 & 1;
     let dealt = match me == receiving {
@@ -48,7 +49,8 @@ pub(super) fn summands(engine: &mut Rep3, bits: &Shared, count: usize) -> Result
 
 /// The top bit of each number, by a parallel-prefix adder on the two summands.
 pub(super) fn are_negative(engine: &mut Rep3, numbers: &[u32]) -> Result<Shared> {
-    let (count, mut half) = (numbers.len(), engine.zero_half(2 * numbers.len()));
+    let count = numbers.len();
+    let mut half = engine.zero_half(2 * numbers.len());
     let first = if engine.me() == HOLDERS[0] { 0 } else { count };
     half.iter_mut().skip(first).zip(numbers).for_each(|(word, &number)| *word = number.into());
     let mut left = engine.replicate(half, 2 * count)?;
