@@ -9,5 +9,6 @@ pub fn with_hint(error: &Error) -> String {
         Some(Remedy::RaiseRam { mebibytes }) => {
             format!("{error}; it needs --ram {mebibytes}MiB or more")
         }
+        Some(Remedy::RaiseTimeout) => format!("{error}, or raise --timeout"),
     }
 }

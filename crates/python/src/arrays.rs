@@ -3,9 +3,9 @@
 use parking_lot::{Mutex, MutexGuard};
 use pyo3::prelude::*;
 use veilram::{Error, Result};
-use veilram_circuit::{Program, Uint, Value};
+use veilram_circuit::{Uint, UserProgram, Value};
 use veilram_crypto::Entropy;
-use veilram_memory::socs::{Pick, Plan};
+use veilram_memory::socs::{Pick, SocsPlan};
 use veilram_memory::{Access, Demand, Init, Scheme, Setting, Shape};
 use veilram_runtime::{Language, new_array};
 
@@ -25,7 +25,7 @@ fn demand(shape: Shape, accesses: Option<u64>, is_filled: bool) -> Demand {
     })
 }
 
-/// The scheme, and its seconds, bytes, rounds, gates and memory.
+/// Returns the scheme that would be chosen, and its seconds, bytes, rounds, gates and memory.
 #[pyfunction]
 pub fn estimate(
     #[pyo3(from_py_with = to_shape)] shape: Shape,
@@ -63,14 +63,14 @@ enum Content<'py> {
 #[pyclass(frozen)]
 pub struct Memory {
     inner: Mutex<Box<dyn veilram_memory::Memory>>,
-    program: Program,
-    name: u64,
+    program: UserProgram,
+    serial: u64,
     #[pyo3(get)]
     scheme: &'static str,
 }
 
 impl Memory {
-    /// Notes a step on this array, and takes it.
+    /// Adds a step on this array to the program's hash, and then carries it out.
     fn step<T: Send>(
         &self,
         py: Python,
@@ -78,7 +78,7 @@ impl Memory {
         operands: &[&Value],
         work: impl FnOnce(&mut dyn veilram_memory::Memory) -> Result<T> + Send,
     ) -> PyResult<T> {
-        self.program.note(step, operands.iter().copied(), &[self.name]);
+        self.program.note(step, operands.iter().copied(), &[self.serial]);
         in_run(py, &self.program, || work(&mut **lock_array(&self.inner)?))
     }
 
@@ -122,7 +122,7 @@ impl Memory {
             Ok(Self {
                 inner: Mutex::new(memory),
                 program: program.clone(),
-                name: program.next_name(),
+                serial: program.next_serial(),
                 scheme: scheme.name(),
             })
         })
@@ -139,7 +139,8 @@ impl Memory {
         })
     }
 
-    /// If `change` raises, the run is off: the others may be anywhere in theirs.
+    /// Replaces an entry by a function of it. If `change` raises, the run is called off, since the
+    /// others may be anywhere in their own call of it.
     fn update(&self, py: Python, index: &Bits, change: Py<PyAny>) -> PyResult<Bits> {
         let mut raised = None;
         let mut changed = |old: &Uint| {
@@ -148,7 +149,7 @@ impl Memory {
             });
             match new {
                 Ok(new) => {
-                    self.program.note("store", [&new.0], &[self.name]);
+                    self.program.note("store", [&new.0], &[self.serial]);
                     new.uint().clone()
                 }
                 Err(error) => {
@@ -185,7 +186,7 @@ impl Memory {
         Ok(wrapped(&self.program, found))
     }
 
-    /// These entries, in order.
+    /// Returns the entries from `first` up to `end`, in order.
     fn contents(&self, py: Python, first: u64, end: u64) -> PyResult<Vec<Bits>> {
         self.program.note("range", [], &[first, end]);
         let found = self
@@ -194,13 +195,13 @@ impl Memory {
     }
 }
 
-/// Among three parties, of which the last helps.
+/// A SOCS-ORAM array among three parties, of which the last only helps.
 #[pyclass(frozen)]
 pub struct Socs {
     inner: Mutex<veilram_memory::socs::Socs>,
     entropy: Entropy,
-    program: Program,
-    name: u64,
+    program: UserProgram,
+    serial: u64,
 }
 
 #[pymethods]
@@ -214,7 +215,7 @@ impl Socs {
         bytes: &[u8],
         accesses: u32,
     ) -> PyResult<Self> {
-        let plan = Plan { shape, accesses, owner };
+        let plan = SocsPlan { shape, accesses, owner };
         let program = &party.program;
         program.note("socs", [], &[shape.entries, shape.width as u64, owner as u64]);
         in_run(py, program, || {
@@ -229,9 +230,9 @@ impl Socs {
                     engine.channels().ok_or_else(|| Error::invalid("SOCS-ORAM needs parties"))?;
                 veilram_memory::socs::Socs::new(net, &entropy, plan, &mut content)
             })?;
-            let name = program.next_name();
+            let serial = program.next_serial();
             let program = program.clone();
-            Ok(Self { inner: Mutex::new(array), entropy, program, name })
+            Ok(Self { inner: Mutex::new(array), entropy, program, serial })
         })
     }
 
@@ -242,7 +243,7 @@ impl Socs {
         values: Vec<Bits>,
     ) -> PyResult<Vec<Bits>> {
         let picks: Vec<_> = picks.into_iter().map(|(index, write)| Pick { index, write }).collect();
-        self.program.note("access", values_of(&values), &[self.name]);
+        self.program.note("access", values_of(&values), &[self.serial]);
         let found = in_run(py, &self.program, || {
             let party = self.program.party();
             lock_array(&self.inner)?.access_numbers(

@@ -1,7 +1,7 @@
 //! A secret unsigned integer. Operands of one operation are equally wide, but for a product's.
 
 use pyo3::prelude::*;
-use veilram_circuit::{Program, Uint, Value};
+use veilram_circuit::{Uint, UserProgram, Value};
 
 use crate::calls::{exception, in_run};
 
@@ -10,7 +10,7 @@ use crate::calls::{exception, in_run};
 pub struct Bits(pub Value);
 
 impl Bits {
-    /// A step that needs the other parties.
+    /// Takes a step that needs the other parties, and so releases the interpreter's lock.
     fn gates(
         &self,
         py: Python,
@@ -37,8 +37,8 @@ pub fn unwrapped(all: &[Bits]) -> Vec<Uint> {
     all.iter().map(|bits| bits.uint().clone()).collect()
 }
 
-/// The results of the step that was noted last.
-pub fn wrapped(program: &Program, results: Vec<Uint>) -> Vec<Bits> {
+/// Wraps the results of the step that was noted last.
+pub fn wrapped(program: &UserProgram, results: Vec<Uint>) -> Vec<Bits> {
     results.into_iter().map(|uint| Bits(program.value(uint))).collect()
 }
 
@@ -49,7 +49,8 @@ impl Bits {
         self.uint().width()
     }
 
-    /// Bits beyond the width are zeros, or with `signed` copies of the top one.
+    /// Returns `width` bits from `first` on. Those beyond the number's width are zeros, or with
+    /// `signed` copies of its top bit.
     fn cut(&self, first: usize, width: usize, signed: bool) -> Self {
         Self(self.0.step("cut", &[], &[first as u64, width as u64, signed.into()], |own| {
             let wires = own.wires();
@@ -59,7 +60,7 @@ impl Bits {
         }))
     }
 
-    /// With `higher` above it.
+    /// Returns this number with the bits of `higher` above it.
     fn join(&self, higher: Vec<Bits>) -> Self {
         Self(self.0.step("join", &values_of(&higher), &[], |own| {
             Uint::join(own.party(), std::iter::once(own).chain(higher.iter().map(Bits::uint)))
@@ -86,14 +87,14 @@ impl Bits {
         self.gates(py, "subtract", &[&other.0], |own| own - other.uint())
     }
 
-    /// The lowest `width` bits of the product.
+    /// Returns the lowest `width` bits of the product.
     fn multiply(&self, py: Python, other: &Self, width: usize) -> PyResult<Self> {
-        Program::check_room(2 * self.width() * other.width()).map_err(exception)?;
+        UserProgram::check_room(2 * self.width() * other.width()).map_err(exception)?;
         self.0.program().note("width", [], &[width as u64]);
         self.gates(py, "multiply", &[&other.0], |own| own.product(other.uint(), width))
     }
 
-    /// The quotient, and above it the remainder.
+    /// Returns one number that has the quotient, and above it the remainder.
     fn divide(&self, py: Python, other: &Self) -> PyResult<Self> {
         self.gates(py, "divide", &[&other.0], |own| {
             Uint::join(own.party(), &own.div_rem(other.uint()))
@@ -108,7 +109,7 @@ impl Bits {
         self.gates(py, "is zero", &[], |own| own.is_zero().to_uint())
     }
 
-    /// By the lowest bit.
+    /// Returns `then` if this number's lowest bit is set, and else `otherwise`.
     fn select(&self, py: Python, then: &Self, otherwise: &Self) -> PyResult<Self> {
         self.gates(py, "select", &[&then.0, &otherwise.0], |own| {
             own.bit(0).select(then.uint(), otherwise.uint())

@@ -8,7 +8,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use veilram::{Error, ErrorKind, Result};
-use veilram_circuit::Program;
+use veilram_circuit::UserProgram;
+use veilram_error::Remedy;
 
 use crate::fork;
 
@@ -25,10 +26,14 @@ pub fn exception(error: Error) -> PyErr {
         ErrorKind::Full => "FullError",
         _ => "VeilramError",
     };
+    let message = match error.remedy() {
+        Some(Remedy::RaiseTimeout) => format!("{error}, or raise timeout="),
+        _ => error.to_string(),
+    };
     Python::attach(|py| {
         let made = py
             .import("veilram._errors")
-            .and_then(|errors| errors.call_method1("from_native", (class, error.to_string())));
+            .and_then(|errors| errors.call_method1("from_native", (class, message)));
         made.map_or_else(|failure| failure, PyErr::from_value)
     })
 }
@@ -45,7 +50,7 @@ pub fn unlocked<T: Send>(py: Python, work: impl FnOnce() -> Result<T> + Send) ->
 /// Like [`unlocked`], for work that talks to the other parties of a run.
 pub fn in_run<T: Send>(
     py: Python,
-    program: &Program,
+    program: &UserProgram,
     work: impl FnOnce() -> Result<T> + Send,
 ) -> PyResult<T> {
     program.check_process().map_err(exception)?;

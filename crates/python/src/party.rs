@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use pyo3::prelude::*;
 use veilram::Error;
 use veilram_channels::{Channels, Link};
-use veilram_circuit::{Audience, Program};
+use veilram_circuit::{Audience, UserProgram};
 use veilram_runtime::{Language, RunOptions, Runtime, start_program};
 
 use crate::bits::{Bits, values_of};
@@ -87,7 +87,7 @@ impl ConnectedParty {
 
 #[pyclass(frozen)]
 pub struct Party {
-    pub program: Program,
+    pub program: UserProgram,
     stop: Interrupt,
 }
 
@@ -103,7 +103,7 @@ impl Party {
         self.program.party().parties()
     }
 
-    /// Bytes, rounds and gates.
+    /// Returns the bytes, rounds and gates so far.
     fn cost(&self, py: Python) -> (u64, u64, u64) {
         let cost = py.detach(|| self.program.party().cost());
         (cost.bytes, cost.rounds, cost.and_gates)
@@ -119,7 +119,7 @@ impl Party {
         self.program.note_public(bytes);
     }
 
-    /// `count` numbers, each in whole bytes. The others' bytes are ignored.
+    /// Takes in `count` numbers of `owner`, each in whole bytes. The others' bytes are ignored.
     fn input(
         &self,
         py: Python,
@@ -132,7 +132,7 @@ impl Party {
         Ok(values.into_iter().map(Bits).collect())
     }
 
-    /// Each in whole bytes, if this party is to see them.
+    /// Opens the values, and returns each in whole bytes if this party is to see them.
     fn reveal(
         &self,
         py: Python,

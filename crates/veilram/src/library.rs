@@ -1,4 +1,4 @@
-//! The public face of a library's reader.
+//! The public API of a library's reader.
 
 use std::path::Path;
 use std::time::Duration;
@@ -12,18 +12,18 @@ use crate::Result;
 pub struct Library(Reader);
 
 impl Library {
-    /// `address` is the gateway's, or `@FILE`. `identity` is a file from `veilram keygen`. The
-    /// gateway may be silent for `timeout`.
+    /// Connects to the gateway at `address`, which may also be `@FILE`. `identity` is a file from
+    /// `veilram keygen`. The gateway may be silent for `timeout`.
     pub fn connect(address: &str, identity: impl AsRef<Path>, timeout: Duration) -> Result<Self> {
         Reader::connect(address, Identity::load(identity.as_ref())?, timeout).map(Self)
     }
 
-    /// The name and the size of every file, sorted. No name leads out of a folder.
+    /// Returns the name and the size of every file, sorted. No name leads out of a folder.
     pub fn list(&mut self) -> Result<Vec<(String, u64)>> {
         Ok(self.0.list()?.into_iter().map(|file| (file.name, file.size)).collect())
     }
 
-    /// The content of a file.
+    /// Returns the content of a file.
     pub fn read_bytes(&mut self, name: &str) -> Result<Vec<u8>> {
         self.0.read(name, &mut |_, _| Ok(()))
     }

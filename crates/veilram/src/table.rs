@@ -1,4 +1,4 @@
-//! The public face of a table's client.
+//! The public API of a table's client.
 
 use std::path::Path;
 use std::time::Duration;
@@ -17,12 +17,12 @@ impl Table {
         Client::connect(config.as_ref(), timeout).map(Self)
     }
 
-    /// The value of a key.
+    /// Returns the value of a key, if it has one.
     pub fn get(&self, key: &str) -> Result<Option<Vec<u8>>> {
         self.0.get(key)
     }
 
-    /// The value of each key, in few requests. The servers learn how many.
+    /// Returns the value of each key, in few requests. The servers learn how many keys there are.
     pub fn get_many(&self, keys: &[impl AsRef<str>]) -> Result<Vec<Option<Vec<u8>>>> {
         self.0.get_many(keys)
     }
@@ -37,7 +37,8 @@ impl Table {
         self.0.put_many(entries)
     }
 
-    /// Removes keys in the same way, and says of each whether it was there.
+    /// Removes keys, in requests that look like those of [`Self::get_many`]. Returns for each
+    /// whether it was there.
     pub fn delete_many(&self, keys: &[impl AsRef<str>]) -> Result<Vec<bool>> {
         self.0.delete_many(keys)
     }

@@ -26,7 +26,7 @@ pub struct Args {
     html: Option<PathBuf>,
 }
 
-/// The page replaces a file, also through a link, but no folder.
+/// Opens the place for the page, which may replace a file, also through a link, but no folder.
 fn open_page(path: &Path) -> Result<Destination> {
     if path.is_dir() {
         return Err(Error::invalid(format!("{} is a folder; --html takes a file", path.display())));

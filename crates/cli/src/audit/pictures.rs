@@ -26,7 +26,7 @@ fn label(x: f64, y: f64, colour: &str, text: &str) -> String {
     format!(r#"<text x="{x}" y="{y}" fill="{colour}">{}</text>"#, escaped(text))
 }
 
-/// Time runs to the right, and the place upwards.
+/// Draws one workload's requests. Time runs to the right, and the place upwards.
 fn panel(left: f64, top: f64, places: &[f64], colour: &str) -> String {
     let dot = |(at, place): (usize, &f64)| {
         let x = left + 3.0 + (PANEL_WIDTH - 6.0) * at as f64 / places.len() as f64;
@@ -38,7 +38,7 @@ fn panel(left: f64, top: f64, places: &[f64], colour: &str) -> String {
     )
 }
 
-/// One watcher's sights, a workload to a row. `title` names what was recorded.
+/// Draws what one watcher saw, with a row for each workload. `title` names what was recorded.
 pub fn sights(sights: &[Sight], title: &str) -> String {
     let lefts = [5.0, 15.0 + PANEL_WIDTH];
     let row_height = PANEL_HEIGHT + 28.0;
@@ -62,7 +62,7 @@ pub fn sights(sights: &[Sight], title: &str) -> String {
     svg(height, "The places that two workloads ask for, beside those that were seen", &parts)
 }
 
-/// The quantity that a check tested, beside what it would be without a leak.
+/// Draws the quantity that a check tested, beside what it would be without a leak.
 pub fn evidence(evidence: &Evidence) -> String {
     let floor = 160.0;
     let bars = &evidence.bars;

@@ -51,7 +51,7 @@ impl Scheme {
 }
 
 impl Audit {
-    /// The leak of this name, or without a name the first.
+    /// Returns the leak of this name, or without a name the scheme's first.
     pub fn leak(&self, name: Option<&str>) -> Result<Leak> {
         let found = self.leaks.iter().find(|leak| name.is_none_or(|name| name == leak.name()));
         found.copied().ok_or_else(|| {

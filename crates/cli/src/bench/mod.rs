@@ -2,7 +2,7 @@
 
 mod gauges;
 mod library;
-mod shared;
+mod memories;
 mod socs;
 mod vault;
 
@@ -66,7 +66,7 @@ pub struct Args {
 
 impl Args {
     fn scratch_folder(&self) -> Result<tempfile::TempDir> {
-        // Not /tmp, which is often memory.
+        // The default is not /tmp, which is often kept in memory.
         let default = || std::env::var_os("TMPDIR").map_or("/var/tmp".into(), PathBuf::from);
         let parent = self.dir.clone().unwrap_or_else(default);
         veilram_destination::check_outside_storage(&parent)?;
@@ -78,7 +78,7 @@ impl Args {
     }
 }
 
-/// A thread for each client.
+/// Runs each client on a thread of its own.
 fn in_parallel<C: Send, T: Send>(
     clients: impl Iterator<Item = C>,
     run: impl Fn(C) -> Result<T> + Sync,
@@ -120,7 +120,8 @@ enum Cipher {
     Aes,
 }
 
-/// The content of an entry after its `version`th write, so that the model need not store it.
+/// Returns the content of an entry after its `version`th write, so that the model need not store
+/// it.
 fn content(entry: u32, version: u32, size: u64) -> Vec<u8> {
     let mut bytes = vec![0; size as usize];
     write_content(entry, version, &mut bytes);
@@ -142,7 +143,7 @@ struct Measured {
     bytes: u64,
 
     rounds: u64,
-    /// Of each batch.
+    /// The time that each batch took.
     latencies: Vec<Duration>,
     init_time: Duration,
     init_bytes: u64,
@@ -198,7 +199,7 @@ pub fn run(args: &Args, output: Output) -> Result<()> {
             Scheme::Vault => vault::measure(args, entries)?,
             Scheme::Library => library::measure(args, entries)?,
             Scheme::Socs => socs::measure(args, entries)?,
-            _ => shared::measure(args, entries)?,
+            _ => memories::measure(args, entries)?,
         };
         reports.push(measured.report(args));
     }

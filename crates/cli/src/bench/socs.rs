@@ -11,18 +11,18 @@ use veilram_channels::{Channels, Link, Traffic};
 use veilram_crypto::{Entropy, Stream};
 use veilram_error::{Error, Result};
 use veilram_memory::Shape;
-use veilram_memory::socs::{HELPER, Pick, Plan, Socs};
+use veilram_memory::socs::{HELPER, Pick, Socs, SocsPlan};
 use veilram_runtime::{RunOptions, Runtime};
 
 use super::{Args, Measured, write_content};
 use crate::machine;
 
-/// The bytes of values that are shared, and opened, at a time.
-const STRETCH_BYTES: usize = 1 << 22;
+/// So many bytes of values are shared, and opened, at a time.
+const CHUNK_BYTES: usize = 1 << 22;
 const MAX_BATCH_BYTES: usize = 1 << 26;
 
 #[derive(Default)]
-struct Tally {
+struct PartyResults {
     init_time: Duration,
     init_bytes: u64,
     time: Duration,
@@ -34,7 +34,7 @@ struct Tally {
 pub fn measure(args: &Args, entries: u32) -> Result<Measured> {
     let shape =
         Shape { entries: entries.into(), width: (args.entry_size as usize).saturating_mul(8) };
-    let plan = Plan { shape, accesses: args.accesses, owner: 0 };
+    let plan = SocsPlan { shape, accesses: args.accesses, owner: 0 };
     plan.check()?;
     if args.clients > 1 {
         return Err(Error::invalid("the chooser is the one client; use --batch"));
@@ -45,11 +45,13 @@ pub fn measure(args: &Args, entries: u32) -> Result<Measured> {
     machine::check_memory(plan.memory())?;
     let link = Link { rtt: args.rtt.unwrap_or_default(), bandwidth: args.bandwidth };
     let runtime = Runtime::local(3, RunOptions { link, ..RunOptions::default() })?;
-    let mut tallies = runtime.run(|net| run_party(net, args, plan))?;
-    let bytes = tallies.iter().map(|tally| tally.traffic.bytes).sum();
-    let init_bytes = tallies.iter().map(|tally| tally.init_bytes).sum();
-    let init_time = tallies.iter().map(|tally| tally.init_time).fold(Duration::ZERO, Duration::max);
-    let Tally { time, traffic, latencies, wrong_answers, .. } = tallies.swap_remove(plan.chooser());
+    let mut all_results = runtime.run(|net| run_party(net, args, plan))?;
+    let bytes = all_results.iter().map(|results| results.traffic.bytes).sum();
+    let init_bytes = all_results.iter().map(|results| results.init_bytes).sum();
+    let init_time =
+        all_results.iter().map(|results| results.init_time).fold(Duration::ZERO, Duration::max);
+    let PartyResults { time, traffic, latencies, wrong_answers, .. } =
+        all_results.swap_remove(plan.chooser());
     let rounds = traffic.rounds;
     let details = json!({"parties": 3});
     Ok(Measured {
@@ -65,7 +67,7 @@ pub fn measure(args: &Args, entries: u32) -> Result<Measured> {
     })
 }
 
-fn run_party(mut net: Channels, args: &Args, plan: Plan) -> Result<Tally> {
+fn run_party(mut net: Channels, args: &Args, plan: SocsPlan) -> Result<PartyResults> {
     let entropy = Entropy::from_os()?;
     let size = args.entry_size as usize;
     let start = Instant::now();
@@ -73,20 +75,23 @@ fn run_party(mut net: Channels, args: &Args, plan: Plan) -> Result<Tally> {
         let entries = (first as u32..).zip(entries.chunks_exact_mut(size)).filter(|_| !args.empty);
         entries.for_each(|(entry, bytes)| write_content(entry, 1, bytes));
     })?;
-    net.part_with_last()?;
-    let mut tally =
-        Tally { init_time: start.elapsed(), init_bytes: net.traffic().bytes, ..Tally::default() };
+    net.dismiss_last_party()?;
+    let mut results = PartyResults {
+        init_time: start.elapsed(),
+        init_bytes: net.traffic().bytes,
+        ..PartyResults::default()
+    };
     if net.me() == HELPER {
-        return Ok(tally);
+        return Ok(results);
     }
 
     let batch = args.batch as usize;
     let is_chooser = net.me() == plan.chooser();
     let mut random = Stream::seeded(u64::from_le_bytes(entropy.bytes()));
     let mut versions = HashMap::new();
-    let stretch = (STRETCH_BYTES / size / batch).max(1) * batch;
-    for first in (0..args.accesses as usize).step_by(stretch) {
-        let count = stretch.min(args.accesses as usize - first);
+    let chunk = (CHUNK_BYTES / size / batch).max(1) * batch;
+    for first in (0..args.accesses as usize).step_by(chunk) {
+        let count = chunk.min(args.accesses as usize - first);
         let mut picks = vec![Pick::default(); count];
         let mut values = vec![0; count * size];
         let mut expected = Vec::new();
@@ -116,21 +121,21 @@ fn run_party(mut net: Channels, args: &Args, plan: Plan) -> Result<Tally> {
         for (picks, values) in picks.chunks(batch).zip(values.chunks(batch * size)) {
             let start = Instant::now();
             found.extend(array.access(&mut net, &entropy, picks, values)?);
-            tally.latencies.push(start.elapsed());
+            results.latencies.push(start.elapsed());
         }
-        tally.time += start.elapsed();
-        tally.traffic.bytes += net.traffic().bytes - before.bytes;
-        tally.traffic.rounds += net.traffic().rounds - before.rounds;
+        results.time += start.elapsed();
+        results.traffic.bytes += net.traffic().bytes - before.bytes;
+        results.traffic.rounds += net.traffic().rounds - before.rounds;
 
         if is_chooser {
             xor(&mut found, &net.receive_vec(plan.owner, count * size)?);
             let wrong = found.chunks(size).zip(expected.chunks(size)).filter(|(a, b)| a != b);
-            tally.wrong_answers += wrong.count() as u64;
+            results.wrong_answers += wrong.count() as u64;
         } else {
             net.send(plan.chooser(), &found);
         }
     }
-    net.close().map(|()| tally)
+    net.close().map(|()| results)
 }
 
 fn xor(to: &mut [u8], from: &[u8]) {

@@ -38,7 +38,7 @@ pub struct Args {
     dialect: DialectArgs,
 }
 
-/// They are one row of CSV, so a heading with a comma goes in quotation marks.
+/// Parses two headings. They are one row of CSV, so a heading with a comma goes in quotation marks.
 fn two_names(text: &str) -> Result<[String; 2], &'static str> {
     let mut rows = csv::ReaderBuilder::new().has_headers(false).from_reader(text.as_bytes());
     let names = rows.records().next().and_then(|row| row.ok()).unwrap_or_default();
@@ -70,6 +70,7 @@ impl Args {
                 _ => Graph::default(),
             });
             let search = Bfs::prepare(party, own, &from, self.directed)?;
+            // The names are checked once in each process that has an input.
             if party.is(0) || (party.is(1) && !session.is_local()) {
                 self.check_names(search.names()).inspect_err(|_| party.call_off())?;
             }

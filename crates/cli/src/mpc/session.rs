@@ -55,6 +55,7 @@ pub struct Common {
 /// A result as JSON and as text.
 pub type Report = (Value, String);
 
+/// What one party has at the end: its result if it gets one, and the cost.
 pub struct Outcome {
     report: Option<Report>,
     stats: Value,
@@ -141,7 +142,7 @@ impl<'a> Session<'a> {
         Err(Error::new(error.kind(), "the run was called off").with_source(error))
     }
 
-    /// Reads the input of `owner`, which only that party gives.
+    /// Reads the input of `owner`. Only that party may give `flag`, and it has to.
     pub fn input<A, T>(
         &self,
         owner: usize,
@@ -189,7 +190,7 @@ impl<'a> Session<'a> {
         outcome
     }
 
-    /// `run`, on the bare channels.
+    /// Does what `run` does, for a program that starts the engine itself.
     pub fn run_on_channels(
         &self,
         job: &str,
@@ -252,7 +253,7 @@ impl<'a> Session<'a> {
     }
 }
 
-/// All parties' bytes, the most rounds, and the gates.
+/// Returns the bytes that all parties have sent, the most rounds of any, and the gates.
 pub fn joint_cost(party: &Party) -> Result<[u64; 3]> {
     let cost = party.cost();
     let all = party.with_engine(|engine| {

@@ -89,8 +89,9 @@ impl Args {
             .inspect_err(|_| drop(net.call_off()))?;
             let start = Instant::now();
             let array = sum.set_up(&mut net, &entropy)?;
+            // The helper leaves now, so its traffic has to be counted before that.
             let dealt = net.gather(&[net.traffic().bytes])?[HELPER][0];
-            net.part_with_last()?;
+            net.dismiss_last_party()?;
             if net.me() == HELPER {
                 return Ok(Outcome::measured(
                     None,

@@ -27,7 +27,7 @@ pub enum Leak {
     KnownOrder,
     /// One message of the whole run carries a share without a mask.
     RareMessage,
-    /// The further connections, which large steps use, carry shares without a mask.
+    /// The workers' connections, which large steps use, carry shares without a mask.
     LaneMessage,
 }
 

@@ -25,7 +25,7 @@ pub struct Check {
 }
 
 impl Check {
-    /// From a claim and the verdict on it.
+    /// Makes a check of a claim and the verdict on it.
     pub fn new(subject: &str, claim: impl Into<String>, verdict: Verdict) -> Self {
         let Verdict { passed, finding, evidence } = verdict;
         Self { subject: subject.into(), claim: claim.into(), finding, passed, evidence }
@@ -35,9 +35,9 @@ impl Check {
 /// What an audit found.
 #[derive(Default)]
 pub struct Findings {
-    /// Its questions.
+    /// The questions that it asked, with their answers.
     pub checks: Vec<Check>,
-    /// For a picture, by observer.
+    /// What the observers saw, for the pictures. Those of one observer stand together.
     pub sights: Vec<Sight>,
 }
 
@@ -50,18 +50,18 @@ impl Findings {
 
 /// Where the requests of one workload went, in order, as fractions of the possible range.
 pub struct Sight {
-    /// Who sees what.
+    /// Names the observer and the kind of thing that it sees.
     pub observer: String,
-    /// Its name.
+    /// The workload's name.
     pub workload: &'static str,
-    /// What it asked for.
+    /// The places that the workload asked for.
     pub plain: Vec<f64>,
     /// What the observer saw.
     pub seen: Vec<f64>,
 }
 
 impl Sight {
-    /// Keeps as many of each as can be told apart in a picture.
+    /// Thins both lists out to as many points as can be told apart in a picture.
     pub fn new(observer: String, workload: &'static str, plain: Vec<f64>, seen: Vec<f64>) -> Self {
         let [plain, seen] = [plain, seen]
             .map(|all| all.iter().copied().step_by(all.len().div_ceil(900).max(1)).collect());
@@ -72,12 +72,12 @@ impl Sight {
 /// A value that a protocol showed to this party in the clear, as the audit records it.
 #[derive(Clone, Debug)]
 pub struct Opening {
-    /// What it is.
+    /// What kind of value it is, such as a tag or a leaf.
     pub kind: &'static str,
-    /// The structure that it belongs to.
+    /// The number of the table, shuffle or set-up that it belongs to.
     pub structure: u64,
     /// The value, which should be uniform below `range`.
     pub value: u128,
-    /// See `value`.
+    /// The number of values that it could have had.
     pub range: u128,
 }

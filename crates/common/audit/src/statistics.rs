@@ -11,7 +11,7 @@ pub struct Draw {
     pub range: u64,
 }
 
-/// How many draws fell into each sixteenth of their range, and how many were expected to.
+/// Returns how many draws fell into each sixteenth of their range, and how many were expected to.
 pub(super) fn cells(draws: &[Draw]) -> [[f64; CELLS as usize]; 2] {
     let mut seen = [0.0; CELLS as usize];
     let mut expected = [0.0; CELLS as usize];
@@ -25,8 +25,8 @@ pub(super) fn cells(draws: &[Draw]) -> [[f64; CELLS as usize]; 2] {
     [seen, expected]
 }
 
-/// Pearson's test over sixteenths of each draw's range. Draws without replacement spread more
-/// evenly than independent ones, so only the upper tail counts.
+/// Applies Pearson's test over sixteenths of each draw's range. Draws without replacement spread
+/// more evenly than independent ones, so only the upper tail counts.
 pub fn chi_square(draws: &[Draw]) -> f64 {
     let [seen, expected] = cells(draws);
     let cells = seen.iter().zip(expected).filter(|(_, expected)| *expected > 0.0);
@@ -40,7 +40,7 @@ pub fn chi_square(draws: &[Draw]) -> f64 {
     (-half).exp() * (1.0 + terms.sum::<f64>())
 }
 
-/// How many pairs agree, how many are expected to, and the variance of that number.
+/// Returns how many pairs agree, how many are expected to, and the variance of that number.
 pub(super) fn agreements(pairs: &[(Draw, Draw)]) -> [f64; 3] {
     let mut seen = 0.0;
     let mut expected = 0.0;
@@ -55,11 +55,12 @@ pub(super) fn agreements(pairs: &[(Draw, Draw)]) -> [f64; 3] {
     [seen, expected, variance]
 }
 
-/// Whether pairs of draws, with ranges that are powers of two, agree as often as chance has it.
+/// Tests whether pairs of draws, with ranges that are powers of two, agree as often as they would
+/// by chance.
 pub fn collisions(pairs: &[(Draw, Draw)]) -> f64 {
     let [seen, expected, variance] = agreements(pairs);
     let excess = seen - expected;
-    // Bernstein's inequality, on both sides.
+    // This is Bernstein's inequality, applied to both sides.
     let exponent = excess * excess / (2.0 * (variance + excess.abs() / 3.0));
     if excess == 0.0 { 1.0 } else { (2.0 * (-exponent).exp()).min(1.0) }
 }

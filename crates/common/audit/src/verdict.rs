@@ -22,39 +22,40 @@ pub struct Verdict {
 pub struct Evidence {
     /// What the bars count.
     pub caption: String,
-    /// One, or one for each part of a range.
+    /// There is one bar, or one for each part of a range.
     pub bars: Vec<Bar>,
 }
 
 /// One count.
 #[derive(Clone, Copy, Debug)]
 pub struct Bar {
-    /// As it was.
+    /// The count that was found.
     pub found: f64,
-    /// As it would be without a leak, give or take chance.
+    /// The count that a scheme without a leak would give, up to chance.
     pub expected: f64,
 }
 
 impl Evidence {
-    /// A single count.
+    /// Makes evidence of a single count.
     pub fn of_count(caption: impl Into<String>, found: f64, expected: f64) -> Self {
         Self { caption: caption.into(), bars: vec![Bar { found, expected }] }
     }
 }
 
 impl Verdict {
-    /// The verdict on a p-value.
+    /// Judges a p-value.
     pub fn of_p_value(p_value: f64, evidence: Evidence) -> Self {
         Self { passed: p_value > THRESHOLD, finding: format!("p = {p_value:.2e}"), evidence }
     }
 
-    /// That something never happens. `what` names those of `total` cases in which it did.
+    /// Judges the claim that something never happens. It did in `count` of `total` cases, which
+    /// `what` names.
     pub fn never(count: usize, total: usize, what: &str) -> Self {
         let evidence = Evidence::of_count(format!("The number of {what}"), count as f64, 0.0);
         Self { passed: count == 0, finding: format!("{count} {what}, of {total}"), evidence }
     }
 
-    /// That two sequences are equal.
+    /// Judges the claim that two sequences are equal.
     pub fn same<T: PartialEq>(first: &[T], other: &[T]) -> Self {
         let longer = first.len().max(other.len());
         let differing: Vec<_> = (0..longer).filter(|&at| first.get(at) != other.get(at)).collect();
@@ -66,7 +67,8 @@ impl Verdict {
         Self { finding, ..Self::nowhere(&differing, longer, caption) }
     }
 
-    /// That there are no such `places` in a sequence of this length.
+    /// Judges the claim that something occurs nowhere in a sequence of this length. It did at
+    /// `places`.
     pub fn nowhere(places: &[usize], length: usize, caption: &str) -> Self {
         let mut bars = vec![Bar { found: 0.0, expected: 0.0 }; 16];
         for place in places {
@@ -77,7 +79,7 @@ impl Verdict {
         Self { passed: places.is_empty(), finding, evidence: Evidence { caption, bars } }
     }
 
-    /// That draws are uniform.
+    /// Judges the claim that the draws are uniform.
     pub fn uniform(draws: &[Draw]) -> Self {
         let [found, expected] = cells(draws);
         let bars = found.into_iter().zip(expected).map(|(found, expected)| Bar { found, expected });
@@ -85,7 +87,7 @@ impl Verdict {
         Self::of_p_value(chi_square(draws), Evidence { caption, bars: bars.collect() })
     }
 
-    /// That the draws of each pair agree no more and no less often than by chance.
+    /// Judges the claim that the draws of each pair agree no more and no less often than by chance.
     pub fn unrelated(pairs: &[(Draw, Draw)]) -> Self {
         let [found, expected, _] = agreements(pairs);
         let evidence = Evidence::of_count("The number of pairs that agree", found, expected);

@@ -63,6 +63,8 @@ pub enum Remedy {
     GrowVault,
     /// Allow at least so much memory.
     RaiseRam { mebibytes: u64 },
+    /// Wait longer for the other side.
+    RaiseTimeout,
 }
 
 /// A failure: its kind, a message that names the cause, and the error beneath it if there is one.

@@ -26,7 +26,7 @@ pub struct AcceptWarnings {
 }
 
 impl AcceptWarnings {
-    /// The warning for a connection that could not be accepted, if one is due.
+    /// Returns the warning for a connection that could not be accepted, if one is due.
     pub fn about_failure(&mut self, cause: &io::Error) -> Option<String> {
         let advice = match Errno::from_io_error(cause) {
             Some(Errno::MFILE) => RAISE_LIMIT,
@@ -35,7 +35,7 @@ impl AcceptWarnings {
         self.is_due().then(|| format!("cannot accept connections for now: {cause}; {advice}"))
     }
 
-    /// The warning for a connection that was closed because a low limit on open files leaves
+    /// Returns the warning for a connection that was closed because the limit on open files leaves
     /// `room` for fewer than the manual states, if one is due.
     pub fn about_limit(&mut self, room: usize) -> Option<String> {
         self.is_due().then(|| {

@@ -19,7 +19,7 @@ use zeroize::Zeroizing;
 const SECRET_PREFIX: &str = "veilram-identity-";
 const PUBLIC_PREFIX: &str = "veilram1";
 const FILE_LIMIT: u64 = 4096;
-/// RFC 8410: what stands before an Ed25519 key in PKCS #8, and in a SubjectPublicKeyInfo.
+/// These bytes stand before an Ed25519 key in PKCS #8, and in a SubjectPublicKeyInfo (RFC 8410).
 const PKCS8: [u8; 16] = [0x30, 46, 2, 1, 0, 0x30, 5, 6, 3, 43, 101, 112, 4, 34, 4, 32];
 const SPKI: [u8; 12] = [0x30, 42, 0x30, 5, 6, 3, 43, 101, 112, 3, 33, 0];
 
@@ -28,7 +28,7 @@ const SPKI: [u8; 12] = [0x30, 42, 0x30, 5, 6, 3, 43, 101, 112, 3, 33, 0];
 pub struct PublicKey([u8; 32]);
 
 impl PublicKey {
-    /// The key in a SubjectPublicKeyInfo, if it is of this kind.
+    /// Returns the key in a SubjectPublicKeyInfo, if it is an Ed25519 key.
     pub fn from_spki(der: &[u8]) -> Option<Self> {
         der.strip_prefix(&SPKI)?.try_into().ok().map(Self)
     }
@@ -72,12 +72,12 @@ fn pkcs8(seed: &Key) -> Zeroizing<Vec<u8>> {
 }
 
 impl Identity {
-    /// A fresh key.
+    /// Makes a fresh key.
     pub fn generate(entropy: &Entropy) -> Result<Self> {
         Self::from_seed(Key::from_bytes(entropy.bytes()))
     }
 
-    /// The key that follows from these secret bytes.
+    /// Makes the key that follows from these secret bytes.
     pub fn from_seed(seed: Key) -> Result<Self> {
         let der = pkcs8(&seed);
         let refused = || Error::other("the TLS library refuses an Ed25519 key");
@@ -89,34 +89,36 @@ impl Identity {
         Ok(Self { seed, public_key, signer: Arc::new(CertifiedKey::new(vec![spki.into()], key)) })
     }
 
-    /// What the other parties list for this one.
+    /// Returns the key that the other parties list for this one.
     pub fn public_key(&self) -> PublicKey {
         self.public_key
     }
 
-    /// The private key in PKCS #8, for making a certificate.
+    /// Returns the private key in PKCS #8, for making a certificate.
     pub fn pkcs8(&self) -> Zeroizing<Vec<u8>> {
         pkcs8(&self.seed)
     }
 
-    /// Another secret, which tells nothing of this one.
+    /// Derives a secret for `purpose`, which tells nothing of the private key.
     pub fn derive(&self, purpose: &'static str) -> Key {
         self.seed.derive(purpose, &[])
     }
 
-    /// Writes a new file that only its owner can read. Never replaces one.
+    /// Writes the key to a new file that only its owner can read. It never replaces a file.
     pub fn save(&self, path: &Path) -> Result<()> {
         self.write(path, OpenOptions::new().write(true).create_new(true).mode(0o600).open(path))
     }
 
-    /// [`Self::save`] into a server's folder, whose owner gets the file even if root writes it.
+    /// Saves as [`Self::save`] does, but gives the file to the folder's owner even if root writes
+    /// it. A server's folder needs that.
     pub fn save_for_folders_owner(&self, path: &Path) -> Result<()> {
         self.write(path, owner::create_file(path, OFlags::WRONLY | OFlags::EXCL, 0o600))
     }
 
     fn write(&self, path: &Path, file: std::io::Result<std::fs::File>) -> Result<()> {
         let digits = Zeroizing::new(hex::encode(self.seed.expose()));
-        // Joined at its full length, since a string that grows leaves copies behind.
+        // The text is allocated at its full length, since a string that grows would leave copies of
+        // the key behind.
         let front = format!("# public key: {}\n{SECRET_PREFIX}1 ", self.public_key);
         let text = Zeroizing::new([front.as_str(), &digits, "\n"].concat());
         let failed = |cause| Error::io(format!("cannot create {}", path.display()), cause);

@@ -14,8 +14,9 @@ use veilram_error::{Error, ErrorKind, Result};
 use crate::accepting::{ACCEPT_PAUSE, AcceptWarnings, widen_backlog};
 
 const MAX_CLIENTS: usize = 1024;
-/// Connections that have not proved a key yet. There is room for all clients to arrive at once.
-/// Beyond that a new one pushes the oldest out, so that idle strangers keep nobody away.
+/// The most strangers, which are connections that have not proved a key yet. There is room for all
+/// clients to arrive at once. Beyond that a new stranger pushes the oldest out, so that idle ones
+/// keep nobody away.
 const MAX_STRANGERS: usize = MAX_CLIENTS;
 /// While the server is short of descriptors or threads, a stranger keeps its own only this long.
 const STRANGER_TIME_IN_SHORTAGE: Duration = Duration::from_secs(2);
@@ -33,7 +34,7 @@ struct Stranger {
     accepted: Instant,
 }
 
-/// Bound to its port.
+/// A socket that is bound to its port, and the connections that it has accepted.
 pub struct Listener(TcpListener, Arc<Mutex<Sockets>>);
 
 /// Ends a server from another thread.
@@ -43,7 +44,7 @@ pub struct Stopper(Listener);
 pub struct Visit(u64, Arc<Mutex<Sockets>>);
 
 impl Listener {
-    /// To `HOST:PORT`.
+    /// Starts to listen at `HOST:PORT`.
     pub fn bind(listen: &str) -> Result<Self> {
         let socket = TcpListener::bind(listen).and_then(widen_backlog);
         let socket = socket.map_err(|cause| match cause.kind() {
@@ -53,18 +54,19 @@ impl Listener {
         Ok(Self(socket, Arc::default()))
     }
 
-    /// Where it listens.
+    /// Returns the address at which it listens.
     pub fn socket_address(&self) -> Result<SocketAddr> {
         self.0.local_addr().map_err(|cause| Error::io("cannot tell the port", cause))
     }
 
-    /// See [`Stopper::stop`].
+    /// Returns a handle with which another thread can stop the server.
     pub fn stopper(&self) -> Result<Stopper> {
         let socket = self.0.try_clone().map_err(|cause| Error::io("cannot listen", cause))?;
         Ok(Stopper(Self(socket, self.1.clone())))
     }
 
-    /// Accepts until it is stopped. While it cannot accept, it says why on standard error.
+    /// Accepts connections until it is stopped, and calls `converse` for each on a new thread.
+    /// While it cannot accept, it says why on standard error.
     pub fn run(
         self,
         converse: impl Fn(TcpStream, &Visit) -> io::Result<()> + Send + Sync + 'static,
@@ -123,7 +125,8 @@ impl Listener {
         }
     }
 
-    /// Says why, takes back what idle strangers hold, and waits a moment.
+    /// Handles a shortage of descriptors or threads: it warns, hangs up on idle strangers, and
+    /// waits a moment.
     fn bear_shortage(&self, warnings: &mut AcceptWarnings, cause: &io::Error) {
         warn(warnings.about_failure(cause));
         self.1.lock().strangers.retain(|_, stranger| {
@@ -154,7 +157,7 @@ fn hang_up(socket: &TcpStream) {
 }
 
 impl Stopper {
-    /// Hangs up on everybody.
+    /// Stops the server from accepting, and closes all its connections.
     pub fn stop(&self) {
         let Listener(socket, sockets) = &self.0;
         let mut sockets = sockets.lock();
@@ -178,7 +181,8 @@ impl Visit {
         Ok(())
     }
 
-    /// Closing a socket with unread bytes would destroy the alert that says why it was refused.
+    /// Gives a refused stranger a moment to read why. Closing a socket with unread bytes would
+    /// destroy the TLS alert that says so.
     fn let_stranger_read(&self) {
         let socket = self.1.lock().strangers.get(&self.0).map(|stranger| stranger.socket.clone());
         if let Some(mut socket) = socket.as_deref() {

@@ -19,7 +19,8 @@ use crate::{Identity, PublicKey};
 /// The keys that one side of a connection accepts.
 #[derive(Debug)]
 pub struct Pins {
-    /// `None` takes any key that is proved, and leaves it to the caller to judge.
+    /// The accepted keys. With `None`, any key that is proved gets through, and the caller judges
+    /// it.
     accepted: Option<Vec<PublicKey>>,
     /// The last key that was turned down, for the error message.
     pub refused: Mutex<Option<PublicKey>>,
@@ -31,7 +32,7 @@ impl Pins {
     pub fn new(accepted: impl Into<Option<Vec<PublicKey>>>) -> Arc<Self> {
         let accepted = accepted.into();
         let mut provider = aws_lc_rs::default_provider();
-        // The faster cipher first: the protocols above have 128-bit security too.
+        // The faster cipher comes first, since the protocols above it have 128-bit security too.
         provider.cipher_suites = vec![
             aws_lc_rs::cipher_suite::TLS13_AES_128_GCM_SHA256,
             aws_lc_rs::cipher_suite::TLS13_CHACHA20_POLY1305_SHA256,

@@ -12,7 +12,7 @@ use crate::PublicKey;
 
 const BUFFER_BYTES: usize = 256 << 10;
 
-/// `read` and `write` fail with `WouldBlock` in place of waiting, and so does `flush`.
+/// A stream whose `read`, `write` and `flush` fail with `WouldBlock` in place of waiting.
 pub enum Pipe {
     /// One end of a socket pair.
     Plain(BufReader<UnixStream>),
@@ -28,14 +28,14 @@ pub struct Tls {
 }
 
 impl Pipe {
-    /// Two ends within this process.
+    /// Makes two connected ends within this process.
     pub fn pair() -> io::Result<[Self; 2]> {
         let (a, b) = UnixStream::pair()?;
         a.set_nonblocking(true).and(b.set_nonblocking(true))?;
         Ok([a, b].map(|end| Self::Plain(BufReader::new(end))))
     }
 
-    /// The handshake goes on as the pipe is used.
+    /// Wraps a socket in TLS. The handshake takes place as the pipe is read and written.
     pub fn tls(socket: TcpStream, mut session: Connection) -> io::Result<Self> {
         socket.set_nonblocking(true).and(socket.set_nodelay(true))?;
         session.set_buffer_limit(Some(BUFFER_BYTES));
@@ -43,7 +43,7 @@ impl Pipe {
         Ok(Self::Tls(Box::new(Tls { socket, session })))
     }
 
-    /// The key that the other end has proved, once the handshake is over.
+    /// Returns the key that the other end has proved, once the handshake is over.
     pub fn peer_key(&self) -> Option<PublicKey> {
         match self {
             Self::Tls(tls) if !tls.session.is_handshaking() => {

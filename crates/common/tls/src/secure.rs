@@ -10,23 +10,25 @@ use crate::pins::Pins;
 use crate::pipe::Pipe;
 use crate::{Identity, PublicKey};
 
-/// The handshake goes on as it is used. No byte is read from, or sent to, a peer that has not
-/// proved its key. A key that either side refuses is a `PermissionDenied`.
+/// A blocking TLS stream, whose handshake takes place as it is read and written. No byte is read
+/// from, or sent to, a peer that has not proved its key. A key that either side refuses is a
+/// `PermissionDenied`.
 pub struct Secure {
     pipe: Pipe,
     /// How long the peer may be silent.
     pub silence: Duration,
-    /// When to give up even if it is not.
+    /// When to give up, even on a peer that is not silent.
     pub deadline: Option<Instant>,
 }
 
 impl Secure {
-    /// The client's end.
+    /// Starts the client's end, which accepts only the key `server`.
     pub fn connect(socket: TcpStream, own: &Identity, server: PublicKey) -> io::Result<Self> {
         Self::new(socket, Pins::new(vec![server]).client(own))
     }
 
-    /// The server's end. Without a `client` any key gets through, and [`Self::peer_key`] tells it.
+    /// Starts the server's end. Without a `client` any key gets through, and [`Self::peer_key`]
+    /// tells which it was.
     pub fn accept(
         socket: TcpStream,
         own: &Identity,
@@ -35,7 +37,7 @@ impl Secure {
         Self::new(socket, Pins::new(client.map(|key| vec![key])).server(own))
     }
 
-    /// The key that the peer has proved, once something was read.
+    /// Returns the key that the peer has proved, once something was read.
     pub fn peer_key(&self) -> Option<PublicKey> {
         self.pipe.peer_key()
     }
@@ -79,6 +81,7 @@ pub fn dial(
     Secure::new(socket?, tls).map(|stream| Secure { silence: timeout, ..stream })
 }
 
+/// Turns TLS's errors about keys into a `PermissionDenied` that says which side refused.
 fn name_refusal(cause: io::Error) -> io::Error {
     use rustls::AlertDescription::{AccessDenied, BadCertificate, CertificateUnknown};
     match cause.get_ref().and_then(|inner| inner.downcast_ref()) {

@@ -16,7 +16,7 @@ pub struct Options {
     /// How long a peer may be missing or silent.
     pub timeout: Duration,
     /// The threads that this party offers for large steps. The least offer holds for all.
-    pub lanes: usize,
+    pub threads: usize,
     /// The link to plan for, and between parties in one process to simulate. Between processes
     /// the round-trip time is measured if it is left at zero.
     pub link: Link,
@@ -26,8 +26,8 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        let lanes = std::thread::available_parallelism().map_or(1, usize::from);
-        Self { timeout: Duration::from_secs(30), lanes, link: Link::default(), listen: None }
+        let threads = std::thread::available_parallelism().map_or(1, usize::from);
+        Self { timeout: Duration::from_secs(30), threads, link: Link::default(), listen: None }
     }
 }
 
@@ -36,7 +36,7 @@ pub fn connect(peers: &Peers, identity: &Identity, options: &Options) -> Result<
     connect_unless(peers, identity, options, None)
 }
 
-/// `connect`, which gives up once `stop` is set.
+/// Does what `connect` does, but gives up once `stop` is set.
 pub fn connect_unless(
     peers: &Peers,
     identity: &Identity,
@@ -48,23 +48,25 @@ pub fn connect_unless(
     let listener = listener.as_ref();
     let timeout = options.timeout;
     let meeting = Meeting { peers, identity, me, listener, timeout, stop, is_repeated: false };
-    let mut channels = meeting.run(options.lanes)?;
+    let mut channels = meeting.run(options.threads)?;
     channels.link = agree_on_link(&mut channels, options.link)?;
     Ok(channels)
 }
 
-/// The last party only dials.
+/// Binds this party's port. The last party only dials, so it gets `None`.
 pub(crate) fn listen(peers: &Peers, me: usize, options: &Options) -> Result<Option<TcpListener>> {
     let address = options.listen.as_ref().unwrap_or(&peers.all()[me].address);
     let listener = (me + 1 < peers.all().len()).then(|| TcpListener::bind(address)).transpose();
     listener.map_err(|cause| Error::io(format!("cannot listen at {address}"), cause))
 }
 
-/// The slowest link that any party states or measures.
+/// Returns the slowest link that any party states or measures. All parties need the same figures,
+/// since they choose their schemes and message sizes by them.
 pub(crate) fn agree_on_link(channels: &mut Channels, stated: Link) -> Result<Link> {
     let mut measured = Duration::MAX;
     for _ in 0..3 {
         let start = Instant::now();
+        // Each exchange takes one one-way trip, so two of them make a round trip.
         channels.gather(&[0u8]).and_then(|_| channels.gather(&[0u8]))?;
         measured = measured.min(start.elapsed());
     }

@@ -6,7 +6,7 @@
 //! round. The few highest lengths stand for notices, which have an argument in place of the round.
 
 use serde::{Deserialize, Serialize};
-use veilram_error::ErrorKind;
+use veilram_error::{Error, ErrorKind, Remedy};
 
 pub(crate) const HEADER_BYTES: usize = 8;
 /// A longer message is sent in several frames.
@@ -109,7 +109,7 @@ impl AbortCode {
 
     /// Returns the kind of error with which the receiver fails. Only the kinds that concern the
     /// whole run carry over: the sender's missing file is not missing at the receiver.
-    pub fn kind_at_receiver(self) -> ErrorKind {
+    fn kind_at_receiver(self) -> ErrorKind {
         match self {
             Self::INVALID_INPUT => ErrorKind::InvalidInput,
             Self::TAMPERED => ErrorKind::Tampered,
@@ -120,14 +120,30 @@ impl AbortCode {
     }
 }
 
-pub(crate) fn encode_reason(reason: String) -> Vec<u8> {
-    let mut bytes = reason.into_bytes();
+/// A reason that ends in this text stands for an error with the remedy `RaiseTimeout`.
+const RAISE_TIMEOUT: &str = ", or raise --timeout";
+
+/// Returns the body of the abort with which a party reports `error`.
+pub(crate) fn encode_reason(error: &Error) -> Vec<u8> {
+    let advice = if error.remedy() == Some(Remedy::RaiseTimeout) { RAISE_TIMEOUT } else { "" };
+    let mut bytes = format!("{error}{advice}").into_bytes();
     bytes.resize(REASON_BYTES, 0);
     bytes
 }
 
+/// Returns the error with which the receiver of party `from`'s abort fails.
+pub(crate) fn decode_abort(from: usize, code: AbortCode, reason: &[u8]) -> Error {
+    let text = decode_text(reason);
+    let reported =
+        |text| Error::new(code.kind_at_receiver(), format!("{text} (reported by party {from})"));
+    match text.strip_suffix(RAISE_TIMEOUT) {
+        Some(cause) => reported(cause).with_remedy(Remedy::RaiseTimeout),
+        None => reported(&text),
+    }
+}
+
 /// Returns a peer's text without its padding, and without anything that could steer a terminal.
-pub(crate) fn decode_text(bytes: &[u8]) -> String {
+fn decode_text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).chars().filter(|c| !c.is_control()).collect()
 }
 
@@ -157,16 +173,16 @@ impl JobMessage {
 /// The content of `peers.toml`.
 #[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Listing {
+pub(crate) struct PeersFile {
     pub version: Option<u32>,
     #[serde(default)]
-    pub party: Vec<Entry>,
+    pub party: Vec<PeerEntry>,
 }
 
 /// One `[[party]]` of `peers.toml`.
 #[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Entry {
+pub(crate) struct PeerEntry {
     pub address: String,
     pub public_key: String,
     pub client_address: Option<String>,
@@ -192,6 +208,15 @@ mod tests {
             assert_eq!(header.encode(), words);
             assert_eq!(Header::decode(words), header);
         }
+    }
+
+    #[test]
+    fn the_advice_to_wait_longer_reaches_the_other_parties() {
+        let reason = encode_reason(&Error::other("silent").with_remedy(Remedy::RaiseTimeout));
+        assert!(reason.starts_with(b"silent, or raise --timeout\0"));
+        let error = decode_abort(1, AbortCode::UNREACHABLE, &reason);
+        assert_eq!(error.to_string(), "silent (reported by party 1)");
+        assert_eq!(error.remedy(), Some(Remedy::RaiseTimeout));
     }
 
     #[test]

@@ -8,8 +8,8 @@ use rustix::net::sockopt::set_socket_linger;
 use veilram_error::{Error, Result};
 use veilram_tls::Pipe;
 
+use crate::connection::{must_wait, try_read};
 use crate::format::Hello;
-use crate::wire::{must_wait, pull};
 
 /// Connects to the first address of `HOST:PORT` that answers.
 pub(crate) fn reach(address: &str, within: Duration) -> io::Result<TcpStream> {
@@ -31,7 +31,7 @@ fn refuse_own_socket(socket: TcpStream) -> io::Result<TcpStream> {
     Err(io::ErrorKind::ConnectionRefused.into())
 }
 
-/// A connection until both ends have proved their keys and said hello.
+/// A connection whose ends have not yet both proved their keys and said hello.
 pub(crate) struct Handshake {
     pub pipe: Pipe,
     hello: [u8; Hello::BYTES],
@@ -49,10 +49,10 @@ impl Handshake {
         Ok(Self { pipe, hello: Default::default(), read: 0 })
     }
 
-    /// Whether the hellos have crossed.
+    /// Reads and writes what it can without waiting. Returns whether both hellos have passed.
     pub fn advance(&mut self) -> io::Result<bool> {
         if self.read < Hello::BYTES {
-            self.read += pull(&mut self.pipe, &mut self.hello[self.read..])?;
+            self.read += try_read(&mut self.pipe, &mut self.hello[self.read..])?;
         }
         match self.pipe.flush() {
             Err(cause) if must_wait(&cause) => Ok(false),
@@ -60,6 +60,7 @@ impl Handshake {
         }
     }
 
+    /// Checks the hello of the peer called `name`.
     pub fn finish(self, name: &str) -> Result<Pipe> {
         let ours = Hello::CURRENT.version;
         match Hello::decode(self.hello) {

@@ -6,9 +6,9 @@ use veilram_crypto::Entropy;
 use veilram_error::{Error, ErrorKind, Result};
 use veilram_tls::{Identity, Pipe};
 
-use crate::delay::Delay;
+use crate::connection::Connection;
+use crate::link::SimulatedLink;
 use crate::meeting::Meeting;
-use crate::wire::Wire;
 use crate::{Channels, Link, Options, Peer, Peers};
 
 /// What carries the messages.
@@ -37,7 +37,8 @@ pub fn run_local<T: Send>(
     at_once(all, program)
 }
 
-/// Of several errors, gives one that is not merely the loss of the party that failed first.
+/// Runs `work` for each input on a thread of its own. If several fail, it prefers the cause to an
+/// error that merely reports the loss of the party that failed first.
 fn at_once<I: Send, T: Send>(
     inputs: Vec<I>,
     work: impl Fn(I) -> Result<T> + Sync,
@@ -63,20 +64,25 @@ fn pairs(parties: usize) -> impl Iterator<Item = (usize, usize)> {
 }
 
 fn over_socket_pairs(parties: usize, options: &Options) -> Result<Vec<Channels>> {
-    let open_lane = || -> Result<Vec<Channels>> {
-        let mut wires: Vec<Vec<_>> =
+    let open_channels = || -> Result<Vec<Channels>> {
+        let mut connections: Vec<Vec<_>> =
             (0..parties).map(|_| (0..parties).map(|_| None).collect()).collect();
         for (a, b) in pairs(parties) {
             let ends = Pipe::pair().map_err(|cause| Error::io("cannot make a socket", cause))?;
             for ((from, to), pipe) in [(a, b), (b, a)].into_iter().zip(ends) {
-                wires[from][to] = Some(Wire::new(format!("party {to}"), pipe));
+                connections[from][to] = Some(Connection::new(format!("party {to}"), pipe));
             }
         }
-        Ok((0..).zip(wires).map(|(me, wires)| Channels::new(me, wires, options.timeout)).collect())
+        Ok((0..)
+            .zip(connections)
+            .map(|(me, connections)| Channels::new(me, connections, options.timeout))
+            .collect())
     };
-    let mut all = open_lane()?;
-    for _ in 1..options.lanes {
-        all.iter_mut().zip(open_lane()?).for_each(|(channels, lane)| channels.lanes.push(lane));
+    let mut all = open_channels()?;
+    for _ in 1..options.threads {
+        all.iter_mut()
+            .zip(open_channels()?)
+            .for_each(|(channels, worker)| channels.workers.push(worker));
     }
     Ok(all)
 }
@@ -99,18 +105,21 @@ fn over_tls(parties: usize, options: &Options) -> Result<Vec<Channels>> {
         let identity = &identity;
         let listener = Some(&listener);
         Meeting { peers, identity, me, listener, timeout, stop: None, is_repeated: false }
-            .run(options.lanes)
+            .run(options.threads)
     })
 }
 
+/// Makes all connections, the workers' too, as slow as `link`.
 fn simulate(all: &mut [Channels], link: Link) {
     all.iter_mut().for_each(|channels| channels.link = link);
     for (a, b) in pairs(all.len()) {
-        for (lane, ends) in Delay::connections(link, all[0].lane_count()).into_iter().enumerate() {
+        for (worker, ends) in
+            SimulatedLink::connections(link, all[0].thread_count()).into_iter().enumerate()
+        {
             for ((from, to), end) in [(a, b), (b, a)].into_iter().zip(ends) {
                 let channels =
-                    if lane == 0 { &mut all[from] } else { &mut all[from].lanes[lane - 1] };
-                channels.wire(to).delay = Some(end);
+                    if worker == 0 { &mut all[from] } else { &mut all[from].workers[worker - 1] };
+                channels.connection(to).delay = Some(end);
             }
         }
     }

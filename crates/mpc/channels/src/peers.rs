@@ -7,7 +7,7 @@ use veilram_system::files::{check_version, parse_toml};
 use veilram_system::text;
 use veilram_tls::{Identity, PublicKey, is_host_and_port};
 
-use crate::format::{Entry, Listing};
+use crate::format::{PeerEntry, PeersFile};
 
 const FILE_LIMIT: u64 = 64 << 10;
 
@@ -27,7 +27,8 @@ pub struct Peer {
 pub struct Peers(Vec<Peer>);
 
 impl Peers {
-    /// Checks a list.
+    /// Refuses a list of the wrong length, a malformed address, and a key or an address that occurs
+    /// twice.
     pub fn new(peers: Vec<Peer>) -> Result<Self> {
         if !(2..=3).contains(&peers.len()) {
             let count = peers.len();
@@ -52,17 +53,17 @@ impl Peers {
         Ok(Self(peers))
     }
 
-    /// Reads a file.
+    /// Reads a `peers.toml`.
     pub fn load(path: &Path) -> Result<Self> {
-        let listing: Listing = parse_toml(&text::read(path, FILE_LIMIT)?, path)?;
-        check_version(listing.version.unwrap_or(1), path)?;
-        Self::of(listing).map_err(|cause| {
+        let file: PeersFile = parse_toml(&text::read(path, FILE_LIMIT)?, path)?;
+        check_version(file.version.unwrap_or(1), path)?;
+        Self::of(file).map_err(|cause| {
             Error::invalid(format!("{}: {cause}", path.display())).with_source(cause)
         })
     }
 
-    fn of(listing: Listing) -> Result<Self> {
-        let peer = |(number, entry): (usize, Entry)| {
+    fn of(file: PeersFile) -> Result<Self> {
+        let peer = |(number, entry): (usize, PeerEntry)| {
             Ok(Peer {
                 address: entry.address.trim().to_owned(),
                 public_key: (entry.public_key.parse())
@@ -70,31 +71,31 @@ impl Peers {
                 client_address: entry.client_address.map(|address| address.trim().to_owned()),
             })
         };
-        Self::new(listing.party.into_iter().enumerate().map(peer).collect::<Result<_>>()?)
+        Self::new(file.party.into_iter().enumerate().map(peer).collect::<Result<_>>()?)
     }
 
-    /// The list as a file that `load` reads.
+    /// Returns the list as the text of a file that `load` reads.
     pub fn to_toml(&self) -> String {
-        let entry = |peer: &Peer| Entry {
+        let entry = |peer: &Peer| PeerEntry {
             address: peer.address.clone(),
             public_key: peer.public_key.to_string(),
             client_address: peer.client_address.clone(),
         };
-        toml::to_string(&Listing { version: None, party: self.0.iter().map(entry).collect() })
+        toml::to_string(&PeersFile { version: None, party: self.0.iter().map(entry).collect() })
             .expect("TOML can hold any strings")
     }
 
-    /// The parties, in order.
+    /// Returns the parties, in order.
     pub fn all(&self) -> &[Peer] {
         &self.0
     }
 
-    /// The number of the party with this key.
+    /// Returns the number of the party with this key.
     pub fn number_of(&self, key: PublicKey) -> Option<usize> {
         self.0.iter().position(|peer| peer.public_key == key)
     }
 
-    /// The number of the party that holds this identity.
+    /// Returns the number of the party that holds this identity, or an error if it is not listed.
     pub fn seat_of(&self, identity: &Identity) -> Result<usize> {
         let key = identity.public_key();
         let message = || format!("this identity's key, {key}, is not among the peers");

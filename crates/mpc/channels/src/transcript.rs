@@ -30,7 +30,7 @@ pub struct Received {
 }
 
 impl Seen {
-    /// The message, if this is one that was received.
+    /// Returns the message, if this entry is one that was received.
     pub fn into_received(self) -> Option<Received> {
         match self.flow {
             Flow::From(from) => Some(Received { from, bytes: self.bytes }),

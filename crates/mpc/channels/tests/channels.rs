@@ -55,17 +55,17 @@ fn large_simultaneous_messages_arrive_and_are_metered() {
 #[test]
 fn lanes_are_separate_and_counted() {
     let program = |channels: &mut Channels| {
-        let mut lanes = channels.lend_lanes();
+        let mut workers = channels.lend_workers();
         let before = channels.traffic().bytes;
-        assert_eq!(lanes.len(), 3);
-        for (number, mut lane) in (0u8..).zip(lanes.drain(..)) {
-            assert_eq!(lane.gather(&[number])?, [[number]; 3]);
-            channels.return_lane(lane);
+        assert_eq!(threads.len(), 3);
+        for (number, mut worker) in (0u8..).zip(workers.drain(..)) {
+            assert_eq!(worker.gather(&[number])?, [[number]; 3]);
+            channels.return_worker(worker);
         }
         assert_eq!(channels.traffic().bytes - before, 3 * 2 * 9);
         Ok(())
     };
-    on_both(Options { lanes: 4, ..Options::default() }, program, all_succeed);
+    on_both(Options { threads: 4, ..Options::default() }, program, all_succeed);
 }
 
 #[test]
@@ -137,7 +137,7 @@ fn a_silent_party_is_named_and_a_busy_one_is_awaited() {
 }
 
 #[test]
-fn a_long_transfer_is_no_silence_to_the_third_party_on_any_lane() {
+fn a_long_transfer_is_no_silence_to_the_third_party_on_any_thread() {
     let program = |channels: &mut Channels| {
         let me = channels.me();
         for _ in (0..30).filter(|_| me < 2) {
@@ -145,11 +145,11 @@ fn a_long_transfer_is_no_silence_to_the_third_party_on_any_lane() {
             channels.send(1 - me, b"part");
             channels.receive_vec::<u8>(1 - me, 4)?;
         }
-        let mut lane = channels.lend_lanes().remove(0);
-        lane.gather(b"lane")?;
+        let mut worker = channels.lend_workers().remove(0);
+        worker.gather(b"lane")?;
         channels.close()
     };
-    on_both(Options { lanes: 2, ..impatient() }, program, all_succeed);
+    on_both(Options { threads: 2, ..impatient() }, program, all_succeed);
 }
 
 #[test]

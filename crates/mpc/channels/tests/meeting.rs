@@ -33,7 +33,7 @@ fn three_peers() -> Vec<Peer> {
 /// Runs each party, with its own list and the seed of its key, through some exchanges.
 fn meet(parties: &[(&[Peer], u64)]) -> Vec<Result<()>> {
     let join = |peers: &[Peer], seed| {
-        let options = Options { timeout: Duration::from_secs(2), lanes: 1, ..Options::default() };
+        let options = Options { timeout: Duration::from_secs(2), threads: 1, ..Options::default() };
         let mut channels = connect(&Peers::new(peers.to_vec())?, &identity(seed), &options)?;
         (0..20).try_for_each(|_| {
             channels.gather(&[7u8; 10_000]).map(|all| assert_eq!(all, [[7; 10_000]; 3]))

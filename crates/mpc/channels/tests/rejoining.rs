@@ -113,7 +113,7 @@ impl Cluster {
             let free = TcpListener::bind("127.0.0.1:0").and_then(|socket| socket.local_addr());
             addresses.push(free.unwrap().to_string());
             let listen = addresses.last().cloned();
-            let options = Options { timeout: NEVER, lanes: 2, listen, ..Options::default() };
+            let options = Options { timeout: NEVER, threads: 2, listen, ..Options::default() };
             venues.push(Arc::new(Venue::open(peers, identity(me), options).unwrap()));
         }
         Self { venues, relays, exchanges: Arc::default(), stop: Arc::default() }

@@ -18,7 +18,7 @@ impl Bit {
         Self { party: party.clone(), wire }
     }
 
-    /// The wire.
+    /// Returns the bit's wire.
     #[doc(hidden)]
     pub fn wire(&self) -> Wire {
         self.wire
@@ -33,13 +33,13 @@ impl Bit {
 }
 
 impl Party {
-    /// A public bit as a secret one.
+    /// Turns a public bit into a secret one.
     pub fn bit(&self, value: bool) -> Bit {
         Bit::from_wire(self, if value { self.one() } else { 0 })
     }
 
-    /// A secret `if`. `body` always runs, but its `assign`s and its writes to memories take effect
-    /// only if the condition holds, and those of every `when` around it.
+    /// Runs `body` under a secret `if`. It always runs, but its `assign`s and its writes to
+    /// memories take effect only if the condition holds, and those of every `when` around it.
     pub fn when<T>(&self, condition: &Bit, body: impl FnOnce() -> T) -> T {
         let outer = self.condition();
         let both = outer.as_ref().map_or(condition.wire(), |outer| (outer & condition).wire());
@@ -49,7 +49,7 @@ impl Party {
         value
     }
 
-    /// The conditions of the enclosing `when`s together, if there are any.
+    /// Returns the AND of the conditions of the enclosing `when`s, if there are any.
     pub fn condition(&self) -> Option<Bit> {
         self.condition_wire().map(|wire| Bit::from_wire(self, wire))
     }

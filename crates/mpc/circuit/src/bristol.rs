@@ -9,7 +9,7 @@ use crate::{Party, Uint};
 
 const FILE_LIMIT: u64 = 512 << 20;
 const WIRE_LIMIT: usize = 1 << 25;
-/// The nodes before the inputs.
+/// Nodes 0 and 1 are the constants, and the inputs follow them.
 const ZERO: u32 = 0;
 const ONE: u32 = 1;
 const UNSET: u32 = u32::MAX;
@@ -18,7 +18,8 @@ const UNSET: u32 = u32::MAX;
 pub struct Circuit {
     inputs: Vec<usize>,
     outputs: Vec<Vec<u32>>,
-    /// In each, whether its gates are XORs, and their two inputs and their output.
+    /// Each layer says whether its gates are XORs, and lists each gate's two input slots and its
+    /// output slot.
     layers: Vec<(bool, Vec<[u32; 3]>)>,
     slots: usize,
     fingerprint: [u8; 32],
@@ -26,11 +27,11 @@ pub struct Circuit {
 
 /// What a circuit costs.
 pub struct Size {
-    /// The AND gates.
+    /// The number of AND gates.
     pub and_gates: usize,
-    /// The most of them on one path.
+    /// The most AND gates on one path.
     pub depth: usize,
-    /// The values that it holds at once.
+    /// The most values that it holds at once.
     pub wires: usize,
 }
 
@@ -125,13 +126,13 @@ impl Builder {
 }
 
 impl Circuit {
-    /// Reads a file.
+    /// Reads a circuit from a file.
     pub fn load(path: &Path) -> Result<Self> {
         Self::parse(&text::read(path, FILE_LIMIT)?)
             .map_err(|cause| Error::invalid(format!("{}, {cause}", path.display())))
     }
 
-    /// Reads a text.
+    /// Reads a circuit from a text.
     pub fn parse(text: &str) -> Result<Self> {
         let at = |line: usize| move |why: String| Error::invalid(format!("line {line}: {why}"));
         let lines = (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty());
@@ -177,6 +178,8 @@ impl Circuit {
             .iter()
             .map(|&width| last_wires.by_ref().take(width).collect())
             .collect::<Result<_>>()?;
+        // The AND gates of one depth form one layer, and so take one round. The sort is stable,
+        // which keeps each XOR behind the XORs that it depends on.
         builder.gates.sort_by_key(|gate| (gate.depth, gate.is_xor));
         let slots = builder.share_slots(2 + input_wires, &mut outputs);
         let layers = builder.gates.chunk_by(|a, b| (a.depth, a.is_xor) == (b.depth, b.is_xor));
@@ -191,12 +194,12 @@ impl Circuit {
         Ok(Self { inputs, outputs, layers: layers.collect(), slots, fingerprint })
     }
 
-    /// A hash of the file, whatever its spaces and line ends.
+    /// Returns a hash of the file that ignores its spaces and line ends.
     pub fn fingerprint(&self) -> [u8; 32] {
         self.fingerprint
     }
 
-    /// What it costs.
+    /// Returns what the circuit costs.
     pub fn size(&self) -> Size {
         let ands = || self.layers.iter().filter(|(is_xor, _)| !is_xor);
         Size {
@@ -206,12 +209,12 @@ impl Circuit {
         }
     }
 
-    /// The width of each input.
+    /// Returns the width of each input.
     pub fn input_widths(&self) -> &[usize] {
         &self.inputs
     }
 
-    /// The outputs. Bit `i` of a number is its wire `i`.
+    /// Computes the outputs. Bit `i` of a number is its wire `i`.
     pub fn evaluate(&self, party: &Party, inputs: &[Uint]) -> Result<Vec<Uint>> {
         if !inputs.iter().map(Uint::width).eq(self.inputs.iter().copied()) {
             return Err(Error::invalid(format!(

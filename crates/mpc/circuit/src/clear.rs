@@ -14,7 +14,8 @@ pub struct Clear {
 }
 
 impl Clear {
-    /// Picks the circuits that an engine with, or without, a round for each layer would get.
+    /// With `is_interactive`, programs pick the circuits for an engine whose layers each cost a
+    /// round.
     pub fn new(is_interactive: bool) -> Self {
         Self { is_interactive, cost: Cost::default(), random: Stream::seeded(0) }
     }

@@ -1,11 +1,11 @@
-//! The seam between programs and the protocols that evaluate them.
+//! The trait between programs and the protocols that evaluate them.
 
 use std::any::Any;
 
 use veilram_channels::Channels;
 use veilram_error::Result;
 
-/// One party's hold on one secret bit: a share, or a garbled label.
+/// What one party has of one secret bit: a share, or a garbled label.
 ///
 /// In every engine the XOR of two wires is the wire of the XOR, and 0 is the constant zero. So
 /// only AND needs the engine.
@@ -34,13 +34,13 @@ pub struct Cost {
     pub bytes: u64,
     /// The one-way trips that it has had to wait for, one after another.
     pub rounds: u64,
-    /// AND gates.
+    /// The AND gates that it has evaluated.
     pub and_gates: u64,
 }
 
 /// Evaluates gates. All parties make the same calls, with the same lengths.
 pub trait Engine: Any + Send {
-    /// The constant one.
+    /// Returns the wire of the constant one.
     fn one(&self) -> Wire;
 
     /// Whether each call of `and` costs a round, so that shallow circuits beat small ones.
@@ -52,10 +52,10 @@ pub trait Engine: Any + Send {
     /// Takes in bits of `owner`. Of the others' `bits`, only the length counts.
     fn input(&mut self, owner: usize, bits: &[bool]) -> Result<Vec<Wire>>;
 
-    /// Uniform bits that nobody knows.
+    /// Returns uniform bits that nobody knows.
     fn random(&mut self, count: usize) -> Result<Vec<Wire>>;
 
-    /// The bits, if this party is in the audience.
+    /// Opens the wires, and returns their bits if this party is in the audience.
     fn reveal(&mut self, wires: &[Wire], to: Audience) -> Result<Option<Vec<bool>>>;
 
     /// Like `reveal`, but only if all parties give the same `steps`, which is a hash of what they
@@ -67,9 +67,9 @@ pub trait Engine: Any + Send {
         to: Audience,
     ) -> Result<Option<Vec<bool>>>;
 
-    /// The cost so far.
+    /// Returns the cost so far.
     fn cost(&self) -> Cost;
 
-    /// The way to the other parties, if there are any.
+    /// Returns the channels to the other parties, if there are any.
     fn channels(&mut self) -> Option<&mut Channels>;
 }

@@ -6,8 +6,8 @@ pub(crate) fn xor(left: &[Wire], right: &[Wire]) -> Vec<Wire> {
     left.iter().zip(right).map(|(a, b)| a ^ b).collect()
 }
 
-/// Sklansky's network for the prefixes of rows of `stride` wires: in each layer, the lower wire that
-/// joins each upper one.
+/// Lays out Sklansky's parallel-prefix network for rows of `stride` wires. Each layer lists pairs
+/// of a lower wire and the upper one that it is joined into.
 pub(crate) fn prefix_layers(wires: usize, stride: usize) -> impl Iterator<Item = Vec<[usize; 2]>> {
     (0..).map(|level| 1 << level).take_while(move |&span| span * stride < wires).map(move |span| {
         let upper_rows = (0..wires / stride).filter(|row| row & span > 0);
@@ -19,7 +19,7 @@ pub(crate) fn prefix_layers(wires: usize, stride: usize) -> impl Iterator<Item =
 }
 
 impl Party {
-    /// The AND of each pair.
+    /// Returns the AND of each pair.
     pub fn and(&self, mut left: Vec<Wire>, right: &[Wire]) -> Vec<Wire> {
         assert_eq!(left.len(), right.len());
         if !left.is_empty() {
@@ -34,7 +34,7 @@ impl Party {
         wires.iter().map(|wire| wire ^ self.one()).collect()
     }
 
-    /// Each row where its bit is set, and zeros elsewhere.
+    /// Returns each row where its bit is set, and zeros elsewhere.
     pub fn mask(&self, bits: &[Wire], rows: &[Wire]) -> Vec<Wire> {
         let mut masks = Vec::with_capacity(rows.len());
         bits.iter()
@@ -42,7 +42,7 @@ impl Party {
         self.and(masks, rows)
     }
 
-    /// The AND of rows of `stride` wires.
+    /// Returns the AND of all rows of `stride` wires, by a tree.
     pub fn all(&self, mut rows: Vec<Wire>, stride: usize) -> Vec<Wire> {
         while rows.len() > stride {
             let half = rows.len() / stride / 2 * stride;
@@ -55,12 +55,12 @@ impl Party {
         rows
     }
 
-    /// Whether all are zero.
+    /// Returns whether all wires are zero.
     pub(crate) fn none(&self, wires: &[Wire]) -> Wire {
         self.all(self.not(wires), 1)[0]
     }
 
-    /// Whether each of the rows, which lie `stride` apart, starts with `key`.
+    /// Returns for each of the rows, which lie `stride` apart, whether it starts with `key`.
     pub fn matches(&self, key: &[Wire], rows: &[Wire], stride: usize) -> Vec<Wire> {
         let mut same = Vec::with_capacity(rows.len() / stride * key.len());
         for (bit, flipped) in self.not(key).into_iter().enumerate() {
@@ -69,7 +69,7 @@ impl Party {
         self.all(same, rows.len() / stride)
     }
 
-    /// Each row of `stride` wires, ANDed with all before it.
+    /// Returns each row of `stride` wires, ANDed with all the rows before it.
     pub fn prefixes(&self, mut rows: Vec<Wire>, stride: usize) -> Vec<Wire> {
         if !self.is_interactive() {
             let _ = self.with_engine(|engine| {
@@ -98,7 +98,8 @@ impl Party {
         none_yet.iter().zip(before).map(|(now, before)| now ^ before).collect()
     }
 
-    /// For each number below `count`, whether `index` is that number.
+    /// Returns for each number below `count` whether `index` is that number. It decodes the index's
+    /// two halves and multiplies them, which takes about one gate a number.
     pub fn decode(&self, index: &[Wire], count: usize) -> Vec<Wire> {
         let mut hot = match index {
             _ if count <= 1 => vec![self.none(index)],

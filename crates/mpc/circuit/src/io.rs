@@ -5,25 +5,26 @@ use veilram_error::{Error, Result};
 use crate::{Audience, Party, Uint};
 
 impl Party {
-    /// A public number as a secret one. It has to fit the width, or is cut.
+    /// Turns a public number into a secret one. It is cut if it does not fit the width.
     pub fn constant(&self, value: u128, width: usize) -> Uint {
         let wire = |bit| if bit < 128 && value >> bit & 1 == 1 { self.one() } else { 0 };
         Uint::from_wires(self, (0..width).map(wire).collect())
     }
 
-    /// Bits of `owner` as one number, lowest first. Of the others' bits only the count matters.
+    /// Takes in bits of `owner` as one number, lowest first. Of the others' bits only the count
+    /// matters.
     pub fn input_bits(&self, owner: usize, bits: &[bool]) -> Result<Uint> {
         self.check_number(owner)?;
         Ok(Uint::from_wires(self, self.with_engine(|engine| engine.input(owner, bits))?))
     }
 
-    /// Bytes of `owner` as one little-endian number. The others' bytes are ignored.
+    /// Takes in bytes of `owner` as one little-endian number. The others' bytes are ignored.
     pub fn input_bytes(&self, owner: usize, bytes: &[u8], length: usize) -> Result<Uint> {
         let bit = |at: usize| bytes.get(at / 8).is_some_and(|byte| byte >> (at % 8) & 1 == 1);
         self.input_bits(owner, &(0..8 * length).map(bit).collect::<Vec<_>>())
     }
 
-    /// A uniform number that nobody knows.
+    /// Returns a uniform number that nobody knows.
     pub fn random(&self, width: usize) -> Result<Uint> {
         Ok(Uint::from_wires(self, self.with_engine(|engine| engine.random(width))?))
     }
@@ -47,7 +48,7 @@ impl Party {
         })
     }
 
-    /// Numbers of `owner`. Of the others' numbers only the count matters.
+    /// Takes in numbers of `owner`. Of the others' numbers only the count matters.
     pub fn input(&self, owner: usize, values: &[u128], width: usize) -> Result<Vec<Uint>> {
         if self.is(owner) && values.iter().any(|value| value.unbounded_shr(width as u32) > 0) {
             return Err(Error::invalid(format!("an input does not fit in {width} bits")));
@@ -58,7 +59,8 @@ impl Party {
         Ok((0..values.len()).map(|at| all.slice(at * width..(at + 1) * width)).collect())
     }
 
-    /// The bits of a number of any width, lowest first, if this party is in the audience.
+    /// Opens a number of any width. Returns its bits, lowest first, if this party is in the
+    /// audience.
     pub fn reveal_bits(&self, value: &Uint, to: Audience) -> Result<Option<Vec<bool>>> {
         if let Audience::Only(party) = to {
             self.check_number(party)?;
@@ -66,7 +68,7 @@ impl Party {
         self.with_engine(|engine| engine.reveal(value.wires(), to))
     }
 
-    /// Numbers of at most 128 bits, if this party is in the audience.
+    /// Opens numbers of at most 128 bits, and returns them if this party is in the audience.
     pub fn reveal_to(&self, values: &[Uint], to: Audience) -> Result<Option<Vec<u128>>> {
         if values.iter().any(|value| value.width() > 128) {
             return Err(Error::invalid("a number of more than 128 bits is revealed as bits"));

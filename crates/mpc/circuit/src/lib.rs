@@ -18,6 +18,6 @@ pub use bit::Bit;
 pub use clear::Clear;
 pub use engine::{Audience, Cost, Engine, Wire};
 pub use party::Party;
-pub use program::{Program, Value};
+pub use program::{UserProgram, Value};
 pub use queue::Queue;
 pub use uint::Uint;

@@ -27,6 +27,7 @@ struct Inner {
 struct State {
     engine: Box<dyn Engine>,
     failure: Option<Error>,
+    /// The AND of the conditions of the enclosing `when`s.
     condition: Option<Wire>,
 }
 
@@ -40,12 +41,12 @@ impl Party {
         Self(Arc::new(Inner { me, parties, one, is_interactive, state }))
     }
 
-    /// This party's number.
+    /// Returns this party's number.
     pub fn me(&self) -> usize {
         self.0.me
     }
 
-    /// The number of parties, which is one in the clear.
+    /// Returns the number of parties, which is one for the clear engine.
     pub fn parties(&self) -> usize {
         self.0.parties
     }
@@ -55,7 +56,7 @@ impl Party {
         self.0.me == owner || self.0.parties == 1
     }
 
-    /// The wire of the constant one.
+    /// Returns the wire of the constant one.
     pub fn one(&self) -> Wire {
         self.0.one
     }
@@ -64,12 +65,13 @@ impl Party {
         self.0.is_interactive
     }
 
-    /// The cost so far.
+    /// Returns the cost so far.
     pub fn cost(&self) -> Cost {
         self.0.state.lock().engine.cost()
     }
 
-    /// Lends the engine. `work` must not use this party or its values meanwhile.
+    /// Lends the engine to `work`, which must not use this party or its values meanwhile. An error
+    /// that it returns is kept, and ends the computation.
     pub fn with_engine<T>(&self, work: impl FnOnce(&mut dyn Engine) -> Result<T>) -> Result<T> {
         let mut state = self.0.state.lock();
         match &state.failure {
@@ -85,7 +87,7 @@ impl Party {
         (&*self.0.state.lock().engine as &dyn Any).is::<E>()
     }
 
-    /// `with_engine`, for protocols that need more of an `E` than gates.
+    /// Lends the engine as an `E`, for protocols that need more of it than gates.
     pub fn with<E: Engine, T>(&self, work: impl FnOnce(&mut E) -> Result<T>) -> Result<T> {
         self.with_engine(|engine| match (engine as &mut dyn Any).downcast_mut() {
             Some(engine) => work(engine),
@@ -93,7 +95,7 @@ impl Party {
         })
     }
 
-    /// The failure so far, if there was one.
+    /// Returns the failure so far, if there was one.
     pub fn check(&self) -> Result<()> {
         self.with_engine(|_| Ok(()))
     }

@@ -18,7 +18,7 @@ const FEW_WIRES: usize = 1 << 20;
 
 /// One party's run of a program. Every value carries a clone.
 #[derive(Clone)]
-pub struct Program(Arc<Inner>);
+pub struct UserProgram(Arc<Inner>);
 
 struct Inner {
     party: Party,
@@ -29,18 +29,18 @@ struct Inner {
 #[derive(Default)]
 struct Steps {
     hash: blake3::Hasher,
-    names_given: u64,
+    serials_given: u64,
 }
 
-/// A secret number of a [`Program`].
+/// A secret number of a [`UserProgram`].
 #[derive(Clone)]
 pub struct Value {
-    program: Program,
-    name: u64,
+    program: UserProgram,
+    serial: u64,
     uint: Uint,
 }
 
-impl Program {
+impl UserProgram {
     /// Begins a program on a party that has done nothing yet.
     pub fn new(party: Party) -> Result<Self> {
         party.with_engine(|engine| {
@@ -50,7 +50,7 @@ impl Program {
         Ok(Self(Arc::new(Inner { party, process: std::process::id(), steps: Mutex::default() })))
     }
 
-    /// The party. Whoever computes on it directly has to [`note`](Self::note) that.
+    /// Returns the party. Whoever computes on it directly has to [`note`](Self::note) that.
     pub fn party(&self) -> &Party {
         &self.0.party
     }
@@ -86,9 +86,9 @@ impl Program {
         let mut are_own = true;
         for operand in operands {
             are_own &= Arc::ptr_eq(&operand.program.0, &self.0);
-            steps.hash.update(&operand.name.to_le_bytes());
+            steps.hash.update(&operand.serial.to_le_bytes());
         }
-        // No name is zero, so this ends the list.
+        // No serial number is zero, so this ends the list.
         steps.hash.update(&[0; 8]);
         drop(steps);
         if !are_own {
@@ -104,19 +104,19 @@ impl Program {
         self.0.steps.lock().hash.update(bytes);
     }
 
-    /// The next serial number, which is the same at all parties that took the same steps.
-    pub fn next_name(&self) -> u64 {
+    /// Returns the next serial number, which is the same at all parties that took the same steps.
+    pub fn next_serial(&self) -> u64 {
         let mut steps = self.0.steps.lock();
-        steps.names_given += 1;
-        steps.names_given
+        steps.serials_given += 1;
+        steps.serials_given
     }
 
-    /// Takes in a result of the step that was noted last.
+    /// Gives a serial number to a result of the step that was noted last.
     pub fn value(&self, uint: Uint) -> Value {
-        Value { program: self.clone(), name: self.next_name(), uint }
+        Value { program: self.clone(), serial: self.next_serial(), uint }
     }
 
-    /// A public number, little-endian, that is cut or extended to `width` bits.
+    /// Takes in a public number, little-endian, and cuts or extends it to `width` bits.
     pub fn constant(&self, bytes: &[u8], width: usize) -> Value {
         self.note_public(bytes);
         self.note("constant", [], &[width as u64]);
@@ -124,7 +124,8 @@ impl Program {
         self.value(Uint::from_wires(self.party(), (0..width).map(wire).collect()))
     }
 
-    /// `count` numbers of `owner`, each little-endian in whole bytes. The others' are ignored.
+    /// Takes in `count` numbers of `owner`, each little-endian in whole bytes. The others' bytes
+    /// are ignored.
     pub fn input(
         &self,
         owner: usize,
@@ -142,8 +143,8 @@ impl Program {
         Ok((0..count).map(|at| self.value(all.slice(at * width..(at + 1) * width))).collect())
     }
 
-    /// The bits of the values, one after another, if this party is in the audience. It fails unless
-    /// all parties have taken the same steps.
+    /// Opens the values, and returns their bits one after another if this party is in the audience.
+    /// It fails unless all parties have taken the same steps.
     pub fn reveal(&self, values: &[&Value], to: Audience) -> Result<Option<Vec<bool>>> {
         let audience = match to {
             Audience::All => u64::MAX,
@@ -170,12 +171,12 @@ impl Program {
 }
 
 impl Value {
-    /// The program that it belongs to.
-    pub fn program(&self) -> &Program {
+    /// Returns the program that it belongs to.
+    pub fn program(&self) -> &UserProgram {
         &self.program
     }
 
-    /// Its wires. Whoever computes on them has to [`note`](Program::note) that.
+    /// Returns its wires. Whoever computes on them has to [`note`](UserProgram::note) that.
     pub fn uint(&self) -> &Uint {
         &self.uint
     }

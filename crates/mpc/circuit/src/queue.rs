@@ -1,7 +1,8 @@
 //! A queue whose pushes and pops take effect or not in secret (after Zahur and Evans, 2013).
 //!
-//! It is a short head, a queue of pairs, and a short tail. The inner queue is tended half as often,
-//! so each level costs the same, and an operation grows with the logarithm of the capacity.
+//! It is a short head, a queue of pairs, and a short tail. The inner queue is rebalanced half as
+//! often and has items twice as wide, so each level costs the same. An operation's cost therefore
+//! grows with the logarithm of the capacity.
 
 use crate::{Bit, Party, Uint};
 
@@ -11,13 +12,15 @@ const SLOTS: usize = 3;
 pub struct Queue {
     party: Party,
     head: Buffer,
-    /// If it has any items, the head has enough for the steps until it is next tended.
+    /// The middle of the queue. If it has any items, the head has enough for the steps until the
+    /// next rebalancing.
     pairs: Option<Box<Queue>>,
     tail: Buffer,
     steps: u64,
 }
 
-/// Three slots that are filled from the first. Each is an item and a bit above it, or zeros.
+/// Three slots that are filled from the first. A full one is an item with a set bit above it, and
+/// an empty one is zeros.
 struct Buffer {
     slots: Uint,
     width: usize,
@@ -63,7 +66,7 @@ impl Buffer {
 }
 
 impl Queue {
-    /// An empty queue for numbers of this width. The program keeps within the capacity.
+    /// Makes an empty queue for numbers of this width. The program has to keep within the capacity.
     pub fn new(party: &Party, capacity: usize, width: usize) -> Self {
         let buffer = || Buffer { slots: party.constant(0, SLOTS * (width + 1)), width };
         let pairs = (capacity > SLOTS).then(|| Box::new(Self::new(party, capacity / 2, 2 * width)));
@@ -77,14 +80,14 @@ impl Queue {
     /// Adds an item, if the conditions of the enclosing `when`s hold.
     pub fn push(&mut self, item: &Uint) {
         self.tail.append(&self.condition(), &[item.resize(self.tail.width)]);
-        self.tend();
+        self.rebalance();
     }
 
-    /// Whether there is a first item, and that item or zero. It is removed if the conditions of the
-    /// enclosing `when`s hold.
+    /// Returns whether there is a first item, and that item or zero. It is removed if the
+    /// conditions of the enclosing `when`s hold.
     pub fn pop(&mut self) -> (Bit, Uint) {
         let first = self.take(&self.condition());
-        self.tend();
+        self.rebalance();
         first
     }
 
@@ -98,8 +101,10 @@ impl Queue {
         (first.bit(width), first.resize(width))
     }
 
-    /// Every second step leaves at most one item in the tail, and at least two in the head if it can.
-    fn tend(&mut self) {
+    /// On every second step, moves a pair from the tail into the inner queue, and one from there to
+    /// the head. That leaves at most one item in the tail, and at least two in the head if there
+    /// are so many.
+    fn rebalance(&mut self) {
         self.steps += 1;
         let Some(pairs) = self.pairs.as_mut().filter(|_| self.steps.is_multiple_of(2)) else {
             return;
@@ -113,6 +118,6 @@ impl Queue {
         self.tail.drop_first(&has_pair, 2);
         let (exists, pair) = pairs.take(&has_room);
         self.head.append(&(has_room & exists), &[pair.resize(width), pair.slice(width..2 * width)]);
-        pairs.tend();
+        pairs.rebalance();
     }
 }

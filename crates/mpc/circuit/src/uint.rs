@@ -26,7 +26,7 @@ impl Uint {
         Self { party: party.clone(), wires }
     }
 
-    /// The parts side by side, the first lowest.
+    /// Puts the parts side by side, the first lowest.
     #[doc(hidden)]
     pub fn join<'a>(party: &Party, parts: impl IntoIterator<Item = &'a Uint>) -> Self {
         let mut wires = Vec::new();
@@ -34,29 +34,29 @@ impl Uint {
         Self::from_wires(party, wires)
     }
 
-    /// The wires, lowest bit first.
+    /// Returns the wires, lowest bit first.
     #[doc(hidden)]
     pub fn wires(&self) -> &[Wire] {
         &self.wires
     }
 
-    /// The party that holds this value.
+    /// Returns the party that holds this value.
     #[doc(hidden)]
     pub fn party(&self) -> &Party {
         &self.party
     }
 
-    /// The number of bits.
+    /// Returns the number of bits.
     pub fn width(&self) -> usize {
         self.wires.len()
     }
 
-    /// The bit of weight 2^`at`.
+    /// Returns the bit of weight 2^`at`.
     pub fn bit(&self, at: usize) -> Bit {
         self.truth(self.wires.get(at).copied().unwrap_or(0))
     }
 
-    /// These bits as a number. Those beyond the width are zero.
+    /// Returns these bits as a number. Those beyond the width are zero.
     pub fn slice(&self, bits: Range<usize>) -> Self {
         let present = &self.wires[bits.start.min(self.width())..bits.end.min(self.width())];
         let mut wires = Vec::with_capacity(bits.len());
@@ -65,7 +65,7 @@ impl Uint {
         self.with(wires)
     }
 
-    /// The fields of these widths, from the lowest. It undoes `join`.
+    /// Returns the fields of these widths, from the lowest. It undoes `join`.
     #[doc(hidden)]
     pub fn split<const N: usize>(&self, widths: [usize; N]) -> [Self; N] {
         let mut end = 0;
@@ -75,18 +75,18 @@ impl Uint {
         })
     }
 
-    /// All fields of one width, from the lowest.
+    /// Cuts the number into fields of one width, from the lowest.
     #[doc(hidden)]
     pub fn words(&self, width: usize) -> Vec<Self> {
         (0..self.width()).step_by(width).map(|first| self.slice(first..first + width)).collect()
     }
 
-    /// Cut, or extended with zeros.
+    /// Cuts the number to `width` bits, or extends it with zeros.
     pub fn resize(&self, width: usize) -> Self {
         self.slice(0..width)
     }
 
-    /// Rotated towards the high bits.
+    /// Rotates the number towards its high bits.
     pub fn rotate_left(&self, by: usize) -> Self {
         let mut wires = self.wires.clone();
         wires.rotate_right(by % self.width().max(1));
@@ -109,11 +109,11 @@ impl Uint {
         let width = pairs.iter().flatten().map(|value| value.width()).max().unwrap_or(0);
         let [a, b] = [0, 1].map(|side| {
             let mut wires = vec![[0; N]; width];
-            for (lane, pair) in pairs.iter().enumerate() {
+            for (number, pair) in pairs.iter().enumerate() {
                 wires
                     .iter_mut()
                     .zip(&pair[side].wires)
-                    .for_each(|(position, &wire)| position[lane] = wire);
+                    .for_each(|(position, &wire)| position[number] = wire);
             }
             wires.into_flattened()
         });
@@ -121,23 +121,23 @@ impl Uint {
         let carries = pairs
             .first()
             .map_or(Vec::new(), |[first, _]| first.party.carries(&a[..used], &b[..used], 0, N));
-        std::array::from_fn(|lane| {
-            let own_width = pairs[lane][0].width().max(pairs[lane][1].width());
-            pairs[lane][0].with(
+        std::array::from_fn(|number| {
+            let own_width = pairs[number][0].width().max(pairs[number][1].width());
+            pairs[number][0].with(
                 (0..own_width)
-                    .map(|bit| bit * N + lane)
+                    .map(|bit| bit * N + number)
                     .map(|at| a[at] ^ b[at] ^ carries[at])
                     .collect(),
             )
         })
     }
 
-    /// The lowest `width` bits of the product. A narrow operand saves gates.
+    /// Returns the lowest `width` bits of the product. A narrow operand saves gates.
     pub fn product(&self, other: &Uint, width: usize) -> Self {
         self.with(self.party.multiply(&self.wires, &other.wires, width))
     }
 
-    /// The quotient and the remainder, for the cost of one.
+    /// Returns the quotient and the remainder, for the cost of one.
     pub fn div_rem(&self, divisor: &Uint) -> [Uint; 2] {
         let [a, b] = self.aligned(divisor);
         self.party.divide(&a, &b).map(|wires| self.with(wires))
@@ -169,7 +169,7 @@ impl Uint {
         self.truth(self.party.below(&[&self.wires], bound)[0])
     }
 
-    /// `below` for many numbers, in the rounds of one.
+    /// Returns whether each number is below `bound`, in the rounds that one comparison takes.
     #[doc(hidden)]
     pub fn all_below(party: &Party, numbers: &[&Uint], bound: u128) -> Vec<Bit> {
         let rows: Vec<_> = numbers.iter().map(|number| number.wires()).collect();
@@ -195,14 +195,14 @@ impl Uint {
 }
 
 impl Bit {
-    /// `then` if this bit is set, and else `otherwise`.
+    /// Returns `then` if this bit is set, and else `otherwise`.
     pub fn select(&self, then: &Uint, otherwise: &Uint) -> Uint {
         let [then, otherwise] = then.aligned(otherwise);
         let change = self.party.and(xor(&then, &otherwise), &vec![self.wire(); then.len()]);
         Uint::from_wires(&self.party, xor(&otherwise, &change))
     }
 
-    /// The bit as a number of width one.
+    /// Returns the bit as a number of width one.
     pub fn to_uint(&self) -> Uint {
         Uint::from_wires(&self.party, vec![self.wire()])
     }

@@ -5,7 +5,7 @@ use aes::cipher::{BlockCipherEncrypt, KeyInit};
 
 use crate::Isa;
 
-/// An expanded key.
+/// An expanded AES-128 key, for the instructions that it was made for.
 #[derive(Clone)]
 pub struct Aes(Keys);
 

@@ -6,13 +6,14 @@ use std::ops::Range;
 
 use crate::{Aes, Isa, Prg};
 
+/// The blocks that the portable code encrypts in one call.
 const GROUP: usize = 32;
 /// `delta` has 127 secret bits, so a search for it takes 2^127 / 128 = 2^120 steps.
 const TWEAKS_PER_KEY: usize = 128;
 /// A gate takes two tweaks.
 const GATES_PER_KEY: usize = TWEAKS_PER_KEY / 2;
 
-/// All ones if the label's lowest bit is set.
+/// Returns all ones if the label's lowest bit, its colour, is set, and else zero.
 #[inline(always)]
 pub fn colour(label: u128) -> u128 {
     (label & 1).wrapping_neg()
@@ -31,7 +32,7 @@ pub struct Hash {
 }
 
 impl Hash {
-    /// The key is public, and fresh for each session.
+    /// Starts from a key that is public, and fresh for each session.
     pub fn new(isa: Isa, key: u128) -> Self {
         let mut keys = Prg::new(isa, key);
         Self { isa, aes: Aes::new(isa, keys.block()), keys, tweak: 0 }
@@ -54,6 +55,7 @@ impl Hash {
         }
     }
 
+    /// Hashes under the present key, for which `make_room` has made sure of enough tweaks.
     #[inline]
     fn hash_on<const SHARING: usize>(&mut self, blocks: &mut [u128]) {
         let mut again = [0; GROUP];
@@ -161,6 +163,7 @@ impl Hash {
             }
             self.hash_on::<2>(hashes.as_flattened_mut());
             for (&[a0, a1, b0, b1], (a, &b)) in hashes.iter().zip(left.iter_mut().zip(right)) {
+                // The first block is the garbler's half gate, and the second the evaluator's.
                 let table = [a0 ^ a1 ^ (colour(b) & delta), b0 ^ b1 ^ *a];
                 *a = a0 ^ (colour(*a) & table[0]) ^ b0 ^ (colour(b) & (b0 ^ b1));
                 tables.extend(table);

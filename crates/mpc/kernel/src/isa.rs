@@ -11,13 +11,13 @@ pub struct Isa {
 }
 
 impl Isa {
-    /// What every processor can run.
+    /// The instructions that every processor has.
     pub const PORTABLE: Self = Self {
         #[cfg(target_arch = "x86_64")]
         x86: None,
     };
 
-    /// All that work here, from the portable one to the fastest.
+    /// Returns all the sets that work here, from the portable one to the fastest.
     pub fn available() -> Vec<Self> {
         let all = std::iter::once(Self::PORTABLE);
         #[cfg(target_arch = "x86_64")]
@@ -25,7 +25,7 @@ impl Isa {
         all.collect()
     }
 
-    /// The fastest.
+    /// Returns the fastest set that works here.
     pub fn best() -> Self {
         Self::available().pop().unwrap_or(Self::PORTABLE)
     }

@@ -3,19 +3,19 @@
 //! All `unsafe` code of the protocols is in `x86`, and has a portable twin that it is tested
 //! against. The one exception is the advice in `pages`.
 
+mod bits256;
 mod cipher;
 pub mod half_gates;
 mod isa;
-mod lanes;
 mod pages;
 mod prg;
 mod transpose;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
+pub use bits256::Bits256;
 pub use cipher::Aes;
 pub use isa::Isa;
-pub use lanes::Lanes;
 pub use pages::scattered_zeros;
 pub use prg::Prg;
 pub use transpose::{transpose, transpose_square};

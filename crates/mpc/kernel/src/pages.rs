@@ -2,8 +2,8 @@
 
 use bytemuck::Zeroable;
 
-/// Zeros, on huge pages if the system grants them. Over gigabytes of ordinary pages, every access
-/// at random also misses the processor's cache of addresses.
+/// Allocates zeros, on huge pages if the system grants them. Over gigabytes of ordinary pages,
+/// every access at random would also miss the processor's cache of addresses (the TLB).
 pub fn scattered_zeros<T: Zeroable>(length: usize) -> Vec<T> {
     let mut zeros = bytemuck::zeroed_vec(length);
     ask_for_huge_pages(&mut zeros);

@@ -2,7 +2,8 @@
 
 use crate::{Aes, Isa};
 
-/// Two holders of one seed get the same output as long as they make the same calls.
+/// A pseudorandom generator. Two parties with one seed get the same output as long as they make the
+/// same calls.
 #[derive(Clone)]
 pub struct Prg {
     isa: Isa,
@@ -11,12 +12,12 @@ pub struct Prg {
 }
 
 impl Prg {
-    /// The stream of a secret, uniform seed.
+    /// Starts the stream of a secret, uniform seed.
     pub fn new(isa: Isa, seed: u128) -> Self {
         Self { isa, aes: Aes::new(isa, seed), counter: 0 }
     }
 
-    /// An independent generator.
+    /// Derives an independent generator from the next block.
     pub fn fork(&mut self) -> Self {
         Self::new(self.isa, self.block())
     }
@@ -27,39 +28,40 @@ impl Prg {
         self.counter += words.len().div_ceil(2) as u64;
     }
 
-    /// The next words.
+    /// Returns the next words.
     pub fn words(&mut self, count: usize) -> Vec<u64> {
         let mut words = vec![0; count];
         self.mask(&mut words);
         words
     }
 
-    /// The next blocks.
+    /// Returns the next blocks.
     pub fn blocks(&mut self, count: usize) -> Vec<u128> {
         let mut blocks = vec![0; count];
         self.mask(bytemuck::cast_slice_mut(&mut blocks));
         blocks
     }
 
-    /// The next block.
+    /// Returns the next block.
     pub fn block(&mut self) -> u128 {
         self.counter += 1;
         self.block_at(self.counter - 1)
     }
 
-    /// A block of the stream by its number, which makes the stream an array that needs no memory.
+    /// Returns a block of the stream by its number, which makes the stream an array that needs no
+    /// memory.
     pub fn block_at(&self, number: u64) -> u128 {
         let mut block = [number.into()];
         self.aes.encrypt(&mut block);
         block[0]
     }
 
-    /// `mask`, from a given block of the stream on.
+    /// XORs the stream from block `number` on into `words`, without advancing the generator.
     pub fn mask_at(&self, number: u64, words: &mut [u64]) {
         self.aes.xor_counters(number, words);
     }
 
-    /// An exactly uniform permutation of `0..size` (Fisher-Yates).
+    /// Draws an exactly uniform permutation of `0..size` (Fisher-Yates).
     pub fn permutation(&mut self, size: u32) -> Vec<u32> {
         const AHEAD: usize = 256;
         let mut order = crate::scattered_zeros(size as usize);
@@ -78,7 +80,7 @@ impl Prg {
         order
     }
 
-    /// A uniform number below `bound`, by multiplying and rejecting.
+    /// Turns `draw` into a uniform number below `bound`, by Lemire's multiplying and rejecting.
     fn reduce(&mut self, mut draw: u64, bound: u64) -> u64 {
         loop {
             let product = u128::from(draw) * u128::from(bound);

@@ -27,7 +27,8 @@ pub fn transpose_square<const N: usize>(rows: &mut [[u64; N]; 64]) {
     swap_corners::<N, 1>(rows);
 }
 
-/// The first `columns` columns of `rows` equally long rows, each padded with zeros to whole words.
+/// Returns the first `columns` columns of `rows` equally long rows. Each column is padded with
+/// zeros to whole words.
 pub fn transpose(isa: Isa, words: &[u64], rows: usize, columns: usize) -> Vec<u64> {
     let from_stride = words.len() / rows.max(1);
     let to_stride = rows.div_ceil(64);

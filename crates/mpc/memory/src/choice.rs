@@ -36,12 +36,12 @@ pub enum Scheme {
 }
 
 impl Scheme {
-    /// What the command calls it.
+    /// Returns the name that users give it.
     pub fn name(self) -> &'static str {
         ["auto", "scan", "sqrt", "circuit", "giga"][self as usize]
     }
 
-    /// The scheme of that name.
+    /// Returns the scheme of that name.
     pub fn from_name(name: &str) -> Result<Self> {
         let all = [Self::Auto, Self::Scan, Self::Sqrt, Self::Circuit, Self::Giga];
         let found = all.into_iter().find(|scheme| scheme.name() == name);
@@ -61,7 +61,7 @@ impl Scheme {
         }
     }
 
-    /// What `Auto` stands for.
+    /// Returns the scheme that `Auto` stands for here. Any other scheme is returned as it is.
     pub fn resolve(self, shape: Shape, demand: Demand, setting: Setting) -> Self {
         let seconds = |scheme: &Self| setting.seconds(scheme.estimate(shape, demand, setting));
         let all =
@@ -70,7 +70,7 @@ impl Scheme {
         candidates.min_by(|a, b| seconds(a).total_cmp(&seconds(b))).unwrap_or(self)
     }
 
-    /// The cost of setting an array up and of using it.
+    /// Returns the cost of setting an array up and of using it.
     pub fn estimate(self, shape: Shape, demand: Demand, setting: Setting) -> Estimate {
         match self {
             Self::Auto => self.resolve(shape, demand, setting).estimate(shape, demand, setting),
@@ -81,7 +81,7 @@ impl Scheme {
         }
     }
 
-    /// An array with this content. The demand affects only its speed.
+    /// Sets up an array with this content. The demand affects only its speed.
     pub fn array(
         self,
         party: &Party,

@@ -11,7 +11,7 @@ use veilram_yao::Row;
 
 use crate::Shape;
 
-/// Seconds.
+/// These are the seconds that one of each takes.
 const GARBLED_GATE: f64 = 65e-9;
 const SHARED_GATE: f64 = 12e-9;
 const TRANSFER: f64 = 55e-9;
@@ -23,26 +23,27 @@ const TRIP_OF_THREE: f64 = 24e-6;
 /// How an array will be used.
 #[derive(Clone, Copy, Debug)]
 pub struct Demand {
-    /// The calls of `read`.
+    /// The number of calls of `read`.
     pub reads: u64,
-    /// All other accesses.
+    /// The number of all other accesses.
     pub changes: u64,
     /// Whether it starts with anything but zeros.
     pub is_filled: bool,
 }
 
 impl Demand {
-    /// So many reads of given content.
+    /// Describes so many reads of an array that starts with content.
     pub fn reads(reads: u64) -> Self {
         Self { reads, changes: 0, is_filled: true }
     }
 
-    /// So many changes to an array of zeros.
+    /// Describes so many changes to an array of zeros.
     pub fn changes(changes: u64) -> Self {
         Self { reads: 0, changes, is_filled: false }
     }
 
-    /// For want of knowing better: a read and a change for each entry.
+    /// Guesses a demand that the user has not stated: a read and a change for each entry, and at
+    /// least 500 of each.
     pub fn usual(shape: Shape, is_filled: bool) -> Self {
         let each = shape.entries.max(500);
         Self { reads: each, changes: each, is_filled }
@@ -53,39 +54,40 @@ impl Demand {
     }
 }
 
-/// Who computes, and over what.
+/// The number of parties and their link, which together decide what some work costs.
 #[derive(Clone, Copy, Debug)]
 pub struct Setting {
-    /// Two or three.
+    /// The number of parties, which is two or three.
     pub parties: usize,
-    /// What lies between them.
+    /// The link between them.
     pub link: Link,
 }
 
 /// What some work is expected to take.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Estimate {
-    /// Sent, by all parties together.
+    /// The bytes that all parties send together.
     pub bytes: f64,
-    /// One-way trips, one after another.
+    /// The one-way trips that follow one another.
     pub rounds: f64,
-    /// AND gates.
+    /// The number of AND gates.
     pub and_gates: f64,
-    /// Bytes that each party has to keep.
+    /// The bytes that each party has to keep.
     pub memory: f64,
-    /// The time without the waiting.
+    /// The time that is not spent waiting for the link.
     pub(crate) busy_seconds: f64,
 }
 
 impl Setting {
-    /// That of a running computation. The clear engine counts as two parties on loopback.
+    /// Returns the setting of a running computation. The clear engine counts as two parties on
+    /// loopback.
     pub fn of(party: &Party) -> Result<Self> {
         let link =
             party.with_engine(|engine| Ok(engine.channels().map(|channels| channels.link())))?;
         Ok(Self { parties: party.parties().max(2), link: link.unwrap_or_default() })
     }
 
-    /// The time that the work takes here.
+    /// Returns the time that the work takes in this setting.
     pub fn seconds(self, work: Estimate) -> f64 {
         // Of two parties, mostly one sends at a time.
         let (trip, senders) =
@@ -96,7 +98,7 @@ impl Setting {
             + work.rounds * (trip + self.link.rtt.as_secs_f64() / 2.0)
     }
 
-    /// So many AND gates, in so many layers.
+    /// Estimates so many AND gates, in so many layers.
     pub fn gates(self, and_gates: f64, layers: f64) -> Estimate {
         let (bytes, rounds, each) = match self.parties {
             2 => (32.0 * and_gates, 0.0, GARBLED_GATE),
@@ -105,12 +107,12 @@ impl Setting {
         Estimate { bytes, rounds, and_gates, memory: 0.0, busy_seconds: each * and_gates }
     }
 
-    /// So many additions or comparisons of this width, one after another.
+    /// Estimates so many additions or comparisons of this width, one after another.
     pub fn additions(self, count: f64, width: usize) -> Estimate {
         self.side_by_side(count, 1, width)
     }
 
-    /// `additions`, of so many pairs at a time.
+    /// Estimates `count` steps that each add so many pairs at once.
     pub fn side_by_side(self, count: f64, pairs: usize, width: usize) -> Estimate {
         let depth = f64::from(width.next_power_of_two().ilog2());
         let gates = if self.parties == 2 { 1.0 } else { 1.0 + depth };
@@ -119,27 +121,27 @@ impl Setting {
 }
 
 impl Estimate {
-    /// Nothing but room.
+    /// Estimates work that only takes memory.
     pub fn memory(bytes: f64) -> Self {
         Self { memory: bytes, ..Self::default() }
     }
 
-    /// Nothing but waiting.
+    /// Estimates work that only waits for the link.
     pub fn trips(rounds: f64) -> Self {
         Self { rounds, ..Self::default() }
     }
 
-    /// So many bytes, which keep the parties busy for so long.
+    /// Estimates sending so many bytes, which keeps the parties busy for so long.
     pub fn traffic(bytes: f64, busy_seconds: f64) -> Self {
         Self { bytes, busy_seconds, ..Self::default() }
     }
 
-    /// Oblivious transfers between two parties.
+    /// Estimates so many oblivious transfers between two parties.
     pub fn transfers(count: f64) -> Self {
         Self::traffic(16.125 * count, TRANSFER * count)
     }
 
-    /// Rows of so many words that are multiplied by a secret bit.
+    /// Estimates multiplying rows of `stride` words by a secret bit each.
     pub(crate) fn maskings(rows: f64, stride: usize) -> Self {
         Self::transfers(rows)
             + Self::traffic(16.0 * stride as f64, 2.0 * WORD * stride as f64) * rows

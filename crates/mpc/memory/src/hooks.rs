@@ -57,18 +57,18 @@ pub(crate) struct Sound;
 impl Hooks for Sound {}
 
 /// A memory's hooks, and the list of what it has opened. The default records nothing.
-pub(crate) struct Watch {
+pub(crate) struct Instruments {
     pub hooks: &'static dyn Hooks,
     pub openings: Option<Vec<Opening>>,
 }
 
-impl Default for Watch {
+impl Default for Instruments {
     fn default() -> Self {
         Self { hooks: &Sound, openings: None }
     }
 }
 
-impl Watch {
+impl Instruments {
     /// Records values that this party was shown, if the audit has asked for them.
     pub fn note(
         &mut self,

@@ -1,4 +1,4 @@
-//! What every memory offers.
+//! The trait that every memory implements, and the types that its methods take.
 
 use std::ops::Range;
 
@@ -37,12 +37,12 @@ impl Shape {
         Ok(())
     }
 
-    /// The bits that an index needs.
+    /// Returns the bits that an index needs.
     pub fn index_bits(self) -> usize {
         (self.entries.max(2) - 1).ilog2() as usize + 1
     }
 
-    /// Numbers as the bytes of `Init::Private`. The width is at most 128.
+    /// Turns numbers into the bytes of `Init::Private`. The width has to be at most 128.
     pub fn to_bytes(self, values: &[u128]) -> Vec<u8> {
         values
             .iter()
@@ -64,7 +64,7 @@ pub enum Init<'a> {
     Values(&'a [Uint]),
     /// The input of one party. The others' bytes are ignored.
     Private {
-        /// The party.
+        /// The party that has the content.
         owner: usize,
         /// The entries, each little-endian and in whole bytes.
         bytes: &'a [u8],
@@ -92,7 +92,7 @@ impl Init<'_> {
         }
     }
 
-    /// The content as one number for each entry.
+    /// Returns the content as one secret number for each entry.
     pub(crate) fn to_values(self, party: &Party, shape: Shape) -> Result<Vec<Uint>> {
         let entries = shape.entries as usize;
         let width = shape.width;
@@ -119,7 +119,7 @@ impl Init<'_> {
 /// A read or a write. Nobody learns which.
 #[derive(Clone)]
 pub struct Access {
-    /// Where.
+    /// The entry's index.
     pub index: Uint,
     /// Whether to write.
     pub write: Bit,
@@ -132,11 +132,11 @@ pub struct Access {
 /// An index out of range reads zero and writes nothing. Values are cut or extended to the width.
 /// Inside `Party::when`, writes take effect only if its condition holds.
 pub trait Memory: Send {
-    /// The size.
+    /// Returns the memory's size.
     fn shape(&self) -> Shape;
 
-    /// Replaces an entry by a function of it, whatever `when` says. Returns the old value.
-    /// `change` returns the memory's width.
+    /// Replaces an entry by a function of it, even inside a `when` whose condition does not hold.
+    /// Returns the old value. `change` has to return a number of the memory's width.
     fn exchange(&mut self, index: &Uint, change: &mut dyn FnMut(&Uint) -> Uint) -> Result<Uint>;
 
     /// Replaces an entry by a function of it, and returns the old value.
@@ -148,17 +148,17 @@ pub trait Memory: Send {
         })
     }
 
-    /// An entry.
+    /// Reads an entry.
     fn read(&mut self, index: &Uint) -> Result<Uint> {
         self.exchange(index, &mut Uint::clone)
     }
 
-    /// Several entries.
+    /// Reads several entries.
     fn read_many(&mut self, indexes: &[Uint]) -> Result<Vec<Uint>> {
         indexes.iter().map(|index| self.read(index)).collect()
     }
 
-    /// The entries in a public range, which lies within the memory.
+    /// Reads the entries in a public range, which has to lie within the memory.
     fn contents(&mut self, party: &Party, range: Range<u64>) -> Result<Vec<Uint>> {
         let bits = self.shape().index_bits();
         self.read_many(&range.map(|index| party.constant(index.into(), bits)).collect::<Vec<_>>())
@@ -169,7 +169,7 @@ pub trait Memory: Send {
         self.apply(index, &mut |_| value.clone()).map(drop)
     }
 
-    /// The value that each access finds, as if they ran in order.
+    /// Makes the accesses as if in order, and returns the value that each finds.
     fn batch(&mut self, accesses: &[Access]) -> Result<Vec<Uint>> {
         let each = |access: &Access| {
             self.apply(&access.index, &mut |old| access.write.select(&access.value, old))

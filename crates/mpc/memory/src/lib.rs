@@ -1,4 +1,8 @@
 //! Arrays and maps with secret indexes. Internal: depend on `veilram` instead.
+//!
+//! Every array implements [`Memory`], and has an estimate of its cost by which [`Scheme`] chooses
+//! among them. A new one needs those two, a variant of `Scheme`, and a set-up in [`audit`].
+//! [`socs`] stands apart, since one party knows its indexes.
 
 pub mod audit;
 mod choice;

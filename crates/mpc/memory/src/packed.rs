@@ -1,4 +1,4 @@
-//! Between the circuit layer's numbers and the engines' packed words.
+//! Converting between the circuit layer's numbers and the engines' packed words.
 
 use veilram_circuit::{Party, Uint, Wire};
 use veilram_error::Result;
@@ -7,7 +7,7 @@ use veilram_yao::Yao;
 
 use crate::{Init, Shape};
 
-/// Each number cut to `width` bits, in `stride` words.
+/// Cuts each number to `width` bits, and packs it into `stride` words.
 pub(crate) fn pack<'a>(
     values: impl IntoIterator<Item = &'a Uint>,
     width: usize,
@@ -28,7 +28,7 @@ pub(crate) fn unpack(party: &Party, values: &Shared, width: usize) -> Vec<Uint> 
     firsts.map(|first| Uint::from_wires(party, values.wires(first..first + width))).collect()
 }
 
-/// The content, each entry in whole words.
+/// Returns replicated shares of the content, with each entry in whole words.
 pub(crate) fn pack_init(party: &Party, shape: Shape, init: Init<'_>) -> Result<Shared> {
     let stride = shape.width.div_ceil(64);
     let count = shape.entries as usize * stride;
@@ -42,7 +42,7 @@ pub(crate) fn pack_init(party: &Party, shape: Shape, init: Init<'_>) -> Result<S
     }
 }
 
-/// This party's XOR share of the content, for the two-party engine. It takes no message.
+/// Returns this party's XOR share of the content, for the two-party engine. It takes no message.
 pub(crate) fn share_init(party: &Party, shape: Shape, init: Init<'_>, stride: usize) -> Vec<u64> {
     match init {
         Init::Values(values) => values

@@ -6,7 +6,7 @@ use common::{on_every_engine, random_number, three, two};
 use veilram_circuit::{Party, Uint};
 use veilram_crypto::Stream;
 use veilram_error::Result;
-use veilram_memory::giga::{Giga, Plan, Prf, Usage};
+use veilram_memory::giga::{Giga, GigaPlan, Prf, Usage};
 use veilram_memory::{
     Access, CircuitOram, Init, Memory, Scan, Shape, SlicedScan, Sqrt, SqrtPlan, TransferScan,
 };
@@ -212,7 +212,7 @@ fn circuit_oram_around_each_recursion_threshold() {
     two(|party| check(party, shape, 20, 3, |init| CircuitOram::new(party, shape, init)).map(drop));
 }
 
-fn check_giga(shape: Shape, plan: Plan, lives: u64) {
+fn check_giga(shape: Shape, plan: GigaPlan, lives: u64) {
     let accesses = (lives * plan.period(plan.levels - 1)) as usize;
     three(|party| {
         let memory = check(party, shape, accesses, 2 * plan.batch as u32, |init| {
@@ -223,8 +223,8 @@ fn check_giga(shape: Shape, plan: Plan, lives: u64) {
     });
 }
 
-const SMALL: Plan =
-    Plan { prf: Prf::LowMc, cache: 4, levels: 3, amplification: 2, batch: 4, garbled_batch: 2 };
+const SMALL: GigaPlan =
+    GigaPlan { prf: Prf::LowMc, cache: 4, levels: 3, amplification: 2, batch: 4, garbled_batch: 2 };
 
 /// The sizes lie around the periods and around whole words of the bit planes.
 #[test]
@@ -235,13 +235,13 @@ fn giga_at_every_small_size() {
 #[test]
 fn giga_with_every_kind_of_plan() {
     for (entries, plan) in [
-        (40, Plan { cache: 1, batch: 1, levels: 5, ..SMALL }),
-        (41, Plan { cache: 7, batch: 5, levels: 1, garbled_batch: 0, ..SMALL }),
-        (42, Plan { cache: 6, amplification: 5, prf: Prf::Aes, ..SMALL }),
-        (255, Plan { cache: 70, batch: 70, levels: 2, prf: Prf::Aes, ..SMALL }),
-        (256, Plan { cache: 200, batch: 130, levels: 2, garbled_batch: 130, ..SMALL }),
-        (257, Plan { cache: 512, batch: 256, levels: 2, amplification: 3, ..SMALL }),
-        (1000, Plan { cache: 64, batch: 64, amplification: 4, ..SMALL }),
+        (40, GigaPlan { cache: 1, batch: 1, levels: 5, ..SMALL }),
+        (41, GigaPlan { cache: 7, batch: 5, levels: 1, garbled_batch: 0, ..SMALL }),
+        (42, GigaPlan { cache: 6, amplification: 5, prf: Prf::Aes, ..SMALL }),
+        (255, GigaPlan { cache: 70, batch: 70, levels: 2, prf: Prf::Aes, ..SMALL }),
+        (256, GigaPlan { cache: 200, batch: 130, levels: 2, garbled_batch: 130, ..SMALL }),
+        (257, GigaPlan { cache: 512, batch: 256, levels: 2, amplification: 3, ..SMALL }),
+        (1000, GigaPlan { cache: 64, batch: 64, amplification: 4, ..SMALL }),
     ] {
         check_giga(Shape { entries, width: 64 }, plan, 4);
     }
@@ -253,7 +253,7 @@ fn giga_with_large_rebuilds() {
     for entries in [8191, 8192, 8193, 50_000] {
         check_giga(
             Shape { entries, width: 32 },
-            Plan { cache: 512, batch: 256, amplification: 4, ..SMALL },
+            GigaPlan { cache: 512, batch: 256, amplification: 4, ..SMALL },
             1,
         );
     }

@@ -10,12 +10,12 @@ use veilram_channels::{Options, Transport, run_local};
 use veilram_circuit::{Party, Uint};
 use veilram_crypto::{Entropy, Stream};
 use veilram_error::{ErrorKind, Result};
-use veilram_memory::giga::{Giga, GigaMap, MapAccess, MapShape, Plan, Prf, Usage};
+use veilram_memory::giga::{Giga, GigaMap, GigaPlan, MapAccess, MapShape, Prf, Usage};
 use veilram_memory::{Init, Memory, Shape};
 use veilram_rep3::Rep3;
 
-const PLAN: Plan =
-    Plan { prf: Prf::LowMc, cache: 8, levels: 3, amplification: 3, batch: 8, garbled_batch: 2 };
+const PLAN: GigaPlan =
+    GigaPlan { prf: Prf::LowMc, cache: 8, levels: 3, amplification: 3, batch: 8, garbled_batch: 2 };
 
 /// Each step is a key, whether it writes, whether that stores, and a value.
 fn run_batch(

@@ -6,11 +6,17 @@ use veilram_channels::{Link, Options, Transport, run_local};
 use veilram_crypto::{Entropy, Stream};
 use veilram_error::Result;
 use veilram_memory::giga::records::{RecordShape, Records, merge, repeats_a_key, share_rows};
-use veilram_memory::giga::{Plan, Prf};
+use veilram_memory::giga::{GigaPlan, Prf};
 use veilram_rep3::{Rep3, Shared};
 
-const PLAN: Plan =
-    Plan { prf: Prf::LowMc, cache: 100, levels: 2, amplification: 4, batch: 100, garbled_batch: 3 };
+const PLAN: GigaPlan = GigaPlan {
+    prf: Prf::LowMc,
+    cache: 100,
+    levels: 2,
+    amplification: 4,
+    batch: 100,
+    garbled_batch: 3,
+};
 const PRESENT: u64 = 1 << 63;
 const WRITES: u64 = 1 << 62;
 const REFUSED: u64 = 1 << 61;
@@ -94,7 +100,7 @@ fn operations_replays_and_snapshots_agree_with_a_map_that_fills_up() {
                 done += count;
             }
             let mut replayed =
-                Records::open(engine, shape, Plan { batch: 7, cache: 16, ..PLAN }, content)?;
+                Records::open(engine, shape, GigaPlan { batch: 7, cache: 16, ..PLAN }, content)?;
             replayed.replay(engine, &log)?;
             let replayed = replayed.drain(engine)?;
             content = records.drain(engine)?;

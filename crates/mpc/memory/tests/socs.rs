@@ -6,16 +6,16 @@ use std::sync::Mutex;
 use veilram_channels::{Channels, Options, Transport, run_local};
 use veilram_crypto::{Entropy, Stream};
 use veilram_error::{ErrorKind, Result};
-use veilram_memory::socs::{HELPER, Pick, Plan, Socs};
+use veilram_memory::socs::{HELPER, Pick, Socs, SocsPlan};
 use veilram_memory::{Shape, start_party};
 
 fn among<T: Send>(parties: usize, program: impl Fn(Channels) -> Result<T> + Sync) -> Vec<T> {
-    run_local(parties, Transport::InProcess, &Options { lanes: 1, ..Options::default() }, program)
+    run_local(parties, Transport::InProcess, &Options { threads: 1, ..Options::default() }, program)
         .unwrap()
 }
 
-fn plan(entries: u64, width: usize, accesses: u32, owner: usize) -> Plan {
-    Plan { shape: Shape { entries, width }, accesses, owner }
+fn plan(entries: u64, width: usize, accesses: u32, owner: usize) -> SocsPlan {
+    SocsPlan { shape: Shape { entries, width }, accesses, owner }
 }
 
 fn random_bytes(random: &mut Stream, length: usize) -> Vec<u8> {
@@ -33,7 +33,7 @@ fn reads(indexes: impl IntoIterator<Item = u32>) -> Vec<Pick> {
 }
 
 /// Entry `i` holds the byte `100 + i`.
-fn counting(net: &mut Channels, plan: Plan) -> Result<Socs> {
+fn counting(net: &mut Channels, plan: SocsPlan) -> Result<Socs> {
     let mut content = |first, entries: &mut [u8]| {
         (100 + first as u8..).zip(entries).for_each(|(n, entry)| *entry = n)
     };
@@ -93,7 +93,7 @@ fn the_traffic_is_as_stated_and_no_position_comes_twice() {
         let entropy = Entropy::seeded(2);
         let mut array =
             Socs::new(&mut net, &entropy, plan(entries, 32, accesses, 0), &mut |_, _| {})?;
-        net.part_with_last()?;
+        net.dismiss_last_party()?;
         let set_up = net.traffic();
         net.record();
         for _ in 0..if net.me() == HELPER { 0 } else { 10 } {
@@ -118,7 +118,7 @@ fn without_a_helper_a_spent_array_refuses_and_goes_on_when_one_comes() {
     let held = [(); 3].map(|()| Mutex::new(None));
     let first = among(3, |mut net| {
         let mut array = counting(&mut net, plan)?;
-        net.part_with_last()?;
+        net.dismiss_last_party()?;
         if net.me() == HELPER {
             return Ok(Vec::new());
         }
@@ -150,11 +150,11 @@ fn without_a_helper_a_spent_array_refuses_and_goes_on_when_one_comes() {
     let second = among(3, |mut net| match &mut *held[net.me()].lock().unwrap() {
         Some(array) => {
             array.renew(&mut net, &entropy)?;
-            net.part_with_last()?;
+            net.dismiss_last_party()?;
             array.access(&mut net, &entropy, &reads([9, 2, 0, 3]), &[0; 4])
         }
         None => Socs::help(&mut net, &entropy, plan)
-            .and_then(|()| net.part_with_last())
+            .and_then(|()| net.dismiss_last_party())
             .map(|()| Vec::new()),
     });
     assert_eq!(xor(&second[0], &second[1]), [109, 55, 100, 103]);
@@ -168,7 +168,7 @@ fn entries_pass_into_both_engines_and_back() {
             let mut array =
                 counting(&mut net, plan(10, 7, if helper_stays { 2 } else { 9 }, owner))?;
             if !helper_stays {
-                net.part_with_last()?;
+                net.dismiss_last_party()?;
                 if net.me() == HELPER {
                     return Ok(vec![]);
                 }
@@ -190,7 +190,7 @@ fn a_bad_index_or_position_is_an_error() {
     let kinds = among(3, |mut net| {
         let mut array = counting(&mut net, plan(10, 8, 4, 0))?;
         let entropy = Entropy::seeded(5);
-        net.part_with_last()?;
+        net.dismiss_last_party()?;
         let mut access = |net: &mut Channels, index| {
             array.access(net, &entropy, &reads([index]), &[0]).err().map(|error| error.kind())
         };
@@ -249,10 +249,10 @@ fn an_owner_that_missed_the_end_of_a_set_up_catches_up() {
     let found = among(3, |mut net| match held.get(net.me()) {
         Some(held) => {
             let mut array = held.lock().unwrap().take().unwrap();
-            array.renew(&mut net, &entropy).and_then(|()| net.part_with_last())?;
+            array.renew(&mut net, &entropy).and_then(|()| net.dismiss_last_party())?;
             array.access(&mut net, &entropy, &reads([4, 9]), &[0; 2])
         }
-        None => Socs::help(&mut net, &entropy, plan).and(net.part_with_last()).map(|()| vec![]),
+        None => Socs::help(&mut net, &entropy, plan).and(net.dismiss_last_party()).map(|()| vec![]),
     });
     assert_eq!(xor(&found[0], &found[1]), [104, 109]);
 }

@@ -10,9 +10,9 @@ use crate::{limits, public};
 
 /// Gives every vertex that can be reached its depth: one more than its distance.
 ///
-/// `edges` has each party's list of neighbours for each vertex, with a mark on each list's end.
-/// A vertex has its depth, and where its lists start. The two loops of the textbook are one here,
-/// which takes an edge in every turn, so that nobody sees where a list ends.
+/// `edges` has each party's list of neighbours for each vertex, with a mark on each list's end. A
+/// vertex has its depth, and where its lists start. The two loops of the textbook are one here,
+/// which takes an edge in every iteration, so that nobody sees where a list ends.
 fn breadth_first(
     party: &Party,
     widths: Widths,
@@ -57,10 +57,11 @@ fn breadth_first(
 
 #[derive(Clone, Copy)]
 struct Widths {
-    /// Of a depth, and of a vertex's number.
+    /// The width of a depth, and of a vertex's number.
     depth: usize,
+    /// The width of a position among the lists' entries.
     cursor: usize,
-    /// The parties that have edges.
+    /// The number of parties that have edges.
     lists: usize,
 }
 
@@ -79,12 +80,13 @@ pub struct Bfs<'a> {
     start: usize,
     is_directed: bool,
     edges: [Graph<'a>; 2],
-    /// The entries of each party's lists together.
+    /// The number of entries in each party's lists together.
     lengths: [usize; 2],
 }
 
 impl<'a> Bfs<'a> {
-    /// Each party passes its own edges, and none for the other.
+    /// Exchanges the public sizes and names. Each party passes its own edges, and none for the
+    /// other.
     pub fn prepare(
         party: &Party,
         edges: [Graph<'a>; 2],
@@ -108,7 +110,7 @@ impl<'a> Bfs<'a> {
         Ok(Self { names, start, is_directed, edges, lengths })
     }
 
-    /// The vertices of both parties, sorted.
+    /// Returns the vertices of both parties, sorted.
     pub fn names(&self) -> &[String] {
         &self.names
     }
@@ -122,7 +124,8 @@ impl<'a> Bfs<'a> {
         }
     }
 
-    /// This party's lists, and where each starts. A list ends with its own vertex, so none is empty.
+    /// Returns this party's lists, and where each starts. A list ends with its own vertex, so none
+    /// is empty.
     fn own_lists(&self, owner: usize) -> (Vec<u128>, Vec<u128>) {
         let mut neighbours = vec![Vec::new(); self.names.len()];
         let Graph { names, pairs } = self.edges[owner];

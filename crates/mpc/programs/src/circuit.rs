@@ -20,7 +20,7 @@ impl<'a> Evaluation<'a> {
         Self { circuit, inputs }
     }
 
-    /// A number in hex as the bits of an input. `name` says where it is from.
+    /// Turns a number in hex into the bits of an input. `name` is what errors call it.
     pub fn parse_input(text: &str, width: usize, name: &str) -> Result<Vec<bool>> {
         let text = text.trim();
         let digits = text.strip_prefix("0x").or(text.strip_prefix("0X")).unwrap_or(text);

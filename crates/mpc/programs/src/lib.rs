@@ -1,7 +1,8 @@
 //! Programs for two or three parties. Internal: depend on `veilram` instead.
 //!
-//! Each but `Sum` is written once, for any engine and any memory. Party 0 has the first input and party 1
-//! the second. A third party only helps, and gets no result.
+//! Each program but `Sum` is written once, for any engine and any memory. Party 0 has the first
+//! input and party 1 the second. A third party only helps, and gets no result. The inputs come as
+//! slices, and reading them from files is up to the caller.
 
 mod bfs;
 mod circuit;

@@ -12,7 +12,8 @@ use crate::{limits, public};
 ///
 /// `choices` has a row for each proposer, best first. A choice names the reviewer, the proposer,
 /// where in `scores` the reviewer's opinion of it stands, and whether more choices follow. A score
-/// of zero is unacceptable. Every choice may be tried once, so that is how many turns are taken.
+/// of zero is unacceptable. Every choice may be tried once, so the loop always runs that often, and
+/// its length shows nothing.
 fn gale_shapley(
     party: &Party,
     widths: Widths,
@@ -45,10 +46,12 @@ fn gale_shapley(
 
 #[derive(Clone, Copy)]
 struct Widths {
-    /// Of a participant's number, and of a score.
+    /// The width of a participant's number, and of a score.
     name: usize,
+    /// The width of a position among the scores.
     opinion: usize,
-    /// Wide enough never to wrap, when it runs on past the last proposer.
+    /// The width of a position among the choices. It is wide enough never to wrap when the cursor
+    /// runs on past the last proposer.
     cursor: usize,
 }
 
@@ -64,9 +67,9 @@ impl Widths {
 
 /// The matching, with this party's input.
 pub struct Matching {
-    /// The proposers, and the reviewers.
+    /// The names of the proposers, and those of the reviewers.
     names: [Vec<String>; 2],
-    /// Each one's choices, if this party has them.
+    /// The choices of each name on each side, if this party has them.
     lists: [Vec<Vec<usize>>; 2],
 }
 
@@ -107,8 +110,8 @@ impl Matching {
         }
     }
 
-    /// The content of `choices` and of `scores`. Proposers and opinions count from 1, so that a
-    /// choice of zeros gets the score zero.
+    /// Returns the content of `choices` and of `scores`. Proposers and opinions count from 1, so
+    /// that a choice of zeros gets the score zero.
     fn own_tables(&self) -> [Vec<u128>; 2] {
         let [proposers, reviewers] = self.counts();
         let widths = self.widths();
@@ -144,23 +147,26 @@ impl Program for Matching {
     fn arrays(&self) -> Vec<(Shape, Demand)> {
         let [proposers, reviewers] = self.counts().map(|count| count as u64);
         let widths = self.widths();
-        let turns = proposers * reviewers;
+        let proposals = proposers * reviewers;
         vec![
-            (Shape { entries: turns, width: widths.choice().iter().sum() }, Demand::reads(turns)),
-            (Shape { entries: turns + 1, width: widths.name }, Demand::reads(turns)),
+            (
+                Shape { entries: proposals, width: widths.choice().iter().sum() },
+                Demand::reads(proposals),
+            ),
+            (Shape { entries: proposals + 1, width: widths.name }, Demand::reads(proposals)),
             (
                 Shape { entries: reviewers, width: widths.offer().iter().sum() },
-                Demand { reads: reviewers, ..Demand::changes(turns) },
+                Demand { reads: reviewers, ..Demand::changes(proposals) },
             ),
         ]
     }
 
     fn other_work(&self, setting: Setting) -> Estimate {
-        let turns = self.counts().iter().product::<usize>() as f64;
+        let proposals = self.counts().iter().product::<usize>() as f64;
         let widths = self.widths();
         (setting.additions(3.0, widths.cursor)
             + setting.gates((3 * widths.cursor + 2 * widths.name) as f64, 3.0))
-            * turns
+            * proposals
     }
 
     fn run(&self, party: &Party, scheme: Scheme) -> Result<Option<Self::Output>> {

@@ -6,19 +6,19 @@ use veilram_memory::{Demand, Estimate, Scheme, Setting, Shape};
 
 /// A program whose public sizes the parties have exchanged.
 pub trait Program {
-    /// Its result.
+    /// The program's result.
     type Output;
 
-    /// Its arrays and their use, the largest first.
+    /// Returns the program's arrays and their use, the largest first.
     fn arrays(&self) -> Vec<(Shape, Demand)>;
 
-    /// What it takes beside the arrays.
+    /// Estimates the work that is not done by the arrays.
     fn other_work(&self, setting: Setting) -> Estimate;
 
-    /// Returns the result to the parties that it is for.
+    /// Runs the program, and returns the result to the parties that it is for.
     fn run(&self, party: &Party, scheme: Scheme) -> Result<Option<Self::Output>>;
 
-    /// What `run` is expected to take.
+    /// Estimates what `run` takes.
     fn estimate(&self, scheme: Scheme, setting: Setting) -> Estimate {
         let arrays = self
             .arrays()
@@ -28,7 +28,7 @@ pub trait Program {
     }
 }
 
-/// The bits that hold every number up to this one.
+/// Returns the bits that hold every number up to this one.
 pub(crate) fn bits_for(largest: usize) -> usize {
     largest.max(1).ilog2() as usize + 1
 }

@@ -16,7 +16,7 @@ pub(crate) fn impossible(owner: usize) -> Error {
     Error::tampered(format!("party {owner} broke the protocol: its public input is impossible"))
 }
 
-/// A size that `owner` knows.
+/// Tells everyone a size that `owner` knows.
 pub(crate) fn count(party: &Party, owner: usize, own: usize, limit: usize) -> Result<usize> {
     let bytes = party.publish(owner, &(own as u64).to_le_bytes(), 8)?;
     let count =
@@ -24,7 +24,8 @@ pub(crate) fn count(party: &Party, owner: usize, own: usize, limit: usize) -> Re
     count.map(|count| count as usize).ok_or_else(|| impossible(owner))
 }
 
-/// Sorted names that `owner` knows. They are sorted so that their order in a file stays secret.
+/// Tells everyone the names that `owner` knows. They have to be sorted, so that their order in a
+/// file stays secret.
 pub(crate) fn names(
     party: &Party,
     owner: usize,
@@ -50,7 +51,7 @@ pub(crate) fn names(
     }
 }
 
-/// So many numbers of `owner`, who alone has to give them.
+/// Takes in so many numbers of `owner`, who alone has to give them.
 pub(crate) fn input(
     party: &Party,
     owner: usize,

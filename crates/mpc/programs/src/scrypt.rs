@@ -11,7 +11,7 @@ use crate::{Program, public};
 const COLUMNS: [[usize; 4]; 4] = [[0, 4, 8, 12], [5, 9, 13, 1], [10, 14, 2, 6], [15, 3, 7, 11]];
 const ROWS: [[usize; 4]; 4] = [[0, 1, 2, 3], [5, 6, 7, 4], [10, 11, 8, 9], [15, 12, 13, 14]];
 
-/// Salsa20/8. The four quarter-rounds of a round go side by side.
+/// Computes Salsa20/8. The four quarter-rounds of a round go side by side.
 fn salsa(block: &Uint) -> Uint {
     let input = block.words(32);
     let mut x = input.clone();
@@ -35,7 +35,8 @@ fn block_mix(block: &Uint) -> Uint {
     Uint::join(block.party(), parts.iter().step_by(2).chain(parts.iter().skip(1).step_by(2)))
 }
 
-/// The reads of the second loop depend on the password, which is why it needs an oblivious memory.
+/// Computes scryptROMix. The reads of its second loop depend on the password, which is why it needs
+/// an oblivious memory.
 fn ro_mix(party: &Party, scheme: Scheme, shape: Shape, mut block: Uint) -> Result<Uint> {
     let mut history = Vec::new();
     for _ in 0..shape.entries {
@@ -99,7 +100,7 @@ pub struct Scrypt<'a> {
 }
 
 impl<'a> Scrypt<'a> {
-    /// Each party passes its own bytes, and none for the other.
+    /// Exchanges the lengths. Each party passes its own bytes, and none for the other.
     pub fn prepare(party: &Party, cost: ScryptCost, inputs: [&'a [u8]; 2]) -> Result<Self> {
         cost.check()?;
         let length = |owner: usize| {

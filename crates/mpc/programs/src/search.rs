@@ -8,11 +8,12 @@ use veilram_memory::{Demand, Estimate, Init, Memory, Scheme, Setting, Shape};
 use crate::program::{Program, bits_for};
 use crate::{limits, public};
 
-/// One more than the first position of `query`, or zero if it is absent.
+/// Returns one more than the first position of `query`, or zero if it is absent.
 fn binary_search(party: &Party, list: &mut dyn Memory, query: &Uint) -> Result<Uint> {
     let length = list.shape().entries;
     let bits = bits_for(length as usize);
-    // How many entries are known to be smaller.
+    // `smaller` counts the entries that are known to be smaller than the query. Each step settles
+    // one bit of it.
     let mut smaller = party.constant(0, bits);
     let mut found = party.bit(false);
     for step in (0..bits).rev().map(|bit| 1 << bit) {
@@ -36,7 +37,8 @@ pub struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
-    /// For numbers of `bits` bits. Each party passes its own list, and an empty one for the other.
+    /// Exchanges the lengths, for numbers of `bits` bits. Each party passes its own list, and an
+    /// empty one for the other.
     pub fn prepare(
         party: &Party,
         bits: usize,

@@ -6,7 +6,8 @@ use veilram_memory::{Estimate, Setting};
 
 const BLOCK_BITS: usize = 512;
 
-/// The first 32 bits behind the point of the square or cube root of each prime.
+/// Returns the first 32 bits behind the point of the square or cube root of each prime, which are
+/// SHA-256's constants.
 fn root_fractions(degree: u32) -> impl Iterator<Item = u128> {
     let primes = (2..).filter(|&number: &u128| (2..number).all(|factor| number % factor != 0));
     primes.map(move |prime| {
@@ -139,7 +140,7 @@ impl Pbkdf2 {
             .resize(8 * bytes)
     }
 
-    /// For `new` and for `derive`, by the bytes that they hash and give.
+    /// Estimates `new` and `derive` together, by the bytes that they hash and give.
     pub fn estimate(setting: Setting, hashed: usize, derived: usize) -> Estimate {
         let compression = setting.side_by_side(354.0, 2, 32) + setting.gates(4096.0, 128.0);
         compression * (2 + hashed / 64 + 2 * derived.div_ceil(32)) as f64

@@ -8,7 +8,7 @@ use veilram_channels::Channels;
 use veilram_circuit::{Audience, Party, Uint};
 use veilram_crypto::Entropy;
 use veilram_error::{Error, Result};
-use veilram_memory::socs::{Pick, Plan, Socs};
+use veilram_memory::socs::{Pick, Socs, SocsPlan};
 use veilram_memory::{Estimate, Setting, Shape};
 
 use crate::limits;
@@ -20,12 +20,12 @@ const CHOOSER: usize = 1;
 const VALUE_BYTES: usize = 24;
 const WIDTH: usize = 8 * VALUE_BYTES;
 const BATCH: usize = 2048;
-/// The partial sums that are kept, so that their gates are garbled side by side.
-const LANES: usize = 8;
+/// So many partial sums are kept, so that their gates are garbled side by side.
+const PARTIAL_SUMS: usize = 8;
 
 /// The job, once its sizes are known.
 pub struct Sum<'a> {
-    plan: Plan,
+    plan: SocsPlan,
     column: &'a [[u8; VALUE_BYTES]],
     picks: &'a [u128],
 }
@@ -80,25 +80,25 @@ impl<'a> Sum<'a> {
         }
         let shape = Shape { entries: rows, width: WIDTH };
         Ok(Self {
-            plan: Plan { shape, accesses: sizes[CHOOSER] as u32, owner: OWNER },
+            plan: SocsPlan { shape, accesses: sizes[CHOOSER] as u32, owner: OWNER },
             column,
             picks,
         })
     }
 
-    /// What the set-up and the run are expected to take.
+    /// Estimates what the set-up and the run take.
     pub fn estimate(&self, setting: Setting) -> Estimate {
         let rows = self.plan.shape.entries as f64;
         let picks = f64::from(self.plan.accesses);
         let bytes = (2.0 * rows + 3.0 * picks) * VALUE_BYTES as f64;
         Estimate::traffic(bytes, 1e-9 * bytes)
             + Estimate::transfers(picks * WIDTH as f64)
-            + setting.gates((picks + LANES as f64) * WIDTH as f64, 0.0)
+            + setting.gates((picks + PARTIAL_SUMS as f64) * WIDTH as f64, 0.0)
             + Estimate::trips(6.0 + 4.0 * (picks / BATCH as f64).ceil())
             + Estimate::memory(self.plan.memory())
     }
 
-    /// The three parties' part.
+    /// Sets the array up, which takes all three parties.
     pub fn set_up(&self, net: &mut Channels, entropy: &Entropy) -> Result<Socs> {
         Socs::new(net, entropy, self.plan, &mut |first, entries| {
             entries.copy_from_slice(&self.column[first..].as_flattened()[..entries.len()])
@@ -115,7 +115,7 @@ impl<'a> Sum<'a> {
     ) -> Result<Option<Vec<u8>>> {
         let zero = party.constant(0, WIDTH);
         let count = self.plan.accesses as usize;
-        let mut sums: [Uint; LANES] = std::array::from_fn(|_| zero.clone());
+        let mut sums: [Uint; PARTIAL_SUMS] = std::array::from_fn(|_| zero.clone());
         let unwritten = vec![party.constant(0, 0); BATCH];
         for first in (0..count).step_by(BATCH) {
             let picks = self.picks.iter().skip(first).take(BATCH);
@@ -127,9 +127,9 @@ impl<'a> Sum<'a> {
                 &picks,
                 &unwritten[..BATCH.min(count - first)],
             )?;
-            for values in found.chunks(LANES) {
-                sums = Uint::sums(std::array::from_fn(|lane| {
-                    [&sums[lane], values.get(lane).unwrap_or(&zero)]
+            for values in found.chunks(PARTIAL_SUMS) {
+                sums = Uint::sums(std::array::from_fn(|at| {
+                    [&sums[at], values.get(at).unwrap_or(&zero)]
                 }));
             }
         }

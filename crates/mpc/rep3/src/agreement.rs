@@ -1,9 +1,11 @@
 //! Opening a secret only if all three parties have taken the same steps.
 //!
 //! Each party judges the other two. They send it their hashes of the steps under a key that only
-//! they share, so it learns whether the two are equal and nothing else. A party lacks one share of
-//! the secret, which both others hold. One of them sends that share under a pad, and the other the
-//! pad's seed, each only if its own verdict was good. Two good verdicts mean that all three agree.
+//! they share, so it learns whether the two are equal and nothing else.
+//!
+//! A party lacks one share of the secret, which both others hold. One of them sends that share
+//! under a pad, and the other sends the pad's seed, each only if its own verdict was good. Two good
+//! verdicts mean that all three agree.
 
 use veilram_circuit::Audience;
 use veilram_crypto::checksum;

@@ -10,27 +10,27 @@ use veilram_error::{Error, Result};
 use veilram_kernel::half_gates::Hash;
 use veilram_kernel::{Isa, Prg};
 
-use crate::evaluation::Evaluation;
+use crate::evaluation::PrfEvaluation;
 use crate::sampler::{Sampler, Sound};
 use crate::{Shared, xor_into};
 
-/// One party of three.
+/// One party's side of the three-party engine.
 pub struct Rep3 {
     pub(crate) channels: Channels,
     pub(crate) isa: Isa,
     pub(crate) generators: Generators,
     pub(crate) hash: Hash,
     /// A PRF evaluation that takes a step with every resharing.
-    pub(crate) rider: Option<Evaluation>,
+    pub(crate) pending_prf: Option<PrfEvaluation>,
     pub(crate) and_gates: u64,
     /// What was opened, if the audit has asked for it.
     pub openings: Option<Vec<Opening>>,
     /// Draws the masks and permutations. Only the audit replaces it.
     pub sampler: &'static dyn Sampler,
-    /// The words in a chunk, where the audit wants lanes to be used for little data.
+    /// Overrides the words in a chunk, so that the audit's small tables use the workers too.
     pub small_chunks: Option<usize>,
-    /// Whether this engine works on one of the further connections.
-    pub(crate) is_lane: bool,
+    /// Whether this engine runs on a worker's channels.
+    pub(crate) is_worker: bool,
 }
 
 /// The generators that a party shares with each of its two neighbours.
@@ -45,16 +45,19 @@ impl Neighbours {
     }
 }
 
-/// A party receives no message for some steps, so it can skip one by mistake and fall behind in a
-/// stream. Each such step has a stream of its own. Otherwise that party would later send a mask that
-/// its neighbour had used for a private input.
+/// The generators of one party.
+///
+/// In some steps a party receives no message, so it can skip one by mistake and fall behind in a
+/// stream. Each such kind of step has a stream of its own. Otherwise that party would later send a
+/// mask that its neighbour had used for a private input.
 pub(crate) struct Generators {
-    /// For the protocols, in which every party waits for a message.
+    /// These serve the protocols, in which every party waits for a message.
     protocol: Neighbours,
     inputs: Neighbours,
-    /// For the random bits that a program asks for.
+    /// These serve the random bits that a program asks for.
     pub coins: Neighbours,
     pub agreement: Neighbours,
+    /// All three parties know this one.
     common: Prg,
 }
 
@@ -70,12 +73,12 @@ impl Generators {
 }
 
 impl Rep3 {
-    /// Agrees on seeds with the other two.
+    /// Starts the engine, which agrees on seeds with the other two parties.
     pub fn new(channels: Channels, entropy: &Entropy) -> Result<Self> {
         Self::with_isa(channels, entropy, Isa::best())
     }
 
-    /// `new`, on given instructions. The parties need not use the same.
+    /// Does what `new` does, on the given instructions. The parties need not use the same.
     pub fn with_isa(channels: Channels, entropy: &Entropy, isa: Isa) -> Result<Self> {
         Self::with_seeds(channels, [(); 2].map(|()| u128::from_le_bytes(entropy.bytes())), isa)
     }
@@ -102,16 +105,16 @@ impl Rep3 {
             isa,
             generators,
             hash,
-            rider: None,
+            pending_prf: None,
             and_gates: 0,
             openings: None,
             sampler: &Sound,
             small_chunks: None,
-            is_lane: false,
+            is_worker: false,
         }
     }
 
-    /// This party's number.
+    /// Returns this party's number.
     pub fn me(&self) -> usize {
         self.channels.me()
     }
@@ -124,17 +127,17 @@ impl Rep3 {
         (self.me() + 2) % 3
     }
 
-    /// The instructions in use.
+    /// Returns the instructions in use.
     pub fn isa(&self) -> Isa {
         self.isa
     }
 
-    /// The channels to the other two.
+    /// Returns the channels to the other two.
     pub fn net(&mut self) -> &mut Channels {
         &mut self.channels
     }
 
-    /// The generator that this party shares with `peer`, and the third does not know.
+    /// Returns the generator that this party shares with `peer`, and that the third does not know.
     pub fn pair(&mut self, peer: usize) -> &mut Prg {
         assert_ne!(peer, self.me());
         let is_next = peer == self.next();
@@ -155,7 +158,7 @@ impl Rep3 {
         }
     }
 
-    /// Public words as shares.
+    /// Turns public words into shares, of which the first is the words and the others are zero.
     pub fn public(&self, words: Vec<u64>) -> Shared {
         let zeros = || vec![0; words.len()];
         match self.me() {
@@ -170,7 +173,7 @@ impl Rep3 {
         self.public(vec![!0; value.words()]) ^ value
     }
 
-    /// Words that nobody knows.
+    /// Returns shares of uniform words that nobody knows. It takes no message.
     pub fn random_words(&mut self, words: usize) -> Shared {
         Shared {
             own: self.generators.protocol.previous.words(words),
@@ -183,6 +186,8 @@ impl Rep3 {
         let me = self.me();
         let next = self.next();
         let mut shares = Shared::zeros(count);
+        // Of the three shares, one is drawn with the owner's previous party, one is sent to its
+        // next party, and the one that the owner lacks is zero.
         for first in (0..count).step_by(self.chunk_words()) {
             let chunk = first..count.min(first + self.chunk_words());
             if me == owner {
@@ -218,21 +223,23 @@ impl Rep3 {
         self.sampler.add_zero_share(self.channels.me(), [previous, next], common, additive);
     }
 
-    /// Turns additive shares into replicated ones, in one round.
+    /// Turns additive shares into replicated ones, in one round. A pending PRF evaluation takes its
+    /// next step in the same message.
     pub fn reshare(&mut self, additive: Vec<u64>) -> Result<Shared> {
-        let Some(mut rider) = self.rider.take_if(|rider| !rider.is_done()) else {
+        let Some(mut pending_prf) = self.pending_prf.take_if(|pending_prf| !pending_prf.is_done())
+        else {
             return self.pass_round(additive);
         };
         let words = additive.len();
-        let both = [&additive[..], &rider.additive].concat();
+        let both = [&additive[..], &pending_prf.additive].concat();
         let mut shares = self.pass_round(both)?;
-        rider.advance(&shares.split_off(words));
-        self.rider = Some(rider);
+        pending_prf.advance(&shares.split_off(words));
+        self.pending_prf = Some(pending_prf);
         Ok(shares)
     }
 
     /// Takes the remaining steps of an evaluation, and returns additive shares of its blocks.
-    pub(crate) fn complete(&mut self, mut evaluation: Evaluation) -> Result<Vec<u128>> {
+    pub(crate) fn complete(&mut self, mut evaluation: PrfEvaluation) -> Result<Vec<u128>> {
         while !evaluation.is_done() {
             let state = self.reshare(std::mem::take(&mut evaluation.additive))?;
             evaluation.advance(&state);
@@ -248,12 +255,13 @@ impl Rep3 {
         Ok(Shared { next: self.channels.receive_vec(self.next(), own.len())?, own })
     }
 
-    /// The bitwise AND.
+    /// Returns the bitwise AND, in one round.
     pub fn and_words(&mut self, a: &Shared, b: &Shared) -> Result<Shared> {
         assert_eq!(a.words(), b.words());
         self.reshare(self.and_additive([&a.own, &a.next], [&b.own, &b.next]))
     }
 
+    /// Sums the three of the nine products of shares that fall to this party.
     fn and_additive(&self, a: [&[u64]; 2], b: [&[u64]; 2]) -> Vec<u64> {
         let mut product = vec![0; a[0].len()];
         self.isa.run(
@@ -268,7 +276,7 @@ impl Rep3 {
         product
     }
 
-    /// The AND of rows of `stride` words each, by a tree. There has to be a row.
+    /// Returns the AND of all rows of `stride` words, by a tree. There has to be at least one row.
     pub fn all(&mut self, mut rows: Shared, stride: usize) -> Result<Shared> {
         while rows.words() > stride {
             let half = rows.words() / stride / 2 * stride;

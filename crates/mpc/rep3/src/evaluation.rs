@@ -5,24 +5,24 @@
 
 use crate::Shared;
 
-/// A cipher on its way through some blocks.
-pub(crate) trait Steps: Send {
-    /// From replicated shares of the state to an additive share of the next.
+/// A cipher's state while it encrypts some blocks.
+pub(crate) trait CipherSteps: Send {
+    /// Takes replicated shares of the state, and returns an additive share of the next state.
     fn step(&mut self, number: usize, state: &Shared) -> Vec<u64>;
 
-    /// The blocks in the last state.
+    /// Returns the blocks in the last state.
     fn blocks(&self, state: &[u64]) -> Vec<u128>;
 }
 
 /// An encryption that is under way. `additive` is the state that has to be reshared next.
-pub(crate) struct Evaluation {
-    cipher: Box<dyn Steps>,
+pub(crate) struct PrfEvaluation {
+    cipher: Box<dyn CipherSteps>,
     steps: std::ops::Range<usize>,
     pub additive: Vec<u64>,
 }
 
-impl Evaluation {
-    pub fn start(cipher: impl Steps + 'static, steps: usize, state: &Shared) -> Self {
+impl PrfEvaluation {
+    pub fn start(cipher: impl CipherSteps + 'static, steps: usize, state: &Shared) -> Self {
         let mut evaluation =
             Self { cipher: Box::new(cipher), steps: 0..steps, additive: Vec::new() };
         evaluation.advance(state);

@@ -1,4 +1,5 @@
-//! The engine behind the circuit layer's seam. A wire's two lowest bits are this party's shares.
+//! The three-party engine as an `Engine` of the circuit layer. A wire's two lowest bits are this
+//! party's two shares.
 
 use veilram_channels::{Channels, Flow};
 use veilram_circuit::{Audience, Cost, Engine, Wire};
@@ -25,7 +26,7 @@ impl Shared {
         shares
     }
 
-    /// The wires of some bits.
+    /// Unpacks some bits into wires.
     pub fn wires(&self, bits: std::ops::Range<usize>) -> Vec<Wire> {
         let mut wires = Vec::with_capacity(bits.len());
         for word in bits.start / 64..bits.end.div_ceil(64) {
@@ -44,6 +45,7 @@ fn pack(wires: &[Wire]) -> Shared {
 
 impl Engine for Rep3 {
     fn one(&self) -> Wire {
+        // Share 0 is one. It is party 0's own share and party 2's next.
         [1, 0, 2][self.me()]
     }
 

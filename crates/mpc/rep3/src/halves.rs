@@ -1,4 +1,5 @@
-//! Data that two parties share, and the third has no part of.
+//! Data that two parties, the holders, share between them, and of which the builder has no part.
+//! GigaDORAM keeps its tables in this form (section 5).
 
 use veilram_channels::Flow;
 use veilram_error::Result;
@@ -16,17 +17,17 @@ impl Rep3 {
         self.me() == BUILDER
     }
 
-    /// The other holder. For holders only.
+    /// Returns the other holder. Only a holder may call this.
     pub fn partner(&self) -> usize {
         HOLDERS[0] + HOLDERS[1] - self.me()
     }
 
-    /// This party's half of `words` zero words.
+    /// Returns this party's half of `words` zero words.
     pub fn zero_half(&self, words: usize) -> Vec<u64> {
         vec![0; if self.is_builder() { 0 } else { words }]
     }
 
-    /// Replicated shares as halves, without a message.
+    /// Turns replicated shares into halves, without a message.
     pub fn halve(&self, Shared { mut own, next }: Shared) -> Vec<u64> {
         match self.me() {
             BUILDER => Vec::new(),
@@ -38,7 +39,8 @@ impl Rep3 {
         }
     }
 
-    /// Halves of so many words as fresh replicated shares, in one round between the holders.
+    /// Turns halves of so many words into fresh replicated shares, in one round between the
+    /// holders.
     pub fn replicate(&mut self, mut half: Vec<u64>, words: usize) -> Result<Shared> {
         if self.is_builder() {
             return Ok(self.random_words(words));
@@ -63,7 +65,7 @@ impl Rep3 {
         Ok(())
     }
 
-    /// Shows an additive sharing to the builder, in whose `additive` it then stands.
+    /// Opens an additive sharing to the builder, which has the value in `additive` afterwards.
     pub fn open_to_builder(&mut self, additive: &mut [u64]) -> Result<()> {
         self.blind(additive);
         if !self.is_builder() {
@@ -77,8 +79,8 @@ impl Rep3 {
         Ok(())
     }
 
-    /// Shows the `shown` bits of each additive block to both holders, and leaves them with halves
-    /// of the other bits. One round.
+    /// Opens the `shown` bits of each additive block to both holders, and leaves them with halves
+    /// of the other bits. It takes one round.
     pub fn open_to_holders(&mut self, blocks: &mut [u128], shown: u128) -> Result<()> {
         self.blind(bytemuck::cast_slice_mut(blocks));
         let visible: Vec<_> = blocks.iter().map(|block| block & shown).collect();

@@ -8,20 +8,20 @@
 //! - *Halves*: two XOR shares, at the two [`HOLDERS`]. The [`BUILDER`] has an empty vector.
 
 mod agreement;
+mod chunks;
 mod engine;
 mod evaluation;
 mod gates;
 mod halves;
-mod lanes;
 mod matching;
 mod prf;
+mod replicated;
 mod sampler;
-mod shared;
 mod shuffle;
 
 pub use engine::Rep3;
 pub use halves::{BUILDER, HOLDERS};
 pub use matching::{Candidate, Matcher};
 pub use prf::{Prf, PrfKey};
+pub use replicated::{Shared, bit_mask, xor_into};
 pub use sampler::Sampler;
-pub use shared::{Shared, bit_mask, xor_into};

@@ -1,7 +1,8 @@
 //! Choosing among candidates by a secret comparison, as a cuckoo table's query needs
 //! (GigaDORAM, Figure 2, steps 3 and 4, and Remark 4.1).
 //!
-//! The result is *split*: the builder has one XOR share, and both holders have the other.
+//! The result is *split*: the builder has one XOR share, and both holders have the other. No party
+//! learns which candidate has matched.
 
 use veilram_error::Result;
 use veilram_kernel::half_gates::colour;
@@ -12,7 +13,7 @@ use crate::{BUILDER, HOLDERS, Rep3, Shared, bit_mask};
 /// A holder's halves of one candidate.
 #[derive(Clone, Copy, Default)]
 pub struct Candidate {
-    /// Zero in all the compared bits if the candidate matches.
+    /// This is zero in all the compared bits if the candidate matches.
     pub difference: u128,
     /// What is XORed into the result if it matches.
     pub on_match: u64,
@@ -23,14 +24,15 @@ pub struct Candidate {
 /// How the comparison is computed.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Matcher {
-    /// The three-party garbled circuit of ABY3: one round, and 64 bytes a compared bit.
+    /// By the three-party garbled circuit of ABY3, which takes one round and 64 bytes a compared
+    /// bit.
     Garbled,
-    /// On shares: eight or nine rounds, and five bits a compared bit.
+    /// By gates on shares, which take eight or nine rounds and five bits a compared bit.
     Shares,
 }
 
 impl Rep3 {
-    /// Replicated shares as split ones, without a message.
+    /// Turns replicated shares into split ones, without a message.
     pub fn split(&self, value: Shared) -> Vec<u64> {
         match self.me() {
             BUILDER => value.own.iter().zip(value.next).map(|(own, next)| own ^ next).collect(),
@@ -39,8 +41,11 @@ impl Rep3 {
         }
     }
 
-    /// Additive shares of a block for each split bit, given as a mask: zero where the bit is
-    /// clear, and elsewhere uniform to either holder. It takes no message.
+    /// Returns additive shares of a block for each split bit, which is given as a mask. The block
+    /// is zero where the bit is clear, and elsewhere uniform to either holder. It takes no message.
+    ///
+    /// The builder draws a block with each holder, and each party keeps its draws only where its
+    /// share of the bit is set. So the draws cancel exactly where the two shares are equal.
     pub fn noise_where(&mut self, masks: impl Iterator<Item = u128>, count: usize) -> Vec<u128> {
         let mut noise = vec![0; count];
         let partners = if self.is_builder() { &HOLDERS[..] } else { &[BUILDER] };
@@ -51,8 +56,8 @@ impl Rep3 {
         noise.into_iter().zip(masks).map(|(noise, mask)| noise & mask).collect()
     }
 
-    /// The split value of each candidate, by its `bits` lowest bits of difference. The builder
-    /// passes as many candidates as the holders, with any content.
+    /// Returns the split value of each candidate, which matches if its `bits` lowest bits of
+    /// difference are zero. The builder passes as many candidates as the holders, with any content.
     pub fn choose(
         &mut self,
         matcher: Matcher,

@@ -18,8 +18,9 @@ impl Rep3 {
         self.passes(half, rows, stride, among_holders).map(drop)
     }
 
-    /// The persistent shuffle: puts the rows in an order that neither holder knows, and tells the
-    /// builder where each row went. So the builder must never learn which rows are read.
+    /// Does the paper's persistent shuffle. It puts the rows in an order that neither holder knows,
+    /// and tells the builder where each row went. So the builder must never learn which rows are
+    /// read.
     pub fn shuffle_for_builder(
         &mut self,
         half: &mut Vec<u64>,
@@ -29,7 +30,7 @@ impl Rep3 {
         let [Some(first), Some(second)] = self.passes(half, rows, stride, None)? else {
             return Ok(Vec::new());
         };
-        Ok(self.alone(rows, || {
+        Ok(self.compute_locally(rows, || {
             let mut places = vec![0; rows];
             (0..)
                 .zip(second)
@@ -42,10 +43,12 @@ impl Rep3 {
         let mut generator = self.pair(with).fork();
         let sampler = self.sampler;
         let pair = [self.me(), with];
-        self.alone(rows, || sampler.permutation(pair, &mut generator, rows as u32))
+        self.compute_locally(rows, || sampler.permutation(pair, &mut generator, rows as u32))
     }
 
-    /// Returns the orders of the builder's two passes, as far as this party knows them.
+    /// Runs the three passes. In each, two parties permute and mask their halves, and one of them
+    /// sends its half to the third. Returns the orders of the builder's two passes, as far as this
+    /// party knows them.
     fn passes(
         &mut self,
         half: &mut Vec<u64>,

@@ -14,7 +14,7 @@ fn three<T: Send>(program: impl Fn(&mut Rep3) -> Result<T> + Sync) -> Vec<T> {
     let outcome = run_local(
         3,
         Transport::InProcess,
-        &Options { lanes: 3, ..Options::default() },
+        &Options { threads: 3, ..Options::default() },
         |channels| {
             let me = channels.me();
             let available = Isa::available();

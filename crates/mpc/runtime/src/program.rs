@@ -1,7 +1,7 @@
 //! One party's part in a run, once it is connected.
 
 use veilram_channels::Channels;
-use veilram_circuit::{Party, Program};
+use veilram_circuit::{Party, UserProgram};
 use veilram_crypto::Entropy;
 use veilram_error::Result;
 use veilram_memory::{Demand, Init, Memory, Scheme, Setting, Shape, start_party};
@@ -23,16 +23,16 @@ pub fn compute<T>(channels: Channels, work: impl FnOnce(&Party) -> Result<T>) ->
 
 /// Starts the engine for a program that a user wrote. The caller has to end it as [`run_program`]
 /// does.
-pub fn start_program(mut channels: Channels, language: Language) -> Result<Program> {
+pub fn start_program(mut channels: Channels, language: Language) -> Result<UserProgram> {
     channels.agree(format::program_job(language))?;
-    Program::new(start_engine(channels)?)
+    UserProgram::new(start_engine(channels)?)
 }
 
 /// Runs a user's program to its end. If `body` fails, the others are told so, and not why.
 pub fn run_program<T>(
     channels: Channels,
     language: Language,
-    body: impl FnOnce(&Program) -> Result<T>,
+    body: impl FnOnce(&UserProgram) -> Result<T>,
 ) -> Result<T> {
     let program = start_program(channels, language)?;
     let outcome = match body(&program) {

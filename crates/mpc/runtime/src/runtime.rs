@@ -62,8 +62,9 @@ impl Runtime {
         let RunOptions { timeout, link, listen } = options;
         let parties_here = if member.is_some() { 1 } else { parties };
         // Only the three-party engine spreads a step over several threads.
-        let lanes = if parties == 2 { 1 } else { Options::default().lanes.div_ceil(parties_here) };
-        Self { parties, member, options: Options { timeout, lanes, link, listen } }
+        let threads =
+            if parties == 2 { 1 } else { Options::default().threads.div_ceil(parties_here) };
+        Self { parties, member, options: Options { timeout, threads, link, listen } }
     }
 
     /// Returns the number of parties in the run.

@@ -13,8 +13,8 @@ use crate::{EVALUATOR, GARBLER, Yao};
 const PROOF_WORDS: usize = 2;
 
 impl Yao {
-    /// Shows XOR shares to an audience, in whose `share` they then stand, or ends the run if the
-    /// other party's `steps` differ.
+    /// Opens XOR shares, so that each party in the audience has the value in `share` afterwards. It
+    /// ends the run instead if the other party's `steps` differ.
     pub(crate) fn open_if_agreed(
         &mut self,
         steps: &[u8; 32],

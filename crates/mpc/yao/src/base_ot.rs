@@ -25,7 +25,7 @@ fn decode(channels: &mut Channels, point: Encoded) -> Result<RistrettoPoint> {
         .ok_or_else(|| channels.rubbish(&[peer], "a point is not in the group"))
 }
 
-/// Both keys of each transfer.
+/// Plays the sender, and returns both keys of each transfer.
 pub(crate) fn send(channels: &mut Channels, entropy: &Entropy) -> Result<Vec<[u128; 2]>> {
     let peer = 1 - channels.me();
     let secret = scalar(entropy);
@@ -41,7 +41,7 @@ pub(crate) fn send(channels: &mut Channels, entropy: &Entropy) -> Result<Vec<[u1
     answers.iter().enumerate().map(keys).collect()
 }
 
-/// The key that each bit of `choices` picks.
+/// Plays the chooser, and returns the key that each bit of `choices` picks.
 pub(crate) fn choose(
     channels: &mut Channels,
     entropy: &Entropy,
@@ -52,7 +52,8 @@ pub(crate) fn choose(
     let point = decode(channels, offer)?;
     let secrets: Vec<_> = (0..128).map(|_| scalar(entropy)).collect();
     let answer = |(number, secret): (usize, &Scalar)| {
-        // Both are computed, and one is taken without a branch.
+        // Both answers are computed and one is taken without a branch, so that the timing does not
+        // show the choice.
         let own = RistrettoPoint::mul_base(secret);
         let [zero, one] = [own, own + point].map(|answer| answer.compress().0);
         let mask = ((choices >> number) as u8 & 1).wrapping_neg();

@@ -1,5 +1,8 @@
-//! Garbled circuits, streamed. The garbler's wire is the label for zero, and the evaluator's the
-//! label for the bit. So the lowest bits of the two are XOR shares of it.
+//! Yao's garbled circuits with half gates (Zahur, Rosulek and Evans, 2015), streamed as they are
+//! made. Neither party learns anything until a value is opened.
+//!
+//! The garbler's wire is the label for zero, and the evaluator's is the label for the actual bit.
+//! So the lowest bits of the two labels are XOR shares of that bit.
 
 use veilram_channels::{Channels, Flow};
 use veilram_circuit::{Audience, Cost, Engine, Wire};
@@ -16,34 +19,35 @@ pub const GARBLER: usize = 0;
 /// The party that evaluates them.
 pub const EVALUATOR: usize = 1;
 
-/// Gates leave when there are this many, or something else has to be sent.
+/// Garbled gates are sent when there are this many, or when something else has to be sent.
 const MESSAGE_GATES: usize = 1536;
-/// The most that are added at once.
+/// The most gates that are garbled or evaluated in one go.
 const SLICE_GATES: usize = 512;
 
-/// One party of two.
+/// One party's side of the two-party engine.
 pub struct Yao {
     channels: Channels,
     pub(crate) chooser: Chooser,
     /// The garbler's `delta` is also that of its labels, so a transferred key is a label.
     pub(crate) sender: Sender,
     pub(crate) gate_hash: Hash,
-    /// For the keys of the transfers that each party sends.
+    /// Hashes the keys of the transfers. There is one for each party as the sender.
     pub(crate) transfer_hashes: [Hash; 2],
     private: Prg,
     /// The garbler's unsent tables, or the evaluator's last message.
     tables: Vec<u128>,
+    /// The part of `tables` that the evaluator has not used yet.
     unread: std::ops::Range<usize>,
     and_gates: u64,
 }
 
 impl Yao {
-    /// Runs the base transfers.
+    /// Starts the engine, which runs the base transfers.
     pub fn new(channels: Channels, entropy: &Entropy) -> Result<Self> {
         Self::with_isa(channels, entropy, Isa::best())
     }
 
-    /// `new`, on given instructions. The parties need not use the same.
+    /// Does what `new` does, on the given instructions. The parties need not use the same.
     pub fn with_isa(mut channels: Channels, entropy: &Entropy, isa: Isa) -> Result<Self> {
         if channels.parties() != 2 {
             return Err(Error::invalid("this scheme needs two parties"));
@@ -87,22 +91,23 @@ impl Yao {
         })
     }
 
-    /// This party's number.
+    /// Returns this party's number.
     pub fn me(&self) -> usize {
         self.channels.me()
     }
 
-    /// The other party's.
+    /// Returns the other party's number.
     pub fn peer(&self) -> usize {
         1 - self.me()
     }
 
-    /// A generator that the other party does not know.
+    /// Returns a generator that the other party does not know.
     pub fn private(&mut self) -> &mut Prg {
         &mut self.private
     }
 
-    /// The channel, behind all gates so far.
+    /// Returns the channels. Unsent gates are queued first, so that messages stay in the order of
+    /// the program.
     pub fn net(&mut self) -> &mut Channels {
         if self.me() == GARBLER {
             self.channels.send(EVALUATOR, &self.tables);
@@ -111,19 +116,19 @@ impl Yao {
         &mut self.channels
     }
 
-    /// The chooser's side of transfers.
+    /// Plays the chooser of one transfer for each choice, and returns the chosen keys.
     pub(crate) fn choose(&mut self, choices: impl ExactSizeIterator<Item = bool>) -> Vec<u128> {
         self.net();
         self.chooser.take(&mut self.channels, choices)
     }
 
-    /// The sender's side.
+    /// Plays the sender of `count` transfers, and returns their keys for the choice zero.
     pub(crate) fn offer(&mut self, count: usize) -> Result<Vec<u128>> {
         self.net();
         self.sender.take(&mut self.channels, count)
     }
 
-    /// This party's XOR share of some wires, in `stride` words. It takes no message.
+    /// Returns this party's XOR share of some wires, in `stride` words. It takes no message.
     pub fn to_share(wires: &[Wire], stride: usize) -> Vec<u64> {
         let word =
             |wires: &[Wire]| wires.iter().rev().fold(0, |word, &wire| word << 1 | wire as u64 & 1);
@@ -132,12 +137,12 @@ impl Yao {
         share
     }
 
-    /// Some bits of XOR shares as wires. Only the evaluator sends.
+    /// Turns some bits of XOR shares into wires. Only the evaluator sends.
     pub fn to_wires(&mut self, share: &[u64], bits: std::ops::Range<usize>) -> Result<Vec<Wire>> {
         let bit = |at: usize| share[at / 64] >> (at % 64) & 1;
         if self.me() == EVALUATOR {
             let labels = self.choose(bits.map(|at| bit(at) == 1));
-            self.channels.nudge();
+            self.channels.try_flush();
             return Ok(labels);
         }
         let mut labels = self.offer(bits.len())?;
@@ -148,7 +153,7 @@ impl Yao {
         Ok(labels)
     }
 
-    /// Shows XOR shares to an audience, in whose `share` they then stand.
+    /// Opens XOR shares, so that each party in the audience has the value in `share` afterwards.
     pub fn open(&mut self, share: &mut [u64], to: Audience) -> Result<()> {
         let me = self.me();
         let peer = self.peer();
@@ -160,7 +165,7 @@ impl Yao {
             share.iter_mut().zip(theirs).for_each(|(word, theirs)| *word ^= theirs);
             self.channels.transcribe(Flow::Opened, share);
         }
-        self.net().nudge();
+        self.net().try_flush();
         Ok(())
     }
 
@@ -213,7 +218,7 @@ impl Engine for Yao {
             (_, GARBLER) => self.offer(bits.len()),
             _ => {
                 let labels = self.choose(bits.iter().copied());
-                self.channels.nudge();
+                self.channels.try_flush();
                 Ok(labels)
             }
         }

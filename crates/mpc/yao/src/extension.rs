@@ -1,7 +1,8 @@
 //! Correlated oblivious transfers, at 16 bytes each (Ishai, Kilian, Nissim and Petrank, 2003).
 //!
-//! The sender gets a key, and the chooser that key XOR its bit times the sender's `delta`. They are
-//! made in batches for random bits, which the chooser corrects as it uses them.
+//! The sender gets a key, and the chooser gets that key XOR its bit times the sender's `delta`. The
+//! sender does not learn the bit, and the chooser does not learn `delta`. The transfers are made in
+//! batches for random bits, which the chooser corrects as it uses them.
 
 use veilram_channels::Channels;
 use veilram_error::Result;
@@ -11,9 +12,10 @@ use veilram_kernel::{Isa, Prg, transpose_square};
 pub(crate) const BATCH: usize = 4096;
 const WORDS: usize = BATCH / 64;
 
-/// One bit of all keys of a batch in each element.
+/// The keys of a batch, transposed: element `i` holds bit `i` of every key.
 type Matrix = Vec<[u64; WORDS]>;
 
+/// Transposes the matrix into the batch's keys.
 fn rows(isa: Isa, matrix: &Matrix, keys: &mut Vec<u128>) {
     keys.resize(BATCH, 0);
     isa.run(
@@ -42,6 +44,7 @@ pub(crate) struct Chooser {
     private: Prg,
     /// The unused keys. They are taken from the end.
     keys: Vec<u128>,
+    /// The random bit for which each key was made.
     bits: Vec<u64>,
 }
 
@@ -66,11 +69,11 @@ impl Chooser {
             one.mask(message);
         }
         channels.send(1 - channels.me(), &message);
-        channels.nudge();
+        channels.try_flush();
         rows(self.isa, &own, &mut self.keys);
     }
 
-    /// A key for each choice. This only sends.
+    /// Returns a key for each choice. This sends, and waits for nothing.
     pub fn take(
         &mut self,
         channels: &mut Channels,
@@ -99,7 +102,7 @@ pub(crate) struct Sender {
 }
 
 impl Sender {
-    /// Each seed is the one that a bit of `delta` has picked.
+    /// Takes the seeds that the bits of `delta` have picked in the base transfers.
     pub fn new(isa: Isa, delta: u128, seeds: &[u128]) -> Self {
         Self {
             isa,
@@ -120,7 +123,7 @@ impl Sender {
         Ok(())
     }
 
-    /// The key that each transfer gives for the choice zero.
+    /// Returns the key that each transfer gives for the choice zero.
     pub fn take(&mut self, channels: &mut Channels, count: usize) -> Result<Vec<u128>> {
         let mut keys = Vec::with_capacity(count);
         while keys.len() < count {

@@ -19,11 +19,11 @@ const CHUNK_WORDS: usize = 8 << 10;
 pub struct Masking {
     stride: usize,
     products: Vec<u64>,
-    /// At the garbler: its shares of the bits, and the keys that they chose.
+    /// Only the garbler has this: its shares of the bits, and the keys that they chose.
     pending: Option<(Vec<Wire>, Vec<u128>)>,
 }
 
-/// The two pads of each key, each of whole blocks.
+/// Expands each transfer's two keys into two pads of whole blocks.
 pub(crate) fn both_pads(
     hash: &mut Hash,
     keys: impl Iterator<Item = u128>,
@@ -34,7 +34,7 @@ pub(crate) fn both_pads(
     hash.expand::<2>(keys.into_flattened(), stride.div_ceil(2))
 }
 
-/// The sender's half of a product: adds its share to `products`, and returns its message.
+/// Does the sender's half of a product. It adds its share to `products`, and returns its message.
 fn send_rows(pads: &[u128], rows: &[u64], stride: usize, products: &mut [u64]) -> Vec<u64> {
     let padded = stride.next_multiple_of(2);
     let mut message = rows.to_vec();
@@ -50,7 +50,7 @@ fn send_rows(pads: &[u128], rows: &[u64], stride: usize, products: &mut [u64]) -
     message
 }
 
-/// The chooser's half.
+/// Does the chooser's half of a product, and adds its share to `products`.
 fn take_rows(
     pads: &[u128],
     choices: &[Wire],
@@ -82,14 +82,14 @@ impl Yao {
             let even_labels = bits.iter().map(|&label| label ^ delta & colour(label));
             let pads = both_pads(&mut self.gate_hash, even_labels, delta, stride);
             self.net().send(EVALUATOR, &send_rows(&pads, rows, stride, &mut products));
-            self.net().nudge();
+            self.net().try_flush();
             return Ok(Masking { stride, products, pending: Some((bits.to_vec(), keys)) });
         }
         let keys = self.offer(bits.len())?;
         let pads = both_pads(&mut self.transfer_hashes[EVALUATOR], keys.into_iter(), delta, stride);
         let theirs = self.net().receive_vec(GARBLER, rows.len())?;
         self.net().send(GARBLER, &send_rows(&pads, rows, stride, &mut products));
-        self.net().nudge();
+        self.net().try_flush();
         take_rows(
             &self.gate_hash.expand::<1>(bits.to_vec(), stride.div_ceil(2)),
             bits,
@@ -100,7 +100,7 @@ impl Yao {
         Ok(Masking { stride, products, pending: None })
     }
 
-    /// Shares of the products.
+    /// Returns this party's shares of the products.
     pub fn finish_masking(
         &mut self,
         Masking { stride, mut products, pending }: Masking,
@@ -118,13 +118,14 @@ impl Yao {
         Ok(products)
     }
 
-    /// The messages that may be under way, so that a long step keeps both parties and the link busy.
+    /// Returns how many messages may be under way, so that a long step keeps both parties and the
+    /// link busy.
     pub(crate) fn window(&mut self) -> usize {
         (4 + self.net().link().rtt.as_micros() as usize / 100).min(512)
     }
 
-    /// Multiplies many rows, a stretch at a time.
-    fn mask_stretches(
+    /// Multiplies many rows by their bits, a chunk at a time.
+    fn mask_in_chunks(
         &mut self,
         bits: &[Wire],
         stride: usize,
@@ -137,10 +138,10 @@ impl Yao {
         let mut firsts = (0..bits.len()).step_by(step);
         loop {
             for first in firsts.by_ref().take(window - begun.len()) {
-                let stretch = first..bits.len().min(first + step);
+                let chunk = first..bits.len().min(first + step);
                 begun.push_back((
                     first,
-                    self.begin_masking(&bits[stretch.clone()], &rows(stretch), stride)?,
+                    self.begin_masking(&bits[chunk.clone()], &rows(chunk), stride)?,
                 ));
             }
             let Some((first, masking)) = begun.pop_front() else { return Ok(()) };
@@ -148,15 +149,15 @@ impl Yao {
         }
     }
 
-    /// The XOR of the rows whose bits are set.
+    /// Returns a share of the XOR of the rows whose bits are set.
     pub fn select(&mut self, bits: &[Wire], rows: &[u64], stride: usize) -> Result<Vec<u64>> {
         let mut sum = vec![0; stride];
-        let stretch = |range: Range<usize>| rows[range.start * stride..range.end * stride].to_vec();
-        self.mask_stretches(bits, stride, stretch, |_, products| add_rows(products, &mut sum))?;
+        let chunk = |range: Range<usize>| rows[range.start * stride..range.end * stride].to_vec();
+        self.mask_in_chunks(bits, stride, chunk, |_, products| add_rows(products, &mut sum))?;
         Ok(sum)
     }
 
-    /// `select`, for a masking that was begun.
+    /// Returns what `select` does, for a masking that was begun.
     pub fn finish_select(&mut self, masking: Masking) -> Result<Vec<u64>> {
         let mut sum = vec![0; masking.stride];
         add_rows(&self.finish_masking(masking)?, &mut sum);
@@ -165,7 +166,7 @@ impl Yao {
 
     /// XORs `change` into the rows whose bits are set.
     pub fn scatter(&mut self, bits: &[Wire], change: &[u64], rows: &mut [u64]) -> Result<()> {
-        self.mask_stretches(
+        self.mask_in_chunks(
             bits,
             change.len(),
             |range| change.repeat(range.len()),

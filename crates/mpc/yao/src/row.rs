@@ -3,19 +3,19 @@
 /// A row has bits at both ends, and as few words as they need.
 #[derive(Clone, Copy)]
 pub struct Row {
-    /// The bits in use from the bottom up.
+    /// The number of bits in use from the bottom of the first word up.
     pub low: usize,
-    /// And from the top of the last word down. At most 64.
+    /// The number of bits in use from the top of the last word down, which is at most 64.
     pub high: usize,
 }
 
 impl Row {
-    /// Its words.
+    /// Returns the words that a row takes in memory.
     pub fn stride(self) -> usize {
         (self.low + self.high).div_ceil(64)
     }
 
-    /// Its bytes in a message.
+    /// Returns the bytes that a row takes in a message.
     pub fn bytes(self) -> usize {
         let whole = self.stride() - 1;
         8 * whole + (self.low.saturating_sub(64 * whole) + self.high).div_ceil(8)
@@ -24,6 +24,8 @@ impl Row {
     /// Writes word `at` of the row that starts `message`, and may spill into the next row.
     #[inline(always)]
     pub(crate) fn put(self, message: &mut [u8], at: usize, word: u64) {
+        // Rotating brings the last word's high bits next to its low ones, so that the unused bits
+        // between them are not sent.
         let word = if at + 1 == self.stride() { word.rotate_left(self.high as u32) } else { word };
         message[8 * at..][..8].copy_from_slice(&word.to_le_bytes());
     }

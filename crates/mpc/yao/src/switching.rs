@@ -55,7 +55,7 @@ impl Yao {
         in_batches(order.len(), batch_size(stride), |switches| {
             for crossings in unchosen.by_ref().take(window - chosen.len()) {
                 chosen.push_back((crossings, self.choose(crossings.iter().copied())));
-                self.net().nudge();
+                self.net().try_flush();
             }
             let (crossings, keys) = chosen.pop_front().expect("both go through the same batches");
             let pads = self.transfer_hashes[peer].expand::<1>(keys, padded / 2);
@@ -77,7 +77,7 @@ impl Yao {
         })
     }
 
-    /// The other side of `permute`.
+    /// Does the other party's side of `permute`, without learning the order.
     pub fn be_permuted(&mut self, rows: &mut [u64], row: Row) -> Result<()> {
         let stride = row.stride();
         let bytes = row.bytes();
@@ -108,7 +108,7 @@ impl Yao {
                 }
             }
             self.net().send(1 - me, &message[..switches.len() * bytes]);
-            self.net().nudge();
+            self.net().try_flush();
             Ok(())
         })
     }

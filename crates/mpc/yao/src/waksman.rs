@@ -4,7 +4,7 @@
 //! another column joins them. An odd last position has no switch, and an even last one none on the
 //! way out.
 
-/// The number of switches for so many positions.
+/// Returns the number of switches for so many positions.
 pub fn switch_count(size: usize) -> usize {
     let depth = size.next_power_of_two().ilog2() as usize;
     if size < 2 { 0 } else { size * depth + 1 - (1 << depth) }
@@ -27,7 +27,8 @@ pub(crate) fn walk<E>(
     Ok(())
 }
 
-/// Whether each switch crosses, so that position `i` ends up with what was at `order[i]`.
+/// Returns whether each switch has to cross, so that position `i` ends up with what was at
+/// `order[i]`.
 pub(crate) fn route(order: &[u32]) -> Vec<bool> {
     let mut crossings = Vec::with_capacity(switch_count(order.len()));
     route_into(order, &mut vec![0; 4 * order.len() + 256], &mut crossings);
@@ -40,7 +41,7 @@ fn route_into(order: &[u32], scratch: &mut [u32], crossings: &mut Vec<bool>) {
     if size <= 2 {
         return crossings.extend((size == 2).then(|| order[0] == 1));
     }
-    // For each output, whether it comes through the odd network.
+    // `is_odd` says for each output whether it comes through the odd network.
     let (is_odd, scratch) = scratch.split_at_mut(size);
     let (inner, scratch) = scratch.split_at_mut(size);
     let output_of = &mut *inner;

@@ -1,6 +1,6 @@
 //! Arrays with secret indexes.
 
-use veilram_circuit::{Program, Value};
+use veilram_circuit::{UserProgram, Value};
 use veilram_memory::{Demand, Init, Memory, Scheme, Shape};
 use veilram_runtime::{Language, new_array};
 
@@ -11,8 +11,8 @@ use crate::Result;
 /// range reads zero and writes nothing. Values are cut or extended to the array's width.
 pub struct Array {
     memory: Box<dyn Memory>,
-    program: Program,
-    name: u64,
+    program: UserProgram,
+    serial: u64,
 }
 
 fn values_of(numbers: &[Uint]) -> impl Iterator<Item = &Value> {
@@ -24,49 +24,49 @@ fn wires_of(numbers: &[Uint]) -> Vec<veilram_circuit::Uint> {
 }
 
 impl Array {
-    pub(super) fn zeros(program: &Program, entries: u64, width: usize) -> Result<Self> {
+    pub(super) fn zeros(program: &UserProgram, entries: u64, width: usize) -> Result<Self> {
         Self::new(program, Shape { entries, width }, Init::Zeros)
     }
 
-    pub(super) fn of(program: &Program, values: &[Uint]) -> Result<Self> {
+    pub(super) fn of(program: &UserProgram, values: &[Uint]) -> Result<Self> {
         let width = values.iter().map(Uint::width).max().unwrap_or(0);
         program.note("content", values_of(values), &[]);
         let shape = Shape { entries: values.len() as u64, width };
         Self::new(program, shape, Init::Values(&wires_of(values)))
     }
 
-    fn new(program: &Program, shape: Shape, init: Init) -> Result<Self> {
+    fn new(program: &UserProgram, shape: Shape, init: Init) -> Result<Self> {
         let demand = Demand::usual(shape, !matches!(init, Init::Zeros));
         let (memory, _) =
             new_array(program.party(), Language::Rust, Scheme::Auto, shape, init, demand)?;
-        Ok(Self { memory, program: program.clone(), name: program.next_name() })
+        Ok(Self { memory, program: program.clone(), serial: program.next_serial() })
     }
 
-    /// An entry.
+    /// Reads an entry.
     pub fn read(&mut self, index: &Uint) -> Result<Uint> {
-        self.program.note("read", [&index.value], &[self.name]);
+        self.program.note("read", [&index.value], &[self.serial]);
         Ok(Uint::new(self.program.value(self.memory.read(index.value.uint())?)))
     }
 
     /// Sets an entry.
     pub fn write(&mut self, index: &Uint, value: &Uint) -> Result<()> {
-        self.program.note("write", [&index.value, &value.value], &[self.name]);
+        self.program.note("write", [&index.value, &value.value], &[self.serial]);
         self.memory.write(index.value.uint(), value.value.uint())
     }
 
     /// Replaces an entry by a function of it, in one access. Returns the old value.
     pub fn update(&mut self, index: &Uint, mut change: impl FnMut(&Uint) -> Uint) -> Result<Uint> {
-        let Self { memory, program, name } = self;
-        program.note("update", [&index.value], &[*name]);
+        let Self { memory, program, serial } = self;
+        program.note("update", [&index.value], &[*serial]);
         let old = memory.apply(index.value.uint(), &mut |old| {
             let new = change(&Uint::new(program.value(old.clone())));
-            program.note("store", [&new.value], &[*name]);
+            program.note("store", [&new.value], &[*serial]);
             new.value.uint().clone()
         })?;
         Ok(Uint::new(program.value(old)))
     }
 
-    /// Several entries. Among three parties this is much faster than one at a time.
+    /// Reads several entries. Among three parties this is much faster than one at a time.
     ///
     /// ```
     /// let prices = veilram::mpc::run_local(3, |party| {
@@ -78,7 +78,7 @@ impl Array {
     /// # Ok::<(), veilram::Error>(())
     /// ```
     pub fn read_many(&mut self, indexes: &[Uint]) -> Result<Vec<Uint>> {
-        self.program.note("read many", values_of(indexes), &[self.name]);
+        self.program.note("read many", values_of(indexes), &[self.serial]);
         let found = self.memory.read_many(&wires_of(indexes))?;
         Ok(found.into_iter().map(|entry| Uint::new(self.program.value(entry))).collect())
     }

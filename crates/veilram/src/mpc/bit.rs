@@ -11,7 +11,7 @@ use super::Uint;
 pub struct Bit(pub(super) Value);
 
 impl Bit {
-    /// `then` if this bit is set, and else `otherwise`.
+    /// Returns `then` if this bit is set, and else `otherwise`.
     pub fn select(&self, then: &Uint, otherwise: &Uint) -> Uint {
         let chosen = self.0.step("select", &[&then.value, &otherwise.value], &[], |own| {
             own.bit(0).select(then.value.uint(), otherwise.value.uint())
@@ -19,7 +19,7 @@ impl Bit {
         Uint::bounded(chosen, then.bound.zip(otherwise.bound).map(|(a, b)| a.max(b)))
     }
 
-    /// The bit as a number of width one.
+    /// Returns the bit as a number of width one.
     pub fn to_uint(&self) -> Uint {
         Uint::new(self.0.clone())
     }

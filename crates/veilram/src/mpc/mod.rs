@@ -29,7 +29,7 @@ mod uint;
 use std::path::Path;
 use std::time::Duration;
 
-use veilram_circuit::{Audience, Program};
+use veilram_circuit::{Audience, UserProgram};
 use veilram_runtime::{Language, RunOptions, Runtime, run_program};
 
 pub use self::array::Array;
@@ -67,30 +67,30 @@ pub fn run<T>(
 ///
 /// Operators cannot return an error. After one, such as a lost peer, they give meaningless values,
 /// and the next call that can fail does.
-pub struct Party(Program);
+pub struct Party(UserProgram);
 
 impl Party {
-    /// This party's number, from 0.
+    /// Returns this party's number, from 0.
     pub fn me(&self) -> usize {
         self.0.party().me()
     }
 
-    /// Two or three.
+    /// Returns the number of parties, which is two or three.
     pub fn parties(&self) -> usize {
         self.0.party().parties()
     }
 
-    /// A number that all know, cut to `bits`.
+    /// Turns a number that all parties know into a secret one, cut to `bits`.
     pub fn constant(&self, value: u128, bits: usize) -> Uint {
         Uint::new(self.0.constant(&value.to_le_bytes(), bits))
     }
 
-    /// A number of party `owner`. The others' `value` is ignored.
+    /// Takes in a private number of party `owner`. The others' `value` is ignored.
     pub fn input(&self, owner: usize, value: u128, bits: usize) -> Result<Uint> {
         Ok(self.inputs(owner, &[value], 1, bits)?.remove(0))
     }
 
-    /// Up to 2^26 numbers of party `owner`. Their count becomes public.
+    /// Takes in up to 2^26 private numbers of party `owner`. Their count becomes public.
     pub fn input_list(&self, owner: usize, values: &[u128], bits: usize) -> Result<Vec<Uint>> {
         let count = self.0.party().publish(owner, &(values.len() as u64).to_le_bytes(), 8)?;
         let count =
@@ -106,7 +106,7 @@ impl Party {
         count: usize,
         bits: usize,
     ) -> Result<Vec<Uint>> {
-        Program::check_room(count.saturating_mul(bits))?;
+        UserProgram::check_room(count.saturating_mul(bits))?;
         let mut bytes = Vec::new();
         for value in values.iter().filter(|_| self.me() == owner) {
             if bits < 128 && value >> bits > 0 {
@@ -123,7 +123,7 @@ impl Party {
         self.show(value, Audience::All).map(Option::unwrap_or_default)
     }
 
-    /// Shows it to one party, and gives the others `None`.
+    /// Shows a number of up to 128 bits to one party, and gives the others `None`.
     pub fn reveal_to(&self, party: usize, value: &Uint) -> Result<Option<u128>> {
         self.show(value, Audience::Only(party))
     }
@@ -139,12 +139,12 @@ impl Party {
         Ok(bits.map(|bits| bits.iter().rfold(0, |number, &bit| number << 1 | u128::from(bit))))
     }
 
-    /// An array of zeros.
+    /// Sets up an array of zeros. One that is not expected to fit in memory is refused.
     pub fn array(&self, entries: u64, bits: usize) -> Result<Array> {
         Array::zeros(&self.0, entries, bits)
     }
 
-    /// An array of these values, as wide as the widest.
+    /// Sets up an array of these values, as wide as the widest.
     pub fn array_of(&self, values: &[Uint]) -> Result<Array> {
         Array::of(&self.0, values)
     }

@@ -40,7 +40,7 @@ impl Uint {
         Self::bounded(value, None)
     }
 
-    /// A number that is at most `bound`, if one is given, and at most what its width holds.
+    /// Wraps a number that is at most `bound`, if one is given, and at most what its width holds.
     pub(super) fn bounded(value: Value, bound: Option<u128>) -> Self {
         let unused = 128usize.checked_sub(value.uint().width());
         let all_ones = unused.map(|unused| u128::MAX.unbounded_shr(unused as u32));
@@ -61,38 +61,38 @@ impl Uint {
         self.value.step(step, &[&other.value], &[], |own| circuit(own, other.value.uint()))
     }
 
-    /// The number of bits.
+    /// Returns the number of bits.
     pub fn width(&self) -> usize {
         self.value.uint().width()
     }
 
-    /// The bit of weight 2^`at`.
+    /// Returns the bit of weight 2^`at`.
     pub fn bit(&self, at: usize) -> Bit {
         Bit(self.value.step("bit", &[], &[at as u64], |own| own.bit(at).to_uint()))
     }
 
-    /// These bits as a number. Those beyond the width are zero.
+    /// Returns these bits as a number. Those beyond the width are zero.
     pub fn slice(&self, bits: Range<usize>) -> Self {
         let ends = [bits.start as u64, bits.end as u64];
         Self::bounded(self.value.step("slice", &[], &ends, |own| own.slice(bits)), self.bound)
     }
 
-    /// Cut, or extended with zeros.
+    /// Cuts the number to `width` bits, or extends it with zeros.
     pub fn resize(&self, width: usize) -> Self {
         self.slice(0..width)
     }
 
-    /// Rotated towards the high bits.
+    /// Rotates the number towards its high bits.
     pub fn rotate_left(&self, by: usize) -> Self {
         Self::new(self.value.step("rotate", &[], &[by as u64], |own| own.rotate_left(by)))
     }
 
-    /// The sum at the width of the wider operand, without what overflows.
+    /// Returns the sum at the width of the wider operand, without what overflows.
     pub fn wrapping_add(&self, other: &Self) -> Self {
         Self::new(self.with("wrapping add", other, |a, b| a + b))
     }
 
-    /// The product at the width of the wider operand, without what overflows.
+    /// Returns the product at the width of the wider operand, without what overflows.
     pub fn wrapping_mul(&self, other: &Self) -> Self {
         Self::new(self.with("wrapping multiply", other, |a, b| a * b))
     }
@@ -111,7 +111,7 @@ impl Uint {
         Self::bounded(self.with("multiply", other, |a, b| a.product(b, width)), bound)
     }
 
-    /// The quotient and the remainder, for the cost of one.
+    /// Returns the quotient and the remainder, for the cost of one.
     pub fn div_rem(&self, divisor: &Uint) -> [Uint; 2] {
         let program = self.value.program();
         program.note("divide", [&self.value, &divisor.value], &[]);

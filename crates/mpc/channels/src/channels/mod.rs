@@ -14,26 +14,27 @@ use bytemuck::Pod;
 use veilram_error::{Error, Result};
 
 use crate::Link;
+use crate::connection::Connection;
 use crate::format::{END, HEADER_BYTES, Header, JobMessage, MAX_MESSAGE};
 use crate::transcript::{Flow, Received, Seen};
-use crate::wire::Wire;
 
 /// What a party has cost so far.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Traffic {
-    /// What it has sent, with framing and before TLS.
+    /// The bytes that it has sent, with the frames' headers and without TLS's overhead.
     pub bytes: u64,
-    /// The longest chain of messages, each sent after the one before arrived, that has reached it.
+    /// The length of the longest chain of messages that has reached it, in which each was sent
+    /// after the one before had arrived.
     pub rounds: u64,
 }
 
 /// One party's channels. After an error, every call gives that error again.
 pub struct Channels {
     me: usize,
-    /// By party, with none at `me`.
-    wires: Vec<Option<Wire>>,
-    /// Further connections to the same parties, one set for each further core.
-    pub(crate) lanes: Vec<Channels>,
+    /// The connection to each party. The entry for this party itself is `None`.
+    connections: Vec<Option<Connection>>,
+    /// Further channels to the same parties, one set for each worker thread.
+    pub(crate) workers: Vec<Channels>,
     pub(crate) link: Link,
     /// Whether a wait for one party also fails when another hangs up. A meeting needs this, since
     /// the awaited party may have no connection yet on which to notice the loss.
@@ -41,21 +42,23 @@ pub struct Channels {
     /// Whether users wrote the program, so that a message out of place is a mistake in it.
     pub runs_users_program: bool,
     timeout: Duration,
-    /// When this party last said that it is busy, and that it waits.
+    /// When this party last sent a notice that it is busy, and when one that it is waiting.
     last_notices: [Instant; 2],
+    /// Until this time, a wait sleeps at once and does not poll first.
     spin_from: Instant,
     traffic: Traffic,
+    /// The transcript, if the audit has asked for one.
     recording: Option<Vec<Seen>>,
     failure: Option<Error>,
     stop: Arc<AtomicBool>,
 }
 
 impl Channels {
-    pub(crate) fn new(me: usize, wires: Vec<Option<Wire>>, timeout: Duration) -> Self {
+    pub(crate) fn new(me: usize, connections: Vec<Option<Connection>>, timeout: Duration) -> Self {
         Self {
             me,
-            wires,
-            lanes: Vec::new(),
+            connections,
+            workers: Vec::new(),
             link: Link::default(),
             watches_all: false,
             runs_users_program: false,
@@ -69,58 +72,59 @@ impl Channels {
         }
     }
 
-    /// This party's number.
+    /// Returns this party's number.
     pub fn me(&self) -> usize {
         self.me
     }
 
-    /// The number of parties.
+    /// Returns the number of parties.
     pub fn parties(&self) -> usize {
-        self.wires.len()
+        self.connections.len()
     }
 
-    /// The numbers of the other parties.
+    /// Returns the numbers of the other parties.
     pub fn others(&self) -> impl Iterator<Item = usize> + use<> {
         let me = self.me;
         (0..self.parties()).filter(move |&party| party != me)
     }
 
-    /// The link, on which all parties agree.
+    /// Returns the link's round-trip time and bandwidth, on which all parties have agreed.
     pub fn link(&self) -> Link {
         self.link
     }
 
     pub(crate) fn set_timeout(&mut self, timeout: Duration) {
         self.timeout = timeout;
-        self.lanes.iter_mut().for_each(|lane| lane.timeout = timeout);
+        self.workers.iter_mut().for_each(|worker| worker.timeout = timeout);
     }
 
-    /// Fails, within a second, once `stop` is set.
+    /// Makes every call fail within a second once `stop` is set.
     pub fn stop_on(&mut self, stop: Arc<AtomicBool>) {
-        self.lanes.iter_mut().for_each(|lane| lane.stop = stop.clone());
+        self.workers.iter_mut().for_each(|worker| worker.stop = stop.clone());
         self.stop = stop;
     }
 
-    /// Closes every connection, without a word.
+    /// Closes every connection, without telling the others why.
     pub fn hang_up(&mut self) {
-        self.wires.iter_mut().for_each(|wire| *wire = None);
-        self.lanes.clear();
+        self.connections.iter_mut().for_each(|connection| *connection = None);
+        self.workers.clear();
         self.failure.get_or_insert_with(|| Error::other("the run is over"));
     }
 
-    /// The cost so far.
+    /// Returns what this party has cost so far.
     pub fn traffic(&self) -> Traffic {
         self.traffic
     }
 
-    pub(crate) fn wire(&mut self, party: usize) -> &mut Wire {
-        self.wires[party].as_mut().expect("a party has no channel to itself")
+    pub(crate) fn connection(&mut self, party: usize) -> &mut Connection {
+        self.connections[party].as_mut().expect("a party has no channel to itself")
     }
 
-    /// The parties that have closed their connection.
+    /// Returns the parties that have closed their connection.
     pub(crate) fn hung_up(&self) -> impl Iterator<Item = usize> {
-        let has_hung_up = |wire: &Wire| wire.pipe.has_hung_up();
-        self.others().filter(move |&party| self.wires[party].as_ref().is_some_and(has_hung_up))
+        let has_hung_up = |connection: &Connection| connection.pipe.has_hung_up();
+        self.others()
+            .filter(move |&party| self.connections[party].as_ref().is_some_and(has_hung_up))
     }
 
     /// Queues a message. It leaves when this party next receives or flushes.
@@ -129,10 +133,10 @@ impl Channels {
         for part in bytemuck::cast_slice::<T, u8>(message).chunks(MAX_MESSAGE) {
             self.traffic.bytes += (HEADER_BYTES + part.len()) as u64;
             self.transcribe(Flow::To(to), part);
-            let wire = self.wire(to);
-            wire.sent = wire.sent.wrapping_add(1);
-            wire.queue(Header::Message { length: part.len() as u32, round }, part);
-            if let Some(delay) = &wire.delay {
+            let connection = self.connection(to);
+            connection.sent = connection.sent.wrapping_add(1);
+            connection.queue(Header::Message { length: part.len() as u32, round }, part);
+            if let Some(delay) = &connection.delay {
                 delay.depart(HEADER_BYTES + part.len());
             }
         }
@@ -153,33 +157,41 @@ impl Channels {
             / size_of::<T>())
     }
 
-    /// The length has to be a multiple of `unit`.
+    /// Receives one frame into `room`, and returns its length, which has to be a multiple of
+    /// `unit`.
     fn receive_frame(&mut self, from: usize, room: &mut [u8], unit: usize) -> Result<usize> {
-        let (length, round) = self.guarded(|channels| channels.await_message(from, room, unit))?;
+        let (length, round) =
+            self.unless_failed(|channels| channels.await_message(from, room, unit))?;
+        // A header holds only the low 32 bits of the round, so the two are compared modulo 2^32.
         let ahead = round.wrapping_sub(self.traffic.rounds as u32) as i32;
         self.traffic.rounds += ahead.max(0) as u64;
         self.transcribe(Flow::From(from), &room[..length]);
         Ok(length)
     }
 
-    /// `receive`, into a new vector.
+    /// Waits for a message of `count` elements, and returns it.
     pub fn receive_vec<T: Pod>(&mut self, from: usize, count: usize) -> Result<Vec<T>> {
         let mut message = vec![T::zeroed(); count];
         self.receive(from, &mut message).map(|()| message)
     }
 
-    /// Lets go of what the sockets take now, without waiting.
-    pub fn nudge(&mut self) -> bool {
-        self.wires.iter_mut().flatten().fold(false, |moved, wire| wire.push() | moved)
+    /// Writes as much queued output as the sockets take without waiting. Returns whether that was
+    /// any.
+    pub fn try_flush(&mut self) -> bool {
+        self.connections
+            .iter_mut()
+            .flatten()
+            .fold(false, |moved, connection| connection.try_write() | moved)
     }
 
     /// Waits until the system has taken all that is queued. Use it where the peers are reading:
     /// to pace a stream, and before a pause.
     pub fn flush(&mut self) -> Result<()> {
-        self.others().try_for_each(|to| self.guarded(|channels| channels.await_room(to)))
+        self.others().try_for_each(|to| self.unless_failed(|channels| channels.await_room(to)))
     }
 
-    /// Every party's message, in party order. All have to be equally long.
+    /// Sends `mine` to all the others, and returns every party's message in party order. All
+    /// messages have to be equally long.
     pub fn gather<T: Pod>(&mut self, mine: &[T]) -> Result<Vec<Vec<T>>> {
         self.others().for_each(|to| self.send(to, mine));
         let parties = 0..self.parties();
@@ -197,7 +209,7 @@ impl Channels {
         let Some(party) = all.iter().position(|theirs| theirs.hash() != mine.hash()) else {
             return Ok(());
         };
-        let name = self.wire(party).name.clone();
+        let name = self.connection(party).name.clone();
         let theirs = all[party].text();
         let me = self.me;
         Err(self.fail(Error::invalid(format!(
@@ -206,46 +218,48 @@ impl Channels {
         ))))
     }
 
-    /// The number of connections to each party.
-    pub fn lane_count(&self) -> usize {
-        self.lanes.len() + 1
+    /// Returns how many threads can talk to the others at once, which is the number of connections
+    /// to each party.
+    pub fn thread_count(&self) -> usize {
+        self.workers.len() + 1
     }
 
-    /// Lends the further connections, each for a thread of its own.
-    pub fn lend_lanes(&mut self) -> Vec<Channels> {
-        for lane in &mut self.lanes {
-            lane.traffic = Traffic { bytes: 0, rounds: self.traffic.rounds };
-            lane.recording = self.recording.is_some().then(Vec::new);
+    /// Hands out the workers' channels, each for a thread of its own.
+    pub fn lend_workers(&mut self) -> Vec<Channels> {
+        for worker in &mut self.workers {
+            worker.traffic = Traffic { bytes: 0, rounds: self.traffic.rounds };
+            worker.recording = self.recording.is_some().then(Vec::new);
         }
-        std::mem::take(&mut self.lanes)
+        std::mem::take(&mut self.workers)
     }
 
-    /// Takes a lane back, in the order of lending, and counts what it carried.
-    pub fn return_lane(&mut self, mut lane: Channels) {
-        self.traffic.bytes += lane.traffic.bytes;
-        self.traffic.rounds = self.traffic.rounds.max(lane.traffic.rounds);
-        if let (Some(all), Some(part)) = (&mut self.recording, lane.recording.take()) {
+    /// Takes a worker's channels back, and counts what they carried. They have to be returned in
+    /// the order in which they were lent.
+    pub fn return_worker(&mut self, mut worker: Channels) {
+        self.traffic.bytes += worker.traffic.bytes;
+        self.traffic.rounds = self.traffic.rounds.max(worker.traffic.rounds);
+        if let (Some(all), Some(part)) = (&mut self.recording, worker.recording.take()) {
             all.extend(part);
         }
-        self.lanes.push(lane);
+        self.workers.push(worker);
     }
 
     /// Lets the last party go, which then has no channels left. The others go on without it.
-    pub fn part_with_last(&mut self) -> Result<()> {
+    pub fn dismiss_last_party(&mut self) -> Result<()> {
         let last = self.parties() - 1;
         if self.me == last {
-            // It speaks last, so that nothing is unread when the others hang up.
+            // The last party speaks last, so that nothing is unread when the others hang up.
             self.others().try_for_each(|from| self.receive(from, &mut [0u8]))?;
             self.others().for_each(|to| self.send(to, &[0u8]));
             self.flush()?;
             self.linger(self.timeout);
-            self.wires.clear();
-            self.lanes.clear();
+            self.connections.clear();
+            self.workers.clear();
         } else {
             self.send(last, &[0u8]);
             self.receive(last, &mut [0u8])?;
-            self.wires.pop();
-            self.lanes.iter_mut().for_each(|lane| drop(lane.wires.pop()));
+            self.connections.pop();
+            self.workers.iter_mut().for_each(|worker| drop(worker.connections.pop()));
         }
         Ok(())
     }
@@ -268,7 +282,7 @@ impl Channels {
         self.transcript().into_iter().filter_map(Seen::into_received).collect()
     }
 
-    /// Adds to the transcript, if one is kept.
+    /// Adds `content` to the transcript, if one is kept.
     #[inline]
     pub fn transcribe<T: Pod>(&mut self, flow: Flow, content: &[T]) {
         if let Some(recording) = &mut self.recording {

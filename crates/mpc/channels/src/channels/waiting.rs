@@ -1,10 +1,15 @@
-//! Waiting for a peer, and telling one that computes from one that is gone.
+//! Waiting for a peer, and telling one that is computing from one that is gone.
+//!
+//! A wait fails after the timeout, unless the peer shows life. So a party that works for long sends
+//! `Busy` notices, and one that waits for a busy party passes them on as `BusyElsewhere`.
+//! `WaitingFor` shows no life, and only lets the error name the party that is really silent.
+//! `Starved` exposes two parties that wait for each other.
 
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use veilram_error::{Error, ErrorKind, Result};
+use veilram_error::{Error, ErrorKind, Remedy, Result};
 
 use super::Channels;
 use crate::format::Header;
@@ -15,30 +20,35 @@ const SPIN: Duration = Duration::from_micros(200);
 /// On a busy machine a poll gives the core away for a whole time slice, while a sleeping thread is
 /// woken at once. So after such a yield, only sleep for a while.
 const LONG_YIELD: Duration = Duration::from_millis(1);
-const REST: Duration = Duration::from_millis(20);
+const SPIN_PAUSE: Duration = Duration::from_millis(20);
 
 /// How often a party that watches all the others looks whether one has hung up.
 const WATCH_INTERVAL: Duration = Duration::from_millis(10);
 
+/// What a wait is for.
 #[derive(Clone, Copy, PartialEq)]
 enum Goal {
+    /// The wait ends when something can be read.
     Input,
+    /// The wait ends when queued output can be written.
     Room,
+    /// As `Room`, but the peer's notices are read meanwhile. That is possible only while no message
+    /// lies before them.
     RoomOrNotice,
 }
 
-/// The time since a peer last showed life.
-pub(super) struct Patience {
+/// Measures the time since a peer last showed life.
+pub(super) struct SilenceTimer {
     since: Instant,
     /// The party that the peer said it waits for, and when it last did.
-    behind: Option<(usize, Instant)>,
+    blocked_on: Option<(usize, Instant)>,
     /// How many messages the peer had taken when it said that it needs another.
     starved_after: Option<u32>,
 }
 
-impl Patience {
+impl SilenceTimer {
     pub fn new() -> Self {
-        Self { since: Instant::now(), behind: None, starved_after: None }
+        Self { since: Instant::now(), blocked_on: None, starved_after: None }
     }
 }
 
@@ -48,10 +58,10 @@ impl Channels {
         let (done, ended) = mpsc::channel::<()>();
         std::thread::scope(|scope| {
             let worker = scope.spawn(|| (work(), drop(done)).0);
-            self.nudge();
+            self.try_flush();
             while ended.recv_timeout(self.notice_interval()) == Err(mpsc::RecvTimeoutError::Timeout)
             {
-                self.nudge();
+                self.try_flush();
                 self.notify(Header::Busy, self.me);
             }
             worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
@@ -62,8 +72,9 @@ impl Channels {
         (self.timeout / 8).min(Duration::from_secs(1))
     }
 
-    /// Tells the others, on all lanes that are not lent, at most once an interval. A peer that has
-    /// output waiting needs no notice, so they never pile up here.
+    /// Sends `notice` to all parties but `except`, at most once an interval, also on the workers'
+    /// channels that are not lent. A peer that has output waiting needs no notice, so notices never
+    /// pile up in a queue.
     pub(super) fn notify(&mut self, notice: Header, except: usize) {
         let interval = self.notice_interval();
         let last = &mut self.last_notices[usize::from(matches!(notice, Header::WaitingFor(_)))];
@@ -71,48 +82,51 @@ impl Channels {
             return;
         }
         *last = Instant::now();
-        let lanes = self.lanes.iter_mut().map(|lane| &mut lane.wires);
-        for wires in lanes.chain([&mut self.wires]) {
-            for (party, wire) in wires.iter_mut().enumerate() {
-                if let Some(wire) =
-                    wire.as_mut().filter(|wire| party != except && !wire.has_output())
+        let workers = self.workers.iter_mut().map(|worker| &mut worker.connections);
+        for connections in workers.chain([&mut self.connections]) {
+            for (party, connection) in connections.iter_mut().enumerate() {
+                if let Some(connection) = connection
+                    .as_mut()
+                    .filter(|connection| party != except && !connection.has_output())
                 {
-                    wire.queue(notice, &[]);
-                    wire.push();
+                    connection.queue(notice, &[]);
+                    connection.try_write();
                 }
             }
         }
     }
 
-    /// Returns the length, and the round in which the message was sent.
+    /// Reads the next message into `room`. Returns its length, and the round in which it was sent.
     pub(super) fn await_message(
         &mut self,
         from: usize,
         room: &mut [u8],
         unit: usize,
     ) -> Result<(usize, u32)> {
-        let mut patience = Patience::new();
-        let mut has_complained = false;
-        self.nudge();
+        let mut timer = SilenceTimer::new();
+        let mut has_sent_starved = false;
+        self.try_flush();
         let (length, round) = loop {
-            if let Some(header) = self.skim(from, &mut patience)? {
+            if let Some(header) = self.read_notices(from, &mut timer)? {
                 break header;
             }
             if self.runs_users_program {
-                self.check_deadlock(from, &patience, &mut has_complained)?;
+                self.check_deadlock(from, &timer, &mut has_sent_starved)?;
             }
-            self.pause(from, Goal::Input, &mut patience)?;
+            self.pause(from, Goal::Input, &mut timer)?;
         };
-        let wire = self.wire(from);
-        wire.taken = wire.taken.wrapping_add(1);
+        let connection = self.connection(from);
+        connection.taken = connection.taken.wrapping_add(1);
         if !(1..=room.len()).contains(&length) || !length.is_multiple_of(unit) {
             let what = format!("a message of {length} bytes where {} were due", room.len());
             return Err(self.rubbish(&[from], &what));
         }
-        self.wire(from).pass_header();
+        self.connection(from).consume_header();
         self.await_bytes(from, &mut room[..length])?;
-        if let Some(arrival) = self.wire(from).delay.as_ref().and_then(|delay| delay.arrival()) {
-            self.hold_until(arrival);
+        if let Some(arrival) =
+            self.connection(from).delay.as_ref().and_then(|delay| delay.arrival())
+        {
+            self.wait_until(arrival);
         }
         Ok((length, round))
     }
@@ -122,28 +136,32 @@ impl Channels {
     fn check_deadlock(
         &mut self,
         peer: usize,
-        patience: &Patience,
-        has_complained: &mut bool,
+        timer: &SilenceTimer,
+        has_sent_starved: &mut bool,
     ) -> Result<()> {
         let interval = self.notice_interval();
-        let wire = self.wire(peer);
-        if patience.starved_after == Some(wire.sent) {
+        let connection = self.connection(peer);
+        if timer.starved_after == Some(connection.sent) {
             return Err(self.disagree());
         }
-        if !*has_complained && patience.since.elapsed() >= interval {
-            wire.queue(Header::Starved(wire.taken), &[]);
-            *has_complained = true;
+        if !*has_sent_starved && timer.since.elapsed() >= interval {
+            connection.queue(Header::Starved(connection.taken), &[]);
+            *has_sent_starved = true;
         }
         Ok(())
     }
 
     pub(super) fn await_bytes(&mut self, from: usize, mut bytes: &mut [u8]) -> Result<()> {
         while !bytes.is_empty() {
-            let mut patience = None;
+            let mut timer = None;
             let count = loop {
-                match self.wire(from).pull(bytes).map_err(|cause| self.lost(from, cause))? {
+                match self
+                    .connection(from)
+                    .try_read(bytes)
+                    .map_err(|cause| self.lost(from, cause))?
+                {
                     0 => {
-                        self.pause(from, Goal::Input, patience.get_or_insert_with(Patience::new))?
+                        self.pause(from, Goal::Input, timer.get_or_insert_with(SilenceTimer::new))?
                     }
                     count => break count,
                 }
@@ -154,31 +172,33 @@ impl Channels {
         Ok(())
     }
 
+    /// Waits until all that is queued for `to` has been written.
     pub(super) fn await_room(&mut self, to: usize) -> Result<()> {
-        let mut patience = Patience::new();
-        self.nudge();
+        let mut timer = SilenceTimer::new();
+        self.try_flush();
         self.notify(Header::Busy, self.me);
-        while self.wire(to).has_output() {
-            let message_waits = self.skim(to, &mut patience)?.is_some();
+        while self.connection(to).has_output() {
+            let message_waits = self.read_notices(to, &mut timer)?.is_some();
             self.pause(
                 to,
                 if message_waits { Goal::Room } else { Goal::RoomOrNotice },
-                &mut patience,
+                &mut timer,
             )?;
         }
-        if self.wire(to).broken { Err(self.last_words(to)) } else { Ok(()) }
+        if self.connection(to).broken { Err(self.read_failure(to)) } else { Ok(()) }
     }
 
     /// Takes the notices that have arrived. Returns the length and round of the message behind
     /// them, if there is one.
-    pub(super) fn skim(
+    pub(super) fn read_notices(
         &mut self,
         from: usize,
-        patience: &mut Patience,
+        timer: &mut SilenceTimer,
     ) -> Result<Option<(usize, u32)>> {
-        // A bound, so that a flood of notices cannot keep the timeout from being checked.
+        // The loop is bounded, so that a flood of notices cannot keep the timeout from being
+        // checked.
         for _ in 0..1024 {
-            match self.wire(from).peek_header().map_err(|cause| self.lost(from, cause))? {
+            match self.connection(from).peek_header().map_err(|cause| self.lost(from, cause))? {
                 None => break,
                 Some(Header::Message { length, round }) => {
                     return Ok(Some((length as usize, round)));
@@ -186,90 +206,93 @@ impl Channels {
                 Some(Header::Abort(code)) => return Err(self.read_abort(from, code)),
                 Some(Header::WaitingFor(party)) if party as usize == self.me => {}
                 Some(Header::WaitingFor(party)) => {
-                    patience.behind = Some((party as usize, Instant::now()))
+                    timer.blocked_on = Some((party as usize, Instant::now()))
                 }
-                Some(Header::Starved(taken)) => patience.starved_after = Some(taken),
-                Some(Header::BusyElsewhere) => *patience = Patience::new(),
+                Some(Header::Starved(taken)) => timer.starved_after = Some(taken),
+                Some(Header::BusyElsewhere) => *timer = SilenceTimer::new(),
                 Some(Header::Busy) => {
-                    *patience = Patience::new();
+                    *timer = SilenceTimer::new();
                     self.notify(Header::BusyElsewhere, from);
                 }
             }
-            self.wire(from).pass_header();
+            self.connection(from).consume_header();
         }
         Ok(None)
     }
 
     /// Waits a little for `peer`, or fails if it has been silent for too long.
-    fn pause(&mut self, peer: usize, goal: Goal, patience: &mut Patience) -> Result<()> {
-        if self.wire(peer).push() {
-            *patience = Patience::new();
+    fn pause(&mut self, peer: usize, goal: Goal, timer: &mut SilenceTimer) -> Result<()> {
+        if self.connection(peer).try_write() {
+            *timer = SilenceTimer::new();
             self.notify(Header::Busy, peer);
         }
-        self.nudge();
+        self.try_flush();
         self.check_stop()?;
         if self.watches_all {
             // The caller's next read finds out about `peer` itself.
             let lost = self.hung_up().find(|&party| party != peer);
             if let Some(party) = lost {
                 self.watches_all = false;
-                return Err(self.last_words(party));
+                return Err(self.read_failure(party));
             }
         }
-        let waited = patience.since.elapsed();
+        let waited = timer.since.elapsed();
         if waited >= self.timeout {
-            let behind =
-                patience.behind.filter(|(_, said)| said.elapsed() < 3 * self.notice_interval());
-            return Err(self.silence(peer, behind.map(|(party, _)| party)));
+            let blocked_on =
+                timer.blocked_on.filter(|(_, said)| said.elapsed() < 3 * self.notice_interval());
+            return Err(self.silence(peer, blocked_on.map(|(party, _)| party)));
         }
         if waited >= self.notice_interval() {
             // The peer is told too. If its machine has restarted, the connection looks open from
             // here until something is sent on it.
             self.notify(Header::WaitingFor(peer as u32), self.me);
         }
-        let now = patience.since + waited;
+        let now = timer.since + waited;
         if waited < SPIN && now >= self.spin_from {
             std::thread::yield_now();
             if now.elapsed() > LONG_YIELD {
-                self.spin_from = now + REST;
+                self.spin_from = now + SPIN_PAUSE;
             }
-        } else if goal == Goal::Input || self.wire(peer).has_output() {
+        } else if goal == Goal::Input || self.connection(peer).has_output() {
             let interval = if self.watches_all { WATCH_INTERVAL } else { self.notice_interval() };
             self.sleep((goal != Goal::Room).then_some(peer), interval.min(self.timeout - waited));
         }
         Ok(())
     }
 
-    fn silence(&mut self, peer: usize, behind: Option<usize>) -> Error {
+    /// Returns the error for a peer that has timed out. `blocked_on` is the party that the peer
+    /// said it was waiting for.
+    fn silence(&mut self, peer: usize, blocked_on: Option<usize>) -> Error {
         let seconds = self.timeout.as_secs_f64();
-        let name = self.wire(peer).name.clone();
-        let message = match behind.and_then(|party| self.wires.get(party)?.as_ref()) {
+        let name = self.connection(peer).name.clone();
+        let message = match blocked_on.and_then(|party| self.connections.get(party)?.as_ref()) {
             Some(first) => format!("{} is silent, and has kept {name} waiting", first.name),
             None => format!("{name} is silent"),
         };
-        let advice = "check that it runs, or raise --timeout";
-        Error::new(ErrorKind::Unreachable, format!("{message} for {seconds} s; {advice}"))
+        let message = format!("{message} for {seconds} s; check that it runs");
+        Error::new(ErrorKind::Unreachable, message).with_remedy(Remedy::RaiseTimeout)
     }
 
-    /// Until there is something to read from `reading`, or room for queued output.
+    /// Sleeps until there is something to read from `reading`, or room for queued output.
     pub(super) fn sleep(&self, reading: Option<usize>, at_most: Duration) {
         let mut watched = Vec::new();
-        for (party, wire) in self.wires.iter().enumerate() {
-            let Some(wire) = wire else { continue };
+        for (party, connection) in self.connections.iter().enumerate() {
+            let Some(connection) = connection else { continue };
             let mut events = PollFlags::empty();
             events.set(PollFlags::IN, reading == Some(party));
-            events.set(PollFlags::OUT, wire.has_output());
+            events.set(PollFlags::OUT, connection.has_output());
             if !events.is_empty() {
-                watched.push(PollFd::new(&wire.pipe, events));
+                watched.push(PollFd::new(&connection.pipe, events));
             }
         }
         // A failure, such as a signal, only ends the sleep early.
         let _ = poll(&mut watched, Timespec::try_from(at_most).ok().as_ref());
     }
 
-    fn hold_until(&mut self, arrival: Instant) {
+    /// Holds a message back until its simulated time of arrival.
+    fn wait_until(&mut self, arrival: Instant) {
         while let Some(left) = arrival.checked_duration_since(Instant::now()) {
-            self.nudge();
+            self.try_flush();
             self.notify(Header::Busy, self.me);
             match left.checked_sub(SPIN) {
                 Some(coarse) => self.sleep(None, coarse.min(self.notice_interval())),

@@ -1,5 +1,5 @@
-//! Half gates with VAES, without leaving the registers. `half_gates` has the twin that says what
-//! they compute.
+//! Half gates with VAES, without leaving the registers. `half_gates` has the portable version,
+//! which is easier to read and which this one is tested against.
 
 use std::arch::x86_64::*;
 
@@ -10,7 +10,8 @@ use super::{RoundKeys, rounds_wide};
 type Keys = [__m128i; 11];
 
 impl RoundKeys {
-    /// Whether it has garbled the gates. The first has this tweak.
+    /// Garbles the gates if the processor has VAES, and returns whether it did. The first gate
+    /// takes `tweak`.
     #[inline]
     pub fn garble(
         &self,
@@ -27,7 +28,7 @@ impl RoundKeys {
         self.features.wide
     }
 
-    /// Whether it has evaluated the gates.
+    /// Evaluates the gates if the processor has VAES, and returns whether it did.
     #[inline]
     pub fn evaluate(&self, tweak: u64, left: &mut [u128], right: &[u128], tables: &[u128]) -> bool {
         if self.features.wide {
@@ -38,7 +39,7 @@ impl RoundKeys {
     }
 }
 
-/// Each next pair of blocks takes tweaks that are `step` higher.
+/// Hashes pairs of blocks. Each pair takes tweaks that are `step` higher than the last one's.
 #[inline]
 #[target_feature(enable = "avx2,aes,vaes")]
 fn hash<const N: usize>(
@@ -62,7 +63,7 @@ fn hash<const N: usize>(
     hashes
 }
 
-/// `value` if the label's lowest bit is set, and else zero.
+/// Returns `value` if the label's lowest bit is set, and else zero.
 #[inline]
 #[target_feature(enable = "avx2")]
 fn if_odd(label: __m128i, value: __m128i) -> __m128i {

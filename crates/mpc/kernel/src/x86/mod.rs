@@ -1,4 +1,4 @@
-//! AVX2, AES-NI and VAES.
+//! AES with the x86 instructions AVX2, AES-NI and VAES.
 //!
 //! The `aes` crate costs some 40 ns a call, more than the short runs of blocks that garbling and
 //! masking ask for. Hence these loops.
@@ -89,7 +89,7 @@ fn expand(key: u128) -> [__m128i; 11] {
 
 #[target_feature(enable = "avx2,aes")]
 fn encrypt_narrow(keys: &[__m128i; 11], blocks: &mut [u128]) {
-    // One block after the other: the processor overlaps them by itself.
+    // The blocks go one after the other, since the processor overlaps them by itself.
     for block in blocks {
         let start = _mm_xor_si128(cast(*block), keys[0]);
         let state = keys[1..10].iter().fold(start, |state, &key| _mm_aesenc_si128(state, key));

@@ -5,10 +5,11 @@ use std::collections::HashMap;
 use veilram_audit::{Evidence, Verdict};
 use veilram_channels::Received;
 
-/// The verdict on the claim that each bit is set as often in one run as in the other. Bits are
-/// pooled by the sender, the message's length, and their place in a 16-byte block.
+/// Judges the claim that each bit is set as often in one run as in the other. Bits are pooled by
+/// the sender, the message's length, and their place in a 16-byte block.
 pub(super) fn same_bit_frequencies(first: &[Received], second: &[Received]) -> Verdict {
-    // For each place in a block, how much more often each byte stands there in the first run.
+    // For each place in a block, a pool counts how much more often each byte stands there in the
+    // first run.
     let mut pools: HashMap<_, (f64, Vec<[i64; 256]>)> = HashMap::new();
     for (a, b) in first.iter().zip(second) {
         let pool = pools.entry((a.from, a.bytes.len()));
@@ -22,7 +23,7 @@ pub(super) fn same_bit_frequencies(first: &[Received], second: &[Received]) -> V
     let of_bits = |bytes: &[i64; 256]| -> [i64; 8] {
         std::array::from_fn(|bit| (0..).zip(bytes).map(|(byte, n)| (byte >> bit & 1) * n).sum())
     };
-    // Hoeffding's inequality, and a union bound.
+    // The p-value comes from Hoeffding's inequality, and a union bound over all bits.
     let squares = pools.values().flat_map(|(blocks, excess)| {
         excess.iter().flat_map(of_bits).map(move |excess| (excess * excess) as f64 / blocks)
     });

@@ -1,4 +1,4 @@
-//! Putting a workload to each memory that stands behind the `Memory` seam, and to the map.
+//! Running a workload on each implementation of `Memory`, and on the map.
 
 use veilram_circuit::Uint;
 use veilram_error::Result;
@@ -12,7 +12,7 @@ fn content(run: &Run) -> Vec<Uint> {
     (0..ENTRIES).map(|entry| run.party.constant(entry.into(), SHAPE.width)).collect()
 }
 
-/// The sizes of the batches repeat until the steps are used up.
+/// Makes the workload's accesses in batches, whose sizes repeat until the steps are used up.
 fn drive(run: &Run, memory: &mut dyn Memory, batches: &[usize]) -> Result<()> {
     let access = |&(key, write, present): &Step| {
         let value = run.number(if present { !key } else { 0 })?;
@@ -50,9 +50,14 @@ pub(super) fn giga_map(run: &Run) -> Opened {
 }
 
 pub(super) fn sqrt(run: &Run, plan: SqrtPlan) -> Opened {
-    let mut array =
-        Sqrt::watched(&run.party, SHAPE, Init::Values(&content(run)), plan, run.watch())?;
-    drive(run, &mut array, &[1]).map(|()| array.watch.openings)
+    let mut array = Sqrt::instrumented(
+        &run.party,
+        SHAPE,
+        Init::Values(&content(run)),
+        plan,
+        run.instruments(),
+    )?;
+    drive(run, &mut array, &[1]).map(|()| array.instruments.openings)
 }
 
 pub(super) fn circuit(run: &Run) -> Opened {

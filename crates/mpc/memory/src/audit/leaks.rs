@@ -151,7 +151,7 @@ impl Hooks for WorkerMessage {
         stride: usize,
     ) -> Result<()> {
         engine.in_chunks(rows, stride, &mut [(); 0], |engine, chunk, _| {
-            if engine.is_builder() || !engine.is_lane() {
+            if engine.is_builder() || !engine.is_worker() {
                 return Ok(());
             }
             let partner = engine.partner();

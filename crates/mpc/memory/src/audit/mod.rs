@@ -36,7 +36,7 @@ pub const CIRCUIT_LEAKS: &[Leak] = &[Leak::SameLeaf, Leak::PredictableLeaf, Leak
 /// The leaks that [`socs`] can plant.
 pub const SOCS_LEAKS: &[Leak] = &[Leak::SameOrder];
 
-/// GigaDORAM, over eight lives of its bottom level.
+/// Audits GigaDORAM, over eight lifetimes of its bottom level.
 pub fn giga(seed: u64, leak: Option<Leak>) -> Result<Findings> {
     let setup =
         |name, lives: u32, exercise| Setup { name, parties: 3, accesses: lives * 144, exercise };
@@ -53,7 +53,7 @@ pub fn giga(seed: u64, leak: Option<Leak>) -> Result<Findings> {
     audit(&short, &long, seed, leak)
 }
 
-/// Square-root ORAM, with a partly empty last block in its position map.
+/// Audits square-root ORAM, with a partly empty last block in its position map.
 pub fn sqrt(seed: u64, leak: Option<Leak>) -> Result<Findings> {
     let scanned = |accesses| Setup {
         name: "a scanned position map",
@@ -70,7 +70,7 @@ pub fn sqrt(seed: u64, leak: Option<Leak>) -> Result<Findings> {
     audit(&[scanned(4), recursive(4)], &[scanned(30 * 40), recursive(3 * 200)], seed, leak)
 }
 
-/// Circuit ORAM.
+/// Audits Circuit ORAM.
 pub fn circuit(seed: u64, leak: Option<Leak>) -> Result<Findings> {
     let setups = |accesses| {
         [("two parties", 2), ("three parties", 3)].map(|(name, parties)| Setup {
@@ -83,7 +83,7 @@ pub fn circuit(seed: u64, leak: Option<Leak>) -> Result<Findings> {
     audit(&setups(2), &setups(150), seed, leak)
 }
 
-/// SOCS-ORAM, over 24 set-ups. Party 0 is the owner, 1 the chooser and 2 the helper.
+/// Audits SOCS-ORAM, over 24 set-ups. Party 0 is the owner, 1 the chooser and 2 the helper.
 pub fn socs(seed: u64, leak: Option<Leak>) -> Result<Findings> {
     let setups = |count: u32| {
         let setup = |name, exercise| Setup {
@@ -100,7 +100,8 @@ pub fn socs(seed: u64, leak: Option<Leak>) -> Result<Findings> {
     audit(&setups(2), &setups(24), seed, leak)
 }
 
-/// Ends with the first set-up that shows a leak.
+/// Reruns the `short` set-ups, and then tests the `long` ones by statistics. It ends with the first
+/// that shows a leak.
 fn audit(short: &[Setup], long: &[Setup], seed: u64, leak: Option<Leak>) -> Result<Findings> {
     let mut findings = Findings::default();
     for setup in short {

@@ -14,14 +14,14 @@ use veilram_audit::{Check, Leak, Verdict};
 use veilram_channels::Flow;
 use veilram_error::Result;
 
-use super::run::{Coins, Record, Setup};
+use super::run::{Coins, PartyRecord, Setup};
 use super::workload::{WORKLOADS, Workload};
 
 /// Something that is alike under both workloads stays suspect for so many runs of each with a chance
 /// of at most 2 / 4^RUNS, which is 2^-59.
 const RUNS: u64 = 30;
 const PAIR: [&Workload; 2] = [&WORKLOADS[0], &WORKLOADS[2]];
-const LANES: usize = 2;
+const THREADS: usize = 2;
 
 /// One workload's views, as far as they have stayed the same.
 struct Reruns {
@@ -51,13 +51,14 @@ fn mix(word: u64) -> u64 {
     word.wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29)
 }
 
-/// The bytes with a bit that is fixed under each workload, and differs between them.
+/// Returns the bytes with a bit that is fixed under each workload, and differs between them.
 fn telling_bits([a, b]: &[Reruns; 2]) -> Vec<usize> {
     let tells = |&at: &usize| (a.first[at] ^ b.first[at]) & !(a.varied[at] | b.varied[at]) != 0;
     (0..a.first.len()).filter(tells).collect()
 }
 
-/// The bytes whose XOR with another one is fixed under each workload, and differs between them.
+/// Returns the bytes whose XOR with another one is fixed under each workload, and differs between
+/// them.
 fn telling_pairs([a, b]: &[Reruns; 2]) -> Vec<usize> {
     let varying = (0..a.first.len()).filter(|&at| a.varied[at] | b.varied[at] != 0);
     let key = |at: usize| (mix(a.histories[at]) ^ b.histories[at], at as u32);
@@ -70,9 +71,10 @@ fn telling_pairs([a, b]: &[Reruns; 2]) -> Vec<usize> {
     telling.flatten().map(|&(_, at)| at as usize).collect()
 }
 
-/// All that a party saw as one string. A received message is followed by its XOR with the last one of
-/// that length that the party sent, since in a resharing those two are its shares of one secret.
-fn flatten(record: &Record) -> Vec<u8> {
+/// Returns all that a party saw as one string. A received message is followed by its XOR with the
+/// last one of that length that the party sent, since in a resharing those two are its shares of
+/// one secret.
+fn flatten(record: &PartyRecord) -> Vec<u8> {
     let mut view = Vec::new();
     let mut last_sent = HashMap::new();
     for seen in &record.transcript {
@@ -89,7 +91,7 @@ fn flatten(record: &Record) -> Vec<u8> {
     view
 }
 
-/// The checks of every party's view.
+/// Checks each party's view in turn, until one shows a leak.
 pub(super) fn examine(setup: &Setup, seed: u64, leak: Option<Leak>) -> Result<Vec<Check>> {
     let mut checks = Vec::new();
     for observer in 0..setup.parties {
@@ -98,7 +100,7 @@ pub(super) fn examine(setup: &Setup, seed: u64, leak: Option<Leak>) -> Result<Ve
         let view = |workload: usize, variation| {
             let steps = PAIR[workload].steps(setup.accesses, 0);
             let coins = Coins { seed, observer, variation };
-            Ok(flatten(&setup.record(&steps, coins, LANES, leak)?[observer]))
+            Ok(flatten(&setup.record(&steps, coins, THREADS, leak)?[observer]))
         };
         checks.extend(
             judge(view)?.into_iter().map(|(claim, verdict)| Check::new(&subject, claim, verdict)),

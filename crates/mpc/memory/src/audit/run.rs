@@ -11,9 +11,9 @@ use veilram_yao::Yao;
 
 use super::leaks;
 use super::workload::{SHAPE, Step};
-use crate::hooks::{Hooks, Watch};
+use crate::hooks::{Hooks, Instruments};
 
-/// So few words make a chunk that even the audit's small tables are spread over two lanes.
+/// With chunks of so few words, even the audit's small tables are spread over two threads.
 const SMALL_CHUNK: usize = 64;
 
 /// What a memory says that it has opened, unless its engine keeps that list.
@@ -45,7 +45,7 @@ pub(super) struct Run<'a> {
 }
 
 /// All that one party saw.
-pub(super) struct Record {
+pub(super) struct PartyRecord {
     pub transcript: Vec<Seen>,
     /// What the protocol says that it has opened.
     pub opened: Vec<Opening>,
@@ -55,7 +55,7 @@ impl Coins {
     fn start(self, channels: Channels, leak: Option<Leak>) -> Result<Party> {
         let me = channels.me();
         let parties = channels.parties();
-        let lanes = channels.lane_count();
+        let threads = channels.thread_count();
         let variation = if (me + 1) % parties == self.observer { self.variation } else { 0 };
         let entropy =
             |variation: u64| Entropy::seeded((self.seed << 8 | variation) << 2 | me as u64);
@@ -69,7 +69,7 @@ impl Coins {
         if let Some(sampler) = leaks::sampler(leak) {
             engine.sampler = sampler;
         }
-        engine.small_chunks = (lanes > 1).then_some(SMALL_CHUNK);
+        engine.small_chunks = (threads > 1).then_some(SMALL_CHUNK);
         Ok(Party::new(engine))
     }
 }
@@ -79,10 +79,10 @@ impl Setup {
         &self,
         steps: &[Step],
         coins: Coins,
-        lanes: usize,
+        threads: usize,
         leak: Option<Leak>,
-    ) -> Result<Vec<Record>> {
-        let options = Options { lanes, ..Options::default() };
+    ) -> Result<Vec<PartyRecord>> {
+        let options = Options { threads, ..Options::default() };
         run_local(self.parties, Transport::InProcess, &options, |mut channels| {
             channels.transcript();
             let owner = (coins.observer + self.parties - 1) % self.parties;
@@ -102,18 +102,19 @@ impl Setup {
             run.party.close()?;
             let transcript =
                 run.party.with_engine(|engine| Ok(engine.channels().map(Channels::transcript)))?;
-            Ok(Record { transcript: transcript.unwrap_or_default(), opened })
+            Ok(PartyRecord { transcript: transcript.unwrap_or_default(), opened })
         })
     }
 }
 
 impl Run<'_> {
-    pub fn watch(&self) -> Watch {
-        Watch { hooks: self.hooks, openings: Some(Vec::new()) }
+    pub fn instruments(&self) -> Instruments {
+        Instruments { hooks: self.hooks, openings: Some(Vec::new()) }
     }
 
-    /// Among three, the share that the observer lacks is the number itself, and the other two are
-    /// zero. So the shares hide nothing, and any message that lacks a mask shows.
+    /// Shares a number of the workload. Among three parties, the share that the observer lacks is
+    /// the number itself, and the other two are zero. So the shares hide nothing, and any message
+    /// that lacks a mask shows.
     fn input(&self, value: u32, width: usize) -> Result<Uint> {
         if self.party.parties() == 2 {
             return Ok(self.party.input(self.owner, &[value.into()], width)?.remove(0));

@@ -36,8 +36,8 @@ pub(super) fn exercise(run: &Run) -> Opened {
     let is_owner = run.party.me() == run.owner;
     run.party.with(|engine: &mut Rep3| {
         let mut content = load(engine, is_owner, Shared::default(), 0..FIRST_ENTRIES)?;
-        let life = PLAN.period(PLAN.levels - 1) as usize - 1;
-        for (steps, batch) in steps.chunks(life).zip([7, 1, 20].into_iter().cycle()) {
+        let lifetime = PLAN.period(PLAN.levels - 1) as usize - 1;
+        for (steps, batch) in steps.chunks(lifetime).zip([7, 1, 20].into_iter().cycle()) {
             let open = |engine: &mut Rep3| -> Result<Records> {
                 let mut records = Records::open(engine, SHAPE, PLAN, content.clone())?;
                 records.hierarchy.hooks = run.hooks;

@@ -5,9 +5,9 @@ use veilram_rep3::Rep3;
 
 use super::run::{Opened, Run};
 use super::workload::{ENTRIES, SHAPE, Step};
-use crate::socs::{Pick, Plan, Socs};
+use crate::socs::{Pick, Socs, SocsPlan};
 
-pub(super) const PLAN: Plan = Plan { shape: SHAPE, accesses: 50, owner: 0 };
+pub(super) const PLAN: SocsPlan = SocsPlan { shape: SHAPE, accesses: 50, owner: 0 };
 
 /// The owner's content follows the workload, and its share of each value is the value itself. So
 /// any message that lacks a mask shows.
@@ -17,9 +17,9 @@ pub(super) fn exercise(run: &Run, batch: usize) -> Opened {
     let entropy = Entropy::seeded(party.reveal(&[party.random(64)?])?[0] as u64);
     party.with(|engine: &mut Rep3| {
         let net = engine.net();
-        let watch = run.watch();
+        let instruments = run.instruments();
         let mut content = |_, entries: &mut [u8]| entries.fill(steps[1].0 as u8);
-        let mut array = Socs::watched(net, &entropy, PLAN, &mut content, watch)?;
+        let mut array = Socs::instrumented(net, &entropy, PLAN, &mut content, instruments)?;
         for steps in steps.chunks(batch) {
             let picks: Vec<_> =
                 steps.iter().map(|&(key, write, _)| Pick { index: key % ENTRIES, write }).collect();

@@ -6,21 +6,22 @@ use veilram_audit::{Draw, Opening, Verdict};
 use veilram_channels::{Received, Seen};
 
 use super::bits::same_bit_frequencies;
-use super::run::Record;
+use super::run::PartyRecord;
 
 pub(super) struct View {
     pub received: Vec<Received>,
     pub opened: Vec<Opening>,
 }
 
-impl From<Record> for View {
-    fn from(Record { transcript, opened }: Record) -> Self {
+impl From<PartyRecord> for View {
+    fn from(PartyRecord { transcript, opened }: PartyRecord) -> Self {
         Self { received: transcript.into_iter().filter_map(Seen::into_received).collect(), opened }
     }
 }
 
 impl View {
-    /// For a picture: the kind of value of which it was shown most, or else its messages.
+    /// Returns what to draw of this view, and its name: the kind of value that the party was shown
+    /// most, or else its messages.
     pub fn places(&self) -> (String, Vec<f64>) {
         let of_kind = |kind| self.opened.iter().filter(move |seen| seen.kind == kind);
         let kinds: BTreeSet<_> =
@@ -39,7 +40,7 @@ impl View {
     }
 }
 
-/// Each claim with its verdict. `first` is the same party's view of the first workload.
+/// Returns each claim with its verdict. `first` is the same party's view of the first workload.
 pub(super) fn examine(view: &View, first: Option<&View>) -> Vec<(String, Verdict)> {
     let mut findings = Vec::new();
     if let Some(first) = first {
@@ -98,7 +99,7 @@ pub(super) fn examine(view: &View, first: Option<&View>) -> Vec<(String, Verdict
     findings
 }
 
-/// Positions of which each set-up has its own, and shows equally many.
+/// Examines SOCS-ORAM's positions. Each set-up has its own, and shows equally many.
 fn examine_positions(positions: Vec<&Opening>) -> Vec<(String, Verdict)> {
     let distinct: HashSet<_> = positions.iter().map(|seen| (seen.structure, seen.value)).collect();
     let repeats = positions.len() - distinct.len();
@@ -119,7 +120,7 @@ fn examine_positions(positions: Vec<&Opening>) -> Vec<(String, Verdict)> {
     findings
 }
 
-/// How far `to` lies behind `from`, in a circle.
+/// Returns how far `to` lies behind `from`, in a circle.
 fn step(from: &Opening, to: &Opening) -> Draw {
     Draw {
         value: ((to.value + from.range - from.value) % from.range) as u64,
@@ -127,7 +128,7 @@ fn step(from: &Opening, to: &Opening) -> Draw {
     }
 }
 
-/// A tag is tested 16 bits at a time.
+/// Turns an opened value into draws. A wide one, such as a tag, is tested 16 bits at a time.
 fn draws(value: u128, range: u128) -> Vec<Draw> {
     match range.ilog2() {
         bits @ 32.. => (0..bits)
@@ -138,7 +139,7 @@ fn draws(value: u128, range: u128) -> Vec<Draw> {
     }
 }
 
-/// How far each second place of a table lies behind the one before.
+/// Returns how far each second place of a table lies behind the one before.
 fn distances(mut places: Vec<&Opening>) -> Vec<Draw> {
     places.sort_by_key(|place| place.structure);
     let pairs =

@@ -3,12 +3,18 @@
 use veilram_crypto::Stream;
 
 use crate::Shape;
-use crate::giga::{Plan, Prf};
+use crate::giga::{GigaPlan, Prf};
 
 pub(super) const ENTRIES: u32 = 203;
 pub(super) const SHAPE: Shape = Shape { entries: ENTRIES as u64, width: 16 };
-pub(super) const PLAN: Plan =
-    Plan { prf: Prf::LowMc, cache: 16, levels: 3, amplification: 3, batch: 16, garbled_batch: 5 };
+pub(super) const PLAN: GigaPlan = GigaPlan {
+    prf: Prf::LowMc,
+    cache: 16,
+    levels: 3,
+    amplification: 3,
+    batch: 16,
+    garbled_batch: 5,
+};
 
 /// The key, whether it writes, and whether a write to a map stores rather than deletes.
 pub(super) type Step = (u32, bool, bool);

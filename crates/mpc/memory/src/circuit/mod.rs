@@ -10,9 +10,10 @@ use veilram_audit::Opening;
 use veilram_circuit::{Party, Uint};
 use veilram_error::{Error, Result};
 
-use crate::hooks::{Hooks, Watch};
+use crate::hooks::{Hooks, Instruments};
 use crate::{Demand, Estimate, Init, Memory, Setting, Shape, scan};
 
+/// A block of the position map holds the leaves of 2^3 entries.
 const PACK_BITS: usize = 3;
 /// A position map with at most this many blocks is scanned.
 const SCANNED_ENTRIES: u64 = 1 << 12;
@@ -22,9 +23,10 @@ pub struct CircuitOram {
     party: Party,
     shape: Shape,
     tree: Tree,
-    /// For eight entries a block: the leaf, and above it a bit that says whether there is one yet.
+    /// The position map. For each entry it holds the leaf, and above that a bit that says whether
+    /// the entry has a leaf yet.
     map: Map,
-    watch: Watch,
+    instruments: Instruments,
 }
 
 enum Map {
@@ -40,12 +42,12 @@ fn map_shape(shape: Shape) -> Shape {
 }
 
 impl CircuitOram {
-    /// A memory with this content.
+    /// Sets up a memory with this content.
     pub fn new(party: &Party, shape: Shape, init: Init<'_>) -> Result<Self> {
         Self::with_scanned_entries(party, shape, init, SCANNED_ENTRIES)
     }
 
-    /// `new`, with recursion until the position map has at most so many blocks.
+    /// Does what `new` does, and recurses until the position map has at most `scanned` blocks.
     pub fn with_scanned_entries(
         party: &Party,
         shape: Shape,
@@ -83,12 +85,12 @@ impl CircuitOram {
                 party, map_shape, init, scanned,
             )?)),
         };
-        Ok(Self { party: party.clone(), shape, tree, map, watch: Watch::default() })
+        Ok(Self { party: party.clone(), shape, tree, map, instruments: Instruments::default() })
     }
 
     /// Starts to record what this tree and those of its position map open.
     pub(crate) fn instrument(&mut self, hooks: &'static dyn Hooks) {
-        self.watch = Watch { hooks, openings: Some(Vec::new()) };
+        self.instruments = Instruments { hooks, openings: Some(Vec::new()) };
         if let Map::Recursive(map) = &mut self.map {
             map.instrument(hooks);
         }
@@ -97,7 +99,7 @@ impl CircuitOram {
     pub(crate) fn take_openings(&mut self) -> Vec<Opening> {
         let below =
             if let Map::Recursive(map) = &mut self.map { map.take_openings() } else { Vec::new() };
-        self.watch.openings.take().into_iter().flatten().chain(below).collect()
+        self.instruments.openings.take().into_iter().flatten().chain(below).collect()
     }
 
     /// Gives an index a new leaf. Returns the old one, or a random one if it had none, and the new.
@@ -116,7 +118,7 @@ impl CircuitOram {
                 (0..hot.len()).map(|at| masked.slice(at * (bits + 1)..(at + 1) * (bits + 1)));
             let entry = entries.fold(party.constant(0, bits + 1), |sum, entry| sum ^ entry);
             old = entry.bit(bits).select(&entry.resize(bits), &old);
-            new = self.watch.hooks.next_leaf(&old, new.clone());
+            new = self.instruments.hooks.next_leaf(&old, new.clone());
             let change = Uint::join(party, [&new, &party.constant(1, 1)]) ^ entry;
             block ^ Uint::from_wires(party, party.mask(&hot, &change.wires().repeat(hot.len())))
         })?;
@@ -141,8 +143,8 @@ impl Memory for CircuitOram {
             );
             return self.party.with_engine(|_| Err(error));
         }
-        self.watch.hooks.on_path_read(&self.party, index, &new_leaf)?;
-        self.watch.note("leaves", 0, 1 << bits, std::iter::once(opened[0] as u64));
+        self.instruments.hooks.on_path_read(&self.party, index, &new_leaf)?;
+        self.instruments.note("leaves", 0, 1 << bits, std::iter::once(opened[0] as u64));
         let valid = index.below(self.shape.entries.into()).wire();
         let index = index.resize(bits);
         let old =

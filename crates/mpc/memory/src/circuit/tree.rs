@@ -5,9 +5,10 @@ use std::collections::HashMap;
 use veilram_circuit::{Party, Wire};
 
 pub(super) const BUCKET: usize = 4;
-/// With buckets of four, two evictions an access and the hole of the removed block filled, the
-/// paper bounds the chance that the stash holds more than `r` blocks by 14 e^-r. This makes that
-/// 2^-80 an access, and so 2^-40 over 2^40 of them. One more slot takes the block that is added.
+/// The slots in the stash. With buckets of four, two evictions an access and the hole of the
+/// removed block filled, the paper bounds the chance that the stash holds more than `r` blocks by
+/// 14 e^-r. This size makes that 2^-80 an access, and so 2^-40 over 2^40 of them. One more slot
+/// takes the block that is added.
 pub(super) const STASH: usize = {
     let mut blocks = 0;
     let mut chance = 14.0;
@@ -18,17 +19,20 @@ pub(super) const STASH: usize = {
     blocks + 1
 };
 
-/// A slot is a bit that says whether it is full, an index, a leaf, and the value.
+/// The stash and the buckets. Each slot holds a bit that says whether it is full, an index, a leaf,
+/// and the value.
 pub(super) struct Tree {
     party: Party,
-    /// Of an index, and of a leaf.
+    /// The width of an index, and of a leaf.
     bits: usize,
+    /// The wires in a slot.
     slot: usize,
     stash: Vec<Wire>,
-    /// By their number in a heap. Those that were never touched are empty.
+    /// The buckets, by their depth and path. Those that were never touched are absent, and count as
+    /// empty.
     buckets: HashMap<u64, Vec<Wire>>,
     evictions: u64,
-    /// Set if a block has found the stash full.
+    /// This wire is set once a block has found the stash full.
     pub overflow: Wire,
 }
 
@@ -64,7 +68,9 @@ impl Tree {
         }
     }
 
-    /// Lends the stash and then the buckets from the root to a leaf. A leaf's lowest bit turns first.
+    /// Calls `work` with the stash and then the buckets from the root to `leaf`, and stores what it
+    /// leaves. A leaf's lowest bit chooses the first branch, so counting upwards visits the paths
+    /// in reverse lexicographic order.
     fn with_path<T>(&mut self, leaf: u64, work: impl FnOnce(&Self, &mut [Wire]) -> T) -> T {
         let bucket = BUCKET * self.slot;
         let stash = self.stash.len();
@@ -115,7 +121,8 @@ impl Tree {
         }
     }
 
-    /// Only the buckets that are `open` receive a block.
+    /// Moves blocks down the path in one pass, holding at most one at a time. Only the buckets that
+    /// are `open` receive a block.
     fn evict(&self, leaf: u64, path: &mut [Wire], open: &[Wire]) {
         let chosen = self.plan_eviction(leaf, path, open);
         let (stash, buckets) = path.split_at_mut(self.stash.len());
@@ -128,7 +135,8 @@ impl Tree {
         }
     }
 
-    /// For each slot, and each bucket's depth: that no block up to that slot may lie so deep.
+    /// Returns a wire for each slot and each depth, which is set if no block up to that slot may
+    /// lie so deep.
     fn beyond_reach(&self, leaf: u64, path: &[Wire]) -> Vec<Wire> {
         let party = &self.party;
         let slots = path.len() / self.slot;
@@ -148,8 +156,9 @@ impl Tree {
         )
     }
 
-    /// The slot, if any, that the held block is swapped with in the stash and in each bucket. This
-    /// is the paper's PrepareDeepest and PrepareTarget.
+    /// Returns a wire for each slot, which is set if the held block is swapped with that slot. The
+    /// stash and each bucket have at most one. This is the paper's PrepareDeepest and
+    /// PrepareTarget.
     fn plan_eviction(&self, leaf: u64, path: &[Wire], open: &[Wire]) -> Vec<Wire> {
         let party = &self.party;
         let slots = path.len() / self.slot;
@@ -168,7 +177,8 @@ impl Tree {
         let mut deepest_in_stash =
             party.firsts(&is_record[..stash].iter().rev().copied().collect::<Vec<_>>(), 1);
         deepest_in_stash.reverse();
-        // From each bucket's last slot to its first: the records, and then the empty slots.
+        // The candidates run from each bucket's last slot to its first. Each row has the records of
+        // all buckets, and then their empty slots.
         let slot_at = |rank: usize, depth: usize| stash + depth * BUCKET + BUCKET - 1 - rank;
         let mut candidates = Vec::new();
         for rank in 0..BUCKET {
@@ -180,8 +190,8 @@ impl Tree {
         let firsts = party.firsts(&candidates, 2 * depths);
         let any = xor_rows(&firsts, 2 * depths);
 
-        // Upwards, a bucket that can take a block from above seeks it, until the next record. It
-        // has room if it has an empty slot, or gives its own record away.
+        // Going upwards, a bucket that can take a block from above seeks one, until the next record
+        // is met. A bucket has room if it has an empty slot, or gives its own record away.
         let can_receive: Vec<_> =
             (0..depths).map(|depth| before(stash + depth * BUCKET, depth) ^ party.one()).collect();
         let can_receive = party.and(can_receive, open);

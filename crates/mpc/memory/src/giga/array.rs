@@ -4,10 +4,10 @@ use veilram_circuit::{Bit, Party, Uint};
 use veilram_error::Result;
 use veilram_rep3::{HOLDERS, Rep3};
 
-use super::cleanse::Census;
+use super::cleanse::Occupancy;
 use super::hierarchy::{Fetched, Hierarchy};
-use super::row::{LIVE, Layout, Rows};
-use super::{Plan, Usage, format};
+use super::row::{LIVE, RowLayout, Rows};
+use super::{GigaPlan, Usage, format};
 use crate::packed::{pack, pack_bits, pack_init, unpack};
 use crate::{Access, Init, Memory, Shape};
 
@@ -19,7 +19,7 @@ pub struct Giga {
 }
 
 impl Giga {
-    /// A memory with this content, planned for this use and the parties' link.
+    /// Sets up a memory with this content, planned for this use and the parties' link.
     pub fn new(party: &Party, shape: Shape, init: Init<'_>, usage: Usage) -> Result<Self> {
         shape.check()?;
         let link = party.with(|engine: &mut Rep3| Ok(engine.net().link()))?;
@@ -27,18 +27,18 @@ impl Giga {
             party,
             shape,
             init,
-            Plan::choose(shape.entries, shape.index_bits(), shape.width, usage, link),
+            GigaPlan::choose(shape.entries, shape.index_bits(), shape.width, usage, link),
         )
     }
 
-    /// `new`, with given parameters.
-    pub fn with_plan(party: &Party, shape: Shape, init: Init<'_>, plan: Plan) -> Result<Self> {
+    /// Does what `new` does, with the given parameters.
+    pub fn with_plan(party: &Party, shape: Shape, init: Init<'_>, plan: GigaPlan) -> Result<Self> {
         init.check(party, shape).and(plan.check())?;
-        let census = if matches!(init, Init::Zeros) { Census::Live } else { Census::Full };
-        party.agree(&format::array_job(shape, census, plan))?;
-        let layout = Layout { key_bits: shape.index_bits(), value_bits: shape.width };
-        let mut hierarchy = Hierarchy::new(layout, plan, census, shape.entries);
-        if census == Census::Full {
+        let occupancy = if matches!(init, Init::Zeros) { Occupancy::Live } else { Occupancy::Full };
+        party.agree(&format::array_job(shape, occupancy, plan))?;
+        let layout = RowLayout { key_bits: shape.index_bits(), value_bits: shape.width };
+        let mut hierarchy = Hierarchy::new(layout, plan, occupancy, shape.entries);
+        if occupancy == Occupancy::Full {
             let values = pack_init(party, shape, init)?;
             party.with(|engine: &mut Rep3| {
                 let values = engine.halve(values);
@@ -57,12 +57,12 @@ impl Giga {
         Ok(Self { party: party.clone(), shape, hierarchy })
     }
 
-    /// The parameters.
-    pub fn plan(&self) -> Plan {
+    /// Returns the parameters.
+    pub fn plan(&self) -> GigaPlan {
         self.hierarchy.plan
     }
 
-    /// How often the bottom level was built. An empty memory does without at first.
+    /// Returns how often the bottom level was built. A memory of zeros starts without one.
     pub fn bottoms_built(&self) -> u64 {
         self.hierarchy.bottoms_built
     }
@@ -70,9 +70,10 @@ impl Giga {
     fn fetch(&mut self, indexes: &[&Uint]) -> Result<Fetched> {
         let keys = pack(indexes.iter().copied(), self.shape.index_bits(), 2);
         self.party.with(|engine: &mut Rep3| {
-            self.hierarchy.announce(engine, &keys);
+            self.hierarchy.start_tagging(engine, &keys);
             Ok(())
         })?;
+        // The PRF is under way, so the range check shares its rounds.
         let valid: Vec<_> = Uint::all_below(&self.party, indexes, self.shape.entries.into())
             .iter()
             .map(Bit::wire)
@@ -81,7 +82,7 @@ impl Giga {
     }
 }
 
-/// The write bits, under the conditions of the enclosing `when`s.
+/// Returns the write bits, ANDed with the conditions of the enclosing `when`s.
 pub(super) fn effective_writes<'a>(
     party: &Party,
     writes: impl Iterator<Item = &'a Bit>,

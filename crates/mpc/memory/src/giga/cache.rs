@@ -6,25 +6,27 @@ use veilram_kernel::transpose;
 use veilram_rep3::{Rep3, Shared, bit_mask, xor_into};
 
 use super::matrix::{columns, combine};
-use super::row::{FLAGS, LIVE, Layout, Rows};
+use super::row::{FLAGS, LIVE, RowLayout, Rows};
 
 pub(super) struct Cache {
-    layout: Layout,
-    /// As they were stored. Which are still live is in the last plane.
+    layout: RowLayout,
+    /// The rows as they were stored. Their live flags go stale, and the last plane has the true
+    /// ones.
     rows: Shared,
-    /// For each bit of the key, and then for liveness, that bit of all rows.
+    /// There is a plane for each bit of the key and one for liveness, which holds that bit of all
+    /// rows.
     planes: Vec<Shared>,
 }
 
-/// Which queries equal which keys: a line of bits for each query.
+/// Which queries equal which keys. Each query has a line of bits.
 pub(super) struct Matches {
     pub cached: Shared,
-    /// Among the queries themselves, if there are several.
+    /// The same among the queries themselves, if there are several.
     pub queries: Shared,
 }
 
 impl Cache {
-    pub fn new(layout: Layout) -> Self {
+    pub fn new(layout: RowLayout) -> Self {
         Self {
             layout,
             rows: Shared::default(),
@@ -88,8 +90,9 @@ impl Cache {
         })
     }
 
-    /// The flags and the value of the row that each query matches, or zeros. Blanks those rows, so
-    /// that no key is ever live twice. Of several queries for a key, `firsts` has the first.
+    /// Returns the flags and the value of the row that each query matches, or zeros. It blanks
+    /// those rows, so that no key is ever live twice. Of several queries for one key, `firsts`
+    /// marks the first.
     pub fn take(
         &mut self,
         engine: &mut Rep3,
@@ -123,7 +126,7 @@ impl Cache {
         ])
     }
 
-    /// Empties the cache.
+    /// Empties the cache, and returns its rows with their true live flags.
     pub fn extract(&mut self, engine: &Rep3) -> Rows {
         let count = self.len();
         let mut full = std::mem::replace(self, Self::new(self.layout));

@@ -7,24 +7,25 @@ use veilram_error::{Error, ErrorKind, Result};
 use veilram_rep3::{BUILDER, Rep3, Shared, bit_mask};
 
 use super::matrix::bit_column;
-use super::row::{Layout, Rows, alibi};
+use super::row::{RowLayout, Rows, alibi};
 
 /// Which rows hold an entry, and what is public about their number.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Census {
-    /// The live rows, which are exactly the capacity.
+pub(super) enum Occupancy {
+    /// The live rows hold the entries, and they are exactly the capacity.
     Full,
-    /// The live rows, which are at most the capacity.
+    /// The live rows hold the entries, and they are at most the capacity.
     Live,
-    /// The live rows whose value has its top bit set.
+    /// Only those live rows hold an entry whose value has its top bit set.
     Present,
 }
 
-/// Leaves `capacity` rows, with every entry among them. Their Alibi bits have to be clear.
+/// Leaves `capacity` rows, with every entry among them. Their Alibi bits have to be clear, since
+/// one of those marks the rows to keep. `number` names this cleansing for the audit.
 pub(super) fn cleanse(
     engine: &mut Rep3,
-    layout: Layout,
-    census: Census,
+    layout: RowLayout,
+    occupancy: Occupancy,
     capacity: usize,
     rows: &mut Rows,
     number: u64,
@@ -33,9 +34,9 @@ pub(super) fn cleanse(
     let keep_flag = alibi(0);
     let mut keep = bit_column(&rows.half, layout.stride(), live_bit);
     let mut fillers = Vec::new();
-    if census != Census::Full {
+    if occupancy != Occupancy::Full {
         let mut entries = engine.replicate(keep, rows.count.div_ceil(64))?;
-        if census == Census::Present {
+        if occupancy == Occupancy::Present {
             let present = bit_column(&rows.half, layout.stride(), live_bit + layout.value_bits);
             let present = engine.replicate(present, entries.words())?;
             entries = engine.and_words(&entries, &present)?;
@@ -45,7 +46,7 @@ pub(super) fn cleanse(
         // Safe to reveal: it is one unless the program has broken the capacity that it stated.
         match engine.open(&beyond.map(|bits| vec![bit_mask(bits, capacity) & 1]))?[0] {
             1 => {}
-            0 if census == Census::Present => {
+            0 if occupancy == Occupancy::Present => {
                 let message = format!("the map holds more than its capacity of {capacity} entries");
                 return Err(engine.net().fail(Error::new(ErrorKind::Full, message)));
             }
@@ -58,7 +59,7 @@ pub(super) fn cleanse(
         fillers = engine.halve(beyond);
     }
     let real = rows.count;
-    rows.append_blanks(engine, layout, if census == Census::Full { 0 } else { capacity });
+    rows.append_blanks(engine, layout, if occupancy == Occupancy::Full { 0 } else { capacity });
     for (at, flags) in rows.flags_mut(layout).enumerate() {
         *flags ^=
             keep_flag & if at < real { bit_mask(&keep, at) } else { bit_mask(&fillers, at - real) };
@@ -87,8 +88,8 @@ pub(super) fn cleanse(
     Ok(())
 }
 
-/// The number of set bits, as its binary digits from the lowest, each in the lowest bit of a word.
-/// It adds one half of many numbers to the other, until one number is left.
+/// Counts the set bits. Returns the count's binary digits from the lowest, each in the lowest bit
+/// of a word. It adds one half of many numbers to the other, until one number is left.
 fn count_ones(engine: &mut Rep3, bits: Shared) -> Result<Vec<Shared>> {
     let mut numbers = 64 * bits.words();
     let mut digits = vec![bits];
@@ -113,7 +114,7 @@ fn count_ones(engine: &mut Rep3, bits: Shared) -> Result<Vec<Shared>> {
     Ok(digits)
 }
 
-/// For each number below `range`, whether it is at least the secret one.
+/// Returns for each number below `range` whether it is at least the secret one with these `digits`.
 fn at_least(engine: &mut Rep3, digits: &[Shared], range: usize) -> Result<Shared> {
     let words = range.div_ceil(64);
     let mut so_far = engine.public(vec![!0; words]);

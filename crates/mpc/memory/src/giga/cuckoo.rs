@@ -1,21 +1,22 @@
-//! The builder's cuckoo table, in the clear. Only it ever sees the tags together.
+//! The cuckoo table, which the builder lays out in the clear. No other party sees the rows' tags.
 
 pub(super) const EMPTY: u32 = u32::MAX;
 
 pub(super) struct Placement {
-    /// The row in each slot of the one side, and then of the other.
+    /// The row in each slot of the table's first side, and then of its second.
     pub slots: Vec<u32>,
     /// The rows without a slot.
     pub stash: Vec<u32>,
 }
 
-/// A tag's slot on either side.
+/// Returns a tag's slot on side `which`, where each side has `side` slots.
 #[inline]
 pub(super) fn slot(tag: u128, side: usize, which: usize) -> usize {
     which * side + ((tag as u64 >> (32 * which)) as usize & (side - 1))
 }
 
-/// The 80 bits that a slot keeps of a tag. They are independent of those that chose the slot.
+/// Returns the 80 bits that a slot keeps of a tag. They are independent of those that chose the
+/// slot.
 #[inline]
 pub(super) fn fingerprint(tag: u128, which: usize) -> u128 {
     let other_choice = (tag as u64 >> (32 * (1 - which))) as u32;
@@ -41,8 +42,8 @@ pub(super) fn place(tags: &[u128], side: usize) -> Placement {
     Placement { slots, stash: homeless }
 }
 
-/// Evicts row after row. A walk that throws the new row out of both its slots has gone round two
-/// cycles, so there is no room.
+/// Inserts `row` by evicting one row after another, and returns whether there was room. A walk that
+/// throws the new row out of both its slots has gone round two cycles, so there is none.
 fn insert(slots: &mut [u32], tags: &[u128], side: usize, row: u32) -> bool {
     let mut moving = row;
     let mut which = 0;

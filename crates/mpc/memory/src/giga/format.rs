@@ -5,17 +5,21 @@
 
 use veilram_rep3::Prf;
 
-use super::cleanse::Census;
-use super::plan::Plan;
+use super::cleanse::Occupancy;
+use super::plan::GigaPlan;
 use crate::Shape;
 
-pub(super) fn array_job(Shape { entries, width }: Shape, census: Census, plan: Plan) -> String {
-    let census = match census {
-        Census::Full => "Full",
-        Census::Live => "Live",
-        Census::Present => "Present",
+pub(super) fn array_job(
+    Shape { entries, width }: Shape,
+    occupancy: Occupancy,
+    plan: GigaPlan,
+) -> String {
+    let occupancy = match occupancy {
+        Occupancy::Full => "Full",
+        Occupancy::Live => "Live",
+        Occupancy::Present => "Present",
     };
-    format!("giga 1: {entries} entries of {width} bits, {census}, {}", describe(plan))
+    format!("giga 1: {entries} entries of {width} bits, {occupancy}, {}", describe(plan))
 }
 
 pub(super) fn map_job(
@@ -23,7 +27,7 @@ pub(super) fn map_job(
     capacity: u64,
     key_bits: usize,
     width: usize,
-    plan: Plan,
+    plan: GigaPlan,
 ) -> String {
     format!(
         "giga map 1: {entries} of \
@@ -32,8 +36,8 @@ pub(super) fn map_job(
     )
 }
 
-fn describe(plan: Plan) -> String {
-    let Plan { prf, cache, levels, amplification, batch, garbled_batch } = plan;
+fn describe(plan: GigaPlan) -> String {
+    let GigaPlan { prf, cache, levels, amplification, batch, garbled_batch } = plan;
     let prf = match prf {
         Prf::LowMc => "LowMc",
         Prf::Aes => "Aes",
@@ -50,7 +54,7 @@ mod tests {
 
     #[test]
     fn memories_are_described_as_in_the_first_release() {
-        let plan = Plan {
+        let plan = GigaPlan {
             prf: Prf::LowMc,
             cache: 16,
             levels: 3,
@@ -61,7 +65,7 @@ mod tests {
         let text = "Plan { prf: LowMc, cache: 16, levels: 3, amplification: 4, batch: 2, \
                     garbled_batch: 1 }";
         assert_eq!(
-            array_job(Shape { entries: 5, width: 7 }, Census::Live, plan),
+            array_job(Shape { entries: 5, width: 7 }, Occupancy::Live, plan),
             format!("giga 1: 5 entries of 7 bits, Live, {text}")
         );
         assert_eq!(

@@ -7,22 +7,24 @@
 use veilram_error::{Error, ErrorKind, Result};
 use veilram_rep3::{BUILDER, HOLDERS, Rep3, Shared, bit_mask};
 
-use super::Plan;
+use super::GigaPlan;
 use super::cache::Cache;
-use super::cleanse::{Census, cleanse};
+use super::cleanse::{Occupancy, cleanse};
 use super::matrix::mask_rows;
 use super::repeats::Repeats;
-use super::row::{LIVE, Layout, Rows, alibi};
-use super::table::{Spec, Table, live_blocks};
+use super::row::{LIVE, RowLayout, Rows, alibi};
+use super::shuf_table::{ShufTable, TableSpec, live_blocks};
 use crate::hooks::{Hooks, Sound};
 
 pub(crate) struct Hierarchy {
-    layout: Layout,
-    pub plan: Plan,
-    census: Census,
+    layout: RowLayout,
+    pub plan: GigaPlan,
+    occupancy: Occupancy,
+    /// The most entries.
     capacity: usize,
     cache: Cache,
-    levels: Vec<Option<Table>>,
+    /// The table of each level, from the smallest. An empty level has none.
+    levels: Vec<Option<ShufTable>>,
     pub queries: u64,
     pub tables_built: u64,
     pub bottoms_built: u64,
@@ -33,16 +35,21 @@ pub(crate) struct Hierarchy {
 pub(super) struct Fetched {
     keys: Shared,
     pub repeats: Repeats,
-    /// What each query's key had before these queries.
+    /// The value that each query's key had before these queries.
     pub values: Shared,
 }
 
 impl Hierarchy {
-    pub(super) fn new(layout: Layout, plan: Plan, census: Census, capacity: u64) -> Self {
+    pub(super) fn new(
+        layout: RowLayout,
+        plan: GigaPlan,
+        occupancy: Occupancy,
+        capacity: u64,
+    ) -> Self {
         Self {
             layout,
             plan,
-            census,
+            occupancy,
             capacity: capacity as usize,
             cache: Cache::new(layout),
             levels: (0..plan.levels).map(|_| None).collect(),
@@ -55,22 +62,23 @@ impl Hierarchy {
 
     /// Builds the bottom level of a new memory.
     pub(super) fn fill(&mut self, engine: &mut Rep3, rows: Rows) -> Result<()> {
-        self.build(engine, self.plan.levels - 1, rows, self.census == Census::Present)
+        self.build(engine, self.plan.levels - 1, rows, self.occupancy == Occupancy::Present)
     }
 
-    /// The most queries that the next pass takes.
+    /// Returns the most queries that the next pass takes. A pass never runs past a rebuild.
     pub(super) fn room(&self) -> usize {
         self.plan.batch.min(self.plan.cache - (self.queries % self.plan.cache as u64) as usize)
     }
 
     /// Starts to tag keys, of two words each, for all levels. Whatever is computed before the
     /// tables are asked shares these rounds.
-    pub(super) fn announce(&self, engine: &mut Rep3, keys: &Shared) {
+    pub(super) fn start_tagging(&self, engine: &mut Rep3, keys: &Shared) {
         let prf_keys: Vec<_> = self.levels.iter().flatten().map(|table| &table.key).collect();
         engine.start_prf(&prf_keys, &live_blocks(engine, keys));
     }
 
-    /// Takes out the rows of the announced keys. A query that is not `valid` finds nothing.
+    /// Takes out the rows of the keys that were given to `start_tagging`. A query that is not
+    /// `valid` finds nothing.
     pub(super) fn fetch(
         &mut self,
         engine: &mut Rep3,
@@ -86,13 +94,16 @@ impl Hierarchy {
         if count > 1 {
             flags = engine.reshare(mask_rows(&flags, 1, &repeats.firsts))?;
         }
-        // The other queries go on as if they had found their key, without an Alibi.
+        // Repeated and invalid queries go on as if they had found their key, without an Alibi. So
+        // they read dummies in all tables.
         flags ^= &live_flags(&engine.not(&repeats.firsts), count);
         let stored = self.ask_tables(engine, engine.split(flags))?;
         let values = repeats.spread(engine, stored)? ^ &cached;
         Ok(Fetched { keys, repeats, values })
     }
 
+    /// Seeks the keys in each table from the top, and returns the values that are found. `flags`
+    /// are split shares of the flags of what each query has found in the cache.
     fn ask_tables(&mut self, engine: &mut Rep3, mut flags: Vec<u64>) -> Result<Shared> {
         let count = flags.len();
         let words = flags.len() * self.layout.value_words();
@@ -107,7 +118,7 @@ impl Hierarchy {
         // Safe to reveal to the holders: each is a place that no query has read, in a secret order.
         if engine.is_builder() {
             HOLDERS.into_iter().for_each(|holder| engine.net().send(holder, &places));
-            engine.net().nudge();
+            engine.net().try_flush();
         } else {
             let theirs: Vec<u32> = engine.net().receive_vec(BUILDER, places.len())?;
             places.iter_mut().zip(theirs).for_each(|(place, theirs)| *place ^= theirs);
@@ -163,7 +174,7 @@ impl Hierarchy {
         due.map_or(Ok(()), |level| self.rebuild(engine, level))
     }
 
-    /// Empties the cache and all levels down to this one.
+    /// Empties the cache and all levels down to this one, and returns their rows.
     pub(super) fn extract(&mut self, engine: &mut Rep3, level: usize) -> Rows {
         let layout = self.layout;
         let cached = self.cache.extract(engine);
@@ -171,11 +182,11 @@ impl Hierarchy {
             self.levels[..=level].iter_mut().rev().filter_map(Option::take).collect();
         let size = self.plan.period(level) as usize
             + if level + 1 == self.plan.levels { self.capacity } else { 0 };
-        engine.alone(size * self.plan.amplification, || {
-            let mut parts = tables.into_iter().map(Table::extract).chain([cached]);
+        engine.compute_locally(size * self.plan.amplification, || {
+            let mut parts = tables.into_iter().map(ShufTable::extract).chain([cached]);
             let mut rows = parts.next().expect("the cache is a part");
             parts.for_each(|part| rows.append(part));
-            // The tables that these bits speak of are gone.
+            // The Alibi bits of these levels refer to tables that are now gone.
             let spent: u64 = (0..=level).map(alibi).sum();
             rows.flags_mut(layout).for_each(|flags| *flags &= !spent);
             rows
@@ -188,20 +199,22 @@ impl Hierarchy {
         let mut rows = self.extract(engine, level);
         self.hooks.on_rebuild(engine, &rows.half, rows.count, layout.stride())?;
         let is_bottom = level + 1 == self.plan.levels;
-        let fillers = if is_bottom && rows.count > self.capacity && self.census != Census::Full {
-            self.capacity
-        } else {
-            0
-        };
+        let fillers =
+            if is_bottom && rows.count > self.capacity && self.occupancy != Occupancy::Full {
+                self.capacity
+            } else {
+                0
+            };
         if rows.count + fillers.max(self.plan.period(level) as usize) >= u32::MAX as usize {
             return Err(Error::new(ErrorKind::Full, "a level would have more than 2^32 rows"));
         }
         if is_bottom && rows.count > self.capacity {
-            cleanse(engine, layout, self.census, self.capacity, &mut rows, self.tables_built)?;
+            cleanse(engine, layout, self.occupancy, self.capacity, &mut rows, self.tables_built)?;
         }
         self.build(engine, level, rows, false)
     }
 
+    /// Builds a level's table of these rows. Its stash goes into the cache.
     fn build(
         &mut self,
         engine: &mut Rep3,
@@ -210,17 +223,17 @@ impl Hierarchy {
         checks_keys: bool,
     ) -> Result<()> {
         let prf = self.plan.prf;
-        let life = self.plan.period(level) as usize;
-        let spec = Spec {
+        let lifetime = self.plan.period(level) as usize;
+        let spec = TableSpec {
             layout: self.layout,
             prf,
             level,
-            compared_bits: super::table::compared_bits(self.plan.levels),
-            life,
+            compared_bits: super::shuf_table::compared_bits(self.plan.levels),
+            lifetime,
             number: self.tables_built,
             checks_keys,
         };
-        let (table, stash) = Table::build(engine, spec, rows)?;
+        let (table, stash) = ShufTable::build(engine, spec, rows)?;
         self.levels[level] = Some(table);
         self.cache.store(&stash);
         self.tables_built += 1;
@@ -229,7 +242,7 @@ impl Hierarchy {
     }
 }
 
-/// A word of flags for each bit.
+/// Turns each bit into a word of flags, in which it is the live flag.
 fn live_flags(bits: &Shared, count: usize) -> Shared {
     bits.map(|bits| (0..count).map(|at| bit_mask(bits, at) & LIVE).collect())
 }

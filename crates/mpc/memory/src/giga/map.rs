@@ -5,10 +5,10 @@ use veilram_error::{Error, Result};
 use veilram_rep3::Rep3;
 
 use super::array::effective_writes;
-use super::cleanse::Census;
+use super::cleanse::Occupancy;
 use super::hierarchy::Hierarchy;
-use super::row::{LIVE, Layout, Rows};
-use super::{Plan, Usage, format};
+use super::row::{LIVE, RowLayout, Rows};
+use super::{GigaPlan, Usage, format};
 use crate::Shape;
 use crate::packed::{pack, pack_bits, unpack};
 
@@ -27,7 +27,7 @@ pub struct MapShape {
 /// A lookup, an insertion or a deletion. Nobody learns which.
 #[derive(Clone)]
 pub struct MapAccess {
-    /// No wider than the map's keys.
+    /// The key, which is no wider than the map's keys.
     pub key: Uint,
     /// Whether to change the entry.
     pub write: Bit,
@@ -52,9 +52,9 @@ impl MapShape {
         Shape { entries: self.capacity, width: self.width }.check()
     }
 
-    /// One more bit above the value says whether there is an entry.
-    fn layout(self) -> Layout {
-        Layout { key_bits: self.key_bits, value_bits: self.width + 1 }
+    /// Returns the rows' layout. One more bit above the value says whether there is an entry.
+    fn layout(self) -> RowLayout {
+        RowLayout { key_bits: self.key_bits, value_bits: self.width + 1 }
     }
 
     fn check_keys<'a>(self, mut keys: impl Iterator<Item = &'a Uint>) -> Result<()> {
@@ -70,8 +70,8 @@ impl MapShape {
 }
 
 impl GigaMap {
-    /// A map with these keys and values. A key that occurs twice is an error, and shows party 0
-    /// which entries share it.
+    /// Sets up a map with these keys and values. A key that occurs twice is an error, and shows
+    /// party 0 which entries share it.
     pub fn new(
         party: &Party,
         shape: MapShape,
@@ -84,16 +84,16 @@ impl GigaMap {
             party,
             shape,
             entries,
-            Plan::choose(shape.capacity, shape.key_bits, shape.width + 1, usage, link),
+            GigaPlan::choose(shape.capacity, shape.key_bits, shape.width + 1, usage, link),
         )
     }
 
-    /// `new`, with given parameters.
+    /// Does what `new` does, with the given parameters.
     pub fn with_plan(
         party: &Party,
         shape: MapShape,
         entries: &[(Uint, Uint)],
-        plan: Plan,
+        plan: GigaPlan,
     ) -> Result<Self> {
         shape
             .check()
@@ -117,7 +117,7 @@ impl GigaMap {
         let mut map = Self {
             party: party.clone(),
             shape,
-            hierarchy: Hierarchy::new(layout, plan, Census::Present, shape.capacity),
+            hierarchy: Hierarchy::new(layout, plan, Occupancy::Present, shape.capacity),
         };
         if !entries.is_empty() {
             let keys = pack(entries.iter().map(|entry| &entry.0), shape.key_bits, 2);
@@ -143,12 +143,13 @@ impl GigaMap {
         Uint::join(&self.party, [&value.resize(self.shape.width), &present.to_uint()])
     }
 
-    /// How often the bottom level was built.
+    /// Returns how often the bottom level was built.
     pub fn bottoms_built(&self) -> u64 {
         self.hierarchy.bottoms_built
     }
 
-    /// Whether each access finds an entry, and its value or zero, as if they ran in order.
+    /// Makes the accesses as if in order. Returns for each whether it finds an entry, and its value
+    /// or zero.
     pub fn batch(&mut self, mut accesses: &[MapAccess]) -> Result<Vec<(Bit, Uint)>> {
         self.shape.check_keys(accesses.iter().map(|access| &access.key))?;
         let layout = self.shape.layout();
@@ -159,7 +160,7 @@ impl GigaMap {
         {
             let keys = pack(pass.iter().map(|access| &access.key), layout.key_bits, 2);
             self.party.with(|engine: &mut Rep3| {
-                self.hierarchy.announce(engine, &keys);
+                self.hierarchy.start_tagging(engine, &keys);
                 Ok(())
             })?;
             let writes = effective_writes(&self.party, pass.iter().map(|access| &access.write));

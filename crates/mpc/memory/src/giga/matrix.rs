@@ -5,7 +5,7 @@ use std::ops::Range;
 use veilram_kernel::Isa;
 use veilram_rep3::{Shared, bit_mask};
 
-/// Each of the equally long `rows` where its bit is set, and zeros elsewhere.
+/// Returns each of the equally long `rows` where its bit is set, and zeros elsewhere.
 pub(super) fn mask_rows(rows: &Shared, stride: usize, bits: &Shared) -> Vec<u64> {
     rows.product(bits, rows.words(), |rows, bits, sum| {
         for (at, (sum, row)) in
@@ -17,8 +17,8 @@ pub(super) fn mask_rows(rows: &Shared, stride: usize, bits: &Shared) -> Vec<u64>
     })
 }
 
-/// For each of the `count` lines of `picks`, the XOR of the rows whose bits it has set, cut to
-/// some of their `stride` words.
+/// Returns for each of the `count` lines of `picks` the XOR of the rows whose bits it has set. Of
+/// each row's `stride` words, only `words` are used.
 pub(super) fn combine(
     isa: Isa,
     picks: &Shared,
@@ -63,7 +63,8 @@ fn add_masked(picks: &[u64], rows: &[u64], stride: usize, first: usize, sum: &mu
     }
 }
 
-/// The method of the four Russians. Its lookups follow shares, which are uniform.
+/// Adds the picked words of `column` to each line's sum, by the method of the four Russians. The
+/// table lookups depend only on shares, which are uniform.
 fn add_by_tables<'a>(
     lines: impl ExactSizeIterator<Item = &'a [u64]>,
     mut column: impl ExactSizeIterator<Item = u64>,
@@ -83,7 +84,7 @@ fn add_by_tables<'a>(
     }
 }
 
-/// Some words of each of the rows.
+/// Returns some words of each of the rows.
 pub(super) fn columns(rows: &[u64], stride: usize, words: Range<usize>) -> Vec<u64> {
     let mut cut = Vec::with_capacity(rows.len() / stride.max(1) * words.len());
     rows.chunks_exact(stride.max(1))
@@ -91,7 +92,7 @@ pub(super) fn columns(rows: &[u64], stride: usize, words: Range<usize>) -> Vec<u
     cut
 }
 
-/// One bit of each of the rows.
+/// Returns one bit of each of the rows, packed into words.
 pub(super) fn bit_column(rows: &[u64], stride: usize, bit: usize) -> Vec<u64> {
     let word = |rows: &[u64]| {
         rows.chunks_exact(stride).rev().fold(0, |word, row| word << 1 | bit_mask(row, bit) & 1)

@@ -17,11 +17,11 @@ mod plan;
 pub mod records;
 mod repeats;
 mod row;
+mod shuf_table;
 mod stash;
-mod table;
 
 pub use array::Giga;
 pub use map::{GigaMap, MapAccess, MapShape};
 pub(crate) use plan::estimate;
-pub use plan::{Plan, Usage};
+pub use plan::{GigaPlan, Usage};
 pub use veilram_rep3::Prf;

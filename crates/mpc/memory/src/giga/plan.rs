@@ -7,22 +7,22 @@ use veilram_channels::Link;
 use veilram_error::{Error, Result};
 use veilram_rep3::{Matcher, Prf};
 
-use super::row::{Layout, MAX_LEVELS};
+use super::row::{MAX_LEVELS, RowLayout};
 use crate::{Demand, Estimate, Setting, Shape};
 
-/// Seconds, as measured with all three parties on two cores.
+/// These are the seconds that one of each takes, as measured with all three parties on two cores.
 const BYTE: f64 = 1.3e-9;
 const ROW_IN_BUILD: f64 = 0.3e-6;
 const CACHED_WORD: f64 = 1.5e-9;
 const GARBLED_QUERY: f64 = 5e-6;
-/// Bytes, of all three parties.
+/// These are the bytes that all three parties send for one of each.
 const GARBLED_BYTES: f64 = 8700.0;
 const SLOT_BYTES: f64 = 110.0;
-/// The rounds that matching on shares takes more than garbled.
+/// Matching on shares takes this many more rounds than the garbled circuit.
 const MATCH_ROUNDS: f64 = 7.0;
 
 const MAX_PERIOD: u64 = 1 << 29;
-const ANY_LIFE: RangeInclusive<u64> = 1..=MAX_PERIOD;
+const ANY_LIFETIME: RangeInclusive<u64> = 1..=MAX_PERIOD;
 const MAX_BATCH: usize = 4096;
 /// The most that a pass's comparisons, or the cache, may take in memory.
 const MAX_PASS_BYTES: usize = 256 << 20;
@@ -44,12 +44,12 @@ impl Default for Usage {
 
 /// The public parameters of a memory.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Plan {
+pub struct GigaPlan {
     /// The cipher.
     pub prf: Prf,
     /// The queries between two rebuilds. The cache also has room for a stash.
     pub cache: usize,
-    /// The tables, with the bottom one.
+    /// The number of tables, counting the bottom one.
     pub levels: usize,
     /// How many times longer each level lives than the one above.
     pub amplification: usize,
@@ -61,12 +61,12 @@ pub struct Plan {
 
 struct Model {
     entries: f64,
-    layout: Layout,
+    layout: RowLayout,
     setting: Setting,
 }
 
-impl Plan {
-    /// The plan with the least time an access, over whole cycles of rebuilds.
+impl GigaPlan {
+    /// Returns the plan with the least time an access, over whole cycles of rebuilds.
     pub fn choose(
         entries: u64,
         key_bits: usize,
@@ -74,23 +74,23 @@ impl Plan {
         usage: Usage,
         link: Link,
     ) -> Self {
-        let model = Model::new(entries, Layout { key_bits, value_bits }, link);
-        let plan = model.best(usage, ANY_LIFE);
+        let model = Model::new(entries, RowLayout { key_bits, value_bits }, link);
+        let plan = model.best(usage, ANY_LIFETIME);
         // Single accesses lose nothing if the occasional batch may fill the cache.
         let widest = (1..=plan.cache.min(MAX_BATCH)).rfind(|&batch| model.fits(batch, plan.cache));
         Self { batch: widest.filter(|_| usage.batch == 1).unwrap_or(plan.batch), ..plan }
     }
 
-    /// `choose`, among the plans whose bottom level answers a number of queries in `life`. That
-    /// has to span a factor of two, from 32 or more.
-    pub(super) fn lasting(
+    /// Does what `choose` does, among the plans whose bottom level answers a number of queries in
+    /// `lifetime`. That range has to span a factor of two, and start at 32 or more.
+    pub(super) fn with_lifetime(
         entries: u64,
-        layout: Layout,
+        layout: RowLayout,
         usage: Usage,
         link: Link,
-        life: RangeInclusive<u64>,
+        lifetime: RangeInclusive<u64>,
     ) -> Self {
-        Model::new(entries, layout, link).best(usage, life)
+        Model::new(entries, layout, link).best(usage, lifetime)
     }
 
     pub(super) fn check(self) -> Result<()> {
@@ -103,7 +103,7 @@ impl Plan {
         if is_sound { Ok(()) } else { Err(Error::invalid(format!("{self:?} is out of range"))) }
     }
 
-    /// The queries that a table of this level answers.
+    /// Returns how many queries a table of this level answers before it is rebuilt.
     pub fn period(self, level: usize) -> u64 {
         self.cache as u64 * (self.amplification as u64).pow(level as u32)
     }
@@ -113,14 +113,14 @@ impl Plan {
     }
 }
 
-/// For an array that is used one access at a time.
+/// Estimates the cost of an array that is used one access at a time.
 pub(crate) fn estimate(shape: Shape, demand: Demand, setting: Setting) -> Estimate {
     let model = Model::new(
         shape.entries,
-        Layout { key_bits: shape.index_bits(), value_bits: shape.width },
+        RowLayout { key_bits: shape.index_bits(), value_bits: shape.width },
         setting.link,
     );
-    let plan = model.best(Usage::default(), ANY_LIFE);
+    let plan = model.best(Usage::default(), ANY_LIFETIME);
     let accesses = demand.accesses() as f64;
     let first = if demand.is_filled { model.entries } else { 0.0 };
     let dummies = if demand.is_filled { plan.period(plan.levels - 1) as f64 } else { 0.0 };
@@ -136,16 +136,17 @@ fn sent(bytes: f64, more_seconds: f64) -> Estimate {
 }
 
 impl Model {
-    fn new(entries: u64, layout: Layout, link: Link) -> Self {
+    fn new(entries: u64, layout: RowLayout, link: Link) -> Self {
         Self { entries: entries as f64, layout, setting: Setting { parties: 3, link } }
     }
 
-    fn best(&self, usage: Usage, life: RangeInclusive<u64>) -> Plan {
+    /// Tries batches, caches, levels and amplifications on a grid, and returns the fastest plan.
+    fn best(&self, usage: Usage, lifetime: RangeInclusive<u64>) -> GigaPlan {
         let [on_shares, garbled] =
             [Estimate::trips(MATCH_ROUNDS), sent(GARBLED_BYTES, GARBLED_QUERY)]
                 .map(|work| self.setting.seconds(work));
         let garbled_batch = (on_shares / garbled) as usize;
-        let mut best = Plan {
+        let mut best = GigaPlan {
             prf: usage.prf,
             cache: 16,
             levels: 1,
@@ -164,9 +165,9 @@ impl Model {
                 for (levels, amplification) in (1..=10).flat_map(|levels| {
                     (2..=7).flat_map(move |power| [2, 3].map(|base| (levels, base << power >> 2)))
                 }) {
-                    let plan = Plan { cache, levels, amplification, batch, ..best };
+                    let plan = GigaPlan { cache, levels, amplification, batch, ..best };
                     if plan.check().is_ok()
-                        && life.contains(&plan.period(levels - 1))
+                        && lifetime.contains(&plan.period(levels - 1))
                         && self.seconds(plan) < least
                     {
                         best = plan;
@@ -184,7 +185,7 @@ impl Model {
         comparisons.max(cache.saturating_mul(16 * self.layout.stride())) <= MAX_PASS_BYTES
     }
 
-    fn seconds(&self, plan: Plan) -> f64 {
+    fn seconds(&self, plan: GigaPlan) -> f64 {
         self.setting.seconds(self.access(plan, f64::INFINITY))
     }
 
@@ -192,13 +193,13 @@ impl Model {
         sent(3.0 * 8.0 * self.layout.stride() as f64, ROW_IN_BUILD / 3.0)
     }
 
-    fn row(&self, plan: Plan) -> Estimate {
+    fn row(&self, plan: GigaPlan) -> Estimate {
         sent(3.0 * plan.prf.bytes_per_block() as f64 + SLOT_BYTES, ROW_IN_BUILD)
             + self.shuffled_row()
     }
 
-    /// One of so many accesses, with its share of the rebuilds that fall due.
-    fn access(&self, plan: Plan, accesses: f64) -> Estimate {
+    /// Estimates one of so many accesses, with its share of the rebuilds that fall due.
+    fn access(&self, plan: GigaPlan, accesses: f64) -> Estimate {
         let batch = plan.batch as f64;
         let cache = plan.cache as f64;
         let levels = plan.levels as f64;

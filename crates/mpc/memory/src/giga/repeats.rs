@@ -1,7 +1,7 @@
 //! Keys that occur more than once in a batch. It runs on shares alone.
 //!
-//! Only a key's first occurrence asks the tables, and only its last is cached as live. Each finds
-//! the latest write before it, or else what the first one fetched.
+//! Only a key's first occurrence asks the tables, and only its last is cached as live. Each
+//! occurrence finds the latest write before it, or else what the first one fetched.
 
 use veilram_error::Result;
 use veilram_kernel::transpose;
@@ -11,14 +11,14 @@ use super::matrix::{combine, mask_rows};
 
 pub(super) struct Repeats {
     count: usize,
-    /// For each query, a line with the bits of all that have its key.
+    /// Each query has a line here, with a bit set for every query that has its key.
     same: Shared,
-    /// The valid queries that are the first, and the last, with their key.
+    /// These mark the valid queries that are the first, and the last, with their key.
     pub firsts: Shared,
     pub lasts: Shared,
 }
 
-/// The bits of one word of a line that stand for queries from `first` on.
+/// Returns those bits of one word of a line that stand for the queries from `first` on.
 fn from(first: usize, word: usize) -> u64 {
     (!0u64).unbounded_shl(first.saturating_sub(64 * word) as u32)
 }
@@ -43,7 +43,8 @@ impl Repeats {
         Ok(Self { count, same, firsts, lasts })
     }
 
-    /// Gives every occurrence of a key what its first one has. The others have zeros.
+    /// Gives every occurrence of a key the value of its first one. The other occurrences have to
+    /// come with zeros.
     pub fn spread(&self, engine: &mut Rep3, values: Shared) -> Result<Shared> {
         let stride = values.words() / self.count;
         match self.count {
@@ -54,7 +55,7 @@ impl Repeats {
         }
     }
 
-    /// For each query, whether any with its key has its bit set.
+    /// Returns for each query whether any query with its key has its bit set.
     pub fn any(&self, engine: &mut Rep3, bits: &Shared) -> Result<Shared> {
         if self.count == 1 {
             return Ok(bits.clone());
@@ -65,7 +66,7 @@ impl Repeats {
         Ok(engine.not(&none))
     }
 
-    /// `any`, in one round, where only first occurrences have their bit set.
+    /// Does what `any` does in one round, provided that only first occurrences have their bit set.
     pub fn spread_bits(&self, engine: &mut Rep3, bits: Shared) -> Result<Shared> {
         let line = self.count.div_ceil(64);
         match self.count {
@@ -74,7 +75,7 @@ impl Repeats {
         }
     }
 
-    /// What each query finds, given what its key had before the batch.
+    /// Returns what each query finds, given what its key had before the batch.
     pub fn replay(
         &self,
         engine: &mut Rep3,
@@ -94,7 +95,8 @@ impl Repeats {
         });
         let written = engine.reshare(mask_rows(&later, line, writes))?;
 
-        // Line q, bit i: no query from q on writes to the key of query i before it.
+        // After this loop, bit i of line q says that no query from q up to just before query i
+        // writes to the key of query i.
         let mut unwritten = engine.not(&written);
         for span in (0..).map(|level| 1 << level).take_while(|&span| span < count) {
             let partner = |query: usize| ((query / span) | 1) * span;
@@ -115,6 +117,7 @@ impl Repeats {
             });
         }
         unwritten.append(&engine.public(vec![!0; line]));
+        // That bit changes from one line to the next exactly at the latest such write.
         let latest = unwritten.map(|lines| {
             let steps: Vec<_> = lines.iter().zip(&lines[line..]).map(|(a, b)| a ^ b).collect();
             transpose(isa, &steps, count, count)

@@ -4,22 +4,23 @@ use veilram_rep3::Rep3;
 
 /// The flags are the top bits of the head's last word.
 pub(super) const FLAGS: u64 = !0 << 48;
-/// Set in the one row that holds a key's present value. A row without it is *blank*.
+/// This flag is set in the one row that holds a key's present value. A row without it is *blank*.
 pub(super) const LIVE: u64 = 1 << 63;
 pub(super) const MAX_LEVELS: usize = 15;
 
-/// The Alibi bit: the row belongs to this level's table, but went to the cache as part of its stash.
+/// Returns a level's Alibi bit. It says that the row belongs to this level's table, but went to the
+/// cache as part of its stash.
 pub(super) fn alibi(level: usize) -> u64 {
     1 << (48 + level)
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Layout {
+pub(super) struct RowLayout {
     pub key_bits: usize,
     pub value_bits: usize,
 }
 
-impl Layout {
+impl RowLayout {
     pub fn head_words(self) -> usize {
         (self.key_bits + FLAGS.count_ones() as usize).div_ceil(64)
     }
@@ -57,7 +58,7 @@ pub(super) struct Rows {
 }
 
 impl Rows {
-    pub fn flags_mut(&mut self, layout: Layout) -> impl Iterator<Item = &mut u64> {
+    pub fn flags_mut(&mut self, layout: RowLayout) -> impl Iterator<Item = &mut u64> {
         self.half.iter_mut().skip(layout.flags_word()).step_by(layout.stride())
     }
 
@@ -66,13 +67,13 @@ impl Rows {
         self.count += other.count;
     }
 
-    pub fn append_blanks(&mut self, engine: &Rep3, layout: Layout, count: usize) {
+    pub fn append_blanks(&mut self, engine: &Rep3, layout: RowLayout, count: usize) {
         self.half.reserve_exact(if engine.is_builder() { 0 } else { count * layout.stride() });
         self.append(Rows { half: engine.zero_half(count * layout.stride()), count });
     }
 
     /// Keeps the `count` rows that the holders pick.
-    pub fn retain(&mut self, layout: Layout, count: usize, keep: impl Fn(usize) -> bool) {
+    pub fn retain(&mut self, layout: RowLayout, count: usize, keep: impl Fn(usize) -> bool) {
         let stride = layout.stride();
         let mut end = 0;
         for row in 0..self.half.len() / stride {

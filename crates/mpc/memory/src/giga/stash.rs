@@ -13,14 +13,16 @@ use std::sync::LazyLock;
 const FAILURE: f64 = 1.0 / (1u64 << 41) as f64;
 const MAX_STASH: usize = 8;
 
-/// By excess and then by vertices: the kernels, each divided by its symmetries.
+/// The number of kernels, each divided by its symmetries. It is indexed by excess and then by
+/// vertices.
 static KERNELS: LazyLock<Vec<Vec<f64>>> =
     LazyLock::new(|| (0..=MAX_STASH + 1).map(count_kernels).collect());
 
-/// A kernel is a choice of degrees and a pairing of the edges' ends.
+/// Counts the kernels of one excess. A kernel is a choice of degrees and a pairing of the edges'
+/// ends.
 fn count_kernels(excess: usize) -> Vec<f64> {
     let factorial = |n: usize| (1..=n).map(|factor| factor as f64).product::<f64>();
-    // By the number of ends: the ways to give them to the vertices so far.
+    // For each number of ends, `ways` counts the ways to give them to the vertices so far.
     let mut ways = vec![0.0; 6 * excess + 1];
     ways[0] = 1.0;
     let kernels = (1..=2 * excess).map(|vertices| {
@@ -34,8 +36,8 @@ fn count_kernels(excess: usize) -> Vec<f64> {
     std::iter::once(0.0).chain(kernels).collect()
 }
 
-/// An upper bound on the chance that more than `stash` rows find no place. Only operations that
-/// IEEE 754 fixes are used, so all parties get the same sizes.
+/// Returns an upper bound on the chance that more than `stash` rows find no place. Only operations
+/// that IEEE 754 fixes are used, so all parties get the same sizes.
 fn failure_bound(rows: usize, side: usize, stash: usize) -> f64 {
     let power = |base: f64, exponent: usize| std::iter::repeat_n(base, exponent).product::<f64>();
     let excess = stash + 1;
@@ -46,7 +48,7 @@ fn failure_bound(rows: usize, side: usize, stash: usize) -> f64 {
     subgraphs.sum::<f64>() / power(side as f64, excess)
 }
 
-/// The slots on each side, a power of two, and the rows in the stash.
+/// Returns the slots on each side, which are a power of two, and the rows in the stash.
 pub(super) fn geometry(rows: usize) -> (usize, usize) {
     let mut side = (rows + rows * 2 / 3 + 1).next_power_of_two();
     loop {

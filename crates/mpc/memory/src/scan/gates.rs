@@ -18,7 +18,7 @@ pub struct Scan {
 }
 
 impl Scan {
-    /// A memory with this content.
+    /// Sets up a memory with this content.
     pub fn new(party: &Party, shape: Shape, init: Init<'_>) -> Result<Self> {
         init.check(party, shape)?;
         let wires = Uint::join(party, &init.to_values(party, shape)?).wires().to_vec();
@@ -29,6 +29,7 @@ impl Scan {
         LAYER_GATES.div_ceil(self.shape.width)
     }
 
+    /// Returns the entry whose wire in `hot` is set, or zero if none is.
     fn select(&self, hot: &[Wire]) -> Uint {
         let width = self.shape.width;
         let step = self.entries_per_layer();

@@ -37,7 +37,8 @@ pub(crate) fn estimate(shape: Shape, demand: Demand, setting: Setting) -> Estima
     }
 }
 
-/// Whether gates alone beat transfers, which cost round trips, and the lesser cost.
+/// Returns whether gates alone beat transfers, which cost round trips, and the lesser of the two
+/// costs.
 fn scan_of_two(shape: Shape, demand: Demand, setting: Setting) -> (bool, Estimate) {
     let entries = shape.entries as f64;
     let width = shape.width as f64;

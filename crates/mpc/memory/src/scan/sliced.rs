@@ -17,12 +17,12 @@ use crate::{Init, Memory, Shape};
 pub struct SlicedScan {
     party: Party,
     shape: Shape,
-    /// For each bit of an entry, that bit of all entries.
+    /// There is a plane for each bit of an entry, which holds that bit of all entries.
     planes: Shared,
 }
 
 impl SlicedScan {
-    /// A memory with this content.
+    /// Sets up a memory with this content.
     pub fn new(party: &Party, shape: Shape, init: Init<'_>) -> Result<Self> {
         init.check(party, shape)?;
         let rows = pack_init(party, shape, init)?;
@@ -31,7 +31,7 @@ impl SlicedScan {
         Ok(Self { party: party.clone(), shape, planes })
     }
 
-    /// A plane with only the index's bit set.
+    /// Returns a plane in which only the index's bit is set.
     fn decode(&self, index: &Uint) -> Result<Shared> {
         let entries = self.shape.entries as usize;
         let (low, high) = index.wires().split_at(index.width().min(6));
@@ -72,7 +72,7 @@ impl SlicedScan {
     }
 }
 
-/// For each of `count` bits, `row` if it is set and else zeros.
+/// Returns for each of `count` bits a copy of `row` if it is set, and else zeros.
 fn outer(engine: &mut Rep3, row: &Shared, bits: &Shared, count: usize) -> Result<Shared> {
     engine.reshare(row.product(bits, count * row.words(), |row, bits, rows| {
         for (at, masked) in rows.chunks_exact_mut(row.len()).enumerate() {

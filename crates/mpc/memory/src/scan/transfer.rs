@@ -18,7 +18,7 @@ pub struct TransferScan {
 }
 
 impl TransferScan {
-    /// A memory with this content.
+    /// Sets up a memory with this content.
     pub fn new(party: &Party, shape: Shape, init: Init<'_>) -> Result<Self> {
         init.check(party, shape)?;
         Ok(Self {

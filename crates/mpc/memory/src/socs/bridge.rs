@@ -1,5 +1,5 @@
-//! Between the array's XOR shares and an engine's secret numbers. The owner and the chooser are
-//! the engine's parties 0 and 1, and of three the last is the helper.
+//! Converting between the array's XOR shares and an engine's secret numbers. The owner and the
+//! chooser are the engine's parties 0 and 1. If it has three, the last is the helper.
 
 use veilram_circuit::{Party, Uint};
 use veilram_crypto::Entropy;
@@ -11,8 +11,8 @@ use super::{HELPER, Pick, Socs};
 use crate::packed;
 
 impl Socs {
-    /// `access`, on secret numbers: one for each access, of which a read's is ignored. It takes no
-    /// notice of `Party::when`.
+    /// Does what `access` does, on secret numbers. There is a value for each access, and that of a
+    /// read is ignored. It takes no notice of `Party::when`.
     pub fn access_numbers(
         &mut self,
         party: &Party,

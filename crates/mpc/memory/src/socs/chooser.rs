@@ -7,19 +7,20 @@ use veilram_error::Result;
 
 use super::helper::ChooserSeeds;
 use super::pads::{bit, xor};
-use super::plan::{HELPER, Pick, Plan};
+use super::plan::{HELPER, Pick, SocsPlan};
 
 pub(super) struct Chooser {
-    /// By index, and then by access the shelter's: an entry XOR the owner's share at its position,
-    /// and that share XOR one of the access's keys.
+    /// First each entry, by index, XOR the owner's share at its position. Then for each access the
+    /// owner's share at its shelter position, XOR one of that access's keys.
     shares: Vec<u8>,
-    /// Likewise.
+    /// The position of each entry, and then the shelter position of each access.
     positions: Vec<u32>,
+    /// A bit for each access, which says which of its two keys the chooser has.
     choices: Vec<u8>,
 }
 
 impl Chooser {
-    pub fn set_up(net: &mut Channels, plan: Plan) -> Result<Self> {
+    pub fn set_up(net: &mut Channels, plan: SocsPlan) -> Result<Self> {
         let size = plan.entry_bytes();
         Self::receive(net, plan, |shares, chunk, entries| {
             shares[chunk.start * size..chunk.end * size].copy_from_slice(entries)
@@ -27,8 +28,9 @@ impl Chooser {
         .inspect(|_| confirm(net, plan))
     }
 
-    /// The owner's new entries are its shares at the live positions, in ascending order.
-    pub fn renewed(&self, net: &mut Channels, plan: Plan) -> Result<Self> {
+    /// Takes part in a new set-up. The owner puts in its old shares at the live positions, in
+    /// ascending order, so the chooser has to map that order back to indexes.
+    pub fn renewed(&self, net: &mut Channels, plan: SocsPlan) -> Result<Self> {
         let size = plan.entry_bytes();
         let entries = plan.entries();
         let indexes = net.while_busy(|| {
@@ -54,10 +56,11 @@ impl Chooser {
         Ok(new)
     }
 
-    /// `store` puts a stretch of the owner's entries, each XOR its new share, among the shares.
+    /// Receives a set-up. `store` puts a chunk of the owner's entries, each XOR its new share,
+    /// among the shares.
     fn receive(
         net: &mut Channels,
-        plan: Plan,
+        plan: SocsPlan,
         mut store: impl FnMut(&mut [u8], Range<usize>, &[u8]),
     ) -> Result<Self> {
         let seeds = net.receive_vec::<ChooserSeeds>(HELPER, 1)?[0];
@@ -76,12 +79,12 @@ impl Chooser {
         Ok(Self { shares, positions, choices: seeds.choices(plan) })
     }
 
-    /// Figure 3, from access number `first` on. An entry's next position does not depend on the
-    /// owner's answer, so a batch may name an index twice.
+    /// Makes the accesses from number `first` on (Figure 3). An entry's next position does not
+    /// depend on the owner's answer, so a batch may name an index twice.
     pub fn ask(
         &mut self,
         net: &mut Channels,
-        plan: Plan,
+        plan: SocsPlan,
         first: usize,
         picks: &[Pick],
         values: &[u8],
@@ -103,8 +106,8 @@ impl Chooser {
             choices[at / 8] |= u8::from(bit(&self.choices, first + at) ^ pick.write) << (at % 8);
         }
         net.send(plan.owner, &request);
-        net.nudge();
-        // The cache misses pass while the request is under way.
+        net.try_flush();
+        // Touching the shares now lets their cache misses pass while the request is under way.
         let touched = picks.iter().map(|pick| self.shares[pick.index as usize * size]);
         std::hint::black_box(touched.fold(0, |all, byte| all ^ byte));
 
@@ -123,8 +126,9 @@ impl Chooser {
     }
 }
 
-/// The owner may act on this as soon as it is sent, so the set-up must not fail after it.
-fn confirm(net: &mut Channels, plan: Plan) {
+/// Tells the owner that the set-up has arrived. The owner may act on this as soon as it is sent, so
+/// the set-up must not fail after it.
+fn confirm(net: &mut Channels, plan: SocsPlan) {
     net.send(plan.owner, &[1u8]);
-    net.nudge();
+    net.try_flush();
 }

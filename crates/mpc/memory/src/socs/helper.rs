@@ -9,44 +9,47 @@ use veilram_crypto::Entropy;
 use veilram_error::Result;
 use veilram_kernel::{Isa, Prg};
 
-use super::pads::{Pads, Tape, bit, xor};
-use super::plan::Plan;
+use super::pads::{ByteStream, Pads, bit, xor};
+use super::plan::SocsPlan;
 use crate::hooks::Hooks;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct OwnerSeeds {
-    /// Hides the content on its way to the chooser.
+    /// The seed of the mask that hides the content on its way to the chooser.
     pub cover: u128,
-    /// The owner's share at each position.
+    /// The seed of the owner's share at each position.
     pub shares: u128,
-    /// Two transfer keys for each access.
+    /// The seed of the two transfer keys of each access.
     pub keys: u128,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct ChooserSeeds {
+    /// The seed of the permutation.
     pub order: u128,
-    /// Which of each access's keys the chooser has.
+    /// The seed of the bits that say which of each access's keys the chooser has.
     pub choices: u128,
 }
 
 impl ChooserSeeds {
-    /// The position of each entry, and then of each access's shelter.
-    pub fn order(self, net: &mut Channels, plan: Plan) -> Vec<u32> {
+    /// Returns the position of each entry, and then the shelter position of each access.
+    pub fn order(self, net: &mut Channels, plan: SocsPlan) -> Vec<u32> {
         net.while_busy(|| Prg::new(Isa::best(), self.order).permutation(plan.positions()))
     }
 
-    pub fn choices(self, plan: Plan) -> Vec<u8> {
-        Tape::new(self.choices).read(0..(plan.accesses as usize).div_ceil(8))
+    pub fn choices(self, plan: SocsPlan) -> Vec<u8> {
+        ByteStream::new(self.choices).read(0..(plan.accesses as usize).div_ceil(8))
     }
 }
 
+/// Sends both parties their seeds, and the chooser the masks that turn the owner's covered content
+/// into shares at the permuted positions.
 pub(super) fn deal(
     net: &mut Channels,
     entropy: &Entropy,
-    plan: Plan,
+    plan: SocsPlan,
     hooks: &dyn Hooks,
 ) -> Result<()> {
     let for_owner: OwnerSeeds = bytemuck::pod_read_unaligned(&entropy.bytes::<48>());
@@ -59,7 +62,7 @@ pub(super) fn deal(
     let size = plan.entry_bytes();
     let order = for_chooser.order(net, plan);
     let (homes, shelter) = order.split_at(plan.entries());
-    let cover = Tape::new(for_owner.cover);
+    let cover = ByteStream::new(for_owner.cover);
     let shares = Pads::new(for_owner.shares, size);
     for chunk in plan.chunks(homes.len()) {
         let mut masks = cover.read(chunk.start * size..chunk.end * size);
@@ -67,7 +70,7 @@ pub(super) fn deal(
         net.send(plan.chooser(), &masks);
         net.flush()?;
     }
-    let keys = Tape::new(for_owner.keys);
+    let keys = ByteStream::new(for_owner.keys);
     let choices = for_chooser.choices(plan);
     for chunk in plan.chunks(shelter.len()) {
         let pairs = keys.read(2 * chunk.start * size..2 * chunk.end * size);

@@ -22,9 +22,9 @@ use veilram_error::{Error, Result};
 
 use self::chooser::Chooser;
 use self::owner::Owner;
-pub use self::plan::{Content, HELPER, Pick, Plan};
+pub use self::plan::{Content, HELPER, Pick, SocsPlan};
 use crate::Shape;
-use crate::hooks::Watch;
+use crate::hooks::Instruments;
 
 enum Side {
     Owner(Box<Owner>),
@@ -32,17 +32,19 @@ enum Side {
     Helper,
 }
 
-/// One party's hold on the array. It is not tied to a connection, so a helper may come and go.
+/// One party's side of the array. It is not tied to a connection, so a helper may come and go.
 pub struct Socs {
-    plan: Plan,
+    plan: SocsPlan,
     side: Side,
-    /// The owner's side of a set-up of which it has not heard that the chooser has it too.
+    /// The owner's side of a new set-up, until the chooser has confirmed that it has its side too.
     unconfirmed: Option<Box<Owner>>,
     set_ups: u64,
+    /// The accesses that were made since the last set-up.
     spent: u32,
-    /// After a failure in mid-access, the two may differ on which masks are used up.
+    /// Whether an access was cut off. The two parties may then differ on which masks are used up,
+    /// and a mask must never be used twice.
     is_broken: bool,
-    pub(crate) watch: Watch,
+    pub(crate) instruments: Instruments,
 }
 
 impl Socs {
@@ -50,18 +52,18 @@ impl Socs {
     pub fn new(
         net: &mut Channels,
         entropy: &Entropy,
-        plan: Plan,
+        plan: SocsPlan,
         content: Content,
     ) -> Result<Self> {
-        Self::watched(net, entropy, plan, content, Watch::default())
+        Self::instrumented(net, entropy, plan, content, Instruments::default())
     }
 
-    pub(crate) fn watched(
+    pub(crate) fn instrumented(
         net: &mut Channels,
         entropy: &Entropy,
-        plan: Plan,
+        plan: SocsPlan,
         content: Content,
-        watch: Watch,
+        instruments: Instruments,
     ) -> Result<Self> {
         plan.check()?;
         if net.parties() != 3 {
@@ -70,7 +72,7 @@ impl Socs {
         let [owners, choosers] = agree(net, plan, 0)?;
         let side = match net.me() {
             HELPER if owners != choosers => Side::Helper,
-            HELPER => helper::deal(net, entropy, plan, watch.hooks).map(|()| Side::Helper)?,
+            HELPER => helper::deal(net, entropy, plan, instruments.hooks).map(|()| Side::Helper)?,
             _ if [owners, choosers] != [0, 0] => return Err(out_of_step(net)),
             me if me == plan.owner => {
                 let owner = Owner::await_seeds(net, plan)?;
@@ -78,15 +80,23 @@ impl Socs {
             }
             _ => Side::Chooser(Chooser::set_up(net, plan)?),
         };
-        Ok(Self { plan, side, unconfirmed: None, set_ups: 1, spent: 0, is_broken: false, watch })
+        Ok(Self {
+            plan,
+            side,
+            unconfirmed: None,
+            set_ups: 1,
+            spent: 0,
+            is_broken: false,
+            instruments,
+        })
     }
 
-    /// The sizes.
-    pub fn plan(&self) -> Plan {
+    /// Returns the sizes and roles.
+    pub fn plan(&self) -> SocsPlan {
         self.plan
     }
 
-    /// The accesses that can be made without a helper.
+    /// Returns how many accesses can be made without a helper.
     pub fn remaining(&self) -> usize {
         (self.plan.accesses - self.spent) as usize
     }
@@ -110,7 +120,7 @@ impl Socs {
             _ if self.remaining() > 0 => {
                 return Err(net.fail(Error::invalid("the array has accesses left")));
             }
-            Side::Helper => helper::deal(net, entropy, plan, self.watch.hooks)?,
+            Side::Helper => helper::deal(net, entropy, plan, self.instruments.hooks)?,
             Side::Owner(old) => {
                 let new = self.unconfirmed.insert(Owner::await_seeds(net, plan)?.into());
                 old.pass_to(new, net, plan)?;
@@ -125,8 +135,8 @@ impl Socs {
         Ok(())
     }
 
-    /// The helper's part in one set-up, the first or a later one. It keeps nothing.
-    pub fn help(net: &mut Channels, entropy: &Entropy, plan: Plan) -> Result<()> {
+    /// Plays the helper in one set-up, the first or a later one. The helper keeps nothing.
+    pub fn help(net: &mut Channels, entropy: &Entropy, plan: SocsPlan) -> Result<()> {
         Self::new(net, entropy, plan, &mut |_, _| {}).map(drop)
     }
 
@@ -172,15 +182,15 @@ impl Socs {
                     let request = Owner::await_request(net, plan, count)?;
                     self.is_broken = true;
                     let (positions, choices) = owner.answer(net, plan, request, values, found)?;
-                    let watch = &mut self.watch;
+                    let instruments = &mut self.instruments;
                     let range = plan.positions() as usize;
-                    watch.note(
+                    instruments.note(
                         "positions",
                         self.set_ups,
                         range,
                         positions.iter().map(|&at| at.into()),
                     );
-                    watch.note(
+                    instruments.note(
                         "choices",
                         self.set_ups,
                         2,
@@ -237,13 +247,13 @@ impl Socs {
     }
 
     pub(crate) fn take_openings(&mut self) -> Option<Vec<Opening>> {
-        self.watch.openings.take()
+        self.instruments.openings.take()
     }
 }
 
 /// Returns how many set-ups the owner and the chooser have behind them.
-fn agree(net: &mut Channels, plan: Plan, set_ups: u64) -> Result<[u64; 2]> {
-    let Plan { shape: Shape { entries, width }, accesses, owner } = plan;
+fn agree(net: &mut Channels, plan: SocsPlan, set_ups: u64) -> Result<[u64; 2]> {
+    let SocsPlan { shape: Shape { entries, width }, accesses, owner } = plan;
     net.agree(&format!(
         "socs 1, {entries} entries of {width} bits of party {owner}, {accesses} accesses"
     ))?;

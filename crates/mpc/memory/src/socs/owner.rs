@@ -4,22 +4,23 @@ use veilram_channels::Channels;
 use veilram_error::Result;
 
 use super::helper::OwnerSeeds;
-use super::pads::{Pads, Tape, bit, xor};
-use super::plan::{Content, HELPER, Plan};
+use super::pads::{ByteStream, Pads, bit, xor};
+use super::plan::{Content, HELPER, SocsPlan};
 
 pub(super) struct Owner {
-    cover: Tape,
+    cover: ByteStream,
     shares: Pads,
-    keys: Tape,
+    keys: ByteStream,
     seen: Vec<u32>,
 }
 
 impl Owner {
-    /// Its side of a set-up is settled by these seeds, before the chooser can have any of it.
-    pub fn await_seeds(net: &mut Channels, plan: Plan) -> Result<Self> {
+    /// Receives the seeds that fix the owner's side of a set-up, before the chooser can have any of
+    /// it.
+    pub fn await_seeds(net: &mut Channels, plan: SocsPlan) -> Result<Self> {
         let seeds = net.receive_vec::<OwnerSeeds>(HELPER, 1)?[0];
-        let cover = Tape::new(seeds.cover);
-        let keys = Tape::new(seeds.keys);
+        let cover = ByteStream::new(seeds.cover);
+        let keys = ByteStream::new(seeds.keys);
         Ok(Self {
             cover,
             shares: Pads::new(seeds.shares, plan.entry_bytes()),
@@ -28,8 +29,8 @@ impl Owner {
         })
     }
 
-    /// Returns once the chooser has all of it.
-    pub fn hand_over(&self, net: &mut Channels, plan: Plan, content: Content) -> Result<()> {
+    /// Sends the covered content, and returns once the chooser has all of it.
+    pub fn hand_over(&self, net: &mut Channels, plan: SocsPlan, content: Content) -> Result<()> {
         let size = plan.entry_bytes();
         for chunk in plan.chunks(plan.entries()) {
             let mut entries = vec![0; chunk.len() * size];
@@ -41,9 +42,10 @@ impl Owner {
         net.receive(plan.chooser(), &mut [0u8])
     }
 
-    /// Puts in its shares at the positions that it has not seen, in their order. So the helper,
-    /// which knows the old permutation, is not told which positions are dead.
-    pub fn pass_to(&self, new: &Self, net: &mut Channels, plan: Plan) -> Result<()> {
+    /// Hands its old shares over as the content of the `new` set-up: those at the positions that it
+    /// has not seen, in their order. So the helper, which knows the old permutation, is not told
+    /// which positions are dead.
+    pub fn pass_to(&self, new: &Self, net: &mut Channels, plan: SocsPlan) -> Result<()> {
         let mut dead = self.seen.clone();
         net.while_busy(|| dead.sort_unstable());
         if !dead.is_sorted_by(|a, b| a < b) {
@@ -58,16 +60,16 @@ impl Owner {
         })
     }
 
-    pub fn await_request(net: &mut Channels, plan: Plan, count: usize) -> Result<Vec<u8>> {
+    pub fn await_request(net: &mut Channels, plan: SocsPlan, count: usize) -> Result<Vec<u8>> {
         net.receive_vec(plan.chooser(), 4 * count + count.div_ceil(8))
     }
 
-    /// Figure 3. Offers its share of the entry and of the value, of which the chooser can unmask
-    /// one. Returns what it was shown.
+    /// Answers a request (Figure 3). It offers its share of the entry and its share of the value,
+    /// of which the chooser can unmask one. Returns the positions and choices that it was shown.
     pub fn answer(
         &mut self,
         net: &mut Channels,
-        plan: Plan,
+        plan: SocsPlan,
         mut request: Vec<u8>,
         values: &[u8],
         found: &mut [u8],

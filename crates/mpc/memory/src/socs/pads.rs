@@ -51,10 +51,10 @@ impl Pads {
     }
 }
 
-/// A string of bytes that is read in stretches.
-pub(super) struct Tape(Prg);
+/// A pseudorandom string of bytes, of which any range can be read.
+pub(super) struct ByteStream(Prg);
 
-impl Tape {
+impl ByteStream {
     pub fn new(seed: u128) -> Self {
         Self(Prg::new(Isa::best(), seed))
     }
@@ -85,6 +85,6 @@ mod tests {
         let mut entries = vec![0; 700 * 48];
         Pads::new(1, 48).mask(&places, &mut entries);
         assert_eq!(entries.chunks(16).collect::<HashSet<_>>().len(), 2100);
-        assert_eq!(Tape::new(2).read(0..100)[37..61], Tape::new(2).read(37..61));
+        assert_eq!(ByteStream::new(2).read(0..100)[37..61], ByteStream::new(2).read(37..61));
     }
 }

@@ -9,18 +9,18 @@ pub const HELPER: usize = 2;
 /// The set-up is streamed in messages of about this size.
 const CHUNK_BYTES: usize = 1 << 17;
 
-/// What all three know.
+/// The sizes and roles, which all three parties know.
 #[derive(Clone, Copy, Debug)]
-pub struct Plan {
+pub struct SocsPlan {
     /// The array's size. Entries take whole bytes.
     pub shape: Shape,
     /// The accesses that one set-up provides for.
     pub accesses: u32,
-    /// Party 0 or 1. The other is the chooser.
+    /// The owner, which is party 0 or 1. The other one is the chooser.
     pub owner: usize,
 }
 
-impl Plan {
+impl SocsPlan {
     /// The most accesses for one set-up.
     pub const MAX_ACCESSES: u32 = 1 << 30;
 
@@ -35,12 +35,12 @@ impl Plan {
         self.shape.check()
     }
 
-    /// The party that knows the indexes.
+    /// Returns the party that knows the indexes.
     pub fn chooser(self) -> usize {
         1 - self.owner
     }
 
-    /// About the memory that the three take together in the first set-up, beside the content.
+    /// Estimates the bytes that the three take together in the first set-up, beside the content.
     pub fn memory(self) -> f64 {
         self.positions() as f64 * (8.0 + self.entry_bytes() as f64) + 9.0 * f64::from(self.accesses)
     }
@@ -57,7 +57,7 @@ impl Plan {
         self.shape.entries as u32 + self.accesses
     }
 
-    /// The stretches in which so many entries are sent.
+    /// Cuts so many entries into the chunks in which they are sent.
     pub(super) fn chunks(self, count: usize) -> impl Iterator<Item = std::ops::Range<usize>> {
         let step = (CHUNK_BYTES / self.entry_bytes() / 16).max(1) * 16;
         (0..count).step_by(step).map(move |first| first..count.min(first + step))
@@ -67,7 +67,7 @@ impl Plan {
 /// One access, as the chooser knows it.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Pick {
-    /// Where.
+    /// The entry's index.
     pub index: u32,
     /// Whether the shared value is stored there.
     pub write: bool,

@@ -5,24 +5,26 @@ use veilram_error::Result;
 use veilram_yao::{EVALUATOR, GARBLER, Row, Yao};
 
 use crate::Shape;
-use crate::hooks::Watch;
+use crate::hooks::Instruments;
 
-/// The bits that an index below `count` needs.
+/// Returns the bits that an index below `count` needs.
 pub(super) fn bits_for(count: usize) -> usize {
     Shape { entries: count as u64, width: 0 }.index_bits()
 }
 
-/// Blocks are rows of XOR shares: the data, and in the top bits the block's own index.
+/// One shuffled array with its stash. Its blocks are rows of XOR shares, which hold the data and in
+/// their top bits the block's own index.
 pub(super) struct Level {
     pub count: usize,
     pub stride: usize,
     row: Row,
     blocks: Vec<u64>,
-    /// The blocks that were fetched in this period, their indexes as wires, and their places.
+    /// The blocks that were fetched in this period. `indexes` and `places` say which they are and
+    /// where they came from.
     pub stash: Vec<u64>,
     pub indexes: Vec<Wire>,
     places: Vec<usize>,
-    /// Tells this shuffle from all others, for the audit.
+    /// This number tells the latest shuffle from all others, for the audit.
     pub number: u64,
 }
 
@@ -58,7 +60,7 @@ impl Level {
 
     /// Puts the stash back, and has each party permute the blocks. Returns shares of the place of
     /// each index (section IV, "Computing the permutation"), with rubbish in their higher bits.
-    pub fn shuffle(&mut self, engine: &mut Yao, watch: &mut Watch) -> Result<Vec<u64>> {
+    pub fn shuffle(&mut self, engine: &mut Yao, instruments: &mut Instruments) -> Result<Vec<u64>> {
         let count = self.count;
         let stride = self.stride;
         for (place, block) in self.places.drain(..).zip(self.stash.chunks_exact(stride)) {
@@ -67,7 +69,7 @@ impl Level {
         self.stash.clear();
         self.indexes.clear();
         for permuter in [GARBLER, EVALUATOR] {
-            let order = watch
+            let order = instruments
                 .hooks
                 .shuffle_order(permuter, count, &mut || own_order(engine, permuter, count));
             permute(engine, permuter, &mut self.blocks, self.row, &order)?;
@@ -90,7 +92,12 @@ impl Level {
         let mut places = mask.into_iter().map(u64::from).collect::<Vec<_>>();
         let mut inverse = Vec::new();
         if engine.me() == EVALUATOR {
-            watch.note("places of masked indexes", self.number, count, indexes.iter().copied());
+            instruments.note(
+                "places of masked indexes",
+                self.number,
+                count,
+                indexes.iter().copied(),
+            );
             places = vec![0; count];
             inverse = vec![u32::MAX; count];
             for (at, &index) in (0..).zip(&indexes) {
@@ -106,7 +113,12 @@ impl Level {
     }
 
     /// Moves the block at a shared place to the end of the stash.
-    pub fn fetch(&mut self, engine: &mut Yao, place: u64, watch: &mut Watch) -> Result<()> {
+    pub fn fetch(
+        &mut self,
+        engine: &mut Yao,
+        place: u64,
+        instruments: &mut Instruments,
+    ) -> Result<()> {
         // Safe to reveal: no earlier access of this period has fetched the block, real or fake, so
         // its place is uniform among those that are left.
         let mut opened = [place & !(!0 << bits_for(self.count))];
@@ -116,7 +128,7 @@ impl Level {
             let peer = engine.peer();
             return Err(engine.net().rubbish(&[peer], "a lookup led to no block"));
         }
-        watch.note("places", self.number, self.count, opened.into_iter());
+        instruments.note("places", self.number, self.count, opened.into_iter());
         let block = &self.blocks[place * self.stride..][..self.stride];
         self.indexes.extend(
             engine.to_wires(block, 64 * self.stride - bits_for(self.count)..64 * self.stride)?,

@@ -20,7 +20,7 @@ use veilram_circuit::{Bit, Party, Uint, Wire};
 use veilram_error::{Error, Result};
 use veilram_yao::Yao;
 
-use crate::hooks::Watch;
+use crate::hooks::Instruments;
 use crate::packed::share_init;
 use crate::{Init, Memory, Setting, Shape};
 
@@ -33,28 +33,29 @@ pub struct Sqrt {
     map: PositionMap,
     search: Search,
     shuffles: u64,
-    pub(crate) watch: Watch,
+    pub(crate) instruments: Instruments,
 }
 
 impl Sqrt {
-    /// A memory with this content, and the plan that suits its size and the parties' link.
+    /// Sets up a memory with this content, and with the plan that suits its size and the parties'
+    /// link.
     pub fn new(party: &Party, shape: Shape, init: Init<'_>) -> Result<Self> {
         shape.check()?;
         Self::with_plan(party, shape, init, plan::best_plan(shape, Setting::of(party)?))
     }
 
-    /// `new`, with given parameters.
+    /// Does what `new` does, with the given parameters.
     pub fn with_plan(party: &Party, shape: Shape, init: Init<'_>, plan: SqrtPlan) -> Result<Self> {
-        Self::watched(party, shape, init, plan, Watch::default())
+        Self::instrumented(party, shape, init, plan, Instruments::default())
     }
 
-    /// `with_plan`, under an audit from the first shuffle on.
-    pub(crate) fn watched(
+    /// Does what `with_plan` does, with the audit's instruments in place from the first shuffle on.
+    pub(crate) fn instrumented(
         party: &Party,
         shape: Shape,
         init: Init<'_>,
         plan: SqrtPlan,
-        mut watch: Watch,
+        mut instruments: Instruments,
     ) -> Result<Self> {
         let period = plan.period;
         let search = Search::new(plan.digit_bits);
@@ -71,17 +72,27 @@ impl Sqrt {
         let mut shuffles = 0;
         party.with(|engine: &mut Yao| {
             let mut data = Level::new(engine, blocks, row);
-            let map = shuffle(engine, &mut data, period, &mut shuffles, &mut watch)?;
-            Ok(Self { party: party.clone(), shape, period, data, map, search, shuffles, watch })
+            let map = shuffle(engine, &mut data, period, &mut shuffles, &mut instruments)?;
+            Ok(Self {
+                party: party.clone(),
+                shape,
+                period,
+                data,
+                map,
+                search,
+                shuffles,
+                instruments,
+            })
         })
     }
 
-    /// The accesses between two shuffles.
+    /// Returns the number of accesses between two shuffles.
     pub fn period(&self) -> usize {
         self.period
     }
 
-    /// Brings the entry into the stash. Returns which block there it is, if any, and its value.
+    /// Brings the entry into the stash. Returns its value, and a wire for each stashed block that
+    /// is set if it is the entry.
     fn fetch(&mut self, index: &Uint) -> Result<(Vec<Wire>, Uint)> {
         let party = &self.party;
         let width = self.shape.width;
@@ -90,23 +101,26 @@ impl Sqrt {
         let levels: Vec<_> = std::iter::once(&self.data).chain(&self.map.levels).collect();
         let mut found = self.search.run(party, &levels, &index)?;
         let mut hits = party.mask(&[valid.wire()], &found.remove(0));
+        // A real block is fetched only if the index is in range and not in the stash. Otherwise a
+        // fake lookup fetches any unused block.
         let is_real = valid ^ Bit::from_wire(party, hits.iter().fold(0, |any, hit| any ^ hit));
-        let place = self.map.lookup(party, &index, &!&is_real, found, &mut self.watch)?;
+        let place = self.map.lookup(party, &index, &!&is_real, found, &mut self.instruments)?;
         hits.push(is_real.wire());
         let value = party.with(|engine: &mut Yao| {
-            self.data.fetch(engine, place, &mut self.watch)?;
+            self.data.fetch(engine, place, &mut self.instruments)?;
             let block = engine.select(&hits, &self.data.stash, self.data.stride)?;
             engine.to_wires(&block, 0..width)
         })?;
         Ok((hits, Uint::from_wires(party, value)))
     }
 
+    /// Shuffles everything again if this access has ended the period.
     fn end_access(&mut self) -> Result<()> {
         if self.data.stashed() == self.period {
-            let Self { data, period, shuffles, watch, .. } = self;
+            let Self { data, period, shuffles, instruments, .. } = self;
             self.map = self
                 .party
-                .with(|engine: &mut Yao| shuffle(engine, data, *period, shuffles, watch))?;
+                .with(|engine: &mut Yao| shuffle(engine, data, *period, shuffles, instruments))?;
         }
         Ok(())
     }
@@ -117,12 +131,12 @@ fn shuffle(
     data: &mut Level,
     period: usize,
     shuffles: &mut u64,
-    watch: &mut Watch,
+    instruments: &mut Instruments,
 ) -> Result<PositionMap> {
     *shuffles += 1;
     data.number = *shuffles;
-    let places = data.shuffle(engine, watch)?;
-    PositionMap::new(engine, places, period, shuffles, watch)
+    let places = data.shuffle(engine, instruments)?;
+    PositionMap::new(engine, places, period, shuffles, instruments)
 }
 
 impl Memory for Sqrt {

@@ -16,7 +16,8 @@ pub struct SqrtPlan {
     pub digit_bits: Option<usize>,
 }
 
-/// The number and the form of the data's blocks, and then of each level's of the position map.
+/// Returns the number and the form of the data's blocks, and then those of each level of the
+/// position map.
 fn levels(shape: Shape, period: usize) -> Vec<(usize, Row)> {
     let count = shape.entries as usize;
     let mut levels = vec![(count, Level::row_for(count, shape.width))];
@@ -51,7 +52,7 @@ fn search(levels: &[(usize, Row)], plan: SqrtPlan, stashed: f64, setting: Settin
     all.sum::<Estimate>() + Estimate::trips(2.0)
 }
 
-/// When the stashes have so many blocks.
+/// Estimates one read while the stashes have `stashed` blocks.
 fn read(
     shape: Shape,
     levels: &[(usize, Row)],
@@ -79,7 +80,8 @@ fn read(
 }
 
 pub(super) fn best_plan(shape: Shape, setting: Setting) -> SqrtPlan {
-    // Steps of 5%, and the longest period that each number of levels allows.
+    // The periods that are tried grow by 5%, and include the longest that each number of levels
+    // allows.
     let steps = std::iter::successors(Some(1), |period| Some(period + 1 + period / 20));
     let count = shape.entries as usize;
     let periods =

@@ -8,23 +8,25 @@ use veilram_error::Result;
 use veilram_yao::Yao;
 
 use super::level::{Level, bits_for};
-use crate::hooks::Watch;
+use crate::hooks::Instruments;
 
-/// The places in a block.
+/// The number of places that a block holds.
 pub(super) const PACK: usize = 8;
 pub(super) const PACK_BITS: usize = PACK.ilog2() as usize;
 
 pub(super) struct PositionMap {
-    /// The places that it maps to.
+    /// The number of places that it maps to.
     count: usize,
     pub levels: Vec<Level>,
     /// The last level is scanned. It has a place in each word.
     base: Vec<u64>,
+    /// A wire for each entry of the base, which is set once a lookup has used it.
     is_used: Vec<Wire>,
     accesses: usize,
 }
 
-/// The blocks in each level for so many places. Each needs a fresh block for every access.
+/// Returns the blocks in each level of a map to `count` places. A level needs a fresh block for
+/// every access of a period, which ends the recursion.
 pub(super) fn level_sizes(count: usize, period: usize) -> impl Iterator<Item = usize> {
     let next = move |&count: &usize| {
         Some(count.div_ceil(PACK)).filter(|&blocks| count > PACK && blocks >= period)
@@ -33,13 +35,13 @@ pub(super) fn level_sizes(count: usize, period: usize) -> impl Iterator<Item = u
 }
 
 impl PositionMap {
-    /// `number` counts the shuffles.
+    /// Builds the map to these shared places. `number` counts the shuffles, for the audit.
     pub fn new(
         engine: &mut Yao,
         mut places: Vec<u64>,
         period: usize,
         number: &mut u64,
-        watch: &mut Watch,
+        instruments: &mut Instruments,
     ) -> Result<Self> {
         let count = places.len();
         let mut levels = Vec::new();
@@ -60,23 +62,23 @@ impl PositionMap {
             let mut level = Level::new(engine, rows, shape);
             *number += 1;
             level.number = *number;
-            places = level.shuffle(engine, watch)?;
+            places = level.shuffle(engine, instruments)?;
             levels.push(level);
         }
         Ok(Self { count, levels, is_used: vec![0; places.len()], base: places, accesses: 0 })
     }
 
-    /// A share of the place of `index` or, if `fake`, of some block that was not fetched yet.
-    /// `hits` says where each level has it in its stash.
+    /// Returns a share of the place of `index` or, if `fake`, of some block that was not fetched
+    /// yet. `hits` says where each level has the index in its stash.
     pub fn lookup(
         &mut self,
         party: &Party,
         index: &Uint,
         fake: &Bit,
         hits: Vec<Vec<Wire>>,
-        watch: &mut Watch,
+        instruments: &mut Instruments,
     ) -> Result<u64> {
-        // Downwards: a level whose stash has the block makes a fake lookup in the next.
+        // On the way down, a level whose stash has the block makes a fake lookup in the next.
         let mut index = index.clone();
         let mut fake = fake.clone();
         let mut searches = Vec::new();
@@ -107,7 +109,8 @@ impl PositionMap {
             ))
         })?;
 
-        // Upwards: each level fetches a block, and finds the next place in it or in its stash.
+        // On the way up, each level fetches a block, and finds the next place in it or in its
+        // stash.
         for (at, ((_, from_stash, offset), stashed)) in
             searches.iter().zip(stashed).enumerate().rev()
         {
@@ -115,7 +118,7 @@ impl PositionMap {
                 bits_for(at.checked_sub(1).map_or(self.count, |above| self.levels[above].count));
             let level = &mut self.levels[at];
             let [stashed, fetched] = party.with(|engine: &mut Yao| {
-                level.fetch(engine, place, watch)?;
+                level.fetch(engine, place, instruments)?;
                 let fetched = &level.stash[level.stash.len() - level.stride..];
                 Ok([
                     engine.to_wires(&stashed, 0..PACK * bits)?,

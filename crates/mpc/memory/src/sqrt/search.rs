@@ -21,7 +21,7 @@ pub(super) fn digits(bits: usize, most: usize) -> impl ExactSizeIterator<Item = 
 
 pub(super) struct Search {
     digit_bits: Option<usize>,
-    /// By level, digit and value.
+    /// The planes, ordered by level, then digit, then value.
     planes: Vec<Vec<u64>>,
 }
 
@@ -30,8 +30,8 @@ impl Search {
         Self { digit_bits, planes: Vec::new() }
     }
 
-    /// For each level, from the data down, which block in its stash belongs to `index`. Between
-    /// two calls each stash gains one block, or all are emptied.
+    /// Returns for each level, from the data down, which block in its stash belongs to `index`.
+    /// Between two calls each stash has to gain one block, or all have to be emptied.
     pub fn run(
         &mut self,
         party: &Party,

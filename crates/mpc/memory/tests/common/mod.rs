@@ -14,7 +14,7 @@ pub fn try_among<T: Send>(
     run_local(
         parties,
         Transport::InProcess,
-        &Options { lanes: 3, ..Options::default() },
+        &Options { threads: 3, ..Options::default() },
         |channels| {
             let entropy = Entropy::seeded(channels.me() as u64);
             let party = start_party(channels, &entropy)?;

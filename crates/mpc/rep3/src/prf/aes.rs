@@ -5,10 +5,10 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use veilram_error::Result;
-use veilram_kernel::{Isa, Lanes};
+use veilram_kernel::{Bits256, Isa};
 
 use super::field::{Bytes, double, multiply, scramble, slice, squared, unslice};
-use crate::evaluation::{Evaluation, Steps, block_at};
+use crate::evaluation::{CipherSteps, PrfEvaluation, block_at};
 use crate::{Rep3, Shared};
 
 const ROUNDS: usize = 10;
@@ -20,9 +20,10 @@ const AFFINE: u64 = 0x6363_6363_6363_6363;
 
 struct Aes {
     isa: Isa,
-    /// Without keys, this stops after the S-box's linear part.
+    /// The round keys of each key. Without any, an evaluation stops after the S-box's linear part,
+    /// as the key schedule needs.
     keys: Vec<Shared>,
-    /// Under each key.
+    /// The number of blocks under each key.
     blocks: usize,
     /// The squares of this round's input.
     squares: Vec<[Bytes; 2]>,
@@ -34,6 +35,7 @@ fn to_tiles(mut words: Vec<u64>) -> Vec<u64> {
     words
 }
 
+/// Runs the key schedule on shares, and returns all round keys.
 pub(super) fn expand(engine: &mut Rep3, key: &Shared) -> Result<Shared> {
     let mut round_keys = key.clone();
     let mut key = key.clone();
@@ -42,7 +44,7 @@ pub(super) fn expand(engine: &mut Rep3, key: &Shared) -> Result<Shared> {
         let last_column =
             key.map(|share| to_tiles(vec![((share[1] >> 32) as u32).rotate_right(8).into()]));
         let sboxes = Aes { isa: engine.isa, keys: Vec::new(), blocks: 1, squares: Vec::new() };
-        let substituted = engine.complete(Evaluation::start(sboxes, 3, &last_column))?[0] as u64;
+        let substituted = engine.complete(PrfEvaluation::start(sboxes, 3, &last_column))?[0] as u64;
         let column =
             engine.reshare(vec![substituted])? ^ &engine.public(vec![AFFINE ^ u64::from(constant)]);
         key = key.zip(&column, |key, column| {
@@ -56,7 +58,7 @@ pub(super) fn expand(engine: &mut Rep3, key: &Shared) -> Result<Shared> {
     Ok(round_keys)
 }
 
-pub(super) fn start(isa: Isa, keys: Vec<Shared>, blocks: &Shared) -> Evaluation {
+pub(super) fn start(isa: Isa, keys: Vec<Shared>, blocks: &Shared) -> PrfEvaluation {
     let mut state = Shared::default();
     for key in &keys {
         let whiten = |blocks: &[u64], key: &[u64]| {
@@ -64,7 +66,7 @@ pub(super) fn start(isa: Isa, keys: Vec<Shared>, blocks: &Shared) -> Evaluation 
         };
         state.append(&blocks.zip(key, |blocks, key| to_tiles(whiten(blocks, key))));
     }
-    Evaluation::start(
+    PrfEvaluation::start(
         Aes { isa, keys, blocks: blocks.words() / 2, squares: Vec::new() },
         STEPS,
         &state,
@@ -73,17 +75,17 @@ pub(super) fn start(isa: Isa, keys: Vec<Shared>, blocks: &Shared) -> Evaluation 
 
 /// Rotates every group of `GROUP` bits towards its lowest.
 #[inline(always)]
-fn rotate<const GROUP: u32>(plane: Lanes, by: u32) -> Lanes {
+fn rotate<const GROUP: u32>(plane: Bits256, by: u32) -> Bits256 {
     let low = u64::MAX / ((1 << GROUP) - 1) * ((1 << (GROUP - by)) - 1);
-    (plane >> by) & Lanes::splat(low) ^ (plane << (GROUP - by)) & Lanes::splat(!low)
+    (plane >> by) & Bits256::splat(low) ^ (plane << (GROUP - by)) & Bits256::splat(!low)
 }
 
 #[inline(always)]
 fn shift_rows(state: &mut Bytes) {
     for plane in state {
-        let mut shifted = *plane & Lanes::splat(u64::MAX / 15);
+        let mut shifted = *plane & Bits256::splat(u64::MAX / 15);
         for row in 1..4 {
-            shifted ^= rotate::<16>(*plane, 4 * row) & Lanes::splat((u64::MAX / 15) << row);
+            shifted ^= rotate::<16>(*plane, 4 * row) & Bits256::splat((u64::MAX / 15) << row);
         }
         *plane = shifted;
     }
@@ -103,6 +105,7 @@ fn mix_columns(state: &mut Bytes) {
 }
 
 impl Aes {
+    /// Takes step `number`. A round's three steps compute x^3, then x^14 and x^15, then x^254.
     #[inline(always)]
     fn advance(&mut self, number: usize, own: &[Bytes], next: &[Bytes], output: &mut [Bytes]) {
         match number % 3 {
@@ -149,7 +152,7 @@ impl Aes {
     }
 }
 
-impl Steps for Aes {
+impl CipherSteps for Aes {
     fn step(&mut self, number: usize, state: &Shared) -> Vec<u64> {
         let mut output = vec![0; [state.words(), state.words() * 2, state.words() / 2][number % 3]];
         self.isa.run(

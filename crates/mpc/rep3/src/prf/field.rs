@@ -1,13 +1,13 @@
 //! AES's field of 256 elements, bit-sliced. Squaring is linear there, so it needs no message.
 
-use veilram_kernel::Lanes;
+use veilram_kernel::Bits256;
 
-/// Bit `i` of 256 bytes in element `i`.
-pub(super) type Bytes = [Lanes; 8];
+/// 256 bytes, of which element `i` holds every bit `i`.
+pub(super) type Bytes = [Bits256; 8];
 
 /// Takes a polynomial modulo x^8 + x^4 + x^3 + x + 1.
 #[inline(always)]
-fn reduce(mut terms: [Lanes; 15]) -> Bytes {
+fn reduce(mut terms: [Bits256; 15]) -> Bytes {
     for degree in (8..15).rev() {
         let top = terms[degree];
         terms[degree - 4] ^= top;
@@ -22,7 +22,7 @@ fn reduce(mut terms: [Lanes; 15]) -> Bytes {
 #[inline(always)]
 fn square(bytes: Bytes) -> Bytes {
     let [a, b, c, d, e, f, g, h] = bytes;
-    let o = Lanes::ZERO;
+    let o = Bits256::ZERO;
     reduce([a, o, b, o, c, o, d, o, e, o, f, o, g, o, h])
 }
 
@@ -36,10 +36,10 @@ pub(super) fn squared([mut own, mut next]: [Bytes; 2], times: usize) -> [Bytes; 
     [own, next]
 }
 
-/// An additive share of the product of two replicated values.
+/// Returns an additive share of the product of two replicated values.
 #[inline(always)]
 pub(super) fn multiply([a_own, a_next]: &[Bytes; 2], [b_own, b_next]: &[Bytes; 2]) -> Bytes {
-    let mut terms = [Lanes::ZERO; 15];
+    let mut terms = [Bits256::ZERO; 15];
     for j in 0..8 {
         let both = b_own[j] ^ b_next[j];
         for i in 0..8 {
@@ -55,7 +55,7 @@ pub(super) fn double([a, b, c, d, e, f, g, h]: Bytes) -> Bytes {
     [h, a ^ h, b, c ^ h, d ^ h, e, f, g]
 }
 
-/// The linear part of the S-box's affine map.
+/// Applies the linear part of the S-box's affine map.
 #[inline(always)]
 pub(super) fn scramble(bytes: Bytes) -> Bytes {
     let mut output = bytes;

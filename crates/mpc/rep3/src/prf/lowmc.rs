@@ -1,12 +1,13 @@
-//! LowMC on shares: a few blocks as 128-bit numbers, and many bit-sliced in tiles of 256.
+//! The block cipher LowMC on shares (Albrecht, Rechberger, Schneider, Tiessen and Zohner, 2015). A
+//! few blocks are kept as 128-bit numbers, and many are bit-sliced in tiles of 256.
 
 use std::ops::{BitAnd, BitXor};
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use veilram_kernel::{Isa, Lanes, transpose_square};
+use veilram_kernel::{Bits256, Isa, transpose_square};
 
 use super::lowmc_constants::{CONSTANTS, Matrix, ROUNDS};
-use crate::evaluation::{Evaluation, Steps, block_at};
+use crate::evaluation::{CipherSteps, PrfEvaluation, block_at};
 use crate::{Rep3, Shared};
 
 const TILE: usize = 256;
@@ -14,9 +15,10 @@ const SBOXES: usize = 42;
 /// The lowest bit of every S-box.
 const FIRST_BITS: u128 = (u128::MAX >> 2) / 7;
 
-/// Bit `i` of 256 blocks in element `i`.
-type Tile = [Lanes; 128];
+/// 256 blocks, of which element `i` holds every bit `i`.
+type Tile = [Bits256; 128];
 
+/// Returns all round keys. The key schedule is linear, so it needs no message.
 pub(super) fn expand(engine: &Rep3, key: &Shared) -> Shared {
     let round_keys = key.map(|share| {
         let keys: Vec<_> =
@@ -29,12 +31,12 @@ pub(super) fn expand(engine: &Rep3, key: &Shared) -> Shared {
 struct LowMc {
     isa: Isa,
     keys: Vec<Shared>,
-    /// Under each key.
+    /// The number of blocks under each key.
     blocks: usize,
     is_sliced: bool,
 }
 
-pub(super) fn start(isa: Isa, keys: Vec<Shared>, blocks: &Shared) -> Evaluation {
+pub(super) fn start(isa: Isa, keys: Vec<Shared>, blocks: &Shared) -> PrfEvaluation {
     let count = blocks.words() / 2;
     // Slicing is faster, but the padding of the last tile is sent too.
     let is_sliced = count.next_multiple_of(TILE) - count <= count / 8;
@@ -54,7 +56,7 @@ pub(super) fn start(isa: Isa, keys: Vec<Shared>, blocks: &Shared) -> Evaluation 
         });
         state.append(&whitened);
     }
-    Evaluation::start(LowMc { isa, keys, blocks: count, is_sliced }, ROUNDS, &state)
+    PrfEvaluation::start(LowMc { isa, keys, blocks: count, is_sliced }, ROUNDS, &state)
 }
 
 #[inline(always)]
@@ -82,7 +84,7 @@ fn unslice(tile: &Tile, blocks: &mut Vec<u128>) {
     blocks.extend(halves.map(|(&low, &high)| u128::from(low) | u128::from(high) << 64));
 }
 
-/// An additive share of the S-box's output. Each argument lists the bits from the lowest.
+/// Returns an additive share of the S-box's output. Each argument lists the bits from the lowest.
 #[inline(always)]
 fn sbox<T: Copy + BitXor<Output = T> + BitAnd<Output = T>>(own: [T; 3], next: [T; 3]) -> [T; 3] {
     let [c, b, a] = own;
@@ -101,7 +103,7 @@ fn packed_round(matrix: &Matrix, own: u128, next: u128) -> u128 {
     matrix.times(low | middle << 1 | high << 2 | own >> (3 * SBOXES) << (3 * SBOXES))
 }
 
-/// The matrix product is by the method of the four Russians.
+/// Computes one round on a tile. The matrix product is by the method of the four Russians.
 #[inline(always)]
 fn sliced_round(
     matrix: &Matrix,
@@ -116,14 +118,14 @@ fn sliced_round(
         *bits = sbox(*bits, *next);
     }
     for (sums, group) in sums.0.iter_mut().zip(state.as_chunks::<4>().0) {
-        let low = [Lanes::ZERO, group[0], group[1], group[0] ^ group[1]];
-        let high = [Lanes::ZERO, group[2], group[3], group[2] ^ group[3]];
+        let low = [Bits256::ZERO, group[0], group[1], group[0] ^ group[1]];
+        let high = [Bits256::ZERO, group[2], group[3], group[2] ^ group[3]];
         for (value, sum) in sums.iter_mut().enumerate() {
             *sum = low[value % 4] ^ high[value / 4];
         }
     }
     for (bit, (output, nibbles)) in output.iter_mut().zip(&matrix.row_nibbles).enumerate() {
-        let mut sum = Lanes::splat(((key >> bit) as u64 & 1).wrapping_neg());
+        let mut sum = Bits256::splat(((key >> bit) as u64 & 1).wrapping_neg());
         for (sums, nibble) in sums.0.iter().zip(nibbles) {
             sum ^= sums[usize::from(nibble & 15)];
         }
@@ -131,11 +133,11 @@ fn sliced_round(
     }
 }
 
-/// Every XOR of each group of four bits. Aligned, so that no load spans two cache lines.
+/// Every XOR of each group of four bits. It is aligned, so that no load spans two cache lines.
 #[repr(align(64))]
-struct Sums([[Lanes; 16]; 32]);
+struct Sums([[Bits256; 16]; 32]);
 
-impl Steps for LowMc {
+impl CipherSteps for LowMc {
     fn step(&mut self, round: usize, state: &Shared) -> Vec<u64> {
         let matrix = &CONSTANTS.linear_layers[round];
         let mut output = vec![0; state.words()];
@@ -149,7 +151,7 @@ impl Steps for LowMc {
                 self.isa.run(
                     #[inline(always)]
                     || {
-                        let mut sums = Sums([[Lanes::ZERO; 16]; 32]);
+                        let mut sums = Sums([[Bits256::ZERO; 16]; 32]);
                         let tiles = cast_slice::<_, Tile>(own).iter().zip(cast_slice(next));
                         for (output, (own, next)) in cast_slice_mut(output).iter_mut().zip(tiles) {
                             sliced_round(matrix, key, own, next, &mut sums, output);

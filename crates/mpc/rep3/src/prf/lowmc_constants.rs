@@ -11,7 +11,7 @@ pub(super) static CONSTANTS: LazyLock<Constants> = LazyLock::new(Constants::draw
 
 pub(super) struct Constants {
     pub linear_layers: Vec<Matrix>,
-    /// For each round key, of which the first has none.
+    /// A constant for each round key. The first one is zero.
     pub round_constants: Vec<u128>,
     pub key_matrices: Vec<Matrix>,
 }
@@ -34,7 +34,8 @@ impl Matrix {
         }
     }
 
-    /// The lookups follow the input, so give it shares, which are uniform, and not secrets.
+    /// Multiplies by the matrix. The table lookups depend on the input, so give it shares, which
+    /// are uniform, and never secrets.
     #[inline(always)]
     pub fn times(&self, input: u128) -> u128 {
         let bytes = self.products.as_chunks::<2>().0.iter().zip(input.to_le_bytes());
@@ -71,7 +72,7 @@ impl Grain {
         bits
     }
 
-    /// Of each pair of bits, the second counts if the first is set.
+    /// Draws a block. Of each pair of the register's bits, the second is kept if the first is set.
     fn block(&mut self) -> u128 {
         let mut block = 0;
         let mut filled = 0;

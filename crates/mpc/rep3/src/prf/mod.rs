@@ -25,7 +25,7 @@ pub enum Prf {
 }
 
 impl Prf {
-    /// The rounds of an evaluation.
+    /// Returns the rounds of messages that an evaluation takes.
     pub fn rounds(self) -> usize {
         match self {
             Self::LowMc => lowmc_constants::ROUNDS,
@@ -33,7 +33,7 @@ impl Prf {
         }
     }
 
-    /// What each party sends for a block.
+    /// Returns the bytes that each party sends for a block.
     pub fn bytes_per_block(self) -> usize {
         match self {
             Self::LowMc => 16 * lowmc_constants::ROUNDS,
@@ -62,16 +62,17 @@ impl Rep3 {
     /// Starts to encrypt every block, of two words, under every key. The evaluation shares the
     /// rounds of whatever is computed until `finish_prf`. All keys are for one cipher.
     pub fn start_prf(&mut self, keys: &[&PrfKey], blocks: &Shared) {
-        assert!(self.rider.is_none(), "one evaluation at a time");
+        assert!(self.pending_prf.is_none(), "one evaluation at a time");
         let round_keys = keys.iter().map(|key| key.round_keys.clone()).collect();
-        self.rider = keys.first().map(|key| match key.prf {
+        self.pending_prf = keys.first().map(|key| match key.prf {
             Prf::LowMc => lowmc::start(self.isa, round_keys, blocks),
             Prf::Aes => aes::start(self.isa, round_keys, blocks),
         });
     }
 
-    /// Additive shares of the encryptions: all under the first key, then all under the next.
+    /// Ends the evaluation, and returns additive shares of the encryptions: all under the first
+    /// key, then all under the next.
     pub fn finish_prf(&mut self) -> Result<Vec<u128>> {
-        self.rider.take().map_or(Ok(Vec::new()), |evaluation| self.complete(evaluation))
+        self.pending_prf.take().map_or(Ok(Vec::new()), |evaluation| self.complete(evaluation))
     }
 }

@@ -4,16 +4,17 @@ use veilram_channels::Link;
 use veilram_error::Result;
 use veilram_rep3::{Rep3, Shared};
 
-use super::super::cleanse::{Census, cleanse};
+use super::super::cleanse::{Occupancy, cleanse};
 use super::super::matrix::{bit_column, columns};
-use super::super::row::{LIVE, Layout, Rows};
-use super::super::{Plan, Usage};
+use super::super::row::{LIVE, RowLayout, Rows};
+use super::super::{GigaPlan, Usage};
 
-/// The record holds an entry. In an operation that writes, it tells a put from a delete.
+/// This flag says that the record holds an entry. In an operation that writes, it tells a put from
+/// a delete.
 pub(super) const PRESENT: u64 = 1 << 63;
-/// In an operation: it writes.
+/// This flag says that an operation writes.
 pub(super) const WRITES: u64 = 1 << 62;
-/// In an answer: a put found no room.
+/// This flag in an answer says that a put found no room.
 pub(super) const REFUSED: u64 = 1 << 61;
 
 pub(super) const KEY_BITS: usize = 127;
@@ -22,8 +23,8 @@ const KEPT: u64 = PRESENT | !0 >> 8;
 /// The batch that the plan is made for.
 const USUAL_BATCH: usize = 64;
 /// Even a small table serves this many operations, or words, between two snapshots.
-const SHORTEST_LIFE: usize = 16 << 10;
-const SHORTEST_LIFE_WORDS: usize = 2 << 20;
+const SHORTEST_LIFETIME: usize = 16 << 10;
+const SHORTEST_LIFETIME_WORDS: usize = 2 << 20;
 
 /// The public size of the records. Their content is at most `capacity` rows, in any order. Those
 /// that hold an entry have distinct keys, and the others may hold anything.
@@ -36,25 +37,32 @@ pub struct RecordShape {
 }
 
 impl RecordShape {
-    /// The words of a row or an operation.
+    /// Returns the words of a row or of an operation.
     pub fn stride(self) -> usize {
         2 + self.words
     }
 
-    /// The bottom level lives for a quarter of the capacity or a little more. A shorter life
-    /// would mean more pauses, and a longer one more to replay after a restart.
-    pub fn plan(self, link: Link) -> Plan {
-        let shortest = SHORTEST_LIFE.min(SHORTEST_LIFE_WORDS / self.stride()).max(64);
-        let life = (self.capacity / 4).max(shortest) as u64;
+    /// Returns the plan for these records. The bottom level lives for a quarter of the capacity or
+    /// a little more. A shorter life would mean more pauses, and a longer one more to replay after
+    /// a restart.
+    pub fn plan(self, link: Link) -> GigaPlan {
+        let shortest = SHORTEST_LIFETIME.min(SHORTEST_LIFETIME_WORDS / self.stride()).max(64);
+        let lifetime = (self.capacity / 4).max(shortest) as u64;
         let usage = Usage { batch: USUAL_BATCH, ..Usage::default() };
-        Plan::lasting(self.capacity as u64, self.layout(), usage, link, life..=2 * life)
+        GigaPlan::with_lifetime(
+            self.capacity as u64,
+            self.layout(),
+            usage,
+            link,
+            lifetime..=2 * lifetime,
+        )
     }
 
-    pub(super) fn layout(self) -> Layout {
-        Layout { key_bits: KEY_BITS, value_bits: 64 * self.words }
+    pub(super) fn layout(self) -> RowLayout {
+        RowLayout { key_bits: KEY_BITS, value_bits: 64 * self.words }
     }
 
-    /// Where in a row a flag is.
+    /// Returns the position of a flag's bit within a row.
     pub(super) fn flag_bit(self, flag: u64) -> usize {
         64 * (self.stride() - 1) + flag.ilog2() as usize
     }
@@ -64,18 +72,18 @@ impl RecordShape {
     }
 
     /// Clears the bits that no caller may set.
-    pub(super) fn tidy(self, rows: &mut [u64]) {
+    pub(super) fn clear_reserved_bits(self, rows: &mut [u64]) {
         for row in rows.chunks_exact_mut(self.stride()) {
             row[1] &= !LIVE;
             row[self.stride() - 1] &= KEPT;
         }
     }
 
-    /// The keys and the records, tidied.
+    /// Returns the rows' keys and their records, without the bits that no caller may set.
     pub(super) fn split(self, rows: &Shared) -> [Shared; 2] {
         let mut rows = rows.clone();
-        self.tidy(&mut rows.own);
-        self.tidy(&mut rows.next);
+        self.clear_reserved_bits(&mut rows.own);
+        self.clear_reserved_bits(&mut rows.next);
         [0..2, 2..self.stride()]
             .map(|part| rows.map(|rows| columns(rows, self.stride(), part.clone())))
     }
@@ -87,12 +95,12 @@ impl RecordShape {
         })
     }
 
-    /// A row without an entry becomes a blank.
+    /// Turns content into rows for a table. A row without an entry becomes a blank.
     pub(super) fn to_rows(self, engine: &mut Rep3, content: Shared) -> Rows {
         let layout = self.layout();
         let count = content.words() / self.stride();
         let content = engine.halve(content);
-        engine.alone(content.len(), || {
+        engine.compute_locally(content.len(), || {
             let mut half = Vec::with_capacity(content.len() / self.stride() * layout.stride());
             for row in content.chunks_exact(self.stride()) {
                 layout.push(&mut half, row, row[self.stride() - 1] & PRESENT, &row[2..]);
@@ -101,14 +109,15 @@ impl RecordShape {
         })
     }
 
-    /// The content of rows among which at most `bound` hold an entry: the sparse cleansing.
+    /// Turns rows among which at most `bound` hold an entry back into content of `bound` rows, by a
+    /// cleansing.
     pub(super) fn compact(self, engine: &mut Rep3, mut rows: Rows, bound: usize) -> Result<Shared> {
         let layout = self.layout();
         let bound = bound.min(self.capacity);
         if bound == 0 {
             return Ok(Shared::default());
         }
-        cleanse(engine, layout, Census::Present, bound, &mut rows, fresh_number(engine))?;
+        cleanse(engine, layout, Occupancy::Present, bound, &mut rows, fresh_number(engine))?;
         let mut content = self.reserve(bound);
         let chunk = self.chunk_rows(engine);
         for first in (0..bound).step_by(chunk) {
@@ -133,7 +142,8 @@ impl RecordShape {
     }
 }
 
-/// The audit tells structures apart by number. This one is above all that it has seen.
+/// Returns a number for a new structure, above all that the audit has seen. The audit tells
+/// structures apart by these numbers.
 pub(super) fn fresh_number(engine: &Rep3) -> u64 {
     engine.openings.iter().flatten().map(|opening| opening.structure + 1).max().unwrap_or(0)
 }

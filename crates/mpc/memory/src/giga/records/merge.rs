@@ -1,26 +1,26 @@
-//! A bulk load. The parties learn its number of rows, but not how many overwrite an entry, nor
-//! whether they fit.
+//! Loading many rows at once. The parties learn the number of rows, but not how many overwrite an
+//! entry, nor whether they fit.
 
 use veilram_error::Result;
 use veilram_kernel::transpose;
 use veilram_rep3::{BUILDER, HOLDERS, Matcher, Prf, Rep3, Shared, bit_mask};
 
 use super::super::matrix::{bit_column, columns};
-use super::super::row::{LIVE, Layout, Rows};
-use super::super::table::{Spec, Table, live_blocks};
+use super::super::row::{LIVE, RowLayout, Rows};
+use super::super::shuf_table::{ShufTable, TableSpec, live_blocks};
 use super::content::{KEY_BITS, PRESENT, RecordShape, fresh_number};
-use super::tally;
+use super::counting;
 
-const KEYS: Layout = Layout { key_bits: KEY_BITS, value_bits: 0 };
+const KEYS: RowLayout = RowLayout { key_bits: KEY_BITS, value_bits: 0 };
 
-/// Rows of which each party has one XOR share, as content in which every row holds an entry.
+/// Turns rows of which each party has one XOR share into content in which every row holds an entry.
 pub fn share_rows(engine: &mut Rep3, shape: RecordShape, parts: &[u64]) -> Result<Shared> {
     let stride = shape.stride();
     let mut rows = shape.reserve(parts.len() / shape.stride());
     let present = if engine.is_builder() { PRESENT } else { 0 };
     for parts in parts.chunks(shape.chunk_rows(engine) * stride) {
         let mut parts = parts.to_vec();
-        shape.tidy(&mut parts);
+        shape.clear_reserved_bits(&mut parts);
         let flags = parts.iter_mut().skip(stride - 1).step_by(stride);
         flags.for_each(|flags| *flags = *flags & !PRESENT | present);
         rows.append(&engine.reshare(parts)?);
@@ -33,7 +33,8 @@ fn keys_of(shape: RecordShape, rows: &Shared, range: std::ops::Range<usize>) -> 
     rows.map(|rows| columns(&rows[range.start * stride..range.end * stride], stride, 0..2))
 }
 
-/// Whether two rows have one key. If so, which a sound client never sends, the builder sees which.
+/// Returns whether two rows have the same key. A sound client never sends such rows. If one does,
+/// the builder sees which they are.
 pub fn repeats_a_key(engine: &mut Rep3, shape: RecordShape, rows: &Shared) -> Result<bool> {
     let count = rows.words() / shape.stride();
     let key = engine.random_words(2);
@@ -51,7 +52,7 @@ pub fn repeats_a_key(engine: &mut Rep3, shape: RecordShape, rows: &Shared) -> Re
         return Ok(engine.net().receive_vec::<u8>(BUILDER, 1)?[0] != 0);
     }
     engine.note("tags of a load", fresh_number(engine), 1 << 112, tags.iter().map(|tag| tag >> 16));
-    let repeats = engine.alone(count, || {
+    let repeats = engine.compute_locally(count, || {
         tags.sort_unstable();
         tags.windows(2).any(|pair| pair[0] == pair[1])
     });
@@ -59,8 +60,8 @@ pub fn repeats_a_key(engine: &mut Rep3, shape: RecordShape, rows: &Shared) -> Re
     engine.net().flush().map(|()| repeats)
 }
 
-/// Adds rows from `share_rows`, with distinct keys, to the content. Also returns one secret bit:
-/// that they did not fit, and the content is as it was.
+/// Adds rows from `share_rows`, with distinct keys, to the content. Also returns one secret bit,
+/// which is set if they did not fit and the content is as it was.
 pub fn merge(
     engine: &mut Rep3,
     shape: RecordShape,
@@ -73,9 +74,9 @@ pub fn merge(
         return Ok((old, Shared::zeros(1)));
     }
     let staying = not_overwritten(engine, shape, &old, &new)?;
-    let entries = tally::count(engine, &staying, old_rows)?;
-    let free = tally::public(engine, shape.capacity - new_rows).wrapping_sub(entries);
-    let refused = tally::are_negative(engine, &[free])?;
+    let entries = counting::count(engine, &staying, old_rows)?;
+    let free = counting::public(engine, shape.capacity - new_rows).wrapping_sub(entries);
+    let refused = counting::are_negative(engine, &[free])?;
 
     let overwritten = staying ^ &shape.present(&old);
     let fits = engine.not(&refused).map(|fits| vec![bit_mask(fits, 0); overwritten.words()]);
@@ -86,6 +87,7 @@ pub fn merge(
         flags.for_each(|(at, flags)| *flags ^= PRESENT & bit_mask(bits, at * step));
     };
     let mut new = new;
+    // If the load fits, the overwritten old rows lose their entries. If not, all new rows do.
     old.update(&dropped, |rows, dropped| flip(rows, dropped, 1));
     new.update(&refused, |rows, refused| flip(rows, refused, 0));
 
@@ -94,38 +96,38 @@ pub fn merge(
     Ok((shape.compact(engine, rows, old_rows + new_rows)?, refused))
 }
 
-/// For each old row, whether it holds an entry whose key is not among the new. The new keys go
-/// into a ShufTable, in which each old one is sought once. The places are never opened.
+/// Returns for each old row whether it holds an entry whose key is not among the new ones. The new
+/// keys go into a ShufTable, in which each old one is sought once. The places are never opened.
 fn not_overwritten(
     engine: &mut Rep3,
     shape: RecordShape,
     old: &Shared,
     new: &Shared,
 ) -> Result<Shared> {
-    let [life, count] = [old, new].map(|rows| rows.words() / shape.stride());
+    let [lifetime, count] = [old, new].map(|rows| rows.words() / shape.stride());
     let live = if engine.me() == HOLDERS[0] { LIVE } else { 0 };
     let mut half = Vec::new();
     for key in engine.halve(keys_of(shape, new, 0..count)).chunks_exact(2) {
         KEYS.push(&mut half, key, live, &[]);
     }
     let number = fresh_number(engine);
-    let spec = Spec {
+    let spec = TableSpec {
         layout: KEYS,
         prf: Prf::default(),
         level: 0,
-        compared_bits: crate::giga::table::FINGERPRINT_BITS,
-        life,
+        compared_bits: crate::giga::shuf_table::FINGERPRINT_BITS,
+        lifetime,
         number,
         checks_keys: false,
     };
-    let (mut table, stash) = Table::build(engine, spec, Rows { half, count })?;
+    let (mut table, stash) = ShufTable::build(engine, spec, Rows { half, count })?;
 
     let absent = engine.not(&shape.present(old));
     // The bits of a chunk fill whole words.
     let chunk = (engine.chunk_words() / 2).next_multiple_of(64);
     let mut staying = Shared::default();
-    for first in (0..life).step_by(chunk) {
-        let keys = keys_of(shape, old, first..life.min(first + chunk));
+    for first in (0..lifetime).step_by(chunk) {
+        let keys = keys_of(shape, old, first..lifetime.min(first + chunk));
         let count = keys.words() / 2;
         engine.start_prf(&[&table.key], &live_blocks(engine, &keys));
         let stashed = in_stash(engine, &keys, &stash)?;
@@ -144,7 +146,7 @@ fn not_overwritten(
     Ok(staying)
 }
 
-/// For each key, whether a row of the stash has it.
+/// Returns for each key whether a row of the stash has it.
 fn in_stash(engine: &mut Rep3, keys: &Shared, stash: &Shared) -> Result<Shared> {
     let count = keys.words() / 2;
     let isa = engine.isa();

@@ -7,14 +7,14 @@
 //! top byte of a record holds flags.
 
 mod content;
+mod counting;
 mod merge;
-mod tally;
 
 use veilram_error::Result;
 use veilram_rep3::{Rep3, Shared, bit_mask};
 
-use super::Plan;
-use super::cleanse::Census;
+use super::GigaPlan;
+use super::cleanse::Occupancy;
 use super::hierarchy::{Fetched, Hierarchy};
 use super::matrix::bit_column;
 pub use content::RecordShape;
@@ -33,9 +33,9 @@ pub struct Records {
 /// What a batch of operations gives.
 #[derive(Default)]
 pub struct Served {
-    /// The record that each found, with the flag of a refused put.
+    /// The record that each operation found, with the flag of a refused put.
     pub answers: Shared,
-    /// The row that each left, for `replay`.
+    /// The row that each operation left, for `replay`.
     pub changes: Shared,
 }
 
@@ -44,14 +44,14 @@ impl Records {
     pub fn open(
         engine: &mut Rep3,
         shape: RecordShape,
-        plan: Plan,
+        plan: GigaPlan,
         content: Shared,
     ) -> Result<Self> {
         plan.check()?;
         let first_rows = content.words() / shape.stride();
-        let entries = tally::count(engine, &shape.present(&content), first_rows)?;
+        let entries = counting::count(engine, &shape.present(&content), first_rows)?;
         let capacity = shape.capacity as u64;
-        let mut hierarchy = Hierarchy::new(shape.layout(), plan, Census::Present, capacity);
+        let mut hierarchy = Hierarchy::new(shape.layout(), plan, Occupancy::Present, capacity);
         hierarchy.tables_built = fresh_number(engine);
         if first_rows > 0 {
             let rows = shape.to_rows(engine, content);
@@ -60,14 +60,16 @@ impl Records {
         Ok(Self { shape, hierarchy, first_rows, entries })
     }
 
-    /// The operations left before the bottom level falls due. Its rebuild has the whole content in
-    /// hand, so a caller who wants a snapshot calls `drain` and `open` in its place.
+    /// Returns how many operations are left before the bottom level falls due. Its rebuild gathers
+    /// the whole content anyway, so a caller who wants a snapshot calls `drain` and `open` in its
+    /// place.
     pub fn room(&self) -> u64 {
         let Hierarchy { plan, queries, .. } = self.hierarchy;
         plan.period(plan.levels - 1).saturating_sub(queries + 1)
     }
 
-    /// Carries out operations, of which each party has one XOR share. Any bits are an operation.
+    /// Carries out operations, of which each party has one XOR share. Every string of bits is a
+    /// valid operation, so a client cannot make this fail.
     pub fn serve(
         &mut self,
         engine: &mut Rep3,
@@ -116,7 +118,7 @@ impl Records {
         Ok(())
     }
 
-    /// The content, in as many rows as there could be entries by what is public.
+    /// Returns the content, in as many rows as there could be entries judging by what is public.
     pub fn drain(mut self, engine: &mut Rep3) -> Result<Shared> {
         let bound = self.first_rows + self.hierarchy.queries as usize;
         let rows = self.hierarchy.extract(engine, self.hierarchy.plan.levels - 1);
@@ -130,7 +132,7 @@ impl Records {
     }
 
     fn fetch(&mut self, engine: &mut Rep3, keys: Shared) -> Result<Fetched> {
-        self.hierarchy.announce(engine, &keys);
+        self.hierarchy.start_tagging(engine, &keys);
         let valid = ones(engine, keys.words() / 2);
         self.hierarchy.fetch(engine, keys, &valid)
     }
@@ -139,29 +141,32 @@ impl Records {
         records.map(|records| bit_column(records, self.shape.words, 64 * self.shape.words - 1))
     }
 
-    /// The puts that find no room. New keys claim it in the order of their first occurrence, and
-    /// what a pass deletes is free only after it.
+    /// Returns a bit for each operation, which is set if it is a put that finds no room. New keys
+    /// claim room in the order of their first occurrence, and what a pass deletes is free only
+    /// after that pass.
     fn refuse(&self, engine: &mut Rep3, fetched: &Fetched, puts: &Shared) -> Result<Shared> {
         let repeats = &fetched.repeats;
         let count = fetched.values.words() / self.shape.words;
+        // A key claims room at its first occurrence, if it is absent and any operation puts it.
         let mut terms = repeats.any(engine, puts)?;
         terms.append(&engine.not(&self.holds_entry(&fetched.values)));
         terms.append(&repeats.firsts);
         let claims = engine.all(terms, count.div_ceil(64))?;
 
-        let mut free = tally::public(engine, self.shape.capacity).wrapping_sub(self.entries);
-        let mut left = tally::summands(engine, &claims, count)?;
+        let mut free = counting::public(engine, self.shape.capacity).wrapping_sub(self.entries);
+        let mut left = counting::summands(engine, &claims, count)?;
         for claim in &mut left {
             free = free.wrapping_sub(*claim);
             *claim = free;
         }
-        let overdrawn = tally::are_negative(engine, &left)?;
+        let overdrawn = counting::are_negative(engine, &left)?;
         let denied = engine.and_words(&claims, &overdrawn)?;
         let denied = repeats.spread_bits(engine, denied)?;
         engine.and_words(&denied, puts)
     }
 
-    /// Writes, and keeps count of the entries.
+    /// Carries out the writes, and keeps count of the entries. The count changes by what each key's
+    /// last operation leaves, less what its first one found.
     fn apply(
         &mut self,
         engine: &mut Rep3,
@@ -178,15 +183,15 @@ impl Records {
 
         let count = found.words() / self.shape.words;
         let line = 32 * counted.words();
-        let summands = tally::summands(engine, &counted, line + count)?;
-        let before = tally::sum(&summands[..count]);
-        let after = tally::sum(&summands[line..]);
+        let summands = counting::summands(engine, &counted, line + count)?;
+        let before = counting::sum(&summands[..count]);
+        let after = counting::sum(&summands[line..]);
         self.entries = self.entries.wrapping_add(after).wrapping_sub(before);
         Ok([found, left])
     }
 }
 
-/// So many set bits.
+/// Returns shares of so many set bits.
 fn ones(engine: &Rep3, count: usize) -> Shared {
     let word = |word: usize| !(!0u64).unbounded_shl((count - 64 * word).min(64) as u32);
     engine.public((0..count.div_ceil(64)).map(word).collect())

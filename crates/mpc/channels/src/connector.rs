@@ -1,4 +1,4 @@
-//! Where servers meet, and meet again after any of them was lost.
+//! Connecting a server to its peers, and connecting it again after any of them was lost.
 
 use std::net::TcpListener;
 use std::sync::atomic::AtomicBool;
@@ -11,7 +11,7 @@ use crate::connect::{agree_on_link, listen};
 use crate::meeting::Meeting;
 use crate::{Channels, Options, Peers};
 
-/// One party's standing place among the peers.
+/// Connects one party to its peers any number of times. It keeps its port bound in between.
 pub struct Venue {
     peers: Peers,
     identity: Identity,
@@ -35,7 +35,7 @@ impl Venue {
         let stop = Some(stop);
         let meeting =
             Meeting { peers, identity, me: *me, listener, timeout, stop, is_repeated: true };
-        let mut channels = meeting.run(options.lanes)?;
+        let mut channels = meeting.run(options.threads)?;
         channels.link = agree_on_link(&mut channels, options.link)?;
         channels.watches_all = false;
         channels.set_timeout(options.timeout);

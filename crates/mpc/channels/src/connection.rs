@@ -7,25 +7,28 @@ use std::io::{self, ErrorKind, Read, Write};
 
 use veilram_tls::Pipe;
 
-use crate::delay::Delay;
 use crate::format::{HEADER_BYTES, Header};
+use crate::link::SimulatedLink;
 
-pub(crate) struct Wire {
+pub(crate) struct Connection {
+    /// What errors call the peer.
     pub name: String,
     pub pipe: Pipe,
-    pub delay: Option<Delay>,
+    pub delay: Option<SimulatedLink>,
+    /// The queued frames, of which the first `written` bytes have been written.
     outbox: Vec<u8>,
     written: usize,
-    /// Writing has failed. The cause is reported by the read that finds the peer's last words.
+    /// Whether writing has failed. The cause is reported by a later read, which may find the peer's
+    /// abort.
     pub broken: bool,
-    /// The numbers of messages so far, which wrap.
+    /// How many messages were sent and taken so far. Both counts wrap.
     pub sent: u32,
     pub taken: u32,
     header: [u8; HEADER_BYTES],
     header_read: usize,
 }
 
-impl Wire {
+impl Connection {
     pub fn new(name: String, pipe: Pipe) -> Self {
         Self {
             name,
@@ -53,7 +56,7 @@ impl Wire {
     }
 
     /// Writes what the socket takes now. Returns whether that was anything.
-    pub fn push(&mut self) -> bool {
+    pub fn try_write(&mut self) -> bool {
         if !self.has_output() {
             return false;
         }
@@ -63,6 +66,7 @@ impl Wire {
             outcome = self.pipe.write(&self.outbox[self.written..]).map(|n| self.written += n);
         }
         let moved = self.written > before;
+        // Dropping the written bytes only now keeps the copying linear in a large message.
         if self.written > self.outbox.len() / 2 {
             self.outbox.drain(..std::mem::take(&mut self.written));
         }
@@ -71,14 +75,14 @@ impl Wire {
     }
 
     /// Reads what has arrived, which may be nothing.
-    pub fn pull(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
-        pull(&mut self.pipe, bytes)
+    pub fn try_read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        try_read(&mut self.pipe, bytes)
     }
 
-    /// The next header, if it has arrived. It stays the next until `pass_header`.
+    /// Returns the next header, if it has arrived. It stays the next until `consume_header`.
     pub fn peek_header(&mut self) -> io::Result<Option<Header>> {
         while self.header_read < HEADER_BYTES {
-            match pull(&mut self.pipe, &mut self.header[self.header_read..])? {
+            match try_read(&mut self.pipe, &mut self.header[self.header_read..])? {
                 0 => return Ok(None),
                 count => self.header_read += count,
             }
@@ -86,12 +90,12 @@ impl Wire {
         Ok(Some(Header::decode(bytemuck::cast(self.header))))
     }
 
-    pub fn pass_header(&mut self) {
+    pub fn consume_header(&mut self) {
         self.header_read = 0;
     }
 }
 
-pub(crate) fn pull(pipe: &mut Pipe, bytes: &mut [u8]) -> io::Result<usize> {
+pub(crate) fn try_read(pipe: &mut Pipe, bytes: &mut [u8]) -> io::Result<usize> {
     match pipe.read(bytes) {
         Ok(0) => Err(ErrorKind::UnexpectedEof.into()),
         Err(cause) if must_wait(&cause) => Ok(0),

@@ -2,7 +2,8 @@
 
 use std::ops::{BitXor, BitXorAssign, Range};
 
-/// Of the three shares whose XOR is the secret, party `i` has numbers `i` and `i + 1`.
+/// Replicated shares of a vector of words. Of the three shares whose XOR is the secret, party `i`
+/// has numbers `i` and `i + 1`.
 #[derive(Clone, Debug, Default)]
 pub struct Shared {
     /// The share that the previous party has too.
@@ -17,19 +18,19 @@ pub fn xor_into(to: &mut [u64], from: &[u64]) {
     to.iter_mut().zip(from).for_each(|(to, from)| *to ^= from);
 }
 
-/// All ones if bit `at` of the words is set, and else zero.
+/// Returns all ones if bit `at` of the words is set, and else zero.
 #[inline(always)]
 pub fn bit_mask(words: &[u64], at: usize) -> u64 {
     (words[at / 64] >> (at % 64) & 1).wrapping_neg()
 }
 
 impl Shared {
-    /// So many zero words.
+    /// Returns shares of so many zero words.
     pub fn zeros(words: usize) -> Self {
         Self { own: vec![0; words], next: vec![0; words] }
     }
 
-    /// The number of words.
+    /// Returns the number of words.
     pub fn words(&self) -> usize {
         self.own.len()
     }
@@ -39,23 +40,23 @@ impl Shared {
         Self { own: linear(&self.own), next: linear(&self.next) }
     }
 
-    /// `map`, word by word.
+    /// Applies a function that commutes with XOR to each word.
     pub fn map_words(&self, linear: impl Fn(u64) -> u64) -> Self {
         self.map(|words| words.iter().map(|&word| linear(word)).collect())
     }
 
-    /// `map`, of two secrets.
+    /// Applies a function of two secrets that commutes with XOR.
     pub fn zip(&self, other: &Self, linear: impl Fn(&[u64], &[u64]) -> Vec<u64>) -> Self {
         Self { own: linear(&self.own, &other.own), next: linear(&self.next, &other.next) }
     }
 
-    /// `zip`, in place.
+    /// Does what `zip` does, in place.
     pub fn update(&mut self, other: &Self, linear: impl Fn(&mut Vec<u64>, &[u64])) {
         linear(&mut self.own, &other.own);
         linear(&mut self.next, &other.next);
     }
 
-    /// Some of the words.
+    /// Returns some of the words.
     pub fn slice(&self, words: Range<usize>) -> Self {
         self.map(|share| share[words.clone()].to_vec())
     }
@@ -70,9 +71,9 @@ impl Shared {
         Self { own: self.own.split_off(at), next: self.next.split_off(at) }
     }
 
-    /// An additive share of any function that is linear in each of two secrets. `bilinear` XORs
-    /// its value into its last argument. However much it sums up, only the `words` of the result
-    /// have to be reshared. `small` is copied once.
+    /// Returns an additive share of any function that is linear in each of two secrets. `bilinear`
+    /// XORs its value into its last argument. However much it sums up, only the `words` of the
+    /// result have to be reshared. `small` is copied once, so it should be the smaller secret.
     #[inline(always)]
     pub fn product(
         &self,

@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-/// What lies between any two parties. The default is loopback.
+/// The speed of the network between any two parties. The default is loopback.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Link {
     /// The round-trip time.
     pub rtt: Duration,
-    /// Bits a second in each direction, if that is known to be a limit.
+    /// The bits a second in each direction, if the link is known to limit them.
     pub bandwidth: Option<u64>,
 }
 
@@ -19,16 +19,17 @@ type Arrivals = Arc<Mutex<VecDeque<Instant>>>;
 
 /// One end of a simulated connection. Messages take the real path at once, and the receiver holds
 /// each back until the time that its sender has noted.
-pub(crate) struct Delay {
+pub(crate) struct SimulatedLink {
     link: Link,
-    /// Shared by all connections from this party to that one.
+    /// When the link will have sent all that is queued. All connections from this party to that one
+    /// share it, so that they share the bandwidth.
     line_free: Arc<Mutex<Instant>>,
     outgoing: Arrivals,
     incoming: Arrivals,
 }
 
-impl Delay {
-    /// The two ends of each of `count` connections over one link.
+impl SimulatedLink {
+    /// Returns the two ends of each of `count` connections over one link.
     pub fn connections(link: Link, count: usize) -> Vec<[Self; 2]> {
         let lines = [(); 2].map(|()| Arc::new(Mutex::new(Instant::now())));
         let connection = |_| {
@@ -43,6 +44,7 @@ impl Delay {
         (0..count).map(connection).collect()
     }
 
+    /// Notes when a message of so many bytes that is sent now will arrive.
     pub fn depart(&self, bytes: usize) {
         let seconds = self.link.bandwidth.map_or(0.0, |rate| bytes as f64 * 8.0 / rate as f64);
         let mut line_free = self.line_free.lock();
@@ -50,6 +52,7 @@ impl Delay {
         self.outgoing.lock().push_back(*line_free + self.link.rtt / 2);
     }
 
+    /// Returns when the next incoming message is due.
     pub fn arrival(&self) -> Option<Instant> {
         self.incoming.lock().pop_front()
     }

@@ -1,4 +1,4 @@
-//! Large steps: in chunks that fit the processor's cache, and on all cores.
+//! Running large steps in chunks that fit the processor's cache, and on all cores.
 
 use std::ops::Range;
 
@@ -9,11 +9,12 @@ use crate::Rep3;
 /// A message this long stays in the cache on its way through masking, TLS and the kernel.
 const CHUNK_BYTES: f64 = (128 << 10) as f64;
 const MAX_CHUNK_BYTES: f64 = (16 << 20) as f64;
-/// What is taken for a link whose bandwidth is not stated.
+/// The bits a second that are assumed for a link whose bandwidth is not stated.
 const USUAL_BANDWIDTH: u64 = 2_000_000_000;
 
 impl Rep3 {
-    /// The words in a chunk's message. On a slow link, enough to be worth a round trip.
+    /// Returns the words in a chunk's message. On a slow link they are enough to be worth a round
+    /// trip.
     pub fn chunk_words(&self) -> usize {
         if let Some(words) = self.small_chunks {
             return words;
@@ -24,9 +25,11 @@ impl Rep3 {
         (in_flight.clamp(CHUNK_BYTES, MAX_CHUNK_BYTES) as usize / 8).next_power_of_two()
     }
 
-    /// Calls `work` for stretches of `rows` rows, whose messages have `row_words` words a row, and
-    /// with the matching stretch of `output`. That has a fixed length a row, which may be zero.
-    /// Many rows are spread over threads that each have their own connections and generators.
+    /// Calls `work` for each chunk of `rows` rows, whose messages have `row_words` words a row. It
+    /// also gets the chunk's part of `output`, which has a fixed length a row that may be zero.
+    ///
+    /// Many rows are spread over threads that each have their own channels and generators. All
+    /// parties cut the rows alike, so each thread talks to its counterparts about the same rows.
     pub fn in_chunks<T: Send>(
         &mut self,
         rows: usize,
@@ -46,24 +49,24 @@ impl Rep3 {
                 )
             })
         };
-        let threads = self.channels.lane_count().min(rows / chunk / 2);
+        let threads = self.channels.thread_count().min(rows / chunk / 2);
         if threads < 2 {
             return run(self, 0..rows, output);
         }
         let each = rows.div_ceil(threads).next_multiple_of(chunk);
-        let mut lanes: Vec<_> = (self.channels.lend_lanes().into_iter())
-            .map(|lane| Rep3 {
+        let mut workers: Vec<_> = (self.channels.lend_workers().into_iter())
+            .map(|worker| Rep3 {
                 sampler: self.sampler,
                 small_chunks: self.small_chunks,
-                is_lane: true,
-                ..Rep3::assemble(lane, self.isa, self.generators.fork())
+                is_worker: true,
+                ..Rep3::assemble(worker, self.isa, self.generators.fork())
             })
             .collect();
         let outcome = std::thread::scope(|scope| {
             let mut rest = output;
             let mut threads = Vec::new();
             for (engine, first) in
-                std::iter::once(&mut *self).chain(&mut lanes).zip((0..rows).step_by(each))
+                std::iter::once(&mut *self).chain(&mut workers).zip((0..rows).step_by(each))
             {
                 let share = first..rows.min(first + each);
                 let part = std::mem::take(&mut rest);
@@ -78,23 +81,23 @@ impl Rep3 {
             });
             outcomes.fold(Ok(()), Result::and)
         });
-        for lane in lanes {
-            self.and_gates += lane.and_gates;
-            self.channels.return_lane(lane.channels);
+        for worker in workers {
+            self.and_gates += worker.and_gates;
+            self.channels.return_worker(worker.channels);
         }
         outcome.map_err(|error| self.channels.fail(error))
     }
 
-    /// Whether this is an engine that `in_chunks` has made for a further connection.
-    pub fn is_lane(&self) -> bool {
-        self.is_lane
+    /// Whether this is an engine that `in_chunks` has made for a worker thread.
+    pub fn is_worker(&self) -> bool {
+        self.is_worker
     }
 
-    /// Runs a computation on so many rows that needs no messages. A long one must not look like
-    /// silence.
-    pub fn alone<T: Send>(&mut self, rows: usize, work: impl FnOnce() -> T + Send) -> T {
+    /// Runs a computation on so many rows that needs no messages. During a long one the others are
+    /// told that this party is busy, so that they do not time out.
+    pub fn compute_locally<T: Send>(&mut self, rows: usize, work: impl FnOnce() -> T + Send) -> T {
         if rows < 1 << 18 {
-            self.channels.nudge();
+            self.channels.try_flush();
             return work();
         }
         self.channels.while_busy(work)

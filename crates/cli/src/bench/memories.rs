@@ -19,13 +19,13 @@ use super::{Args, Cipher, Measured, Scheme, content};
 
 /// The party that makes up the workload and checks the answers.
 const OWNER: usize = 0;
-/// The bits that are shared, and opened, at a time.
-const STRETCH_BITS: usize = 1 << 18;
+/// So many bits are shared, and opened, at a time.
+const CHUNK_BITS: usize = 1 << 18;
 const MAX_BATCH_BITS: usize = 1 << 26;
 
 /// One party's measurements.
 #[derive(Default)]
-struct Tally {
+struct PartyResults {
     init: Span,
     run: Span,
     latencies: Vec<Duration>,
@@ -68,23 +68,23 @@ pub fn measure(args: &Args, entries: u32) -> Result<Measured> {
     check(args, shape, scheme, parties)?;
     let runtime = Runtime::local(parties, RunOptions { link, ..RunOptions::default() })?;
     runtime.check_memory(scheme.estimate(shape, demand(args), Setting { parties, link }).memory)?;
-    let mut tallies = runtime.run(|channels| {
-        let mut tally = compute(channels, |party| run_party(party, args, shape, scheme))?;
-        tally.details["parties"] = parties.into();
-        Ok(tally)
+    let mut all_results = runtime.run(|channels| {
+        let mut results = compute(channels, |party| run_party(party, args, shape, scheme))?;
+        results.details["parties"] = parties.into();
+        Ok(results)
     })?;
-    tallies.sort_by_key(|tally| std::cmp::Reverse(tally.run.time));
-    let all = || tallies.iter();
+    all_results.sort_by_key(|results| std::cmp::Reverse(results.run.time));
+    let all = || all_results.iter();
     Ok(Measured {
         entries,
-        time: tallies[0].run.time,
-        bytes: all().map(|tally| tally.run.bytes).sum(),
-        rounds: all().map(|tally| tally.run.rounds).fold(0, u64::max),
-        init_time: all().map(|tally| tally.init.time).fold(Duration::ZERO, Duration::max),
-        init_bytes: all().map(|tally| tally.init.bytes).sum(),
-        wrong_answers: all().map(|tally| tally.wrong_answers).sum(),
-        latencies: std::mem::take(&mut tallies[0].latencies),
-        details: tallies[0].details.take(),
+        time: all_results[0].run.time,
+        bytes: all().map(|results| results.run.bytes).sum(),
+        rounds: all().map(|results| results.run.rounds).fold(0, u64::max),
+        init_time: all().map(|results| results.init.time).fold(Duration::ZERO, Duration::max),
+        init_bytes: all().map(|results| results.init.bytes).sum(),
+        wrong_answers: all().map(|results| results.wrong_answers).sum(),
+        latencies: std::mem::take(&mut all_results[0].latencies),
+        details: all_results[0].details.take(),
     })
 }
 
@@ -103,8 +103,8 @@ fn check(args: &Args, shape: Shape, scheme: Kind, parties: usize) -> Result<()> 
     Ok(())
 }
 
-fn run_party(party: &Party, args: &Args, shape: Shape, scheme: Kind) -> Result<Tally> {
-    let mut tally = Tally::default();
+fn run_party(party: &Party, args: &Args, shape: Shape, scheme: Kind) -> Result<PartyResults> {
+    let mut results = PartyResults::default();
     let filled = if party.is(OWNER) && !args.empty { shape.entries as u32 } else { 0 };
     let make_up =
         || (0..filled).flat_map(|entry| content(entry, 1, args.entry_size)).collect::<Vec<_>>();
@@ -113,23 +113,23 @@ fn run_party(party: &Party, args: &Args, shape: Shape, scheme: Kind) -> Result<T
         .unwrap_or_default();
     let init = if args.empty { Init::Zeros } else { Init::Private { owner: OWNER, bytes: &bytes } };
     if scheme == Kind::Sqrt {
-        let mut memory = tally.init.add(party, || Sqrt::new(party, shape, init))?;
-        tally.details = json!({"period": memory.period()});
-        return drive(party, args, &mut memory, &mut tally).map(|()| tally);
+        let mut memory = results.init.add(party, || Sqrt::new(party, shape, init))?;
+        results.details = json!({"period": memory.period()});
+        return drive(party, args, &mut memory, &mut results).map(|()| results);
     }
     if scheme != Kind::Giga {
         let mut memory =
-            tally.init.add(party, || scheme.array(party, shape, init, demand(args)))?;
-        return drive(party, args, &mut *memory, &mut tally).map(|()| tally);
+            results.init.add(party, || scheme.array(party, shape, init, demand(args)))?;
+        return drive(party, args, &mut *memory, &mut results).map(|()| results);
     }
     let (prf, name) =
         if args.prf == Some(Cipher::Aes) { (Prf::Aes, "aes") } else { (Prf::LowMc, "lowmc") };
     let usage = Usage { batch: args.batch as usize, prf };
-    let mut memory = tally.init.add(party, || Giga::new(party, shape, init, usage))?;
+    let mut memory = results.init.add(party, || Giga::new(party, shape, init, usage))?;
     drop(bytes);
-    drive(party, args, &mut memory, &mut tally)?;
+    drive(party, args, &mut memory, &mut results)?;
     let plan = memory.plan();
-    tally.details = json!({
+    results.details = json!({
         "prf": name,
         "cache": plan.cache,
         "levels": plan.levels,
@@ -138,14 +138,19 @@ fn run_party(party: &Party, args: &Args, shape: Shape, scheme: Kind) -> Result<T
         "bottom_built": memory.bottoms_built() > 0,
         "bottom_rebuilds": memory.bottoms_built() - u64::from(!args.empty),
     });
-    Ok(tally)
+    Ok(results)
 }
 
 fn bits_of(bytes: &[u8]) -> impl Iterator<Item = bool> {
     bytes.iter().flat_map(|byte| (0..8).map(move |bit| byte >> bit & 1 == 1))
 }
 
-fn drive(party: &Party, args: &Args, memory: &mut dyn Memory, tally: &mut Tally) -> Result<()> {
+fn drive(
+    party: &Party,
+    args: &Args,
+    memory: &mut dyn Memory,
+    results: &mut PartyResults,
+) -> Result<()> {
     let shape = memory.shape();
     let batch = args.batch as usize;
     let size = args.entry_size;
@@ -153,9 +158,9 @@ fn drive(party: &Party, args: &Args, memory: &mut dyn Memory, tally: &mut Tally)
     let access_bits = shape.index_bits() + 1 + shape.width;
     let mut random = Stream::seeded(u64::from_le_bytes(Entropy::from_os()?.bytes()));
     let mut versions = HashMap::new();
-    let stretch = (STRETCH_BITS / access_bits / batch).max(1) * batch;
-    for first in (0..args.accesses).step_by(stretch) {
-        let steps = first..args.accesses.min(first.saturating_add(stretch as u32));
+    let chunk = (CHUNK_BITS / access_bits / batch).max(1) * batch;
+    for first in (0..args.accesses).step_by(chunk) {
+        let steps = first..args.accesses.min(first.saturating_add(chunk as u32));
         let mut inputs = Vec::new();
         let mut expected = Vec::new();
         for step in steps.clone().filter(|_| party.is(OWNER)) {
@@ -180,11 +185,11 @@ fn drive(party: &Party, args: &Args, memory: &mut dyn Memory, tally: &mut Tally)
         let accesses: Vec<_> = (0..inputs.width()).step_by(access_bits).map(access).collect();
 
         let mut found = Vec::new();
-        tally.run.add(party, || {
+        results.run.add(party, || {
             accesses.chunks(batch).try_for_each(|batch| {
                 let start = Instant::now();
                 found.extend(memory.batch(batch)?);
-                tally.latencies.push(start.elapsed());
+                results.latencies.push(start.elapsed());
                 Ok(())
             })
         })?;
@@ -195,7 +200,7 @@ fn drive(party: &Party, args: &Args, memory: &mut dyn Memory, tally: &mut Tally)
             .chunks(shape.width)
             .zip(&expected)
             .filter(|(answer, bytes)| bits_of(bytes).eq(answer.iter().copied()));
-        tally.wrong_answers += (expected.len() - right.count()) as u64;
+        results.wrong_answers += (expected.len() - right.count()) as u64;
     }
     Ok(())
 }

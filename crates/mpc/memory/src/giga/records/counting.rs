@@ -6,6 +6,7 @@ use veilram_rep3::{BUILDER, HOLDERS, Rep3, Shared, bit_mask};
 
 use super::super::matrix::bit_column;
 
+/// Returns this party's summand of a public number.
 pub(super) fn public(engine: &Rep3, number: usize) -> u32 {
     if engine.me() == HOLDERS[0] { number as u32 } else { 0 }
 }
@@ -14,13 +15,14 @@ pub(super) fn sum(summands: &[u32]) -> u32 {
     summands.iter().fold(0, |sum, &summand| sum.wrapping_add(summand))
 }
 
-/// The number of set bits among the first `count`.
+/// Returns this party's summand of the number of set bits among the first `count`.
 pub(super) fn count(engine: &mut Rep3, bits: &Shared, count: usize) -> Result<u32> {
     summands(engine, bits, count).map(|summands| sum(&summands))
 }
 
-/// Each of the first `count` bits as a number. A bit is `a ^ b`, where the builder knows `a` and
-/// the holders know `b`. The builder deals summands of `a`, and the bit is `b + (1 - 2b) a`.
+/// Turns each of the first `count` bits into a number. A bit is `a ^ b`, where the builder knows
+/// `a` and the holders know `b`. The builder deals summands of `a`, and the bit is then `b + (1 -
+/// 2b) a`.
 pub(super) fn summands(engine: &mut Rep3, bits: &Shared, count: usize) -> Result<Vec<u32>> {
     let [drawing, receiving] = HOLDERS;
     let me = engine.me();
@@ -37,7 +39,7 @@ pub(super) fn summands(engine: &mut Rep3, bits: &Shared, count: usize) -> Result
     if me == BUILDER {
         let rest: Vec<_> = dealt.map(|(at, drawn)| bit(at).wrapping_sub(drawn)).collect();
         engine.net().send(receiving, &rest);
-        engine.net().nudge();
+        engine.net().try_flush();
         return Ok(vec![0; count]);
     }
     let one = public(engine, 1);
@@ -47,7 +49,7 @@ pub(super) fn summands(engine: &mut Rep3, bits: &Shared, count: usize) -> Result
     Ok(dealt.map(summand).collect())
 }
 
-/// The top bit of each number, by a parallel-prefix adder on the two summands.
+/// Returns the top bit of each number, by a parallel-prefix adder on the two summands.
 pub(super) fn are_negative(engine: &mut Rep3, numbers: &[u32]) -> Result<Shared> {
     let count = numbers.len();
     let mut half = engine.zero_half(2 * numbers.len());
@@ -60,7 +62,8 @@ pub(super) fn are_negative(engine: &mut Rep3, numbers: &[u32]) -> Result<Shared>
     let digits = left ^ &right;
     let mut passes_on = digits.clone();
     for span in [1, 2, 4, 8, 16] {
-        // One word holds both products: the carries' below, and the other above.
+        // One word holds both products. The carries' is in its low half, and that of `passes_on` in
+        // its high half.
         let twice = passes_on.map_words(|word| word & LOW | word << 32);
         let earlier = carries.zip(&passes_on, |carries, passes_on| {
             let both = carries.iter().zip(passes_on);

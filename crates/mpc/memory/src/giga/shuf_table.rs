@@ -13,7 +13,7 @@ use veilram_rep3::{
 
 use super::cuckoo::{self, EMPTY, fingerprint, slot};
 use super::matrix::columns;
-use super::row::{FLAGS, LIVE, Layout, Rows, alibi};
+use super::row::{FLAGS, LIVE, RowLayout, Rows, alibi};
 use super::stash::geometry;
 
 /// The bits of the PRF's output that are a tag. The rest hide the row's flags from the builder.
@@ -25,28 +25,29 @@ pub(super) const FINGERPRINT_BITS: usize = PLACE_SHIFT as usize;
 
 /// What is public about a table.
 #[derive(Clone, Copy)]
-pub(super) struct Spec {
-    pub layout: Layout,
+pub(super) struct TableSpec {
+    pub layout: RowLayout,
     pub prf: Prf,
     pub level: usize,
     /// How many bits of a slot's fingerprint a query compares.
     pub compared_bits: usize,
-    /// The queries that it will answer. It has a dummy for each.
-    pub life: usize,
+    /// The number of queries that it will answer. It has a dummy for each.
+    pub lifetime: usize,
     /// How many tables came before it.
     pub number: u64,
     /// Whether the rows come from a caller, who may have given a key twice.
     pub checks_keys: bool,
 }
 
-pub(super) struct Table {
-    spec: Spec,
+pub(super) struct ShufTable {
+    spec: TableSpec,
     pub key: PrfKey,
+    /// The slots on each side of the cuckoo table.
     side: usize,
     /// The cuckoo table, and after it each dummy's place.
     slots: Slots,
     rows: Rows,
-    /// At the holders: the places that were read or stashed.
+    /// Only the holders have this: a bit for each place that was read or stashed.
     is_taken: Vec<u64>,
     taken: usize,
     queries: usize,
@@ -54,8 +55,11 @@ pub(super) struct Table {
 
 /// A party's half of the slots.
 enum Slots {
+    /// The builder keeps no half.
     None,
+    /// One holder's half is the output of a generator that it shares with the builder.
     Drawn(Prg),
+    /// The other holder's half was sent to it.
     Stored(Vec<u128>),
 }
 
@@ -69,19 +73,19 @@ impl Slots {
     }
 }
 
-/// The bits of a fingerprint that a query compares. An operation makes two comparisons in each
-/// table, so all together match falsely with a chance of at most 2^-64.
+/// Returns how many bits of a fingerprint a query compares. An operation makes two comparisons in
+/// each table, so all together match falsely with a chance of at most 2^-64.
 pub(super) fn compared_bits(levels: usize) -> usize {
     64 + (2 * levels).next_power_of_two().ilog2() as usize
 }
 
-/// The PRF's input for a live key. The top bit keeps it apart from every blank's.
+/// Returns the PRF's input for each live key. Its top bit keeps it apart from every blank's.
 pub(super) fn live_blocks(engine: &Rep3, keys: &Shared) -> Shared {
     engine.public([0, LIVE].repeat(keys.words() / 2)) ^ keys
 }
 
-/// Tags the rows for the builder.
-fn tag(engine: &mut Rep3, layout: Layout, key: &PrfKey, rows: &Rows) -> Result<Vec<u128>> {
+/// Computes each row's tag, and opens it to the builder alone.
+fn tag(engine: &mut Rep3, layout: RowLayout, key: &PrfKey, rows: &Rows) -> Result<Vec<u128>> {
     let head = layout.head_words();
     let stride = layout.stride();
     let mut tags = vec![0; if engine.is_builder() { rows.count } else { 0 }];
@@ -118,12 +122,13 @@ fn tag(engine: &mut Rep3, layout: Layout, key: &PrfKey, rows: &Rows) -> Result<V
     Ok(tags)
 }
 
-/// The builder's step 6.
-fn arrange(engine: &mut Rep3, spec: Spec, tags: &[u128]) -> Result<cuckoo::Placement> {
+/// Lays the tags out as a cuckoo table with a stash of the public size. Only the builder does this
+/// (step 6 of the paper's build).
+fn arrange(engine: &mut Rep3, spec: TableSpec, tags: &[u128]) -> Result<cuckoo::Placement> {
     let (side, stash) = geometry(tags.len());
     engine.note("tags of rows", spec.number, 1 << 112, tags.iter().map(|tag| tag & TAG));
     engine.note("hidden flags of rows", spec.number, 1 << 16, tags.iter().map(|tag| tag >> 112));
-    let placement = engine.alone(tags.len(), || {
+    let placement = engine.compute_locally(tags.len(), || {
         let mut sorted: Vec<_> =
             tags.iter().filter(|_| spec.checks_keys).map(|tag| tag & TAG).collect();
         sorted.sort_unstable();
@@ -142,16 +147,17 @@ fn arrange(engine: &mut Rep3, spec: Spec, tags: &[u128]) -> Result<cuckoo::Place
     placement.map_err(|error| engine.net().fail(error))
 }
 
-impl Table {
-    /// Returns the table and its stash, which belongs in the cache. Live keys are distinct.
-    pub fn build(engine: &mut Rep3, spec: Spec, mut rows: Rows) -> Result<(Self, Shared)> {
+impl ShufTable {
+    /// Builds a table, and returns it with its stash, which belongs in the cache. The keys of the
+    /// live rows have to be distinct.
+    pub fn build(engine: &mut Rep3, spec: TableSpec, mut rows: Rows) -> Result<(Self, Shared)> {
         let layout = spec.layout;
         let real = rows.count;
         let (side, stash) = geometry(rows.count);
         let key = engine.random_words(2);
         let key = engine.prf_key(spec.prf, &key)?;
         let tags = tag(engine, layout, &key, &rows)?;
-        rows.append_blanks(engine, layout, spec.life);
+        rows.append_blanks(engine, layout, spec.lifetime);
         let places = engine.shuffle_for_builder(&mut rows.half, rows.count, layout.stride())?;
         let placement = engine.is_builder().then(|| arrange(engine, spec, &tags)).transpose()?;
 
@@ -166,7 +172,7 @@ impl Table {
                 }
                 None => u128::from(places[real + at - 2 * side]) << PLACE_SHIFT,
             };
-        let slots = deal(engine, 2 * side + spec.life, content)?;
+        let slots = deal(engine, 2 * side + spec.lifetime, content)?;
         let is_taken = engine.zero_half(rows.count.div_ceil(64));
         let mut table = Self { spec, key, side, slots, rows, is_taken, taken: 0, queries: 0 };
 
@@ -241,7 +247,8 @@ impl Table {
         Ok(each.collect())
     }
 
-    /// Removes the rows at these places, and XORs their halves from word `first` on into `sums`.
+    /// Removes the rows at these places, and XORs each one's half from word `first` on into its
+    /// part of `sums`.
     pub fn take(
         &mut self,
         engine: &mut Rep3,
@@ -272,7 +279,8 @@ impl Table {
         Ok(())
     }
 
-    /// The rows that were neither read nor stashed. Unused dummies are blanks among them.
+    /// Returns the rows that were neither read nor stashed. Unused dummies are among them, as
+    /// blanks.
     pub fn extract(mut self) -> Rows {
         self.rows.retain(self.spec.layout, self.rows.count - self.taken, |place| {
             bit_mask(&self.is_taken, place) == 0
