@@ -37,10 +37,12 @@ def plain_index(index: Any, length: int) -> int:
 
 
 def listed_indexes(indexes: Iterable[Any]) -> list[Any]:
-    """NumPy would take a list of bools for a mask, and a list of Python's for zeros and ones."""
+    """Refuses bools, which NumPy would take for a mask, and a list for zeros and ones."""
     all_given = listed(indexes)
     if any(type(index) is not Secret and is_bool(index) for index in all_given):
-        raise InvalidInputError("a list of bools is no list of indexes, and masks are not supported")
+        raise InvalidInputError(
+            "a list of bools is no list of indexes, and masks are not supported"
+        )
     return all_given
 
 
@@ -54,7 +56,7 @@ class NoComparison:
 
 
 def _times(value: Secret, factor: int) -> Secret:
-    """Adds only for the bits that are set."""
+    """Multiplies by a public factor, with an addition only for each bit of it that is set."""
     first, *rest = (value << at for at in range(factor.bit_length()) if factor >> at & 1)
     return sum(rest, first)
 
@@ -87,7 +89,7 @@ class Array(NoComparison):
         return f"Array(shape={self.shape}, scheme={self.scheme!r})"
 
     def _place(self, index: Index) -> Bits:
-        """The flat index. Its top bit is set if any part is out of range."""
+        """Returns the flat index. Its top bit is set if any part is out of range."""
         parts = index if isinstance(index, tuple) else (index,)
         if len(parts) != len(self._shape):
             raise IndexError(f"an array of shape {self._shape} takes {len(self._shape)} indexes")

@@ -33,7 +33,7 @@ def of_width(bits: int, signed: bool) -> Bounds:
 
 
 def width_for(bounds: Bounds) -> int:
-    """The fewest bits that hold them, in two's complement if the lower one is negative."""
+    """Returns the fewest bits that hold the bounds, in two's complement if the lower one is negative."""
     low, high = bounds
     if low >= 0:
         return high.bit_length() or 1
@@ -50,7 +50,7 @@ def of_product(a: Bounds, b: Bounds) -> Bounds:
 
 
 def of_bitwise(a: Bounds, b: Bounds) -> Bounds:
-    """For `|` and `^`, which can set any bit that either operand has."""
+    """Bounds the result of `|` or `^`, which can set any bit that either operand has."""
     both = union(a, b)
     return of_width(width_for(both), both[0] < 0)
 
@@ -68,6 +68,6 @@ def of_quotient(a: Bounds, b: Bounds) -> Bounds:
 
 
 def of_remainder(a: Bounds, b: Bounds) -> Bounds:
-    """It has the divisor's sign, but dividing by zero leaves the dividend."""
+    """A remainder has the divisor's sign, but dividing by zero leaves the dividend."""
     usual = min(b[0] + 1, 0), max(b[1] - 1, 0)
     return union(usual, a) if b[0] <= 0 <= b[1] else usual

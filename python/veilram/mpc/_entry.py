@@ -55,7 +55,7 @@ class Record:
 
 
 def as_fields(value: Any) -> Any:
-    """A record, also one of NumPy's, as a dict. Anything else stays."""
+    """Turns a record, also one of NumPy's, into a dict. Anything else is returned as it is."""
     if isinstance(value, Record):
         return value._fields
     names = getattr(getattr(value, "dtype", None), "names", None)
@@ -94,7 +94,7 @@ class Entry:
         raise InvalidInputError(f"an entry is a dict or a tuple with the fields {names}")
 
     def to_bytes(self, value: Any) -> bytes:
-        """A plain entry, which has to fit."""
+        """Packs a plain entry into bytes. It is refused if it does not fit."""
         packed, offset = 0, 0
         for (name, bits, signed), part in zip(self.fields, self.parts(value), strict=True):
             number = plain(part)
@@ -106,7 +106,7 @@ class Entry:
         return packed.to_bytes(self.size, "little")
 
     def to_bits(self, party: _native.Party, value: Any) -> Bits:
-        """Any entry, wrapped to fit."""
+        """Packs a plain or secret entry into bits. A value that does not fit wraps."""
         pairs = zip(self.fields, self.parts(value), strict=True)
         first, *rest = (lift(party, part)._sized(bits) for (_, bits, _), part in pairs)
         return first.join(rest) if rest else first
@@ -122,7 +122,7 @@ class Entry:
 
 
 def nested(entries: list[Any], shape: tuple[int, ...]) -> list[Any]:
-    """Entries in row order, as lists within lists."""
+    """Turns entries in row order into lists within lists."""
     for length in reversed(shape[1:]):
         entries = [entries[at : at + length] for at in range(0, len(entries), length)]
     return entries

@@ -39,7 +39,9 @@ def _named(labels: Iterable[Any]) -> bool:
 
 def _rows_of(table: Any) -> list[tuple[Any, ...]]:
     if not hasattr(table, "itertuples"):
-        raise InvalidInputError(f"a {type(table).__name__} has to be turned into a pandas DataFrame")
+        raise InvalidInputError(
+            f"a {type(table).__name__} has to be turned into a pandas DataFrame"
+        )
     return list(table.itertuples(index=False, name=None))
 
 
@@ -53,7 +55,7 @@ def by_label(row: Any, names: Collection[str]) -> Any:
 
 
 def flattened(content: Any, shape: tuple[int, ...], of_records: bool) -> list[Any]:
-    """Nested lists, a NumPy array or a table, in row order."""
+    """Returns the entries of nested lists, a NumPy array or a table, in row order."""
     if hasattr(content, "columns") and len(shape) == 2 and not of_records:
         content = _rows_of(content)
     elif hasattr(content, "tolist") and not getattr(getattr(content, "dtype", None), "names", None):
@@ -68,7 +70,7 @@ def flattened(content: Any, shape: tuple[int, ...], of_records: bool) -> list[An
 
 
 def check_keys(value: Any) -> None:
-    """JSON would turn a key that is no string into one, without a word."""
+    """Refuses a key that is no string, since JSON would silently turn it into one."""
     if isinstance(value, dict) and not all(isinstance(key, str) for key in value):
         raise InvalidInputError("a published dict has strings for keys; publish its items instead")
     if isinstance(value, dict | list | tuple):
@@ -79,5 +81,7 @@ def check_keys(value: Any) -> None:
 def as_json(value: Any) -> Any:
     """Gives JSON the numbers and arrays of NumPy."""
     if not hasattr(value, "tolist"):
-        raise InvalidInputError(f"a {type(value).__name__} cannot be published, since it is no JSON")
+        raise InvalidInputError(
+            f"a {type(value).__name__} cannot be published, since it is no JSON"
+        )
     return value.tolist()

@@ -48,7 +48,7 @@ def _number(secret: Secret, shown: bytes) -> int:
 
 
 def _spread(init: Any, shape: tuple[int, ...], entry: Entry) -> tuple[list[Any], int]:
-    """The entries, and how often they repeat."""
+    """Returns the entries of `init`, and how often they repeat to fill the array."""
     is_one = not hasattr(init, "__len__") or (entry.is_record and isinstance(init, Mapping))
     return ([init], math.prod(shape)) if is_one else (flattened(init, shape, entry.is_record), 1)
 

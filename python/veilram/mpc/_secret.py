@@ -19,7 +19,7 @@ def is_bool(value: Any) -> bool:
 
 
 def plain(value: Any) -> int:
-    """An int, a bool or one of NumPy's."""
+    """Turns an int, a bool, or one of NumPy's, into an int."""
     if type(value) is int:
         return value
     return int(value) if is_bool(value) else operator.index(value)
@@ -139,7 +139,7 @@ def _shift(move: Callable[[Secret, int], Secret], value: Secret, by: Secret) -> 
 
 
 def _comparable(a: Secret, b: Secret) -> tuple[Bits, Bits, bool]:
-    """Both at a width that holds either, and whether that is signed."""
+    """Returns both numbers at a width that holds either, and whether that is signed."""
     bounds = _bounds.union(a._bounds, b._bounds)
     return a._sized(width_for(bounds)), b._sized(width_for(bounds)), bounds[0] < 0
 
