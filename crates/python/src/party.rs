@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use veilram::Error;
-use veilram_channels::{Channels, Link};
+use veilram_channels::{Channels, LinkProfile};
 use veilram_circuit::{Audience, UserProgram};
 use veilram_runtime::{Language, RunOptions, Runtime, start_program};
 
@@ -40,8 +40,8 @@ fn connected(channels: Vec<Channels>) -> Vec<ConnectedParty> {
     channels.into_iter().map(|channels| ConnectedParty(Mutex::new(Some(channels)))).collect()
 }
 
-pub fn link(rtt: f64, bandwidth: Option<u64>) -> PyResult<Link> {
-    Ok(Link { rtt: seconds(rtt)?, bandwidth: bandwidth.filter(|&rate| rate > 0) })
+pub fn link(rtt: f64, bandwidth: Option<u64>) -> PyResult<LinkProfile> {
+    Ok(LinkProfile { rtt: seconds(rtt)?, bandwidth: bandwidth.filter(|&rate| rate > 0) })
 }
 
 /// Connects all parties within this process.

@@ -120,7 +120,7 @@ fn work(folder: &Path, machine: &str) {
 struct Worker<'a>(&'a Mutex<Option<Child>>, ChildStdin, BufReader<ChildStdout>);
 
 impl<'a> Worker<'a> {
-    fn start(seat: &'a Mutex<Option<Child>>, folder: &Path, role: &str) -> Self {
+    fn start(process: &'a Mutex<Option<Child>>, folder: &Path, role: &str) -> Self {
         loop {
             let mut command = Command::new(std::env::current_exe().unwrap());
             command
@@ -131,8 +131,8 @@ impl<'a> Worker<'a> {
             let mut child = command.spawn().unwrap();
             let input = child.stdin.take().unwrap();
             let output = child.stdout.take().unwrap();
-            *seat.lock().unwrap() = Some(child);
-            let mut worker = Self(seat, input, BufReader::new(output));
+            *process.lock().unwrap() = Some(child);
+            let mut worker = Self(process, input, BufReader::new(output));
             if worker.answer().is_some() {
                 return worker;
             }
@@ -164,8 +164,8 @@ impl<'a> Worker<'a> {
     }
 }
 
-fn kill(seat: &Mutex<Option<Child>>) {
-    seat.lock().unwrap().iter_mut().for_each(|child| child.kill().unwrap());
+fn kill(process: &Mutex<Option<Child>>) {
+    process.lock().unwrap().iter_mut().for_each(|child| child.kill().unwrap());
 }
 
 /// Runs `client` for each instance, and meanwhile kills the server, and instances too if `all`.
@@ -174,22 +174,23 @@ fn with_kills<T: Send>(
     all: bool,
     client: impl Fn(usize, &Mutex<Option<Child>>, &AtomicU64) -> T + Sync,
 ) -> (Vec<T>, u64) {
-    let (seats, done): ([Mutex<Option<Child>>; INSTANCES + 1], AtomicU64) = Default::default();
-    let mut server = Worker::start(&seats[INSTANCES], folder, "server");
+    let (processes, done): ([Mutex<Option<Child>>; INSTANCES + 1], AtomicU64) = Default::default();
+    let mut server = Worker::start(&processes[INSTANCES], folder, "server");
     let mut random = Stream::seeded(9);
     std::thread::scope(|scope| {
-        let seats = &seats;
+        let processes = &processes;
         let done = &done;
         let client = &client;
         let mut kills = 0;
-        let threads: Vec<_> =
-            (0..INSTANCES).map(|at| scope.spawn(move || client(at, &seats[at], done))).collect();
+        let threads: Vec<_> = (0..INSTANCES)
+            .map(|at| scope.spawn(move || client(at, &processes[at], done)))
+            .collect();
         while !threads.iter().all(|thread| thread.is_finished()) {
             std::thread::sleep(Duration::from_micros(random.below(5000).into()));
             if done.load(SeqCst) / OPERATIONS_A_KILL > kills {
                 kills += 1;
                 if all && random.below(3) > 0 {
-                    kill(&seats[random.below(INSTANCES as u32) as usize]);
+                    kill(&processes[random.below(INSTANCES as u32) as usize]);
                 } else {
                     kill(server.0);
                     assert_eq!(server.answer(), None);
@@ -198,7 +199,7 @@ fn with_kills<T: Send>(
             }
         }
         let results: Vec<_> = threads.into_iter().map(|thread| thread.join()).collect();
-        seats.iter().for_each(kill);
+        processes.iter().for_each(kill);
         (results.into_iter().map(Result::unwrap).collect(), kills)
     })
 }
@@ -206,10 +207,10 @@ fn with_kills<T: Send>(
 fn histories_are_linearizable(folder: &Path, operations: u64) {
     let start = Instant::now();
     let now = || start.elapsed().as_nanos() as i64;
-    let (histories, kills) = with_kills(folder, true, |at, seat, done| {
+    let (histories, kills) = with_kills(folder, true, |at, process, done| {
         let mut random = Stream::seeded(at as u64);
         let name = format!("machine-{at}");
-        let mut worker = Worker::start(seat, folder, &name);
+        let mut worker = Worker::start(process, folder, &name);
         let mut history = Vec::new();
         while let unique = done.fetch_add(1, SeqCst) + 1
             && unique <= operations
@@ -233,7 +234,7 @@ fn histories_are_linearizable(folder: &Path, operations: u64) {
                 metadata: None,
             });
             if found.is_none() {
-                worker = Worker::start(seat, folder, &name);
+                worker = Worker::start(process, folder, &name);
             }
         }
         history
@@ -253,8 +254,8 @@ fn histories_are_linearizable(folder: &Path, operations: u64) {
 /// Test-and-set makes a lock, under which the counter is read and then written.
 fn a_counter_loses_no_increment(folder: &Path) {
     const EACH: u64 = 12;
-    let (counts, kills) = with_kills(folder, false, |at, seat, done| {
-        let mut worker = Worker::start(seat, folder, &format!("machine-{at}"));
+    let (counts, kills) = with_kills(folder, false, |at, process, done| {
+        let mut worker = Worker::start(process, folder, &format!("machine-{at}"));
         let mut call = |block, action| {
             done.fetch_add(1, SeqCst);
             worker.call(block, action).unwrap()

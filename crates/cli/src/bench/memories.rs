@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use veilram_channels::Link;
+use veilram_channels::LinkProfile;
 use veilram_circuit::{Audience, Party, Uint};
 use veilram_crypto::{Entropy, Stream};
 use veilram_error::{Error, Result};
@@ -57,7 +57,7 @@ impl Span {
 pub fn measure(args: &Args, entries: u32) -> Result<Measured> {
     let shape =
         Shape { entries: entries.into(), width: (args.entry_size as usize).saturating_mul(8) };
-    let link = Link { rtt: args.rtt.unwrap_or_default(), bandwidth: args.bandwidth };
+    let link = LinkProfile { rtt: args.rtt.unwrap_or_default(), bandwidth: args.bandwidth };
     let scheme = match args.scheme {
         Scheme::Giga => Kind::Giga,
         Scheme::Sqrt => Kind::Sqrt,

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
-use veilram_channels::{Channels, Link, Traffic};
+use veilram_channels::{Channels, LinkProfile, Traffic};
 use veilram_crypto::{Entropy, Stream};
 use veilram_error::{Error, Result};
 use veilram_memory::Shape;
@@ -43,7 +43,7 @@ pub fn measure(args: &Args, entries: u32) -> Result<Measured> {
         return Err(Error::invalid("a batch holds at most 64 MiB"));
     }
     machine::check_memory(plan.memory())?;
-    let link = Link { rtt: args.rtt.unwrap_or_default(), bandwidth: args.bandwidth };
+    let link = LinkProfile { rtt: args.rtt.unwrap_or_default(), bandwidth: args.bandwidth };
     let runtime = Runtime::local(3, RunOptions { link, ..RunOptions::default() })?;
     let mut all_results = runtime.run(|net| run_party(net, args, plan))?;
     let bytes = all_results.iter().map(|results| results.traffic.bytes).sum();

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
-use veilram_channels::Link;
+use veilram_channels::LinkProfile;
 use veilram_crypto::{Entropy, PasswordCost, Stream};
 use veilram_error::{Error, Result};
 use veilram_remote::{Address, Location, Reach, Server, Stopper};
@@ -47,7 +47,7 @@ pub fn measure(args: &Args, entries: u32) -> Result<Measured> {
     let folder = args.scratch_folder()?;
     let mut reach = Reach::new(Duration::from_secs(30));
     let gauge = Arc::new(StorageGauge::default());
-    reach.link = Link { rtt: args.rtt.unwrap_or_default(), bandwidth: args.bandwidth };
+    reach.link = LinkProfile { rtt: args.rtt.unwrap_or_default(), bandwidth: args.bandwidth };
     let meter = reach.meter.clone();
     let store = Arc::new(FolderStore::create(folder.path().join("vault"))?);
     let store = Observed::wrap(store, gauge.clone());

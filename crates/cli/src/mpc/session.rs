@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use indicatif::{HumanBytes, HumanCount};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use veilram_channels::{Channels, Link};
+use veilram_channels::{Channels, LinkProfile};
 use veilram_circuit::Party;
 use veilram_error::{Error, ErrorKind, Result};
 use veilram_memory::{Estimate, Scheme, Setting};
@@ -93,7 +93,7 @@ pub struct Session<'a> {
 
 impl<'a> Session<'a> {
     pub fn new(common: &'a Common, output: Output, usual_parties: usize) -> Result<Self> {
-        let link = Link { rtt: common.rtt.unwrap_or_default(), bandwidth: common.bandwidth };
+        let link = LinkProfile { rtt: common.rtt.unwrap_or_default(), bandwidth: common.bandwidth };
         let options = RunOptions { timeout: common.timeout, link, listen: common.listen.clone() };
         let stated = common.parties.map(usize::from);
         let runtime = match (&common.peers, &common.identity) {

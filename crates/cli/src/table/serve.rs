@@ -52,12 +52,12 @@ impl Args {
                 "three servers cannot listen at one address; serve each server-N by itself",
             ));
         }
-        let lanes = Options::default().lanes.div_ceil(here);
+        let threads = Options::default().threads.div_ceil(here);
         let options = ServeOptions {
             listen: self.listen,
             peers: Options {
                 timeout: self.timeout,
-                lanes,
+                threads,
                 listen: self.peer_listen,
                 ..Options::default()
             },

@@ -6,13 +6,13 @@ mod identity;
 mod listener;
 mod pins;
 mod pipe;
-mod secure;
+mod stream;
 
 pub use accepting::{ACCEPT_PAUSE, AcceptWarnings, widen_backlog};
 pub use address::is_host_and_port;
 pub use identity::{Identity, PublicKey};
-pub use listener::{Listener, Stopper, Visit};
+pub use listener::{ConnectionSlot, Listener, Stopper};
 pub use pins::Pins;
 pub use pipe::Pipe;
 pub use rustls::Error as TlsError;
-pub use secure::{Secure, dial};
+pub use stream::{TlsStream, dial};

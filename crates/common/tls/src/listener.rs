@@ -41,7 +41,7 @@ pub struct Listener(TcpListener, Arc<Mutex<Sockets>>);
 pub struct Stopper(Listener);
 
 /// One connection's place among the strangers, or the clients. Dropping it frees the place.
-pub struct Visit(u64, Arc<Mutex<Sockets>>);
+pub struct ConnectionSlot(u64, Arc<Mutex<Sockets>>);
 
 impl Listener {
     /// Starts to listen at `HOST:PORT`.
@@ -69,7 +69,7 @@ impl Listener {
     /// While it cannot accept, it says why on standard error.
     pub fn run(
         self,
-        converse: impl Fn(TcpStream, &Visit) -> io::Result<()> + Send + Sync + 'static,
+        converse: impl Fn(TcpStream, &ConnectionSlot) -> io::Result<()> + Send + Sync + 'static,
     ) {
         let converse = Arc::new(converse);
         let mut warnings = AcceptWarnings::default();
@@ -96,10 +96,10 @@ impl Listener {
             }
 
             let converse = converse.clone();
-            let visit = Visit(number, self.1.clone());
+            let slot = ConnectionSlot(number, self.1.clone());
             let serve = move || {
-                let _ = converse(socket, &visit);
-                visit.let_stranger_read();
+                let _ = converse(socket, &slot);
+                slot.let_stranger_read();
             };
             if let Err(cause) =
                 std::thread::Builder::new().name("veilram-client".into()).spawn(serve)
@@ -168,7 +168,7 @@ impl Stopper {
     }
 }
 
-impl Visit {
+impl ConnectionSlot {
     /// Makes a client of the stranger, if there is room.
     pub fn admit(&self) -> Result<()> {
         let mut sockets = self.1.lock();
@@ -193,7 +193,7 @@ impl Visit {
     }
 }
 
-impl Drop for Visit {
+impl Drop for ConnectionSlot {
     fn drop(&mut self) {
         let mut sockets = self.1.lock();
         sockets.strangers.remove(&self.0);

@@ -13,7 +13,7 @@ use crate::{Identity, PublicKey};
 /// A blocking TLS stream, whose handshake takes place as it is read and written. No byte is read
 /// from, or sent to, a peer that has not proved its key. A key that either side refuses is a
 /// `PermissionDenied`.
-pub struct Secure {
+pub struct TlsStream {
     pipe: Pipe,
     /// How long the peer may be silent.
     pub silence: Duration,
@@ -21,7 +21,7 @@ pub struct Secure {
     pub deadline: Option<Instant>,
 }
 
-impl Secure {
+impl TlsStream {
     /// Starts the client's end, which accepts only the key `server`.
     pub fn connect(socket: TcpStream, own: &Identity, server: PublicKey) -> io::Result<Self> {
         Self::new(socket, Pins::new(vec![server]).client(own))
@@ -70,7 +70,7 @@ pub fn dial(
     own: &Identity,
     server: PublicKey,
     timeout: Duration,
-) -> io::Result<Secure> {
+) -> io::Result<TlsStream> {
     // A process's first hello seeds the random generator, which takes tens of milliseconds. It is
     // made first, or many clients on one machine would use up the server's time for a handshake.
     let tls = Pins::new(vec![server]).client(own);
@@ -78,7 +78,7 @@ pub fn dial(
     for candidate in host.to_socket_addrs().map_err(io::Error::other)? {
         socket = socket.or_else(|_| TcpStream::connect_timeout(&candidate, timeout));
     }
-    Secure::new(socket?, tls).map(|stream| Secure { silence: timeout, ..stream })
+    TlsStream::new(socket?, tls).map(|stream| TlsStream { silence: timeout, ..stream })
 }
 
 /// Turns TLS's errors about keys into a `PermissionDenied` that says which side refused.
@@ -95,7 +95,7 @@ fn name_refusal(cause: io::Error) -> io::Error {
     }
 }
 
-impl Read for Secure {
+impl Read for TlsStream {
     fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
         loop {
             self.in_time()?;
@@ -110,7 +110,7 @@ impl Read for Secure {
     }
 }
 
-impl Write for Secure {
+impl Write for TlsStream {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.flush()?;
         self.pipe.write(bytes)

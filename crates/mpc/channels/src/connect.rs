@@ -8,7 +8,7 @@ use veilram_error::{Error, Result};
 use veilram_tls::Identity;
 
 use crate::meeting::Meeting;
-use crate::{Channels, Link, Peers};
+use crate::{Channels, LinkProfile, Peers};
 
 /// How a party connects.
 #[derive(Clone, Debug)]
@@ -19,7 +19,7 @@ pub struct Options {
     pub threads: usize,
     /// The link to plan for, and between parties in one process to simulate. Between processes
     /// the round-trip time is measured if it is left at zero.
-    pub link: Link,
+    pub link: LinkProfile,
     /// Where to listen, if not at this party's address in the list.
     pub listen: Option<String>,
 }
@@ -27,7 +27,12 @@ pub struct Options {
 impl Default for Options {
     fn default() -> Self {
         let threads = std::thread::available_parallelism().map_or(1, usize::from);
-        Self { timeout: Duration::from_secs(30), threads, link: Link::default(), listen: None }
+        Self {
+            timeout: Duration::from_secs(30),
+            threads,
+            link: LinkProfile::default(),
+            listen: None,
+        }
     }
 }
 
@@ -43,7 +48,7 @@ pub fn connect_unless(
     options: &Options,
     stop: Option<&AtomicBool>,
 ) -> Result<Channels> {
-    let me = peers.seat_of(identity)?;
+    let me = peers.own_number(identity)?;
     let listener = listen(peers, me, options)?;
     let listener = listener.as_ref();
     let timeout = options.timeout;
@@ -62,7 +67,7 @@ pub(crate) fn listen(peers: &Peers, me: usize, options: &Options) -> Result<Opti
 
 /// Returns the slowest link that any party states or measures. All parties need the same figures,
 /// since they choose their schemes and message sizes by them.
-pub(crate) fn agree_on_link(channels: &mut Channels, stated: Link) -> Result<Link> {
+pub(crate) fn agree_on_link(channels: &mut Channels, stated: LinkProfile) -> Result<LinkProfile> {
     let mut measured = Duration::MAX;
     for _ in 0..3 {
         let start = Instant::now();
@@ -72,7 +77,7 @@ pub(crate) fn agree_on_link(channels: &mut Channels, stated: Link) -> Result<Lin
     }
     let rtt = if stated.rtt.is_zero() { measured } else { stated.rtt };
     let all = channels.gather(&[rtt.as_micros() as u64, stated.bandwidth.unwrap_or(0)])?;
-    Ok(Link {
+    Ok(LinkProfile {
         rtt: Duration::from_micros(all.iter().map(|theirs| theirs[0]).fold(0, u64::max)),
         bandwidth: all.iter().map(|theirs| theirs[1]).filter(|&rate| rate > 0).min(),
     })

@@ -12,7 +12,7 @@ use crate::meeting::Meeting;
 use crate::{Channels, Options, Peers};
 
 /// Connects one party to its peers any number of times. It keeps its port bound in between.
-pub struct Venue {
+pub struct PeerConnector {
     peers: Peers,
     identity: Identity,
     me: usize,
@@ -20,10 +20,10 @@ pub struct Venue {
     options: Options,
 }
 
-impl Venue {
+impl PeerConnector {
     /// Starts to listen.
     pub fn open(peers: Peers, identity: Identity, options: Options) -> Result<Self> {
-        let me = peers.seat_of(&identity)?;
+        let me = peers.own_number(&identity)?;
         Ok(Self { listener: listen(&peers, me, &options)?, peers, identity, me, options })
     }
 

@@ -22,8 +22,8 @@ mod transcript;
 
 pub use channels::{Channels, Traffic};
 pub use connect::{Options, connect, connect_unless};
-pub use connector::Venue;
-pub use link::Link;
+pub use connector::PeerConnector;
+pub use link::LinkProfile;
 pub use local::{Transport, run_local};
 pub use peers::{Peer, Peers};
 pub use transcript::{Flow, Received, Seen};

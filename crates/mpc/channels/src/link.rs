@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 /// The speed of the network between any two parties. The default is loopback.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Link {
+pub struct LinkProfile {
     /// The round-trip time.
     pub rtt: Duration,
     /// The bits a second in each direction, if the link is known to limit them.
@@ -20,7 +20,7 @@ type Arrivals = Arc<Mutex<VecDeque<Instant>>>;
 /// One end of a simulated connection. Messages take the real path at once, and the receiver holds
 /// each back until the time that its sender has noted.
 pub(crate) struct SimulatedLink {
-    link: Link,
+    link: LinkProfile,
     /// When the link will have sent all that is queued. All connections from this party to that one
     /// share it, so that they share the bandwidth.
     line_free: Arc<Mutex<Instant>>,
@@ -30,7 +30,7 @@ pub(crate) struct SimulatedLink {
 
 impl SimulatedLink {
     /// Returns the two ends of each of `count` connections over one link.
-    pub fn connections(link: Link, count: usize) -> Vec<[Self; 2]> {
+    pub fn connections(link: LinkProfile, count: usize) -> Vec<[Self; 2]> {
         let lines = [(); 2].map(|()| Arc::new(Mutex::new(Instant::now())));
         let connection = |_| {
             let queues = [Arrivals::default(), Arrivals::default()];

@@ -9,7 +9,7 @@ use veilram_tls::{Identity, Pipe};
 use crate::connection::Connection;
 use crate::link::SimulatedLink;
 use crate::meeting::Meeting;
-use crate::{Channels, Link, Options, Peer, Peers};
+use crate::{Channels, LinkProfile, Options, Peer, Peers};
 
 /// What carries the messages.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -31,7 +31,7 @@ pub fn run_local<T: Send>(
         Transport::InProcess => over_socket_pairs(parties, options)?,
         Transport::Tls => over_tls(parties, options)?,
     };
-    if options.link != Link::default() {
+    if options.link != LinkProfile::default() {
         simulate(&mut all, options.link);
     }
     at_once(all, program)
@@ -110,7 +110,7 @@ fn over_tls(parties: usize, options: &Options) -> Result<Vec<Channels>> {
 }
 
 /// Makes all connections, the workers' too, as slow as `link`.
-fn simulate(all: &mut [Channels], link: Link) {
+fn simulate(all: &mut [Channels], link: LinkProfile) {
     all.iter_mut().for_each(|channels| channels.link = link);
     for (a, b) in pairs(all.len()) {
         for (worker, ends) in

@@ -96,7 +96,7 @@ impl Peers {
     }
 
     /// Returns the number of the party that holds this identity, or an error if it is not listed.
-    pub fn seat_of(&self, identity: &Identity) -> Result<usize> {
+    pub fn own_number(&self, identity: &Identity) -> Result<usize> {
         let key = identity.public_key();
         let message = || format!("this identity's key, {key}, is not among the peers");
         self.number_of(key).ok_or_else(|| Error::new(ErrorKind::Unauthorized, message()))

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use veilram_channels::{Channels, Link, Options, Transport, run_local};
+use veilram_channels::{Channels, LinkProfile, Options, Transport, run_local};
 use veilram_error::{Error, ErrorKind, Result};
 
 fn on_both<T: Send>(
@@ -53,11 +53,11 @@ fn large_simultaneous_messages_arrive_and_are_metered() {
 }
 
 #[test]
-fn lanes_are_separate_and_counted() {
+fn the_workers_channels_are_separate_and_counted() {
     let program = |channels: &mut Channels| {
         let mut workers = channels.lend_workers();
         let before = channels.traffic().bytes;
-        assert_eq!(threads.len(), 3);
+        assert_eq!(workers.len(), 3);
         for (number, mut worker) in (0u8..).zip(workers.drain(..)) {
             assert_eq!(worker.gather(&[number])?, [[number]; 3]);
             channels.return_worker(worker);
@@ -70,7 +70,7 @@ fn lanes_are_separate_and_counted() {
 
 #[test]
 fn a_simulated_link_delivers_nothing_early() {
-    let link = Link { rtt: Duration::from_millis(40), bandwidth: Some(8_000_000) };
+    let link = LinkProfile { rtt: Duration::from_millis(40), bandwidth: Some(8_000_000) };
     let program = |channels: &mut Channels| {
         let me = channels.me();
         let start = Instant::now();
@@ -146,7 +146,7 @@ fn a_long_transfer_is_no_silence_to_the_third_party_on_any_thread() {
             channels.receive_vec::<u8>(1 - me, 4)?;
         }
         let mut worker = channels.lend_workers().remove(0);
-        worker.gather(b"lane")?;
+        worker.gather(b"side")?;
         channels.close()
     };
     on_both(Options { threads: 2, ..impatient() }, program, all_succeed);

@@ -12,7 +12,7 @@ use std::thread::{sleep, spawn};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use veilram_channels::{Options, Peer, Peers, Venue};
+use veilram_channels::{Options, Peer, PeerConnector, Peers};
 use veilram_crypto::Entropy;
 use veilram_error::{ErrorKind, Result};
 use veilram_tls::Identity;
@@ -84,7 +84,7 @@ fn start_relay(ends: [usize; 2], target: String, relays: Arc<Mutex<Relays>>) -> 
 
 /// Parties that listen from the start, but meet only when they are told to.
 struct Cluster {
-    venues: Vec<Arc<Venue>>,
+    connectors: Vec<Arc<PeerConnector>>,
     relays: Arc<Mutex<Relays>>,
     /// How many exchanges party 0 has had with all the others.
     exchanges: Arc<AtomicU64>,
@@ -99,7 +99,7 @@ impl Cluster {
         let identity = |party| Identity::generate(&Entropy::seeded(party as u64)).unwrap();
         let relays = Arc::<Mutex<Relays>>::default();
         let mut addresses = Vec::<String>::new();
-        let mut venues = Vec::new();
+        let mut connectors = Vec::new();
         for me in 0..parties {
             let peer = |party| Peer {
                 address: match addresses.get(party) {
@@ -114,19 +114,19 @@ impl Cluster {
             addresses.push(free.unwrap().to_string());
             let listen = addresses.last().cloned();
             let options = Options { timeout: NEVER, threads: 2, listen, ..Options::default() };
-            venues.push(Arc::new(Venue::open(peers, identity(me), options).unwrap()));
+            connectors.push(Arc::new(PeerConnector::open(peers, identity(me), options).unwrap()));
         }
-        Self { venues, relays, exchanges: Arc::default(), stop: Arc::default() }
+        Self { connectors, relays, exchanges: Arc::default(), stop: Arc::default() }
     }
 
     /// Lets a party meet the others again and again, as a table's server does.
     fn start(&self, party: usize) {
-        let venue = self.venues[party].clone();
+        let connector = self.connectors[party].clone();
         let stop = self.stop.clone();
         let exchanges = self.exchanges.clone();
         spawn(move || {
             while !stop.load(Relaxed) {
-                let Ok(mut channels) = venue.meet(NEVER, &stop) else { continue };
+                let Ok(mut channels) = connector.meet(NEVER, &stop) else { continue };
                 while channels.gather(&[party as u8]).is_ok_and(|all| all == [[0], [1], [2]]) {
                     exchanges.fetch_add((party == 0).into(), Relaxed);
                     sleep(Duration::from_millis(1));
@@ -144,7 +144,7 @@ impl Cluster {
 
     fn restart_all(&self) {
         let mut relays = self.relays.lock();
-        (0..self.venues.len()).for_each(|party| relays.restart(party));
+        (0..self.connectors.len()).for_each(|party| relays.restart(party));
     }
 }
 
@@ -171,7 +171,7 @@ fn a_connection_to_a_failed_meeting_is_not_taken_into_the_next() {
 
 #[test]
 fn a_restart_at_any_packet_of_a_meeting_is_overcome_without_a_timeout() {
-    // Six connections, and the first exchanges before, between and after the two lanes.
+    // Six connections, and the first exchanges before, between and after the two sets of them.
     const PACKETS: u64 = 6 * HANDSHAKE_PACKETS + 4 * 6;
     let restart_at_each_packet = |party| {
         let cluster = Cluster::new(3);
@@ -198,7 +198,7 @@ fn a_restart_at_any_packet_of_a_meeting_is_overcome_without_a_timeout() {
 fn a_party_that_only_waits_notices_that_the_other_machine_has_restarted() {
     let cluster = Cluster::new(2);
     let meet = |party: usize| -> Result<_> {
-        let mut channels = cluster.venues[party].meet(NEVER, &cluster.stop)?;
+        let mut channels = cluster.connectors[party].meet(NEVER, &cluster.stop)?;
         channels.flush().map(|()| channels)
     };
     let (mut waiting, _restarted) = std::thread::scope(|scope| {
@@ -220,9 +220,10 @@ fn both_others_name_the_server_that_is_missing() {
         let start = Instant::now();
         let named = [(); 2].map(|()| AtomicBool::new(false));
         let try_until_named = |step: usize| {
-            let venue = &cluster.venues[(absent + 1 + step) % 3];
+            let connector = &cluster.connectors[(absent + 1 + step) % 3];
             while !named.iter().all(|named| named.load(Relaxed)) {
-                let error = venue.meet(Duration::from_millis(300), &cluster.stop).err().unwrap();
+                let error =
+                    connector.meet(Duration::from_millis(300), &cluster.stop).err().unwrap();
                 let is_named = error.to_string().starts_with(&format!("party {absent} "));
                 named[step].fetch_or(is_named, Relaxed);
                 assert!(start.elapsed() < PATIENCE, "{error}");

@@ -83,7 +83,7 @@ impl Builder {
             for input in &mut gate.inputs {
                 let node = *input as usize;
                 *input = slot_of[node];
-                uses[node] = uses[node] - 1;
+                uses[node] -= 1;
                 free.extend((uses[node] == 0).then_some(*input));
             }
             slots += u32::from(free.is_empty());

@@ -43,7 +43,10 @@ impl Party {
             }
             match channels.receive_vec::<u64>(owner, 1)?[0] {
                 length if length <= limit as u64 => channels.receive_vec(owner, length as usize),
-                _ => Err(channels.rubbish(&[owner], "its public input is beyond the limit")),
+                _ => {
+                    Err(channels
+                        .protocol_violation(&[owner], "its public input is beyond the limit"))
+                }
             }
         })
     }

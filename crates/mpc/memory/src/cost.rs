@@ -4,7 +4,7 @@
 use std::iter::Sum;
 use std::ops::{Add, Mul};
 
-use veilram_channels::Link;
+use veilram_channels::LinkProfile;
 use veilram_circuit::Party;
 use veilram_error::Result;
 use veilram_yao::Row;
@@ -60,7 +60,7 @@ pub struct Setting {
     /// The number of parties, which is two or three.
     pub parties: usize,
     /// The link between them.
-    pub link: Link,
+    pub link: LinkProfile,
 }
 
 /// What some work is expected to take.

@@ -4,7 +4,7 @@
 use veilram_audit::Opening;
 use veilram_circuit::{Party, Uint};
 use veilram_error::Result;
-use veilram_rep3::{Rep3, Shared};
+use veilram_rep3::{Rep3, Replicated};
 
 /// The product uses these methods as they are. The audit overrides one to plant a leak.
 pub(crate) trait Hooks: Sync {
@@ -35,7 +35,7 @@ pub(crate) trait Hooks: Sync {
     }
 
     /// Runs before GigaDORAM seeks `keys`, when it has answered so many `queries`.
-    fn on_query(&self, _engine: &mut Rep3, _keys: &Shared, _queries: u64) -> Result<()> {
+    fn on_query(&self, _engine: &mut Rep3, _keys: &Replicated, _queries: u64) -> Result<()> {
         Ok(())
     }
 

@@ -2,7 +2,7 @@
 
 use veilram_circuit::{Party, Uint, Wire};
 use veilram_error::Result;
-use veilram_rep3::{Rep3, Shared};
+use veilram_rep3::{Rep3, Replicated};
 use veilram_yao::Yao;
 
 use crate::{Init, Shape};
@@ -12,28 +12,28 @@ pub(crate) fn pack<'a>(
     values: impl IntoIterator<Item = &'a Uint>,
     width: usize,
     stride: usize,
-) -> Shared {
-    Shared::from_wires(
+) -> Replicated {
+    Replicated::from_wires(
         values.into_iter().map(|value| &value.wires()[..width.min(value.width())]),
         stride,
     )
 }
 
-pub(crate) fn pack_bits(wires: &[Wire]) -> Shared {
-    Shared::from_wires([wires], wires.len().div_ceil(64))
+pub(crate) fn pack_bits(wires: &[Wire]) -> Replicated {
+    Replicated::from_wires([wires], wires.len().div_ceil(64))
 }
 
-pub(crate) fn unpack(party: &Party, values: &Shared, width: usize) -> Vec<Uint> {
+pub(crate) fn unpack(party: &Party, values: &Replicated, width: usize) -> Vec<Uint> {
     let firsts = (0..64 * values.words()).step_by(width.next_multiple_of(64));
     firsts.map(|first| Uint::from_wires(party, values.wires(first..first + width))).collect()
 }
 
 /// Returns replicated shares of the content, with each entry in whole words.
-pub(crate) fn pack_init(party: &Party, shape: Shape, init: Init<'_>) -> Result<Shared> {
+pub(crate) fn pack_init(party: &Party, shape: Shape, init: Init<'_>) -> Result<Replicated> {
     let stride = shape.width.div_ceil(64);
     let count = shape.entries as usize * stride;
     match init {
-        Init::Zeros => Ok(Shared::zeros(count)),
+        Init::Zeros => Ok(Replicated::zeros(count)),
         Init::Values(values) => Ok(pack(values, shape.width, stride)),
         Init::Private { owner, bytes } => {
             let words = if party.is(owner) { to_rows(bytes, shape, stride) } else { Vec::new() };

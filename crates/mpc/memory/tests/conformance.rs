@@ -1,4 +1,4 @@
-//! The conformance suite of the `Memory` seam: every memory against a plain array.
+//! The conformance suite of the `Memory` trait: every memory against a plain array.
 
 mod common;
 

@@ -1,4 +1,4 @@
-//! The conformance suite of the `Engine` seam, through the circuit layer.
+//! The conformance suite of the `Engine` trait, through the circuit layer.
 
 mod common;
 

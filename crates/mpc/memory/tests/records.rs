@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use veilram_channels::{Link, Options, Transport, run_local};
+use veilram_channels::{LinkProfile, Options, Transport, run_local};
 use veilram_crypto::{Entropy, Stream};
 use veilram_error::Result;
 use veilram_memory::giga::records::{RecordShape, Records, merge, repeats_a_key, share_rows};
 use veilram_memory::giga::{GigaPlan, Prf};
-use veilram_rep3::{Rep3, Shared};
+use veilram_rep3::{Rep3, Replicated};
 
 const PLAN: GigaPlan = GigaPlan {
     prf: Prf::LowMc,
@@ -40,7 +40,7 @@ fn parts(engine: &mut Rep3, rows: &[[u64; 3]]) -> Vec<u64> {
     parts
 }
 
-fn entries(engine: &mut Rep3, content: &Shared) -> Result<Model> {
+fn entries(engine: &mut Rep3, content: &Replicated) -> Result<Model> {
     let words = engine.open(content)?;
     let rows: Vec<_> = words.chunks(4).filter(|row| row[3] & PRESENT != 0).collect();
     let model: Model = rows.iter().map(|row| (row[0], row[2])).collect();
@@ -72,11 +72,11 @@ fn operations_replays_and_snapshots_agree_with_a_map_that_fills_up() {
         let shape = RecordShape { capacity: 40, words: 2 };
         let mut random = Stream::seeded(5);
         let mut model = Model::new();
-        let mut content = Shared::default();
+        let mut content = Replicated::default();
         let mut refusals = 0;
         for passes in [0, 1, 30, 12, 30] {
             let mut records = Records::open(engine, shape, PLAN, content.clone())?;
-            let mut log = Shared::default();
+            let mut log = Replicated::default();
             let mut done = 0;
             for _ in 0..passes {
                 let count = [1, 2, 9, 100][random.below(4) as usize].min(100 - done % 100);
@@ -120,7 +120,7 @@ fn a_load_overwrites_and_adds_or_changes_nothing() {
         for scale in [1, 1000] {
             let shape = RecordShape { capacity: 10 * scale as usize, words: 2 };
             let mut model = Model::new();
-            let mut content = Shared::default();
+            let mut content = Replicated::default();
             let loads = [
                 (0, 4, true),
                 (2, 7, true),
@@ -154,7 +154,7 @@ fn a_load_overwrites_and_adds_or_changes_nothing() {
 fn every_shape_has_a_plan_that_outlives_its_largest_request() {
     for capacity in [1, 1000, 1 << 20, 1 << 28] {
         for (words, least) in [(1, 16 << 10), (9, 16 << 10), (8193, 64)] {
-            let plan = RecordShape { capacity, words }.plan(Link::default());
+            let plan = RecordShape { capacity, words }.plan(LinkProfile::default());
             assert!(plan.period(plan.levels - 1) >= least.max(capacity as u64 / 4), "{plan:?}");
         }
     }

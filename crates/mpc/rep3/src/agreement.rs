@@ -12,14 +12,14 @@ use veilram_crypto::checksum;
 use veilram_error::Result;
 use veilram_kernel::Prg;
 
-use crate::{Rep3, Shared, xor_into};
+use crate::{Rep3, Replicated, xor_into};
 
 impl Rep3 {
     /// Opens `value` to the audience in two rounds, or ends the run if any party's `steps` differ.
     pub(crate) fn open_if_agreed(
         &mut self,
         steps: &[u8; 32],
-        value: &Shared,
+        value: &Replicated,
         to: Audience,
     ) -> Result<Option<Vec<u64>>> {
         let me = self.me();

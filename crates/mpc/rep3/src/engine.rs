@@ -12,7 +12,7 @@ use veilram_kernel::{Isa, Prg};
 
 use crate::evaluation::PrfEvaluation;
 use crate::sampler::{Sampler, Sound};
-use crate::{Shared, xor_into};
+use crate::{Replicated, xor_into};
 
 /// One party's side of the three-party engine.
 pub struct Rep3 {
@@ -159,33 +159,33 @@ impl Rep3 {
     }
 
     /// Turns public words into shares, of which the first is the words and the others are zero.
-    pub fn public(&self, words: Vec<u64>) -> Shared {
+    pub fn public(&self, words: Vec<u64>) -> Replicated {
         let zeros = || vec![0; words.len()];
         match self.me() {
-            0 => Shared { next: zeros(), own: words },
-            1 => Shared::zeros(words.len()),
-            _ => Shared { own: zeros(), next: words },
+            0 => Replicated { next: zeros(), own: words },
+            1 => Replicated::zeros(words.len()),
+            _ => Replicated { own: zeros(), next: words },
         }
     }
 
     /// Flips every bit.
-    pub fn not(&self, value: &Shared) -> Shared {
+    pub fn not(&self, value: &Replicated) -> Replicated {
         self.public(vec![!0; value.words()]) ^ value
     }
 
     /// Returns shares of uniform words that nobody knows. It takes no message.
-    pub fn random_words(&mut self, words: usize) -> Shared {
-        Shared {
+    pub fn random_words(&mut self, words: usize) -> Replicated {
+        Replicated {
             own: self.generators.protocol.previous.words(words),
             next: self.generators.protocol.next.words(words),
         }
     }
 
     /// Takes in `count` words of `owner`. The others' `words` are ignored.
-    pub fn input_words(&mut self, owner: usize, words: &[u64], count: usize) -> Result<Shared> {
+    pub fn input_words(&mut self, owner: usize, words: &[u64], count: usize) -> Result<Replicated> {
         let me = self.me();
         let next = self.next();
-        let mut shares = Shared::zeros(count);
+        let mut shares = Replicated::zeros(count);
         // Of the three shares, one is drawn with the owner's previous party, one is sent to its
         // next party, and the one that the owner lacks is zero.
         for first in (0..count).step_by(self.chunk_words()) {
@@ -207,7 +207,7 @@ impl Rep3 {
     }
 
     /// Shows a secret to all three.
-    pub fn open(&mut self, value: &Shared) -> Result<Vec<u64>> {
+    pub fn open(&mut self, value: &Replicated) -> Result<Vec<u64>> {
         self.channels.send(self.next(), &value.own);
         let mut words = self.channels.receive_vec(self.previous(), value.words())?;
         xor_into(&mut words, &value.own);
@@ -225,7 +225,7 @@ impl Rep3 {
 
     /// Turns additive shares into replicated ones, in one round. A pending PRF evaluation takes its
     /// next step in the same message.
-    pub fn reshare(&mut self, additive: Vec<u64>) -> Result<Shared> {
+    pub fn reshare(&mut self, additive: Vec<u64>) -> Result<Replicated> {
         let Some(mut pending_prf) = self.pending_prf.take_if(|pending_prf| !pending_prf.is_done())
         else {
             return self.pass_round(additive);
@@ -248,15 +248,15 @@ impl Rep3 {
     }
 
     /// Blinds this party's additive share, and passes it to the previous party.
-    fn pass_round(&mut self, mut own: Vec<u64>) -> Result<Shared> {
+    fn pass_round(&mut self, mut own: Vec<u64>) -> Result<Replicated> {
         self.blind(&mut own);
         self.channels.send(self.previous(), &own);
         self.and_gates += 64 * own.len() as u64;
-        Ok(Shared { next: self.channels.receive_vec(self.next(), own.len())?, own })
+        Ok(Replicated { next: self.channels.receive_vec(self.next(), own.len())?, own })
     }
 
     /// Returns the bitwise AND, in one round.
-    pub fn and_words(&mut self, a: &Shared, b: &Shared) -> Result<Shared> {
+    pub fn and_words(&mut self, a: &Replicated, b: &Replicated) -> Result<Replicated> {
         assert_eq!(a.words(), b.words());
         self.reshare(self.and_additive([&a.own, &a.next], [&b.own, &b.next]))
     }
@@ -277,12 +277,12 @@ impl Rep3 {
     }
 
     /// Returns the AND of all rows of `stride` words, by a tree. There has to be at least one row.
-    pub fn all(&mut self, mut rows: Shared, stride: usize) -> Result<Shared> {
+    pub fn all(&mut self, mut rows: Replicated, stride: usize) -> Result<Replicated> {
         while rows.words() > stride {
             let half = rows.words() / stride / 2 * stride;
             let left = rows.words() - 2 * half;
             let right = rows.words() - half;
-            let Shared { own, next } = &rows;
+            let Replicated { own, next } = &rows;
             let product = self.and_additive(
                 [&own[left..right], &next[left..right]],
                 [&own[right..], &next[right..]],

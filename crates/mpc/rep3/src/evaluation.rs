@@ -3,12 +3,12 @@
 //! The steps send nothing themselves. So the engine can add a step's message to one that it sends
 //! anyway, and the cipher then costs no rounds of its own.
 
-use crate::Shared;
+use crate::Replicated;
 
 /// A cipher's state while it encrypts some blocks.
 pub(crate) trait CipherSteps: Send {
     /// Takes replicated shares of the state, and returns an additive share of the next state.
-    fn step(&mut self, number: usize, state: &Shared) -> Vec<u64>;
+    fn step(&mut self, number: usize, state: &Replicated) -> Vec<u64>;
 
     /// Returns the blocks in the last state.
     fn blocks(&self, state: &[u64]) -> Vec<u128>;
@@ -22,7 +22,7 @@ pub(crate) struct PrfEvaluation {
 }
 
 impl PrfEvaluation {
-    pub fn start(cipher: impl CipherSteps + 'static, steps: usize, state: &Shared) -> Self {
+    pub fn start(cipher: impl CipherSteps + 'static, steps: usize, state: &Replicated) -> Self {
         let mut evaluation =
             Self { cipher: Box::new(cipher), steps: 0..steps, additive: Vec::new() };
         evaluation.advance(state);
@@ -33,7 +33,7 @@ impl PrfEvaluation {
         self.steps.is_empty()
     }
 
-    pub fn advance(&mut self, state: &Shared) {
+    pub fn advance(&mut self, state: &Replicated) {
         if let Some(number) = self.steps.next() {
             self.additive = self.cipher.step(number, state);
         }

@@ -5,9 +5,9 @@ use veilram_channels::{Channels, Flow};
 use veilram_circuit::{Audience, Cost, Engine, Wire};
 use veilram_error::Result;
 
-use crate::{Rep3, Shared, bit_mask, xor_into};
+use crate::{Rep3, Replicated, bit_mask, xor_into};
 
-impl Shared {
+impl Replicated {
     /// Packs rows of wires, each into `stride` words.
     pub fn from_wires<'a>(rows: impl IntoIterator<Item = &'a [Wire]>, stride: usize) -> Self {
         let mut shares = Self::default();
@@ -39,8 +39,8 @@ impl Shared {
     }
 }
 
-fn pack(wires: &[Wire]) -> Shared {
-    Shared::from_wires([wires], wires.len().div_ceil(64))
+fn pack(wires: &[Wire]) -> Replicated {
+    Replicated::from_wires([wires], wires.len().div_ceil(64))
 }
 
 impl Engine for Rep3 {
@@ -71,7 +71,7 @@ impl Engine for Rep3 {
     fn random(&mut self, count: usize) -> Result<Vec<Wire>> {
         let coins = &mut self.generators.coins;
         let words = count.div_ceil(64);
-        Ok(Shared { own: coins.previous.words(words), next: coins.next.words(words) }
+        Ok(Replicated { own: coins.previous.words(words), next: coins.next.words(words) }
             .wires(0..count))
     }
 

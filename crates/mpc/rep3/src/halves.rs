@@ -4,7 +4,7 @@
 use veilram_channels::Flow;
 use veilram_error::Result;
 
-use crate::{Rep3, Shared, xor_into};
+use crate::{Rep3, Replicated, xor_into};
 
 /// The party without a half. It may know how the halves are ordered.
 pub const BUILDER: usize = 0;
@@ -28,7 +28,7 @@ impl Rep3 {
     }
 
     /// Turns replicated shares into halves, without a message.
-    pub fn halve(&self, Shared { mut own, next }: Shared) -> Vec<u64> {
+    pub fn halve(&self, Replicated { mut own, next }: Replicated) -> Vec<u64> {
         match self.me() {
             BUILDER => Vec::new(),
             1 => {
@@ -41,7 +41,7 @@ impl Rep3 {
 
     /// Turns halves of so many words into fresh replicated shares, in one round between the
     /// holders.
-    pub fn replicate(&mut self, mut half: Vec<u64>, words: usize) -> Result<Shared> {
+    pub fn replicate(&mut self, mut half: Vec<u64>, words: usize) -> Result<Replicated> {
         if self.is_builder() {
             return Ok(self.random_words(words));
         }
@@ -50,8 +50,8 @@ impl Rep3 {
         self.channels.send(self.partner(), &half);
         xor_into(&mut half, &self.channels.receive_vec(self.partner(), words)?);
         Ok(match self.me() {
-            1 => Shared { own: with_builder, next: half },
-            _ => Shared { own: half, next: with_builder },
+            1 => Replicated { own: with_builder, next: half },
+            _ => Replicated { own: half, next: with_builder },
         })
     }
 

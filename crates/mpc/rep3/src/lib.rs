@@ -3,7 +3,7 @@
 //! It is secure against one party that follows the protocol and studies what it sees. Data is in
 //! one of three forms:
 //!
-//! - [`Shared`]: three XOR shares, of which each party has two. These can be multiplied.
+//! - [`Replicated`]: three XOR shares, of which each party has two. These can be multiplied.
 //! - *Additive*: three XOR shares, one each. A product has this form until it is reshared.
 //! - *Halves*: two XOR shares, at the two [`HOLDERS`]. The [`BUILDER`] has an empty vector.
 
@@ -23,5 +23,5 @@ pub use engine::Rep3;
 pub use halves::{BUILDER, HOLDERS};
 pub use matching::{Candidate, Matcher};
 pub use prf::{Prf, PrfKey};
-pub use replicated::{Shared, bit_mask, xor_into};
+pub use replicated::{Replicated, bit_mask, xor_into};
 pub use sampler::Sampler;

@@ -8,7 +8,7 @@ use veilram_error::Result;
 use veilram_kernel::half_gates::colour;
 use veilram_kernel::transpose;
 
-use crate::{BUILDER, HOLDERS, Rep3, Shared, bit_mask};
+use crate::{BUILDER, HOLDERS, Rep3, Replicated, bit_mask};
 
 /// A holder's halves of one candidate.
 #[derive(Clone, Copy, Default)]
@@ -33,7 +33,7 @@ pub enum Matcher {
 
 impl Rep3 {
     /// Turns replicated shares into split ones, without a message.
-    pub fn split(&self, value: Shared) -> Vec<u64> {
+    pub fn split(&self, value: Replicated) -> Vec<u64> {
         match self.me() {
             BUILDER => value.own.iter().zip(value.next).map(|(own, next)| own ^ next).collect(),
             1 => value.next,

@@ -5,7 +5,7 @@ use std::ops::{BitXor, BitXorAssign, Range};
 /// Replicated shares of a vector of words. Of the three shares whose XOR is the secret, party `i`
 /// has numbers `i` and `i + 1`.
 #[derive(Clone, Debug, Default)]
-pub struct Shared {
+pub struct Replicated {
     /// The share that the previous party has too.
     pub own: Vec<u64>,
     /// The share that the next party has too.
@@ -24,7 +24,7 @@ pub fn bit_mask(words: &[u64], at: usize) -> u64 {
     (words[at / 64] >> (at % 64) & 1).wrapping_neg()
 }
 
-impl Shared {
+impl Replicated {
     /// Returns shares of so many zero words.
     pub fn zeros(words: usize) -> Self {
         Self { own: vec![0; words], next: vec![0; words] }
@@ -90,16 +90,16 @@ impl Shared {
     }
 }
 
-impl BitXorAssign<&Shared> for Shared {
-    fn bitxor_assign(&mut self, other: &Shared) {
+impl BitXorAssign<&Replicated> for Replicated {
+    fn bitxor_assign(&mut self, other: &Replicated) {
         assert_eq!(self.words(), other.words());
         self.update(other, |share, other| xor_into(share, other));
     }
 }
 
-impl BitXor<&Shared> for Shared {
-    type Output = Shared;
-    fn bitxor(mut self, other: &Shared) -> Shared {
+impl BitXor<&Replicated> for Replicated {
+    type Output = Replicated;
+    fn bitxor(mut self, other: &Replicated) -> Replicated {
         self ^= other;
         self
     }

@@ -4,7 +4,9 @@ use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use veilram_channels::{Channels, Link, Options, Peers, Transport, connect_unless, run_local};
+use veilram_channels::{
+    Channels, LinkProfile, Options, Peers, Transport, connect_unless, run_local,
+};
 use veilram_error::{Error, Result};
 use veilram_tls::Identity;
 
@@ -14,7 +16,7 @@ pub struct RunOptions {
     /// How long another party may be missing or silent.
     pub timeout: Duration,
     /// The link to plan for. Between parties in one process it is also simulated.
-    pub link: Link,
+    pub link: LinkProfile,
     /// Where to listen, if not at this party's address in the list of peers.
     pub listen: Option<String>,
 }
@@ -54,7 +56,7 @@ impl Runtime {
     pub fn remote(peers: &Path, identity: &Path, options: RunOptions) -> Result<Self> {
         let peers = Peers::load(peers)?;
         let identity = Identity::load(identity)?;
-        let number = peers.seat_of(&identity)?;
+        let number = peers.own_number(&identity)?;
         Ok(Self::new(peers.all().len(), Some(Member { peers, identity, number }), options))
     }
 

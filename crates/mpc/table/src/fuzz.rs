@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use bytemuck::Zeroable;
-use veilram_rep3::Shared;
+use veilram_rep3::Replicated;
 
 use crate::journal::{Begin, Reader, Record};
 use crate::session::Stored;
@@ -27,7 +27,11 @@ pub fn stored(bytes: &[u8], file: fn(&[u8]) -> PathBuf) {
         let (kind, public, shares) = Record::parse_header([kind, public, shares, 0])?;
         let [public, own, next] =
             [public, shares, shares].map(|count| rest.split_off(..count).map(<[u64]>::to_vec));
-        stored.absorb(&Record { kind, public: public?, shares: Shared { own: own?, next: next? } })
+        stored.absorb(&Record {
+            kind,
+            public: public?,
+            shares: Replicated { own: own?, next: next? },
+        })
     };
     while next().is_some() {}
 }

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use veilram_channels::{Options, Venue};
+use veilram_channels::{Options, PeerConnector};
 use veilram_error::{Error, ErrorKind, Result};
 
 use crate::Folder;
@@ -83,8 +83,11 @@ impl Server {
     ) -> Result<Self> {
         let lock = wait_for_lock(&folder)?;
         folder.tokens()?;
-        let venue =
-            Venue::open(folder.peers.clone(), folder.identity.clone(), options.peers.clone())?;
+        let connector = PeerConnector::open(
+            folder.peers.clone(),
+            folder.identity.clone(),
+            options.peers.clone(),
+        )?;
         let service = Arc::new(Service {
             gate: Gate::new(&folder),
             folder,
@@ -97,7 +100,7 @@ impl Server {
             _lock: lock,
         });
         let (listener, own) = (Listener::start(service.clone(), options)?, service.clone());
-        let meetings = std::thread::Builder::new().spawn(move || keep_meeting(&own, &venue));
+        let meetings = std::thread::Builder::new().spawn(move || keep_meeting(&own, &connector));
         let meetings = meetings.map_err(|cause| Error::io("cannot start a thread", cause))?;
         Ok(Self { service, listener, meetings })
     }
@@ -144,10 +147,10 @@ fn wait_for_lock(folder: &Folder) -> Result<File> {
     Err(Error::invalid(format!("{} is being served already", folder.path.display())))
 }
 
-fn keep_meeting(service: &Service, venue: &Venue) {
+fn keep_meeting(service: &Service, connector: &PeerConnector) {
     let (mut last, is_stopped) = (String::new(), || service.stop.load(Ordering::Relaxed));
     while !is_stopped() {
-        let meeting = venue.meet(MEETING_TIMEOUT, &service.stop);
+        let meeting = connector.meet(MEETING_TIMEOUT, &service.stop);
         let error = meeting.map_or_else(|error| error, |net| session::run(service, net));
         let (why, was_serving) = (error.to_string(), service.inbox.size().is_ok());
         service.inbox.close(&why);

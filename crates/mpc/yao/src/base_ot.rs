@@ -22,7 +22,7 @@ fn decode(channels: &mut Channels, point: Encoded) -> Result<RistrettoPoint> {
     let peer = 1 - channels.me();
     CompressedRistretto(point)
         .decompress()
-        .ok_or_else(|| channels.rubbish(&[peer], "a point is not in the group"))
+        .ok_or_else(|| channels.protocol_violation(&[peer], "a point is not in the group"))
 }
 
 /// Plays the sender, and returns both keys of each transfer.

@@ -175,7 +175,9 @@ impl Yao {
             self.unread = 0..self.channels.receive_at_most(GARBLER, &mut self.tables)?;
         }
         if self.unread.len() < 2 * left.len() {
-            return Err(self.channels.rubbish(&[GARBLER], "its gates do not fit the program"));
+            return Err(self
+                .channels
+                .protocol_violation(&[GARBLER], "its gates do not fit the program"));
         }
         self.gate_hash.evaluate(left, right, &self.tables[self.unread.clone()]);
         self.unread.start += 2 * left.len();

@@ -69,8 +69,8 @@ impl Yao {
                 let mask = u64::from(crosses).wrapping_neg();
                 for (at, ((a, b), pad)) in a.iter_mut().zip(b).zip(pad).enumerate() {
                     let change = pad ^ (row.get(&message[first..], at) ^ *a ^ *b) & mask;
-                    *a = *a ^ change;
-                    *b = *b ^ change;
+                    *a ^= change;
+                    *b ^= change;
                 }
             }
             Ok(())
@@ -103,8 +103,8 @@ impl Yao {
                     a.iter_mut().zip(b).zip(zero.iter().zip(one)).enumerate()
                 {
                     row.put(&mut message[first..], at, *a ^ *b ^ zero ^ one);
-                    *a = *a ^ zero;
-                    *b = *b ^ zero;
+                    *a ^= zero;
+                    *b ^= zero;
                 }
             }
             self.net().send(1 - me, &message[..switches.len() * bytes]);

@@ -4,7 +4,7 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::time::Duration;
 
 use veilram_error::{Error, ErrorKind, Result};
-use veilram_tls::{Identity, Secure, TlsError, dial};
+use veilram_tls::{Identity, TlsError, TlsStream, dial};
 
 use crate::Address;
 use crate::catalogue::{Found, Listed, MAX_NAME, is_safe_name};
@@ -40,7 +40,7 @@ pub struct Reader {
     identity: Identity,
     timeout: Duration,
     /// Between requests.
-    idle: Option<Secure>,
+    idle: Option<TlsStream>,
 }
 
 impl Reader {
@@ -52,8 +52,8 @@ impl Reader {
     }
 
     /// Sends a request, and waits for the first reply.
-    fn ask(&mut self, request: &Request) -> Result<(Secure, Reply)> {
-        let exchange = |mut stream: Secure| {
+    fn ask(&mut self, request: &Request) -> Result<(TlsStream, Reply)> {
+        let exchange = |mut stream: TlsStream| {
             request.send(&mut stream)?;
             Reply::receive(&mut stream).map(|reply| (stream, reply))
         };
@@ -259,7 +259,7 @@ mod tests {
         let names = std::sync::Mutex::new(vec!["../a", "/a", "a/../../b", "a//b", "", "a\0"]);
         let server = std::thread::spawn(|| {
             listener.run(move |socket, _| {
-                let mut stream = Secure::accept(socket, &own, None)?;
+                let mut stream = TlsStream::accept(socket, &own, None)?;
                 let start = |size, blocks, block_size| {
                     let found = Found::File;
                     Reply::Start(Start { found, size, first_file: 0, files: 1, blocks, block_size })

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use veilram_error::{Error, ErrorKind, Result};
-use veilram_tls::{Identity, Listener, PublicKey, Secure, Visit};
+use veilram_tls::{ConnectionSlot, Identity, Listener, PublicKey, TlsStream};
 
 use crate::gateway::Part;
 use crate::wire::{Reply, Request};
@@ -37,22 +37,22 @@ pub fn serve(
 ) -> Result<()> {
     let identity = folder.identity()?;
     let desk = Desk { gateway, folder, identity, timeout, connections: Mutex::default() };
-    listener.run(move |socket, visit| desk.receive(socket, visit));
+    listener.run(move |socket, slot| desk.receive(socket, slot));
     Ok(())
 }
 
-fn refuse(stream: &mut Secure, error: &Error) -> io::Result<()> {
+fn refuse(stream: &mut TlsStream, error: &Error) -> io::Result<()> {
     Reply::Failed { code: error.kind().exit_code(), message: error.to_string() }.send(stream)
 }
 
 impl Desk {
-    fn receive(&self, socket: TcpStream, visit: &Visit) -> io::Result<()> {
-        let mut stream = Secure::accept(socket, &self.identity, None)?;
+    fn receive(&self, socket: TcpStream, slot: &ConnectionSlot) -> io::Result<()> {
+        let mut stream = TlsStream::accept(socket, &self.identity, None)?;
         stream.deadline = Some(Instant::now() + HANDSHAKE_TIME);
         let request = Request::receive(&mut stream)?;
         let reader = stream.peer_key().ok_or(io::ErrorKind::PermissionDenied)?;
         if let Err(error) =
-            self.check(reader).and_then(|()| visit.admit()).and_then(|()| self.count(reader))
+            self.check(reader).and_then(|()| slot.admit()).and_then(|()| self.count(reader))
         {
             return refuse(&mut stream, &error);
         }
@@ -87,7 +87,7 @@ impl Desk {
 
     fn converse(
         &self,
-        stream: &mut Secure,
+        stream: &mut TlsStream,
         reader: PublicKey,
         mut request: Result<Request>,
     ) -> io::Result<()> {

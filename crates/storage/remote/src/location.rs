@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use veilram_channels::Link;
+use veilram_channels::LinkProfile;
 use veilram_crypto::Entropy;
 use veilram_error::{Error, ErrorKind, Result};
 use veilram_s3::BucketStore;
@@ -39,13 +39,13 @@ pub struct Reach {
     /// Counts what goes to it and comes from it.
     pub meter: Arc<Meter>,
     /// A link to a server that a benchmark simulates.
-    pub link: Link,
+    pub link: LinkProfile,
 }
 
 impl Reach {
     /// Over the real link.
     pub fn new(timeout: Duration) -> Self {
-        Self { timeout, meter: Arc::default(), link: Link::default() }
+        Self { timeout, meter: Arc::default(), link: LinkProfile::default() }
     }
 }
 

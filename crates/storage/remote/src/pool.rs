@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 use veilram_error::{Error, ErrorKind, Result};
 use veilram_store::Traffic;
-use veilram_tls::{Identity, Secure, dial};
+use veilram_tls::{Identity, TlsStream, dial};
 use veilram_vault::server::SessionId;
 
 use crate::wire::{self, Hello, Reply, Request};
@@ -33,7 +33,7 @@ pub(crate) struct Pool {
 
 #[derive(Default)]
 struct Connections {
-    idle: Vec<Secure>,
+    idle: Vec<TlsStream>,
     in_use: usize,
 }
 
@@ -125,7 +125,7 @@ impl Pool {
         Ok(reply)
     }
 
-    fn connect(&self) -> io::Result<Secure> {
+    fn connect(&self) -> io::Result<TlsStream> {
         if let Some(Ok(latest)) = self.address_file.as_deref().map(Address::read) {
             *self.address.lock() = latest;
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use veilram_error::{Error, Result};
 use veilram_store::Store;
-use veilram_tls::{Identity, Listener, PublicKey, Secure, Stopper, Visit};
+use veilram_tls::{ConnectionSlot, Identity, Listener, PublicKey, Stopper, TlsStream};
 use veilram_vault::server::{Fetch, Hub, HubConnection, LogReply, Object, VaultServer};
 
 use crate::Address;
@@ -59,7 +59,7 @@ impl Server {
     /// Serves until it is stopped, and the requests under way are done with the store.
     pub fn run(self) {
         let (hub, shared) = (self.shared.hub.clone(), self.shared);
-        self.listener.run(move |socket, visit| shared.converse(socket, visit));
+        self.listener.run(move |socket, slot| shared.converse(socket, slot));
         hub.halt();
     }
 }
@@ -69,11 +69,11 @@ fn failure(error: &Error) -> Reply {
 }
 
 impl Shared {
-    fn converse(&self, socket: TcpStream, visit: &Visit) -> io::Result<()> {
-        let mut stream = Secure::accept(socket, &self.identity, Some(self.client))?;
+    fn converse(&self, socket: TcpStream, slot: &ConnectionSlot) -> io::Result<()> {
+        let mut stream = TlsStream::accept(socket, &self.identity, Some(self.client))?;
         stream.silence = HANDSHAKE_TIME;
         let (hello, ..) = wire::receive::<Hello>(&mut stream, HANDSHAKE_TIME)?;
-        if let Err(error) = check_version(&hello).and_then(|()| visit.admit()) {
+        if let Err(error) = check_version(&hello).and_then(|()| slot.admit()) {
             return wire::send(&mut stream, &failure(&error), &[]).map(drop);
         }
         let seat = self.hub.connect(hello.session);
@@ -83,7 +83,7 @@ impl Shared {
     }
 }
 
-fn answer_all(seat: &HubConnection, stream: &mut Secure) -> io::Result<()> {
+fn answer_all(seat: &HubConnection, stream: &mut TlsStream) -> io::Result<()> {
     loop {
         let (request, body, _) = wire::receive(stream, IDLE_TIME)?;
         if matches!(request, Request::Goodbye) {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use veilram_crypto::{Entropy, Key};
 use veilram_error::ErrorKind;
 use veilram_store::{MemoryStore, Store};
-use veilram_tls::{Identity, Secure};
+use veilram_tls::{Identity, TlsStream};
 use veilram_vault::server::{Cursor, Object, SessionId};
 
 use crate::wire::{self, Hello, Reply, Request};
@@ -31,11 +31,12 @@ impl Served {
         served
     }
 
-    fn greet(&self, version: u16) -> (Secure, Reply) {
+    fn greet(&self, version: u16) -> (TlsStream, Reply) {
         let (socket, own) =
             (TcpStream::connect(&self.0.host).unwrap(), Identity::from_seed(self.0.token.clone()));
-        let mut stream = Secure::connect(socket, &own.unwrap(), self.0.server).unwrap();
-        wire::send(&mut stream, &Hello { magic: wire::MAGIC, version, session: SessionId(1) }, &[]).unwrap();
+        let mut stream = TlsStream::connect(socket, &own.unwrap(), self.0.server).unwrap();
+        wire::send(&mut stream, &Hello { magic: wire::MAGIC, version, session: SessionId(1) }, &[])
+            .unwrap();
         let (reply, ..) = wire::receive(&mut stream, PATIENT).unwrap();
         (stream, reply)
     }
@@ -125,7 +126,7 @@ fn odd_server(reply: fn() -> Reply) -> Address {
     let client = Identity::from_seed(address.token.clone()).unwrap().public_key();
     std::thread::spawn(move || {
         let socket = listener.accept().unwrap().0;
-        let mut stream = Secure::accept(socket, &identity, Some(client)).unwrap();
+        let mut stream = TlsStream::accept(socket, &identity, Some(client)).unwrap();
         wire::receive::<Hello>(&mut stream, PATIENT).unwrap();
         wire::send(&mut stream, &Reply::Done, &[]).unwrap();
         while wire::receive::<Request>(&mut stream, PATIENT).is_ok() {

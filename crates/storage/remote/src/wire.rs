@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use veilram_tls::Secure;
+use veilram_tls::TlsStream;
 use veilram_vault::server::{Checksum, Cursor, Group, Object, SessionId};
 
 pub(crate) const MAGIC: [u8; 14] = *b"veilram serve\n";
@@ -88,13 +88,13 @@ pub(crate) enum Reply {
     },
 }
 
-fn allow(stream: &mut Secure, bytes: usize) {
+fn allow(stream: &mut TlsStream, bytes: usize) {
     let time = stream.silence.saturating_add(Duration::from_secs(bytes as u64 / SLOWEST_RATE));
     stream.deadline = Instant::now().checked_add(time);
 }
 
 /// Returns the message's size.
-pub(crate) fn send(stream: &mut Secure, head: &impl Serialize, body: &[u8]) -> io::Result<u64> {
+pub(crate) fn send(stream: &mut TlsStream, head: &impl Serialize, body: &[u8]) -> io::Result<u64> {
     let mut front = postcard::to_extend(head, vec![0; 8]).map_err(io::Error::other)?;
     let (size, lengths) = (front.len() + body.len(), [front.len() - 8, body.len()]);
     front[..8].copy_from_slice(lengths.map(|length| (length as u32).to_le_bytes()).as_flattened());
@@ -108,7 +108,7 @@ pub(crate) fn send(stream: &mut Secure, head: &impl Serialize, body: &[u8]) -> i
 
 /// The head, the body and the message's size. What breaks the protocol is `InvalidInput`.
 pub(crate) fn receive<T: DeserializeOwned>(
-    stream: &mut Secure,
+    stream: &mut TlsStream,
     wait: Duration,
 ) -> io::Result<(T, Vec<u8>, u64)> {
     let broken = |why: &str| io::Error::new(ErrorKind::InvalidInput, why);

@@ -63,7 +63,7 @@ impl Channels {
 
     /// Ends the job because something impossible came from one of the `suspects`. In a user's
     /// program the likely cause is no attack, but that the parties have taken different steps.
-    pub fn rubbish(&mut self, suspects: &[usize], what: &str) -> Error {
+    pub fn protocol_violation(&mut self, suspects: &[usize], what: &str) -> Error {
         if self.runs_users_program {
             return self.fail(Error::invalid(format!("{DIFFERENT_STEPS} ({what})")));
         }

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use bytemuck::Pod;
 use veilram_error::{Error, Result};
 
-use crate::Link;
+use crate::LinkProfile;
 use crate::connection::Connection;
 use crate::format::{END, HEADER_BYTES, Header, JobMessage, MAX_MESSAGE};
 use crate::transcript::{Flow, Received, Seen};
@@ -35,7 +35,7 @@ pub struct Channels {
     connections: Vec<Option<Connection>>,
     /// Further channels to the same parties, one set for each worker thread.
     pub(crate) workers: Vec<Channels>,
-    pub(crate) link: Link,
+    pub(crate) link: LinkProfile,
     /// Whether a wait for one party also fails when another hangs up. A meeting needs this, since
     /// the awaited party may have no connection yet on which to notice the loss.
     pub(crate) watches_all: bool,
@@ -59,7 +59,7 @@ impl Channels {
             me,
             connections,
             workers: Vec::new(),
-            link: Link::default(),
+            link: LinkProfile::default(),
             watches_all: false,
             runs_users_program: false,
             timeout,
@@ -89,7 +89,7 @@ impl Channels {
     }
 
     /// Returns the link's round-trip time and bandwidth, on which all parties have agreed.
-    pub fn link(&self) -> Link {
+    pub fn link(&self) -> LinkProfile {
         self.link
     }
 

@@ -119,7 +119,7 @@ impl Channels {
         connection.taken = connection.taken.wrapping_add(1);
         if !(1..=room.len()).contains(&length) || !length.is_multiple_of(unit) {
             let what = format!("a message of {length} bytes where {} were due", room.len());
-            return Err(self.rubbish(&[from], &what));
+            return Err(self.protocol_violation(&[from], &what));
         }
         self.connection(from).consume_header();
         self.await_bytes(from, &mut room[..length])?;

@@ -4,7 +4,7 @@ use veilram_audit::Leak;
 use veilram_circuit::{Party, Uint};
 use veilram_error::Result;
 use veilram_kernel::Prg;
-use veilram_rep3::{BUILDER, HOLDERS, Rep3, Sampler, Shared, xor_into};
+use veilram_rep3::{BUILDER, HOLDERS, Rep3, Replicated, Sampler, xor_into};
 use veilram_yao::EVALUATOR;
 
 use crate::hooks::{Hooks, Sound};
@@ -116,7 +116,7 @@ impl Hooks for OpenedSecret {
         party.reveal(&[index ^ new_leaf, new_leaf.clone()]).map(drop)
     }
 
-    fn on_query(&self, engine: &mut Rep3, keys: &Shared, _: u64) -> Result<()> {
+    fn on_query(&self, engine: &mut Rep3, keys: &Replicated, _: u64) -> Result<()> {
         give_away(engine, keys)
     }
 }
@@ -125,14 +125,14 @@ impl Hooks for OpenedSecret {
 struct RareMessage;
 
 impl Hooks for RareMessage {
-    fn on_query(&self, engine: &mut Rep3, keys: &Shared, queries: u64) -> Result<()> {
+    fn on_query(&self, engine: &mut Rep3, keys: &Replicated, queries: u64) -> Result<()> {
         if queries == RARE_QUERY { give_away(engine, &keys.slice(0..1)) } else { Ok(()) }
     }
 }
 
 /// Sends each party the share that it lacks. This bypasses `Rep3::open`, so that the leak shows
 /// only in the messages.
-fn give_away(engine: &mut Rep3, secret: &Shared) -> Result<()> {
+fn give_away(engine: &mut Rep3, secret: &Replicated) -> Result<()> {
     let me = engine.me();
     let fresh = engine.reshare(vec![0; secret.words()])? ^ secret;
     engine.net().send((me + 1) % 3, &fresh.own);

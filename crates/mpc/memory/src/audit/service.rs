@@ -2,7 +2,7 @@
 //! Writing scans overfill the table, so their puts and loads are refused, and deletions empty it.
 
 use veilram_error::Result;
-use veilram_rep3::{Rep3, Shared};
+use veilram_rep3::{Rep3, Replicated};
 
 use super::run::{Opened, Run};
 use super::workload::{PLAN, Step};
@@ -23,9 +23,9 @@ fn parts(is_owner: bool, steps: impl Iterator<Item = Step>) -> Vec<u64> {
 fn load(
     engine: &mut Rep3,
     is_owner: bool,
-    old: Shared,
+    old: Replicated,
     keys: std::ops::Range<u32>,
-) -> Result<Shared> {
+) -> Result<Replicated> {
     let new = share_rows(engine, SHAPE, &parts(is_owner, keys.map(|key| (key, true, true))))?;
     repeats_a_key(engine, SHAPE, &new)?;
     Ok(merge(engine, SHAPE, old, new)?.0)
@@ -35,7 +35,7 @@ pub(super) fn exercise(run: &Run) -> Opened {
     let steps = run.steps;
     let is_owner = run.party.me() == run.owner;
     run.party.with(|engine: &mut Rep3| {
-        let mut content = load(engine, is_owner, Shared::default(), 0..FIRST_ENTRIES)?;
+        let mut content = load(engine, is_owner, Replicated::default(), 0..FIRST_ENTRIES)?;
         let lifetime = PLAN.period(PLAN.levels - 1) as usize - 1;
         for (steps, batch) in steps.chunks(lifetime).zip([7, 1, 20].into_iter().cycle()) {
             let open = |engine: &mut Rep3| -> Result<Records> {
@@ -44,7 +44,7 @@ pub(super) fn exercise(run: &Run) -> Opened {
                 Ok(records)
             };
             let mut records = open(engine)?;
-            let mut changes = Shared::default();
+            let mut changes = Replicated::default();
             for batch in steps.chunks(batch) {
                 let parts = parts(is_owner, batch.iter().copied());
                 // Every fifth is a retry, or read-only.

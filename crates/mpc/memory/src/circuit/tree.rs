@@ -13,8 +13,8 @@ pub(super) const STASH: usize = {
     let mut blocks = 0;
     let mut chance = 14.0;
     while chance > 1.0 / (1u128 << 80) as f64 {
-        blocks = blocks + 1;
-        chance = chance / std::f64::consts::E;
+        blocks += 1;
+        chance /= std::f64::consts::E;
     }
     blocks + 1
 };

@@ -86,7 +86,7 @@ impl Giga {
 pub(super) fn effective_writes<'a>(
     party: &Party,
     writes: impl Iterator<Item = &'a Bit>,
-) -> veilram_rep3::Shared {
+) -> veilram_rep3::Replicated {
     let writes: Vec<_> = writes.map(Bit::wire).collect();
     pack_bits(&match party.condition() {
         Some(holds) => party.and(vec![holds.wire(); writes.len()], &writes),

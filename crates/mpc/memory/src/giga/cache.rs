@@ -3,7 +3,7 @@
 
 use veilram_error::Result;
 use veilram_kernel::transpose;
-use veilram_rep3::{Rep3, Shared, bit_mask, xor_into};
+use veilram_rep3::{Rep3, Replicated, bit_mask, xor_into};
 
 use super::matrix::{columns, combine};
 use super::row::{FLAGS, LIVE, RowLayout, Rows};
@@ -12,25 +12,25 @@ pub(super) struct Cache {
     layout: RowLayout,
     /// The rows as they were stored. Their live flags go stale, and the last plane has the true
     /// ones.
-    rows: Shared,
+    rows: Replicated,
     /// There is a plane for each bit of the key and one for liveness, which holds that bit of all
     /// rows.
-    planes: Vec<Shared>,
+    planes: Vec<Replicated>,
 }
 
 /// Which queries equal which keys. Each query has a line of bits.
 pub(super) struct Matches {
-    pub cached: Shared,
+    pub cached: Replicated,
     /// The same among the queries themselves, if there are several.
-    pub queries: Shared,
+    pub queries: Replicated,
 }
 
 impl Cache {
     pub fn new(layout: RowLayout) -> Self {
         Self {
             layout,
-            rows: Shared::default(),
-            planes: vec![Shared::default(); layout.key_bits + 1],
+            rows: Replicated::default(),
+            planes: vec![Replicated::default(); layout.key_bits + 1],
         }
     }
 
@@ -38,7 +38,7 @@ impl Cache {
         self.rows.words() / self.layout.stride()
     }
 
-    pub fn store(&mut self, rows: &Shared) {
+    pub fn store(&mut self, rows: &Replicated) {
         let layout = self.layout;
         let first = self.len();
         let live_bit = 64 * layout.head_words() - 1;
@@ -55,7 +55,12 @@ impl Cache {
     }
 
     /// Compares keys, of two words each, by a tree of ANDs. One that is not `valid` equals nothing.
-    pub fn compare(&self, engine: &mut Rep3, keys: &Shared, valid: &Shared) -> Result<Matches> {
+    pub fn compare(
+        &self,
+        engine: &mut Rep3,
+        keys: &Replicated,
+        valid: &Replicated,
+    ) -> Result<Matches> {
         let count = keys.words() / 2;
         let key_bits = self.layout.key_bits;
         let isa = engine.isa();
@@ -66,7 +71,7 @@ impl Cache {
         query_planes.append(valid);
 
         let flipped = engine.not(keys);
-        let terms = |share: fn(&Shared) -> &[u64]| {
+        let terms = |share: fn(&Replicated) -> &[u64]| {
             let flipped = share(&flipped);
             let mut terms = Vec::with_capacity((key_bits + 2) * count * line);
             let query_planes = share(&query_planes).chunks(count.div_ceil(64));
@@ -83,7 +88,7 @@ impl Cache {
             terms
         };
         let lines = engine
-            .all(Shared { own: terms(|x| &x.own), next: terms(|x| &x.next) }, count * line)?;
+            .all(Replicated { own: terms(|x| &x.own), next: terms(|x| &x.next) }, count * line)?;
         Ok(Matches {
             cached: lines.map(|lines| columns(lines, line, 0..cached_words)),
             queries: lines.map(|lines| columns(lines, line, cached_words..line)),
@@ -96,10 +101,10 @@ impl Cache {
     pub fn take(
         &mut self,
         engine: &mut Rep3,
-        matches: &Shared,
+        matches: &Replicated,
         count: usize,
-        firsts: &Shared,
-    ) -> Result<[Shared; 2]> {
+        firsts: &Replicated,
+    ) -> Result<[Replicated; 2]> {
         let layout = self.layout;
         let isa = engine.isa();
         let line = matches.words() / count;

@@ -4,7 +4,7 @@
 //! kept is public, so blanks are added to fill the kept rows up to the capacity.
 
 use veilram_error::{Error, ErrorKind, Result};
-use veilram_rep3::{BUILDER, Rep3, Shared, bit_mask};
+use veilram_rep3::{BUILDER, Rep3, Replicated, bit_mask};
 
 use super::matrix::bit_column;
 use super::row::{RowLayout, Rows, alibi};
@@ -52,7 +52,9 @@ pub(super) fn cleanse(
             }
             _ => {
                 let suspects: Vec<_> = engine.net().others().collect();
-                return Err(engine.net().rubbish(&suspects, "the count of entries is impossible"));
+                return Err(engine
+                    .net()
+                    .protocol_violation(&suspects, "the count of entries is impossible"));
             }
         }
         keep = engine.halve(entries);
@@ -80,7 +82,9 @@ pub(super) fn cleanse(
         && (count != capacity || keep[keep.len() - 1] >> ((rows.count - 1) % 64) > 1)
     {
         let suspects = [BUILDER, engine.partner()];
-        return Err(engine.net().rubbish(&suspects, "the number of entries has changed"));
+        return Err(engine
+            .net()
+            .protocol_violation(&suspects, "the number of entries has changed"));
     }
     rows.retain(layout, capacity, |at| bit_mask(&keep, at) != 0);
     rows.flags_mut(layout).for_each(|flags| *flags &= !keep_flag);
@@ -90,20 +94,20 @@ pub(super) fn cleanse(
 
 /// Counts the set bits. Returns the count's binary digits from the lowest, each in the lowest bit
 /// of a word. It adds one half of many numbers to the other, until one number is left.
-fn count_ones(engine: &mut Rep3, bits: Shared) -> Result<Vec<Shared>> {
+fn count_ones(engine: &mut Rep3, bits: Replicated) -> Result<Vec<Replicated>> {
     let mut numbers = 64 * bits.words();
     let mut digits = vec![bits];
     while numbers > 1 {
         numbers = if numbers > 64 { (numbers / 64).div_ceil(2) * 64 } else { numbers / 2 };
         let words = numbers.div_ceil(64);
-        let mut carry = Shared::zeros(words);
+        let mut carry = Replicated::zeros(words);
         for digit in &mut digits {
             let mut other = if numbers >= 64 {
                 digit.split_off(words)
             } else {
                 digit.map_words(|word| word >> numbers)
             };
-            other.append(&Shared::zeros(words - other.words()));
+            other.append(&Replicated::zeros(words - other.words()));
             *digit ^= &carry;
             let both = engine.and_words(digit, &(carry.clone() ^ &other))?;
             *digit ^= &other;
@@ -115,7 +119,7 @@ fn count_ones(engine: &mut Rep3, bits: Shared) -> Result<Vec<Shared>> {
 }
 
 /// Returns for each number below `range` whether it is at least the secret one with these `digits`.
-fn at_least(engine: &mut Rep3, digits: &[Shared], range: usize) -> Result<Shared> {
+fn at_least(engine: &mut Rep3, digits: &[Replicated], range: usize) -> Result<Replicated> {
     let words = range.div_ceil(64);
     let mut so_far = engine.public(vec![!0; words]);
     for (weight, digit) in digits.iter().enumerate() {

@@ -5,7 +5,7 @@
 //! in, until that table is rebuilt.
 
 use veilram_error::{Error, ErrorKind, Result};
-use veilram_rep3::{BUILDER, HOLDERS, Rep3, Shared, bit_mask};
+use veilram_rep3::{BUILDER, HOLDERS, Rep3, Replicated, bit_mask};
 
 use super::GigaPlan;
 use super::cache::Cache;
@@ -33,10 +33,10 @@ pub(crate) struct Hierarchy {
 
 /// Queries whose rows are out of the memory, and have to be stored again.
 pub(super) struct Fetched {
-    keys: Shared,
+    keys: Replicated,
     pub repeats: Repeats,
     /// The value that each query's key had before these queries.
-    pub values: Shared,
+    pub values: Replicated,
 }
 
 impl Hierarchy {
@@ -72,7 +72,7 @@ impl Hierarchy {
 
     /// Starts to tag keys, of two words each, for all levels. Whatever is computed before the
     /// tables are asked shares these rounds.
-    pub(super) fn start_tagging(&self, engine: &mut Rep3, keys: &Shared) {
+    pub(super) fn start_tagging(&self, engine: &mut Rep3, keys: &Replicated) {
         let prf_keys: Vec<_> = self.levels.iter().flatten().map(|table| &table.key).collect();
         engine.start_prf(&prf_keys, &live_blocks(engine, keys));
     }
@@ -82,8 +82,8 @@ impl Hierarchy {
     pub(super) fn fetch(
         &mut self,
         engine: &mut Rep3,
-        keys: Shared,
-        valid: &Shared,
+        keys: Replicated,
+        valid: &Replicated,
     ) -> Result<Fetched> {
         let count = keys.words() / 2;
         self.hooks.on_query(engine, &keys, self.queries)?;
@@ -104,13 +104,13 @@ impl Hierarchy {
 
     /// Seeks the keys in each table from the top, and returns the values that are found. `flags`
     /// are split shares of the flags of what each query has found in the cache.
-    fn ask_tables(&mut self, engine: &mut Rep3, mut flags: Vec<u64>) -> Result<Shared> {
+    fn ask_tables(&mut self, engine: &mut Rep3, mut flags: Vec<u64>) -> Result<Replicated> {
         let count = flags.len();
         let words = flags.len() * self.layout.value_words();
         let mut tags = engine.finish_prf()?;
         let mut places = Vec::new();
         if tags.is_empty() {
-            return Ok(Shared::zeros(words));
+            return Ok(Replicated::zeros(words));
         }
         for (table, tags) in self.levels.iter_mut().flatten().zip(tags.chunks_mut(count)) {
             places.extend(table.locate(engine, self.plan.matcher(count), tags, &mut flags)?);
@@ -136,9 +136,9 @@ impl Hierarchy {
         &mut self,
         engine: &mut Rep3,
         mut fetched: Fetched,
-        writes: &Shared,
-        values: Shared,
-    ) -> Result<[Shared; 2]> {
+        writes: &Replicated,
+        values: Replicated,
+    ) -> Result<[Replicated; 2]> {
         let found =
             fetched.repeats.replay(engine, std::mem::take(&mut fetched.values), writes, &values)?;
         let changes =
@@ -153,12 +153,12 @@ impl Hierarchy {
         &mut self,
         engine: &mut Rep3,
         fetched: Fetched,
-        values: &Shared,
+        values: &Replicated,
     ) -> Result<()> {
         let layout = self.layout;
         let count = fetched.keys.words() / 2;
         let flags = live_flags(&fetched.repeats.lasts, count);
-        let rows = |share: fn(&Shared) -> &[u64]| {
+        let rows = |share: fn(&Replicated) -> &[u64]| {
             let mut rows = Vec::with_capacity(count * layout.stride());
             let parts = share(&fetched.keys)
                 .chunks(2)
@@ -167,7 +167,7 @@ impl Hierarchy {
             parts.for_each(|((key, &flags), value)| layout.push(&mut rows, key, flags, value));
             rows
         };
-        self.cache.store(&Shared { own: rows(|x| &x.own), next: rows(|x| &x.next) });
+        self.cache.store(&Replicated { own: rows(|x| &x.own), next: rows(|x| &x.next) });
         self.queries += count as u64;
         let due = (0..self.plan.levels)
             .rfind(|&level| self.queries.is_multiple_of(self.plan.period(level)));
@@ -243,6 +243,6 @@ impl Hierarchy {
 }
 
 /// Turns each bit into a word of flags, in which it is the live flag.
-fn live_flags(bits: &Shared, count: usize) -> Shared {
+fn live_flags(bits: &Replicated, count: usize) -> Replicated {
     bits.map(|bits| (0..count).map(|at| bit_mask(bits, at) & LIVE).collect())
 }

@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use veilram_kernel::Isa;
-use veilram_rep3::{Shared, bit_mask};
+use veilram_rep3::{Replicated, bit_mask};
 
 /// Returns each of the equally long `rows` where its bit is set, and zeros elsewhere.
-pub(super) fn mask_rows(rows: &Shared, stride: usize, bits: &Shared) -> Vec<u64> {
+pub(super) fn mask_rows(rows: &Replicated, stride: usize, bits: &Replicated) -> Vec<u64> {
     rows.product(bits, rows.words(), |rows, bits, sum| {
         for (at, (sum, row)) in
             sum.chunks_exact_mut(stride).zip(rows.chunks_exact(stride)).enumerate()
@@ -21,9 +21,9 @@ pub(super) fn mask_rows(rows: &Shared, stride: usize, bits: &Shared) -> Vec<u64>
 /// each row's `stride` words, only `words` are used.
 pub(super) fn combine(
     isa: Isa,
-    picks: &Shared,
+    picks: &Replicated,
     count: usize,
-    rows: &Shared,
+    rows: &Replicated,
     stride: usize,
     words: Range<usize>,
 ) -> Vec<u64> {

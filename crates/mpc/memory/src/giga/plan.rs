@@ -3,7 +3,7 @@
 
 use std::ops::RangeInclusive;
 
-use veilram_channels::Link;
+use veilram_channels::LinkProfile;
 use veilram_error::{Error, Result};
 use veilram_rep3::{Matcher, Prf};
 
@@ -72,7 +72,7 @@ impl GigaPlan {
         key_bits: usize,
         value_bits: usize,
         usage: Usage,
-        link: Link,
+        link: LinkProfile,
     ) -> Self {
         let model = Model::new(entries, RowLayout { key_bits, value_bits }, link);
         let plan = model.best(usage, ANY_LIFETIME);
@@ -87,7 +87,7 @@ impl GigaPlan {
         entries: u64,
         layout: RowLayout,
         usage: Usage,
-        link: Link,
+        link: LinkProfile,
         lifetime: RangeInclusive<u64>,
     ) -> Self {
         Model::new(entries, layout, link).best(usage, lifetime)
@@ -136,7 +136,7 @@ fn sent(bytes: f64, more_seconds: f64) -> Estimate {
 }
 
 impl Model {
-    fn new(entries: u64, layout: RowLayout, link: Link) -> Self {
+    fn new(entries: u64, layout: RowLayout, link: LinkProfile) -> Self {
         Self { entries: entries as f64, layout, setting: Setting { parties: 3, link } }
     }
 

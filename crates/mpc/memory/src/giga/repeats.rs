@@ -5,17 +5,17 @@
 
 use veilram_error::Result;
 use veilram_kernel::transpose;
-use veilram_rep3::{Rep3, Shared, xor_into};
+use veilram_rep3::{Rep3, Replicated, xor_into};
 
 use super::matrix::{combine, mask_rows};
 
 pub(super) struct Repeats {
     count: usize,
     /// Each query has a line here, with a bit set for every query that has its key.
-    same: Shared,
+    same: Replicated,
     /// These mark the valid queries that are the first, and the last, with their key.
-    pub firsts: Shared,
-    pub lasts: Shared,
+    pub firsts: Replicated,
+    pub lasts: Replicated,
 }
 
 /// Returns those bits of one word of a line that stand for the queries from `first` on.
@@ -24,7 +24,12 @@ fn from(first: usize, word: usize) -> u64 {
 }
 
 impl Repeats {
-    pub fn find(engine: &mut Rep3, same: Shared, count: usize, valid: &Shared) -> Result<Self> {
+    pub fn find(
+        engine: &mut Rep3,
+        same: Replicated,
+        count: usize,
+        valid: &Replicated,
+    ) -> Result<Self> {
         if count == 1 {
             return Ok(Self { count, same, firsts: valid.clone(), lasts: valid.clone() });
         }
@@ -45,7 +50,7 @@ impl Repeats {
 
     /// Gives every occurrence of a key the value of its first one. The other occurrences have to
     /// come with zeros.
-    pub fn spread(&self, engine: &mut Rep3, values: Shared) -> Result<Shared> {
+    pub fn spread(&self, engine: &mut Rep3, values: Replicated) -> Result<Replicated> {
         let stride = values.words() / self.count;
         match self.count {
             1 => Ok(values),
@@ -56,7 +61,7 @@ impl Repeats {
     }
 
     /// Returns for each query whether any query with its key has its bit set.
-    pub fn any(&self, engine: &mut Rep3, bits: &Shared) -> Result<Shared> {
+    pub fn any(&self, engine: &mut Rep3, bits: &Replicated) -> Result<Replicated> {
         if self.count == 1 {
             return Ok(bits.clone());
         }
@@ -67,7 +72,7 @@ impl Repeats {
     }
 
     /// Does what `any` does in one round, provided that only first occurrences have their bit set.
-    pub fn spread_bits(&self, engine: &mut Rep3, bits: Shared) -> Result<Shared> {
+    pub fn spread_bits(&self, engine: &mut Rep3, bits: Replicated) -> Result<Replicated> {
         let line = self.count.div_ceil(64);
         match self.count {
             1 => Ok(bits),
@@ -79,10 +84,10 @@ impl Repeats {
     pub fn replay(
         &self,
         engine: &mut Rep3,
-        before: Shared,
-        writes: &Shared,
-        values: &Shared,
-    ) -> Result<Shared> {
+        before: Replicated,
+        writes: &Replicated,
+        values: &Replicated,
+    ) -> Result<Replicated> {
         let count = self.count;
         let line = self.count.div_ceil(64);
         let stride = values.words() / self.count;

@@ -8,7 +8,7 @@ use veilram_error::{Error, Result};
 use veilram_kernel::Prg;
 use veilram_kernel::half_gates::colour;
 use veilram_rep3::{
-    BUILDER, Candidate, HOLDERS, Matcher, Prf, PrfKey, Rep3, Shared, bit_mask, xor_into,
+    BUILDER, Candidate, HOLDERS, Matcher, Prf, PrfKey, Rep3, Replicated, bit_mask, xor_into,
 };
 
 use super::cuckoo::{self, EMPTY, fingerprint, slot};
@@ -80,7 +80,7 @@ pub(super) fn compared_bits(levels: usize) -> usize {
 }
 
 /// Returns the PRF's input for each live key. Its top bit keeps it apart from every blank's.
-pub(super) fn live_blocks(engine: &Rep3, keys: &Shared) -> Shared {
+pub(super) fn live_blocks(engine: &Rep3, keys: &Replicated) -> Replicated {
     engine.public([0, LIVE].repeat(keys.words() / 2)) ^ keys
 }
 
@@ -150,7 +150,7 @@ fn arrange(engine: &mut Rep3, spec: TableSpec, tags: &[u128]) -> Result<cuckoo::
 impl ShufTable {
     /// Builds a table, and returns it with its stash, which belongs in the cache. The keys of the
     /// live rows have to be distinct.
-    pub fn build(engine: &mut Rep3, spec: TableSpec, mut rows: Rows) -> Result<(Self, Shared)> {
+    pub fn build(engine: &mut Rep3, spec: TableSpec, mut rows: Rows) -> Result<(Self, Replicated)> {
         let layout = spec.layout;
         let real = rows.count;
         let (side, stash) = geometry(rows.count);
@@ -271,7 +271,7 @@ impl ShufTable {
             let place = place as usize;
             if place >= self.rows.count || bit_mask(&self.is_taken, place) != 0 {
                 let suspects = [BUILDER, engine.partner()];
-                return Err(engine.net().rubbish(&suspects, "a query led to no row"));
+                return Err(engine.net().protocol_violation(&suspects, "a query led to no row"));
             }
             self.is_taken[place / 64] |= 1 << (place % 64);
             xor_into(sum, &self.rows.half[place * stride + first..]);

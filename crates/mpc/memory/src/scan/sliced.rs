@@ -8,7 +8,7 @@ use std::ops::Range;
 use veilram_circuit::{Party, Uint};
 use veilram_error::Result;
 use veilram_kernel::transpose;
-use veilram_rep3::{Rep3, Shared, bit_mask};
+use veilram_rep3::{Rep3, Replicated, bit_mask};
 
 use crate::packed::{pack, pack_bits, pack_init, unpack};
 use crate::{Init, Memory, Shape};
@@ -18,7 +18,7 @@ pub struct SlicedScan {
     party: Party,
     shape: Shape,
     /// There is a plane for each bit of an entry, which holds that bit of all entries.
-    planes: Shared,
+    planes: Replicated,
 }
 
 impl SlicedScan {
@@ -32,7 +32,7 @@ impl SlicedScan {
     }
 
     /// Returns a plane in which only the index's bit is set.
-    fn decode(&self, index: &Uint) -> Result<Shared> {
+    fn decode(&self, index: &Uint) -> Result<Replicated> {
         let entries = self.shape.entries as usize;
         let (low, high) = index.wires().split_at(index.width().min(6));
         let within_word = pack_bits(&self.party.decode(low, 64));
@@ -40,13 +40,13 @@ impl SlicedScan {
         let mut hot = self
             .party
             .with(|engine: &mut Rep3| outer(engine, &within_word, &word, entries.div_ceil(64)))?;
-        hot.update(&Shared::default(), |hot, _| {
+        hot.update(&Replicated::default(), |hot, _| {
             hot[(entries - 1) / 64] &= !0 >> (63 - (entries - 1) % 64)
         });
         Ok(hot)
     }
 
-    fn select(&self, hot: &Shared) -> Result<Uint> {
+    fn select(&self, hot: &Replicated) -> Result<Uint> {
         let value = self.party.with(|engine: &mut Rep3| {
             let isa = engine.isa();
             engine.reshare(self.planes.product(
@@ -73,7 +73,12 @@ impl SlicedScan {
 }
 
 /// Returns for each of `count` bits a copy of `row` if it is set, and else zeros.
-fn outer(engine: &mut Rep3, row: &Shared, bits: &Shared, count: usize) -> Result<Shared> {
+fn outer(
+    engine: &mut Rep3,
+    row: &Replicated,
+    bits: &Replicated,
+    count: usize,
+) -> Result<Replicated> {
     engine.reshare(row.product(bits, count * row.words(), |row, bits, rows| {
         for (at, masked) in rows.chunks_exact_mut(row.len()).enumerate() {
             let mask = bit_mask(bits, at);

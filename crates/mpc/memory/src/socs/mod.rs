@@ -130,7 +130,7 @@ impl Socs {
         if let Some(owner) = self.unconfirmed.take() {
             self.side = Side::Owner(owner);
         }
-        self.set_ups = self.set_ups + 1;
+        self.set_ups += 1;
         self.spent = 0;
         Ok(())
     }
@@ -208,7 +208,7 @@ impl Socs {
             }
             self.is_broken = false;
             self.spent = first + count as u32;
-            done = done + count;
+            done += count;
         }
         Ok(found)
     }

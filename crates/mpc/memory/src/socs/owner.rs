@@ -49,7 +49,9 @@ impl Owner {
         let mut dead = self.seen.clone();
         net.while_busy(|| dead.sort_unstable());
         if !dead.is_sorted_by(|a, b| a < b) {
-            return Err(net.rubbish(&[plan.chooser()], "it has asked for a position twice"));
+            return Err(
+                net.protocol_violation(&[plan.chooser()], "it has asked for a position twice")
+            );
         }
         let mut dead = dead.into_iter().peekable();
         let mut live = (0..plan.positions()).filter(|position| dead.next_if_eq(position).is_none());
@@ -83,9 +85,10 @@ impl Owner {
         self.seen.extend(request.as_chunks().0.iter().map(|&bytes| u32::from_le_bytes(bytes)));
         let positions = &self.seen[first..];
         if positions.iter().any(|&position| position >= plan.positions()) {
-            return Err(
-                net.rubbish(&[plan.chooser()], "it has asked for a position beyond the array")
-            );
+            return Err(net.protocol_violation(
+                &[plan.chooser()],
+                "it has asked for a position beyond the array",
+            ));
         }
         self.shares.mask(positions, found);
 

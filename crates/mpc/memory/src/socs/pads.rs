@@ -80,7 +80,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn no_block_of_a_pad_comes_twice_and_a_tape_reads_alike_in_any_stretch() {
+    fn no_block_of_a_pad_comes_twice_and_a_stream_reads_alike_in_any_range() {
         let places: Vec<_> = (0..700).collect();
         let mut entries = vec![0; 700 * 48];
         Pads::new(1, 48).mask(&places, &mut entries);

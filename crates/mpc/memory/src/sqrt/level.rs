@@ -104,7 +104,9 @@ impl Level {
                 match inverse.get_mut(index as usize) {
                     Some(slot @ &mut u32::MAX) => *slot = at,
                     _ => {
-                        return Err(engine.net().rubbish(&[GARBLER], "a shuffle has lost a block"));
+                        return Err(engine
+                            .net()
+                            .protocol_violation(&[GARBLER], "a shuffle has lost a block"));
                     }
                 }
             }
@@ -126,7 +128,7 @@ impl Level {
         let place = opened[0] as usize;
         if place >= self.count || self.places.contains(&place) {
             let peer = engine.peer();
-            return Err(engine.net().rubbish(&[peer], "a lookup led to no block"));
+            return Err(engine.net().protocol_violation(&[peer], "a lookup led to no block"));
         }
         instruments.note("places", self.number, self.count, opened.into_iter());
         let block = &self.blocks[place * self.stride..][..self.stride];

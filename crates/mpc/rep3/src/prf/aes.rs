@@ -9,7 +9,7 @@ use veilram_kernel::{Bits256, Isa};
 
 use super::field::{Bytes, double, multiply, scramble, slice, squared, unslice};
 use crate::evaluation::{CipherSteps, PrfEvaluation, block_at};
-use crate::{Rep3, Shared};
+use crate::{Rep3, Replicated};
 
 const ROUNDS: usize = 10;
 pub(super) const STEPS: usize = 3 * ROUNDS;
@@ -22,7 +22,7 @@ struct Aes {
     isa: Isa,
     /// The round keys of each key. Without any, an evaluation stops after the S-box's linear part,
     /// as the key schedule needs.
-    keys: Vec<Shared>,
+    keys: Vec<Replicated>,
     /// The number of blocks under each key.
     blocks: usize,
     /// The squares of this round's input.
@@ -36,7 +36,7 @@ fn to_tiles(mut words: Vec<u64>) -> Vec<u64> {
 }
 
 /// Runs the key schedule on shares, and returns all round keys.
-pub(super) fn expand(engine: &mut Rep3, key: &Shared) -> Result<Shared> {
+pub(super) fn expand(engine: &mut Rep3, key: &Replicated) -> Result<Replicated> {
     let mut round_keys = key.clone();
     let mut key = key.clone();
     let mut constant = 1u8;
@@ -58,8 +58,8 @@ pub(super) fn expand(engine: &mut Rep3, key: &Shared) -> Result<Shared> {
     Ok(round_keys)
 }
 
-pub(super) fn start(isa: Isa, keys: Vec<Shared>, blocks: &Shared) -> PrfEvaluation {
-    let mut state = Shared::default();
+pub(super) fn start(isa: Isa, keys: Vec<Replicated>, blocks: &Replicated) -> PrfEvaluation {
+    let mut state = Replicated::default();
     for key in &keys {
         let whiten = |blocks: &[u64], key: &[u64]| {
             (0..).zip(blocks).map(|(at, word)| word ^ key[at % 2]).collect()
@@ -153,7 +153,7 @@ impl Aes {
 }
 
 impl CipherSteps for Aes {
-    fn step(&mut self, number: usize, state: &Shared) -> Vec<u64> {
+    fn step(&mut self, number: usize, state: &Replicated) -> Vec<u64> {
         let mut output = vec![0; [state.words(), state.words() * 2, state.words() / 2][number % 3]];
         self.isa.run(
             #[inline(always)]

@@ -8,7 +8,7 @@ use veilram_kernel::{Bits256, Isa, transpose_square};
 
 use super::lowmc_constants::{CONSTANTS, Matrix, ROUNDS};
 use crate::evaluation::{CipherSteps, PrfEvaluation, block_at};
-use crate::{Rep3, Shared};
+use crate::{Rep3, Replicated};
 
 const TILE: usize = 256;
 const SBOXES: usize = 42;
@@ -19,7 +19,7 @@ const FIRST_BITS: u128 = (u128::MAX >> 2) / 7;
 type Tile = [Bits256; 128];
 
 /// Returns all round keys. The key schedule is linear, so it needs no message.
-pub(super) fn expand(engine: &Rep3, key: &Shared) -> Shared {
+pub(super) fn expand(engine: &Rep3, key: &Replicated) -> Replicated {
     let round_keys = key.map(|share| {
         let keys: Vec<_> =
             CONSTANTS.key_matrices.iter().map(|matrix| matrix.times(block_at(share, 0))).collect();
@@ -30,17 +30,17 @@ pub(super) fn expand(engine: &Rep3, key: &Shared) -> Shared {
 
 struct LowMc {
     isa: Isa,
-    keys: Vec<Shared>,
+    keys: Vec<Replicated>,
     /// The number of blocks under each key.
     blocks: usize,
     is_sliced: bool,
 }
 
-pub(super) fn start(isa: Isa, keys: Vec<Shared>, blocks: &Shared) -> PrfEvaluation {
+pub(super) fn start(isa: Isa, keys: Vec<Replicated>, blocks: &Replicated) -> PrfEvaluation {
     let count = blocks.words() / 2;
     // Slicing is faster, but the padding of the last tile is sent too.
     let is_sliced = count.next_multiple_of(TILE) - count <= count / 8;
-    let mut state = Shared::default();
+    let mut state = Replicated::default();
     for key in &keys {
         let whitened = blocks.zip(key, |blocks, key| {
             let mut words: Vec<_> =
@@ -138,7 +138,7 @@ fn sliced_round(
 struct Sums([[Bits256; 16]; 32]);
 
 impl CipherSteps for LowMc {
-    fn step(&mut self, round: usize, state: &Shared) -> Vec<u64> {
+    fn step(&mut self, round: usize, state: &Replicated) -> Vec<u64> {
         let matrix = &CONSTANTS.linear_layers[round];
         let mut output = vec![0; state.words()];
         let each = state.words() / self.keys.len();

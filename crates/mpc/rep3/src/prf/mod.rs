@@ -12,7 +12,7 @@ mod lowmc_constants;
 
 use veilram_error::Result;
 
-use crate::{Rep3, Shared};
+use crate::{Rep3, Replicated};
 
 /// A block cipher with 128-bit keys and blocks.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -46,12 +46,12 @@ impl Prf {
 #[derive(Clone)]
 pub struct PrfKey {
     prf: Prf,
-    round_keys: Shared,
+    round_keys: Replicated,
 }
 
 impl Rep3 {
     /// Expands a key of two words.
-    pub fn prf_key(&mut self, prf: Prf, key: &Shared) -> Result<PrfKey> {
+    pub fn prf_key(&mut self, prf: Prf, key: &Replicated) -> Result<PrfKey> {
         let round_keys = match prf {
             Prf::LowMc => lowmc::expand(self, key),
             Prf::Aes => aes::expand(self, key)?,
@@ -61,7 +61,7 @@ impl Rep3 {
 
     /// Starts to encrypt every block, of two words, under every key. The evaluation shares the
     /// rounds of whatever is computed until `finish_prf`. All keys are for one cipher.
-    pub fn start_prf(&mut self, keys: &[&PrfKey], blocks: &Shared) {
+    pub fn start_prf(&mut self, keys: &[&PrfKey], blocks: &Replicated) {
         assert!(self.pending_prf.is_none(), "one evaluation at a time");
         let round_keys = keys.iter().map(|key| key.round_keys.clone()).collect();
         self.pending_prf = keys.first().map(|key| match key.prf {

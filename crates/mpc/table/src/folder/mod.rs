@@ -76,7 +76,7 @@ impl Folder {
             let message = "a table's peers file has three [[party]], each with a client_address";
             return Err(Error::invalid(message));
         }
-        Ok(Self { path: path.into(), me: peers.seat_of(&identity)?, peers, identity })
+        Ok(Self { path: path.into(), me: peers.own_number(&identity)?, peers, identity })
     }
 
     fn save_keys(&self) -> Result<()> {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use bytemuck::{Pod, Zeroable};
 use veilram_crypto::checksum;
 use veilram_error::{Error, Result};
-use veilram_rep3::Shared;
+use veilram_rep3::Replicated;
 use veilram_system::files::{cannot, check_version};
 
 use crate::Size;
@@ -56,7 +56,7 @@ pub(crate) struct Record {
     pub kind: Kind,
     /// The same at all three servers.
     pub public: Vec<u64>,
-    pub shares: Shared,
+    pub shares: Replicated,
 }
 
 pub(super) fn file_header(me: usize) -> Vec<u8> {
@@ -66,15 +66,15 @@ pub(super) fn file_header(me: usize) -> Vec<u8> {
 impl Record {
     pub fn public(kind: Kind, content: impl Pod) -> Self {
         let public = bytemuck::cast_slice(&[content]).to_vec();
-        Self { kind, public, shares: Shared::default() }
+        Self { kind, public, shares: Replicated::default() }
     }
 
-    pub fn secret(kind: Kind, shares: Shared) -> Self {
+    pub fn secret(kind: Kind, shares: Replicated) -> Self {
         Self { kind, public: Vec::new(), shares }
     }
 
     pub fn confirmation() -> Self {
-        Self::secret(Kind::Confirmed, Shared::default())
+        Self::secret(Kind::Confirmed, Replicated::default())
     }
 
     /// The public part, if the record is of this kind.
@@ -159,7 +159,7 @@ impl Reader {
         }
         self.offset += bytes.len() as u64;
         let part = |first: usize, count: usize| self.words[2 + first..][..count].to_vec();
-        let shares = Shared { own: part(public, shares), next: part(public + shares, shares) };
+        let shares = Replicated { own: part(public, shares), next: part(public + shares, shares) };
         Ok(Some(Record { kind, public: part(0, public), shares }))
     }
 

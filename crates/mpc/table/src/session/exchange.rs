@@ -20,7 +20,7 @@ pub(super) fn send_any<T: Pod>(net: &mut Channels, to: usize, message: &[T]) {
 pub(super) fn receive_any<T: Pod>(net: &mut Channels, from: usize, most: usize) -> Result<Vec<T>> {
     match net.receive_vec::<u64>(from, 1)?[0] {
         count if count <= most as u64 => net.receive_vec(from, count as usize),
-        _ => Err(net.rubbish(&[from], "a message is too long")),
+        _ => Err(net.protocol_violation(&[from], "a message is too long")),
     }
 }
 

@@ -3,7 +3,7 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use veilram_rep3::Shared;
+use veilram_rep3::Replicated;
 
 use crate::format::Id;
 use crate::journal::{Kind, Record};
@@ -93,7 +93,7 @@ impl Ledger {
                 }
             }
             let [own, next] = shares.map(|bytes| bytemuck::pod_collect_to_vec(&bytes));
-            Record { kind: Kind::Outcomes, public, shares: Shared { own, next } }
+            Record { kind: Kind::Outcomes, public, shares: Replicated { own, next } }
         })
     }
 

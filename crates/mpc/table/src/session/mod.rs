@@ -19,7 +19,7 @@ use veilram_channels::Channels;
 use veilram_crypto::Entropy;
 use veilram_error::{Error, ErrorKind, Result};
 use veilram_memory::giga::records::Records;
-use veilram_rep3::{Rep3, Shared};
+use veilram_rep3::{Rep3, Replicated};
 
 use crate::journal::{Begin, Journal, Kind, MAX_WORDS, Place, Record, Snapshot, State, Survey};
 use crate::server::Service;
@@ -81,7 +81,16 @@ impl<'a> Session<'a> {
             Start::Create(Size { capacity, value_size }) => {
                 let (begin, state) =
                     (Begin { table, capacity, value_size }, State { step: 0, meeting });
-                (write_snapshot(service, begin, &Shared::default(), &Ledger::default(), state)?, 0)
+                (
+                    write_snapshot(
+                        service,
+                        begin,
+                        &Replicated::default(),
+                        &Ledger::default(),
+                        state,
+                    )?,
+                    0,
+                )
             }
             Start::Resume(state, lacking) => {
                 (catch_up(service, net, &survey, state, lacking)?, state.step)
@@ -106,7 +115,7 @@ impl<'a> Session<'a> {
     }
 
     /// Waits until all three hold the journal's file, and builds the memory from its snapshot.
-    fn build(&mut self, rows: Shared) -> Result<Records> {
+    fn build(&mut self, rows: Replicated) -> Result<Records> {
         let wanted = exchange::share_backups(self.engine.net(), &self.service.folder)?;
         let journal = &mut self.journal;
         self.engine.net().while_busy(|| journal.confirm_snapshot(&wanted))?;
@@ -117,7 +126,7 @@ impl<'a> Session<'a> {
     }
 
     /// Makes these rows the content, in one step.
-    fn renew(&mut self, rows: Shared, since: Instant) -> Result<Records> {
+    fn renew(&mut self, rows: Replicated, since: Instant) -> Result<Records> {
         self.state.step += 1;
         let Self { service, begin, state, ref ledger, .. } = *self;
         let write =
@@ -205,7 +214,7 @@ fn catch_up(
 fn write_snapshot(
     service: &Service,
     begin: Begin,
-    rows: &Shared,
+    rows: &Replicated,
     ledger: &Ledger,
     state: State,
 ) -> Result<Place> {

@@ -6,7 +6,7 @@
 use bytemuck::{Pod, Zeroable};
 use veilram_channels::Channels;
 use veilram_error::Result;
-use veilram_rep3::Shared;
+use veilram_rep3::Replicated;
 
 use super::choice::Offer;
 use super::exchange::{receive_any, send_any};
@@ -91,9 +91,9 @@ pub(super) fn be_restored(net: &mut Channels, folder: &Folder, goal: State) -> R
         let header = from_both(net, helpers, 4)?;
         let (kind, public, words) =
             Record::parse_header([header[0], header[1], header[2], header[3]])
-                .ok_or_else(|| net.rubbish(&helpers, "a record is malformed"))?;
+                .ok_or_else(|| net.protocol_violation(&helpers, "a record is malformed"))?;
         let public = from_both(net, helpers, public)?;
-        let shares = Shared {
+        let shares = Replicated {
             own: net.receive_vec(helpers[0], words)?,
             next: net.receive_vec(helpers[1], words)?,
         };
@@ -113,15 +113,15 @@ fn from_both<T: Pod + PartialEq>(
     let message = net.receive_vec(helpers[0], count)?;
     match net.receive_vec::<T>(helpers[1], count)? == message {
         true => Ok(message),
-        false => Err(net.rubbish(&helpers, "their records differ")),
+        false => Err(net.protocol_violation(&helpers, "their records differ")),
     }
 }
 
 /// A file's content up to a state.
 pub(crate) struct Stored {
     pub begin: Begin,
-    pub rows: Shared,
-    pub changes: Shared,
+    pub rows: Replicated,
+    pub changes: Replicated,
     pub ledger: Ledger,
 }
 

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use veilram_error::Result;
 use veilram_memory::giga::records::{Records, merge, repeats_a_key, share_rows};
-use veilram_rep3::Shared;
+use veilram_rep3::Replicated;
 
 use super::round::Request;
 use super::{Session, Work};
@@ -52,7 +52,8 @@ impl Session<'_> {
         let (mut answers, mut first) = (Vec::new(), 0);
         for request in &requests {
             let (id, count) = (request.id, words_of(request).len() / shape.stride());
-            let Shared { mut own, next } = served.answers.slice(first..first + count * shape.words);
+            let Replicated { mut own, next } =
+                served.answers.slice(first..first + count * shape.words);
             let last_words = (1..count + 1).map(|record| record * shape.words - 1);
             let barred =
                 self.engine.public(vec![u64::from(request.read_only) * u64::from(READ_ONLY)]);
@@ -104,7 +105,8 @@ impl Session<'_> {
                 return Ok(records);
             }
             let kept = Some(records).filter(|_| !replaces);
-            let old = kept.map_or(Ok(Shared::default()), |records| records.drain(self.engine))?;
+            let old =
+                kept.map_or(Ok(Replicated::default()), |records| records.drain(self.engine))?;
             let (rows, refused) = merge(self.engine, shape, old, new)?;
             let flag = |bit: &[u64]| (bit[0] & 1) as u8 * FULL;
             self.ledger.note(id, [[flag(&refused.own), flag(&refused.next)]].into_iter());

@@ -1,8 +1,8 @@
 //! The records at rest: rows of replicated shares, without any oblivious structure.
 
-use veilram_channels::Link;
+use veilram_channels::LinkProfile;
 use veilram_error::Result;
-use veilram_rep3::{Rep3, Shared};
+use veilram_rep3::{Rep3, Replicated};
 
 use super::super::cleanse::{Occupancy, cleanse};
 use super::super::matrix::{bit_column, columns};
@@ -45,7 +45,7 @@ impl RecordShape {
     /// Returns the plan for these records. The bottom level lives for a quarter of the capacity or
     /// a little more. A shorter life would mean more pauses, and a longer one more to replay after
     /// a restart.
-    pub fn plan(self, link: Link) -> GigaPlan {
+    pub fn plan(self, link: LinkProfile) -> GigaPlan {
         let shortest = SHORTEST_LIFETIME.min(SHORTEST_LIFETIME_WORDS / self.stride()).max(64);
         let lifetime = (self.capacity / 4).max(shortest) as u64;
         let usage = Usage { batch: USUAL_BATCH, ..Usage::default() };
@@ -67,7 +67,7 @@ impl RecordShape {
         64 * (self.stride() - 1) + flag.ilog2() as usize
     }
 
-    pub(super) fn present(self, rows: &Shared) -> Shared {
+    pub(super) fn present(self, rows: &Replicated) -> Replicated {
         rows.map(|rows| bit_column(rows, self.stride(), self.flag_bit(PRESENT)))
     }
 
@@ -80,7 +80,7 @@ impl RecordShape {
     }
 
     /// Returns the rows' keys and their records, without the bits that no caller may set.
-    pub(super) fn split(self, rows: &Shared) -> [Shared; 2] {
+    pub(super) fn split(self, rows: &Replicated) -> [Replicated; 2] {
         let mut rows = rows.clone();
         self.clear_reserved_bits(&mut rows.own);
         self.clear_reserved_bits(&mut rows.next);
@@ -88,7 +88,7 @@ impl RecordShape {
             .map(|part| rows.map(|rows| columns(rows, self.stride(), part.clone())))
     }
 
-    pub(super) fn join(self, keys: &Shared, records: &Shared) -> Shared {
+    pub(super) fn join(self, keys: &Replicated, records: &Replicated) -> Replicated {
         keys.zip(records, |keys, records| {
             let rows = keys.chunks_exact(2).zip(records.chunks_exact(self.words));
             rows.flat_map(|(key, record)| key.iter().chain(record)).copied().collect()
@@ -96,7 +96,7 @@ impl RecordShape {
     }
 
     /// Turns content into rows for a table. A row without an entry becomes a blank.
-    pub(super) fn to_rows(self, engine: &mut Rep3, content: Shared) -> Rows {
+    pub(super) fn to_rows(self, engine: &mut Rep3, content: Replicated) -> Rows {
         let layout = self.layout();
         let count = content.words() / self.stride();
         let content = engine.halve(content);
@@ -111,11 +111,16 @@ impl RecordShape {
 
     /// Turns rows among which at most `bound` hold an entry back into content of `bound` rows, by a
     /// cleansing.
-    pub(super) fn compact(self, engine: &mut Rep3, mut rows: Rows, bound: usize) -> Result<Shared> {
+    pub(super) fn compact(
+        self,
+        engine: &mut Rep3,
+        mut rows: Rows,
+        bound: usize,
+    ) -> Result<Replicated> {
         let layout = self.layout();
         let bound = bound.min(self.capacity);
         if bound == 0 {
-            return Ok(Shared::default());
+            return Ok(Replicated::default());
         }
         cleanse(engine, layout, Occupancy::Present, bound, &mut rows, fresh_number(engine))?;
         let mut content = self.reserve(bound);
@@ -132,9 +137,9 @@ impl RecordShape {
         engine.net().flush().map(|()| content)
     }
 
-    pub(super) fn reserve(self, rows: usize) -> Shared {
+    pub(super) fn reserve(self, rows: usize) -> Replicated {
         let share = || Vec::with_capacity(rows * self.stride());
-        Shared { own: share(), next: share() }
+        Replicated { own: share(), next: share() }
     }
 
     pub(super) fn chunk_rows(self, engine: &Rep3) -> usize {

@@ -2,7 +2,7 @@
 //! adding takes no message. Nobody learns anything.
 
 use veilram_error::Result;
-use veilram_rep3::{BUILDER, HOLDERS, Rep3, Shared, bit_mask};
+use veilram_rep3::{BUILDER, HOLDERS, Rep3, Replicated, bit_mask};
 
 use super::super::matrix::bit_column;
 
@@ -16,14 +16,14 @@ pub(super) fn sum(summands: &[u32]) -> u32 {
 }
 
 /// Returns this party's summand of the number of set bits among the first `count`.
-pub(super) fn count(engine: &mut Rep3, bits: &Shared, count: usize) -> Result<u32> {
+pub(super) fn count(engine: &mut Rep3, bits: &Replicated, count: usize) -> Result<u32> {
     summands(engine, bits, count).map(|summands| sum(&summands))
 }
 
 /// Turns each of the first `count` bits into a number. A bit is `a ^ b`, where the builder knows
 /// `a` and the holders know `b`. The builder deals summands of `a`, and the bit is then `b + (1 -
 /// 2b) a`.
-pub(super) fn summands(engine: &mut Rep3, bits: &Shared, count: usize) -> Result<Vec<u32>> {
+pub(super) fn summands(engine: &mut Rep3, bits: &Replicated, count: usize) -> Result<Vec<u32>> {
     let [drawing, receiving] = HOLDERS;
     let me = engine.me();
     let known = engine.split(bits.clone());
@@ -50,7 +50,7 @@ pub(super) fn summands(engine: &mut Rep3, bits: &Shared, count: usize) -> Result
 }
 
 /// Returns the top bit of each number, by a parallel-prefix adder on the two summands.
-pub(super) fn are_negative(engine: &mut Rep3, numbers: &[u32]) -> Result<Shared> {
+pub(super) fn are_negative(engine: &mut Rep3, numbers: &[u32]) -> Result<Replicated> {
     let count = numbers.len();
     let mut half = engine.zero_half(2 * numbers.len());
     let first = if engine.me() == HOLDERS[0] { 0 } else { count };

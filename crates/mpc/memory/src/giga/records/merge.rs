@@ -3,7 +3,7 @@
 
 use veilram_error::Result;
 use veilram_kernel::transpose;
-use veilram_rep3::{BUILDER, HOLDERS, Matcher, Prf, Rep3, Shared, bit_mask};
+use veilram_rep3::{BUILDER, HOLDERS, Matcher, Prf, Rep3, Replicated, bit_mask};
 
 use super::super::matrix::{bit_column, columns};
 use super::super::row::{LIVE, RowLayout, Rows};
@@ -14,7 +14,7 @@ use super::counting;
 const KEYS: RowLayout = RowLayout { key_bits: KEY_BITS, value_bits: 0 };
 
 /// Turns rows of which each party has one XOR share into content in which every row holds an entry.
-pub fn share_rows(engine: &mut Rep3, shape: RecordShape, parts: &[u64]) -> Result<Shared> {
+pub fn share_rows(engine: &mut Rep3, shape: RecordShape, parts: &[u64]) -> Result<Replicated> {
     let stride = shape.stride();
     let mut rows = shape.reserve(parts.len() / shape.stride());
     let present = if engine.is_builder() { PRESENT } else { 0 };
@@ -28,14 +28,14 @@ pub fn share_rows(engine: &mut Rep3, shape: RecordShape, parts: &[u64]) -> Resul
     Ok(rows)
 }
 
-fn keys_of(shape: RecordShape, rows: &Shared, range: std::ops::Range<usize>) -> Shared {
+fn keys_of(shape: RecordShape, rows: &Replicated, range: std::ops::Range<usize>) -> Replicated {
     let stride = shape.stride();
     rows.map(|rows| columns(&rows[range.start * stride..range.end * stride], stride, 0..2))
 }
 
 /// Returns whether two rows have the same key. A sound client never sends such rows. If one does,
 /// the builder sees which they are.
-pub fn repeats_a_key(engine: &mut Rep3, shape: RecordShape, rows: &Shared) -> Result<bool> {
+pub fn repeats_a_key(engine: &mut Rep3, shape: RecordShape, rows: &Replicated) -> Result<bool> {
     let count = rows.words() / shape.stride();
     let key = engine.random_words(2);
     let key = engine.prf_key(Prf::default(), &key)?;
@@ -65,13 +65,13 @@ pub fn repeats_a_key(engine: &mut Rep3, shape: RecordShape, rows: &Shared) -> Re
 pub fn merge(
     engine: &mut Rep3,
     shape: RecordShape,
-    mut old: Shared,
-    new: Shared,
-) -> Result<(Shared, Shared)> {
+    mut old: Replicated,
+    new: Replicated,
+) -> Result<(Replicated, Replicated)> {
     let [old_rows, new_rows] = [&old, &new].map(|rows| rows.words() / shape.stride());
     if old_rows == 0 || new_rows == 0 {
         old.append(&new);
-        return Ok((old, Shared::zeros(1)));
+        return Ok((old, Replicated::zeros(1)));
     }
     let staying = not_overwritten(engine, shape, &old, &new)?;
     let entries = counting::count(engine, &staying, old_rows)?;
@@ -101,9 +101,9 @@ pub fn merge(
 fn not_overwritten(
     engine: &mut Rep3,
     shape: RecordShape,
-    old: &Shared,
-    new: &Shared,
-) -> Result<Shared> {
+    old: &Replicated,
+    new: &Replicated,
+) -> Result<Replicated> {
     let [lifetime, count] = [old, new].map(|rows| rows.words() / shape.stride());
     let live = if engine.me() == HOLDERS[0] { LIVE } else { 0 };
     let mut half = Vec::new();
@@ -125,7 +125,7 @@ fn not_overwritten(
     let absent = engine.not(&shape.present(old));
     // The bits of a chunk fill whole words.
     let chunk = (engine.chunk_words() / 2).next_multiple_of(64);
-    let mut staying = Shared::default();
+    let mut staying = Replicated::default();
     for first in (0..lifetime).step_by(chunk) {
         let keys = keys_of(shape, old, first..lifetime.min(first + chunk));
         let count = keys.words() / 2;
@@ -147,12 +147,12 @@ fn not_overwritten(
 }
 
 /// Returns for each key whether a row of the stash has it.
-fn in_stash(engine: &mut Rep3, keys: &Shared, stash: &Shared) -> Result<Shared> {
+fn in_stash(engine: &mut Rep3, keys: &Replicated, stash: &Replicated) -> Result<Replicated> {
     let count = keys.words() / 2;
     let isa = engine.isa();
     let planes = engine.not(&keys.map(|keys| transpose(isa, keys, count, KEY_BITS)));
     let line = count.div_ceil(64);
-    let mut found = Shared::zeros(count.div_ceil(64));
+    let mut found = Replicated::zeros(count.div_ceil(64));
     for first in (0..stash.words()).step_by(KEYS.stride()) {
         let agree = planes.zip(&stash.slice(first..first + 2), |planes, key| {
             let planes = planes.chunks_exact(line).take(KEY_BITS).enumerate();

@@ -11,7 +11,7 @@ mod counting;
 mod merge;
 
 use veilram_error::Result;
-use veilram_rep3::{Rep3, Shared, bit_mask};
+use veilram_rep3::{Rep3, Replicated, bit_mask};
 
 use super::GigaPlan;
 use super::cleanse::Occupancy;
@@ -34,9 +34,9 @@ pub struct Records {
 #[derive(Default)]
 pub struct Served {
     /// The record that each operation found, with the flag of a refused put.
-    pub answers: Shared,
+    pub answers: Replicated,
     /// The row that each operation left, for `replay`.
-    pub changes: Shared,
+    pub changes: Replicated,
 }
 
 impl Records {
@@ -45,7 +45,7 @@ impl Records {
         engine: &mut Rep3,
         shape: RecordShape,
         plan: GigaPlan,
-        content: Shared,
+        content: Replicated,
     ) -> Result<Self> {
         plan.check()?;
         let first_rows = content.words() / shape.stride();
@@ -106,7 +106,7 @@ impl Records {
     }
 
     /// Applies the changes of earlier batches.
-    pub fn replay(&mut self, engine: &mut Rep3, changes: &Shared) -> Result<()> {
+    pub fn replay(&mut self, engine: &mut Rep3, changes: &Replicated) -> Result<()> {
         let mut done = 0;
         while let Some(pass) = self.next_pass(changes, done) {
             let count = pass.words() / self.shape.stride();
@@ -119,32 +119,37 @@ impl Records {
     }
 
     /// Returns the content, in as many rows as there could be entries judging by what is public.
-    pub fn drain(mut self, engine: &mut Rep3) -> Result<Shared> {
+    pub fn drain(mut self, engine: &mut Rep3) -> Result<Replicated> {
         let bound = self.first_rows + self.hierarchy.queries as usize;
         let rows = self.hierarchy.extract(engine, self.hierarchy.plan.levels - 1);
         self.shape.compact(engine, rows, bound)
     }
 
-    fn next_pass(&self, rows: &Shared, done: usize) -> Option<Shared> {
+    fn next_pass(&self, rows: &Replicated, done: usize) -> Option<Replicated> {
         let stride = self.shape.stride();
         let count = self.hierarchy.room().min(rows.words() / stride - done);
         (count > 0).then(|| rows.slice(done * stride..(done + count) * stride))
     }
 
-    fn fetch(&mut self, engine: &mut Rep3, keys: Shared) -> Result<Fetched> {
+    fn fetch(&mut self, engine: &mut Rep3, keys: Replicated) -> Result<Fetched> {
         self.hierarchy.start_tagging(engine, &keys);
         let valid = ones(engine, keys.words() / 2);
         self.hierarchy.fetch(engine, keys, &valid)
     }
 
-    fn holds_entry(&self, records: &Shared) -> Shared {
+    fn holds_entry(&self, records: &Replicated) -> Replicated {
         records.map(|records| bit_column(records, self.shape.words, 64 * self.shape.words - 1))
     }
 
     /// Returns a bit for each operation, which is set if it is a put that finds no room. New keys
     /// claim room in the order of their first occurrence, and what a pass deletes is free only
     /// after that pass.
-    fn refuse(&self, engine: &mut Rep3, fetched: &Fetched, puts: &Shared) -> Result<Shared> {
+    fn refuse(
+        &self,
+        engine: &mut Rep3,
+        fetched: &Fetched,
+        puts: &Replicated,
+    ) -> Result<Replicated> {
         let repeats = &fetched.repeats;
         let count = fetched.values.words() / self.shape.words;
         // A key claims room at its first occurrence, if it is absent and any operation puts it.
@@ -171,9 +176,9 @@ impl Records {
         &mut self,
         engine: &mut Rep3,
         fetched: Fetched,
-        writes: &Shared,
-        records: Shared,
-    ) -> Result<[Shared; 2]> {
+        writes: &Replicated,
+        records: Replicated,
+    ) -> Result<[Replicated; 2]> {
         let mut present = self.holds_entry(&fetched.values);
         let mut counted = fetched.repeats.firsts.clone();
         counted.append(&fetched.repeats.lasts);
@@ -192,7 +197,7 @@ impl Records {
 }
 
 /// Returns shares of so many set bits.
-fn ones(engine: &Rep3, count: usize) -> Shared {
+fn ones(engine: &Rep3, count: usize) -> Replicated {
     let word = |word: usize| !(!0u64).unbounded_shl((count - 64 * word).min(64) as u32);
     engine.public((0..count.div_ceil(64)).map(word).collect())
 }
