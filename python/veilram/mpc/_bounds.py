@@ -33,7 +33,7 @@ def of_width(bits: int, signed: bool) -> Bounds:
 
 
 def width_for(bounds: Bounds) -> int:
-    """Returns the fewest bits that hold the bounds, in two's complement if the lower one is negative."""
+    """Returns the fewest bits for the bounds, in two's complement if the lower is negative."""
     low, high = bounds
     if low >= 0:
         return high.bit_length() or 1
