@@ -70,9 +70,12 @@ fn sums_and_products_are_exact_and_grow_slowly() {
 }
 
 #[test]
-fn an_array_that_does_not_fit_in_memory_is_refused() {
-    for parties in [2, 3] {
-        let error = mpc::run_local(parties, |party| party.array(1 << 31, 1 << 19).map(drop));
-        assert!(error.unwrap_err().to_string().contains("MB of memory"));
-    }
+fn a_huge_array_of_zeros_takes_memory_only_as_it_is_used() {
+    let found = mpc::run_local(3, |party| {
+        let mut array = party.array(1 << 31, 64)?;
+        let index = party.constant(2_000_000_000, 31);
+        array.write(&index, &party.constant(7, 64))?;
+        party.reveal(&array.read(&index)?)
+    });
+    assert_eq!(found.unwrap(), [7; 3]);
 }

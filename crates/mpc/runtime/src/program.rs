@@ -61,7 +61,34 @@ pub fn new_array(
     shape.check()?;
     scheme.check(party.parties())?;
     let scheme = scheme.resolve(shape, demand, setting);
-    check_memory(scheme.estimate(shape, demand, setting).memory)?;
+    // An array of zeros may grow only as it is used. A Rust program cannot state its accesses, so
+    // its demand is a guess, and only what the set-up takes is a reason to refuse it.
+    let certain = match language {
+        Language::Rust => Demand { reads: 0, changes: 0, ..demand },
+        Language::Python => demand,
+    };
+    check_memory(scheme.estimate(shape, certain, setting).memory)?;
     party.agree(&format::array_job(language, scheme, shape, demand))?;
     Ok((scheme.array(party, shape, init, demand)?, scheme))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{RunOptions, Runtime};
+
+    #[test]
+    fn an_array_that_does_not_fit_in_memory_is_refused() {
+        let shape = Shape { entries: 1 << 31, width: 1 << 19 };
+        for language in [Language::Rust, Language::Python] {
+            let outcome = Runtime::local(2, RunOptions::default()).unwrap().run(|channels| {
+                run_program(channels, language, |program| {
+                    let demand = Demand::changes(1);
+                    new_array(program.party(), language, Scheme::Scan, shape, Init::Zeros, demand)
+                        .map(drop)
+                })
+            });
+            assert!(outcome.unwrap_err().to_string().contains("MB of memory"));
+        }
+    }
 }

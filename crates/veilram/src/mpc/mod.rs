@@ -139,7 +139,7 @@ impl Party {
         Ok(bits.map(|bits| bits.iter().rfold(0, |number, &bit| number << 1 | u128::from(bit))))
     }
 
-    /// Sets up an array of zeros. One that is not expected to fit in memory is refused.
+    /// Sets up an array of zeros. It is refused if setting it up would not fit in memory.
     pub fn array(&self, entries: u64, bits: usize) -> Result<Array> {
         Array::zeros(&self.0, entries, bits)
     }
