@@ -3,10 +3,11 @@
 use parking_lot::{Mutex, MutexGuard};
 use pyo3::prelude::*;
 use veilram::{Error, Result};
-use veilram_circuit::{Program, Uint, Value};
+use veilram_circuit::{Uint, UserProgram, Value};
 use veilram_crypto::Entropy;
-use veilram_memory::socs::{Pick, Plan};
+use veilram_memory::socs::{Pick, SocsPlan};
 use veilram_memory::{Access, Demand, Init, Scheme, Setting, Shape};
+use veilram_runtime::{Language, new_array};
 
 use crate::bits::{Bits, unwrapped, values_of, wrapped};
 use crate::calls::{exception, in_run};
@@ -24,7 +25,7 @@ fn demand(shape: Shape, accesses: Option<u64>, is_filled: bool) -> Demand {
     })
 }
 
-/// The scheme, and its seconds, bytes, rounds, gates and memory.
+/// Returns the scheme that would be chosen, and its seconds, bytes, rounds, gates and memory.
 #[pyfunction]
 pub fn estimate(
     #[pyo3(from_py_with = to_shape)] shape: Shape,
@@ -48,7 +49,8 @@ pub fn check_memory(bytes: f64) -> PyResult<()> {
     veilram_system::machine::check_memory(bytes).map_err(exception)
 }
 
-fn alone<T>(array: &Mutex<T>) -> Result<MutexGuard<'_, T>> {
+/// Fails in place of waiting, since an `update` whose function uses the array would wait for ever.
+fn lock_array<T>(array: &Mutex<T>) -> Result<MutexGuard<'_, T>> {
     array.try_lock().ok_or_else(|| Error::invalid("the array is in the middle of another access"))
 }
 
@@ -61,14 +63,14 @@ enum Content<'py> {
 #[pyclass(frozen)]
 pub struct Memory {
     inner: Mutex<Box<dyn veilram_memory::Memory>>,
-    program: Program,
-    name: u64,
+    program: UserProgram,
+    serial: u64,
     #[pyo3(get)]
     scheme: &'static str,
 }
 
 impl Memory {
-    /// Notes a step on this array, and takes it.
+    /// Adds a step on this array to the program's hash, and then carries it out.
     fn step<T: Send>(
         &self,
         py: Python,
@@ -76,8 +78,8 @@ impl Memory {
         operands: &[&Value],
         work: impl FnOnce(&mut dyn veilram_memory::Memory) -> Result<T> + Send,
     ) -> PyResult<T> {
-        self.program.note(step, operands.iter().copied(), &[self.name]);
-        in_run(py, &self.program, || work(&mut **alone(&self.inner)?))
+        self.program.note(step, operands.iter().copied(), &[self.serial]);
+        in_run(py, &self.program, || work(&mut **lock_array(&self.inner)?))
     }
 
     fn result(&self, uint: Uint) -> Bits {
@@ -96,8 +98,11 @@ impl Memory {
         scheme: &str,
         accesses: Option<u64>,
     ) -> PyResult<Self> {
-        let (Shape { entries, width }, program, given) = (shape, &party.program, &mut Vec::new());
-        let (party, demand) = (program.party(), demand(shape, accesses, content.is_some()));
+        let Shape { entries, width } = shape;
+        let program = &party.program;
+        let given = &mut Vec::new();
+        let party = program.party();
+        let demand = demand(shape, accesses, content.is_some());
         program.note("array", [], &[entries, width as u64]);
         let init = match &content {
             None => Init::Zeros,
@@ -112,18 +117,12 @@ impl Memory {
             }
         };
         in_run(py, program, || {
-            let (scheme, setting) = (Scheme::from_name(scheme)?, Setting::of(party)?);
-            shape.check().and(scheme.check(party.parties()))?;
-            let scheme = scheme.resolve(shape, demand, setting);
-            veilram_system::machine::check_memory(scheme.estimate(shape, demand, setting).memory)?;
-            party.agree(&format!(
-                "{entries} entries of {width} bits, {}, {demand:?}",
-                scheme.name()
-            ))?;
+            let scheme = Scheme::from_name(scheme)?;
+            let (memory, scheme) = new_array(party, Language::Python, scheme, shape, init, demand)?;
             Ok(Self {
-                inner: Mutex::new(scheme.array(party, shape, init, demand)?),
+                inner: Mutex::new(memory),
                 program: program.clone(),
-                name: program.next_name(),
+                serial: program.next_serial(),
                 scheme: scheme.name(),
             })
         })
@@ -140,7 +139,8 @@ impl Memory {
         })
     }
 
-    /// If `change` raises, the run is off: the others may be anywhere in theirs.
+    /// Replaces an entry by a function of it. If `change` raises, the run is called off, since the
+    /// others may be anywhere in their own call of it.
     fn update(&self, py: Python, index: &Bits, change: Py<PyAny>) -> PyResult<Bits> {
         let mut raised = None;
         let mut changed = |old: &Uint| {
@@ -149,7 +149,7 @@ impl Memory {
             });
             match new {
                 Ok(new) => {
-                    self.program.note("store", [&new.0], &[self.name]);
+                    self.program.note("store", [&new.0], &[self.serial]);
                     new.uint().clone()
                 }
                 Err(error) => {
@@ -186,7 +186,7 @@ impl Memory {
         Ok(wrapped(&self.program, found))
     }
 
-    /// These entries, in order.
+    /// Returns the entries from `first` up to `end`, in order.
     fn contents(&self, py: Python, first: u64, end: u64) -> PyResult<Vec<Bits>> {
         self.program.note("range", [], &[first, end]);
         let found = self
@@ -195,13 +195,13 @@ impl Memory {
     }
 }
 
-/// Among three parties, of which the last helps.
+/// A SOCS-ORAM array among three parties, of which the last only helps.
 #[pyclass(frozen)]
 pub struct Socs {
     inner: Mutex<veilram_memory::socs::Socs>,
     entropy: Entropy,
-    program: Program,
-    name: u64,
+    program: UserProgram,
+    serial: u64,
 }
 
 #[pymethods]
@@ -215,7 +215,8 @@ impl Socs {
         bytes: &[u8],
         accesses: u32,
     ) -> PyResult<Self> {
-        let (plan, program) = (Plan { shape, accesses, owner }, &party.program);
+        let plan = SocsPlan { shape, accesses, owner };
+        let program = &party.program;
         program.note("socs", [], &[shape.entries, shape.width as u64, owner as u64]);
         in_run(py, program, || {
             plan.check().and_then(|()| veilram_system::machine::check_memory(plan.memory()))?;
@@ -229,8 +230,9 @@ impl Socs {
                     engine.channels().ok_or_else(|| Error::invalid("SOCS-ORAM needs parties"))?;
                 veilram_memory::socs::Socs::new(net, &entropy, plan, &mut content)
             })?;
-            let (program, name) = (program.clone(), program.next_name());
-            Ok(Self { inner: Mutex::new(array), entropy, program, name })
+            let serial = program.next_serial();
+            let program = program.clone();
+            Ok(Self { inner: Mutex::new(array), entropy, program, serial })
         })
     }
 
@@ -241,10 +243,15 @@ impl Socs {
         values: Vec<Bits>,
     ) -> PyResult<Vec<Bits>> {
         let picks: Vec<_> = picks.into_iter().map(|(index, write)| Pick { index, write }).collect();
-        self.program.note("access", values_of(&values), &[self.name]);
+        self.program.note("access", values_of(&values), &[self.serial]);
         let found = in_run(py, &self.program, || {
             let party = self.program.party();
-            alone(&self.inner)?.access_numbers(party, &self.entropy, &picks, &unwrapped(&values))
+            lock_array(&self.inner)?.access_numbers(
+                party,
+                &self.entropy,
+                &picks,
+                &unwrapped(&values),
+            )
         })?;
         Ok(wrapped(&self.program, found))
     }

@@ -78,7 +78,7 @@ pub fn unlocked<T: Send>(py: Python, work: impl FnOnce() -> Result<T> + Send) ->
 /// Like [`unlocked`], for work that talks to the other parties of a run.
 pub fn in_run<T: Send>(
     py: Python,
-    program: &Program,
+    program: &UserProgram,
     work: impl FnOnce() -> Result<T> + Send,
 ) -> PyResult<T> {
     program.check_process().map_err(exception)?;

@@ -53,7 +53,7 @@ enum Mark {
 impl Args {
     pub fn run(&self, session: &Session) -> Result<()> {
         let common = session.common;
-        if session.parties != 3 || common.scheme != Scheme::Auto {
+        if session.parties() != 3 || common.scheme != Scheme::Auto {
             let message =
                 "sum runs on SOCS-ORAM alone, with three parties, of which the last only helps";
             return session.checked(Err(Error::invalid(message)));
@@ -73,23 +73,25 @@ impl Args {
         let column = table.map(|table| table.values).unwrap_or_default();
         let picks = picks.map(|picks| picks.values).unwrap_or_default();
 
-        session.meet("sum", |mut net| {
-            let (sum, entropy) =
-                (Sum::prepare(&mut net, &column, &picks, self.min_picks)?, Entropy::from_os()?);
+        session.run_on_channels("sum", |mut net| {
+            let sum = Sum::prepare(&mut net, &column, &picks, self.min_picks)?;
+            let entropy = Entropy::from_os()?;
             let setting = Setting { parties: 2, link: net.link() };
             if common.estimate {
                 return net
                     .close()
                     .map(|()| Outcome::expected(sum.estimate(setting), setting, Some("socs")));
             }
+            // The helper keeps no array, so only two parties count.
             machine::check_memory(
                 sum.estimate(setting).memory * if session.is_local() { 2.0 } else { 1.0 },
             )
             .inspect_err(|_| drop(net.call_off()))?;
             let start = Instant::now();
             let array = sum.set_up(&mut net, &entropy)?;
+            // The helper leaves now, so its traffic has to be counted before that.
             let dealt = net.gather(&[net.traffic().bytes])?[HELPER][0];
-            net.part_with_last()?;
+            net.dismiss_last_party()?;
             if net.me() == HELPER {
                 return Ok(Outcome::measured(
                     None,
@@ -100,7 +102,8 @@ impl Args {
             }
             session.compute(net, |party| {
                 let number = |text: &str| text.parse().map_or(Value::Null, Value::Number);
-                let report = sum.run(party, &entropy, array)?.map(|sum| (number(&sum), sum));
+                let total = sum.run(party, &entropy, array)?.map(|total| Amounts::to_text(&total));
+                let report = total.map(|total| (number(&total), total));
                 let [bytes, rounds, gates] = super::session::joint_cost(party)?;
                 Ok(Outcome::measured(
                     report,

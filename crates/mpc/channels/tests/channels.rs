@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use veilram_channels::{Channels, Link, Options, Transport, run_local};
+use veilram_channels::{Channels, LinkProfile, Options, Transport, run_local};
 use veilram_error::{Error, ErrorKind, Result};
 
 fn on_both<T: Send>(
@@ -36,7 +36,8 @@ fn others_blame_party_2(results: Vec<Result<()>>, kind: ErrorKind) {
 fn large_simultaneous_messages_arrive_and_are_metered() {
     const WORDS: usize = 3 << 20;
     let program = |channels: &mut Channels| {
-        let (me, before) = (channels.me(), channels.gather(&[0u8]).map(|_| channels.traffic())?);
+        let me = channels.me();
+        let before = channels.gather(&[0u8]).map(|_| channels.traffic())?;
         let message = |from: usize| (from as u64..).take(WORDS).collect::<Vec<_>>();
         channels.record();
         for _ in 0..2 {
@@ -52,25 +53,27 @@ fn large_simultaneous_messages_arrive_and_are_metered() {
 }
 
 #[test]
-fn lanes_are_separate_and_counted() {
+fn the_workers_channels_are_separate_and_counted() {
     let program = |channels: &mut Channels| {
-        let (mut lanes, before) = (channels.lend_lanes(), channels.traffic().bytes);
-        assert_eq!(lanes.len(), 3);
-        for (number, mut lane) in (0u8..).zip(lanes.drain(..)) {
-            assert_eq!(lane.gather(&[number])?, [[number]; 3]);
-            channels.return_lane(lane);
+        let mut workers = channels.lend_workers();
+        let before = channels.traffic().bytes;
+        assert_eq!(workers.len(), 3);
+        for (number, mut worker) in (0u8..).zip(workers.drain(..)) {
+            assert_eq!(worker.gather(&[number])?, [[number]; 3]);
+            channels.return_worker(worker);
         }
         assert_eq!(channels.traffic().bytes - before, 3 * 2 * 9);
         Ok(())
     };
-    on_both(Options { lanes: 4, ..Options::default() }, program, all_succeed);
+    on_both(Options { threads: 4, ..Options::default() }, program, all_succeed);
 }
 
 #[test]
 fn a_simulated_link_delivers_nothing_early() {
-    let link = Link { rtt: Duration::from_millis(40), bandwidth: Some(8_000_000) };
+    let link = LinkProfile { rtt: Duration::from_millis(40), bandwidth: Some(8_000_000) };
     let program = |channels: &mut Channels| {
-        let (me, start) = (channels.me(), Instant::now());
+        let me = channels.me();
+        let start = Instant::now();
         if me == 0 {
             channels.send(1, &[0u8; 60_000]);
         }
@@ -134,7 +137,7 @@ fn a_silent_party_is_named_and_a_busy_one_is_awaited() {
 }
 
 #[test]
-fn a_long_transfer_is_no_silence_to_the_third_party_on_any_lane() {
+fn a_long_transfer_is_no_silence_to_the_third_party_on_any_thread() {
     let program = |channels: &mut Channels| {
         let me = channels.me();
         for _ in (0..30).filter(|_| me < 2) {
@@ -142,11 +145,11 @@ fn a_long_transfer_is_no_silence_to_the_third_party_on_any_lane() {
             channels.send(1 - me, b"part");
             channels.receive_vec::<u8>(1 - me, 4)?;
         }
-        let mut lane = channels.lend_lanes().remove(0);
-        lane.gather(b"lane")?;
+        let mut worker = channels.lend_workers().remove(0);
+        worker.gather(b"side")?;
         channels.close()
     };
-    on_both(Options { lanes: 2, ..impatient() }, program, all_succeed);
+    on_both(Options { threads: 2, ..impatient() }, program, all_succeed);
 }
 
 #[test]

@@ -33,7 +33,7 @@ fn three_peers() -> Vec<Peer> {
 /// Runs each party, with its own list and the seed of its key, through some exchanges.
 fn meet(parties: &[(&[Peer], u64)]) -> Vec<Result<()>> {
     let join = |peers: &[Peer], seed| {
-        let options = Options { timeout: Duration::from_secs(2), lanes: 1, ..Options::default() };
+        let options = Options { timeout: Duration::from_secs(2), threads: 1, ..Options::default() };
         let mut channels = connect(&Peers::new(peers.to_vec())?, &identity(seed), &options)?;
         (0..20).try_for_each(|_| {
             channels.gather(&[7u8; 10_000]).map(|all| assert_eq!(all, [[7; 10_000]; 3]))
@@ -106,11 +106,13 @@ fn a_party_with_the_wrong_key_is_named() {
 
 #[test]
 fn bytes_altered_on_the_way_are_noticed() {
-    let (peers, (relay, address)) = (three_peers(), listener());
+    let peers = three_peers();
+    let (relay, address) = listener();
     let mut detour = peers.clone();
     detour[0].address = address;
     let copy = |mut from: &TcpStream, mut to: &TcpStream, flipped: usize| {
-        let (mut buffer, mut done) = ([0; 4096], 0);
+        let mut buffer = [0; 4096];
+        let mut done = 0;
         while let Ok(count @ 1..) = from.read(&mut buffer) {
             buffer[..count]
                 .iter_mut()
@@ -123,7 +125,8 @@ fn bytes_altered_on_the_way_are_noticed() {
     };
     let results = std::thread::scope(|scope| {
         scope.spawn(|| {
-            let (near, far) = (relay.accept().unwrap().0, dial(&peers[0].address));
+            let near = relay.accept().unwrap().0;
+            let far = dial(&peers[0].address);
             std::thread::scope(|scope| {
                 scope.spawn(|| copy(&far, &near, usize::MAX));
                 copy(&near, &far, 50_000);

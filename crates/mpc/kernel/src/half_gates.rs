@@ -6,13 +6,14 @@ use std::ops::Range;
 
 use crate::{Aes, Isa, Prg};
 
+/// The blocks that the portable code encrypts in one call.
 const GROUP: usize = 32;
 /// `delta` has 127 secret bits, so a search for it takes 2^127 / 128 = 2^120 steps.
 const TWEAKS_PER_KEY: usize = 128;
 /// A gate takes two tweaks.
 const GATES_PER_KEY: usize = TWEAKS_PER_KEY / 2;
 
-/// All ones if the label's lowest bit is set.
+/// Returns all ones if the label's lowest bit, its colour, is set, and else zero.
 #[inline(always)]
 pub fn colour(label: u128) -> u128 {
     (label & 1).wrapping_neg()
@@ -31,7 +32,7 @@ pub struct Hash {
 }
 
 impl Hash {
-    /// The key is public, and fresh for each session.
+    /// Starts from a key that is public, and fresh for each session.
     pub fn new(isa: Isa, key: u128) -> Self {
         let mut keys = Prg::new(isa, key);
         Self { isa, aes: Aes::new(isa, keys.block()), keys, tweak: 0 }
@@ -41,7 +42,8 @@ impl Hash {
     #[inline]
     fn make_room(&mut self, tweaks: usize) {
         if self.tweak as usize + tweaks > TWEAKS_PER_KEY {
-            (self.aes, self.tweak) = (Aes::new(self.isa, self.keys.block()), 0);
+            self.aes = Aes::new(self.isa, self.keys.block());
+            self.tweak = 0;
         }
     }
 
@@ -53,6 +55,7 @@ impl Hash {
         }
     }
 
+    /// Hashes under the present key, for which `make_room` has made sure of enough tweaks.
     #[inline]
     fn hash_on<const SHARING: usize>(&mut self, blocks: &mut [u128]) {
         let mut again = [0; GROUP];
@@ -98,7 +101,8 @@ impl Hash {
         blocks: &mut [u128],
         columns: Range<usize>,
     ) {
-        let (each, tweaks) = (blocks.len() / keys.len(), keys.len() / SHARING * columns.len());
+        let each = blocks.len() / keys.len();
+        let tweaks = keys.len() / SHARING * columns.len();
         self.make_room(tweaks);
         let mut encrypted = [[0; SHARING]; TWEAKS_PER_KEY / 2];
         let encrypted = &mut encrypted.as_flattened_mut()[..keys.len()];
@@ -159,6 +163,7 @@ impl Hash {
             }
             self.hash_on::<2>(hashes.as_flattened_mut());
             for (&[a0, a1, b0, b1], (a, &b)) in hashes.iter().zip(left.iter_mut().zip(right)) {
+                // The first block is the garbler's half gate, and the second the evaluator's.
                 let table = [a0 ^ a1 ^ (colour(b) & delta), b0 ^ b1 ^ *a];
                 *a = a0 ^ (colour(*a) & table[0]) ^ b0 ^ (colour(b) & (b0 ^ b1));
                 tables.extend(table);
@@ -220,7 +225,8 @@ mod tests {
 
     #[test]
     fn no_key_serves_more_than_128_tweaks_however_large_a_step_is() {
-        let (fresh, expected) = (|| Hash::new(Isa::best(), 9), hashes_of_zero(1024));
+        let fresh = || Hash::new(Isa::best(), 9);
+        let expected = hashes_of_zero(1024);
         let mut blocks = vec![0; 1024];
         fresh().hash::<1>(&mut blocks);
         assert_eq!(blocks, expected);
@@ -247,9 +253,11 @@ mod tests {
         {
             let [mut garbler, mut evaluator] = isas.map(|isa| Hash::new(isa, 9));
             for count in [103, 1, 300, 4, 18] {
-                let (mut left, right, mut tables) =
-                    (prg.blocks(count), prg.blocks(count), Vec::new());
-                let (mut a, b) = (active(&left, |at| at & 1 > 0), active(&right, |at| at & 2 > 0));
+                let mut left = prg.blocks(count);
+                let right = prg.blocks(count);
+                let mut tables = Vec::new();
+                let mut a = active(&left, |at| at & 1 > 0);
+                let b = active(&right, |at| at & 2 > 0);
                 garbler.garble(delta, &mut left, &right, &mut tables);
                 evaluator.evaluate(&mut a, &b, &tables);
                 assert_eq!(a, active(&left, |at| at & 3 == 3));

@@ -1,23 +1,24 @@
 //! Arrays and maps with secret indexes. Internal: depend on `veilram` instead.
+//!
+//! Every array implements [`Memory`], and has an estimate of its cost by which [`Scheme`] chooses
+//! among them. A new one needs those two, a variant of `Scheme`, and a set-up in [`audit`].
+//! [`socs`] stands apart, since one party knows its indexes.
 
 pub mod audit;
 mod choice;
 mod circuit;
 mod cost;
 pub mod giga;
+mod hooks;
+mod interface;
 mod packed;
 mod scan;
-mod seam;
-mod sliced_scan;
 pub mod socs;
 mod sqrt;
-mod transfer_scan;
 
-pub use choice::{Demand, Scheme, start_party};
+pub use choice::{Scheme, start_party};
 pub use circuit::CircuitOram;
-pub use cost::{Estimate, Setting};
-pub use scan::Scan;
-pub use seam::{Access, Init, Memory, Shape};
-pub use sliced_scan::SlicedScan;
+pub use cost::{Demand, Estimate, Setting};
+pub use interface::{Access, Init, Memory, Shape};
+pub use scan::{Scan, SlicedScan, TransferScan};
 pub use sqrt::{Sqrt, SqrtPlan};
-pub use transfer_scan::TransferScan;

@@ -1,4 +1,4 @@
-//! The conformance suite of the `Memory` seam: every memory against a plain array.
+//! The conformance suite of the `Memory` trait: every memory against a plain array.
 
 mod common;
 
@@ -6,7 +6,7 @@ use common::{on_every_engine, random_number, three, two};
 use veilram_circuit::{Party, Uint};
 use veilram_crypto::Stream;
 use veilram_error::Result;
-use veilram_memory::giga::{Giga, Plan, Prf, Usage};
+use veilram_memory::giga::{Giga, GigaPlan, Prf, Usage};
 use veilram_memory::{
     Access, CircuitOram, Init, Memory, Scan, Shape, SlicedScan, Sqrt, SqrtPlan, TransferScan,
 };
@@ -24,7 +24,8 @@ fn check<M: Memory>(
     most_batch: u32,
     make: impl Fn(Init<'_>) -> Result<M>,
 ) -> Result<M> {
-    let (entries, width) = (shape.entries as usize, shape.width.min(128));
+    let entries = shape.entries as usize;
+    let width = shape.width.min(128);
     let mut random = Stream::seeded(shape.entries + shape.width as u64);
     let start = (entries + shape.width) % 3;
     let mut model: Vec<_> = (0..entries)
@@ -48,7 +49,8 @@ fn check<M: Memory>(
         })?,
     };
 
-    let (mut found, mut expected) = (Vec::new(), Vec::new());
+    let mut found = Vec::new();
+    let mut expected = Vec::new();
     while expected.len() < accesses {
         let kind = random.below(6);
         let count = if kind < 2 { 1 + random.below(most_batch) } else { 1 };
@@ -62,7 +64,8 @@ fn check<M: Memory>(
         let places: Vec<u128> = (0..count).map(|_| index(&mut random).into()).collect();
         let values: Vec<_> = places.iter().map(|_| random_number(&mut random, width)).collect();
         let coins: Vec<u128> = (0..=count).map(|_| (random.below(3) > 0).into()).collect();
-        let (indexes, new) = (party.input(0, &places, shape.index_bits() + 2)?, secrets(&values)?);
+        let indexes = party.input(0, &places, shape.index_bits() + 2)?;
+        let new = secrets(&values)?;
         let bits: Vec<_> = party.input(0, &coins, 1)?.iter().map(|coin| coin.bit(0)).collect();
         let batch: Vec<_> = (0..places.len())
             .map(|at| Access {
@@ -172,8 +175,8 @@ fn sqrt_around_each_recursion_threshold() {
     for ((entries, period), digit_bits) in
         sizes.into_iter().flat_map(|size| [(size, None), (size, Some(3))])
     {
-        let (shape, plan) =
-            (Shape { entries, width: 59 + entries as usize % 3 }, SqrtPlan { period, digit_bits });
+        let shape = Shape { entries, width: 59 + entries as usize % 3 };
+        let plan = SqrtPlan { period, digit_bits };
         two(|party| {
             check(party, shape, 30 * period, 3, |init| Sqrt::with_plan(party, shape, init, plan))
                 .map(drop)
@@ -184,10 +187,8 @@ fn sqrt_around_each_recursion_threshold() {
 #[test]
 fn sqrt_by_digits_with_stashes_of_several_words() {
     for (width, digit_bits) in [(53, 4), (120, 8)] {
-        let (shape, plan) = (
-            Shape { entries: 1100, width },
-            SqrtPlan { period: 130, digit_bits: Some(digit_bits) },
-        );
+        let shape = Shape { entries: 1100, width };
+        let plan = SqrtPlan { period: 130, digit_bits: Some(digit_bits) };
         two(|party| {
             check(party, shape, 400, 3, |init| Sqrt::with_plan(party, shape, init, plan)).map(drop)
         });
@@ -211,7 +212,7 @@ fn circuit_oram_around_each_recursion_threshold() {
     two(|party| check(party, shape, 20, 3, |init| CircuitOram::new(party, shape, init)).map(drop));
 }
 
-fn check_giga(shape: Shape, plan: Plan, lives: u64) {
+fn check_giga(shape: Shape, plan: GigaPlan, lives: u64) {
     let accesses = (lives * plan.period(plan.levels - 1)) as usize;
     three(|party| {
         let memory = check(party, shape, accesses, 2 * plan.batch as u32, |init| {
@@ -222,8 +223,8 @@ fn check_giga(shape: Shape, plan: Plan, lives: u64) {
     });
 }
 
-const SMALL: Plan =
-    Plan { prf: Prf::LowMc, cache: 4, levels: 3, amplification: 2, batch: 4, garbled_batch: 2 };
+const SMALL: GigaPlan =
+    GigaPlan { prf: Prf::LowMc, cache: 4, levels: 3, amplification: 2, batch: 4, garbled_batch: 2 };
 
 /// The sizes lie around the periods and around whole words of the bit planes.
 #[test]
@@ -234,13 +235,13 @@ fn giga_at_every_small_size() {
 #[test]
 fn giga_with_every_kind_of_plan() {
     for (entries, plan) in [
-        (40, Plan { cache: 1, batch: 1, levels: 5, ..SMALL }),
-        (41, Plan { cache: 7, batch: 5, levels: 1, garbled_batch: 0, ..SMALL }),
-        (42, Plan { cache: 6, amplification: 5, prf: Prf::Aes, ..SMALL }),
-        (255, Plan { cache: 70, batch: 70, levels: 2, prf: Prf::Aes, ..SMALL }),
-        (256, Plan { cache: 200, batch: 130, levels: 2, garbled_batch: 130, ..SMALL }),
-        (257, Plan { cache: 512, batch: 256, levels: 2, amplification: 3, ..SMALL }),
-        (1000, Plan { cache: 64, batch: 64, amplification: 4, ..SMALL }),
+        (40, GigaPlan { cache: 1, batch: 1, levels: 5, ..SMALL }),
+        (41, GigaPlan { cache: 7, batch: 5, levels: 1, garbled_batch: 0, ..SMALL }),
+        (42, GigaPlan { cache: 6, amplification: 5, prf: Prf::Aes, ..SMALL }),
+        (255, GigaPlan { cache: 70, batch: 70, levels: 2, prf: Prf::Aes, ..SMALL }),
+        (256, GigaPlan { cache: 200, batch: 130, levels: 2, garbled_batch: 130, ..SMALL }),
+        (257, GigaPlan { cache: 512, batch: 256, levels: 2, amplification: 3, ..SMALL }),
+        (1000, GigaPlan { cache: 64, batch: 64, amplification: 4, ..SMALL }),
     ] {
         check_giga(Shape { entries, width: 64 }, plan, 4);
     }
@@ -252,7 +253,7 @@ fn giga_with_large_rebuilds() {
     for entries in [8191, 8192, 8193, 50_000] {
         check_giga(
             Shape { entries, width: 32 },
-            Plan { cache: 512, batch: 256, amplification: 4, ..SMALL },
+            GigaPlan { cache: 512, batch: 256, amplification: 4, ..SMALL },
             1,
         );
     }

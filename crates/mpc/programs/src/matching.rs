@@ -3,16 +3,17 @@
 
 use veilram_circuit::{Party, Uint};
 use veilram_error::Result;
-use veilram_input::Preferences;
 use veilram_memory::{Demand, Estimate, Init, Memory, Scheme, Setting, Shape};
 
-use crate::{Program, bits_for, public};
+use crate::program::{Program, bits_for};
+use crate::{limits, public};
 
 /// Leaves each reviewer holding its partner's offer, or zeros.
 ///
 /// `choices` has a row for each proposer, best first. A choice names the reviewer, the proposer,
 /// where in `scores` the reviewer's opinion of it stands, and whether more choices follow. A score
-/// of zero is unacceptable. Every choice may be tried once, so that is how many turns are taken.
+/// of zero is unacceptable. Every choice may be tried once, so the loop always runs that often, and
+/// its length shows nothing.
 fn gale_shapley(
     party: &Party,
     widths: Widths,
@@ -45,10 +46,12 @@ fn gale_shapley(
 
 #[derive(Clone, Copy)]
 struct Widths {
-    /// Of a participant's number, and of a score.
+    /// The width of a participant's number, and of a score.
     name: usize,
+    /// The width of a position among the scores.
     opinion: usize,
-    /// Wide enough never to wrap, when it runs on past the last proposer.
+    /// The width of a position among the choices. It is wide enough never to wrap when the cursor
+    /// runs on past the last proposer.
     cursor: usize,
 }
 
@@ -64,30 +67,31 @@ impl Widths {
 
 /// The matching, with this party's input.
 pub struct Matching {
-    /// The proposers, and the reviewers.
+    /// The names of the proposers, and those of the reviewers.
     names: [Vec<String>; 2],
-    /// Each one's choices, if this party has them.
+    /// The choices of each name on each side, if this party has them.
     lists: [Vec<Vec<usize>>; 2],
 }
 
 impl Matching {
-    /// Each party passes its own side.
-    pub fn prepare(party: &Party, sides: [Option<&Preferences>; 2]) -> Result<Self> {
+    /// Each party passes the sorted names of its own side, and none for the other.
+    ///
+    /// A party learns the other side's names only here. So `choices` is then called with a side
+    /// that this party owns and the other side's names. It returns the choices of each name on
+    /// that side, best first, as positions among the other side's names.
+    pub fn prepare(
+        party: &Party,
+        own_names: [&[String]; 2],
+        choices: impl Fn(usize, &[String]) -> Result<Vec<Vec<usize>>>,
+    ) -> Result<Self> {
         let names_of = |owner: usize| {
-            let names = public::names(
-                party,
-                owner,
-                &sides[owner].map(Preferences::names).unwrap_or_default(),
-                Preferences::LIMIT,
-            )?;
+            let names = public::names(party, owner, own_names[owner], limits::SIDE_NAMES)?;
             if names.is_empty() { Err(public::impossible(owner)) } else { Ok(names) }
         };
         let names = [names_of(0)?, names_of(1)?];
-        let lists_of = |owner: usize| {
-            public::checked(
-                party,
-                sides[owner].map_or(Ok(Vec::new()), |side| side.choices_among(&names[1 - owner])),
-            )
+        let lists_of = |owner: usize| match party.is(owner) {
+            true => public::checked(party, choices(owner, &names[1 - owner])),
+            false => Ok(Vec::new()),
         };
         Ok(Self { lists: [lists_of(0)?, lists_of(1)?], names })
     }
@@ -106,13 +110,14 @@ impl Matching {
         }
     }
 
-    /// The content of `choices` and of `scores`. Proposers and opinions count from 1, so that a
-    /// choice of zeros gets the score zero.
+    /// Returns the content of `choices` and of `scores`. Proposers and opinions count from 1, so
+    /// that a choice of zeros gets the score zero.
     fn own_tables(&self) -> [Vec<u128>; 2] {
-        let ([proposers, reviewers], widths) = (self.counts(), self.widths());
+        let [proposers, reviewers] = self.counts();
+        let widths = self.widths();
         let opinion = |proposer: usize, reviewer: usize| 1 + reviewer * proposers + proposer;
-        let (mut choices, mut scores) =
-            (vec![0; proposers * reviewers], vec![0; 1 + proposers * reviewers]);
+        let mut choices = vec![0; proposers * reviewers];
+        let mut scores = vec![0; 1 + proposers * reviewers];
         for (proposer, list) in self.lists[0].iter().enumerate() {
             for (rank, &reviewer) in list.iter().enumerate() {
                 let fields = [
@@ -140,28 +145,34 @@ impl Program for Matching {
     type Output = Vec<(String, Option<String>)>;
 
     fn arrays(&self) -> Vec<(Shape, Demand)> {
-        let ([proposers, reviewers], widths) =
-            (self.counts().map(|count| count as u64), self.widths());
-        let turns = proposers * reviewers;
+        let [proposers, reviewers] = self.counts().map(|count| count as u64);
+        let widths = self.widths();
+        let proposals = proposers * reviewers;
         vec![
-            (Shape { entries: turns, width: widths.choice().iter().sum() }, Demand::reads(turns)),
-            (Shape { entries: turns + 1, width: widths.name }, Demand::reads(turns)),
+            (
+                Shape { entries: proposals, width: widths.choice().iter().sum() },
+                Demand::reads(proposals),
+            ),
+            (Shape { entries: proposals + 1, width: widths.name }, Demand::reads(proposals)),
             (
                 Shape { entries: reviewers, width: widths.offer().iter().sum() },
-                Demand { reads: reviewers, ..Demand::changes(turns) },
+                Demand { reads: reviewers, ..Demand::changes(proposals) },
             ),
         ]
     }
 
     fn other_work(&self, setting: Setting) -> Estimate {
-        let (turns, widths) = (self.counts().iter().product::<usize>() as f64, self.widths());
+        let proposals = self.counts().iter().product::<usize>() as f64;
+        let widths = self.widths();
         (setting.additions(3.0, widths.cursor)
             + setting.gates((3 * widths.cursor + 2 * widths.name) as f64, 3.0))
-            * turns
+            * proposals
     }
 
     fn run(&self, party: &Party, scheme: Scheme) -> Result<Option<Self::Output>> {
-        let (arrays, tables, widths) = (self.arrays(), self.own_tables(), self.widths());
+        let arrays = self.arrays();
+        let tables = self.own_tables();
+        let widths = self.widths();
         let table = |owner: usize| {
             let (shape, demand) = arrays[owner];
             scheme.array(

@@ -2,9 +2,10 @@
 
 use veilram_circuit::{Audience, Party, Uint};
 use veilram_error::{Error, Result};
-use veilram_input::NAME_LIMIT;
 
-const NAMES_BYTES: usize = 1 << 28;
+use crate::limits;
+
+const ALL_NAMES_BYTES: usize = 1 << 28;
 
 /// Calls the run off if this party's own input is at fault.
 pub(crate) fn checked<T>(party: &Party, outcome: Result<T>) -> Result<T> {
@@ -15,7 +16,7 @@ pub(crate) fn impossible(owner: usize) -> Error {
     Error::tampered(format!("party {owner} broke the protocol: its public input is impossible"))
 }
 
-/// A size that `owner` knows.
+/// Tells everyone a size that `owner` knows.
 pub(crate) fn count(party: &Party, owner: usize, own: usize, limit: usize) -> Result<usize> {
     let bytes = party.publish(owner, &(own as u64).to_le_bytes(), 8)?;
     let count =
@@ -23,7 +24,8 @@ pub(crate) fn count(party: &Party, owner: usize, own: usize, limit: usize) -> Re
     count.map(|count| count as usize).ok_or_else(|| impossible(owner))
 }
 
-/// Sorted names that `owner` knows. They are sorted so that their order in a file stays secret.
+/// Tells everyone the names that `owner` knows. They have to be sorted, so that their order in a
+/// file stays secret.
 pub(crate) fn names(
     party: &Party,
     owner: usize,
@@ -31,25 +33,25 @@ pub(crate) fn names(
     limit: usize,
 ) -> Result<Vec<String>> {
     let joined: String = own.iter().flat_map(|name| [name, "\0"]).collect();
-    let fits = if joined.len() <= NAMES_BYTES {
+    let fits = if joined.len() <= ALL_NAMES_BYTES {
         Ok(())
     } else {
         Err(Error::invalid("the names have more than 256 MiB together"))
     };
     checked(party, fits)?;
-    let joined = String::from_utf8(party.publish(owner, joined.as_bytes(), NAMES_BYTES)?)
+    let joined = String::from_utf8(party.publish(owner, joined.as_bytes(), ALL_NAMES_BYTES)?)
         .map_err(|_| impossible(owner))?;
     let names: Vec<_> = joined.split_terminator('\0').take(limit + 1).map(str::to_owned).collect();
     match names.len() <= limit
         && names.is_sorted_by(|a, b| a < b)
-        && names.iter().all(|name| name.len() <= NAME_LIMIT)
+        && names.iter().all(|name| name.len() <= limits::NAME_BYTES)
     {
         true => Ok(names),
         false => Err(impossible(owner)),
     }
 }
 
-/// So many numbers of `owner`, who alone has to give them.
+/// Takes in so many numbers of `owner`, who alone has to give them.
 pub(crate) fn input(
     party: &Party,
     owner: usize,

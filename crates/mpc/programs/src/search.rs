@@ -3,21 +3,23 @@
 
 use veilram_circuit::{Audience, Party, Uint};
 use veilram_error::Result;
-use veilram_input::Numbers;
 use veilram_memory::{Demand, Estimate, Init, Memory, Scheme, Setting, Shape};
 
-use crate::{Program, bits_for, public};
+use crate::program::{Program, bits_for};
+use crate::{limits, public};
 
-/// One more than the first position of `query`, or zero if it is absent.
+/// Returns one more than the first position of `query`, or zero if it is absent.
 fn binary_search(party: &Party, list: &mut dyn Memory, query: &Uint) -> Result<Uint> {
     let length = list.shape().entries;
     let bits = bits_for(length as usize);
-    // How many entries are known to be smaller.
+    // `smaller` counts the entries that are known to be smaller than the query. Each step settles
+    // one bit of it.
     let mut smaller = party.constant(0, bits);
     let mut found = party.bit(false);
     for step in (0..bits).rev().map(|bit| 1 << bit) {
         let middle = &smaller ^ (step - 1);
-        let (exists, entry) = (middle.below(length.into()), list.read(&middle)?);
+        let exists = middle.below(length.into());
+        let entry = list.read(&middle)?;
         party.when(&exists, || {
             party.when(&entry.less_than(query), || smaller.assign(&(&smaller ^ step)));
             found.assign(&(&found | entry.equals(query)));
@@ -35,7 +37,8 @@ pub struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
-    /// For numbers of `bits` bits. Each party passes its own list, and an empty one for the other.
+    /// Exchanges the lengths, for numbers of `bits` bits. Each party passes its own list, and an
+    /// empty one for the other.
     pub fn prepare(
         party: &Party,
         bits: usize,
@@ -43,10 +46,10 @@ impl<'a> Search<'a> {
         queries: &'a [u128],
     ) -> Result<Self> {
         let shape = Shape {
-            entries: public::count(party, 0, sorted.len(), Numbers::LIMIT)? as u64,
+            entries: public::count(party, 0, sorted.len(), limits::LIST_LENGTH)? as u64,
             width: bits,
         };
-        let query_count = public::count(party, 1, queries.len(), Numbers::LIMIT)?;
+        let query_count = public::count(party, 1, queries.len(), limits::LIST_LENGTH)?;
         shape.check().map(|()| Self { shape, query_count, sorted, queries })
     }
 
@@ -64,7 +67,8 @@ impl Program for Search<'_> {
     }
 
     fn other_work(&self, setting: Setting) -> Estimate {
-        let (steps, bits) = (self.demand().reads as f64, self.shape.index_bits());
+        let steps = self.demand().reads as f64;
+        let bits = self.shape.index_bits();
         setting.additions(1.5 * steps, self.shape.width)
             + setting.additions(steps, bits)
             + setting.gates(steps * (bits + self.shape.width / 2) as f64, 5.0 * steps)

@@ -8,23 +8,25 @@ use veilram_channels::Channels;
 use veilram_circuit::{Audience, Party, Uint};
 use veilram_crypto::Entropy;
 use veilram_error::{Error, Result};
-use veilram_input::{Amounts, Numbers};
-use veilram_memory::socs::{Pick, Plan, Socs};
+use veilram_memory::socs::{Pick, Socs, SocsPlan};
 use veilram_memory::{Estimate, Setting, Shape};
 
+use crate::limits;
 use crate::public::impossible;
 
 const OWNER: usize = 0;
 const CHOOSER: usize = 1;
-const WIDTH: usize = 8 * Amounts::BYTES;
+/// A value is a little-endian integer of this size, in two's complement.
+const VALUE_BYTES: usize = 24;
+const WIDTH: usize = 8 * VALUE_BYTES;
 const BATCH: usize = 2048;
-/// The partial sums that are kept, so that their gates are garbled side by side.
-const LANES: usize = 8;
+/// So many partial sums are kept, so that their gates are garbled side by side.
+const PARTIAL_SUMS: usize = 8;
 
 /// The job, once its sizes are known.
 pub struct Sum<'a> {
-    plan: Plan,
-    column: &'a [[u8; Amounts::BYTES]],
+    plan: SocsPlan,
+    column: &'a [[u8; VALUE_BYTES]],
     picks: &'a [u128],
 }
 
@@ -41,19 +43,20 @@ impl<'a> Sum<'a> {
     /// There have to be as many picks as the higher of those two parties' `min_picks`.
     pub fn prepare(
         net: &mut Channels,
-        column: &'a [[u8; Amounts::BYTES]],
+        column: &'a [[u8; VALUE_BYTES]],
         picks: &'a [u128],
         min_picks: u64,
     ) -> Result<Self> {
         let own = [column.len(), picks.len(), 0][net.me()];
         let told = net.gather(&[own as u64, min_picks])?;
         let sizes: Vec<_> = told.iter().map(|told| told[0]).collect();
-        for (party, limit) in [(OWNER, Amounts::LIMIT), (CHOOSER, Numbers::LIMIT)] {
-            if !(1..=limit as u64).contains(&sizes[party]) {
+        for party in [OWNER, CHOOSER] {
+            if !(1..=limits::LIST_LENGTH as u64).contains(&sizes[party]) {
                 return Err(net.fail(impossible(party)));
             }
         }
-        let (rows, picks) = (sizes[OWNER], if net.me() == CHOOSER { picks } else { &[] });
+        let rows = sizes[OWNER];
+        let picks = if net.me() == CHOOSER { picks } else { &[] };
         if let Some(pick) = picks.iter().find(|&&pick| pick >= rows.into()) {
             net.call_off();
             return Err(Error::invalid(format!(
@@ -77,34 +80,42 @@ impl<'a> Sum<'a> {
         }
         let shape = Shape { entries: rows, width: WIDTH };
         Ok(Self {
-            plan: Plan { shape, accesses: sizes[CHOOSER] as u32, owner: OWNER },
+            plan: SocsPlan { shape, accesses: sizes[CHOOSER] as u32, owner: OWNER },
             column,
             picks,
         })
     }
 
-    /// What the set-up and the run are expected to take.
+    /// Estimates what the set-up and the run take.
     pub fn estimate(&self, setting: Setting) -> Estimate {
-        let (rows, picks) = (self.plan.shape.entries as f64, f64::from(self.plan.accesses));
-        let bytes = (2.0 * rows + 3.0 * picks) * Amounts::BYTES as f64;
+        let rows = self.plan.shape.entries as f64;
+        let picks = f64::from(self.plan.accesses);
+        let bytes = (2.0 * rows + 3.0 * picks) * VALUE_BYTES as f64;
         Estimate::traffic(bytes, 1e-9 * bytes)
             + Estimate::transfers(picks * WIDTH as f64)
-            + setting.gates((picks + LANES as f64) * WIDTH as f64, 0.0)
+            + setting.gates((picks + PARTIAL_SUMS as f64) * WIDTH as f64, 0.0)
             + Estimate::trips(6.0 + 4.0 * (picks / BATCH as f64).ceil())
             + Estimate::memory(self.plan.memory())
     }
 
-    /// The three parties' part.
+    /// Sets the array up, which takes all three parties.
     pub fn set_up(&self, net: &mut Channels, entropy: &Entropy) -> Result<Socs> {
         Socs::new(net, entropy, self.plan, &mut |first, entries| {
             entries.copy_from_slice(&self.column[first..].as_flattened()[..entries.len()])
         })
     }
 
-    /// The two parties' part. Returns the sum to the chooser, in decimal.
-    pub fn run(&self, party: &Party, entropy: &Entropy, mut array: Socs) -> Result<Option<String>> {
-        let (zero, count) = (party.constant(0, WIDTH), self.plan.accesses as usize);
-        let mut sums: [Uint; LANES] = std::array::from_fn(|_| zero.clone());
+    /// Adds up the picked rows, between the owner and the chooser alone. Returns the sum to the
+    /// chooser, in the form of a value.
+    pub fn run(
+        &self,
+        party: &Party,
+        entropy: &Entropy,
+        mut array: Socs,
+    ) -> Result<Option<Vec<u8>>> {
+        let zero = party.constant(0, WIDTH);
+        let count = self.plan.accesses as usize;
+        let mut sums: [Uint; PARTIAL_SUMS] = std::array::from_fn(|_| zero.clone());
         let unwritten = vec![party.constant(0, 0); BATCH];
         for first in (0..count).step_by(BATCH) {
             let picks = self.picks.iter().skip(first).take(BATCH);
@@ -116,9 +127,9 @@ impl<'a> Sum<'a> {
                 &picks,
                 &unwritten[..BATCH.min(count - first)],
             )?;
-            for values in found.chunks(LANES) {
-                sums = Uint::sums(std::array::from_fn(|lane| {
-                    [&sums[lane], values.get(lane).unwrap_or(&zero)]
+            for values in found.chunks(PARTIAL_SUMS) {
+                sums = Uint::sums(std::array::from_fn(|at| {
+                    [&sums[at], values.get(at).unwrap_or(&zero)]
                 }));
             }
         }
@@ -126,7 +137,7 @@ impl<'a> Sum<'a> {
         Ok(party.reveal_bits(&total, Audience::Only(CHOOSER))?.map(|bits| {
             let byte =
                 |bits: &[bool]| bits.iter().rev().fold(0, |byte, &bit| byte << 1 | u8::from(bit));
-            Amounts::to_text(&bits.chunks(8).map(byte).collect::<Vec<_>>())
+            bits.chunks(8).map(byte).collect()
         }))
     }
 }

@@ -1,26 +1,30 @@
 //! Opening a secret only if all three parties have taken the same steps.
 //!
 //! Each party judges the other two. They send it their hashes of the steps under a key that only
-//! they share, so it learns whether the two are equal and nothing else. A party lacks one share of
-//! the secret, which both others hold. One of them sends that share under a pad, and the other the
-//! pad's seed, each only if its own verdict was good. Two good verdicts mean that all three agree.
+//! they share, so it learns whether the two are equal and nothing else.
+//!
+//! A party lacks one share of the secret, which both others hold. One of them sends that share
+//! under a pad, and the other sends the pad's seed, each only if its own verdict was good. Two good
+//! verdicts mean that all three agree.
 
 use veilram_circuit::Audience;
 use veilram_crypto::checksum;
 use veilram_error::Result;
 use veilram_kernel::Prg;
 
-use crate::{Rep3, Shared, xor_into};
+use crate::{Rep3, Replicated, xor_into};
 
 impl Rep3 {
     /// Opens `value` to the audience in two rounds, or ends the run if any party's `steps` differ.
     pub(crate) fn open_if_agreed(
         &mut self,
         steps: &[u8; 32],
-        value: &Shared,
+        value: &Replicated,
         to: Audience,
     ) -> Result<Option<Vec<u64>>> {
-        let (me, next, previous) = (self.me(), self.next(), self.previous());
+        let me = self.me();
+        let next = self.next();
+        let previous = self.previous();
         let shared = &mut self.generators.agreement;
         let [seed_for_next, seed_for_previous] =
             [(next, &mut shared.previous), (previous, &mut shared.next)].map(

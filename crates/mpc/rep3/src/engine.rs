@@ -3,33 +3,34 @@
 //! Each pair of parties shares a generator. Whatever a party sends is masked by the generator that
 //! the receiver lacks, so all that it receives is uniform until a value is opened on purpose.
 
-use veilram_audit::{Leak, Opening};
+use veilram_audit::Opening;
 use veilram_channels::{Channels, Flow};
 use veilram_crypto::Entropy;
 use veilram_error::{Error, Result};
 use veilram_kernel::half_gates::Hash;
 use veilram_kernel::{Isa, Prg};
 
-use crate::prf::Evaluation;
-use crate::{Shared, xor_into};
+use crate::evaluation::PrfEvaluation;
+use crate::sampler::{Sampler, Sound};
+use crate::{Replicated, xor_into};
 
-/// One party of three.
+/// One party's side of the three-party engine.
 pub struct Rep3 {
     pub(crate) channels: Channels,
     pub(crate) isa: Isa,
     pub(crate) generators: Generators,
     pub(crate) hash: Hash,
     /// A PRF evaluation that takes a step with every resharing.
-    pub(crate) rider: Option<Evaluation>,
+    pub(crate) pending_prf: Option<PrfEvaluation>,
     pub(crate) and_gates: u64,
     /// What was opened, if the audit has asked for it.
     pub openings: Option<Vec<Opening>>,
-    /// The leak that the audit has planted, if any.
-    pub leak: Option<Leak>,
-    /// The words in a chunk, where the audit wants lanes to be used for little data.
+    /// Draws the masks and permutations. Only the audit replaces it.
+    pub sampler: &'static dyn Sampler,
+    /// Overrides the words in a chunk, so that the audit's small tables use the workers too.
     pub small_chunks: Option<usize>,
-    /// Whether this engine works on one of the further connections.
-    pub(crate) is_lane: bool,
+    /// Whether this engine runs on a worker's channels.
+    pub(crate) is_worker: bool,
 }
 
 /// The generators that a party shares with each of its two neighbours.
@@ -44,16 +45,19 @@ impl Neighbours {
     }
 }
 
-/// A party receives no message for some steps, so it can skip one by mistake and fall behind in a
-/// stream. Each such step has a stream of its own. Otherwise that party would later send a mask that
-/// its neighbour had used for a private input.
+/// The generators of one party.
+///
+/// In some steps a party receives no message, so it can skip one by mistake and fall behind in a
+/// stream. Each such kind of step has a stream of its own. Otherwise that party would later send a
+/// mask that its neighbour had used for a private input.
 pub(crate) struct Generators {
-    /// For the protocols, in which every party waits for a message.
+    /// These serve the protocols, in which every party waits for a message.
     protocol: Neighbours,
     inputs: Neighbours,
-    /// For the random bits that a program asks for.
+    /// These serve the random bits that a program asks for.
     pub coins: Neighbours,
     pub agreement: Neighbours,
+    /// All three parties know this one.
     common: Prg,
 }
 
@@ -69,12 +73,12 @@ impl Generators {
 }
 
 impl Rep3 {
-    /// Agrees on seeds with the other two.
+    /// Starts the engine, which agrees on seeds with the other two parties.
     pub fn new(channels: Channels, entropy: &Entropy) -> Result<Self> {
         Self::with_isa(channels, entropy, Isa::best())
     }
 
-    /// `new`, on given instructions. The parties need not use the same.
+    /// Does what `new` does, on the given instructions. The parties need not use the same.
     pub fn with_isa(channels: Channels, entropy: &Entropy, isa: Isa) -> Result<Self> {
         Self::with_seeds(channels, [(); 2].map(|()| u128::from_le_bytes(entropy.bytes())), isa)
     }
@@ -85,7 +89,8 @@ impl Rep3 {
         if channels.parties() != 3 {
             return Err(Error::invalid("this scheme needs three parties"));
         }
-        let (me, mut theirs) = (channels.me(), [0]);
+        let me = channels.me();
+        let mut theirs = [0];
         channels.send((me + 2) % 3, &[own]);
         channels.receive((me + 1) % 3, &mut theirs)?;
         let common = channels.gather(&[part])?.iter().fold(0, |sum, part| sum ^ part[0]);
@@ -100,16 +105,16 @@ impl Rep3 {
             isa,
             generators,
             hash,
-            rider: None,
+            pending_prf: None,
             and_gates: 0,
             openings: None,
-            leak: None,
+            sampler: &Sound,
             small_chunks: None,
-            is_lane: false,
+            is_worker: false,
         }
     }
 
-    /// This party's number.
+    /// Returns this party's number.
     pub fn me(&self) -> usize {
         self.channels.me()
     }
@@ -122,17 +127,17 @@ impl Rep3 {
         (self.me() + 2) % 3
     }
 
-    /// The instructions in use.
+    /// Returns the instructions in use.
     pub fn isa(&self) -> Isa {
         self.isa
     }
 
-    /// The channels to the other two.
+    /// Returns the channels to the other two.
     pub fn net(&mut self) -> &mut Channels {
         &mut self.channels
     }
 
-    /// The generator that this party shares with `peer`, and the third does not know.
+    /// Returns the generator that this party shares with `peer`, and that the third does not know.
     pub fn pair(&mut self, peer: usize) -> &mut Prg {
         assert_ne!(peer, self.me());
         let is_next = peer == self.next();
@@ -153,33 +158,36 @@ impl Rep3 {
         }
     }
 
-    /// Public words as shares.
-    pub fn public(&self, words: Vec<u64>) -> Shared {
+    /// Turns public words into shares, of which the first is the words and the others are zero.
+    pub fn public(&self, words: Vec<u64>) -> Replicated {
         let zeros = || vec![0; words.len()];
         match self.me() {
-            0 => Shared { next: zeros(), own: words },
-            1 => Shared::zeros(words.len()),
-            _ => Shared { own: zeros(), next: words },
+            0 => Replicated { next: zeros(), own: words },
+            1 => Replicated::zeros(words.len()),
+            _ => Replicated { own: zeros(), next: words },
         }
     }
 
     /// Flips every bit.
-    pub fn not(&self, value: &Shared) -> Shared {
+    pub fn not(&self, value: &Replicated) -> Replicated {
         self.public(vec![!0; value.words()]) ^ value
     }
 
-    /// Words that nobody knows.
-    pub fn random_words(&mut self, words: usize) -> Shared {
-        Shared {
+    /// Returns shares of uniform words that nobody knows. It takes no message.
+    pub fn random_words(&mut self, words: usize) -> Replicated {
+        Replicated {
             own: self.generators.protocol.previous.words(words),
             next: self.generators.protocol.next.words(words),
         }
     }
 
     /// Takes in `count` words of `owner`. The others' `words` are ignored.
-    pub fn input_words(&mut self, owner: usize, words: &[u64], count: usize) -> Result<Shared> {
-        let (me, next) = (self.me(), self.next());
-        let mut shares = Shared::zeros(count);
+    pub fn input_words(&mut self, owner: usize, words: &[u64], count: usize) -> Result<Replicated> {
+        let me = self.me();
+        let next = self.next();
+        let mut shares = Replicated::zeros(count);
+        // Of the three shares, one is drawn with the owner's previous party, one is sent to its
+        // next party, and the one that the owner lacks is zero.
         for first in (0..count).step_by(self.chunk_words()) {
             let chunk = first..count.min(first + self.chunk_words());
             if me == owner {
@@ -199,7 +207,7 @@ impl Rep3 {
     }
 
     /// Shows a secret to all three.
-    pub fn open(&mut self, value: &Shared) -> Result<Vec<u64>> {
+    pub fn open(&mut self, value: &Replicated) -> Result<Vec<u64>> {
         self.channels.send(self.next(), &value.own);
         let mut words = self.channels.receive_vec(self.previous(), value.words())?;
         xor_into(&mut words, &value.own);
@@ -210,40 +218,50 @@ impl Rep3 {
 
     /// Adds a fresh sharing of zero, which an additive share needs before another party sees it.
     pub fn blind(&mut self, additive: &mut [u64]) {
-        if self.leak == Some(Leak::KnownMask) {
-            let masks = [(); 3].map(|()| self.generators.common.words(additive.len()));
-            xor_into(additive, &masks[self.me()]);
-            return xor_into(additive, &masks[self.next()]);
-        }
-        self.generators.protocol.previous.mask(additive);
-        self.generators.protocol.next.mask(additive);
+        let Generators { protocol: Neighbours { previous, next }, common, .. } =
+            &mut self.generators;
+        self.sampler.add_zero_share(self.channels.me(), [previous, next], common, additive);
     }
 
-    /// Turns additive shares into replicated ones, in one round.
-    pub fn reshare(&mut self, additive: Vec<u64>) -> Result<Shared> {
-        let Some(mut rider) = self.rider.take_if(|rider| !rider.is_done()) else {
+    /// Turns additive shares into replicated ones, in one round. A pending PRF evaluation takes its
+    /// next step in the same message.
+    pub fn reshare(&mut self, additive: Vec<u64>) -> Result<Replicated> {
+        let Some(mut pending_prf) = self.pending_prf.take_if(|pending_prf| !pending_prf.is_done())
+        else {
             return self.pass_round(additive);
         };
-        let (words, both) = (additive.len(), [&additive[..], &rider.additive].concat());
+        let words = additive.len();
+        let both = [&additive[..], &pending_prf.additive].concat();
         let mut shares = self.pass_round(both)?;
-        rider.advance(&shares.split_off(words));
-        self.rider = Some(rider);
+        pending_prf.advance(&shares.split_off(words));
+        self.pending_prf = Some(pending_prf);
         Ok(shares)
     }
 
-    fn pass_round(&mut self, mut own: Vec<u64>) -> Result<Shared> {
+    /// Takes the remaining steps of an evaluation, and returns additive shares of its blocks.
+    pub(crate) fn complete(&mut self, mut evaluation: PrfEvaluation) -> Result<Vec<u128>> {
+        while !evaluation.is_done() {
+            let state = self.reshare(std::mem::take(&mut evaluation.additive))?;
+            evaluation.advance(&state);
+        }
+        Ok(evaluation.blocks())
+    }
+
+    /// Blinds this party's additive share, and passes it to the previous party.
+    fn pass_round(&mut self, mut own: Vec<u64>) -> Result<Replicated> {
         self.blind(&mut own);
         self.channels.send(self.previous(), &own);
         self.and_gates += 64 * own.len() as u64;
-        Ok(Shared { next: self.channels.receive_vec(self.next(), own.len())?, own })
+        Ok(Replicated { next: self.channels.receive_vec(self.next(), own.len())?, own })
     }
 
-    /// The bitwise AND.
-    pub fn and_words(&mut self, a: &Shared, b: &Shared) -> Result<Shared> {
+    /// Returns the bitwise AND, in one round.
+    pub fn and_words(&mut self, a: &Replicated, b: &Replicated) -> Result<Replicated> {
         assert_eq!(a.words(), b.words());
         self.reshare(self.and_additive([&a.own, &a.next], [&b.own, &b.next]))
     }
 
+    /// Sums the three of the nine products of shares that fall to this party.
     fn and_additive(&self, a: [&[u64]; 2], b: [&[u64]; 2]) -> Vec<u64> {
         let mut product = vec![0; a[0].len()];
         self.isa.run(
@@ -258,12 +276,13 @@ impl Rep3 {
         product
     }
 
-    /// The AND of rows of `stride` words each, by a tree. There has to be a row.
-    pub fn all(&mut self, mut rows: Shared, stride: usize) -> Result<Shared> {
+    /// Returns the AND of all rows of `stride` words, by a tree. There has to be at least one row.
+    pub fn all(&mut self, mut rows: Replicated, stride: usize) -> Result<Replicated> {
         while rows.words() > stride {
             let half = rows.words() / stride / 2 * stride;
-            let (left, right) = (rows.words() - 2 * half, rows.words() - half);
-            let Shared { own, next } = &rows;
+            let left = rows.words() - 2 * half;
+            let right = rows.words() - half;
+            let Replicated { own, next } = &rows;
             let product = self.and_additive(
                 [&own[left..right], &next[left..right]],
                 [&own[right..], &next[right..]],

@@ -1,12 +1,13 @@
-//! The engine behind the circuit layer's seam. A wire's two lowest bits are this party's shares.
+//! The three-party engine as an `Engine` of the circuit layer. A wire's two lowest bits are this
+//! party's two shares.
 
 use veilram_channels::{Channels, Flow};
 use veilram_circuit::{Audience, Cost, Engine, Wire};
 use veilram_error::Result;
 
-use crate::{Rep3, Shared, bit_mask, xor_into};
+use crate::{Rep3, Replicated, bit_mask, xor_into};
 
-impl Shared {
+impl Replicated {
     /// Packs rows of wires, each into `stride` words.
     pub fn from_wires<'a>(rows: impl IntoIterator<Item = &'a [Wire]>, stride: usize) -> Self {
         let mut shares = Self::default();
@@ -25,11 +26,12 @@ impl Shared {
         shares
     }
 
-    /// The wires of some bits.
+    /// Unpacks some bits into wires.
     pub fn wires(&self, bits: std::ops::Range<usize>) -> Vec<Wire> {
         let mut wires = Vec::with_capacity(bits.len());
         for word in bits.start / 64..bits.end.div_ceil(64) {
-            let (own, next) = (self.own[word], self.next[word]);
+            let own = self.own[word];
+            let next = self.next[word];
             let within = bits.start.max(64 * word) - 64 * word..(bits.end - 64 * word).min(64);
             wires.extend(within.map(|at| Wire::from(own >> at & 1 | (next >> at & 1) << 1)));
         }
@@ -37,12 +39,13 @@ impl Shared {
     }
 }
 
-fn pack(wires: &[Wire]) -> Shared {
-    Shared::from_wires([wires], wires.len().div_ceil(64))
+fn pack(wires: &[Wire]) -> Replicated {
+    Replicated::from_wires([wires], wires.len().div_ceil(64))
 }
 
 impl Engine for Rep3 {
     fn one(&self) -> Wire {
+        // Share 0 is one. It is party 0's own share and party 2's next.
         [1, 0, 2][self.me()]
     }
 
@@ -66,13 +69,15 @@ impl Engine for Rep3 {
     }
 
     fn random(&mut self, count: usize) -> Result<Vec<Wire>> {
-        let (coins, words) = (&mut self.generators.coins, count.div_ceil(64));
-        Ok(Shared { own: coins.previous.words(words), next: coins.next.words(words) }
+        let coins = &mut self.generators.coins;
+        let words = count.div_ceil(64);
+        Ok(Replicated { own: coins.previous.words(words), next: coins.next.words(words) }
             .wires(0..count))
     }
 
     fn reveal(&mut self, wires: &[Wire], to: Audience) -> Result<Option<Vec<bool>>> {
-        let (shares, next) = (pack(wires), self.next());
+        let shares = pack(wires);
+        let next = self.next();
         if to.includes(next) {
             self.channels.send(next, &shares.own);
         }

@@ -1,18 +1,19 @@
 //! Choosing among candidates by a secret comparison, as a cuckoo table's query needs
 //! (GigaDORAM, Figure 2, steps 3 and 4, and Remark 4.1).
 //!
-//! The result is *split*: the builder has one XOR share, and both holders have the other.
+//! The result is *split*: the builder has one XOR share, and both holders have the other. No party
+//! learns which candidate has matched.
 
 use veilram_error::Result;
 use veilram_kernel::half_gates::colour;
 use veilram_kernel::transpose;
 
-use crate::{BUILDER, HOLDERS, Rep3, Shared, bit_mask};
+use crate::{BUILDER, HOLDERS, Rep3, Replicated, bit_mask};
 
 /// A holder's halves of one candidate.
 #[derive(Clone, Copy, Default)]
 pub struct Candidate {
-    /// Zero in all the compared bits if the candidate matches.
+    /// This is zero in all the compared bits if the candidate matches.
     pub difference: u128,
     /// What is XORed into the result if it matches.
     pub on_match: u64,
@@ -23,15 +24,16 @@ pub struct Candidate {
 /// How the comparison is computed.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Matcher {
-    /// The three-party garbled circuit of ABY3: one round, and 64 bytes a compared bit.
+    /// By the three-party garbled circuit of ABY3, which takes one round and 64 bytes a compared
+    /// bit.
     Garbled,
-    /// On shares: eight or nine rounds, and five bits a compared bit.
+    /// By gates on shares, which take eight or nine rounds and five bits a compared bit.
     Shares,
 }
 
 impl Rep3 {
-    /// Replicated shares as split ones, without a message.
-    pub fn split(&self, value: Shared) -> Vec<u64> {
+    /// Turns replicated shares into split ones, without a message.
+    pub fn split(&self, value: Replicated) -> Vec<u64> {
         match self.me() {
             BUILDER => value.own.iter().zip(value.next).map(|(own, next)| own ^ next).collect(),
             1 => value.next,
@@ -39,19 +41,23 @@ impl Rep3 {
         }
     }
 
-    /// Additive shares of a block for each split bit, given as a mask: zero where the bit is
-    /// clear, and elsewhere uniform to either holder. It takes no message.
+    /// Returns additive shares of a block for each split bit, which is given as a mask. The block
+    /// is zero where the bit is clear, and elsewhere uniform to either holder. It takes no message.
+    ///
+    /// The builder draws a block with each holder, and each party keeps its draws only where its
+    /// share of the bit is set. So the draws cancel exactly where the two shares are equal.
     pub fn noise_where(&mut self, masks: impl Iterator<Item = u128>, count: usize) -> Vec<u128> {
         let mut noise = vec![0; count];
         let partners = if self.is_builder() { &HOLDERS[..] } else { &[BUILDER] };
-        partners
-            .iter()
-            .for_each(|&peer| self.pair(peer).mask(bytemuck::cast_slice_mut(&mut noise)));
+        let sampler = self.sampler;
+        for &peer in partners {
+            sampler.add_noise(self.me(), self.pair(peer), bytemuck::cast_slice_mut(&mut noise));
+        }
         noise.into_iter().zip(masks).map(|(noise, mask)| noise & mask).collect()
     }
 
-    /// The split value of each candidate, by its `bits` lowest bits of difference. The builder
-    /// passes as many candidates as the holders, with any content.
+    /// Returns the split value of each candidate, which matches if its `bits` lowest bits of
+    /// difference are zero. The builder passes as many candidates as the holders, with any content.
     pub fn choose(
         &mut self,
         matcher: Matcher,
@@ -66,7 +72,8 @@ impl Rep3 {
     }
 
     fn choose_on_shares(&mut self, candidates: &[Candidate], bits: usize) -> Result<Vec<u64>> {
-        let (count, stride) = (candidates.len(), candidates.len().div_ceil(64));
+        let count = candidates.len();
+        let stride = candidates.len().div_ceil(64);
         let differences: Vec<_> = candidates.iter().map(|candidate| candidate.difference).collect();
         let mut half = transpose(self.isa, bytemuck::cast_slice(&differences), count, bits);
         half.extend(candidates.iter().map(|candidate| candidate.on_match));
@@ -88,7 +95,8 @@ impl Rep3 {
     /// Both holders garble the same circuit from their common generator. Each sends a share of
     /// every input label, half of the gates, and its half of the value under the output labels.
     fn garble_choice(&mut self, candidates: &[Candidate], bits: usize) -> Vec<u64> {
-        let (count, side) = (candidates.len(), self.me() - HOLDERS[0]);
+        let count = candidates.len();
+        let side = self.me() - HOLDERS[0];
         let generator = self.pair(self.partner());
         let delta = generator.block() | 1;
         let mut parts = [(); 2].map(|()| generator.blocks(bits * count));
@@ -126,8 +134,11 @@ impl Rep3 {
 
     /// The builder sees one label a wire and one row a table, which are uniform.
     fn evaluate_choice(&mut self, count: usize, bits: usize) -> Result<Vec<u64>> {
-        let (inputs, gates) = (bits * count, (bits - 1) * count);
-        let (mut labels, mut tables, mut rows) = (vec![0; inputs], Vec::new(), vec![0; count]);
+        let inputs = bits * count;
+        let gates = (bits - 1) * count;
+        let mut labels = vec![0; inputs];
+        let mut tables = Vec::new();
+        let mut rows = vec![0; count];
         for holder in HOLDERS {
             let message: Vec<u128> = self.channels.receive_vec(holder, inputs + gates + count)?;
             labels.iter_mut().zip(&message).for_each(|(label, part)| *label ^= part);

@@ -3,7 +3,6 @@
 //! Each pair of parties in turn has the halves, permutes them, and passes one on. Every party
 //! misses one pair's permutation, and receives only masked words.
 
-use veilram_audit::Leak;
 use veilram_error::Result;
 
 use crate::{BUILDER, HOLDERS, Rep3};
@@ -19,8 +18,9 @@ impl Rep3 {
         self.passes(half, rows, stride, among_holders).map(drop)
     }
 
-    /// The persistent shuffle: puts the rows in an order that neither holder knows, and tells the
-    /// builder where each row went. So the builder must never learn which rows are read.
+    /// Does the paper's persistent shuffle. It puts the rows in an order that neither holder knows,
+    /// and tells the builder where each row went. So the builder must never learn which rows are
+    /// read.
     pub fn shuffle_for_builder(
         &mut self,
         half: &mut Vec<u64>,
@@ -30,7 +30,7 @@ impl Rep3 {
         let [Some(first), Some(second)] = self.passes(half, rows, stride, None)? else {
             return Ok(Vec::new());
         };
-        Ok(self.alone(rows, || {
+        Ok(self.compute_locally(rows, || {
             let mut places = vec![0; rows];
             (0..)
                 .zip(second)
@@ -41,13 +41,14 @@ impl Rep3 {
 
     fn draw_order(&mut self, with: usize, rows: usize) -> Vec<u32> {
         let mut generator = self.pair(with).fork();
-        if self.leak == Some(Leak::KnownOrder) && self.me() + with == BUILDER + HOLDERS[1] {
-            return (0..rows as u32).collect();
-        }
-        self.alone(rows, || generator.permutation(rows as u32))
+        let sampler = self.sampler;
+        let pair = [self.me(), with];
+        self.compute_locally(rows, || sampler.permutation(pair, &mut generator, rows as u32))
     }
 
-    /// Returns the orders of the builder's two passes, as far as this party knows them.
+    /// Runs the three passes. In each, two parties permute and mask their halves, and one of them
+    /// sends its half to the third. Returns the orders of the builder's two passes, as far as this
+    /// party knows them.
     fn passes(
         &mut self,
         half: &mut Vec<u64>,
@@ -66,7 +67,8 @@ impl Rep3 {
             (first, BUILDER, &orders[0]),
             (BUILDER, second, &orders[1]),
         ] {
-            let (me, receiver) = (self.me(), 3 - sender - keeper);
+            let me = self.me();
+            let receiver = 3 - sender - keeper;
             // A party that has sent its half on has a buffer to spare for the next.
             if spare.is_empty() && me != sender {
                 spare = vec![0; rows * stride];

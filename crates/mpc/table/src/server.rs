@@ -99,7 +99,7 @@ fn run_sessions(service: &Service, venue: &Venue) {
     let mut last_cause = String::new();
     let is_stopped = || service.stop.load(Ordering::Relaxed);
     while !is_stopped() {
-        let meeting = venue.meet(MEETING_TIMEOUT, &service.stop);
+        let meeting = connector.meet(MEETING_TIMEOUT, &service.stop);
         let error = meeting.map_or_else(|error| error, |net| session::run(service, net));
         let why = error.to_string();
         let was_serving = service.inbox.size().is_ok();

@@ -13,15 +13,17 @@ use crate::{EVALUATOR, GARBLER, Yao};
 const PROOF_WORDS: usize = 2;
 
 impl Yao {
-    /// Shows XOR shares to an audience, in whose `share` they then stand, or ends the run if the
-    /// other party's `steps` differ.
+    /// Opens XOR shares, so that each party in the audience has the value in `share` afterwards. It
+    /// ends the run instead if the other party's `steps` differ.
     pub(crate) fn open_if_agreed(
         &mut self,
         steps: &[u8; 32],
         share: &mut [u64],
         to: Audience,
     ) -> Result<()> {
-        let (me, peer, length) = (self.me(), self.peer(), share.len());
+        let me = self.me();
+        let peer = self.peer();
+        let length = share.len();
         let bits: Vec<_> = (0..128).map(|at| steps[at / 8] >> (at % 8) & 1 == 1).collect();
         let mut labels = self.input(EVALUATOR, &bits)?;
         // The evaluator's constant one is zero, so only the garbler's labels change here.

@@ -4,7 +4,7 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::time::Duration;
 
 use veilram_error::{Error, ErrorKind, Result};
-use veilram_tls::{Identity, Secure, TlsError, dial};
+use veilram_tls::{Identity, TlsError, TlsStream, dial};
 
 use crate::Address;
 use crate::format::{Found, Listed, Reply, Request, Start};
@@ -268,7 +268,7 @@ mod tests {
         let names = std::sync::Mutex::new(vec!["../a", "/a", "a/../../b", "a//b", "", "a\0"]);
         let server = std::thread::spawn(|| {
             listener.run(move |socket, _| {
-                let mut stream = Secure::accept(socket, &own, None)?;
+                let mut stream = TlsStream::accept(socket, &own, None)?;
                 let start = |size, blocks, block_size| {
                     let found = Found::File;
                     Reply::Start(Start { found, size, first_file: 0, files: 1, blocks, block_size })

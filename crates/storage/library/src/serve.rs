@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use veilram_error::{Error, ErrorKind, Result};
-use veilram_tls::{Identity, Listener, PublicKey, Secure, Visit};
+use veilram_tls::{ConnectionSlot, Identity, Listener, PublicKey, TlsStream};
 
 use crate::format::{ErrorCode, Reply, Request};
 use crate::gateway::FetchPart;
@@ -93,7 +93,7 @@ impl ReaderService {
 
     fn answer_all(
         &self,
-        stream: &mut Secure,
+        stream: &mut TlsStream,
         reader: PublicKey,
         mut request: Result<Request>,
     ) -> io::Result<()> {

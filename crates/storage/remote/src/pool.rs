@@ -8,7 +8,7 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 use parking_lot::{Condvar, Mutex};
 use veilram_error::{Error, ErrorKind, Result};
 use veilram_store::Traffic;
-use veilram_tls::{Identity, Secure, dial};
+use veilram_tls::{Identity, TlsStream, dial};
 use veilram_vault::server::SessionId;
 
 use crate::format::{ErrorCode, Hello, MAGIC, MAX_BODY, Reply, Request, VERSION};
@@ -35,7 +35,7 @@ pub(crate) struct Pool {
 
 #[derive(Default)]
 struct Connections {
-    idle: Vec<Secure>,
+    idle: Vec<TlsStream>,
     in_use: usize,
 }
 
@@ -130,7 +130,7 @@ impl Pool {
         Ok(reply)
     }
 
-    fn connect(&self) -> io::Result<Secure> {
+    fn connect(&self) -> io::Result<TlsStream> {
         if let Some(Ok(latest)) = self.address_file.as_deref().map(Address::read) {
             *self.address.lock() = latest;
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use veilram_error::{Error, Result};
 use veilram_store::Store;
-use veilram_tls::{Identity, Listener, PublicKey, Secure, Stopper, Visit};
+use veilram_tls::{ConnectionSlot, Identity, Listener, PublicKey, Stopper, TlsStream};
 use veilram_vault::server::{Fetch, Hub, HubConnection, LogReply, Object, VaultServer};
 
 use crate::format::{Hello, MAGIC, MAX_BODY, MAX_READS, ObjectRange, Reply, Request, VERSION};

@@ -129,7 +129,7 @@ fn odd_server(reply: fn() -> Reply) -> Address {
     let client = Identity::from_seed(address.token.clone()).unwrap().public_key();
     std::thread::spawn(move || {
         let socket = listener.accept().unwrap().0;
-        let mut stream = Secure::accept(socket, &identity, Some(client)).unwrap();
+        let mut stream = TlsStream::accept(socket, &identity, Some(client)).unwrap();
         wire::receive::<Hello>(&mut stream, PATIENT).unwrap();
         wire::send(&mut stream, &Reply::Done, &[]).unwrap();
         while wire::receive::<Request>(&mut stream, PATIENT).is_ok() {

@@ -39,7 +39,7 @@ pub(crate) fn send(stream: &mut Secure, head: &impl Serialize, body: &[u8]) -> i
 /// Waits up to `wait` for a message to begin, and returns its head, its body and its size. A
 /// message that breaks the protocol is `InvalidInput`.
 pub(crate) fn receive<T: DeserializeOwned>(
-    stream: &mut Secure,
+    stream: &mut TlsStream,
     wait: Duration,
 ) -> io::Result<(T, Vec<u8>, u64)> {
     let broken = |why: &str| io::Error::new(ErrorKind::InvalidInput, why);

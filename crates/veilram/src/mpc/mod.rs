@@ -29,11 +29,8 @@ mod uint;
 use std::path::Path;
 use std::time::Duration;
 
-use veilram_channels::{Channels, Options, Peers, Transport};
-use veilram_circuit::{Audience, Program};
-use veilram_crypto::Entropy;
-use veilram_memory::start_party;
-use veilram_tls::Identity;
+use veilram_circuit::{Audience, UserProgram};
+use veilram_runtime::{Language, RunOptions, Runtime, run_program};
 
 pub use self::array::Array;
 pub use self::bit::Bit;
@@ -47,12 +44,8 @@ pub fn run_local<T: Send>(
     parties: usize,
     program: impl Fn(&Party) -> Result<T> + Sync,
 ) -> Result<Vec<T>> {
-    if !(2..=3).contains(&parties) {
-        return Err(Error::invalid("there are two or three parties"));
-    }
-    let options = Options { lanes: 1, ..Options::default() };
-    veilram_channels::run_local(parties, Transport::Tls, &options, |channels| {
-        play(channels, &program)
+    Runtime::local(parties, RunOptions::default())?.run(|channels| {
+        run_program(channels, Language::Rust, |started| program(&Party(started.clone())))
     })
 }
 
@@ -64,48 +57,40 @@ pub fn run<T>(
     timeout: Duration,
     program: impl FnOnce(&Party) -> Result<T>,
 ) -> Result<T> {
-    let (peers, identity) = (Peers::load(peers.as_ref())?, Identity::load(identity.as_ref())?);
-    play(
-        veilram_channels::connect(&peers, &identity, &Options { timeout, ..Options::default() })?,
-        program,
-    )
-}
-
-fn play<T>(mut channels: Channels, program: impl FnOnce(&Party) -> Result<T>) -> Result<T> {
-    channels.agree("a Rust program, 2")?;
-    let party = Party(Program::new(start_party(channels, &Entropy::from_os()?)?)?);
-    let result = program(&party).inspect_err(|_| party.0.party().call_off())?;
-    party.0.finish().map(|()| result)
+    let options = RunOptions { timeout, ..RunOptions::default() };
+    let runtime = Runtime::remote(peers.as_ref(), identity.as_ref(), options)?;
+    let channels = runtime.connect(None)?.remove(0);
+    run_program(channels, Language::Rust, |started| program(&Party(started.clone())))
 }
 
 /// One party of a running computation.
 ///
 /// Operators cannot return an error. After one, such as a lost peer, they give meaningless values,
 /// and the next call that can fail does.
-pub struct Party(Program);
+pub struct Party(UserProgram);
 
 impl Party {
-    /// This party's number, from 0.
+    /// Returns this party's number, from 0.
     pub fn me(&self) -> usize {
         self.0.party().me()
     }
 
-    /// Two or three.
+    /// Returns the number of parties, which is two or three.
     pub fn parties(&self) -> usize {
         self.0.party().parties()
     }
 
-    /// A number that all know, cut to `bits`.
+    /// Turns a number that all parties know into a secret one, cut to `bits`.
     pub fn constant(&self, value: u128, bits: usize) -> Uint {
         Uint::new(self.0.constant(&value.to_le_bytes(), bits))
     }
 
-    /// A number of party `owner`. The others' `value` is ignored.
+    /// Takes in a private number of party `owner`. The others' `value` is ignored.
     pub fn input(&self, owner: usize, value: u128, bits: usize) -> Result<Uint> {
         Ok(self.inputs(owner, &[value], 1, bits)?.remove(0))
     }
 
-    /// Up to 2^26 numbers of party `owner`. Their count becomes public.
+    /// Takes in up to 2^26 private numbers of party `owner`. Their count becomes public.
     pub fn input_list(&self, owner: usize, values: &[u128], bits: usize) -> Result<Vec<Uint>> {
         let count = self.0.party().publish(owner, &(values.len() as u64).to_le_bytes(), 8)?;
         let count =
@@ -121,7 +106,7 @@ impl Party {
         count: usize,
         bits: usize,
     ) -> Result<Vec<Uint>> {
-        Program::check_room(count.saturating_mul(bits))?;
+        UserProgram::check_room(count.saturating_mul(bits))?;
         let mut bytes = Vec::new();
         for value in values.iter().filter(|_| self.me() == owner) {
             if bits < 128 && value >> bits > 0 {
@@ -138,7 +123,7 @@ impl Party {
         self.show(value, Audience::All).map(Option::unwrap_or_default)
     }
 
-    /// Shows it to one party, and gives the others `None`.
+    /// Shows a number of up to 128 bits to one party, and gives the others `None`.
     pub fn reveal_to(&self, party: usize, value: &Uint) -> Result<Option<u128>> {
         self.show(value, Audience::Only(party))
     }
@@ -154,12 +139,12 @@ impl Party {
         Ok(bits.map(|bits| bits.iter().rfold(0, |number, &bit| number << 1 | u128::from(bit))))
     }
 
-    /// An array of zeros.
+    /// Sets up an array of zeros. It is refused if setting it up would not fit in memory.
     pub fn array(&self, entries: u64, bits: usize) -> Result<Array> {
         Array::zeros(&self.0, entries, bits)
     }
 
-    /// An array of these values, as wide as the widest.
+    /// Sets up an array of these values, as wide as the widest.
     pub fn array_of(&self, values: &[Uint]) -> Result<Array> {
         Array::of(&self.0, values)
     }

@@ -1,11 +1,10 @@
-//! Putting a workload to each memory that stands behind the `Memory` seam, and to the map.
+//! Running a workload on each implementation of `Memory`, and on the map.
 
 use veilram_circuit::Uint;
 use veilram_error::Result;
 
 use super::run::{Opened, Run};
-use super::workload::Step;
-use super::{ENTRIES, PLAN, SHAPE};
+use super::workload::{ENTRIES, PLAN, SHAPE, Step};
 use crate::giga::{Giga, GigaMap, MapAccess, MapShape};
 use crate::{Access, CircuitOram, Init, Memory, Sqrt, SqrtPlan};
 
@@ -13,7 +12,7 @@ fn content(run: &Run) -> Vec<Uint> {
     (0..ENTRIES).map(|entry| run.party.constant(entry.into(), SHAPE.width)).collect()
 }
 
-/// The sizes of the batches repeat until the steps are used up.
+/// Makes the workload's accesses in batches, whose sizes repeat until the steps are used up.
 fn drive(run: &Run, memory: &mut dyn Memory, batches: &[usize]) -> Result<()> {
     let access = |&(key, write, present): &Step| {
         let value = run.number(if present { !key } else { 0 })?;
@@ -29,6 +28,7 @@ fn drive(run: &Run, memory: &mut dyn Memory, batches: &[usize]) -> Result<()> {
 
 pub(super) fn giga_array(run: &Run, batches: &[usize]) -> Opened {
     let mut array = Giga::with_plan(&run.party, SHAPE, Init::Values(&content(run)), PLAN)?;
+    array.hierarchy.hooks = run.hooks;
     drive(run, &mut array, batches).map(|()| None)
 }
 
@@ -37,8 +37,10 @@ pub(super) fn giga_map(run: &Run) -> Opened {
         content(run).into_iter().take(100).map(|key| (key.clone(), key)).collect();
     let shape = MapShape { capacity: SHAPE.entries, key_bits: 100, width: SHAPE.width };
     let mut map = GigaMap::with_plan(&run.party, shape, &entries, PLAN)?;
+    map.hierarchy.hooks = run.hooks;
     let access = |&(key, write, present): &Step| {
-        let (write, present) = (run.bit(write)?, run.bit(present)?);
+        let write = run.bit(write)?;
+        let present = run.bit(present)?;
         Ok(MapAccess { key: run.number(key)?, write, present, value: run.number(!key)? })
     };
     for batch in run.steps.chunks(5) {
@@ -48,13 +50,18 @@ pub(super) fn giga_map(run: &Run) -> Opened {
 }
 
 pub(super) fn sqrt(run: &Run, plan: SqrtPlan) -> Opened {
-    let mut array =
-        Sqrt::watched(&run.party, SHAPE, Init::Values(&content(run)), plan, run.watch())?;
-    drive(run, &mut array, &[1]).map(|()| array.watch.openings)
+    let mut array = Sqrt::instrumented(
+        &run.party,
+        SHAPE,
+        Init::Values(&content(run)),
+        plan,
+        run.instruments(),
+    )?;
+    drive(run, &mut array, &[1]).map(|()| array.instruments.openings)
 }
 
 pub(super) fn circuit(run: &Run) -> Opened {
     let mut memory = CircuitOram::with_scanned_entries(&run.party, SHAPE, Init::Zeros, 8)?;
-    memory.watch(run.watch().leak);
+    memory.instrument(run.hooks);
     drive(run, &mut memory, &[1]).map(|()| Some(memory.take_openings()))
 }

@@ -4,7 +4,7 @@
 
 mod bits;
 mod exercise;
-pub(crate) mod plants;
+mod leaks;
 mod rerun;
 mod run;
 mod service;
@@ -12,45 +12,13 @@ mod socs;
 mod view;
 mod workload;
 
-use veilram_audit::{Check, Findings, Leak, Opening, Sight};
+use veilram_audit::{Check, Findings, Leak, Sight};
 use veilram_error::Result;
 
 use self::run::{Coins, Setup};
 use self::view::{View, examine};
-use self::workload::WORKLOADS;
-use crate::giga::{Plan, Prf};
-use crate::{Shape, SqrtPlan};
-
-const ENTRIES: u32 = 203;
-const SHAPE: Shape = Shape { entries: ENTRIES as u64, width: 16 };
-const PLAN: Plan =
-    Plan { prf: Prf::LowMc, cache: 16, levels: 3, amplification: 3, batch: 16, garbled_batch: 5 };
-
-/// The audit's hold on a memory: the leak that was planted in it, and what it has opened.
-#[derive(Default)]
-pub(crate) struct Watch {
-    pub leak: Option<Leak>,
-    pub openings: Option<Vec<Opening>>,
-}
-
-impl Watch {
-    pub fn note(
-        &mut self,
-        kind: &'static str,
-        structure: u64,
-        range: usize,
-        values: impl Iterator<Item = u64>,
-    ) {
-        if let Some(openings) = &mut self.openings {
-            openings.extend(values.map(|value| Opening {
-                kind,
-                structure,
-                value: value.into(),
-                range: range as u128,
-            }));
-        }
-    }
-}
+use self::workload::{ENTRIES, WORKLOADS};
+use crate::SqrtPlan;
 
 /// The leaks that [`giga`] can plant.
 pub const GIGA_LEAKS: &[Leak] = &[
@@ -68,7 +36,7 @@ pub const CIRCUIT_LEAKS: &[Leak] = &[Leak::SameLeaf, Leak::PredictableLeaf, Leak
 /// The leaks that [`socs`] can plant.
 pub const SOCS_LEAKS: &[Leak] = &[Leak::SameOrder];
 
-/// GigaDORAM, over eight lives of its bottom level.
+/// Audits GigaDORAM, over eight lifetimes of its bottom level.
 pub fn giga(seed: u64, leak: Option<Leak>) -> Result<Findings> {
     let setup =
         |name, lives: u32, exercise| Setup { name, parties: 3, accesses: lives * 144, exercise };
@@ -85,7 +53,7 @@ pub fn giga(seed: u64, leak: Option<Leak>) -> Result<Findings> {
     audit(&short, &long, seed, leak)
 }
 
-/// Square-root ORAM, with a partly empty last block in its position map.
+/// Audits square-root ORAM, with a partly empty last block in its position map.
 pub fn sqrt(seed: u64, leak: Option<Leak>) -> Result<Findings> {
     let scanned = |accesses| Setup {
         name: "a scanned position map",
@@ -102,7 +70,7 @@ pub fn sqrt(seed: u64, leak: Option<Leak>) -> Result<Findings> {
     audit(&[scanned(4), recursive(4)], &[scanned(30 * 40), recursive(3 * 200)], seed, leak)
 }
 
-/// Circuit ORAM.
+/// Audits Circuit ORAM.
 pub fn circuit(seed: u64, leak: Option<Leak>) -> Result<Findings> {
     let setups = |accesses| {
         [("two parties", 2), ("three parties", 3)].map(|(name, parties)| Setup {
@@ -115,7 +83,7 @@ pub fn circuit(seed: u64, leak: Option<Leak>) -> Result<Findings> {
     audit(&setups(2), &setups(150), seed, leak)
 }
 
-/// SOCS-ORAM, over 24 set-ups. Party 0 is the owner, 1 the chooser and 2 the helper.
+/// Audits SOCS-ORAM, over 24 set-ups. Party 0 is the owner, 1 the chooser and 2 the helper.
 pub fn socs(seed: u64, leak: Option<Leak>) -> Result<Findings> {
     let setups = |count: u32| {
         let setup = |name, exercise| Setup {
@@ -132,7 +100,8 @@ pub fn socs(seed: u64, leak: Option<Leak>) -> Result<Findings> {
     audit(&setups(2), &setups(24), seed, leak)
 }
 
-/// Ends with the first set-up that shows a leak.
+/// Reruns the `short` set-ups, and then tests the `long` ones by statistics. It ends with the first
+/// that shows a leak.
 fn audit(short: &[Setup], long: &[Setup], seed: u64, leak: Option<Leak>) -> Result<Findings> {
     let mut findings = Findings::default();
     for setup in short {
@@ -151,7 +120,9 @@ fn audit(short: &[Setup], long: &[Setup], seed: u64, leak: Option<Leak>) -> Resu
 }
 
 fn compare_workloads(setup: &Setup, seed: u64, leak: Option<Leak>) -> Result<Findings> {
-    let (mut checks, mut sights, mut first) = (Vec::new(), Vec::new(), None::<Vec<View>>);
+    let mut checks = Vec::new();
+    let mut sights = Vec::new();
+    let mut first = None::<Vec<View>>;
     for (number, workload) in (0..).zip(&WORKLOADS) {
         let coins = Coins { seed: seed << 4 | number, observer: 1, variation: 0 };
         let steps = workload.steps(setup.accesses, coins.seed);

@@ -9,10 +9,11 @@ use veilram_kernel::Isa;
 use veilram_rep3::Rep3;
 use veilram_yao::Yao;
 
-use super::workload::Step;
-use super::{SHAPE, Watch};
+use super::leaks;
+use super::workload::{SHAPE, Step};
+use crate::hooks::{Hooks, Instruments};
 
-/// So few words make a chunk that even the audit's small tables are spread over two lanes.
+/// With chunks of so few words, even the audit's small tables are spread over two threads.
 const SMALL_CHUNK: usize = 64;
 
 /// What a memory says that it has opened, unless its engine keeps that list.
@@ -40,11 +41,11 @@ pub(super) struct Run<'a> {
     pub steps: &'a [Step],
     /// The party whose inputs the steps are. It comes before the observer.
     pub owner: usize,
-    leak: Option<Leak>,
+    pub hooks: &'static dyn Hooks,
 }
 
 /// All that one party saw.
-pub(super) struct Record {
+pub(super) struct PartyRecord {
     pub transcript: Vec<Seen>,
     /// What the protocol says that it has opened.
     pub opened: Vec<Opening>,
@@ -52,7 +53,9 @@ pub(super) struct Record {
 
 impl Coins {
     fn start(self, channels: Channels, leak: Option<Leak>) -> Result<Party> {
-        let (me, parties, lanes) = (channels.me(), channels.parties(), channels.lane_count());
+        let me = channels.me();
+        let parties = channels.parties();
+        let threads = channels.thread_count();
         let variation = if (me + 1) % parties == self.observer { self.variation } else { 0 };
         let entropy =
             |variation: u64| Entropy::seeded((self.seed << 8 | variation) << 2 | me as u64);
@@ -62,8 +65,11 @@ impl Coins {
         let seeds = |variation| bytemuck::cast::<_, [u128; 2]>(entropy(variation).bytes::<32>());
         let mut engine =
             Rep3::with_seeds(channels, [seeds(variation)[0], seeds(0)[1]], Isa::best())?;
-        (engine.openings, engine.leak) = (Some(Vec::new()), leak);
-        engine.small_chunks = (lanes > 1).then_some(SMALL_CHUNK);
+        engine.openings = Some(Vec::new());
+        if let Some(sampler) = leaks::sampler(leak) {
+            engine.sampler = sampler;
+        }
+        engine.small_chunks = (threads > 1).then_some(SMALL_CHUNK);
         Ok(Party::new(engine))
     }
 }
@@ -73,14 +79,19 @@ impl Setup {
         &self,
         steps: &[Step],
         coins: Coins,
-        lanes: usize,
+        threads: usize,
         leak: Option<Leak>,
-    ) -> Result<Vec<Record>> {
-        let options = Options { lanes, ..Options::default() };
+    ) -> Result<Vec<PartyRecord>> {
+        let options = Options { threads, ..Options::default() };
         run_local(self.parties, Transport::InProcess, &options, |mut channels| {
             channels.transcript();
             let owner = (coins.observer + self.parties - 1) % self.parties;
-            let run = Run { party: coins.start(channels, leak)?, steps, owner, leak };
+            let run = Run {
+                party: coins.start(channels, leak)?,
+                steps,
+                owner,
+                hooks: leaks::hooks(leak),
+            };
             let opened = match (self.exercise)(&run)? {
                 Some(opened) => opened,
                 None => run
@@ -91,18 +102,19 @@ impl Setup {
             run.party.close()?;
             let transcript =
                 run.party.with_engine(|engine| Ok(engine.channels().map(Channels::transcript)))?;
-            Ok(Record { transcript: transcript.unwrap_or_default(), opened })
+            Ok(PartyRecord { transcript: transcript.unwrap_or_default(), opened })
         })
     }
 }
 
 impl Run<'_> {
-    pub fn watch(&self) -> Watch {
-        Watch { leak: self.leak, openings: Some(Vec::new()) }
+    pub fn instruments(&self) -> Instruments {
+        Instruments { hooks: self.hooks, openings: Some(Vec::new()) }
     }
 
-    /// Among three, the share that the observer lacks is the number itself, and the other two are
-    /// zero. So the shares hide nothing, and any message that lacks a mask shows.
+    /// Shares a number of the workload. Among three parties, the share that the observer lacks is
+    /// the number itself, and the other two are zero. So the shares hide nothing, and any message
+    /// that lacks a mask shows.
     fn input(&self, value: u32, width: usize) -> Result<Uint> {
         if self.party.parties() == 2 {
             return Ok(self.party.input(self.owner, &[value.into()], width)?.remove(0));

@@ -2,11 +2,10 @@
 //! Writing scans overfill the table, so their puts and loads are refused, and deletions empty it.
 
 use veilram_error::Result;
-use veilram_rep3::{Rep3, Shared};
+use veilram_rep3::{Rep3, Replicated};
 
-use super::PLAN;
 use super::run::{Opened, Run};
-use super::workload::Step;
+use super::workload::{PLAN, Step};
 use crate::giga::records::{RecordShape, Records, merge, repeats_a_key, share_rows};
 
 const SHAPE: RecordShape = RecordShape { capacity: 130, words: 1 };
@@ -24,22 +23,28 @@ fn parts(is_owner: bool, steps: impl Iterator<Item = Step>) -> Vec<u64> {
 fn load(
     engine: &mut Rep3,
     is_owner: bool,
-    old: Shared,
+    old: Replicated,
     keys: std::ops::Range<u32>,
-) -> Result<Shared> {
+) -> Result<Replicated> {
     let new = share_rows(engine, SHAPE, &parts(is_owner, keys.map(|key| (key, true, true))))?;
     repeats_a_key(engine, SHAPE, &new)?;
     Ok(merge(engine, SHAPE, old, new)?.0)
 }
 
 pub(super) fn exercise(run: &Run) -> Opened {
-    let (steps, is_owner) = (run.steps, run.party.me() == run.owner);
+    let steps = run.steps;
+    let is_owner = run.party.me() == run.owner;
     run.party.with(|engine: &mut Rep3| {
-        let mut content = load(engine, is_owner, Shared::default(), 0..FIRST_ENTRIES)?;
-        let life = PLAN.period(PLAN.levels - 1) as usize - 1;
-        for (steps, batch) in steps.chunks(life).zip([7, 1, 20].into_iter().cycle()) {
-            let open = |engine: &mut Rep3| Records::open(engine, SHAPE, PLAN, content.clone());
-            let (mut records, mut changes) = (open(engine)?, Shared::default());
+        let mut content = load(engine, is_owner, Replicated::default(), 0..FIRST_ENTRIES)?;
+        let lifetime = PLAN.period(PLAN.levels - 1) as usize - 1;
+        for (steps, batch) in steps.chunks(lifetime).zip([7, 1, 20].into_iter().cycle()) {
+            let open = |engine: &mut Rep3| -> Result<Records> {
+                let mut records = Records::open(engine, SHAPE, PLAN, content.clone())?;
+                records.hierarchy.hooks = run.hooks;
+                Ok(records)
+            };
+            let mut records = open(engine)?;
+            let mut changes = Replicated::default();
             for batch in steps.chunks(batch) {
                 let parts = parts(is_owner, batch.iter().copied());
                 // Every fifth is a retry, or read-only.
@@ -50,7 +55,8 @@ pub(super) fn exercise(run: &Run) -> Opened {
                 records = open(engine)?;
                 records.replay(engine, &changes)?;
             }
-            let (drained, first) = (records.drain(engine)?, steps[steps.len() - 1].0);
+            let drained = records.drain(engine)?;
+            let first = steps[steps.len() - 1].0;
             content = load(engine, is_owner, drained, first..first + LOAD_ROWS)?;
         }
         Ok(None)

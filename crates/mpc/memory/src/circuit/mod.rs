@@ -6,13 +6,14 @@
 mod tree;
 
 use tree::{BUCKET, STASH, Tree};
-use veilram_audit::{Leak, Opening};
+use veilram_audit::Opening;
 use veilram_circuit::{Party, Uint};
 use veilram_error::{Error, Result};
 
-use crate::audit::Watch;
-use crate::{Demand, Estimate, Init, Memory, Scheme, Setting, Shape};
+use crate::hooks::{Hooks, Instruments};
+use crate::{Demand, Estimate, Init, Memory, Setting, Shape, scan};
 
+/// A block of the position map holds the leaves of 2^3 entries.
 const PACK_BITS: usize = 3;
 /// A position map with at most this many blocks is scanned.
 const SCANNED_ENTRIES: u64 = 1 << 12;
@@ -22,9 +23,10 @@ pub struct CircuitOram {
     party: Party,
     shape: Shape,
     tree: Tree,
-    /// For eight entries a block: the leaf, and above it a bit that says whether there is one yet.
+    /// The position map. For each entry it holds the leaf, and above that a bit that says whether
+    /// the entry has a leaf yet.
     map: Map,
-    watch: Watch,
+    instruments: Instruments,
 }
 
 enum Map {
@@ -40,12 +42,12 @@ fn map_shape(shape: Shape) -> Shape {
 }
 
 impl CircuitOram {
-    /// A memory with this content.
+    /// Sets up a memory with this content.
     pub fn new(party: &Party, shape: Shape, init: Init<'_>) -> Result<Self> {
         Self::with_scanned_entries(party, shape, init, SCANNED_ENTRIES)
     }
 
-    /// `new`, with recursion until the position map has at most so many blocks.
+    /// Does what `new` does, and recurses until the position map has at most `scanned` blocks.
     pub fn with_scanned_entries(
         party: &Party,
         shape: Shape,
@@ -58,7 +60,8 @@ impl CircuitOram {
             "circuit 1: {} entries of {} bits, empty {is_empty}, {scanned} scanned",
             shape.entries, shape.width
         ))?;
-        let (bits, mut leaves) = (shape.index_bits(), Vec::new());
+        let bits = shape.index_bits();
+        let mut leaves = Vec::new();
         let mut tree = Tree::new(party, shape.entries, bits, shape.width);
         if !is_empty {
             let fresh = party.random(shape.entries as usize * bits)?.words(bits);
@@ -74,33 +77,35 @@ impl CircuitOram {
         }
         let blocks: Vec<_> =
             leaves.chunks(1 << PACK_BITS).map(|leaves| Uint::join(party, leaves)).collect();
-        let (map_shape, init) =
-            (map_shape(shape), if is_empty { Init::Zeros } else { Init::Values(&blocks) });
+        let map_shape = map_shape(shape);
+        let init = if is_empty { Init::Zeros } else { Init::Values(&blocks) };
         let map = match map_shape.entries <= scanned.max(1) {
-            true => Map::Scanned(Scheme::Scan.array(party, map_shape, init, Demand::changes(1))?),
+            true => Map::Scanned(scan::array(party, map_shape, init, Demand::changes(1))?),
             false => Map::Recursive(Box::new(Self::with_scanned_entries(
                 party, map_shape, init, scanned,
             )?)),
         };
-        Ok(Self { party: party.clone(), shape, tree, map, watch: Watch::default() })
+        Ok(Self { party: party.clone(), shape, tree, map, instruments: Instruments::default() })
     }
 
-    pub(crate) fn watch(&mut self, leak: Option<Leak>) {
-        self.watch = Watch { leak, openings: Some(Vec::new()) };
+    /// Starts to record what this tree and those of its position map open.
+    pub(crate) fn instrument(&mut self, hooks: &'static dyn Hooks) {
+        self.instruments = Instruments { hooks, openings: Some(Vec::new()) };
         if let Map::Recursive(map) = &mut self.map {
-            map.watch(leak);
+            map.instrument(hooks);
         }
     }
 
     pub(crate) fn take_openings(&mut self) -> Vec<Opening> {
         let below =
             if let Map::Recursive(map) = &mut self.map { map.take_openings() } else { Vec::new() };
-        self.watch.openings.take().into_iter().flatten().chain(below).collect()
+        self.instruments.openings.take().into_iter().flatten().chain(below).collect()
     }
 
     /// Gives an index a new leaf. Returns the old one, or a random one if it had none, and the new.
     fn remap(&mut self, index: &Uint) -> Result<[Uint; 2]> {
-        let (party, bits) = (&self.party, self.shape.index_bits());
+        let party = &self.party;
+        let bits = self.shape.index_bits();
         let [mut old, mut new] = party.random(2 * bits)?.split([bits; 2]);
         let hot = party.decode(index.resize(PACK_BITS).wires(), 1 << PACK_BITS);
         let map: &mut dyn Memory = match &mut self.map {
@@ -113,11 +118,7 @@ impl CircuitOram {
                 (0..hot.len()).map(|at| masked.slice(at * (bits + 1)..(at + 1) * (bits + 1)));
             let entry = entries.fold(party.constant(0, bits + 1), |sum, entry| sum ^ entry);
             old = entry.bit(bits).select(&entry.resize(bits), &old);
-            match self.watch.leak {
-                Some(Leak::SameLeaf) => new = old.clone(),
-                Some(Leak::PredictableLeaf) => new = (&old + 159).resize(bits),
-                _ => {}
-            }
+            new = self.instruments.hooks.next_leaf(&old, new.clone());
             let change = Uint::join(party, [&new, &party.constant(1, 1)]) ^ entry;
             block ^ Uint::from_wires(party, party.mask(&hot, &change.wires().repeat(hot.len())))
         })?;
@@ -131,7 +132,8 @@ impl Memory for CircuitOram {
     }
 
     fn exchange(&mut self, index: &Uint, change: &mut dyn FnMut(&Uint) -> Uint) -> Result<Uint> {
-        let ([leaf, new_leaf], bits) = (self.remap(index)?, self.shape.index_bits());
+        let [leaf, new_leaf] = self.remap(index)?;
+        let bits = self.shape.index_bits();
         // Safe to reveal: a leaf is uniform and shown once, and the stash all but never overflows.
         let opened =
             self.party.reveal(&[leaf, Uint::from_wires(&self.party, vec![self.tree.overflow])])?;
@@ -141,11 +143,10 @@ impl Memory for CircuitOram {
             );
             return self.party.with_engine(|_| Err(error));
         }
-        if self.watch.leak == Some(Leak::OpenedSecret) {
-            self.party.reveal(&[index ^ &new_leaf, new_leaf.clone()])?;
-        }
-        self.watch.note("leaves", 0, 1 << bits, std::iter::once(opened[0] as u64));
-        let (valid, index) = (index.below(self.shape.entries.into()).wire(), index.resize(bits));
+        self.instruments.hooks.on_path_read(&self.party, index, &new_leaf)?;
+        self.instruments.note("leaves", 0, 1 << bits, std::iter::once(opened[0] as u64));
+        let valid = index.below(self.shape.entries.into()).wire();
+        let index = index.resize(bits);
         let old =
             Uint::from_wires(&self.party, self.tree.remove(opened[0] as u64, valid, index.wires()));
         self.tree.insert(valid, index.wires(), new_leaf.wires(), change(&old).wires());
@@ -154,9 +155,11 @@ impl Memory for CircuitOram {
 }
 
 pub(crate) fn estimate(shape: Shape, demand: Demand, setting: Setting) -> Estimate {
-    let (bits, width, stash) =
-        (shape.index_bits() as f64, shape.width as f64, STASH.min(shape.entries as usize) as f64);
-    let (slot, slots) = (1.0 + 2.0 * bits + width, stash + BUCKET as f64 * (bits + 1.0));
+    let bits = shape.index_bits() as f64;
+    let width = shape.width as f64;
+    let stash = STASH.min(shape.entries as usize) as f64;
+    let slot = 1.0 + 2.0 * bits + width;
+    let slots = stash + BUCKET as f64 * (bits + 1.0);
     let prefix_cost = if setting.parties == 2 { 3.0 } else { 6.5 };
     let eviction = setting.gates(slots * (slot + prefix_cost * (bits + 1.0)), 27.0 + 2.0 * bits);
     let insertion = eviction * 2.0 + setting.gates(stash * slot, 8.0);
@@ -164,13 +167,14 @@ pub(crate) fn estimate(shape: Shape, demand: Demand, setting: Setting) -> Estima
         + eviction
         + setting.gates(slots * (width + bits + 1.0) + 17.0 * bits, 15.0)
         + Estimate::trips(4.0);
-    let (accesses, first) = (demand.accesses(), if demand.is_filled { shape.entries } else { 0 });
+    let accesses = demand.accesses();
+    let first = if demand.is_filled { shape.entries } else { 0 };
     let touched =
         ((3 * accesses + 2 * first) as f64 * bits).min((2u64 << shape.index_bits()) as f64);
-    let (map_shape, map_demand) =
-        (map_shape(shape), Demand { reads: 0, changes: accesses, ..demand });
+    let map_shape = map_shape(shape);
+    let map_demand = Demand { reads: 0, changes: accesses, ..demand };
     let map = match map_shape.entries <= SCANNED_ENTRIES {
-        true => Scheme::Scan.estimate(map_shape, map_demand, setting),
+        true => scan::estimate(map_shape, map_demand, setting),
         false => estimate(map_shape, map_demand, setting),
     };
     access * accesses as f64

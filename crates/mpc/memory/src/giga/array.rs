@@ -4,10 +4,10 @@ use veilram_circuit::{Bit, Party, Uint};
 use veilram_error::Result;
 use veilram_rep3::{HOLDERS, Rep3};
 
-use super::cleanse::Census;
+use super::cleanse::Occupancy;
 use super::hierarchy::{Fetched, Hierarchy};
-use super::row::{LIVE, Layout, Rows};
-use super::{Plan, Usage};
+use super::row::{LIVE, RowLayout, Rows};
+use super::{GigaPlan, Usage, format};
 use crate::packed::{pack, pack_bits, pack_init, unpack};
 use crate::{Access, Init, Memory, Shape};
 
@@ -19,7 +19,7 @@ pub struct Giga {
 }
 
 impl Giga {
-    /// A memory with this content, planned for this use and the parties' link.
+    /// Sets up a memory with this content, planned for this use and the parties' link.
     pub fn new(party: &Party, shape: Shape, init: Init<'_>, usage: Usage) -> Result<Self> {
         shape.check()?;
         let link = party.with(|engine: &mut Rep3| Ok(engine.net().link()))?;
@@ -27,24 +27,22 @@ impl Giga {
             party,
             shape,
             init,
-            Plan::choose(shape.entries, shape.index_bits(), shape.width, usage, link),
+            GigaPlan::choose(shape.entries, shape.index_bits(), shape.width, usage, link),
         )
     }
 
-    /// `new`, with given parameters.
-    pub fn with_plan(party: &Party, shape: Shape, init: Init<'_>, plan: Plan) -> Result<Self> {
+    /// Does what `new` does, with the given parameters.
+    pub fn with_plan(party: &Party, shape: Shape, init: Init<'_>, plan: GigaPlan) -> Result<Self> {
         init.check(party, shape).and(plan.check())?;
-        let census = if matches!(init, Init::Zeros) { Census::Live } else { Census::Full };
-        party.agree(&format!(
-            "giga 1: {} entries of {} bits, {census:?}, {plan:?}",
-            shape.entries, shape.width
-        ))?;
-        let layout = Layout { key_bits: shape.index_bits(), value_bits: shape.width };
-        let mut hierarchy = Hierarchy::new(layout, plan, census, shape.entries);
-        if census == Census::Full {
+        let occupancy = if matches!(init, Init::Zeros) { Occupancy::Live } else { Occupancy::Full };
+        party.agree(&format::array_job(shape, occupancy, plan))?;
+        let layout = RowLayout { key_bits: shape.index_bits(), value_bits: shape.width };
+        let mut hierarchy = Hierarchy::new(layout, plan, occupancy, shape.entries);
+        if occupancy == Occupancy::Full {
             let values = pack_init(party, shape, init)?;
             party.with(|engine: &mut Rep3| {
-                let (values, count) = (engine.halve(values), shape.entries as usize);
+                let values = engine.halve(values);
+                let count = shape.entries as usize;
                 let mut half =
                     Vec::with_capacity(values.len() / layout.value_words() * layout.stride());
                 // The indexes are public, so one holder's half of them is zero.
@@ -59,12 +57,12 @@ impl Giga {
         Ok(Self { party: party.clone(), shape, hierarchy })
     }
 
-    /// The parameters.
-    pub fn plan(&self) -> Plan {
+    /// Returns the parameters.
+    pub fn plan(&self) -> GigaPlan {
         self.hierarchy.plan
     }
 
-    /// How often the bottom level was built. An empty memory does without at first.
+    /// Returns how often the bottom level was built. A memory of zeros starts without one.
     pub fn bottoms_built(&self) -> u64 {
         self.hierarchy.bottoms_built
     }
@@ -72,9 +70,10 @@ impl Giga {
     fn fetch(&mut self, indexes: &[&Uint]) -> Result<Fetched> {
         let keys = pack(indexes.iter().copied(), self.shape.index_bits(), 2);
         self.party.with(|engine: &mut Rep3| {
-            self.hierarchy.announce(engine, &keys);
+            self.hierarchy.start_tagging(engine, &keys);
             Ok(())
         })?;
+        // The PRF is under way, so the range check shares its rounds.
         let valid: Vec<_> = Uint::all_below(&self.party, indexes, self.shape.entries.into())
             .iter()
             .map(Bit::wire)
@@ -83,11 +82,11 @@ impl Giga {
     }
 }
 
-/// The write bits, under the conditions of the enclosing `when`s.
+/// Returns the write bits, ANDed with the conditions of the enclosing `when`s.
 pub(super) fn effective_writes<'a>(
     party: &Party,
     writes: impl Iterator<Item = &'a Bit>,
-) -> veilram_rep3::Shared {
+) -> veilram_rep3::Replicated {
     let writes: Vec<_> = writes.map(Bit::wire).collect();
     pack_bits(&match party.condition() {
         Some(holds) => party.and(vec![holds.wire(); writes.len()], &writes),
@@ -101,7 +100,8 @@ impl Memory for Giga {
     }
 
     fn exchange(&mut self, index: &Uint, change: &mut dyn FnMut(&Uint) -> Uint) -> Result<Uint> {
-        let (fetched, width) = (self.fetch(&[index])?, self.shape.width);
+        let fetched = self.fetch(&[index])?;
+        let width = self.shape.width;
         let old = unpack(&self.party, &fetched.values, width).remove(0);
         let new = pack([&change(&old)], width, width.div_ceil(64));
         self.party.with(|engine: &mut Rep3| self.hierarchy.store(engine, fetched, &new))?;
@@ -109,7 +109,8 @@ impl Memory for Giga {
     }
 
     fn read_many(&mut self, indexes: &[Uint]) -> Result<Vec<Uint>> {
-        let (write, value) = (self.party.bit(false), self.party.constant(0, 0));
+        let write = self.party.bit(false);
+        let value = self.party.constant(0, 0);
         let read = |index: &Uint| Access {
             index: index.clone(),
             write: write.clone(),
@@ -119,7 +120,8 @@ impl Memory for Giga {
     }
 
     fn batch(&mut self, mut accesses: &[Access]) -> Result<Vec<Uint>> {
-        let (mut found, width) = (Vec::with_capacity(accesses.len()), self.shape.width);
+        let mut found = Vec::with_capacity(accesses.len());
+        let width = self.shape.width;
         while let Some(pass @ [_, ..]) =
             accesses.split_off(..self.hierarchy.room().min(accesses.len()))
         {

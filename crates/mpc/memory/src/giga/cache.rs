@@ -3,32 +3,34 @@
 
 use veilram_error::Result;
 use veilram_kernel::transpose;
-use veilram_rep3::{Rep3, Shared, bit_mask, xor_into};
+use veilram_rep3::{Rep3, Replicated, bit_mask, xor_into};
 
 use super::matrix::{columns, combine};
-use super::row::{FLAGS, LIVE, Layout, Rows};
+use super::row::{FLAGS, LIVE, RowLayout, Rows};
 
 pub(super) struct Cache {
-    layout: Layout,
-    /// As they were stored. Which are still live is in the last plane.
-    rows: Shared,
-    /// For each bit of the key, and then for liveness, that bit of all rows.
-    planes: Vec<Shared>,
+    layout: RowLayout,
+    /// The rows as they were stored. Their live flags go stale, and the last plane has the true
+    /// ones.
+    rows: Replicated,
+    /// There is a plane for each bit of the key and one for liveness, which holds that bit of all
+    /// rows.
+    planes: Vec<Replicated>,
 }
 
-/// Which queries equal which keys: a line of bits for each query.
+/// Which queries equal which keys. Each query has a line of bits.
 pub(super) struct Matches {
-    pub cached: Shared,
-    /// Among the queries themselves, if there are several.
-    pub queries: Shared,
+    pub cached: Replicated,
+    /// The same among the queries themselves, if there are several.
+    pub queries: Replicated,
 }
 
 impl Cache {
-    pub fn new(layout: Layout) -> Self {
+    pub fn new(layout: RowLayout) -> Self {
         Self {
             layout,
-            rows: Shared::default(),
-            planes: vec![Shared::default(); layout.key_bits + 1],
+            rows: Replicated::default(),
+            planes: vec![Replicated::default(); layout.key_bits + 1],
         }
     }
 
@@ -36,8 +38,9 @@ impl Cache {
         self.rows.words() / self.layout.stride()
     }
 
-    pub fn store(&mut self, rows: &Shared) {
-        let (layout, first) = (self.layout, self.len());
+    pub fn store(&mut self, rows: &Replicated) {
+        let layout = self.layout;
+        let first = self.len();
         let live_bit = 64 * layout.head_words() - 1;
         let words = (first + rows.words() / layout.stride()).div_ceil(64);
         for (plane, bit) in self.planes.iter_mut().zip((0..layout.key_bits).chain([live_bit])) {
@@ -52,8 +55,15 @@ impl Cache {
     }
 
     /// Compares keys, of two words each, by a tree of ANDs. One that is not `valid` equals nothing.
-    pub fn compare(&self, engine: &mut Rep3, keys: &Shared, valid: &Shared) -> Result<Matches> {
-        let (count, key_bits, isa) = (keys.words() / 2, self.layout.key_bits, engine.isa());
+    pub fn compare(
+        &self,
+        engine: &mut Rep3,
+        keys: &Replicated,
+        valid: &Replicated,
+    ) -> Result<Matches> {
+        let count = keys.words() / 2;
+        let key_bits = self.layout.key_bits;
+        let isa = engine.isa();
         let cached_words = self.len().div_ceil(64);
         let query_words = if count > 1 { count.div_ceil(64) } else { 0 };
         let line = cached_words + query_words;
@@ -61,9 +71,9 @@ impl Cache {
         query_planes.append(valid);
 
         let flipped = engine.not(keys);
-        let terms = |share: fn(&Shared) -> &[u64]| {
-            let (flipped, mut terms) =
-                (share(&flipped), Vec::with_capacity((key_bits + 2) * count * line));
+        let terms = |share: fn(&Replicated) -> &[u64]| {
+            let flipped = share(&flipped);
+            let mut terms = Vec::with_capacity((key_bits + 2) * count * line);
             let query_planes = share(&query_planes).chunks(count.div_ceil(64));
             for (bit, (cached, queries)) in self.planes.iter().zip(query_planes).enumerate() {
                 let plane = [share(cached), &queries[..query_words]].concat();
@@ -78,23 +88,26 @@ impl Cache {
             terms
         };
         let lines = engine
-            .all(Shared { own: terms(|x| &x.own), next: terms(|x| &x.next) }, count * line)?;
+            .all(Replicated { own: terms(|x| &x.own), next: terms(|x| &x.next) }, count * line)?;
         Ok(Matches {
             cached: lines.map(|lines| columns(lines, line, 0..cached_words)),
             queries: lines.map(|lines| columns(lines, line, cached_words..line)),
         })
     }
 
-    /// The flags and the value of the row that each query matches, or zeros. Blanks those rows, so
-    /// that no key is ever live twice. Of several queries for a key, `firsts` has the first.
+    /// Returns the flags and the value of the row that each query matches, or zeros. It blanks
+    /// those rows, so that no key is ever live twice. Of several queries for one key, `firsts`
+    /// marks the first.
     pub fn take(
         &mut self,
         engine: &mut Rep3,
-        matches: &Shared,
+        matches: &Replicated,
         count: usize,
-        firsts: &Shared,
-    ) -> Result<[Shared; 2]> {
-        let (layout, isa, line) = (self.layout, engine.isa(), matches.words() / count);
+        firsts: &Replicated,
+    ) -> Result<[Replicated; 2]> {
+        let layout = self.layout;
+        let isa = engine.isa();
+        let line = matches.words() / count;
         let mut sums = combine(
             isa,
             matches,
@@ -118,9 +131,10 @@ impl Cache {
         ])
     }
 
-    /// Empties the cache.
+    /// Empties the cache, and returns its rows with their true live flags.
     pub fn extract(&mut self, engine: &Rep3) -> Rows {
-        let (count, mut full) = (self.len(), std::mem::replace(self, Self::new(self.layout)));
+        let count = self.len();
+        let mut full = std::mem::replace(self, Self::new(self.layout));
         let live = engine.halve(full.planes.swap_remove(self.layout.key_bits));
         let mut rows = Rows { half: engine.halve(full.rows), count };
         for (at, flags) in rows.flags_mut(self.layout).enumerate() {

@@ -5,10 +5,10 @@ use veilram_error::{Error, Result};
 use veilram_rep3::Rep3;
 
 use super::array::effective_writes;
-use super::cleanse::Census;
+use super::cleanse::Occupancy;
 use super::hierarchy::Hierarchy;
-use super::row::{LIVE, Layout, Rows};
-use super::{Plan, Usage};
+use super::row::{LIVE, RowLayout, Rows};
+use super::{GigaPlan, Usage, format};
 use crate::Shape;
 use crate::packed::{pack, pack_bits, unpack};
 
@@ -27,7 +27,7 @@ pub struct MapShape {
 /// A lookup, an insertion or a deletion. Nobody learns which.
 #[derive(Clone)]
 pub struct MapAccess {
-    /// No wider than the map's keys.
+    /// The key, which is no wider than the map's keys.
     pub key: Uint,
     /// Whether to change the entry.
     pub write: Bit,
@@ -52,9 +52,9 @@ impl MapShape {
         Shape { entries: self.capacity, width: self.width }.check()
     }
 
-    /// One more bit above the value says whether there is an entry.
-    fn layout(self) -> Layout {
-        Layout { key_bits: self.key_bits, value_bits: self.width + 1 }
+    /// Returns the rows' layout. One more bit above the value says whether there is an entry.
+    fn layout(self) -> RowLayout {
+        RowLayout { key_bits: self.key_bits, value_bits: self.width + 1 }
     }
 
     fn check_keys<'a>(self, mut keys: impl Iterator<Item = &'a Uint>) -> Result<()> {
@@ -70,8 +70,8 @@ impl MapShape {
 }
 
 impl GigaMap {
-    /// A map with these keys and values. A key that occurs twice is an error, and shows party 0
-    /// which entries share it.
+    /// Sets up a map with these keys and values. A key that occurs twice is an error, and shows
+    /// party 0 which entries share it.
     pub fn new(
         party: &Party,
         shape: MapShape,
@@ -84,16 +84,16 @@ impl GigaMap {
             party,
             shape,
             entries,
-            Plan::choose(shape.capacity, shape.key_bits, shape.width + 1, usage, link),
+            GigaPlan::choose(shape.capacity, shape.key_bits, shape.width + 1, usage, link),
         )
     }
 
-    /// `new`, with given parameters.
+    /// Does what `new` does, with the given parameters.
     pub fn with_plan(
         party: &Party,
         shape: MapShape,
         entries: &[(Uint, Uint)],
-        plan: Plan,
+        plan: GigaPlan,
     ) -> Result<Self> {
         shape
             .check()
@@ -106,12 +106,18 @@ impl GigaMap {
                 shape.capacity
             )));
         }
-        party.agree(&format!("giga map 1: {} of {shape:?}, {plan:?}", entries.len()))?;
+        party.agree(&format::map_job(
+            entries.len(),
+            shape.capacity,
+            shape.key_bits,
+            shape.width,
+            plan,
+        ))?;
         let layout = shape.layout();
         let mut map = Self {
             party: party.clone(),
             shape,
-            hierarchy: Hierarchy::new(layout, plan, Census::Present, shape.capacity),
+            hierarchy: Hierarchy::new(layout, plan, Occupancy::Present, shape.capacity),
         };
         if !entries.is_empty() {
             let keys = pack(entries.iter().map(|entry| &entry.0), shape.key_bits, 2);
@@ -120,8 +126,8 @@ impl GigaMap {
             let values = pack(&values, layout.value_bits, layout.value_words());
             party.with(|engine: &mut Rep3| {
                 let flags = engine.public(vec![LIVE; entries.len()]);
-                let ([keys, flags, values], mut half) =
-                    ([keys, flags, values].map(|part| engine.halve(part)), Vec::new());
+                let [keys, flags, values] = [keys, flags, values].map(|part| engine.halve(part));
+                let mut half = Vec::new();
                 for ((key, flags), value) in
                     keys.chunks(2).zip(flags).zip(values.chunks(layout.value_words()))
                 {
@@ -137,21 +143,24 @@ impl GigaMap {
         Uint::join(&self.party, [&value.resize(self.shape.width), &present.to_uint()])
     }
 
-    /// How often the bottom level was built.
+    /// Returns how often the bottom level was built.
     pub fn bottoms_built(&self) -> u64 {
         self.hierarchy.bottoms_built
     }
 
-    /// Whether each access finds an entry, and its value or zero, as if they ran in order.
+    /// Makes the accesses as if in order. Returns for each whether it finds an entry, and its value
+    /// or zero.
     pub fn batch(&mut self, mut accesses: &[MapAccess]) -> Result<Vec<(Bit, Uint)>> {
         self.shape.check_keys(accesses.iter().map(|access| &access.key))?;
-        let (layout, width, mut found) = (self.shape.layout(), self.shape.width, Vec::new());
+        let layout = self.shape.layout();
+        let width = self.shape.width;
+        let mut found = Vec::new();
         while let Some(pass @ [_, ..]) =
             accesses.split_off(..self.hierarchy.room().min(accesses.len()))
         {
             let keys = pack(pass.iter().map(|access| &access.key), layout.key_bits, 2);
             self.party.with(|engine: &mut Rep3| {
-                self.hierarchy.announce(engine, &keys);
+                self.hierarchy.start_tagging(engine, &keys);
                 Ok(())
             })?;
             let writes = effective_writes(&self.party, pass.iter().map(|access| &access.write));
@@ -161,10 +170,8 @@ impl GigaMap {
                 .collect();
             let present =
                 pack_bits(&pass.iter().map(|access| access.present.wire()).collect::<Vec<_>>());
-            let (values, valid) = (
-                pack(&values, layout.value_bits, layout.value_words()),
-                pack_bits(&vec![self.party.one(); pass.len()]),
-            );
+            let values = pack(&values, layout.value_bits, layout.value_words());
+            let valid = pack_bits(&vec![self.party.one(); pass.len()]);
             let [old, _] = self.party.with(|engine: &mut Rep3| {
                 let values = engine.reshare(super::matrix::mask_rows(
                     &values,

@@ -1,30 +1,35 @@
 //! Keys that occur more than once in a batch. It runs on shares alone.
 //!
-//! Only a key's first occurrence asks the tables, and only its last is cached as live. Each finds
-//! the latest write before it, or else what the first one fetched.
+//! Only a key's first occurrence asks the tables, and only its last is cached as live. Each
+//! occurrence finds the latest write before it, or else what the first one fetched.
 
 use veilram_error::Result;
 use veilram_kernel::transpose;
-use veilram_rep3::{Rep3, Shared, xor_into};
+use veilram_rep3::{Rep3, Replicated, xor_into};
 
 use super::matrix::{combine, mask_rows};
 
 pub(super) struct Repeats {
     count: usize,
-    /// For each query, a line with the bits of all that have its key.
-    same: Shared,
-    /// The valid queries that are the first, and the last, with their key.
-    pub firsts: Shared,
-    pub lasts: Shared,
+    /// Each query has a line here, with a bit set for every query that has its key.
+    same: Replicated,
+    /// These mark the valid queries that are the first, and the last, with their key.
+    pub firsts: Replicated,
+    pub lasts: Replicated,
 }
 
-/// The bits of one word of a line that stand for queries from `first` on.
+/// Returns those bits of one word of a line that stand for the queries from `first` on.
 fn from(first: usize, word: usize) -> u64 {
     (!0u64).unbounded_shl(first.saturating_sub(64 * word) as u32)
 }
 
 impl Repeats {
-    pub fn find(engine: &mut Rep3, same: Shared, count: usize, valid: &Shared) -> Result<Self> {
+    pub fn find(
+        engine: &mut Rep3,
+        same: Replicated,
+        count: usize,
+        valid: &Replicated,
+    ) -> Result<Self> {
         if count == 1 {
             return Ok(Self { count, same, firsts: valid.clone(), lasts: valid.clone() });
         }
@@ -43,8 +48,9 @@ impl Repeats {
         Ok(Self { count, same, firsts, lasts })
     }
 
-    /// Gives every occurrence of a key what its first one has. The others have zeros.
-    pub fn spread(&self, engine: &mut Rep3, values: Shared) -> Result<Shared> {
+    /// Gives every occurrence of a key the value of its first one. The other occurrences have to
+    /// come with zeros.
+    pub fn spread(&self, engine: &mut Rep3, values: Replicated) -> Result<Replicated> {
         let stride = values.words() / self.count;
         match self.count {
             1 => Ok(values),
@@ -54,8 +60,8 @@ impl Repeats {
         }
     }
 
-    /// For each query, whether any with its key has its bit set.
-    pub fn any(&self, engine: &mut Rep3, bits: &Shared) -> Result<Shared> {
+    /// Returns for each query whether any query with its key has its bit set.
+    pub fn any(&self, engine: &mut Rep3, bits: &Replicated) -> Result<Replicated> {
         if self.count == 1 {
             return Ok(bits.clone());
         }
@@ -65,8 +71,8 @@ impl Repeats {
         Ok(engine.not(&none))
     }
 
-    /// `any`, in one round, where only first occurrences have their bit set.
-    pub fn spread_bits(&self, engine: &mut Rep3, bits: Shared) -> Result<Shared> {
+    /// Does what `any` does in one round, provided that only first occurrences have their bit set.
+    pub fn spread_bits(&self, engine: &mut Rep3, bits: Replicated) -> Result<Replicated> {
         let line = self.count.div_ceil(64);
         match self.count {
             1 => Ok(bits),
@@ -74,16 +80,18 @@ impl Repeats {
         }
     }
 
-    /// What each query finds, given what its key had before the batch.
+    /// Returns what each query finds, given what its key had before the batch.
     pub fn replay(
         &self,
         engine: &mut Rep3,
-        before: Shared,
-        writes: &Shared,
-        values: &Shared,
-    ) -> Result<Shared> {
-        let (count, line, stride, isa) =
-            (self.count, self.count.div_ceil(64), values.words() / self.count, engine.isa());
+        before: Replicated,
+        writes: &Replicated,
+        values: &Replicated,
+    ) -> Result<Replicated> {
+        let count = self.count;
+        let line = self.count.div_ceil(64);
+        let stride = values.words() / self.count;
+        let isa = engine.isa();
         if count == 1 {
             return Ok(before);
         }
@@ -92,7 +100,8 @@ impl Repeats {
         });
         let written = engine.reshare(mask_rows(&later, line, writes))?;
 
-        // Line q, bit i: no query from q on writes to the key of query i before it.
+        // After this loop, bit i of line q says that no query from q up to just before query i
+        // writes to the key of query i.
         let mut unwritten = engine.not(&written);
         for span in (0..).map(|level| 1 << level).take_while(|&span| span < count) {
             let partner = |query: usize| ((query / span) | 1) * span;
@@ -113,6 +122,7 @@ impl Repeats {
             });
         }
         unwritten.append(&engine.public(vec![!0; line]));
+        // That bit changes from one line to the next exactly at the latest such write.
         let latest = unwritten.map(|lines| {
             let steps: Vec<_> = lines.iter().zip(&lines[line..]).map(|(a, b)| a ^ b).collect();
             transpose(isa, &steps, count, count)

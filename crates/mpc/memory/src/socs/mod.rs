@@ -13,88 +13,18 @@ mod chooser;
 mod helper;
 mod owner;
 mod pads;
+mod plan;
 
 use veilram_audit::Opening;
 use veilram_channels::Channels;
 use veilram_crypto::Entropy;
 use veilram_error::{Error, Result};
 
+use self::chooser::Chooser;
+use self::owner::Owner;
+pub use self::plan::{Content, HELPER, Pick, SocsPlan};
 use crate::Shape;
-use crate::audit::Watch;
-use chooser::Chooser;
-use owner::Owner;
-
-/// The party that is needed only to set up.
-pub const HELPER: usize = 2;
-/// The set-up is streamed in messages of about this size.
-const CHUNK_BYTES: usize = 1 << 17;
-
-/// What all three know.
-#[derive(Clone, Copy, Debug)]
-pub struct Plan {
-    /// The array's size. Entries take whole bytes.
-    pub shape: Shape,
-    /// The accesses that one set-up provides for.
-    pub accesses: u32,
-    /// Party 0 or 1. The other is the chooser.
-    pub owner: usize,
-}
-
-impl Plan {
-    /// The most accesses for one set-up.
-    pub const MAX_ACCESSES: u32 = 1 << 30;
-
-    /// Refuses sizes beyond the limits.
-    pub fn check(self) -> Result<()> {
-        if !(1..=Self::MAX_ACCESSES).contains(&self.accesses) {
-            return Err(Error::invalid("a set-up provides for 1 to 2^30 accesses"));
-        }
-        if self.owner > 1 {
-            return Err(Error::invalid("the owner is party 0 or 1; party 2 helps"));
-        }
-        self.shape.check()
-    }
-
-    /// The party that knows the indexes.
-    pub fn chooser(self) -> usize {
-        1 - self.owner
-    }
-
-    /// About the memory that the three take together in the first set-up, beside the content.
-    pub fn memory(self) -> f64 {
-        self.positions() as f64 * (8.0 + self.entry_bytes() as f64) + 9.0 * f64::from(self.accesses)
-    }
-
-    fn entries(self) -> usize {
-        self.shape.entries as usize
-    }
-
-    fn entry_bytes(self) -> usize {
-        self.shape.entry_bytes()
-    }
-
-    fn positions(self) -> u32 {
-        self.shape.entries as u32 + self.accesses
-    }
-
-    /// The stretches in which so many entries are sent.
-    fn chunks(self, count: usize) -> impl Iterator<Item = std::ops::Range<usize>> {
-        let step = (CHUNK_BYTES / self.entry_bytes() / 16).max(1) * 16;
-        (0..count).step_by(step).map(move |first| first..count.min(first + step))
-    }
-}
-
-/// One access, as the chooser knows it.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Pick {
-    /// Where.
-    pub index: u32,
-    /// Whether the shared value is stored there.
-    pub write: bool,
-}
-
-/// Fills in the owner's entries from the given one on.
-pub type Content<'a> = &'a mut dyn FnMut(usize, &mut [u8]);
+use crate::hooks::Instruments;
 
 enum Side {
     Owner(Box<Owner>),
@@ -102,17 +32,19 @@ enum Side {
     Helper,
 }
 
-/// One party's hold on the array. It is not tied to a connection, so a helper may come and go.
+/// One party's side of the array. It is not tied to a connection, so a helper may come and go.
 pub struct Socs {
-    plan: Plan,
+    plan: SocsPlan,
     side: Side,
-    /// The owner's side of a set-up of which it has not heard that the chooser has it too.
+    /// The owner's side of a new set-up, until the chooser has confirmed that it has its side too.
     unconfirmed: Option<Box<Owner>>,
     set_ups: u64,
+    /// The accesses that were made since the last set-up.
     spent: u32,
-    /// After a failure in mid-access, the two may differ on which masks are used up.
+    /// Whether an access was cut off. The two parties may then differ on which masks are used up,
+    /// and a mask must never be used twice.
     is_broken: bool,
-    pub(crate) watch: Watch,
+    pub(crate) instruments: Instruments,
 }
 
 impl Socs {
@@ -120,18 +52,18 @@ impl Socs {
     pub fn new(
         net: &mut Channels,
         entropy: &Entropy,
-        plan: Plan,
+        plan: SocsPlan,
         content: Content,
     ) -> Result<Self> {
-        Self::watched(net, entropy, plan, content, Watch::default())
+        Self::instrumented(net, entropy, plan, content, Instruments::default())
     }
 
-    pub(crate) fn watched(
+    pub(crate) fn instrumented(
         net: &mut Channels,
         entropy: &Entropy,
-        plan: Plan,
+        plan: SocsPlan,
         content: Content,
-        watch: Watch,
+        instruments: Instruments,
     ) -> Result<Self> {
         plan.check()?;
         if net.parties() != 3 {
@@ -140,7 +72,7 @@ impl Socs {
         let [owners, choosers] = agree(net, plan, 0)?;
         let side = match net.me() {
             HELPER if owners != choosers => Side::Helper,
-            HELPER => helper::deal(net, entropy, plan, watch.leak).map(|()| Side::Helper)?,
+            HELPER => helper::deal(net, entropy, plan, instruments.hooks).map(|()| Side::Helper)?,
             _ if [owners, choosers] != [0, 0] => return Err(out_of_step(net)),
             me if me == plan.owner => {
                 let owner = Owner::await_seeds(net, plan)?;
@@ -148,15 +80,23 @@ impl Socs {
             }
             _ => Side::Chooser(Chooser::set_up(net, plan)?),
         };
-        Ok(Self { plan, side, unconfirmed: None, set_ups: 1, spent: 0, is_broken: false, watch })
+        Ok(Self {
+            plan,
+            side,
+            unconfirmed: None,
+            set_ups: 1,
+            spent: 0,
+            is_broken: false,
+            instruments,
+        })
     }
 
-    /// The sizes.
-    pub fn plan(&self) -> Plan {
+    /// Returns the sizes and roles.
+    pub fn plan(&self) -> SocsPlan {
         self.plan
     }
 
-    /// The accesses that can be made without a helper.
+    /// Returns how many accesses can be made without a helper.
     pub fn remaining(&self) -> usize {
         (self.plan.accesses - self.spent) as usize
     }
@@ -180,7 +120,7 @@ impl Socs {
             _ if self.remaining() > 0 => {
                 return Err(net.fail(Error::invalid("the array has accesses left")));
             }
-            Side::Helper => helper::deal(net, entropy, plan, self.watch.leak)?,
+            Side::Helper => helper::deal(net, entropy, plan, self.instruments.hooks)?,
             Side::Owner(old) => {
                 let new = self.unconfirmed.insert(Owner::await_seeds(net, plan)?.into());
                 old.pass_to(new, net, plan)?;
@@ -190,12 +130,13 @@ impl Socs {
         if let Some(owner) = self.unconfirmed.take() {
             self.side = Side::Owner(owner);
         }
-        (self.set_ups, self.spent) = (self.set_ups + 1, 0);
+        self.set_ups += 1;
+        self.spent = 0;
         Ok(())
     }
 
-    /// The helper's part in one set-up, the first or a later one. It keeps nothing.
-    pub fn help(net: &mut Channels, entropy: &Entropy, plan: Plan) -> Result<()> {
+    /// Plays the helper in one set-up, the first or a later one. The helper keeps nothing.
+    pub fn help(net: &mut Channels, entropy: &Entropy, plan: SocsPlan) -> Result<()> {
         Self::new(net, entropy, plan, &mut |_, _| {}).map(drop)
     }
 
@@ -213,21 +154,25 @@ impl Socs {
         picks: &[Pick],
         values: &[u8],
     ) -> Result<Vec<u8>> {
-        let (plan, size) = (self.plan, self.plan.entry_bytes());
+        let plan = self.plan;
+        let size = self.plan.entry_bytes();
         self.check_room(net.parties(), values.len() / size)?;
         if matches!(self.side, Side::Chooser(_)) {
             self.check_picks(picks, values.len() / size).inspect_err(|_| {
                 net.call_off();
             })?;
         }
-        let (mut found, mut done) = (vec![0; values.len()], 0);
+        let mut found = vec![0; values.len()];
+        let mut done = 0;
         while done < values.len() / size {
             if self.remaining() == 0 {
                 self.renew(net, entropy)?;
             }
-            let (first, count) = (self.spent, self.remaining().min(values.len() / size - done));
+            let first = self.spent;
+            let count = self.remaining().min(values.len() / size - done);
             let bytes = done * size..(done + count) * size;
-            let (values, found) = (&values[bytes.clone()], &mut found[bytes]);
+            let values = &values[bytes.clone()];
+            let found = &mut found[bytes];
             self.is_broken = true;
             match &mut self.side {
                 Side::Helper => {}
@@ -237,14 +182,15 @@ impl Socs {
                     let request = Owner::await_request(net, plan, count)?;
                     self.is_broken = true;
                     let (positions, choices) = owner.answer(net, plan, request, values, found)?;
-                    let (watch, range) = (&mut self.watch, plan.positions() as usize);
-                    watch.note(
+                    let instruments = &mut self.instruments;
+                    let range = plan.positions() as usize;
+                    instruments.note(
                         "positions",
                         self.set_ups,
                         range,
                         positions.iter().map(|&at| at.into()),
                     );
-                    watch.note(
+                    instruments.note(
                         "choices",
                         self.set_ups,
                         2,
@@ -260,7 +206,9 @@ impl Socs {
                     found,
                 )?,
             }
-            (self.is_broken, self.spent, done) = (false, first + count as u32, done + count);
+            self.is_broken = false;
+            self.spent = first + count as u32;
+            done += count;
         }
         Ok(found)
     }
@@ -299,13 +247,13 @@ impl Socs {
     }
 
     pub(crate) fn take_openings(&mut self) -> Option<Vec<Opening>> {
-        self.watch.openings.take()
+        self.instruments.openings.take()
     }
 }
 
 /// Returns how many set-ups the owner and the chooser have behind them.
-fn agree(net: &mut Channels, plan: Plan, set_ups: u64) -> Result<[u64; 2]> {
-    let Plan { shape: Shape { entries, width }, accesses, owner } = plan;
+fn agree(net: &mut Channels, plan: SocsPlan, set_ups: u64) -> Result<[u64; 2]> {
+    let SocsPlan { shape: Shape { entries, width }, accesses, owner } = plan;
     net.agree(&format!(
         "socs 1, {entries} entries of {width} bits of party {owner}, {accesses} accesses"
     ))?;

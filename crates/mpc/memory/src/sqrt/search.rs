@@ -21,7 +21,7 @@ pub(super) fn digits(bits: usize, most: usize) -> impl ExactSizeIterator<Item = 
 
 pub(super) struct Search {
     digit_bits: Option<usize>,
-    /// By level, digit and value.
+    /// The planes, ordered by level, then digit, then value.
     planes: Vec<Vec<u64>>,
 }
 
@@ -30,8 +30,8 @@ impl Search {
         Self { digit_bits, planes: Vec::new() }
     }
 
-    /// For each level, from the data down, which block in its stash belongs to `index`. Between
-    /// two calls each stash gains one block, or all are emptied.
+    /// Returns for each level, from the data down, which block in its stash belongs to `index`.
+    /// Between two calls each stash has to gain one block, or all have to be emptied.
     pub fn run(
         &mut self,
         party: &Party,
@@ -64,7 +64,8 @@ impl Search {
                 |digit: Range<usize>| party.decode(&index[digit.clone()], 1 << digit.len());
             digits(index.len(), most).flat_map(decode).collect::<Vec<_>>()
         };
-        let (stashed, stride) = (levels[0].stashed(), levels[0].stashed().div_ceil(64));
+        let stashed = levels[0].stashed();
+        let stride = levels[0].stashed().div_ceil(64);
         let newest: Vec<_> = (levels.iter().zip(sought))
             .flat_map(|(level, key)| one_hot(&level.indexes[(stashed - 1) * key.len()..]))
             .collect();
@@ -78,7 +79,8 @@ impl Search {
         let agreeing = party.with(|engine: &mut Yao| {
             let masking = engine.begin_masking(&picks, &self.planes.concat(), stride)?;
             let products = engine.finish_masking(masking)?;
-            let (mut products, mut shares) = (products.chunks_exact(stride), Vec::new());
+            let mut products = products.chunks_exact(stride);
+            let mut shares = Vec::new();
             for digit in sought.iter().flat_map(|key| digits(key.len(), most)) {
                 let mut sum = vec![0; stride];
                 for product in products.by_ref().take(1 << digit.len()) {

@@ -5,11 +5,11 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use veilram_error::Result;
-use veilram_kernel::{Isa, Lanes};
+use veilram_kernel::{Bits256, Isa};
 
 use super::field::{Bytes, double, multiply, scramble, slice, squared, unslice};
-use super::{Evaluation, Steps, block_at};
-use crate::{Rep3, Shared};
+use crate::evaluation::{CipherSteps, PrfEvaluation, block_at};
+use crate::{Rep3, Replicated};
 
 const ROUNDS: usize = 10;
 pub(super) const STEPS: usize = 3 * ROUNDS;
@@ -20,9 +20,10 @@ const AFFINE: u64 = 0x6363_6363_6363_6363;
 
 struct Aes {
     isa: Isa,
-    /// Without keys, this stops after the S-box's linear part.
-    keys: Vec<Shared>,
-    /// Under each key.
+    /// The round keys of each key. Without any, an evaluation stops after the S-box's linear part,
+    /// as the key schedule needs.
+    keys: Vec<Replicated>,
+    /// The number of blocks under each key.
     blocks: usize,
     /// The squares of this round's input.
     squares: Vec<[Bytes; 2]>,
@@ -34,13 +35,16 @@ fn to_tiles(mut words: Vec<u64>) -> Vec<u64> {
     words
 }
 
-pub(super) fn expand(engine: &mut Rep3, key: &Shared) -> Result<Shared> {
-    let (mut round_keys, mut key, mut constant) = (key.clone(), key.clone(), 1u8);
+/// Runs the key schedule on shares, and returns all round keys.
+pub(super) fn expand(engine: &mut Rep3, key: &Replicated) -> Result<Replicated> {
+    let mut round_keys = key.clone();
+    let mut key = key.clone();
+    let mut constant = 1u8;
     for _ in 0..ROUNDS {
         let last_column =
             key.map(|share| to_tiles(vec![((share[1] >> 32) as u32).rotate_right(8).into()]));
         let sboxes = Aes { isa: engine.isa, keys: Vec::new(), blocks: 1, squares: Vec::new() };
-        let substituted = engine.complete(Evaluation::start(sboxes, 3, &last_column))?[0] as u64;
+        let substituted = engine.complete(PrfEvaluation::start(sboxes, 3, &last_column))?[0] as u64;
         let column =
             engine.reshare(vec![substituted])? ^ &engine.public(vec![AFFINE ^ u64::from(constant)]);
         key = key.zip(&column, |key, column| {
@@ -54,15 +58,15 @@ pub(super) fn expand(engine: &mut Rep3, key: &Shared) -> Result<Shared> {
     Ok(round_keys)
 }
 
-pub(super) fn start(isa: Isa, keys: Vec<Shared>, blocks: &Shared) -> Evaluation {
-    let mut state = Shared::default();
+pub(super) fn start(isa: Isa, keys: Vec<Replicated>, blocks: &Replicated) -> PrfEvaluation {
+    let mut state = Replicated::default();
     for key in &keys {
         let whiten = |blocks: &[u64], key: &[u64]| {
             (0..).zip(blocks).map(|(at, word)| word ^ key[at % 2]).collect()
         };
         state.append(&blocks.zip(key, |blocks, key| to_tiles(whiten(blocks, key))));
     }
-    Evaluation::start(
+    PrfEvaluation::start(
         Aes { isa, keys, blocks: blocks.words() / 2, squares: Vec::new() },
         STEPS,
         &state,
@@ -71,17 +75,17 @@ pub(super) fn start(isa: Isa, keys: Vec<Shared>, blocks: &Shared) -> Evaluation 
 
 /// Rotates every group of `GROUP` bits towards its lowest.
 #[inline(always)]
-fn rotate<const GROUP: u32>(plane: Lanes, by: u32) -> Lanes {
+fn rotate<const GROUP: u32>(plane: Bits256, by: u32) -> Bits256 {
     let low = u64::MAX / ((1 << GROUP) - 1) * ((1 << (GROUP - by)) - 1);
-    (plane >> by) & Lanes::splat(low) ^ (plane << (GROUP - by)) & Lanes::splat(!low)
+    (plane >> by) & Bits256::splat(low) ^ (plane << (GROUP - by)) & Bits256::splat(!low)
 }
 
 #[inline(always)]
 fn shift_rows(state: &mut Bytes) {
     for plane in state {
-        let mut shifted = *plane & Lanes::splat(u64::MAX / 15);
+        let mut shifted = *plane & Bits256::splat(u64::MAX / 15);
         for row in 1..4 {
-            shifted ^= rotate::<16>(*plane, 4 * row) & Lanes::splat((u64::MAX / 15) << row);
+            shifted ^= rotate::<16>(*plane, 4 * row) & Bits256::splat((u64::MAX / 15) << row);
         }
         *plane = shifted;
     }
@@ -101,6 +105,7 @@ fn mix_columns(state: &mut Bytes) {
 }
 
 impl Aes {
+    /// Takes step `number`. A round's three steps compute x^3, then x^14 and x^15, then x^254.
     #[inline(always)]
     fn advance(&mut self, number: usize, own: &[Bytes], next: &[Bytes], output: &mut [Bytes]) {
         match number % 3 {
@@ -121,8 +126,8 @@ impl Aes {
             }
             _ => {
                 for (at, output) in output.iter_mut().enumerate() {
-                    let (fourteenth, fifteenth) =
-                        ([own[2 * at], next[2 * at]], [own[2 * at + 1], next[2 * at + 1]]);
+                    let fourteenth = [own[2 * at], next[2 * at]];
+                    let fifteenth = [own[2 * at + 1], next[2 * at + 1]];
                     *output = scramble(multiply(&squared(fifteenth, 4), &fourteenth));
                 }
                 self.end_round(number / 3 + 1, output);
@@ -147,8 +152,8 @@ impl Aes {
     }
 }
 
-impl Steps for Aes {
-    fn step(&mut self, number: usize, state: &Shared) -> Vec<u64> {
+impl CipherSteps for Aes {
+    fn step(&mut self, number: usize, state: &Replicated) -> Vec<u64> {
         let mut output = vec![0; [state.words(), state.words() * 2, state.words() / 2][number % 3]];
         self.isa.run(
             #[inline(always)]

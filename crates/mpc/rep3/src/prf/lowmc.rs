@@ -1,23 +1,25 @@
-//! LowMC on shares: a few blocks as 128-bit numbers, and many bit-sliced in tiles of 256.
+//! The block cipher LowMC on shares (Albrecht, Rechberger, Schneider, Tiessen and Zohner, 2015). A
+//! few blocks are kept as 128-bit numbers, and many are bit-sliced in tiles of 256.
 
 use std::ops::{BitAnd, BitXor};
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use veilram_kernel::{Isa, Lanes, transpose_square};
+use veilram_kernel::{Bits256, Isa, transpose_square};
 
 use super::lowmc_constants::{CONSTANTS, Matrix, ROUNDS};
-use super::{Evaluation, Steps, block_at};
-use crate::{Rep3, Shared};
+use crate::evaluation::{CipherSteps, PrfEvaluation, block_at};
+use crate::{Rep3, Replicated};
 
 const TILE: usize = 256;
 const SBOXES: usize = 42;
 /// The lowest bit of every S-box.
 const FIRST_BITS: u128 = (u128::MAX >> 2) / 7;
 
-/// Bit `i` of 256 blocks in element `i`.
-type Tile = [Lanes; 128];
+/// 256 blocks, of which element `i` holds every bit `i`.
+type Tile = [Bits256; 128];
 
-pub(super) fn expand(engine: &Rep3, key: &Shared) -> Shared {
+/// Returns all round keys. The key schedule is linear, so it needs no message.
+pub(super) fn expand(engine: &Rep3, key: &Replicated) -> Replicated {
     let round_keys = key.map(|share| {
         let keys: Vec<_> =
             CONSTANTS.key_matrices.iter().map(|matrix| matrix.times(block_at(share, 0))).collect();
@@ -28,17 +30,17 @@ pub(super) fn expand(engine: &Rep3, key: &Shared) -> Shared {
 
 struct LowMc {
     isa: Isa,
-    keys: Vec<Shared>,
-    /// Under each key.
+    keys: Vec<Replicated>,
+    /// The number of blocks under each key.
     blocks: usize,
     is_sliced: bool,
 }
 
-pub(super) fn start(isa: Isa, keys: Vec<Shared>, blocks: &Shared) -> Evaluation {
+pub(super) fn start(isa: Isa, keys: Vec<Replicated>, blocks: &Replicated) -> PrfEvaluation {
     let count = blocks.words() / 2;
     // Slicing is faster, but the padding of the last tile is sent too.
     let is_sliced = count.next_multiple_of(TILE) - count <= count / 8;
-    let mut state = Shared::default();
+    let mut state = Replicated::default();
     for key in &keys {
         let whitened = blocks.zip(key, |blocks, key| {
             let mut words: Vec<_> =
@@ -54,7 +56,7 @@ pub(super) fn start(isa: Isa, keys: Vec<Shared>, blocks: &Shared) -> Evaluation 
         });
         state.append(&whitened);
     }
-    Evaluation::start(LowMc { isa, keys, blocks: count, is_sliced }, ROUNDS, &state)
+    PrfEvaluation::start(LowMc { isa, keys, blocks: count, is_sliced }, ROUNDS, &state)
 }
 
 #[inline(always)]
@@ -62,7 +64,8 @@ fn slice(words: &mut [u64]) {
     for tile in words.as_chunks_mut::<{ 2 * TILE }>().0 {
         let mut squares = [[[0; 4]; 64]; 2];
         for (at, &[low, high]) in tile.as_chunks().0.iter().enumerate() {
-            (squares[0][at / 4][at % 4], squares[1][at / 4][at % 4]) = (low, high);
+            squares[0][at / 4][at % 4] = low;
+            squares[1][at / 4][at % 4] = high;
         }
         for square in &mut squares {
             transpose_square(square);
@@ -81,10 +84,11 @@ fn unslice(tile: &Tile, blocks: &mut Vec<u128>) {
     blocks.extend(halves.map(|(&low, &high)| u128::from(low) | u128::from(high) << 64));
 }
 
-/// An additive share of the S-box's output. Each argument lists the bits from the lowest.
+/// Returns an additive share of the S-box's output. Each argument lists the bits from the lowest.
 #[inline(always)]
 fn sbox<T: Copy + BitXor<Output = T> + BitAnd<Output = T>>(own: [T; 3], next: [T; 3]) -> [T; 3] {
-    let ([c, b, a], [c_next, b_next, a_next]) = (own, next);
+    let [c, b, a] = own;
+    let [c_next, b_next, a_next] = next;
     let ab = a & (b ^ b_next) ^ a_next & b;
     let bc = b & (c ^ c_next) ^ b_next & c;
     let ca = c & (a ^ a_next) ^ c_next & a;
@@ -99,7 +103,7 @@ fn packed_round(matrix: &Matrix, own: u128, next: u128) -> u128 {
     matrix.times(low | middle << 1 | high << 2 | own >> (3 * SBOXES) << (3 * SBOXES))
 }
 
-/// The matrix product is by the method of the four Russians.
+/// Computes one round on a tile. The matrix product is by the method of the four Russians.
 #[inline(always)]
 fn sliced_round(
     matrix: &Matrix,
@@ -114,14 +118,14 @@ fn sliced_round(
         *bits = sbox(*bits, *next);
     }
     for (sums, group) in sums.0.iter_mut().zip(state.as_chunks::<4>().0) {
-        let low = [Lanes::ZERO, group[0], group[1], group[0] ^ group[1]];
-        let high = [Lanes::ZERO, group[2], group[3], group[2] ^ group[3]];
+        let low = [Bits256::ZERO, group[0], group[1], group[0] ^ group[1]];
+        let high = [Bits256::ZERO, group[2], group[3], group[2] ^ group[3]];
         for (value, sum) in sums.iter_mut().enumerate() {
             *sum = low[value % 4] ^ high[value / 4];
         }
     }
     for (bit, (output, nibbles)) in output.iter_mut().zip(&matrix.row_nibbles).enumerate() {
-        let mut sum = Lanes::splat(((key >> bit) as u64 & 1).wrapping_neg());
+        let mut sum = Bits256::splat(((key >> bit) as u64 & 1).wrapping_neg());
         for (sums, nibble) in sums.0.iter().zip(nibbles) {
             sum ^= sums[usize::from(nibble & 15)];
         }
@@ -129,13 +133,14 @@ fn sliced_round(
     }
 }
 
-/// Every XOR of each group of four bits. Aligned, so that no load spans two cache lines.
+/// Every XOR of each group of four bits. It is aligned, so that no load spans two cache lines.
 #[repr(align(64))]
-struct Sums([[Lanes; 16]; 32]);
+struct Sums([[Bits256; 16]; 32]);
 
-impl Steps for LowMc {
-    fn step(&mut self, round: usize, state: &Shared) -> Vec<u64> {
-        let (matrix, mut output) = (&CONSTANTS.linear_layers[round], vec![0; state.words()]);
+impl CipherSteps for LowMc {
+    fn step(&mut self, round: usize, state: &Replicated) -> Vec<u64> {
+        let matrix = &CONSTANTS.linear_layers[round];
+        let mut output = vec![0; state.words()];
         let each = state.words() / self.keys.len();
         let inputs = state.own.chunks(each).zip(state.next.chunks(each));
         for ((key, output), (own, next)) in
@@ -146,7 +151,7 @@ impl Steps for LowMc {
                 self.isa.run(
                     #[inline(always)]
                     || {
-                        let mut sums = Sums([[Lanes::ZERO; 16]; 32]);
+                        let mut sums = Sums([[Bits256::ZERO; 16]; 32]);
                         let tiles = cast_slice::<_, Tile>(own).iter().zip(cast_slice(next));
                         for (output, (own, next)) in cast_slice_mut(output).iter_mut().zip(tiles) {
                             sliced_round(matrix, key, own, next, &mut sums, output);

@@ -19,7 +19,7 @@ use veilram_channels::Channels;
 use veilram_crypto::Entropy;
 use veilram_error::{Error, ErrorKind, Result};
 use veilram_memory::giga::records::Records;
-use veilram_rep3::{Rep3, Shared};
+use veilram_rep3::{Rep3, Replicated};
 
 use crate::format::peer::{PROTOCOL, ServerStatus};
 use crate::format::{

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use veilram_error::Result;
 use veilram_memory::giga::records::{Records, merge, repeats_a_key, share_rows};
-use veilram_rep3::Shared;
+use veilram_rep3::Replicated;
 
 use super::Session;
 use super::round::Request;
@@ -121,7 +121,8 @@ impl Session<'_> {
                 return Ok(records);
             }
             let kept = Some(records).filter(|_| !replaces);
-            let old = kept.map_or(Ok(Shared::default()), |records| records.drain(self.engine))?;
+            let old =
+                kept.map_or(Ok(Replicated::default()), |records| records.drain(self.engine))?;
             let (rows, refused) = merge(self.engine, shape, old, new)?;
             let flag = |bit: &[u64]| (bit[0] & 1) as u8 * FULL;
             self.recent.note(id, [[flag(&refused.own), flag(&refused.next)]].into_iter());

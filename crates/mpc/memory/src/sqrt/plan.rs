@@ -2,13 +2,22 @@
 
 use veilram_yao::{Row, switch_count};
 
-use super::SqrtPlan;
 use super::level::{Level, bits_for};
 use super::position_map::{PACK, level_sizes};
 use super::search::digits;
 use crate::{Demand, Estimate, Setting, Shape};
 
-/// The number and the form of the data's blocks, and then of each level's of the position map.
+/// The public parameters of a memory. They affect speed alone.
+#[derive(Clone, Copy, Debug)]
+pub struct SqrtPlan {
+    /// The accesses between two shuffles.
+    pub period: usize,
+    /// The stashes are searched by digits of at most so many bits, or else by gates.
+    pub digit_bits: Option<usize>,
+}
+
+/// Returns the number and the form of the data's blocks, and then those of each level of the
+/// position map.
 fn levels(shape: Shape, period: usize) -> Vec<(usize, Row)> {
     let count = shape.entries as usize;
     let mut levels = vec![(count, Level::row_for(count, shape.width))];
@@ -43,7 +52,7 @@ fn search(levels: &[(usize, Row)], plan: SqrtPlan, stashed: f64, setting: Settin
     all.sum::<Estimate>() + Estimate::trips(2.0)
 }
 
-/// When the stashes have so many blocks.
+/// Estimates one read while the stashes have `stashed` blocks.
 fn read(
     shape: Shape,
     levels: &[(usize, Row)],
@@ -60,7 +69,8 @@ fn read(
         let bits = (PACK * bits_for(count)) as f64;
         Estimate::transfers(2.0 * bits) + setting.gates(2.0 * bits, 0.0)
     };
-    let (above, base) = (&levels[..levels.len() - 1], levels[levels.len() - 1].0 as f64);
+    let above = &levels[..levels.len() - 1];
+    let base = levels[levels.len() - 1].0 as f64;
     let scan = setting.gates(1.2 * base + stashed, 0.0) + Estimate::maskings(base, 1);
     levels.iter().map(level).chain(above.iter().map(entries)).sum::<Estimate>()
         + search(levels, plan, stashed, setting)
@@ -70,21 +80,25 @@ fn read(
 }
 
 pub(super) fn best_plan(shape: Shape, setting: Setting) -> SqrtPlan {
-    // Steps of 5%, and the longest period that each number of levels allows.
+    // The periods that are tried grow by 5%, and include the longest that each number of levels
+    // allows.
     let steps = std::iter::successors(Some(1), |period| Some(period + 1 + period / 20));
     let count = shape.entries as usize;
     let periods =
         steps.take_while(|&period| period < count).chain([count]).chain(level_sizes(count, 1));
-    let (mut best, mut least) = (SqrtPlan { period: 1, digit_bits: None }, f64::INFINITY);
+    let mut best = SqrtPlan { period: 1, digit_bits: None };
+    let mut least = f64::INFINITY;
     for period in periods {
-        let (levels, stashed) = (levels(shape, period), period as f64 / 2.0);
+        let levels = levels(shape, period);
+        let stashed = period as f64 / 2.0;
         let rest = Estimate::maskings(stashed / 2.0, levels[0].1.stride())
             + shuffle(&levels) * (1.0 / period as f64);
         for digit_bits in [None].into_iter().chain((3..=8).map(Some)) {
             let plan = SqrtPlan { period, digit_bits };
             let seconds = setting.seconds(read(shape, &levels, plan, stashed, setting) + rest);
             if seconds < least {
-                (best, least) = (plan, seconds);
+                best = plan;
+                least = seconds;
             }
         }
     }
@@ -92,9 +106,12 @@ pub(super) fn best_plan(shape: Shape, setting: Setting) -> SqrtPlan {
 }
 
 pub(crate) fn estimate(shape: Shape, demand: Demand, setting: Setting) -> Estimate {
-    let (plan, accesses) = (best_plan(shape, setting), demand.accesses());
-    let (levels, period) = (levels(shape, plan.period), plan.period as u64);
-    let (stashed, stride) = (accesses.min(period) as f64 / 2.0, levels[0].1.stride());
+    let plan = best_plan(shape, setting);
+    let accesses = demand.accesses();
+    let levels = levels(shape, plan.period);
+    let period = plan.period as u64;
+    let stashed = accesses.min(period) as f64 / 2.0;
+    let stride = levels[0].1.stride();
     let write_back = Estimate::maskings(stashed, stride) + Estimate::trips(2.0);
     let memory =
         shape.entries as f64 * (8.0 * stride as f64 + 60.0) + switch_count(levels[0].0) as f64;

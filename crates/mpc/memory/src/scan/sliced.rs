@@ -8,7 +8,7 @@ use std::ops::Range;
 use veilram_circuit::{Party, Uint};
 use veilram_error::Result;
 use veilram_kernel::transpose;
-use veilram_rep3::{Rep3, Shared, bit_mask};
+use veilram_rep3::{Rep3, Replicated, bit_mask};
 
 use crate::packed::{pack, pack_bits, pack_init, unpack};
 use crate::{Init, Memory, Shape};
@@ -17,22 +17,22 @@ use crate::{Init, Memory, Shape};
 pub struct SlicedScan {
     party: Party,
     shape: Shape,
-    /// For each bit of an entry, that bit of all entries.
-    planes: Shared,
+    /// There is a plane for each bit of an entry, which holds that bit of all entries.
+    planes: Replicated,
 }
 
 impl SlicedScan {
-    /// A memory with this content.
+    /// Sets up a memory with this content.
     pub fn new(party: &Party, shape: Shape, init: Init<'_>) -> Result<Self> {
         init.check(party, shape)?;
-        let (rows, isa) =
-            (pack_init(party, shape, init)?, party.with(|engine: &mut Rep3| Ok(engine.isa()))?);
+        let rows = pack_init(party, shape, init)?;
+        let isa = party.with(|engine: &mut Rep3| Ok(engine.isa()))?;
         let planes = rows.map(|rows| transpose(isa, rows, shape.entries as usize, shape.width));
         Ok(Self { party: party.clone(), shape, planes })
     }
 
-    /// A plane with only the index's bit set.
-    fn decode(&self, index: &Uint) -> Result<Shared> {
+    /// Returns a plane in which only the index's bit is set.
+    fn decode(&self, index: &Uint) -> Result<Replicated> {
         let entries = self.shape.entries as usize;
         let (low, high) = index.wires().split_at(index.width().min(6));
         let within_word = pack_bits(&self.party.decode(low, 64));
@@ -40,13 +40,13 @@ impl SlicedScan {
         let mut hot = self
             .party
             .with(|engine: &mut Rep3| outer(engine, &within_word, &word, entries.div_ceil(64)))?;
-        hot.update(&Shared::default(), |hot, _| {
+        hot.update(&Replicated::default(), |hot, _| {
             hot[(entries - 1) / 64] &= !0 >> (63 - (entries - 1) % 64)
         });
         Ok(hot)
     }
 
-    fn select(&self, hot: &Shared) -> Result<Uint> {
+    fn select(&self, hot: &Replicated) -> Result<Uint> {
         let value = self.party.with(|engine: &mut Rep3| {
             let isa = engine.isa();
             engine.reshare(self.planes.product(
@@ -72,8 +72,13 @@ impl SlicedScan {
     }
 }
 
-/// For each of `count` bits, `row` if it is set and else zeros.
-fn outer(engine: &mut Rep3, row: &Shared, bits: &Shared, count: usize) -> Result<Shared> {
+/// Returns for each of `count` bits a copy of `row` if it is set, and else zeros.
+fn outer(
+    engine: &mut Rep3,
+    row: &Replicated,
+    bits: &Replicated,
+    count: usize,
+) -> Result<Replicated> {
     engine.reshare(row.product(bits, count * row.words(), |row, bits, rows| {
         for (at, masked) in rows.chunks_exact_mut(row.len()).enumerate() {
             let mask = bit_mask(bits, at);
@@ -105,7 +110,8 @@ impl Memory for SlicedScan {
     }
 
     fn exchange(&mut self, index: &Uint, change: &mut dyn FnMut(&Uint) -> Uint) -> Result<Uint> {
-        let (hot, width) = (self.decode(index)?, self.shape.width);
+        let hot = self.decode(index)?;
+        let width = self.shape.width;
         let old = self.select(&hot)?;
         let difference = pack([&(change(&old) ^ &old)], width, width.div_ceil(64));
         self.planes ^=

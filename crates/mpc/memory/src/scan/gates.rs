@@ -18,7 +18,7 @@ pub struct Scan {
 }
 
 impl Scan {
-    /// A memory with this content.
+    /// Sets up a memory with this content.
     pub fn new(party: &Party, shape: Shape, init: Init<'_>) -> Result<Self> {
         init.check(party, shape)?;
         let wires = Uint::join(party, &init.to_values(party, shape)?).wires().to_vec();
@@ -29,8 +29,10 @@ impl Scan {
         LAYER_GATES.div_ceil(self.shape.width)
     }
 
+    /// Returns the entry whose wire in `hot` is set, or zero if none is.
     fn select(&self, hot: &[Wire]) -> Uint {
-        let (width, step) = (self.shape.width, self.entries_per_layer());
+        let width = self.shape.width;
+        let step = self.entries_per_layer();
         let mut sum = vec![0; width];
         for (hot, entries) in hot.chunks(step).zip(self.wires.chunks(step * width)) {
             for masked in self.party.mask(hot, entries).chunks(width) {
@@ -58,7 +60,8 @@ impl Memory for Scan {
     }
 
     fn exchange(&mut self, index: &Uint, change: &mut dyn FnMut(&Uint) -> Uint) -> Result<Uint> {
-        let (width, step) = (self.shape.width, self.entries_per_layer());
+        let width = self.shape.width;
+        let step = self.entries_per_layer();
         let hot = self.party.decode(index.wires(), self.shape.entries as usize);
         let old = self.select(&hot);
         let difference = change(&old) ^ &old;
