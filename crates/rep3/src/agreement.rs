@@ -2,8 +2,9 @@
 //!
 //! Each party judges the other two. They send it their hashes of the steps under a key that only
 //! they share, so it learns whether the two are equal and nothing else. A party lacks one share of
-//! the secret, which both others hold. One of them sends that share under a pad, and the other the
-//! pad's seed, each only if its own verdict was good. Two good verdicts mean that all three agree.
+//! the secret, which both others hold. One of them sends that share under a pad, but only if its own
+//! verdict was good. The other sends the pad's seed at once. Each derives the seed from its own
+//! steps, so the share can be read only if all three agree.
 
 use veilram_base::Result;
 use veilram_circuit::Audience;
@@ -22,18 +23,18 @@ impl Rep3 {
     ) -> Result<Option<Vec<u64>>> {
         let (me, next, previous) = (self.me(), self.next(), self.previous());
         let shared = &mut self.generators.agreement;
-        let [seed_for_next, seed_for_previous] =
-            [(next, &mut shared.previous), (previous, &mut shared.next)].map(
-                |(judge, generator)| {
-                    let key = generator.block().to_le_bytes();
-                    self.channels.send(judge, &checksum(&[&key[..], steps].concat()));
-                    generator.block()
-                },
-            );
-        let mut hashes = [[0u8; 32]; 2];
-        self.channels.receive(next, &mut hashes[0])?;
-        self.channels.receive(previous, &mut hashes[1])?;
-        if hashes[0] != hashes[1] {
+        // What goes to one neighbour is keyed by the generator that is shared with the other.
+        let [[hash_for_next, pad_seed], for_previous] = [&mut shared.previous, &mut shared.next]
+            .map(|generator| {
+                let digest = checksum(&[&generator.block().to_le_bytes()[..], steps].concat());
+                bytemuck::cast::<_, [u128; 2]>(digest)
+            });
+        self.channels.send(next, &[hash_for_next]);
+        self.channels.send(previous, &for_previous);
+        let mut from_next = [0u128; 2];
+        self.channels.receive(next, &mut from_next)?;
+        let [hash_from_next, seed] = from_next;
+        if self.channels.receive_vec::<u128>(previous, 1)? != [hash_from_next] {
             return Err(self.channels.disagree());
         }
 
@@ -41,12 +42,10 @@ impl Rep3 {
         let words_for = |party| if to.includes(party) { value.words() } else { 0 };
         let mut padded = value.own[..words_for(next)].to_vec();
         padded.resize(words_for(next).max(1), 0);
-        Prg::new(self.isa, seed_for_next).mask(&mut padded);
+        Prg::new(self.isa, pad_seed).mask(&mut padded);
         self.channels.send(next, &padded);
-        self.channels.send(previous, &[seed_for_previous]);
 
         let mut words = self.channels.receive_vec::<u64>(previous, words_for(me).max(1))?;
-        let seed = self.channels.receive_vec::<u128>(next, 1)?[0];
         self.channels.flush()?;
         Prg::new(self.isa, seed).mask(&mut words);
         xor_into(&mut words, &value.own);
