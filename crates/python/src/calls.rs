@@ -11,7 +11,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use veilram::{Error, ErrorKind, Result};
-use veilram_circuit::Program;
+use veilram_circuit::UserProgram;
 use veilram_error::Remedy;
 
 use crate::fork;

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use veilram_destination::{Guard, Place};
+use veilram_destination::{Guard, PathDestination};
 use veilram_error::Skipped;
 use veilram_fs::{Existing, Kind, PutOptions, Source, Status, VaultFiles, VaultPath};
 use veilram_remote::{ConnectOptions, Location};
@@ -209,7 +209,7 @@ impl Vault {
     /// names are replaced, and other entries stay. Entries that the disk cannot hold are named in
     /// an error of the kind [`ErrorKind::Incomplete`], once the rest is there.
     pub fn get_folder(&self, folder: impl AsRef<Path>, local: impl AsRef<Path>) -> Result<()> {
-        let place = Place::merging(local.as_ref(), Guard::default())?;
+        let place = PathDestination::merging(local.as_ref(), Guard::default())?;
         let report = self.0.get(&VaultPath::parse(folder)?, &place, &mut |_, _| {})?;
         let describe =
             |entry: &Skipped| format!("left out {}: {}", entry.path.display(), entry.cause);

@@ -69,9 +69,9 @@ fn options(folder: &Path, machine: &str) -> VaultOptions {
 
 fn serve(folder: &Path) {
     let identity = Identity::generate(&Entropy::seeded(1)).unwrap();
-    let reach = ConnectOptions::new(Duration::from_secs(60));
-    let store = Location::Folder(folder.join("vault")).store(&reach, false).unwrap();
-    let server = Server::bind(store, identity.clone(), "127.0.0.1:0", reach.timeout).unwrap();
+    let connect = ConnectOptions::new(Duration::from_secs(60));
+    let store = Location::Folder(folder.join("vault")).store(&connect, false).unwrap();
+    let server = Server::bind(store, identity.clone(), "127.0.0.1:0", connect.timeout).unwrap();
     let address = Address::of(&identity, server.socket_address().unwrap().to_string());
     std::fs::write(folder.join("draft"), address.to_text()).unwrap();
     std::fs::rename(folder.join("draft"), folder.join("address")).unwrap();

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 use veilram_audit::Leak;
 use veilram_crypto::Entropy;
-use veilram_destination::{Destination, Guard, Place};
+use veilram_destination::{Destination, Guard, PathDestination};
 use veilram_error::{Error, Result};
 
 use self::scheme::Scheme;
@@ -36,10 +36,10 @@ fn open_page(path: &Path) -> Result<Destination> {
         return Ok(opened);
     }
     let target = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-    let place = Place::new(&target, true, Guard::default())?;
+    let place = PathDestination::new(&target, true, Guard::default())?;
     // A page never equals a key file, so that refusal need not wait for the audit.
     place.check_sizes(|_| None)?;
-    Ok(Destination::Place(place))
+    Ok(Destination::Path(place))
 }
 
 pub fn run(args: &Args, output: Output) -> Result<()> {

@@ -25,13 +25,13 @@ struct Served(Stopper, Option<std::thread::JoinHandle<()>>);
 impl Served {
     fn start(
         store: Arc<dyn Store>,
-        reach: &ConnectOptions,
+        connect: &ConnectOptions,
     ) -> Result<(Self, Arc<dyn VaultServer>)> {
         let identity = Identity::generate(&Entropy::from_os()?)?;
-        let server = Server::bind(store, identity.clone(), "127.0.0.1:0", reach.timeout)?;
+        let server = Server::bind(store, identity.clone(), "127.0.0.1:0", connect.timeout)?;
         let address = Address::of(&identity, server.socket_address()?.to_string());
         let served = Self(server.stopper()?, Some(std::thread::spawn(|| server.run())));
-        Ok((served, Location::Server(address, None).server(reach, false)?))
+        Ok((served, Location::Server(address, None).server(connect, false)?))
     }
 }
 
@@ -47,15 +47,15 @@ pub fn measure(args: &Args, entries: u32) -> Result<Measured> {
         return Err(Error::invalid("each client needs an entry of its own"));
     }
     let folder = args.scratch_folder()?;
-    let (mut reach, gauge) =
+    let (mut connect, gauge) =
         (ConnectOptions::new(Duration::from_secs(30)), Arc::new(StorageGauge::default()));
-    reach.network =
+    connect.network =
         SimulatedNetwork { rtt: args.rtt.unwrap_or_default(), bandwidth: args.bandwidth };
-    let meter = reach.meter.clone();
+    let meter = connect.meter.clone();
     let store = Arc::new(FolderStore::create(folder.path().join("vault"))?);
     let store = Observed::wrap(store, gauge.clone());
     let (_served, server) = match args.rtt.is_some() || args.bandwidth.is_some() {
-        true => Served::start(store, &reach).map(|(served, server)| (Some(served), server))?,
+        true => Served::start(store, &connect).map(|(served, server)| (Some(served), server))?,
         false => (None, LocalServer::over(Observed::wrap(store, meter.clone()))?),
     };
     let mut settings = Settings::new(Arc::new(FolderHeadStore::new(folder.path().join("state"))))?;

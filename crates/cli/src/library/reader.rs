@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde_json::json;
-use veilram_destination::{Destination, Guard, Place, Stream, is_stdout, signals};
+use veilram_destination::{Destination, Guard, PathDestination, Stream, is_stdout, signals};
 use veilram_error::{Error, ErrorKind, Result, Skipped};
 use veilram_library::{Fetched, Member, Reader};
 use veilram_system::files::cannot;
@@ -77,7 +77,7 @@ impl Get {
         }
         let (files, bytes, skipped) = match self.open(dest)? {
             Destination::Stream(stream) => (1, self.stream(&name, stream, timeout)?, Vec::new()),
-            Destination::Place(place) => self.copy(&name, dest, &place, timeout)?,
+            Destination::Path(place) => self.copy(&name, dest, &place, timeout)?,
         };
         if is_stdout(dest) {
             return Ok(());
@@ -136,7 +136,7 @@ impl Get {
         &self,
         name: &str,
         dest: &Path,
-        place: &Place,
+        place: &PathDestination,
         timeout: Duration,
     ) -> Result<(u64, u64, Vec<Skipped>)> {
         // A library holds no key files, so the copy cannot be the same as one that it would replace.

@@ -55,7 +55,7 @@ impl Get {
                     stream.finish()?;
                     (copied, Vec::new())
                 }
-                Destination::Place(place) => {
+                Destination::Path(place) => {
                     remove_partial_copies_on_signal()?;
                     let report = session.with(&self.at, |fs| {
                         with_progress("fetching", |bar| fs.with_pad(pad).get(&path, &place, bar))

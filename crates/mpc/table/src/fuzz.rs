@@ -3,7 +3,7 @@
 
 use std::path::{Path, PathBuf};
 
-use veilram_rep3::Shared;
+use veilram_rep3::Replicated;
 
 use crate::format::Record;
 use crate::session::StoredContent;

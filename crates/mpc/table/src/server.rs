@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use veilram_channels::Venue;
+use veilram_channels::PeerConnector;
 use veilram_error::{Error, ErrorKind, Result};
 
 use crate::folder::ServerFolder;
@@ -42,12 +42,15 @@ impl Server {
         let lock = wait_for_lock(&folder)?;
         // A damaged list of clients has to stop the server now, while the operator is looking.
         folder.tokens()?;
-        let venue =
-            Venue::open(folder.peers.clone(), folder.identity.clone(), options.peers.clone())?;
+        let connector = PeerConnector::open(
+            folder.peers.clone(),
+            folder.identity.clone(),
+            options.peers.clone(),
+        )?;
         let service = Arc::new(Service::new(folder, lock, Box::new(report)));
         let listener = Listener::start(service.clone(), options)?;
         let own = service.clone();
-        let sessions = std::thread::Builder::new().spawn(move || run_sessions(&own, &venue));
+        let sessions = std::thread::Builder::new().spawn(move || run_sessions(&own, &connector));
         let sessions = sessions.map_err(|cause| Error::io("cannot start a thread", cause))?;
         Ok(Self { service, listener, sessions })
     }
@@ -95,7 +98,7 @@ fn wait_for_lock(folder: &ServerFolder) -> Result<File> {
     Err(Error::invalid(format!("{} is being served already", folder.path.display())))
 }
 
-fn run_sessions(service: &Service, venue: &Venue) {
+fn run_sessions(service: &Service, connector: &PeerConnector) {
     let mut last_cause = String::new();
     let is_stopped = || service.stop.load(Ordering::Relaxed);
     while !is_stopped() {

@@ -1,6 +1,6 @@
 //! Writing a copy to local disk. Internal: depend on `veilram` instead.
 //!
-//! A [`Destination`] is a stream or a [`Place`]. A copy to a place is written beside it as a
+//! A [`Destination`] is a stream or a [`PathDestination`]. A copy to a place is written beside it as a
 //! [`Partial`], through a [`TreeWriter`] that goes on past what the disk cannot hold, and takes
 //! its name when it is whole. The [`Guard`] keeps it from destroying a vault, a private folder or
 //! a key file, and from deleting through a mount.
@@ -21,7 +21,7 @@ use std::path::Path;
 
 pub use guard::{Guard, check_outside_storage};
 pub use mounts::{Mount, Mounts};
-pub use partial::{Partial, Place};
+pub use partial::{Partial, PathDestination};
 pub use paths::cause_of_walk;
 pub use recognise::{is_key_file, own_folder};
 pub use stream::{Stream, is_stdout};
@@ -34,7 +34,7 @@ pub enum Destination {
     /// Standard output, another open file, a pipe or a device. It is written to, never replaced.
     Stream(Stream),
     /// A name on a disk.
-    Place(Place),
+    Path(PathDestination),
 }
 
 impl Destination {
@@ -43,7 +43,7 @@ impl Destination {
     pub fn open(path: &Path, replace: bool, guard: Guard) -> Result<Self> {
         match Stream::open(path, replace, &guard)? {
             Some(stream) => Ok(Self::Stream(stream)),
-            None => Place::new(path, replace, guard).map(Self::Place),
+            None => PathDestination::new(path, replace, guard).map(Self::Path),
         }
     }
 
@@ -54,7 +54,7 @@ impl Destination {
                 stream.write_all(bytes).map_err(cannot("write", stream.path()))?;
                 stream.finish()
             }
-            Self::Place(place) => {
+            Self::Path(place) => {
                 let mut partial = place.begin(false)?;
                 let top = Path::new("");
                 let writer = partial.writer();

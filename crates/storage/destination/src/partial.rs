@@ -19,7 +19,7 @@ use crate::tree::TreeWriter;
 
 /// A name on a disk that a copy may take.
 #[derive(Clone, Debug)]
-pub struct Place {
+pub struct PathDestination {
     /// The path has no trailing slash, which would make the system follow a link.
     path: PathBuf,
     is_folder_name: bool,
@@ -31,7 +31,7 @@ pub struct Place {
     key_files: Vec<KeyFile>,
 }
 
-impl Place {
+impl PathDestination {
     /// Fails if `path` is no name, is taken and must not be replaced, or is guarded.
     pub fn new(path: &Path, may_replace: bool, guard: Guard) -> Result<Self> {
         let mut place = Self {
@@ -113,7 +113,7 @@ impl Place {
 
 /// A copy that is being written beside its place. It is removed when dropped, unless published.
 pub struct Partial<'a> {
-    place: &'a Place,
+    place: &'a PathDestination,
     writer: TreeWriter,
 }
 

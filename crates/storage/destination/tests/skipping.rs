@@ -4,13 +4,13 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::Path;
 
-use veilram_destination::{Guard, Partial, Place};
+use veilram_destination::{Guard, Partial, PathDestination};
 
 fn at(path: &str) -> &Path {
     Path::new(path)
 }
 
-fn begin(place: &Place) -> Partial<'_> {
+fn begin(place: &PathDestination) -> Partial<'_> {
     let mut partial = place.begin(true).unwrap();
     partial.writer().create_folder(at(""), 0o700).unwrap();
     partial
@@ -29,7 +29,7 @@ fn names(folder: &Path) -> Vec<String> {
 fn nothing_is_written_through_a_link_whose_name_collides_with_a_folders() {
     let work = tempfile::tempdir().unwrap();
     fs::create_dir(work.path().join("outside")).unwrap();
-    let place = Place::new(&work.path().join("copy"), false, Guard::default()).unwrap();
+    let place = PathDestination::new(&work.path().join("copy"), false, Guard::default()).unwrap();
     let mut partial = begin(&place);
     let writer = partial.writer();
     writer.create_link(at("a"), at("../outside")).unwrap();
@@ -55,7 +55,7 @@ fn a_skipped_entry_keeps_its_old_copy_but_takes_nothing_from_behind_a_link() {
         fs::write(path(name), "old").unwrap();
     }
     symlink("../outside", path("copy/linked")).unwrap();
-    let place = Place::new(&path("copy"), true, Guard::default()).unwrap();
+    let place = PathDestination::new(&path("copy"), true, Guard::default()).unwrap();
     let mut partial = begin(&place);
     let writer = partial.writer();
     for (folder, skipped) in [("sealed", "sealed/kept"), ("linked", "linked/file")] {
@@ -79,7 +79,7 @@ fn what_appears_during_the_fetch_is_not_destroyed() {
     let work = tempfile::tempdir().unwrap();
     let copy = work.path().join("copy");
     for (may_replace, cause) in [(false, "is a folder"), (true, "holds a vault")] {
-        let place = Place::new(&copy, may_replace, Guard::default()).unwrap();
+        let place = PathDestination::new(&copy, may_replace, Guard::default()).unwrap();
         let partial = begin(&place);
         fs::create_dir_all(copy.join("v")).unwrap();
         fs::write(copy.join("v/root"), "veilram vault\n...").unwrap();

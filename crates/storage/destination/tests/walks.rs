@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
-use veilram_destination::{Guard, Place};
+use veilram_destination::{Guard, PathDestination};
 use veilram_error::{ErrorKind, Remedy, Result};
 
 fn write(path: &Path, text: &str) {
@@ -13,7 +13,7 @@ fn write(path: &Path, text: &str) {
 }
 
 /// Publishes a copy of empty files. A name that ends in a slash is a folder's.
-fn copy(place: &Place, names: &[&str]) -> Result<()> {
+fn copy(place: &PathDestination, names: &[&str]) -> Result<()> {
     let mut partial = place.begin(true)?;
     let writer = partial.writer();
     writer.create_folder("".as_ref(), 0o777)?;
@@ -37,7 +37,8 @@ fn a_protected_file_is_found_deep_in_a_tree_but_not_behind_a_link() {
     write(&top.path().join("other/file"), "");
     symlink("../old", top.path().join("other/link")).unwrap();
     let guard = Guard::default().protect(&password, "the password file");
-    let replace = |name| copy(&Place::new(&top.path().join(name), true, guard.clone())?, &["new"]);
+    let replace =
+        |name| copy(&PathDestination::new(&top.path().join(name), true, guard.clone())?, &["new"]);
 
     let refusal = replace("old").unwrap_err().to_string();
     assert!(refusal.contains("holds the password file") && refusal.contains("old/a/b/password"));
@@ -51,7 +52,7 @@ fn a_merge_moves_new_folders_whole_and_moves_nothing_if_a_name_clashes() {
     let read = |name| fs::read_to_string(top.path().join(name)).ok();
     write(&top.path().join("both/replaced"), "old");
     write(&top.path().join("both/kept"), "old");
-    let place = Place::merging(top.path(), Guard::default()).unwrap();
+    let place = PathDestination::merging(top.path(), Guard::default()).unwrap();
 
     let clash = copy(&place, &["first", "both/", "both/replaced", "both/kept/"]).unwrap_err();
     assert_eq!(clash.kind(), ErrorKind::AlreadyExists);
@@ -69,7 +70,8 @@ fn a_name_that_is_taken_is_refused_with_a_remedy_and_no_flag() {
     for (name, remedy) in
         [("folder", Remedy::ReplaceLocalFolder), ("folder/file", Remedy::ReplaceFile)]
     {
-        let error = Place::new(&top.path().join(name), false, Guard::default()).unwrap_err();
+        let error =
+            PathDestination::new(&top.path().join(name), false, Guard::default()).unwrap_err();
         assert_eq!(error.remedy(), Some(remedy));
         assert!(!error.to_string().contains("--force"), "{error}");
     }

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use common::*;
 use veilram_audit::Leak;
-use veilram_destination::{Guard, Place};
+use veilram_destination::{Guard, PathDestination};
 use veilram_fs::audit::{check_files, without_random_parts};
 use veilram_fs::{Existing, FileSystem, Kind, PutOptions, Source};
 
@@ -102,7 +102,8 @@ fn an_estimate_counts_the_padding() {
         }
         let estimate = fs.get_work(&path(&to)).unwrap().accesses;
         let copy = tempfile::tempdir().unwrap();
-        let place = Place::new(&copy.path().join("copy"), false, Guard::default()).unwrap();
+        let place =
+            PathDestination::new(&copy.path().join("copy"), false, Guard::default()).unwrap();
         let get = || fs.get(&path(&to), &place, &mut |_, _| {}).unwrap();
         assert_eq!(estimate, accesses(&fs, get), "{name}");
     }

@@ -41,7 +41,7 @@ pub struct Reader {
     identity: Identity,
     timeout: Duration,
     /// The connection, while no request is under way.
-    idle: Option<Secure>,
+    idle: Option<TlsStream>,
 }
 
 impl Reader {
@@ -55,8 +55,8 @@ impl Reader {
 
     /// Sends a request, and waits for the first reply. An idle connection that has broken is
     /// replaced.
-    fn ask(&mut self, request: &Request) -> Result<(Secure, Reply)> {
-        let exchange = |mut stream: Secure| {
+    fn ask(&mut self, request: &Request) -> Result<(TlsStream, Reply)> {
+        let exchange = |mut stream: TlsStream| {
             request.send(&mut stream)?;
             Reply::receive(&mut stream).map(|reply| (stream, reply))
         };

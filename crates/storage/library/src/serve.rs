@@ -41,23 +41,23 @@ pub fn serve(
     let identity = folder.identity()?;
     let service =
         ReaderService { gateway, folder, identity, timeout, connections: Mutex::default() };
-    listener.run(move |socket, visit| service.serve_reader(socket, visit));
+    listener.run(move |socket, slot| service.serve_reader(socket, slot));
     Ok(())
 }
 
-fn refuse(stream: &mut Secure, error: &Error) -> io::Result<()> {
+fn refuse(stream: &mut TlsStream, error: &Error) -> io::Result<()> {
     Reply::Failed { code: ErrorCode::of(error.kind()), message: error.to_string() }.send(stream)
 }
 
 impl ReaderService {
-    fn serve_reader(&self, socket: TcpStream, visit: &Visit) -> io::Result<()> {
-        let mut stream = Secure::accept(socket, &self.identity, None)?;
+    fn serve_reader(&self, socket: TcpStream, slot: &ConnectionSlot) -> io::Result<()> {
+        let mut stream = TlsStream::accept(socket, &self.identity, None)?;
         stream.deadline = Some(Instant::now() + HANDSHAKE_TIME);
         let request = Request::receive(&mut stream)?;
         let reader = stream.peer_key().ok_or(io::ErrorKind::PermissionDenied)?;
         if let Err(error) = self
             .check_allowed(reader)
-            .and_then(|()| visit.admit())
+            .and_then(|()| slot.admit())
             .and_then(|()| self.count_connection(reader))
         {
             return refuse(&mut stream, &error);

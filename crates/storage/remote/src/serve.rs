@@ -64,17 +64,17 @@ impl Server {
     pub fn run(self) {
         let service = self.service;
         let hub = service.hub.clone();
-        self.listener.run(move |socket, visit| service.serve_client(socket, visit));
+        self.listener.run(move |socket, slot| service.serve_client(socket, slot));
         hub.halt();
     }
 }
 
 impl VaultService {
-    fn serve_client(&self, socket: TcpStream, visit: &Visit) -> io::Result<()> {
-        let mut stream = Secure::accept(socket, &self.identity, Some(self.client))?;
+    fn serve_client(&self, socket: TcpStream, slot: &ConnectionSlot) -> io::Result<()> {
+        let mut stream = TlsStream::accept(socket, &self.identity, Some(self.client))?;
         stream.silence = HANDSHAKE_TIME;
         let (hello, ..) = wire::receive::<Hello>(&mut stream, HANDSHAKE_TIME)?;
-        if let Err(error) = check_version(&hello).and_then(|()| visit.admit()) {
+        if let Err(error) = check_version(&hello).and_then(|()| slot.admit()) {
             return wire::send(&mut stream, &Reply::failed(&error), &[]).map(drop);
         }
         let connection = self.hub.connect(hello.session);
@@ -84,7 +84,7 @@ impl VaultService {
     }
 }
 
-fn answer_all(connection: &HubConnection, stream: &mut Secure) -> io::Result<()> {
+fn answer_all(connection: &HubConnection, stream: &mut TlsStream) -> io::Result<()> {
     loop {
         let (request, body, _) = wire::receive(stream, IDLE_TIME)?;
         if matches!(request, Request::Goodbye) {

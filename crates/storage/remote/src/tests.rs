@@ -8,7 +8,7 @@ use std::time::Duration;
 use veilram_crypto::{Entropy, Key};
 use veilram_error::ErrorKind;
 use veilram_store::{BlobStore, MemoryStore};
-use veilram_tls::{Identity, Secure};
+use veilram_tls::{Identity, TlsStream};
 use veilram_vault::server::{Cursor, Object, SessionId};
 
 use crate::format::{ErrorCode, Hello, MAGIC, ObjectRange, Reply, Request, VERSION};
@@ -31,10 +31,10 @@ impl Served {
         served
     }
 
-    fn greet(&self, version: u16) -> (Secure, Reply) {
+    fn greet(&self, version: u16) -> (TlsStream, Reply) {
         let socket = TcpStream::connect(&self.0.host).unwrap();
         let own = Identity::from_seed(self.0.token.clone());
-        let mut stream = Secure::connect(socket, &own.unwrap(), self.0.server).unwrap();
+        let mut stream = TlsStream::connect(socket, &own.unwrap(), self.0.server).unwrap();
         wire::send(&mut stream, &Hello { magic: MAGIC, version, session: SessionId(1) }, &[])
             .unwrap();
         let (reply, ..) = wire::receive(&mut stream, PATIENT).unwrap();

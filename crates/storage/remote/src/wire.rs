@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use veilram_tls::Secure;
+use veilram_tls::TlsStream;
 
 use crate::format::{MAX_BODY, MAX_HEAD};
 
@@ -17,13 +17,13 @@ const FIRST_ALLOCATION: usize = 8 << 20;
 const SMALL_BODY: usize = 16 << 10;
 
 /// Allows the time that so many bytes take at the slowest rate, on top of the allowed silence.
-fn set_deadline(stream: &mut Secure, bytes: usize) {
+fn set_deadline(stream: &mut TlsStream, bytes: usize) {
     let time = stream.silence.saturating_add(Duration::from_secs(bytes as u64 / SLOWEST_RATE));
     stream.deadline = Instant::now().checked_add(time);
 }
 
 /// Sends a message, and returns its size.
-pub(crate) fn send(stream: &mut Secure, head: &impl Serialize, body: &[u8]) -> io::Result<u64> {
+pub(crate) fn send(stream: &mut TlsStream, head: &impl Serialize, body: &[u8]) -> io::Result<u64> {
     let mut front = postcard::to_extend(head, vec![0; 8]).map_err(io::Error::other)?;
     let size = front.len() + body.len();
     let lengths = [front.len() - 8, body.len()];

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 use veilram_crypto::checksum;
-use veilram_rep3::Shared;
+use veilram_rep3::Replicated;
 
 use super::ids::{ScopedRequestId, SessionId, Step, TableId};
 use super::size::TableSize;
@@ -99,21 +99,21 @@ pub(crate) struct Record {
     pub kind: RecordKind,
     /// This part is the same at all three servers.
     pub public: Vec<u64>,
-    pub shares: Shared,
+    pub shares: Replicated,
 }
 
 impl Record {
     pub fn public(kind: RecordKind, content: impl Pod) -> Self {
         let public = bytemuck::cast_slice(&[content]).to_vec();
-        Self { kind, public, shares: Shared::default() }
+        Self { kind, public, shares: Replicated::default() }
     }
 
-    pub fn secret(kind: RecordKind, shares: Shared) -> Self {
+    pub fn secret(kind: RecordKind, shares: Replicated) -> Self {
         Self { kind, public: Vec::new(), shares }
     }
 
     pub fn confirmation() -> Self {
-        Self::secret(RecordKind::Confirmed, Shared::default())
+        Self::secret(RecordKind::Confirmed, Replicated::default())
     }
 
     /// Returns the public part as a `T`, if the record is of this kind and the length fits.

@@ -93,7 +93,7 @@ impl<'a> Session<'a> {
                 let location = write_snapshot(
                     service,
                     header,
-                    &Shared::default(),
+                    &Replicated::default(),
                     &RecentRequests::default(),
                     state,
                 )?;
@@ -122,7 +122,7 @@ impl<'a> Session<'a> {
 
     /// Waits until all three servers hold the log's file, retires the older files, and builds the
     /// memory from the snapshot's rows.
-    fn build(&mut self, rows: Shared) -> Result<Records> {
+    fn build(&mut self, rows: Replicated) -> Result<Records> {
         let wanted = exchange::share_backups(self.engine.net(), &self.service.folder)?;
         let log = &mut self.log;
         self.engine.net().while_busy(|| log.confirm_snapshot(&wanted))?;
@@ -134,7 +134,7 @@ impl<'a> Session<'a> {
 
     /// Makes these rows the content, by writing a snapshot and building a new memory. The pause for
     /// clients began at `since`.
-    fn renew(&mut self, rows: Shared, since: Instant) -> Result<Records> {
+    fn renew(&mut self, rows: Replicated, since: Instant) -> Result<Records> {
         self.state.step.advance();
         let Self { service, header, state, ref recent, .. } = *self;
         let write =
@@ -232,7 +232,7 @@ fn catch_up(
 fn write_snapshot(
     service: &Service,
     header: TableHeader,
-    rows: &Shared,
+    rows: &Replicated,
     recent: &RecentRequests,
     state: StateId,
 ) -> Result<StateLocation> {

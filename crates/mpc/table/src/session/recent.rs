@@ -3,7 +3,7 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use veilram_rep3::Shared;
+use veilram_rep3::Replicated;
 
 use crate::format::{OutcomesEntry, Position, Record, RecordKind, ScopedRequestId};
 
@@ -104,7 +104,7 @@ impl RecentRequests {
                 }
             }
             let [own, next] = shares.map(|bytes| bytemuck::pod_collect_to_vec(&bytes));
-            Record { kind: RecordKind::Outcomes, public, shares: Shared { own, next } }
+            Record { kind: RecordKind::Outcomes, public, shares: Replicated { own, next } }
         })
     }
 

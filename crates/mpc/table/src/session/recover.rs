@@ -129,8 +129,8 @@ fn from_both<T: Pod + PartialEq>(
 /// A file's content up to a state.
 pub(crate) struct StoredContent {
     pub header: TableHeader,
-    pub rows: Shared,
-    pub changes: Shared,
+    pub rows: Replicated,
+    pub changes: Replicated,
     pub recent: RecentRequests,
 }
 
@@ -143,8 +143,8 @@ impl StoredContent {
     pub fn empty() -> Self {
         Self {
             header: TableHeader::zeroed(),
-            rows: Shared::default(),
-            changes: Shared::default(),
+            rows: Replicated::default(),
+            changes: Replicated::default(),
             recent: RecentRequests::default(),
         }
     }

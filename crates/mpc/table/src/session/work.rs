@@ -61,7 +61,8 @@ impl Session<'_> {
         for request in &requests {
             let id = request.id;
             let count = words_of(request).len() / shape.stride();
-            let Shared { mut own, next } = served.answers.slice(first..first + count * shape.words);
+            let Replicated { mut own, next } =
+                served.answers.slice(first..first + count * shape.words);
             // A record's flags are the top byte of its last word.
             let last_words = (1..count + 1).map(|record| record * shape.words - 1);
             let read_only =

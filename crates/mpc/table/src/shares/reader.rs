@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use bytemuck::Zeroable;
 use veilram_crypto::checksum;
 use veilram_error::{Error, Result};
-use veilram_rep3::Shared;
+use veilram_rep3::Replicated;
 use veilram_system::files::{cannot, check_version};
 
 use crate::format::{CHECK_BYTES, FileHeader, Record};
@@ -69,7 +69,7 @@ impl RecordReader {
         }
         self.offset += bytes.len() as u64;
         let part = |first: usize, count: usize| self.words[2 + first..][..count].to_vec();
-        let shares = Shared { own: part(public, shares), next: part(public + shares, shares) };
+        let shares = Replicated { own: part(public, shares), next: part(public + shares, shares) };
         Ok(Some(Record { kind, public: part(0, public), shares }))
     }
 

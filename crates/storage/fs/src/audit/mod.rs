@@ -12,7 +12,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use veilram_audit::{Check, Findings, Leak, Verdict};
-use veilram_destination::{Guard, Place};
+use veilram_destination::{Guard, PathDestination};
 use veilram_error::{ErrorKind, Result};
 use veilram_store::{Event, MemoryStore, Observed, Operation, Recorder};
 use veilram_system::files::cannot;
@@ -203,9 +203,9 @@ fn perform(fs: &VaultFiles, action: Action, tree: &Path) -> Result<()> {
     let scratch = tempfile::tempdir().map_err(cannot("write in", &std::env::temp_dir()))?;
     let local = scratch.path().join("copy");
     match action {
-        Get(name) => {
-            fs.get(&path(name)?, &Place::new(&local, false, Guard::default())?, progress).map(drop)
-        }
+        Get(name) => fs
+            .get(&path(name)?, &PathDestination::new(&local, false, Guard::default())?, progress)
+            .map(drop),
         GetRange(name, start, length) => {
             fs.get_range(&path(name)?, start..start + length).map(drop)
         }

@@ -1,6 +1,6 @@
 //! Copying a file or a folder from the vault to local disk.
 
-use veilram_destination::Place;
+use veilram_destination::PathDestination;
 use veilram_error::{Error, Result, Skipped};
 
 use super::file_system::FileSystem;
@@ -26,7 +26,7 @@ impl FileSystem {
     pub fn get(
         &self,
         path: &VaultPath,
-        place: &Place,
+        place: &PathDestination,
         progress: Progress<'_>,
     ) -> Result<GetReport> {
         let (mut partial, copied) = self.read(|walker| {
