@@ -4,7 +4,7 @@ import subprocess
 
 from report import against_peer, bench, header, row
 
-GARBLING = "cargo run --quiet --release --locked --example garbling_rate"
+GARBLING = "cargo run --quiet --release --locked --workspace --example garbling_rate"
 
 
 def main() -> None:

@@ -184,7 +184,6 @@ impl Vault {
 
     /// [`Vault::load`], for which the storage sees `padded` blocks if that is more.
     pub fn load_padded(&self, mut load: Load<'_>, padded: u64) -> Result<()> {
-        // An engine is left behind before it takes a block from the load, or not at all.
         self.exclusively(|engine| engine.load(&mut load, padded))
     }
 

@@ -277,6 +277,12 @@ fn nothing_acknowledged_is_lost_when_instances_stall_and_die() {
     assert!(totals.iter().all(|&total| total > reports.len() / 100), "{totals:?}");
 }
 
+/// In this schedule an instance falls behind the others after it has read its whole load.
+#[test]
+fn a_load_is_never_read_twice() {
+    assert!(run_schedule(45_200).broken_loads > 0);
+}
+
 #[test]
 fn a_seed_replays_exactly() {
     (0..20).for_each(|seed| assert_eq!(run_schedule(seed), run_schedule(seed)));

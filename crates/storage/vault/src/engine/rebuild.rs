@@ -7,7 +7,7 @@ use veilram_error::{Error, Result};
 
 use super::core::Core;
 use super::handle::Engine;
-use super::state::RebuildPhase;
+use super::state::{RebuildPhase, broken_off};
 use crate::batch::full;
 use crate::context::Epoch;
 use crate::format::Notice;
@@ -58,7 +58,13 @@ impl Engine {
             core.state.lock().rebuild = RebuildPhase::None;
             return Err(full(capacity));
         }
-        core.stop_on_failure(core.rebuild(changes, || Ok(())))
+        let outcome = core.stop_on_failure(core.rebuild(changes, || Ok(())));
+        // A call whose engine was left behind is usually made again, but a load can be read only once.
+        let mut state = core.state.lock();
+        if std::mem::take(&mut state.lifecycle.is_left_behind) {
+            return if state.is_rebuild_committed() { Ok(()) } else { Err(broken_off()) };
+        }
+        outcome
     }
 }
 

@@ -356,24 +356,25 @@ impl State {
             return Ok(());
         }
         self.sharing.note_root(root.manifest.builder);
-        let is_own_new_epoch =
-            self.rebuild == RebuildPhase::Committing && root.manifest.epoch == self.epoch.name;
         self.checkpoints.set_root(root);
+        let is_committed = self.is_rebuild_committed();
         let has_role = self.sharing.does_the_merges();
         match self.rebuild {
             RebuildPhase::Claiming if has_role => self.rebuild = RebuildPhase::Building,
-            RebuildPhase::Building | RebuildPhase::Committing if !has_role && !is_own_new_epoch => {
-                return Err(Error::new(
-                    ErrorKind::Unreachable,
-                    "another instance broke off the rebuilding of the vault, and nothing was \
-                     changed; try again",
-                ));
+            RebuildPhase::Building | RebuildPhase::Committing if !has_role && !is_committed => {
+                return Err(broken_off());
             }
-            RebuildPhase::Committing if !is_own_new_epoch => self.history.ignore_root(),
+            RebuildPhase::Committing if !is_committed => self.history.ignore_root(),
             _ => {}
         }
         self.layout.adopt_steps(&self.checkpoints.root().manifest.layout);
         self.check_root()
+    }
+
+    /// Whether the latest root is of the epoch that this instance has just built.
+    pub fn is_rebuild_committed(&self) -> bool {
+        self.rebuild == RebuildPhase::Committing
+            && self.checkpoints.root().manifest.epoch == self.epoch.name
     }
 
     /// Once the log is read as far as the latest root knows it, the two have to agree.
@@ -396,4 +397,11 @@ impl State {
         let manifest = &self.checkpoints.root().manifest;
         manifest.epoch != self.epoch.name || manifest.first_period > period
     }
+}
+
+pub(super) fn broken_off() -> Error {
+    Error::new(
+        ErrorKind::Unreachable,
+        "another instance broke off the rebuilding of the vault, and nothing was changed; try again",
+    )
 }
