@@ -1,4 +1,4 @@
-//! The one place that knows every layout.
+//! Creating and opening a layout by its kind.
 
 use std::sync::Arc;
 

@@ -79,7 +79,7 @@ impl Supervisor {
             }
             let engine = slot.as_ref().expect("it was just started");
             let outcome = act(engine);
-            Ok((outcome.is_err() && engine.is_left_behind(), outcome))
+            Ok((outcome.is_err() && engine.may_start_over(), outcome))
         })
     }
 
@@ -88,7 +88,7 @@ impl Supervisor {
             let mut slot = self.instance.engine.write();
             let engine = self.instance.ensure_engine(&mut slot)?;
             let outcome = act(engine);
-            Ok((outcome.is_err() && engine.is_left_behind(), outcome))
+            Ok((outcome.is_err() && engine.may_start_over(), outcome))
         })
     }
 

@@ -5,10 +5,11 @@ use crate::format::Group;
 
 /// When a group that this instance no longer needs becomes garbage.
 pub(super) enum Rule {
-    /// Nobody else works on the vault, so it does once the last committed manifest lacks it too.
+    /// Nobody else works on the vault, so a group is garbage once the committed manifest does not
+    /// need it either.
     Exclusive { committed: Needs },
-    /// Another instance's next manifest may name any run that the stored one has not passed. So a
-    /// group is released only by a commit of this instance that has left it out.
+    /// Another instance may still commit any run that the stored manifest needs now or later. So a
+    /// group becomes garbage only once a commit of this instance has left it out.
     Shared { released: Vec<Group> },
 }
 

@@ -72,6 +72,9 @@ fn parse_copy(copy: &[u8]) -> Result<Root> {
         (VERSION, true) => decode(rest),
         (VERSION, false) => Err(damaged("")),
         (other, false) => Err(damaged(&format!(", or has the unknown format version {other}"))),
+        (other @ ..VERSION, true) => Err(Error::other(format!(
+            "this vault has format version {other}, which no release has written"
+        ))),
         (other, true) => Err(Error::other(format!(
             "this vault has format version {other}, and this release reads version {VERSION}; \
              upgrade Veilram"

@@ -23,7 +23,7 @@ const OBJECTS_PER_SYNC: usize = 4;
 pub(crate) struct CheckpointState {
     /// The latest root, whoever committed it.
     root: Arc<StoredRoot>,
-    /// Whether the engine has done anything that this root lacks.
+    /// Whether the engine has changed anything since `take_changes` was last called.
     has_changes: bool,
     /// No checkpoint begins before the logs are verified.
     is_enabled: bool,
@@ -216,6 +216,7 @@ impl CheckpointState {
     }
 
     /// Lists the groups that neither the present state, the stored manifest nor the next one needs.
+    /// On a shared vault, those are the ones that the commits of this instance have released.
     pub fn deletable(&self, present: impl FnOnce() -> Needs) -> Vec<Group> {
         let is_pinned = |group: Group| {
             self.running_task.iter().flatten().any(|&other| other == group)

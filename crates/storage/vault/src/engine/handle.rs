@@ -53,9 +53,15 @@ impl Engine {
         self.core.state.lock().check().is_err_and(|error| error.kind() == ErrorKind::Full)
     }
 
-    /// Whether it failed only because the others moved on, so that a new one can do the work.
-    pub fn is_left_behind(&self) -> bool {
+    /// Whether it failed only because the others moved on.
+    pub(super) fn is_left_behind(&self) -> bool {
         self.core.state.lock().lifecycle.is_left_behind
+    }
+
+    /// Whether the call that has just failed can be made again on a new engine.
+    pub fn may_start_over(&self) -> bool {
+        let lifecycle = &self.core.state.lock().lifecycle;
+        lifecycle.is_left_behind && !lifecycle.is_final
     }
 
     pub fn catch_up(&self) -> Result<()> {

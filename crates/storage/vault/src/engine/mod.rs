@@ -2,7 +2,7 @@
 //!
 //! `state` holds the parts and moves them on together, without I/O. `core` puts that state under a
 //! lock and lets threads wait on it. The other files each do one kind of I/O, for which they release
-//! the lock.
+//! the lock, except while the engine opens and closes.
 //!
 //! Callers' threads make the accesses. Other threads merge, sync and delete; without them (see
 //! `Settings::threads`) the callers do that work in line. After any failure the engine refuses

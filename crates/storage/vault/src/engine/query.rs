@@ -1,6 +1,6 @@
 //! A registered batch, from its probes to its results.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::ops::Range;
 
 use veilram_error::Result;
@@ -29,16 +29,21 @@ impl Query {
         layout: &dyn Layout,
     ) -> Self {
         let earlier = log.pending().iter().take_while(|other| other.first < batch.first);
-        let under_way: HashSet<BlockKey> =
-            earlier.flat_map(|other| other.keys.iter().copied()).collect();
+        let mut under_way = HashMap::new();
+        for other in earlier {
+            // A key that comes twice in a batch has the record of its first query.
+            let queries = other.keys.iter().enumerate().rev();
+            under_way.extend(queries.map(|(position, &key)| (key, other.first + position as u64)));
+        }
         let mut first_positions = HashMap::with_capacity(batch.keys.len());
-        let (origins, is_repeat): (_, Vec<_>) = (batch.keys.iter().enumerate())
+        let (origins, repeats): (_, Vec<_>) = (batch.keys.iter().enumerate())
             .map(|(position, &key)| {
                 let origin = *first_positions.entry(key).or_insert(position);
-                (origin, origin != position || under_way.contains(&key))
+                let in_batch = (origin != position).then_some(batch.first + origin as u64);
+                (origin, in_batch.or_else(|| under_way.get(&key).copied()))
             })
             .unzip();
-        let lookup = Lookup { first: batch.first, keys: &batch.keys, is_repeat: &is_repeat };
+        let lookup = Lookup { first: batch.first, keys: &batch.keys, repeats: &repeats };
         Self {
             batch: batch.clone(),
             geometry,

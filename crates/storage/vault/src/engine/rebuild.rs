@@ -59,12 +59,13 @@ impl Engine {
             return Err(full(capacity));
         }
         let outcome = core.stop_on_failure(core.rebuild(changes, || Ok(())));
-        // A call whose engine was left behind is usually made again, but a load can be read only once.
         let mut state = core.state.lock();
-        if std::mem::take(&mut state.lifecycle.is_left_behind) {
-            return if state.is_rebuild_committed() { Ok(()) } else { Err(broken_off()) };
+        if !state.lifecycle.is_left_behind {
+            return outcome;
         }
-        outcome
+        // A load can be read only once, so this call is not made again on a new engine.
+        state.lifecycle.is_final = true;
+        if state.is_rebuild_committed() { Ok(()) } else { Err(broken_off()) }
     }
 }
 
@@ -106,6 +107,8 @@ impl Core {
             self.wait_for_background(&mut state)?;
         }
         let position = state.log.position();
+        let last_entry = state.log.end().last_entry;
+        let is_following_log = state.checkpoints.is_enabled();
         let added = changes.load.as_ref().map_or(0, |load| load.count);
         let padded = changes.padded_count.min(position.capacity).max(added);
         let name = EpochName(self.context.settings.entropy.bytes());
@@ -116,7 +119,7 @@ impl Core {
         drop(state);
 
         let outcome = plan.perform(changes.load, &mut self.workspace.lock(), self);
-        if let Err(error) = &outcome {
+        if is_following_log && let Err(error) = &outcome {
             // Whoever breaks a rebuild off deletes its objects. The latest root then gives the cause.
             self.excuse_if_done_by_others(&mut self.state.lock(), Err(error.clone()), |_| false)?;
         }
@@ -128,6 +131,12 @@ impl Core {
             self.wait_for_background(&mut state)?;
         }
         state.check()?;
+        if state.log.end().last_entry != last_entry {
+            // An honest store shows a root that takes this instance's role before any such entry.
+            return Err(Error::tampered(
+                "the vault was forked: its log went on while it was being rebuilt",
+            ));
+        }
         state.start_epoch(epoch, rebuilt, added);
         drop(state);
         self.checkpoint()?;

@@ -13,7 +13,7 @@ use crate::checkpoint::{CheckpointState, Manifest, Needs, StoredRoot};
 use crate::context::{Context, Epoch};
 use crate::format::{Cursor, Group};
 use crate::history::{Head, VerifiedHistory};
-use crate::layout::{Layout, Pace, Rebuilt, Steps};
+use crate::layout::{Layout, Pace, Rebuilt, Steps, WentLive};
 use crate::log::{Applied, Author, Entry, Kind, LogState, Outbox, PendingBatch, Ticket};
 use crate::names::WriterName;
 use crate::numbers::{Generation, Period, QueryNumber};
@@ -67,6 +67,8 @@ pub(super) struct Lifecycle {
     pub failure: Option<Error>,
     /// The failure is only that the others have moved on, and no answer is in doubt.
     pub is_left_behind: bool,
+    /// The call that met the failure must not be made again, even so.
+    pub is_final: bool,
 }
 
 impl State {
@@ -140,6 +142,10 @@ impl State {
         let oldest = self.log.pending().front().cloned();
         let applied = self.log.apply(entry)?;
         self.sharing.note_entry(applied, entry.author.session(), oldest.is_some());
+        if let Some(batch) = self.log.pending().back().filter(|_| applied == Applied::Registration)
+        {
+            self.layout.note_registration(batch);
+        }
         let mut results = &[][..];
         if let Some(batch) = oldest.filter(|_| applied == Applied::Result) {
             results = entry.payload;
@@ -232,10 +238,11 @@ impl State {
             self.checkpoints.note_groups(runs);
         }
         // Others replay from the manifest when they join, so a builder commits for every new run.
-        let is_worthwhile = self
-            .layout
-            .went_live(position)
-            .is_some_and(|frees_much| frees_much || self.sharing.is_builder());
+        let is_worthwhile = match self.layout.went_live(position) {
+            WentLive::Nothing => false,
+            WentLive::SmallRun => self.sharing.is_builder(),
+            WentLive::LargeRun => true,
+        };
         self.checkpoints.note_tick(position.tick_start, self.epoch.geometry, is_worthwhile);
     }
 

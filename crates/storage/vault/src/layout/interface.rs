@@ -12,7 +12,7 @@ use super::stored::StoredLayout;
 use super::workspace::{Sink, Workspace};
 use crate::context::Epoch;
 use crate::format::Group;
-use crate::log::LogPosition;
+use crate::log::{LogPosition, PendingBatch};
 use crate::names::{EntryTag, RunName};
 use crate::numbers::{Period, QueryNumber};
 use crate::record::{BlockId, BlockKey, Record};
@@ -22,6 +22,10 @@ use crate::record::{BlockId, BlockKey, Record};
 /// All that it stores and probes has to follow from the log alone. Then any instance can finish
 /// another's batch with the same probes, and another's step with the same bytes.
 pub(crate) trait Layout: Inspect + Send {
+    /// Hears of every registration in the log's order, whoever made it. A layout whose dummies follow
+    /// from the query's number alone has no use for that.
+    fn note_registration(&mut self, _batch: &PendingBatch) {}
+
     /// Takes in the results of the next batch.
     fn add_results(&mut self, results: &[u8]);
 
@@ -32,9 +36,8 @@ pub(crate) trait Layout: Inspect + Send {
     /// data.
     fn start_next_tick(&mut self, position: LogPosition, tag: EntryTag);
 
-    /// Whether a run has gone live with the current tick. If so, says whether enough has died with
-    /// it to be worth a checkpoint.
-    fn went_live(&self, position: LogPosition) -> Option<bool>;
+    /// Tells what has gone live with the current tick.
+    fn went_live(&self, position: LogPosition) -> WentLive;
 
     /// The oldest period whose log it could not do without.
     fn first_needed_period(&self) -> Period;
@@ -97,12 +100,22 @@ pub(crate) trait Layout: Inspect + Send {
     ) -> Box<dyn Rebuild>;
 }
 
+/// What the start of a tick has changed.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum WentLive {
+    Nothing,
+    SmallRun,
+    /// Enough has died with it to be worth a checkpoint.
+    LargeRun,
+}
+
 /// The queries of one batch.
 pub(crate) struct Lookup<'a> {
     pub first: QueryNumber,
     pub keys: &'a [BlockKey],
-    /// For each query, whether an earlier one that is still pending has the same key.
-    pub is_repeat: &'a [bool],
+    /// For each query, an earlier one with the same key that has no result yet. That is the first in
+    /// this batch, or else the one in the latest pending batch that has the key.
+    pub repeats: &'a [Option<QueryNumber>],
 }
 
 /// The reads of one batch.

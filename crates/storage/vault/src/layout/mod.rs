@@ -13,7 +13,7 @@ pub(crate) use cost::{Conditions, Cost, CostModel};
 pub use interface::Load;
 pub(crate) use interface::{
     Evidence, Inspect, Layout, Lookup, Pace, Preload, Probes, Rebuild, Rebuilt, SalvageSink, Step,
-    StepId, Steps,
+    StepId, Steps, WentLive,
 };
 pub(crate) use stored::StoredLayout;
 pub(crate) use workspace::{Cells, ReadOnly, Sink, WorkerPool, Workspace, sized};

@@ -1,5 +1,6 @@
 //! What a merge step works with: threads with their buffers, and somewhere to write.
 
+use std::panic::resume_unwind;
 use std::sync::OnceLock;
 
 use parking_lot::Mutex;
@@ -103,7 +104,16 @@ impl WorkerPool {
         };
         // The bridge hands the tasks out one at a time and in order, so reads stay sequential.
         let threads = threads.as_ref().map_err(Error::clone)?;
-        threads.install(|| (0..count).par_bridge().map(with_own_buffer).collect())
+        let run_all =
+            || threads.install(|| (0..count).par_bridge().map(&with_own_buffer).collect());
+        if rayon::current_thread_index().is_none() {
+            return run_all();
+        }
+        // A thread of the caller's own pool would take on that pool's jobs while it waits, and one of
+        // those could ask for a lock of the vault that this thread holds.
+        std::thread::scope(|scope| {
+            scope.spawn(run_all).join().unwrap_or_else(|panic| resume_unwind(panic))
+        })
     }
 }
 
@@ -117,4 +127,31 @@ pub(crate) fn sized(buffer: &mut Vec<u8>, size: usize) -> &mut [u8] {
     }
     let skip = buffer.as_ptr().addr().wrapping_neg() % LINE;
     &mut buffer[skip..][..size]
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+    use super::*;
+
+    #[test]
+    fn a_caller_in_a_pool_of_its_own_takes_on_no_other_job_meanwhile() {
+        let workers = WorkerPool {
+            buffers: vec![Mutex::default(), Mutex::default()],
+            threads: OnceLock::new(),
+        };
+        let has_run = Arc::new(AtomicBool::default());
+        ThreadPoolBuilder::new().num_threads(1).build().unwrap().install(|| {
+            let other_job = has_run.clone();
+            rayon::spawn(move || other_job.store(true, SeqCst));
+            let pause = |_, _: &mut Vec<u8>| {
+                std::thread::sleep(std::time::Duration::from_millis(5));
+                Ok(())
+            };
+            assert_eq!(workers.run(4, pause).unwrap().len(), 4);
+            assert!(!has_run.load(SeqCst));
+        });
+    }
 }

@@ -69,7 +69,7 @@ struct Markers {
     /// The records with these versions are dropped.
     replaced: HashSet<QueryNumber>,
     /// These name records in runs that are older than the inputs, so the output keeps them. Each
-    /// comes after its label.
+    /// is a label and a version.
     passed_on: Vec<(u64, QueryNumber)>,
 }
 

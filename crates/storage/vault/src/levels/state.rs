@@ -16,7 +16,7 @@ use crate::format::{self, Cycle, Group, StoredRun, encode};
 use crate::geometry::Geometry;
 use crate::layout::{
     Evidence, Inspect, Layout, Load, Lookup, Pace, Preload, Probes, Rebuild, Rebuilt, SalvageSink,
-    Sink, Step, StepId, Steps, StoredLayout, Workspace,
+    Sink, Step, StepId, Steps, StoredLayout, WentLive, Workspace,
 };
 use crate::log::LogPosition;
 use crate::names::{EntryTag, RunName};
@@ -117,14 +117,18 @@ impl Layout for Levels {
         }
         self.cycle = timeline.cycle;
         let now = timeline.tick_start;
+        // A merge's inputs leave here, so `groups` stops naming them and they become garbage.
         self.runs.retain(|run| run.spec.life.live_until > now);
         let covered = self.live_runs(now).first().map_or(Period(0), |run| run.spec.periods.end);
         self.full_periods.retain(|log| log.period >= covered);
     }
 
-    fn went_live(&self, position: LogPosition) -> Option<bool> {
+    fn went_live(&self, position: LogPosition) -> WentLive {
         let new = self.runs.iter().filter(|run| run.spec.life.live_from == position.tick_start);
-        new.map(|run| run.spec.frees_much()).max()
+        let size = |run: &Arc<Run>| {
+            if run.spec.frees_much() { WentLive::LargeRun } else { WentLive::SmallRun }
+        };
+        new.map(size).max().unwrap_or(WentLive::Nothing)
     }
 
     fn first_needed_period(&self) -> Period {
@@ -148,11 +152,10 @@ impl Layout for Levels {
 
     fn plan_probes(&self, position: LogPosition, lookup: Lookup<'_>) -> Box<dyn Probes> {
         // A key that an earlier query has asked for has left the runs, so it takes only dummies.
-        let sought = (lookup.keys.iter().zip(lookup.is_repeat))
-            .map(|(&key, &is_repeat)| {
-                (!is_repeat && self.recent_record(key).is_none()).then_some(key)
-            })
-            .collect();
+        let is_sought =
+            |key, repeat: &Option<_>| repeat.is_none() && self.recent_record(key).is_none();
+        let keys = lookup.keys.iter().zip(lookup.repeats);
+        let sought = keys.map(|(&key, repeat)| is_sought(key, repeat).then_some(key)).collect();
         Box::new(RunProbes::new(&self.epoch, self.live_runs(position.tick_start), &lookup, sought))
     }
 

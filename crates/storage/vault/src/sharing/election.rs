@@ -6,8 +6,9 @@
 //!
 //! - An instance stands when merges are due and the role is free. The role is free if the root
 //!   names nobody, or a builder that counts as dead.
-//! - The builder commits at least once in every timeout, as a sign of life. After five timeouts
-//!   without such a commit, the others count it as dead.
+//! - The builder commits at least once in every `takeover_timeout`, as a sign of life. The others
+//!   count it as dead after five such times without a commit. They do so at once if the server has
+//!   seen its connection close, or if one of its batches was late.
 //! - The builder resigns, by committing a root that names nobody, once it has nothing to do.
 //! - An instance that wants to rebuild the vault takes the role even from a living builder. It then
 //!   puts a notice into the log, which stops the others' queries for as long as it has the role. If

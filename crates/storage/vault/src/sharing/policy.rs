@@ -99,7 +99,8 @@ pub(crate) trait Sharing: Send {
     }
 
     /// Whether this instance should finish a batch that none of its threads attends to.
-    /// `oldest_size` has the bytes of its results if no earlier batch is pending.
+    /// `oldest_size` has the bytes of its results if no earlier batch is pending. The owner of such a
+    /// batch counts as dead from now on if it is late, which also frees its role as the builder.
     fn is_abandoned(&mut self, _batch: &PendingBatch, _oldest_size: Option<usize>) -> bool {
         true
     }

@@ -20,6 +20,9 @@ pub fn run_schedules<T: Send>(
     }
     let seeds = 0..variable("VEILRAM_SCHEDULES").unwrap_or(usual);
     let run = |seed| catch_unwind(|| schedule(seed)).map_err(|_| seed);
-    let reports: Result<_, _> = seeds.into_par_iter().map(run).collect();
-    Some(reports.unwrap_or_else(|seed| panic!("replay this failure with VEILRAM_SEED={seed}")))
+    let (reports, failed): (Vec<_>, Vec<_>) =
+        seeds.into_par_iter().map(run).partition(Result::is_ok);
+    let failed: Vec<_> = failed.into_iter().filter_map(Result::err).collect();
+    assert!(failed.is_empty(), "replay each of {failed:?} with VEILRAM_SEED");
+    Some(reports.into_iter().flatten().collect())
 }

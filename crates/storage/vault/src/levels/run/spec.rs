@@ -127,7 +127,7 @@ impl RunSpec {
         self.buckets() * self.bucket_size() > CACHED_BYTES
     }
 
-    /// Whether this run is an input of `output`.
+    /// Whether this run is an input of `output`. An input dies just when its output goes live.
     pub fn feeds(&self, output: &Self) -> bool {
         self.life.live_until == output.life.live_from
             && output.periods.start <= self.periods.start
