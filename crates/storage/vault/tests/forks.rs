@@ -12,7 +12,7 @@ use veilram_crypto::Stream;
 use veilram_error::{Error, ErrorKind, Result};
 use veilram_vault::server::{Hub, LogReply};
 use veilram_vault::{
-    Head, HeadStore, MemoryHeadStore, Op, Place, Secret, SimulatedTime, Vault, VaultId,
+    Head, HeadStore, Load, MemoryHeadStore, Op, Place, Secret, SimulatedTime, Vault, VaultId,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(2);
@@ -360,4 +360,37 @@ fn a_write_that_was_made_does_not_fail_as_full() {
         made_though_failed += u32::from(is_made);
     }
     assert_eq!(made_though_failed, 2);
+}
+
+/// The storage hides a loader's commits from another instance, which then takes over and writes. It
+/// then gets that instance to commit a root which names the loader as the builder again.
+#[test]
+fn a_load_is_not_committed_over_a_write_that_came_meanwhile() {
+    let (mut rig, _, [other, _]) = two_instances(11);
+    other.vault.rest().unwrap();
+    let fork = Rig { time: rig.time.clone(), ..Rig::new(0, AMPLE_RAM) };
+    rig.threads = true;
+    let loader = rig.join(&rig.hub(), Duration::from_millis(20)).unwrap();
+    let root = || rig.store.snapshot()["root"].clone();
+    let mut next = |_: &mut Vec<u8>| {
+        fork.store.restore(rig.store.snapshot());
+        let fork_hub = fork.hub();
+        other.server.switch_to(&fork_hub);
+        write(&other, b"kept", 1).unwrap();
+        let mut roots = vec![root()];
+        while roots.len() < 5 {
+            std::thread::sleep(Duration::from_millis(5));
+            roots.push(root());
+            roots.dedup();
+        }
+        let _stalled = loader.server.before.lock();
+        std::thread::sleep(Duration::from_millis(50));
+        let mut objects = fork.store.snapshot();
+        objects.insert("root".into(), root());
+        fork.store.restore(objects);
+        other.vault.rest().unwrap();
+        loader.server.switch_to(&fork_hub);
+        Ok(id(900))
+    };
+    assert_tampered(loader.vault.load(Load { count: 1, next: &mut next }));
 }

@@ -107,7 +107,7 @@ impl Core {
             self.wait_for_background(&mut state)?;
         }
         let position = state.log.position();
-        let last_entry = state.log.end().last_entry;
+        state.rebuilt_from = Some(state.log.end().last_entry);
         let is_following_log = state.checkpoints.is_enabled();
         let added = changes.load.as_ref().map_or(0, |load| load.count);
         let padded = changes.padded_count.min(position.capacity).max(added);
@@ -131,16 +131,12 @@ impl Core {
             self.wait_for_background(&mut state)?;
         }
         state.check()?;
-        if state.log.end().last_entry != last_entry {
-            // An honest store shows a root that takes this instance's role before any such entry.
-            return Err(Error::tampered(
-                "the vault was forked: its log went on while it was being rebuilt",
-            ));
-        }
         state.start_epoch(epoch, rebuilt, added);
         drop(state);
         self.checkpoint()?;
-        self.state.lock().rebuild = RebuildPhase::None;
+        let mut state = self.state.lock();
+        state.rebuild = RebuildPhase::None;
+        state.rebuilt_from = None;
         Ok(())
     }
 }

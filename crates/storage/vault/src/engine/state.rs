@@ -16,7 +16,7 @@ use crate::history::{Head, VerifiedHistory};
 use crate::layout::{Layout, Pace, Rebuilt, Steps, WentLive};
 use crate::log::{Applied, Author, Entry, Kind, LogState, Outbox, PendingBatch, Ticket};
 use crate::names::WriterName;
-use crate::numbers::{Generation, Period, QueryNumber};
+use crate::numbers::{EntryNumber, Generation, Period, QueryNumber};
 use crate::sharing::{self, Sharing, Workload};
 use crate::{layouts, record};
 
@@ -33,6 +33,8 @@ pub(super) struct State {
     pub callers: Callers,
     pub merging: Merging,
     pub rebuild: RebuildPhase,
+    /// The last log entry that the rebuild under way includes.
+    pub rebuilt_from: Option<EntryNumber>,
     pub lifecycle: Lifecycle,
 }
 
@@ -92,6 +94,7 @@ impl State {
             callers: Callers::default(),
             merging: Merging::default(),
             rebuild: RebuildPhase::None,
+            rebuilt_from: None,
             lifecycle: Lifecycle::default(),
         }
     }
@@ -366,6 +369,13 @@ impl State {
         self.checkpoints.set_root(root);
         let is_committed = self.is_rebuild_committed();
         let has_role = self.sharing.does_the_merges();
+        let root_entry = self.checkpoints.root().manifest.last_entry;
+        if has_role && !is_committed && self.rebuilt_from.is_some_and(|entry| entry < root_entry) {
+            // Nobody appends after a rebuild's notice without first taking the role away.
+            return Err(Error::tampered(
+                "the vault was forked: its log went on while it was being rebuilt",
+            ));
+        }
         match self.rebuild {
             RebuildPhase::Claiming if has_role => self.rebuild = RebuildPhase::Building,
             RebuildPhase::Building | RebuildPhase::Committing if !has_role && !is_committed => {
