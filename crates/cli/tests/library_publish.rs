@@ -22,8 +22,8 @@ fn hidden_files_are_asked_for_and_keys_are_never_published() {
         ("library-1", "docs/inner/library"),
         ("library-1/store", "docs/inner/store"),
         ("table-1", "docs/inner/table"),
-        ("version-1/state", "docs/.state"),
-        ("version-1/recovery", "docs/notes.txt"),
+        ("history-2/state", "docs/.state"),
+        ("history-2/recovery", "docs/notes.txt"),
     ] {
         machine.copy(samples.join(sample), name);
     }

@@ -80,7 +80,7 @@ fn a_restored_copy_is_refused_until_accepted() {
     machine.run("vault accept-rollback v");
     assert_eq!(machine.run("vault ls v"), "a\n");
     machine.forget_heads();
-    machine.refuse(5, &format!("vault ls v --expect-head {head}"), "--expect-head");
+    machine.refuse(5, &format!("vault ls v --expect-head {head}"), "you said to expect");
 }
 
 #[test]

@@ -89,7 +89,7 @@ fn a_revocation_outlasts_the_loss_of_its_server_and_a_return_to_backups() {
 }
 
 #[test]
-fn a_return_to_backups_by_the_manual_keeps_revocations_and_asks_for_new_backups() {
+fn a_return_to_backups_by_the_manual_keeps_revocations_and_tells_which_backups_fit() {
     let mut trio = Trio::started(10, 40);
     trio.allow("gone", "");
     load(&trio, 0);
@@ -108,9 +108,17 @@ fn a_return_to_backups_by_the_manual_keeps_revocations_and_asks_for_new_backups(
     assert_eq!(night(&trio), "0");
 
     load(&trio, 2);
-    trio.machine.refuse(8, "table backup s0 new0", "server 1's latest backup");
+    trio.machine.run("table backup s0 new0");
+    trio.stop_all();
+    for (me, backup) in [Some("new0"), Some("old1"), None].into_iter().enumerate() {
+        restore(&trio, me, backup);
+    }
+    trio.start_all();
+    assert_eq!(night(&trio), "0");
+
+    // The next snapshot gets the step of the one in `new0`, with other content.
     load(&trio, 3);
-    trio.machine.run("table backup s1 new1");
+    trio.machine.refuse(8, "table backup s1 new1", "server 0's latest backup");
 }
 
 #[test]

@@ -88,6 +88,14 @@ impl ServerFolder {
         Ok(latest)
     }
 
+    /// Notes that the table resumes at `step`. A backup of a later snapshot is then of a history that
+    /// was given up, although a new snapshot may get the same step.
+    pub(crate) fn outdate_backups_after(&self, step: Step) -> Result<()> {
+        let mut backups = self.backups()?;
+        backups.0.iter_mut().for_each(|latest| latest.is_outdated |= latest.snapshot > step);
+        self.merge_backups(backups).map(drop)
+    }
+
     /// Waits until the folder has only one snapshot, which means that the servers have confirmed
     /// it, and returns its step.
     fn settled_snapshot(&self) -> Result<Option<Step>> {
@@ -196,8 +204,7 @@ fn copy_local(local: &LocalTable, to: &Path) -> Result<()> {
 fn copy(from: &ServerFolder, to: &Path) -> Result<()> {
     new_folder(to)?;
     shares::copy_unconfirmed(&from.path, from.me, to)?;
-    let outdate = |latest: LatestBackup| LatestBackup { is_outdated: true, ..latest };
-    copy_settings(from, to, Backups(from.backups()?.0.map(outdate)))
+    copy_settings(from, to, from.backups()?)
 }
 
 /// Copies the settings and the keys. Call it last, so that an unfinished copy cannot be opened as a

@@ -103,6 +103,7 @@ impl<'a> Session<'a> {
                 (catch_up(service, net, &inventory, state, lacking)?, state.step)
             }
         };
+        folder.outdate_backups_after(step)?;
         let (stored, log) =
             net.while_busy(|| (StoredContent::read(&location, me), BatchLog::resume(location)));
         let StoredContent { header, rows, changes, recent } = stored?;
