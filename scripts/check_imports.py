@@ -61,7 +61,9 @@ class Crate:
 
     def imports(self) -> Iterator[tuple[Module, Module]]:
         for module, code in self.code.items():
-            paths = [one for public, tree in USE.findall(code) if not public for one in expand(tree)]
+            paths = [
+                one for public, tree in USE.findall(code) if not public for one in expand(tree)
+            ]
             paths += [tuple(path.split("::")) for path in INLINE_PATH.findall(USE.sub("", code))]
             for path in paths:
                 definer = self.definer(module, path)

@@ -3,8 +3,8 @@
 
 mod file;
 
-use veilram_tls::{Identity, PublicKey};
 use veilram_channels::Peers;
+use veilram_tls::{Identity, PublicKey};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((parser, bytes)) = input.split_first() else { return };
