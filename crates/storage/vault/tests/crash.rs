@@ -27,7 +27,9 @@ impl Witness {
     fn watch_probes(&mut self, rig: &Rig) {
         let mut positions: HashMap<String, usize> = HashMap::new();
         for probe in rig.recorder.take() {
-            if probe.operation != Operation::Read || probe.length != SLOT_SIZE {
+            // A torn log may happen to be as long as a slot.
+            let is_slot = probe.length == SLOT_SIZE && probe.name.starts_with("runs/");
+            if probe.operation != Operation::Read || !is_slot {
                 continue;
             }
             let run = probe.name.rsplit_once('/').unwrap().0.to_owned();
