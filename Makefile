@@ -20,10 +20,10 @@ fuzz-%:
 	mkdir -p fuzz/corpus/$* && cargo +nightly fuzz run --sanitizer none $* fuzz/corpus/$* fuzz/seeds/$* \
 		-- -max_total_time=$(SECONDS) -timeout=20 -print_final_stats=1
 
-# A failure names its seed, which VEILRAM_SEED replays.
+# Each layout runs so many. A failure names its seed, which VEILRAM_SEED replays.
 soak-schedules:
-	VEILRAM_SCHEDULES=90000 cargo test --release --locked -p veilram-vault --test simulation nothing_ack
-	VEILRAM_SCHEDULES=10000 cargo test --release --locked -p veilram-vault --test crash nothing_ack
+	VEILRAM_SCHEDULES=45000 cargo test --release --locked -p veilram-vault --tests simulation::nothing_ack
+	VEILRAM_SCHEDULES=5000 cargo test --release --locked -p veilram-vault --tests crash::nothing_ack
 
 soak: soak-schedules
 	cargo test --workspace --locked --bench soak

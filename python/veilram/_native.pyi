@@ -1,4 +1,4 @@
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from os import PathLike
 from typing import TypeAlias
 
@@ -19,8 +19,8 @@ class Vault:
         self,
         location: _Path,
         password: bytes | bytearray,
-        create: bool,
-        sizes: Sequence[int | None],
+        create: tuple[str | None, int | None, int | None, int | None] | None,
+        ram: int | None,
         settings: tuple[_Path | None, float, bool],
     ) -> None: ...
     def close(self) -> None: ...

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, Literal, NamedTuple, NoReturn
 
 from . import _native
 from ._convert import TIMEOUT, Data, Path, absolute, absolute_location, as_bytes, text_as_bytes
@@ -79,16 +79,19 @@ class Vault:
         *,
         capacity: int | None = None,
         block_size: int | None = None,
+        layout: Literal["partitions", "levels"] | None = None,
+        cache: int | None = None,
         ram: int | None = None,
         state_dir: Path | None = None,
         timeout: float = TIMEOUT,
         pad: bool = True,
     ) -> Vault:
-        """Makes a vault in a place that is new or empty. Sizes are in bytes."""
-        sizes = ram, capacity, block_size
-        native = _native.Vault(
-            location, _password(password), True, sizes, (state_dir, timeout, pad)
-        )
+        """Makes a vault in a place that is new or empty. Sizes are in bytes.
+
+        Without a `capacity` it grows by itself, and the storage learns roughly how much it holds.
+        """
+        shape = layout, capacity, block_size, cache
+        native = _native.Vault(location, _password(password), shape, ram, (state_dir, timeout, pad))
         return cls(native, location, ram, state_dir, timeout, pad)
 
     @classmethod
@@ -103,10 +106,7 @@ class Vault:
         pad: bool = True,
     ) -> Vault:
         """`location` is a folder, `s3://bucket/prefix`, a server's address, or `@FILE`."""
-        sizes = ram, None, None
-        native = _native.Vault(
-            location, _password(password), False, sizes, (state_dir, timeout, pad)
-        )
+        native = _native.Vault(location, _password(password), None, ram, (state_dir, timeout, pad))
         return cls(native, location, ram, state_dir, timeout, pad)
 
     def close(self) -> None:

@@ -17,7 +17,7 @@ const MAX_SIZE: u64 = 64 << 10;
 
 pub type Bytes = Zeroizing<Vec<u8>>;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[group(skip)]
 pub struct PasswordArgs {
     /// Read the password from a file (otherwise: the command, $VEILRAM_PASSWORD, or a prompt)

@@ -26,6 +26,9 @@ fn vault() {
     let leaks = [
         ("repeated-dummy", "no slot is probed twice"),
         ("repeated-nonce", "no ciphertext is stored twice"),
+        ("waiting-elsewhere", "a block that was used lately"),
+        ("label-probed-twice", "two accesses to one block are unlinked"),
+        ("skipped-stale", "an eviction reads all slots"),
         ("unpadded-files", "Seen in: files"),
         ("unpadded-mount", "Seen in: a mount"),
     ];

@@ -22,11 +22,13 @@ fn salvage_without(machine: &Machine, object: &Path) -> Value {
     serde_json::from_slice(&machine.expect(5, "vault check v --salvage out --json").stdout).unwrap()
 }
 
-/// Each log, and the first object of each run.
+/// Each log, and the first object of each run of some partitions.
 fn objects(machine: &Machine) -> Vec<PathBuf> {
     let stored = machine.snapshot("good").into_iter().filter(|(_, found)| !found.3.is_empty());
     let names = stored.map(|(name, _)| name);
-    names.filter(|name| name.starts_with("log") || name.ends_with("0-0")).collect()
+    let is_picked =
+        |name: &PathBuf| (0..5).any(|partition| name.ends_with(format!("{partition}-0")));
+    names.filter(|name| name.starts_with("log") || is_picked(name)).collect()
 }
 
 fn is_named(report: &Value, name: &str) -> bool {

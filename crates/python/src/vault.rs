@@ -82,33 +82,48 @@ impl Vault {
     }
 }
 
+/// The layout, the capacity, the block size and the cache that are asked for.
+#[derive(FromPyObject)]
+struct NewVault(Option<String>, Option<u64>, Option<u64>, Option<u64>);
+
+impl NewVault {
+    fn apply_to(self, options: &mut VaultOptions) -> veilram::Result<()> {
+        let Self(layout, capacity, block_size, cache) = self;
+        if capacity == Some(0) {
+            return Err(veilram::Error::invalid("the capacity is 0; without one, the vault grows"));
+        }
+        options.layout = layout.map(|name| name.parse()).transpose()?;
+        options.capacity = capacity.unwrap_or_default();
+        options.block_size = block_size.unwrap_or(options.block_size);
+        options.cache = cache;
+        Ok(())
+    }
+}
+
 #[pymethods]
 impl Vault {
-    /// `sizes` are the memory, the capacity and the block size. `settings` are the state folder,
-    /// the timeout and whether to pad.
+    /// With `create`, this makes a new vault. `settings` are the state folder, the timeout and whether
+    /// to pad.
     #[new]
     fn new(
         py: Python,
         location: PathBuf,
         password: Cow<[u8]>,
-        create: bool,
-        sizes: [Option<u64>; 3],
+        create: Option<NewVault>,
+        ram: Option<u64>,
         settings: (Option<PathBuf>, f64, bool),
     ) -> PyResult<Self> {
         let password = Zeroizing::new(password.into_owned());
         let (state_dir, timeout, pad) = settings;
         let mut options = VaultOptions::default();
-        for (option, size) in [&mut options.ram, &mut options.capacity, &mut options.block_size]
-            .into_iter()
-            .zip(sizes)
-        {
-            *option = size.unwrap_or(*option);
-        }
+        options.ram = ram.unwrap_or(options.ram);
+        let is_new = create.is_some();
         options.state_dir = state_dir;
         options.timeout = seconds(timeout)?;
         options.pad = pad;
         let vault = between_forks(py, move |_| {
-            let open = if create { veilram::Vault::create } else { veilram::Vault::open };
+            create.map_or(Ok(()), |new| new.apply_to(&mut options))?;
+            let open = if is_new { veilram::Vault::create } else { veilram::Vault::open };
             let vault = Arc::new(open(location, without_line_end(&password), &options)?);
             fork::register(&vault);
             Ok(vault)

@@ -60,4 +60,4 @@ pub use table::Table;
 pub use vault::{Metadata, Vault, VaultOptions};
 pub use veilram_error::{Error, ErrorKind, Result};
 #[cfg(feature = "vault")]
-pub use veilram_vault::{Batch, BlockId, Op};
+pub use veilram_vault::{Batch, BlockId, LayoutName as Layout, Op};

@@ -11,9 +11,9 @@ use veilram_destination::{Guard, PathDestination};
 use veilram_error::Skipped;
 use veilram_fs::{Existing, Kind, PutOptions, Source, Status, VaultFiles, VaultPath};
 use veilram_remote::{ConnectOptions, Location};
-use veilram_vault::{DEFAULT_BLOCK_SIZE, DEFAULT_CAPACITY, DEFAULT_RAM, Secret, Settings, Shape};
+use veilram_vault::{DEFAULT_BLOCK_SIZE, DEFAULT_RAM, Secret, Settings, ShapeRequest};
 
-use crate::{Batch, BlockId, Error, ErrorKind, Op, Result};
+use crate::{Batch, BlockId, Error, ErrorKind, Layout, Op, Result};
 
 /// How to create or open a vault. Start from the default and set what you need.
 #[derive(Clone, Debug)]
@@ -21,11 +21,16 @@ use crate::{Batch, BlockId, Error, ErrorKind, Op, Result};
 pub struct VaultOptions {
     /// The memory budget in bytes.
     pub ram: u64,
-    /// For a new vault: the bytes that it can hold.
+    /// For a new vault: the bytes that it can hold. With 0, the default, it grows by itself, and the
+    /// storage learns roughly how much it has held. The levels cannot, and get 4 GiB.
     pub capacity: u64,
     /// For a new vault: the most bytes in one block. Files need 1 KiB or more.
     pub block_size: u64,
-    /// Where this machine remembers the vault's last head. By default `$VEILRAM_STATE_DIR`, or
+    /// For a new vault: by default the partitions, if their index fits the memory budget.
+    pub layout: Option<Layout>,
+    /// For new partitions: the bytes of recent blocks that each machine keeps, by default 256 MiB.
+    pub cache: Option<u64>,
+    /// Where this machine keeps its cache, and remembers the vault's last head. By default `$VEILRAM_STATE_DIR`, or
     /// the user's state folder.
     pub state_dir: Option<PathBuf>,
     /// How long a server, a bucket, or another process that holds the folder may be silent.
@@ -42,7 +47,9 @@ impl Default for VaultOptions {
     fn default() -> Self {
         Self {
             ram: DEFAULT_RAM,
-            capacity: DEFAULT_CAPACITY,
+            capacity: 0,
+            layout: None,
+            cache: None,
             block_size: DEFAULT_BLOCK_SIZE,
             state_dir: None,
             timeout: Duration::from_secs(30),
@@ -108,8 +115,14 @@ impl Vault {
     ) -> Result<Self> {
         let location = Location::parse(location.as_ref())?;
         let settings = options.settings(&location)?;
+        let request = ShapeRequest {
+            layout: options.layout,
+            capacity: (options.capacity > 0).then_some(options.capacity),
+            block_size: Some(options.block_size),
+            cache: options.cache,
+        };
+        let shape = request.resolve(0, options.ram)?;
         let server = location.server(&ConnectOptions::new(options.timeout), true)?;
-        let shape = Shape::holding(options.capacity, options.block_size);
         let vault = veilram_vault::Vault::create(server, password.as_ref(), shape, settings)?;
         Ok(Self(VaultFiles::new(vault).with_pad(options.pad)))
     }
@@ -152,7 +165,11 @@ impl Vault {
 
     /// Streams a file out.
     pub fn read_to(&self, path: impl AsRef<Path>, output: &mut dyn Write) -> Result<()> {
-        self.0.get_stream(&VaultPath::parse(path)?, output, &mut |_, _| {}).map(drop)
+        // A scan would hold up all other threads, and give the output nothing until it is over.
+        self.0
+            .with_scans(false)
+            .get_stream(&VaultPath::parse(path)?, output, &mut |_, _| {})
+            .map(drop)
     }
 
     /// The bytes of a file that lie in `range`, with the metadata of the version that they are from.

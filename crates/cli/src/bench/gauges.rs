@@ -1,12 +1,15 @@
 //! What a benchmark measures beside time and traffic: room on disk.
 
 use std::collections::HashMap;
+use std::sync::mpsc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use veilram_store::{Observer, Operation};
 
 /// A file takes whole pages of the disk.
 const PAGE: u64 = 4096;
+const SAMPLE_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Follows every write and deletion, so it misses no peak as sampling would.
 #[derive(Default)]
@@ -42,4 +45,22 @@ impl Observer for StorageGauge {
             stored.now -= freed;
         }
     }
+}
+
+/// Runs `work`, and also returns the most that `sample` gave meanwhile.
+pub fn with_peak<T>(sample: impl Fn() -> u64 + Sync, work: impl FnOnce() -> T) -> (T, u64) {
+    let (done, is_done) = mpsc::channel::<()>();
+    let sample = &sample;
+    std::thread::scope(|scope| {
+        let sampler = scope.spawn(move || {
+            let mut peak = 0;
+            while is_done.recv_timeout(SAMPLE_INTERVAL) == Err(mpsc::RecvTimeoutError::Timeout) {
+                peak = peak.max(sample());
+            }
+            peak.max(sample())
+        });
+        let value = work();
+        drop(done);
+        (value, sampler.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    })
 }

@@ -41,6 +41,12 @@ pub struct Args {
     /// The memory budget of the vault or the library
     #[arg(long, default_value = "256MiB", value_name = "SIZE", value_parser = units::size)]
     ram: u64,
+    /// The vault's layout: partitions or levels [default: partitions, if their index fits --ram]
+    #[arg(long)]
+    layout: Option<veilram_vault::LayoutName>,
+    /// The cache on disk of the vault's partitions [default: none]
+    #[arg(long, value_name = "SIZE", value_parser = units::size)]
+    cache: Option<u64>,
     /// The round-trip time to simulate between the parties, such as 2ms; a vault is then behind `vault serve`
     #[arg(long, value_name = "TIME", value_parser = units::round_trip)]
     rtt: Option<Duration>,
@@ -191,6 +197,9 @@ impl Measured {
 pub fn run(args: &Args, output: Output) -> Result<()> {
     if args.rate.is_some() && args.scheme != Scheme::Library {
         return Err(Error::invalid("only the library's benchmark takes --rate"));
+    }
+    if (args.layout.is_some() || args.cache.is_some()) && args.scheme != Scheme::Vault {
+        return Err(Error::invalid("only the vault's benchmark takes --layout and --cache"));
     }
     let mut reports = Vec::new();
     for &entries in &args.entries {

@@ -10,9 +10,11 @@ use veilram_remote::{Address, ConnectOptions, Location, Server, SimulatedNetwork
 use veilram_store::{FolderStore, Observed, Store};
 use veilram_tls::Identity;
 use veilram_vault::server::{LocalServer, VaultServer};
-use veilram_vault::{BlockId, FolderHeadStore, Load, Op, Settings, Shape, Vault};
+use veilram_vault::{
+    BlockId, FolderHeadStore, LayoutName, Load, Op, Settings, Shape, ShapeRequest, Vault,
+};
 
-use super::gauges::StorageGauge;
+use super::gauges::{StorageGauge, with_peak};
 use super::{Args, Measured, content};
 
 fn id(entry: u32) -> BlockId {
@@ -61,16 +63,14 @@ pub fn measure(args: &Args, entries: u32) -> Result<Measured> {
     let mut settings = Settings::new(Arc::new(FolderHeadStore::new(folder.path().join("state"))))?;
     // The password is a random key, so stretching it would add nothing but noise to the memory.
     settings.ram = args.ram;
+    settings.cache_folder = Some(folder.path().join("cache"));
     settings.password_cost = PasswordCost::MINIMAL;
     let password: [u8; 32] = settings.entropy.bytes();
 
+    let shape = shape(args, entries)?;
+
     let start = Instant::now();
-    let vault = Vault::create(
-        server,
-        &password,
-        Shape { block_size: args.entry_size, capacity: entries.into() },
-        settings,
-    )?;
+    let vault = Vault::create(server, &password, shape, settings)?;
     if !args.empty {
         let mut numbers = 0..;
         let mut next = |value: &mut Vec<u8>| {
@@ -80,6 +80,7 @@ pub fn measure(args: &Args, entries: u32) -> Result<Measured> {
         };
         vault.load(Load { count: entries.into(), next: &mut next })?;
     }
+    settle(&vault, entries)?;
     vault.rest()?;
     vault.warm_up()?;
     let init_time = start.elapsed();
@@ -87,8 +88,11 @@ pub fn measure(args: &Args, entries: u32) -> Result<Measured> {
     let init_trips = vault.round_trips();
 
     let start = Instant::now();
-    let clients =
-        super::in_parallel(0..args.clients, |number| run_client(&vault, args, entries, number))?;
+    let (clients, peak_cache) = with_peak(
+        || vault.cache_bytes(),
+        || super::in_parallel(0..args.clients, |number| run_client(&vault, args, entries, number)),
+    );
+    let clients = clients?;
     // The merging and syncing that is still due counts too.
     vault.rest()?;
     let time = start.elapsed();
@@ -105,9 +109,37 @@ pub fn measure(args: &Args, entries: u32) -> Result<Measured> {
         init_bytes: init.bytes(),
         details: json!({
             "ram": args.ram,
+            "layout": shape.layout.name().as_str(),
+            "peak_cache_bytes": peak_cache,
             "written_bytes_per_access": (traffic.written_bytes - init.written_bytes) as f64 / f64::from(args.accesses),
             "peak_stored_bytes": gauge.peak(),
         }),
+    })
+}
+
+fn shape(args: &Args, entries: u32) -> Result<Shape> {
+    let request = |layout, cache| ShapeRequest {
+        layout: Some(layout),
+        capacity: Some(args.entry_size.saturating_mul(entries.into())),
+        block_size: Some(args.entry_size),
+        cache,
+    };
+    let partitions =
+        || request(LayoutName::Partitions, args.cache.or(Some(0))).resolve(0, args.ram);
+    let levels = || request(LayoutName::Levels, args.cache).resolve(0, args.ram);
+    match args.layout {
+        Some(LayoutName::Levels) => levels(),
+        None if args.cache.is_none() => partitions().or_else(|_| levels()),
+        _ => partitions(),
+    }
+}
+
+/// Reads until the runs of the load are gone, whose short lives would flatter the figures.
+fn settle(vault: &Vault, entries: u32) -> Result<()> {
+    let (most, _) = vault.room()?;
+    let mut ids = (0..entries).cycle().map(id);
+    (0..vault.settling_accesses()?.div_ceil(most)).try_for_each(|_| {
+        vault.read_many(&ids.by_ref().take(most as usize).collect::<Vec<_>>()).map(drop)
     })
 }
 

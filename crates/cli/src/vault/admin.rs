@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use veilram_error::{Error, ErrorKind, Result};
 use veilram_fs::{MIN_BLOCK_SIZE, SalvageFolder, VaultFiles};
 use veilram_system::files::lies_in;
-use veilram_vault::{Info, RecoveryKey, Secret, Shape};
+use veilram_vault::{Info, RecoveryKey, Secret};
 
-use super::flags::Location;
+use super::flags::{Location, ShapeFlags};
 use super::get::note_lost_attributes;
 use super::own;
 use super::session::Session;
@@ -26,6 +26,9 @@ fn to_json(info: &Info) -> Value {
         "used": info.used_blocks * info.block_size,
         "stored": info.stored_bytes,
         "block_size": info.block_size,
+        "layout": info.layout.name().as_str(),
+        "grows": info.layout.grows(),
+        "first_download_bytes": info.first_download_bytes,
         "head": info.head.to_string(),
     })
 }
@@ -47,12 +50,8 @@ fn new_recovery_file(path: &Path, at: &Location) -> Result<SecretFile> {
 pub struct Init {
     #[command(flatten)]
     at: Location,
-    /// What it can hold; with use, its folder grows to at most about 8 times this
-    #[arg(long, default_value = "4GiB", value_name = "SIZE", value_parser = units::size)]
-    capacity: u64,
-    /// The unit of every access, from 1KiB to 1MiB
-    #[arg(long, default_value = "4KiB", value_name = "SIZE", value_parser = units::size)]
-    block_size: u64,
+    #[command(flatten)]
+    shape: ShapeFlags,
     /// Write a file that opens the vault if the password is lost
     #[arg(long, value_name = "FILE")]
     recovery_file: Option<PathBuf>,
@@ -60,7 +59,7 @@ pub struct Init {
 
 impl Init {
     pub(super) fn run(&self, session: &Session) -> Result<()> {
-        let shape = Shape::holding(self.capacity, self.block_size);
+        let shape = self.shape.request().resolve(0, session.common.ram)?;
         let folder = self.at.parse()?;
         if shape.block_size < MIN_BLOCK_SIZE || shape.capacity < MIN_BLOCKS {
             return Err(Error::invalid(
@@ -82,20 +81,26 @@ impl Init {
         let fs = session.create(&self.at, shape, &password)?;
         recovery.map_or(Ok(()), |file| file.fill(&fs.vault().recovery_key().to_text()))?;
         let info = fs.vault().info()?;
-        session
-            .output
-            .done(&to_json(&info), format!("created {folder}, which holds {}", capacity(&info)))
+        let room = match info.layout.grows() {
+            true => "grows as it is filled".into(),
+            false => format!("holds {}", capacity(&info)),
+        };
+        session.output.done(&to_json(&info), format!("created {folder}, which {room}"))
     }
 }
 
 pub(super) fn info(session: &Session, at: &Location) -> Result<()> {
     let info = session.open(at)?.vault().info()?;
     let text = format!(
-        "capacity    {}\nused        {}\nstored      {}\nblock size  {}\nhead        {}",
+        "capacity    {}{}\nused        {}\nstored      {}\nblock size  {}\nlayout      {}\n\
+         first use   {} to download on a new machine\nhead        {}",
         capacity(&info),
+        if info.layout.grows() { ", and grows by itself" } else { "" },
         HumanBytes(info.used_blocks * info.block_size),
         HumanBytes(info.stored_bytes),
         HumanBytes(info.block_size),
+        info.layout.name().as_str(),
+        HumanBytes(info.first_download_bytes),
         info.head
     );
     session.output.result(&to_json(&info), text)
@@ -193,8 +198,8 @@ impl Passwd {
         fs.vault().rest()?;
         note(
             "the vault's master key stays the same, so whoever knew the old password or has a \
-             recovery file may keep access; to shut them out, make a new vault with `vault init`, \
-             copy the files over with `get` and `put`, and delete this one",
+             recovery file may keep access; to shut them out, make a copy with `vault copy \
+             --new-password-file`, and delete this one",
         );
         session.output.done(&json!({"changed": true}), "changed the password")
     }

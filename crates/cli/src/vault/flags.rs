@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use veilram_error::Result;
-use veilram_vault::Head;
+use veilram_vault::{Head, LayoutName, ShapeRequest};
 
 use crate::secret::PasswordArgs;
 use crate::units;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub(super) struct Common {
     #[command(flatten)]
     pub password: PasswordArgs,
@@ -34,6 +34,32 @@ pub(super) struct Location {
 impl Location {
     pub fn parse(&self) -> Result<veilram_remote::Location> {
         veilram_remote::Location::parse(&self.vault)
+    }
+}
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub(super) struct ShapeFlags {
+    /// partitions, or levels, which move twice as much and need no index in memory [default:
+    /// partitions, if their index fits --ram]
+    #[arg(long)]
+    layout: Option<LayoutName>,
+    /// What it can hold, which also hides how much it does [default: it grows by itself; 4GiB for levels]
+    #[arg(long, value_name = "SIZE", value_parser = units::size)]
+    capacity: Option<u64>,
+    /// The unit of every access, from 1KiB to 1MiB [default: 4KiB; for a copy, the source's]
+    #[arg(long, value_name = "SIZE", value_parser = units::size)]
+    block_size: Option<u64>,
+    /// The recent blocks that each machine keeps; more makes accesses cheaper, and a new machine's first
+    /// download larger [default: 256MiB]
+    #[arg(long, value_name = "SIZE", value_parser = units::size)]
+    cache: Option<u64>,
+}
+
+impl ShapeFlags {
+    pub fn request(&self) -> ShapeRequest {
+        let Self { layout, capacity, block_size, cache } = *self;
+        ShapeRequest { layout, capacity, block_size, cache }
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use veilram_destination::signals::remove_partial_copies_on_signal;
 use veilram_destination::{Destination, is_stdout};
 use veilram_error::{Error, Result};
-use veilram_fs::VaultPath;
+use veilram_fs::{VaultFiles, VaultPath};
 
 use super::flags::{Location, Padding};
 use super::own;
@@ -25,6 +25,9 @@ pub struct Get {
     force: bool,
     #[command(flatten)]
     padding: Padding,
+    /// Make an access for each block, even where reading the whole vault once is cheaper
+    #[arg(long)]
+    no_scan: bool,
     /// Print the bytes and requests that it would take, and copy nothing
     #[arg(long)]
     estimate: bool,
@@ -33,10 +36,10 @@ pub struct Get {
 impl Get {
     pub(super) fn run(&self, session: &Session) -> Result<()> {
         let path = VaultPath::parse(&self.path)?;
-        let pad = self.padding.is_on();
+        let files = |fs: &VaultFiles| fs.with_pad(self.padding.is_on()).with_scans(!self.no_scan);
         if self.estimate {
             let fs = session.open(&self.at)?;
-            let work = fs.with_pad(pad).get_work(&path)?;
+            let work = files(&fs).get_work(&path)?;
             return session.report_estimate(&fs.vault().forecast()?, work);
         }
         let dest = self.dest.clone().or_else(|| path.name().map(|name| Path::new(".").join(name)));
@@ -49,7 +52,7 @@ impl Get {
                 Destination::Stream(mut stream) => {
                     let copied = session.with(&self.at, |fs| {
                         with_progress("fetching", |bar| {
-                            fs.with_pad(pad).get_stream(&path, &mut stream, bar)
+                            files(fs).get_stream(&path, &mut stream, bar)
                         })
                     })?;
                     stream.finish()?;
@@ -58,7 +61,7 @@ impl Get {
                 Destination::Path(place) => {
                     remove_partial_copies_on_signal()?;
                     let report = session.with(&self.at, |fs| {
-                        with_progress("fetching", |bar| fs.with_pad(pad).get(&path, &place, bar))
+                        with_progress("fetching", |bar| files(fs).get(&path, &place, bar))
                     })?;
                     note_lost_attributes(report.without_attributes);
                     (report.copied, report.skipped)

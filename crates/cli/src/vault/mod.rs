@@ -1,6 +1,7 @@
 //! `veilram vault`: its commands.
 
 mod admin;
+mod copy;
 mod flags;
 mod get;
 mod mount;
@@ -17,7 +18,7 @@ use veilram_error::Result;
 use crate::output::Output;
 
 pub const TRUST: &str = "Trusted: this machine and whoever has the password. The storage still sees \
-    the capacity and the number and timing of accesses, and so the size of what is copied, \
+    roughly how much the vault has held and the number and timing of accesses, and so the size of what is copied, \
     rounded up to a power of two.";
 
 #[derive(clap::Args)]
@@ -59,6 +60,8 @@ enum Command {
     Passwd(admin::Passwd),
     /// Write a recovery file, which opens the vault without its password
     RecoveryFile(admin::RecoveryFile),
+    /// Copy the whole vault to a new one, with another place, layout, block size or key
+    Copy(copy::Copy),
     /// Raise the capacity
     Grow(admin::Grow),
     /// Trust an old copy that you restored on purpose; this rewrites the whole vault
@@ -81,6 +84,7 @@ pub fn run(args: Args, output: Output) -> Result<()> {
         Command::Info(location) => admin::info(&session, &location),
         Command::Passwd(command) => command.run(&session),
         Command::RecoveryFile(command) => command.run(&session),
+        Command::Copy(command) => command.run(&session),
         Command::Grow(command) => command.run(&session),
         Command::AcceptRollback(location) => admin::accept_rollback(&session, &location),
     }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use veilram_error::{Error, ErrorKind, Result};
 use veilram_fs::{Existing, PutOptions, Source, VaultFiles, VaultPath};
-use veilram_vault::{DEFAULT_BLOCK_SIZE, DEFAULT_CAPACITY, Forecast, Secret, Shape};
+use veilram_vault::{DEFAULT_BLOCK_SIZE, Forecast, Secret, ShapeRequest};
 
 use super::flags::{Location, Padding, is_dash};
 use super::session::Session;
@@ -23,10 +23,11 @@ pub struct Put {
     source: PathBuf,
     /// The copy's own name in the vault [default: the source's name]
     path: Option<PathBuf>,
-    /// Make the vault if there is none: 4 GiB, or twice the source if that is more
+    /// Make the vault if there is none
     #[arg(long)]
     create: bool,
-    /// Load in bulk where that is faster; the storage then sees that this much was written
+    /// Load in bulk where that is faster; the storage then sees that this much was written. The
+    /// first put into a vault does so anyway
     #[arg(long)]
     bulk: bool,
     /// Replace what has that name
@@ -69,7 +70,11 @@ impl Put {
             fs = self
                 .open(session, source.blocks(DEFAULT_BLOCK_SIZE)?)?
                 .with_pad(self.padding.is_on());
-            if !self.bulk && !self.update && source.totals().bytes >= LARGE {
+            if !self.bulk
+                && !self.update
+                && source.totals().bytes >= LARGE
+                && !fs.vault().is_unused()?
+            {
                 note(
                     "--bulk is faster for this much, but shows the storage that a load of this size was written",
                 );
@@ -129,8 +134,9 @@ impl Put {
         if !self.must_create(session)? {
             return session.open(&self.at);
         }
+        let shape = ShapeRequest::default().resolve(blocks, session.common.ram)?;
         let password = session.common.password.read(true)?;
-        match session.create(&self.at, shape_for(blocks), &password) {
+        match session.create(&self.at, shape, &password) {
             // Another command was quicker.
             Err(error)
                 if error.kind() == ErrorKind::AlreadyExists
@@ -150,30 +156,22 @@ impl Put {
         options: PutOptions,
     ) -> Result<()> {
         if self.must_create(session)? {
-            let shape = shape_for(source.blocks(DEFAULT_BLOCK_SIZE)?);
+            let blocks = source.blocks(DEFAULT_BLOCK_SIZE)?;
+            let shape = ShapeRequest::default().resolve(blocks, session.common.ram)?;
             let forecast = Forecast::of_new_vault(shape, session.common.ram)?;
-            let work = source.work(
-                path,
-                shape.block_size,
-                self.padding.is_on(),
-                self.bulk.then_some(&forecast),
-            )?;
+            let work =
+                source.work(path, shape.block_size, self.padding.is_on(), Some(&forecast))?;
             return session.report_estimate(&forecast, work);
         }
         let fs = session.open(&self.at)?.with_pad(self.padding.is_on());
         let work = fs.put_work(source, path, options)?;
         let info = fs.vault().info()?;
-        if !self.update && source.blocks(info.block_size)? > info.capacity_blocks - info.used_blocks
+        if !self.update
+            && !info.layout.grows()
+            && source.blocks(info.block_size)? > info.capacity_blocks - info.used_blocks
         {
             note("this does not fit; the estimate is for the vault's present capacity");
         }
         session.report_estimate(&fs.vault().forecast()?, work)
     }
-}
-
-/// Returns the shape of a new vault, with room to replace the first put once.
-fn shape_for(blocks: u64) -> Shape {
-    let default = Shape::holding(DEFAULT_CAPACITY, DEFAULT_BLOCK_SIZE);
-    let roomy = (2 * blocks).next_power_of_two().min(Shape::MAX_CAPACITY).max(blocks);
-    Shape { capacity: default.capacity.max(roomy), ..default }
 }

@@ -29,6 +29,12 @@ impl Session {
         Self { common, output, connect, server: OnceLock::new(), start: Instant::now() }
     }
 
+    /// Returns a session for a second vault, whose traffic counts with this one's.
+    pub fn for_another_vault(&self) -> Self {
+        let common = Common { expect_head: None, ..self.common.clone() };
+        Self { connect: self.connect.clone(), ..Self::new(common, self.output) }
+    }
+
     fn settings(&self, at: &Location) -> Result<Settings> {
         let mut settings = at.parse()?.settings(None)?;
         let Common { ram, expect_head, timeout, .. } = self.common;
@@ -55,6 +61,11 @@ impl Session {
         }
     }
 
+    /// Fails unless a new vault could be made there.
+    pub fn check_vacant(&self, at: &Location) -> Result<()> {
+        self.server(at)?.check_vacant()
+    }
+
     pub fn require(&self, at: &Location) -> Result<Arc<dyn VaultServer>> {
         let folder = at.parse()?;
         self.find(at)?.ok_or_else(|| {
@@ -65,7 +76,11 @@ impl Session {
     }
 
     pub fn unlock(&self, at: &Location, secret: Secret<'_>) -> Result<VaultFiles> {
-        Vault::open(self.server(at)?, secret, self.settings(at)?).map(VaultFiles::new)
+        self.unlock_blocks(at, secret).map(VaultFiles::new)
+    }
+
+    pub fn unlock_blocks(&self, at: &Location, secret: Secret<'_>) -> Result<Vault> {
+        Vault::open(self.server(at)?, secret, self.settings(at)?)
     }
 
     pub fn open(&self, at: &Location) -> Result<VaultFiles> {
@@ -74,16 +89,31 @@ impl Session {
     }
 
     pub fn create(&self, at: &Location, shape: Shape, password: &[u8]) -> Result<VaultFiles> {
+        let settings = self.prepare(at)?;
+        Vault::create(self.server(at)?, password, shape, settings).map(VaultFiles::new)
+    }
+
+    pub fn create_copy(
+        &self,
+        at: &Location,
+        shape: Shape,
+        password: &[u8],
+        source: &Vault,
+    ) -> Result<Vault> {
+        let settings = self.prepare(at)?;
+        source.create_copy(self.server(at)?, password, shape, settings)
+    }
+
+    /// Makes the folder of a new vault, and returns the vault's settings.
+    fn prepare(&self, at: &Location) -> Result<Settings> {
         if self.common.expect_head.is_some() {
             return Err(Error::tampered(
                 "--expect-head names a vault's history, and there is no vault",
             ));
         }
-        // This checks the shape before anything is made.
-        Forecast::of_new_vault(shape, self.common.ram)?;
         let settings = self.settings(at)?;
         at.parse()?.folder().map(FolderStore::create).transpose()?;
-        Vault::create(self.server(at)?, password, shape, settings).map(VaultFiles::new)
+        Ok(settings)
     }
 
     /// Opens the vault, runs `act`, and closes it again.
@@ -127,6 +157,7 @@ impl Session {
             "requests": traffic.requests,
             "accesses": work.accesses,
             "bulk_blocks": work.bulk_blocks,
+            "scans": work.scans,
         });
         let text = format!(
             "about {} bytes ({} read, {} written) in {} requests",

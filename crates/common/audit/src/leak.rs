@@ -7,6 +7,12 @@ pub enum Leak {
     RepeatedDummy,
     /// A vault seals all slots of a run under one nonce.
     RepeatedNonce,
+    /// A block whose record still waits probes a fresh partition.
+    WaitingElsewhere,
+    /// An absent block probes the partition of its new label.
+    LabelProbedTwice,
+    /// An eviction does not read the records that were replaced during a lag.
+    SkippedStale,
     /// Commands do not pad files.
     UnpaddedFiles,
     /// A mount does not pad its bursts.
@@ -37,6 +43,9 @@ impl Leak {
         match self {
             Self::RepeatedDummy => "repeated-dummy",
             Self::RepeatedNonce => "repeated-nonce",
+            Self::WaitingElsewhere => "waiting-elsewhere",
+            Self::LabelProbedTwice => "label-probed-twice",
+            Self::SkippedStale => "skipped-stale",
             Self::UnpaddedFiles => "unpadded-files",
             Self::UnpaddedMount => "unpadded-mount",
             Self::SameOrder => "same-order",

@@ -98,6 +98,14 @@ pub fn read_if_there(path: &Path) -> Result<Option<Vec<u8>>> {
     }
 }
 
+/// Returns how many more bytes this process may write on the disk of `folder`, if that disk tells.
+pub fn free_bytes(folder: &Path) -> Option<u64> {
+    // A file system that does not count its blocks reports none.
+    let disk = rustix::fs::statvfs(folder).ok().filter(|disk| disk.f_blocks > 0)?;
+    let is_root = rustix::process::geteuid().is_root();
+    Some(disk.f_frsize.saturating_mul(if is_root { disk.f_bfree } else { disk.f_bavail }))
+}
+
 /// Whether a folder is missing or empty. The `lost+found` of a fresh file system does not count.
 pub fn is_vacant(path: &Path) -> bool {
     let is_used =

@@ -64,6 +64,11 @@ fn logs(store: &dyn Store) {
         assert_eq!(store.tail("log/0", 9, 99).unwrap(), None);
     }
     assert_eq!([tail(0), tail(3), tail(8)], [&b"abcdefgh"[..], b"defgh", b""]);
+    // A machine that has a copy of a log reads on from within an append.
+    assert_eq!([tail(1), tail(2)], [&b"bcdefgh"[..], b"cdefgh"]);
+    assert!(store.append("log/0", 8, b"ijk").unwrap());
+    assert_eq!(tail(9), b"jk");
+    assert_eq!(store.tail("log/0", 12, 99).unwrap(), None);
     assert!(store.tail("log/0", 0, 4).unwrap().unwrap().starts_with(b"abcd"));
     assert_eq!(store.list("log").unwrap(), ["0"]);
     store.delete("log/0").unwrap();

@@ -28,7 +28,7 @@ impl Gets {
 fn stored(tree: &Path) -> Result<VaultFiles> {
     let source = Source::scan(tree, None)?;
     let capacity = source.blocks(DEFAULT_BLOCK_SIZE)? + 1024;
-    let shape = Shape { block_size: DEFAULT_BLOCK_SIZE, capacity };
+    let shape = Shape::of_levels(capacity, DEFAULT_BLOCK_SIZE);
     let settings = Settings::new(Arc::new(MemoryHeadStore::default()))?;
     let server = LocalServer::over(Arc::new(MemoryStore::default()))?;
     let fs = VaultFiles::new(Vault::create(server, b"example", shape, settings)?);

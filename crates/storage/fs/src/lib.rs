@@ -17,11 +17,12 @@
 //! | `commands` | [`FileSystem`]: operations by path, as the command, Rust and Python use them |
 //! | [`mounted`] | operations by inode number, with POSIX's rules, buffers and locks |
 //!
-//! [`VaultFiles`] puts these on a vault.
+//! [`VaultFiles`] puts these on a vault, and [`CopyPlan`] moves them to another.
 
 mod attempt;
 pub mod audit;
 mod commands;
+mod copy;
 mod format;
 #[cfg(fuzzing)]
 #[doc(hidden)]
@@ -40,6 +41,7 @@ mod vault_files;
 pub use commands::{
     Existing, FileSystem, FileVersion, GetReport, Listed, PutOptions, PutReport, Status,
 };
+pub use copy::CopyPlan;
 pub use format::Kind;
 pub use local::{Exclude, Source};
 pub use model::{Attributes, MIN_BLOCK_SIZE};

@@ -35,6 +35,8 @@ fn operations_of_one_class_give_one_trace_and_without_padding_they_do_not() {
 fn every_size_of_a_class_is_written_read_and_freed_alike() {
     let mut rig = Rig::new(Blocks::Vault, 2, 8192);
     let local = tempfile::tempdir().unwrap();
+    // The first put of a file would be a load, which a stream cannot be.
+    rig.open().unwrap().list(&path("/"), false, false).unwrap();
     let stored = rig.store.snapshot();
     let mut trace = |size: usize, is_stream: bool| {
         rig.store.restore(stored.clone());

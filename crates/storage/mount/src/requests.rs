@@ -435,7 +435,7 @@ impl Filesystem for Requests {
 
     fn statfs(&self, _: &Request, _: INodeNo, reply: ReplyStatfs) {
         match self.state.run(|mounted| Ok(mounted.usage()?)) {
-            Ok(Usage { used, capacity }) => {
+            Ok(Usage { used, nominal: capacity, .. }) => {
                 // Every node takes a block, so the blocks also count as the inodes.
                 let free = capacity - used;
                 let size = self.state.mounted.block_size() as u32;

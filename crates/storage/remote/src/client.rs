@@ -150,15 +150,23 @@ impl VaultServer for RemoteServer {
         true
     }
 
-    fn probe_sums(&self, slots: &[(Object, u64)], slot_size: usize, sums: &mut [u8]) -> Result<()> {
-        let per_query = slots.len() / (sums.len() / slot_size);
-        let queries = (MAX_READS / per_query).min(MAX_BODY / slot_size);
-        for (slots, sums) in
-            slots.chunks(queries * per_query).zip(sums.chunks_mut(queries * slot_size))
-        {
-            let slots = slots.to_vec();
-            let queries = (sums.len() / slot_size) as u32;
-            let request = Request::Sums { slots, slot_size: slot_size as u32, queries };
+    fn probe_sums(
+        &self,
+        mut slots: &[(Object, u64)],
+        counts: &[u8],
+        sums: &mut [u8],
+    ) -> Result<()> {
+        let size = sums.len() / counts.len();
+        let most = counts.iter().copied().max().unwrap_or(1);
+        let queries = (MAX_READS / usize::from(most)).min(MAX_BODY / size);
+        for (counts, sums) in counts.chunks(queries).zip(sums.chunks_mut(queries * size)) {
+            let these;
+            (these, slots) = slots.split_at(counts.iter().map(|&count| usize::from(count)).sum());
+            let (slots, slot_size) = (these.to_vec(), size as u32);
+            let request = match counts.iter().all(|&count| count == most) {
+                true => Request::Sums { slots, slot_size, queries: counts.len() as u32 },
+                false => Request::UnevenSums { slots, slot_size, counts: counts.to_vec() },
+            };
             sums.copy_from_slice(&self.bytes(&request, &[], Some(sums.len()))?);
         }
         Ok(())

@@ -58,6 +58,12 @@ pub(crate) enum Request {
     HasEnded(SessionId),
     /// The client is done with this connection, and waits for no reply.
     Goodbye,
+    /// Sums for queries that have so many slots each.
+    UnevenSums {
+        slots: Vec<(Object, u64)>,
+        slot_size: u32,
+        counts: Vec<u8>,
+    },
 }
 
 #[derive(Serialize, Deserialize)]

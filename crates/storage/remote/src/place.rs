@@ -22,7 +22,8 @@ impl Location {
                 state.display()
             )));
         }
-        let mut settings = Settings::new(Arc::new(FolderHeadStore::new(state)))?;
+        let mut settings = Settings::new(Arc::new(FolderHeadStore::new(state.clone())))?;
+        settings.cache_folder = Some(state.join("cache"));
         settings.place = Some(self.place()?);
         Ok(settings)
     }

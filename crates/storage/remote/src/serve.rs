@@ -113,8 +113,6 @@ pub(crate) fn answer(
     request: Request,
     body: &[u8],
 ) -> Result<(Reply, Vec<u8>)> {
-    let require =
-        |holds: bool| holds.then_some(()).ok_or(Error::other("the request is out of bounds"));
     let is_log = |object| matches!(object, Object::Log { .. });
     let done = |()| (Reply::Done, Vec::new());
     let flag = |flag| (Reply::Flag(flag), Vec::new());
@@ -156,16 +154,12 @@ pub(crate) fn answer(
             connection.probe(&mut fetches).map(|()| (Reply::Done, bytes))
         }
         Request::Sums { slots, slot_size, queries } => {
-            let total = u64::from(slot_size) * u64::from(queries);
-            require((1..=MAX_BODY as u64).contains(&total) && slot_size <= MAX_SLOT_SIZE)?;
-            require(
-                (1..=MAX_READS).contains(&slots.len())
-                    && slots.len().is_multiple_of(queries as usize),
-            )?;
-            let mut sums = vec![0; total as usize];
-            connection
-                .probe_sums(&slots, slot_size as usize, &mut sums)
-                .map(|()| (Reply::Done, sums))
+            require((1..=slots.len()).contains(&(queries as usize)))?;
+            let count = (slots.len() / queries as usize).min(u8::MAX.into()) as u8;
+            sums(connection, &slots, slot_size, &vec![count; queries as usize])
+        }
+        Request::UnevenSums { slots, slot_size, counts } => {
+            sums(connection, &slots, slot_size, &counts)
         }
         Request::Write(object) => {
             require(object != Object::Root && !is_log(object))?;
@@ -178,4 +172,22 @@ pub(crate) fn answer(
         Request::HasEnded(session) => Ok(flag(connection.has_ended(session))),
         Request::Goodbye => Ok(done(())),
     }
+}
+
+fn require(holds: bool) -> Result<()> {
+    holds.then_some(()).ok_or(Error::other("the request is out of bounds"))
+}
+
+fn sums(
+    connection: &dyn VaultServer,
+    slots: &[(Object, u64)],
+    slot_size: u32,
+    counts: &[u8],
+) -> Result<(Reply, Vec<u8>)> {
+    let total = u64::from(slot_size) * counts.len() as u64;
+    require((1..=MAX_BODY as u64).contains(&total) && slot_size <= MAX_SLOT_SIZE)?;
+    let counted: usize = counts.iter().map(|&count| usize::from(count)).sum();
+    require((1..=MAX_READS).contains(&slots.len()) && counted == slots.len())?;
+    let mut sums = vec![0; total as usize];
+    connection.probe_sums(slots, counts, &mut sums).map(|()| (Reply::Done, sums))
 }

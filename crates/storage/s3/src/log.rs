@@ -22,7 +22,52 @@ pub(crate) fn piece(log: &str, offset: u64) -> String {
     if offset == 0 { log.to_owned() } else { format!("{}/{offset:016}", folder(log)) }
 }
 
+/// How far before an offset the listings start that look for its piece, one after another.
+const LOOK_BACK: [u64; 3] = [64 << 10, 8 << 20, u64::MAX];
+
 impl Bucket {
+    /// Like [`Self::tail`], for an offset that may lie within a piece. Returns `None` if the log ends
+    /// before it.
+    pub async fn tail_within(
+        &self,
+        log: &str,
+        offset: u64,
+        enough: u64,
+    ) -> Result<Option<Vec<u8>>> {
+        let Some((start, end)) = self.piece_before(log, offset).await? else { return Ok(None) };
+        let mut bytes = Vec::new();
+        if offset < end {
+            let rest = (end - offset).min(MAX_PIECE_SIZE);
+            match self.get(&piece(log, start), Some(offset - start), rest).await? {
+                Some(found) if found.bytes.len() as u64 == end - offset => bytes = found.bytes,
+                _ => return Ok(None),
+            }
+        }
+        bytes.extend(self.tail(log, end, enough.saturating_sub(end - offset)).await?);
+        Ok(Some(bytes))
+    }
+
+    /// Returns where the piece starts and ends that has the byte before `offset`.
+    async fn piece_before(&self, log: &str, offset: u64) -> Result<Option<(u64, u64)>> {
+        let has_it = |&(start, end): &(u64, u64)| start < offset && offset <= end;
+        for distance in LOOK_BACK {
+            let from = offset.saturating_sub(distance);
+            let last = format!("{}/{from:016}", folder(log));
+            let listed = self.below(&folder(log), Some(&last), offset - from).await?;
+            let mut pieces = listed.into_iter().filter_map(|(path, size)| {
+                let start: u64 = path.filename()?.parse().ok()?;
+                Some((start, start.saturating_add(size)))
+            });
+            if let Some(found) = pieces.find(has_it) {
+                return Ok(Some(found));
+            }
+            if from == 0 {
+                break;
+            }
+        }
+        Ok(self.size(log).await?.map(|size| (0, size)).filter(has_it))
+    }
+
     /// Reads pieces from `offset` on. Each piece's size gives the name of the next, so they can
     /// only be read one by one, unless a listing names many at once.
     pub async fn tail(&self, log: &str, offset: u64, enough: u64) -> Result<Vec<u8>> {

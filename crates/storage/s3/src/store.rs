@@ -1,9 +1,11 @@
 //! The store's traits, as blocking calls over a bucket's asynchronous requests.
 
 use std::collections::HashMap;
+use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use futures_util::{TryStreamExt, stream};
+use lru::LruCache;
 use object_store::PutMode;
 use parking_lot::Mutex;
 use tokio::runtime::Runtime;
@@ -14,6 +16,8 @@ use crate::bucket::{Bucket, PARALLEL_REQUESTS};
 use crate::conditions::{SCRATCH, TagSpelling};
 use crate::log;
 
+const PIECE_ENDS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
+
 /// A [`Store`](veilram_store::Store) under a prefix of a bucket.
 pub struct BucketStore {
     bucket: Bucket,
@@ -21,6 +25,8 @@ pub struct BucketStore {
     runtime: Option<Runtime>,
     /// The spelling is known once the server has passed the test of its conditional writes.
     tag_spelling: Mutex<Option<TagSpelling>>,
+    /// Where pieces of logs were lately seen to end. Reading on from any other offset takes a listing.
+    piece_ends: Mutex<LruCache<(String, u64), ()>>,
 }
 
 impl BucketStore {
@@ -39,7 +45,12 @@ impl BucketStore {
             .enable_all()
             .build()
             .map_err(|cause| Error::io("cannot start a thread", cause))?;
-        Ok(Self { bucket, runtime: Some(runtime), tag_spelling: Mutex::default() })
+        let piece_ends = Mutex::new(LruCache::new(PIECE_ENDS));
+        Ok(Self { bucket, runtime: Some(runtime), tag_spelling: Mutex::default(), piece_ends })
+    }
+
+    fn note_piece_end(&self, log: &str, offset: u64) {
+        self.piece_ends.lock().put((log.into(), offset), ());
     }
 
     fn run<T: Send>(&self, work: impl Future<Output = T> + Send) -> T {
@@ -154,11 +165,22 @@ impl BlobStore for BucketStore {
 impl LogStore for BucketStore {
     fn append(&self, name: &str, offset: u64, bytes: &[u8]) -> Result<bool> {
         self.check_conditions()?;
-        self.run(self.bucket.put(&log::piece(name, offset), bytes, PutMode::Create))
+        let is_new =
+            self.run(self.bucket.put(&log::piece(name, offset), bytes, PutMode::Create))?;
+        if is_new {
+            self.note_piece_end(name, offset + bytes.len() as u64);
+        }
+        Ok(is_new)
     }
 
     fn tail(&self, name: &str, offset: u64, enough: u64) -> Result<Option<Vec<u8>>> {
-        self.run(self.bucket.tail(name, offset, enough)).map(Some)
+        let is_between_pieces =
+            offset == 0 || self.piece_ends.lock().contains(&(name.into(), offset));
+        let bytes = match is_between_pieces {
+            true => self.run(self.bucket.tail(name, offset, enough)).map(Some),
+            false => self.run(self.bucket.tail_within(name, offset, enough)),
+        }?;
+        Ok(bytes.inspect(|bytes| self.note_piece_end(name, offset + bytes.len() as u64)))
     }
 
     /// A bucket's appends are atomic, so a torn one did not happen here.

@@ -9,6 +9,7 @@ use veilram_error::Result;
 
 use crate::cache::Cache;
 use crate::clock::Clock;
+use crate::disk_cache::DiskCache;
 use crate::format::Object;
 use crate::geometry::Geometry;
 use crate::history::{HeadTracker, HistoryPages, KnownHeads, PlaceTracker};
@@ -38,11 +39,13 @@ pub(crate) struct Context {
     pub heads: HeadTracker,
     pub place: PlaceTracker,
     pub cache: Mutex<Cache>,
+    pub disk_cache: DiskCache,
     /// The round trips that batches have waited for.
     pub round_trips: AtomicU64,
     /// How many accesses this instance has made.
     pub accesses: AtomicU64,
-    block_key: Key,
+    /// Hashes ids to keys.
+    pub block_key: Key,
 }
 
 impl Context {
@@ -54,6 +57,11 @@ impl Context {
             place: PlaceTracker::new(settings.heads.clone(), id, settings.place, settings.notify),
             block_key: master.derive("block keys", &[]),
             cache: Mutex::default(),
+            disk_cache: DiskCache::new(
+                settings.cache_folder.clone(),
+                id,
+                server.session().is_some(),
+            ),
             round_trips: AtomicU64::default(),
             accesses: AtomicU64::default(),
             server,

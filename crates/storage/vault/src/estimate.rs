@@ -5,11 +5,13 @@ use std::sync::Arc;
 use veilram_error::{Error, ErrorKind, Result};
 use veilram_store::Traffic;
 
-use crate::geometry::{Geometry, Shape};
+use crate::context::{Context, Mode};
+use crate::geometry::Geometry;
 use crate::layout::{Conditions, CostModel, Work};
 use crate::layouts;
-use crate::log::LogPosition;
+use crate::log::{LogPosition, Source};
 use crate::server::TAIL_BYTES;
+use crate::shape::Shape;
 use crate::survey::Survey;
 use crate::vault::Vault;
 
@@ -26,6 +28,8 @@ pub struct Forecast {
     model: Arc<dyn CostModel>,
     /// What opening the vault and closing it again moves.
     overhead: Traffic,
+    /// What reading all of it moves.
+    scan: Traffic,
 }
 
 /// A write leaves room on the disk for so many accesses, so that the vault can still be read.
@@ -41,7 +45,7 @@ impl Vault {
         if work.bulk_blocks == 0 && free >= ample.saturating_add(AMPLE_BYTES) {
             return Ok(());
         }
-        match self.forecast()?.model.cost(work).peak_growth {
+        match self.forecast_while_open()?.model.cost(work).peak_growth {
             needed if needed <= free => Ok(()),
             needed => Err(Error::new(
                 ErrorKind::Full,
@@ -58,18 +62,49 @@ impl Vault {
     /// Returns the state that the next command will find. It makes no access.
     pub fn forecast(&self) -> Result<Forecast> {
         self.at_rest(|context| {
-            let Survey { manifest, walk, root_size, position, .. } = Survey::take(context)?;
-            let logs =
-                walk.logs.iter().map(|log| Traffic::reads(log.size.div_ceil(TAIL_BYTES), log.size));
-            let conditions = Conditions {
-                geometry: manifest.geometry,
-                position,
-                ram: context.settings.ram,
-                has_sums: context.server.prefers_sums(),
-            };
+            let Survey { manifest, layout, walk, root_size, position, .. } =
+                Survey::take(context, Source::Copies)?;
+            let keeps_copies = context.disk_cache.keeps_copies();
+            let logs = walk
+                .logs
+                .iter()
+                .filter(|_| !keeps_copies)
+                .map(|log| Traffic::reads(log.size.div_ceil(TAIL_BYTES), log.size));
+            let conditions = conditions(context, manifest.geometry, position, walk.end.live_blocks);
             let model = layouts::cost_model(&manifest.layout, conditions);
-            Ok(Forecast { model, overhead: root_traffic(root_size) + logs.sum() })
+            let overhead = root_traffic(root_size) + logs.sum();
+            let scan = overhead + layout.scan_traffic(manifest.tick_start);
+            Ok(Forecast { model, overhead, scan })
         })
+    }
+
+    /// The same for more work by this instance, which goes on running. It reads nothing.
+    pub fn forecast_while_open(&self) -> Result<Forecast> {
+        self.running(|engine| {
+            let (geometry, layout, position, live_blocks) = engine.snapshot();
+            let conditions = conditions(self.context(), geometry, position, live_blocks);
+            let (overhead, scan) = Default::default();
+            Ok(Forecast { model: layouts::cost_model(&layout, conditions), overhead, scan })
+        })
+    }
+}
+
+fn conditions(
+    context: &Context,
+    geometry: Geometry,
+    position: LogPosition,
+    live_blocks: u64,
+) -> Conditions {
+    Conditions {
+        geometry,
+        position,
+        live_blocks,
+        ram: context.settings.ram,
+        has_sums: context.server.prefers_sums(),
+        prefers_whole_objects: context.server.prefers_whole_objects(),
+        is_shared: context.mode != Mode::Exclusive,
+        keeps_copies: context.disk_cache.keeps_copies(),
+        scratch_room: context.disk_cache.scratch_room(),
     }
 }
 
@@ -80,15 +115,29 @@ fn root_traffic(size: u64) -> Traffic {
 impl Forecast {
     /// Makes one for a vault that is yet to be created.
     pub fn of_new_vault(shape: Shape, ram: u64) -> Result<Self> {
-        let geometry = Geometry::choose(shape, ram)?;
-        let position = LogPosition { capacity: shape.capacity, ..LogPosition::default() };
-        let conditions = Conditions { geometry, position, ram, has_sums: false };
-        let model = layouts::cost_model(&layouts::create(geometry, shape.capacity), conditions);
-        Ok(Self { model, overhead: root_traffic(NEW_ROOT_SIZE) })
+        let (geometry, layout) = layouts::create(shape, ram)?;
+        let position = LogPosition {
+            capacity: shape.capacity,
+            grows: shape.layout.grows(),
+            ..LogPosition::default()
+        };
+        let conditions = Conditions {
+            geometry,
+            position,
+            live_blocks: 0,
+            ram,
+            has_sums: false,
+            prefers_whole_objects: false,
+            is_shared: false,
+            keeps_copies: false,
+            scratch_room: u64::MAX,
+        };
+        let model = layouts::cost_model(&layout, conditions);
+        Ok(Self { model, overhead: root_traffic(NEW_ROOT_SIZE), scan: Traffic::default() })
     }
 
     /// What a process moves that opens the vault, does `work` and closes it.
     pub fn traffic(&self, work: Work) -> Traffic {
-        self.overhead + self.model.cost(work).traffic
+        self.overhead + self.model.cost(work).traffic + self.scan.times(work.scans)
     }
 }

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use veilram_crypto::{Key, checksum};
 use veilram_store::MemoryStore;
 
-use crate::checkpoint::{StoredRoot, parse_either};
+use crate::checkpoint::{Manifest, StoredRoot, parse_either};
 use crate::context::{Context, Epoch};
-use crate::format::{HistoryPage, MAGIC, Manifest, Notice, decode};
+use crate::format::{HistoryPage, MAGIC, Notice, decode};
 use crate::geometry::Geometry;
 use crate::log::Frames;
 use crate::server::{EpochName, LocalServer, Period};
-use crate::{MemoryHeadStore, Settings, Shape, record};
+use crate::{MemoryHeadStore, Settings, record};
 
 pub fn stored(bytes: &[u8]) {
     let server = LocalServer::over(Arc::new(MemoryStore::default())).unwrap();
@@ -20,9 +20,10 @@ pub fn stored(bytes: &[u8]) {
     let _ = (parse_either(bytes).map(drop), StoredRoot::open(&context, bytes.to_vec()).map(drop));
     let body = [&MAGIC[..], bytes].concat();
     let _ = StoredRoot::open(&context, [&body[..], &checksum(&body)].concat().repeat(2));
-    let _ = (decode::<Manifest>(bytes), decode::<HistoryPage>(bytes), decode::<Notice>(bytes));
+    let _ = (Manifest::decode(2, bytes), Manifest::decode(3, bytes));
+    let _ = (decode::<HistoryPage>(bytes), decode::<Notice>(bytes));
 
-    let geometry = Geometry::choose(Shape { block_size: 16, capacity: 1000 }, 1 << 20).unwrap();
+    let geometry = Geometry::choose(16, 1000, 1 << 20).unwrap();
     let epoch = Epoch::new(&context, EpochName::default(), geometry);
     Frames::new(&epoch, Period(0), bytes.len() as u64 % 700, &mut bytes.to_vec()).for_each(drop);
     record::in_results(bytes, geometry.result_size())

@@ -6,71 +6,45 @@ use veilram_error::{Error, Remedy, Result};
 use crate::numbers::{Period, QueryNumber};
 use crate::record::{MARKER_SIZE, META_SIZE};
 
-const MIB: u64 = 1 << 20;
+pub(crate) const MIB: u64 = 1 << 20;
 
-/// The block size unless another is asked for.
-pub const DEFAULT_BLOCK_SIZE: u64 = 4096;
-/// The capacity in bytes unless another is asked for.
-pub const DEFAULT_CAPACITY: u64 = 4 << 30;
 /// The memory budget unless another is asked for.
 pub const DEFAULT_RAM: u64 = 256 * MIB;
 
-const MAX_BLOCK_SIZE: u64 = MIB;
-const MIN_PERIOD: u64 = 64;
+/// A smaller block counts as this large wherever a number of blocks follows from a number of bytes.
+pub(crate) const SMALLEST_COUNTED_BLOCK: u64 = 256;
+pub(crate) const MIN_PERIOD: u64 = 64;
 const MAX_PERIOD: u64 = 1 << 20;
 /// What the logs and one merge step may take beyond a budget that is too small for them.
-const RAM_ALLOWANCE: u64 = 48 * MIB;
+pub(crate) const RAM_ALLOWANCE: u64 = 48 * MIB;
 
-/// What the user chooses for a new vault.
-#[derive(Clone, Copy, Debug)]
-pub struct Shape {
-    /// The most bytes in one block.
-    pub block_size: u64,
-    /// The most blocks.
-    pub capacity: u64,
-}
-
-impl Shape {
-    /// Keeps slot numbers within 32 bits, and a clash of 96-bit fingerprints in a run below 2^-40.
-    pub const MAX_CAPACITY: u64 = 1 << 28;
-
-    /// The shape that holds `bytes`.
-    pub fn holding(bytes: u64, block_size: u64) -> Self {
-        Self { block_size, capacity: bytes.div_ceil(block_size.max(1)) }
-    }
-
-    pub(crate) fn check(self) -> Result<()> {
-        if !(1..=MAX_BLOCK_SIZE).contains(&self.block_size) {
-            return Err(Error::invalid("the block size must be from 1 byte to 1 MiB"));
-        }
-        if !(1..=Self::MAX_CAPACITY).contains(&self.capacity) {
-            return Err(Error::invalid(format!(
-                "a vault holds from 1 to {} blocks, not {}; larger blocks hold more",
-                Self::MAX_CAPACITY,
-                self.capacity
-            )));
-        }
-        Ok(())
-    }
-}
-
-/// The two numbers from which all stored sizes follow.
+/// The numbers from which all stored sizes follow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Geometry {
     pub block_size: u64,
     /// The queries in one log, a power of two. A merge step holds about as many records.
     pub period_length: u64,
+    tick_length: u64,
 }
 
 impl Geometry {
+    /// The levels have four ticks to a period.
+    pub fn of_levels(block_size: u64, period_length: u64) -> Self {
+        Self { block_size, period_length, tick_length: (period_length / 4).max(MIN_PERIOD) }
+    }
+
+    /// The partitions have a log for each tick, so that little is kept that is no longer needed.
+    pub fn of_partitions(block_size: u64, tick_length: u64) -> Self {
+        Self { block_size, period_length: tick_length, tick_length }
+    }
+
     /// A longer period saves merges, but every command downloads a log, so it grows slowly
     /// beyond 16 MiB. It also stays well below the capacity, or logs would dwarf the data.
-    pub fn choose(shape: Shape, ram: u64) -> Result<Self> {
-        shape.check()?;
+    pub fn choose(block_size: u64, capacity: u64, ram: u64) -> Result<Self> {
         let log_bytes = (ram / 4).min((ram / 16).max(16 * MIB));
-        let queries = (log_bytes / shape.block_size.max(256)).min(shape.capacity / 16);
+        let queries = (log_bytes / block_size.max(SMALLEST_COUNTED_BLOCK)).min(capacity / 16);
         let period_length = 1 << queries.clamp(MIN_PERIOD, MAX_PERIOD).ilog2();
-        let geometry = Self { block_size: shape.block_size, period_length };
+        let geometry = Self::of_levels(block_size, period_length);
         geometry.check_ram(ram)?;
         Ok(geometry)
     }
@@ -103,7 +77,7 @@ impl Geometry {
 
     /// The queries in one *tick*. The layout changes only between ticks, and no batch spans two.
     pub fn tick(self) -> u64 {
-        (self.period_length / 4).max(MIN_PERIOD)
+        self.tick_length
     }
 
     /// The first query number of the tick after `query`'s.

@@ -7,7 +7,9 @@ use crate::checkpoint::StoredRoot;
 use crate::context::Mode;
 use crate::history::Head;
 use crate::layout::StoredLayout;
+use crate::log::Source;
 use crate::numbers::EntryNumber;
+use crate::shape::LayoutKind;
 use crate::survey::Survey;
 use crate::vault::Vault;
 
@@ -17,12 +19,16 @@ use crate::vault::Vault;
 pub struct Info {
     /// The most bytes in one block.
     pub block_size: u64,
-    /// The most blocks.
+    /// The most blocks, or the step that a capacity which grows has reached.
     pub capacity_blocks: u64,
     /// The blocks in use.
     pub used_blocks: u64,
     /// The bytes that the vault takes on its storage.
     pub stored_bytes: u64,
+    /// The arrangement of the blocks.
+    pub layout: LayoutKind,
+    /// The bytes that a new machine downloads before its first access.
+    pub first_download_bytes: u64,
     /// The most blocks in one atomic update.
     pub max_update_blocks: u64,
     /// The end of its history, to compare between machines.
@@ -39,6 +45,8 @@ impl Survey {
             capacity_blocks: self.position.capacity,
             used_blocks: self.walk.end.live_blocks,
             stored_bytes: self.root_size + logs + self.layout.stored_bytes(),
+            layout: self.manifest.layout.kind(),
+            first_download_bytes: self.root_size + logs + self.layout.index_bytes(),
             max_update_blocks: self.epoch.context.longest_update(self.epoch.geometry),
             head: self.walk.head,
         }
@@ -62,13 +70,13 @@ impl Survey {
 impl Vault {
     /// Verifies the manifest and the logs, and describes the vault.
     pub fn info(&self) -> Result<Info> {
-        self.at_rest(|context| Ok(Survey::take(context)?.info()))
+        self.at_rest(|context| Ok(Survey::take(context, Source::Copies)?.info()))
     }
 
     /// Verifies every byte that the vault needs. `progress` hears the bytes done and in all.
     pub fn check(&self, progress: &mut dyn FnMut(u64, u64)) -> Result<Info> {
         self.at_rest(|context| {
-            let survey = Survey::take(context)?;
+            let survey = Survey::take(context, Source::Storage)?;
             // No entry has number zero, so looking for its writer reads every page of the history.
             survey.walk.history.writer_of(context.history_pages(), EntryNumber(0))?;
             let info = survey.info();

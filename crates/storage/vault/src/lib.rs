@@ -12,7 +12,7 @@
 //! |---|---|
 //! | `log` | the order of all queries and results, and what waits to be appended |
 //! | `history` | the proof that the vault was neither rolled back nor forked |
-//! | `layout` | where the blocks lie; it is a trait, which `levels` implements |
+//! | `layout` | where the blocks lie; it is a trait, which `levels` and `partitions` implement |
 //! | `checkpoint` | the root, what is not durable yet, and what may be deleted |
 //! | `sharing` | who merges, and who counts as dead, when instances work at once |
 //!
@@ -25,6 +25,7 @@ mod cache;
 mod checkpoint;
 mod clock;
 mod context;
+mod disk_cache;
 mod engine;
 mod estimate;
 mod format;
@@ -41,12 +42,16 @@ mod levels;
 mod log;
 mod names;
 mod numbers;
+mod partitions;
 mod record;
 mod recovery;
+mod request;
 mod salvage;
 mod sampler;
+mod scan;
 pub mod server;
 mod settings;
+mod shape;
 mod sharing;
 mod supervisor;
 mod survey;
@@ -57,13 +62,18 @@ pub use batch::Batch;
 pub use blocks::Op;
 pub use clock::{Clock, SimulatedTime};
 pub use estimate::Forecast;
-pub use geometry::{DEFAULT_BLOCK_SIZE, DEFAULT_CAPACITY, DEFAULT_RAM, Shape};
+pub use geometry::DEFAULT_RAM;
 pub use history::{FolderHeadStore, Head, HeadStore, MemoryHeadStore, Place, state_dir};
 pub use inspect::Info;
 pub use layout::{Load, Work};
 pub use names::VaultId;
 pub use record::BlockId;
 pub use recovery::RecoveryKey;
+pub use request::ShapeRequest;
 pub use salvage::{Salvaged, Validity};
+pub use scan::{NoScan, Scanned};
 pub use settings::Settings;
+pub use shape::{
+    DEFAULT_BLOCK_SIZE, DEFAULT_CACHE, DEFAULT_CAPACITY, LayoutKind, LayoutName, Shape,
+};
 pub use vault::{Secret, Vault};

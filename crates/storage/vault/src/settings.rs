@@ -1,6 +1,7 @@
 //! How one instance of a vault runs.
 
 use std::io::Write;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -30,6 +31,9 @@ pub struct Settings {
     pub takeover_timeout: Duration,
     /// Where this machine remembers the last head that it saw.
     pub heads: Arc<dyn HeadStore>,
+    /// Where this machine keeps its copies of logs and headers, and its scratch files. It must be out
+    /// of the storage's sight.
+    pub cache_folder: Option<PathBuf>,
     /// The source of fresh secrets.
     pub entropy: Arc<Entropy>,
     /// The source of the time.
@@ -57,6 +61,7 @@ impl Settings {
             timeout: Duration::from_secs(30),
             takeover_timeout: Duration::from_secs(2),
             heads,
+            cache_folder: None,
             entropy: Arc::new(entropy),
             clock: Clock::System,
             password_cost: PasswordCost::STANDARD,

@@ -34,7 +34,7 @@ struct Instance {
     context: Arc<Context>,
     /// Accesses share this lock. Whoever changes `store_lock` holds it alone.
     engine: RwLock<Option<Engine>>,
-    /// The store's lock, and since when it is held.
+    /// The store's lock, and when this instance's turn with it began.
     store_lock: Mutex<Option<(Box<dyn StoreLock>, Instant)>>,
     /// Counts the calls, so that the watcher can tell an idle instance.
     uses: AtomicU64,
@@ -140,10 +140,21 @@ impl Instance {
     fn ensure_engine<'a>(&self, slot: &'a mut Option<Engine>) -> Result<&'a mut Engine> {
         let engine = match slot.take().filter(|engine| !engine.has_failed()) {
             Some(engine) => engine,
-            None => (self.ensure_store_lock().and_then(|()| Engine::open(&self.context)))
+            None => (self.ensure_store_lock().and_then(|()| self.open_engine()))
                 .inspect_err(|error| self.give_back_room(error.kind() == ErrorKind::Full))?,
         };
         Ok(slot.insert(engine))
+    }
+
+    /// The turn at the store's lock starts only once the engine runs, and a slow start makes it longer.
+    fn open_engine(&self) -> Result<Engine> {
+        let clock = self.context.clock();
+        let start = clock.now();
+        let engine = Engine::open(&self.context)?;
+        if let Some((_, since)) = &mut *self.store_lock.lock() {
+            *since = clock.now() + clock.since(start);
+        }
+        Ok(engine)
     }
 
     fn rest(&self) -> Result<()> {

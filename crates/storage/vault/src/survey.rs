@@ -10,13 +10,14 @@ use crate::format::{Notice, decode};
 use crate::history::KnownHeads;
 use crate::layout::Layout;
 use crate::layouts;
-use crate::log::{Kind, LogPosition};
+use crate::log::{Kind, LogPosition, Source};
 use crate::walk::Walk;
 
 const ATTEMPTS: usize = 32;
 
 /// Reads the vault from its root on. Beside other instances, what the root names may be deleted
-/// meanwhile, so a failure counts only if the root is still the same.
+/// meanwhile, so a failure counts only if the root is still the same, and if this machine's copies had
+/// no part in it.
 pub(crate) fn from_the_root<T>(
     context: &Context,
     mut read: impl FnMut(&KnownHeads<'_>, Arc<StoredRoot>) -> Result<T>,
@@ -29,7 +30,8 @@ pub(crate) fn from_the_root<T>(
             Err(error)
                 if error.kind() == ErrorKind::Tampered
                     && context.mode != Mode::Exclusive
-                    && StoredRoot::read(context)?.manifest.generation > generation => {}
+                    && (StoredRoot::read(context)?.manifest.generation > generation
+                        || context.disk_cache.were_logs_suspect()) => {}
             outcome => return outcome,
         }
     }
@@ -37,6 +39,12 @@ pub(crate) fn from_the_root<T>(
         ErrorKind::Unreachable,
         "the other instances change the vault faster than this one can read it; try again",
     ))
+}
+
+/// Deletes this machine's copies of what a verified manifest no longer needs.
+pub(crate) fn prune_copies(context: &Context, manifest: &Manifest) {
+    let needs = manifest.needs();
+    context.disk_cache.retain(|group| needs.includes(group));
 }
 
 pub(crate) struct Survey {
@@ -51,12 +59,12 @@ pub(crate) struct Survey {
 }
 
 impl Survey {
-    pub fn take(context: &Arc<Context>) -> Result<Self> {
+    pub fn take(context: &Arc<Context>, source: Source) -> Result<Self> {
         from_the_root(context, |known, root| {
             let manifest = root.manifest.clone();
             let epoch = Epoch::new(context, manifest.epoch, manifest.geometry);
             let mut position = manifest.position();
-            let walk = Walk::through(&epoch, &manifest, Some(known), |entry| {
+            let walk = Walk::through(&epoch, &manifest, Some(known), source, |entry| {
                 match entry.kind {
                     Kind::Registration { first } => {
                         position.next_query =
@@ -67,11 +75,12 @@ impl Survey {
                             position.capacity = position.capacity.max(blocks);
                         }
                     }
-                    Kind::Result { .. } => {}
+                    Kind::Result { live_blocks } => position.make_room(live_blocks),
                 }
                 Ok(())
             })?;
-            let layout = layouts::open(&epoch, &manifest.layout, manifest.first_period);
+            prune_copies(context, &manifest);
+            let layout = layouts::open(&epoch, &manifest);
             Ok(Self { epoch, manifest, layout, walk, root_size: root.bytes.len() as u64, position })
         })
     }

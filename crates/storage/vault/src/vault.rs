@@ -1,7 +1,7 @@
 //! The handle on a vault: creating it, unlocking it, and its operations.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use veilram_crypto::{Entropy, Key};
 use veilram_error::{Error, ErrorKind, Result};
@@ -11,16 +11,16 @@ use crate::checkpoint::{Manifest, StoredRoot, open_manifest, parse_either};
 use crate::context::{Context, Mode};
 use crate::engine::Engine;
 use crate::format::KeySlot;
-use crate::geometry::{Geometry, Shape};
 use crate::history::Head;
 use crate::keys::vault_id;
-use crate::layout::Load;
+use crate::layout::{KeyedLoad, Load, StoredLayout};
 use crate::layouts;
 use crate::names::EpochName;
 use crate::record::BlockId;
 use crate::recovery::RecoveryKey;
 use crate::server::VaultServer;
 use crate::settings::Settings;
+use crate::shape::Shape;
 use crate::supervisor::Supervisor;
 
 /// What opens a vault.
@@ -36,6 +36,9 @@ pub enum Secret<'a> {
 pub struct Vault {
     supervisor: Supervisor,
     block_size: u64,
+    grows: bool,
+    /// The capacity at which this instance last tried to rebuild a vault that had outgrown its plan.
+    rebuild_tried_at: AtomicU64,
 }
 
 impl Vault {
@@ -46,14 +49,42 @@ impl Vault {
         shape: Shape,
         settings: Settings,
     ) -> Result<Self> {
-        let geometry = Geometry::choose(shape, settings.ram)?;
+        Self::create_with(server, password, shape, settings, None)
+    }
+
+    /// Makes an empty vault with a master key of its own, in which ids stand for the same blocks as in
+    /// this one. So [`Vault::load_copy`] can fill it with blocks whose ids nobody knows.
+    pub fn create_copy(
+        &self,
+        server: Arc<dyn VaultServer>,
+        password: &[u8],
+        shape: Shape,
+        settings: Settings,
+    ) -> Result<Self> {
+        Self::create_with(server, password, shape, settings, Some(self.context().block_key.clone()))
+    }
+
+    /// Whether ids stand for the same blocks in both, though they are two vaults.
+    pub fn is_copy_of(&self, other: &Self) -> bool {
+        let (own, other) = (self.context(), other.context());
+        own.id != other.id && own.block_key.expose() == other.block_key.expose()
+    }
+
+    fn create_with(
+        server: Arc<dyn VaultServer>,
+        password: &[u8],
+        shape: Shape,
+        settings: Settings,
+        block_key: Option<Key>,
+    ) -> Result<Self> {
+        let (geometry, layout) = layouts::create(shape, settings.ram)?;
         server.check_vacant()?;
         let master = Key::from_bytes(settings.entropy.bytes());
         let key_slot = KeySlot::new(&master, password, settings.password_cost, &settings.entropy)?;
         let epoch = EpochName(settings.entropy.bytes());
-        let layout = layouts::create(geometry, shape.capacity);
-        let manifest = Manifest::empty(epoch, geometry, shape.capacity, layout);
-        let vault = Self::new(Context::new(server, settings, master), shape.block_size)?;
+        let manifest =
+            Manifest { block_key, ..Manifest::empty(epoch, geometry, shape.capacity, layout) };
+        let vault = Self::new(Context::new(server, settings, master), &manifest)?;
         let commit = |context: &Arc<Context>| {
             context.server.commit(None, &StoredRoot::seal(context, key_slot, manifest))
         };
@@ -84,12 +115,20 @@ impl Vault {
             }
         };
         let context = Context::new(server, settings, master);
-        let block_size = open_manifest(&context, &root)?.geometry.block_size;
-        Self::new(context, block_size)
+        let manifest = open_manifest(&context, &root)?;
+        Self::new(context, &manifest)
     }
 
-    fn new(context: Context, block_size: u64) -> Result<Self> {
-        Ok(Self { supervisor: Supervisor::start(context)?, block_size })
+    fn new(mut context: Context, manifest: &Manifest) -> Result<Self> {
+        if let Some(key) = &manifest.block_key {
+            context.block_key = key.clone();
+        }
+        Ok(Self {
+            supervisor: Supervisor::start(context)?,
+            block_size: manifest.geometry.block_size,
+            grows: manifest.layout.kind().grows(),
+            rebuild_tried_at: AtomicU64::default(),
+        })
     }
 
     /// The most bytes in one block.
@@ -134,7 +173,31 @@ impl Vault {
         if !(1..=ids.len()).contains(&at_least) {
             return Err(Error::invalid("an access needs at least one block"));
         }
+        self.rebuild_if_outgrown()?;
         self.running(|engine| engine.access(ids, at_least, &mut act))
+    }
+
+    /// An outgrown vault still works, so a rebuild that fails for want of room, or is broken off by another
+    /// instance, is left to a later one.
+    fn rebuild_if_outgrown(&self) -> Result<()> {
+        let outgrown_at = self.running(|engine| Ok(engine.outgrown_at()))?;
+        if outgrown_at.is_none_or(|at| self.rebuild_tried_at.swap(at, Relaxed) == at) {
+            return Ok(());
+        }
+        let stored = self.running(|engine| Ok(engine.size().bytes))?;
+        if self.free_bytes().is_some_and(|free| free < 2 * stored) {
+            (self.context().settings.notify)(
+                "the vault has grown so far that it should be rebuilt, for which its disk needs \
+                 twice its size free",
+            );
+            return Ok(());
+        }
+        match self.exclusively(Engine::rebuild_if_outgrown) {
+            Err(error) if matches!(error.kind(), ErrorKind::Full | ErrorKind::Unreachable) => {
+                Ok(())
+            }
+            outcome => outcome,
+        }
     }
 
     /// Takes in what the other instances have done. It makes no access.
@@ -157,6 +220,11 @@ impl Vault {
         self.context().round_trips.load(Relaxed)
     }
 
+    /// The bytes that this instance's copies and waiting records take on this machine's disk.
+    pub fn cache_bytes(&self) -> u64 {
+        self.context().disk_cache.bytes()
+    }
+
     /// How many accesses this instance has made.
     pub fn accesses(&self) -> u64 {
         self.context().accesses.load(Relaxed)
@@ -167,9 +235,29 @@ impl Vault {
         self.running(|engine| Ok(engine.room()))
     }
 
-    /// The blocks in use, and the capacity.
+    /// After so many accesses, the runs of the last bulk load are gone. A benchmark starts only then.
+    pub fn settling_accesses(&self) -> Result<u64> {
+        self.running(|engine| {
+            let (_, StoredLayout::Partitions(stored)) = engine.layout() else { return Ok(0) };
+            let ends =
+                stored.partitions.iter().map(|partition| partition.cycle.end() - stored.start);
+            Ok(ends.max().unwrap_or_default())
+        })
+    }
+
+    /// The blocks in use, and the most that there may be.
     pub fn usage(&self) -> Result<(u64, u64)> {
         self.running(|engine| Ok(engine.usage()))
+    }
+
+    /// How many more bytes the storage can take, if it tells.
+    pub fn free_bytes(&self) -> Option<u64> {
+        self.context().server.free_bytes()
+    }
+
+    /// Whether the capacity rises by itself.
+    pub fn grows(&self) -> bool {
+        self.grows
     }
 
     /// Whether no other instance has the vault open.
@@ -183,8 +271,32 @@ impl Vault {
     }
 
     /// [`Vault::load`], for which the storage sees `padded` blocks if that is more.
-    pub fn load_padded(&self, mut load: Load<'_>, padded: u64) -> Result<()> {
+    pub fn load_padded(&self, load: Load<'_>, padded: u64) -> Result<()> {
+        let next =
+            &mut |value: &mut Vec<u8>| (load.next)(value).map(|id| self.context().key_of(&id));
+        self.load_keyed(KeyedLoad { count: load.count, next }, padded)
+    }
+
+    pub(crate) fn load_keyed(&self, mut load: KeyedLoad<'_>, padded: u64) -> Result<()> {
         self.exclusively(|engine| engine.load(&mut load, padded))
+    }
+
+    /// Whether no access and no load was ever made. A bulk load then shows nothing, since the first
+    /// accesses can only be writes.
+    pub fn is_unused(&self) -> Result<bool> {
+        self.running(|engine| Ok(engine.is_unused()))
+    }
+
+    /// Lets a vault that grows by itself take the step for `added` more blocks now. A caller that pads its
+    /// writes passes the padded count, so that the step does not show the real one.
+    pub fn make_room(&self, added: u64) -> Result<()> {
+        if self.running(|engine| Ok(engine.capacity_for(added)))?.is_none() {
+            return Ok(());
+        }
+        self.exclusively(|engine| {
+            engine.catch_up()?;
+            engine.capacity_for(added).map_or(Ok(()), |capacity| engine.raise_capacity(capacity))
+        })
     }
 
     /// Raises the capacity to so many blocks.

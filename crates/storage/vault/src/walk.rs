@@ -6,8 +6,12 @@ use crate::checkpoint::{Manifest, StoredRoot};
 use crate::context::{Epoch, Mode};
 use crate::format::{ChainEnd, Checksum, Object, altered};
 use crate::history::{Head, History, KnownHeads};
-use crate::log::{Entry, Frame, Frames, periods_from, read_log};
+use crate::layout::WorkerPool;
+use crate::log::{Entry, Frame, Frames, Source, periods_from, read_log_from};
 use crate::numbers::{Generation, Period};
+
+/// The most bytes of logs that are fetched before they are used.
+const READ_AHEAD_BYTES: u64 = 32 << 20;
 
 /// What the logs turned out to hold.
 pub(crate) struct Walk {
@@ -36,6 +40,7 @@ impl Walk {
         epoch: &Epoch,
         manifest: &Manifest,
         known: Option<&KnownHeads<'_>>,
+        source: Source,
         mut visit: impl FnMut(&Entry<'_>) -> Result<()>,
     ) -> Result<Self> {
         let pages = epoch.context.history_pages();
@@ -48,17 +53,22 @@ impl Walk {
             was_shared_since_manifest: false,
         };
         let vouched = manifest.history.since(pages, walk.end.last_entry + 1)?;
-        for period in periods_from(epoch, manifest.first_period)? {
-            let mut bytes = read_log(epoch, period)?;
+        let periods = periods_from(epoch, manifest.first_period)?;
+        for log in read_logs(epoch, &periods, source) {
+            let (period, (mut bytes, from_copy)) = log?;
             let mut frames = Frames::new(epoch, period, 0, &mut bytes);
             let mut size = 0;
             let mut is_overtaken = false;
             while let Some(frame) = frames.next() {
                 let entry = match frame {
                     Frame::Entry(entry) if walk.end.is_followed_by(&entry) => entry,
-                    Frame::Torn => break,
+                    // Only the storage's own bytes can show that a log is torn.
+                    Frame::Torn if size >= from_copy => break,
                     _ if known.is_none() => break,
-                    _ => return Err(frames.damage()),
+                    _ => {
+                        epoch.context.disk_cache.distrust_logs();
+                        return Err(frames.damage());
+                    }
                 };
                 if entry.author.generation > manifest.generation {
                     // Others may have moved on since the root was read. The engine follows later.
@@ -105,9 +115,11 @@ impl Walk {
     fn check_end(&self, epoch: &Epoch, manifest: &Manifest) -> Result<()> {
         if epoch.context.mode != Mode::Exclusive && !self.logs.is_empty() {
             // A log may have been deleted while it was read, and then made anew by an instance that
-            // was left behind.
+            // was left behind. An entry in a log that is still needed vouches for all before it.
+            let last = self.logs.iter().rfind(|log| log.size > 0);
+            let last = last.map_or(manifest.first_period, |log| log.period);
             let now = StoredRoot::read(&epoch.context)?.manifest;
-            if now.epoch != manifest.epoch || now.first_period > manifest.first_period {
+            if now.epoch != manifest.epoch || now.first_period > last {
                 return Err(Error::tampered(
                     "the vault's log is retired faster than it can be read",
                 ));
@@ -131,6 +143,33 @@ impl Walk {
         epoch.context.server.persist(&unsure)?;
         epoch.context.heads.remember(self.head)
     }
+}
+
+/// Yields each period with its log, and how much of that is from this machine's copy. Over a network,
+/// several are fetched at once.
+fn read_logs(
+    epoch: &Epoch,
+    periods: &[Period],
+    source: Source,
+) -> impl Iterator<Item = Result<(Period, (Vec<u8>, u64))>> {
+    let workers = WorkerPool::new(&epoch.context);
+    let at_once = match epoch.context.mode {
+        Mode::Exclusive => 1,
+        Mode::Shared(_) => (READ_AHEAD_BYTES / epoch.geometry.period_bytes()).max(1),
+    };
+    periods.chunks(at_once as usize).flat_map(move |periods| {
+        let read = |number: u64, _: &mut Vec<u8>| {
+            let period = periods[number as usize];
+            Ok((period, read_log_from(epoch, period, source)?))
+        };
+        match workers.run(periods.len() as u64, read) {
+            Ok(mut logs) => {
+                logs.sort_by_key(|&(period, _)| period);
+                logs.into_iter().map(Ok).collect()
+            }
+            Err(error) => vec![Err(error)],
+        }
+    })
 }
 
 /// Whether other instances have brought the root to this generation.

@@ -25,7 +25,7 @@ use crate::path::VaultPath;
 use crate::vault_files::VaultFiles;
 
 const KIB: usize = 1024;
-const SHAPE: Shape = Shape { block_size: KIB as u64, capacity: 4096 };
+const SHAPE: Shape = Shape::of_levels(4096, KIB as u64);
 /// A slot holds a block, its key, version and state, and a tag.
 const SLOT_SIZE: u64 = SHAPE.block_size + 48;
 
@@ -98,8 +98,15 @@ const CLASSES: [(&str, &[Action]); 18] = [
 ];
 
 /// The leaks that [`run`] can plant.
-pub const LEAKS: &[Leak] =
-    &[Leak::RepeatedDummy, Leak::RepeatedNonce, Leak::UnpaddedFiles, Leak::UnpaddedMount];
+pub const LEAKS: &[Leak] = &[
+    Leak::RepeatedDummy,
+    Leak::RepeatedNonce,
+    Leak::WaitingElsewhere,
+    Leak::LabelProbedTwice,
+    Leak::SkippedStale,
+    Leak::UnpaddedFiles,
+    Leak::UnpaddedMount,
+];
 
 /// Audits the files and the mount, and then the blocks beneath them.
 pub fn run(seed: u64, leak: Option<Leak>) -> Result<Findings> {

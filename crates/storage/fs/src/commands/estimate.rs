@@ -12,11 +12,11 @@ use crate::format::Kind;
 use crate::local::Source;
 use crate::model::BlockLimits;
 use crate::nodes::{FoundNode, Walker, content_accesses, freeing_series};
-use crate::padding::BatchSeries;
+use crate::padding::{BatchSeries, BlockSource};
 use crate::path::VaultPath;
 
 /// The two transactions around a sweep, and its read of the first inode.
-const SWEEP: Work = Work { accesses: 6, batches: 4, bulk_blocks: 0 };
+const SWEEP: Work = Work::batches(6, 4);
 
 impl Source<'_> {
     /// Returns the work of putting this source under a new name.
@@ -42,7 +42,7 @@ impl FileSystem {
     /// Returns the work that a get would be. It reads the folders, and no content.
     pub fn get_work(&self, path: &VaultPath) -> Result<Work> {
         let limits = self.volume.limits()?;
-        let accesses = self.volume.accesses()?;
+        let accesses = self.accesses_or_scan()?;
         let mut blocks = &accesses;
         let mut walker = Walker::new(&mut blocks, limits);
         let tree = Retry::READ.run(|| walker.find(path).and_then(|top| walker.whole_tree(top)));
@@ -52,8 +52,13 @@ impl FileSystem {
                 let has_inode = is_mounted && file.attributes.kind != Kind::Folder;
                 content_accesses(&file.attributes, limits) + u64::from(has_inode)
             };
-            accesses.work_with_content(tree.iter().map(of_file).sum())
+            let content = tree.iter().map(of_file).sum();
+            (&accesses).stops_for_scan(content);
+            accesses.work_with_content(content)
         });
+        if accesses.finish_for_scan()? {
+            return Ok(Work { scans: 1, ..accesses.work() });
+        }
         accesses.finish_with(work.map_err(Fault::into_error))
     }
 
@@ -66,6 +71,7 @@ impl FileSystem {
         options: PutOptions,
     ) -> Result<Work> {
         let limits = self.volume.limits()?;
+        let options = self.first_in_bulk(options)?;
         let accesses = self.volume.accesses()?;
         let plan = self.plan(&accesses, source, path, options.existing)?;
         let replaced = match options.existing {
@@ -74,8 +80,8 @@ impl FileSystem {
                 walker.lookup(path)?.map_or(Ok(Vec::new()), |old| walker.tree(old, usize::MAX))
             })?,
         };
-        let forecast = self.bulk_forecast(options)?;
         let size = PutSize::of(&plan, source, path, limits, self.volume.is_padded);
+        let forecast = self.bulk_forecast(options, size)?;
         let writing = size.work(&plan, limits, self.volume.is_padded, forecast.as_ref());
         let has_trash = plan.is_merge && !replaced.is_empty();
         Ok(accesses.work() + writing + self.freeing_work(&replaced, has_trash, limits))

@@ -57,7 +57,7 @@ impl FileSystem {
         progress: Progress<'_>,
     ) -> Result<Totals> {
         let failed = |cause| Error::io("cannot write the output", cause);
-        self.read(|walker| {
+        self.read_content(progress, |walker, progress| {
             let file = walker.find(path)?;
             let mut written = 0;
             path.check_is_file(file.attributes.kind)?;

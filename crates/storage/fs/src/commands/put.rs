@@ -14,7 +14,7 @@ use crate::attempt::{Fault, Retry};
 use crate::local::Source;
 use crate::model::Attributes;
 use crate::nodes::{Disposal, Transaction, Walker};
-use crate::padding::{BatchSeries, PaddedAccesses};
+use crate::padding::{BatchSeries, NAME_COMMIT, PaddedAccesses};
 use crate::path::VaultPath;
 use crate::totals::{Progress, Totals};
 
@@ -51,19 +51,26 @@ impl FileSystem {
         progress: Progress<'_>,
     ) -> Result<PutReport> {
         let limits = self.volume.limits()?;
+        let options = self.first_in_bulk(options)?;
         let existing = options.existing;
         let plan = self.plan(&self.volume.accesses()?, source, path, existing)?;
         let size = PutSize::of(&plan, source, path, limits, self.volume.is_padded);
         let mut copied = plan.totals(source);
         self.reserve(size.blocks + trash_blocks(&plan, limits))?;
-        let forecast = self.bulk_forecast(options)?;
+        let forecast = self.bulk_forecast(options, size)?;
         let work = size.work(&plan, limits, self.volume.is_padded, forecast.as_ref());
         if !size.is_small() {
             self.store().check_disk_room(work)?;
         }
         self.make_way(path)?;
         let bulk = work.bulk_blocks > 0;
+        let make_room =
+            || self.store().make_room(size.padded + trash_blocks(&plan, limits) + NAME_COMMIT);
         let mut write = |stage: &mut StagingWriter<'_>| {
+            // This comes after the target is checked, so that a refused put leaves the capacity alone.
+            if !bulk {
+                make_room()?;
+            }
             let mut producer = BlockProducer::new(&plan, source, stage.prefix, limits);
             let mut next = |value: &mut Vec<u8>| {
                 progress(producer.bytes, copied.bytes);
@@ -74,7 +81,9 @@ impl FileSystem {
         let unlinked = match &plan.units[..] {
             _ if plan.is_merge => self.merge(&plan, source, size.transaction(limits), write)?,
             [] => Vec::new(),
-            _ if size.is_small() => self.put_small(&plan, source, size, existing)?,
+            _ if size.is_small() => {
+                make_room().and_then(|()| self.put_small(&plan, source, size, existing))?
+            }
             _ => {
                 let attributes = source.items[0].attributes;
                 let write = |stage: &mut StagingWriter<'_>| write(stage).map(|()| attributes);

@@ -72,7 +72,7 @@ impl PutSize {
         // Without padding, a transaction reads the superblock and the folders above, and then
         // writes the superblock, the nearest two folders and so many blocks more.
         let depth = self.depth as u64;
-        let exact = |more| Work { accesses: 2 + depth + more, batches: depth + 1, bulk_blocks: 0 };
+        let exact = |more| Work::batches(2 + depth + more, depth + 1);
         let by_path =
             |more| if pad { self.transaction(limits).work(1, limits) } else { exact(more) };
         if self.is_small() {
@@ -86,9 +86,9 @@ impl PutSize {
             (true, true) => UPDATE_TRANSACTIONS.work(48 * transactions, limits),
             (true, false) => exact(2) + Work::batch(4 * plan.retouched.len() as u64),
         };
-        let around = by_path(0) + linking;
+        let around = Work { new_blocks: self.padded, ..by_path(0) + linking };
         let batches = self.padded.div_ceil(limits.batch() as u64 - 1);
-        let ordinary = around + Work { accesses: self.padded + batches, batches, bulk_blocks: 0 };
+        let ordinary = around + Work::batches(self.padded + batches, batches);
         let in_bulk = Work { bulk_blocks: self.padded, ..around };
         let is_cheaper = |forecast: &Forecast| {
             forecast.traffic(in_bulk).bytes() < forecast.traffic(ordinary).bytes()

@@ -62,6 +62,8 @@ impl FileSystem {
                 // The disk has to take the rest of this class, and also the freeing of the whole
                 // file should the put fail.
                 self.store().check_disk_room(Work::batch(2 * class - first))?;
+                self.store()
+                    .make_room(file_blocks(class, limits) - stage.written() + NAME_COMMIT)?;
             }
             // The inode goes first, so that a sweep knows of every block.
             stage.push(inode.node.inode_id(), inode.encode())?;

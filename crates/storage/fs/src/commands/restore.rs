@@ -29,7 +29,7 @@ impl FileSystem {
         place: &PathDestination,
         progress: Progress<'_>,
     ) -> Result<GetReport> {
-        let (mut partial, copied) = self.read(|walker| {
+        let (mut partial, copied) = self.read_content(progress, |walker, progress| {
             let top = walker.find(path)?;
             if top.attributes.kind.is_special() {
                 return Err(

@@ -59,6 +59,11 @@ impl StagingWriter<'_> {
         self.add(id, Some(value))
     }
 
+    /// How many of the pushed blocks are in the store.
+    pub fn written(&self) -> u64 {
+        self.count - self.values.len() as u64
+    }
+
     /// Adds fillers until so many blocks were pushed in all.
     pub fn fill_to(&mut self, count: u64) -> Result<()> {
         while self.count < count {

@@ -80,8 +80,13 @@ fn add_branches(mut top: Page, room: usize, mut store: impl FnMut(&Page) -> u64)
 /// Builds a folder from these sorted entries, and returns its top page and its other pages by
 /// number.
 pub(crate) fn build_folder(entries: Vec<Entry>, limits: BlockLimits) -> (Vec<u8>, Vec<Vec<u8>>) {
+    build_folder_within(entries, limits.inline_size())
+}
+
+/// The same for an inode that has `room` bytes for the top page.
+pub(crate) fn build_folder_within(entries: Vec<Entry>, room: usize) -> (Vec<u8>, Vec<Vec<u8>>) {
     let mut pages = Vec::new();
-    let top = add_branches(Page::Leaf(entries), limits.inline_size(), |page| {
+    let top = add_branches(Page::Leaf(entries), room, |page| {
         pages.push(page.encode());
         pages.len() as u64 - 1
     });

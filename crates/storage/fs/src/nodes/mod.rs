@@ -14,12 +14,12 @@ mod volume;
 mod walk;
 
 pub(crate) use content::Trimmed;
-pub(crate) use directory::{build_folder, search_as_typed};
+pub(crate) use directory::{build_folder, build_folder_within, search_as_typed};
 pub(crate) use disposal::{Disposal, LastName, Removable};
 pub(crate) use names::{EntryPlace, NameInFolder, PlacedNode};
 pub(crate) use patch::Patch;
-pub(crate) use read::{Piece, content_accesses};
+pub(crate) use read::Piece;
 pub(crate) use sweep::freeing_series;
 pub(crate) use transaction::{BlockWrite, Transaction};
 pub(crate) use volume::{Committed, Volume};
-pub(crate) use walk::{FoundNode, Walker};
+pub(crate) use walk::{FoundNode, Walker, content_accesses};

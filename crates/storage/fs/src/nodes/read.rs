@@ -9,10 +9,10 @@ use std::ops::Range;
 use veilram_error::Error;
 use veilram_vault::BlockId;
 
-use super::walk::{FoundNode, Walker};
+use super::walk::{FoundNode, Walker, content_accesses, stopped_for_scan};
 use crate::attempt::{Attempt, Fault};
-use crate::format::{Kind, NodeId};
-use crate::model::{Attributes, BlockLimits, Body, Inode};
+use crate::format::NodeId;
+use crate::model::{BlockLimits, Body, Inode};
 use crate::padding::{NextReads, file_class};
 
 pub(crate) enum Piece<'a> {
@@ -29,15 +29,6 @@ impl Piece<'_> {
             Self::Zeros(length) => io::copy(&mut io::repeat(0).take(length), output),
             Self::Gone => Err(io::ErrorKind::NotFound.into()),
         }
-    }
-}
-
-/// Returns the accesses that reading this content takes, once a mounted file's inode is at hand.
-pub(crate) fn content_accesses(attributes: &Attributes, limits: BlockLimits) -> u64 {
-    match attributes.posix {
-        _ if attributes.kind == Kind::Folder || attributes.kind.is_special() => 0,
-        Some(posix) => posix.stored.into(),
-        None => limits.content_blocks(attributes.size).max(1),
     }
 }
 
@@ -135,6 +126,11 @@ impl Walker<'_> {
             let inodes = queue.walker.inodes(&nodes)?;
             if first == 0 {
                 let next = next_reads(files, &inodes, &queue.window, limits);
+                if let NextReads::Content { blocks, .. } = next
+                    && queue.walker.blocks.stops_for_scan(blocks)
+                {
+                    return Err(stopped_for_scan());
+                }
                 queue.walker.blocks.prepare_for(next)?;
             }
             let mut inodes = inodes.into_iter();

@@ -7,6 +7,8 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use veilram_error::Error;
+
 use super::directory::{MAX_DEPTH, search_as_typed, search_folder};
 use crate::attempt::{Attempt, Fault};
 use crate::format::{Kind, NodeId, malformed, superblock_id};
@@ -20,6 +22,20 @@ pub(crate) struct FoundNode {
     pub path: PathBuf,
     pub node: NodeId,
     pub attributes: Attributes,
+}
+
+/// Returns the accesses that reading this content takes, once a mounted file's inode is at hand.
+pub(crate) fn content_accesses(attributes: &Attributes, limits: BlockLimits) -> u64 {
+    match attributes.posix {
+        _ if attributes.kind == Kind::Folder || attributes.kind.is_special() => 0,
+        Some(posix) => posix.stored.into(),
+        None => limits.content_blocks(attributes.size).max(1),
+    }
+}
+
+/// Ends an attempt for good. Whoever allowed the scan knows of it, so no user sees this.
+pub(crate) fn stopped_for_scan() -> Fault {
+    Error::other("the walk has stopped for a scan").into()
 }
 
 /// Reads the tree without a transaction.
@@ -220,6 +236,7 @@ impl<'a> Walker<'a> {
         }
         let mut all = vec![top];
         let mut level_start = 0;
+        let (mut counted, mut content) = (1, 0);
         // A salvage may find a folder in two places, or inside itself, so each is entered only
         // once.
         let mut seen = HashSet::new();
@@ -253,6 +270,12 @@ impl<'a> Walker<'a> {
                         node: entry.node,
                         attributes: entry.attributes,
                     }));
+                }
+                let new = &all[std::mem::replace(&mut counted, all.len())..];
+                content +=
+                    new.iter().map(|it| content_accesses(&it.attributes, self.limits)).sum::<u64>();
+                if self.blocks.stops_for_scan(content) {
+                    return Err(stopped_for_scan());
                 }
             }
         }

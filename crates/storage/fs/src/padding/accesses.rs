@@ -10,12 +10,14 @@ use veilram_error::{ErrorKind, Result};
 use veilram_vault::{BlockId, Work};
 
 use super::block_source::{BlockSource, NextReads};
-use super::classes::{BatchSeries, file_class, path_reads};
+use super::classes::{BatchSeries, file_class, path_reads, tree_class};
 use crate::model::BlockLimits;
 use crate::store::{Batch, BlockStore};
 
 /// Every vault can update so many blocks at once.
 const LARGEST_COMMIT: u64 = 64;
+/// The walk before a scan is padded to this part of the scan's cost.
+const WALKS_IN_A_SCAN: u64 = 16;
 
 pub(crate) struct PaddedAccesses<'a> {
     store: &'a (dyn BlockStore + 'static),
@@ -24,6 +26,17 @@ pub(crate) struct PaddedAccesses<'a> {
     phase: Cell<Option<Phase>>,
     /// All accesses that were made so far.
     work: Cell<Work>,
+    scan: Cell<Scan>,
+}
+
+/// Whether the operation gives way to a scan.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Scan {
+    Never,
+    /// It does if its class is so many accesses or more.
+    From(u64),
+    /// It has, at this threshold.
+    Chosen(u64),
 }
 
 /// A stretch of an operation whose batches follow one series.
@@ -55,11 +68,39 @@ impl<'a> PaddedAccesses<'a> {
         limits: BlockLimits,
         is_padded: bool,
     ) -> Self {
-        Self { store, limits, is_padded, phase: Cell::default(), work: Cell::default() }
+        Self {
+            store,
+            limits,
+            is_padded,
+            phase: Cell::default(),
+            work: Cell::default(),
+            scan: Cell::new(Scan::Never),
+        }
     }
 
     pub fn work(&self) -> Work {
         self.work.get()
+    }
+
+    /// Has a walk stop as soon as it is known to be in a class of `accesses` or more.
+    pub fn scan_from(&self, accesses: u64) {
+        self.scan.set(Scan::From(accesses));
+    }
+
+    /// If the walk has stopped for a scan, pads it and returns true. All walks that do so look alike,
+    /// whatever their class, unless they have met unusually many folders.
+    pub fn finish_for_scan(&self) -> Result<bool> {
+        let Scan::Chosen(threshold) = self.scan.get() else { return Ok(false) };
+        self.phase.update(|phase| {
+            phase.map(|phase| {
+                let planned = match phase.series {
+                    BatchSeries::Tree => threshold / WALKS_IN_A_SCAN,
+                    _ => path_reads(0, threshold, self.limits),
+                };
+                Phase { planned, ..phase }
+            })
+        });
+        self.finish().map(|()| true)
     }
 
     /// Ends the present phase, and starts one that follows `series`.
@@ -238,13 +279,13 @@ impl<'a> PaddedAccesses<'a> {
         let limits = self.limits;
         let Some(Phase { series, made, .. }) = self.phase.get() else {
             let batches = blocks.div_ceil(limits.batch() as u64);
-            return work + Work { accesses: blocks, batches, bulk_blocks: 0 };
+            return work + Work::batches(blocks, batches);
         };
         match series {
             BatchSeries::Tree => {
                 let path = work.accesses - made;
                 let whole = series.work(made + blocks, limits);
-                whole + Work { accesses: path, batches: path, bulk_blocks: 0 }
+                whole + Work::batches(path, path)
             }
             _ => {
                 let blocks = file_class(blocks);
@@ -276,6 +317,19 @@ impl BlockSource for &PaddedAccesses<'_> {
                 Ok(())
             }
         }
+    }
+
+    fn stops_for_scan(&mut self, content: u64) -> bool {
+        let Scan::From(threshold) = self.scan.get() else { return false };
+        let class = match self.phase.get() {
+            Some(Phase { series: BatchSeries::Tree, made, .. }) => tree_class(made + content),
+            Some(_) => file_class(content),
+            None => content,
+        };
+        if class >= threshold {
+            self.scan.set(Scan::Chosen(threshold));
+        }
+        class >= threshold
     }
 
     fn batch_room(&self) -> Option<usize> {

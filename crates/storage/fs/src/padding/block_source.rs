@@ -1,7 +1,8 @@
-//! Where a walk reads its blocks: from the store with padding, from its cache, or from a salvage.
+//! Where a walk reads its blocks: from the store with padding, from its cache, or from a scan or a
+//! salvage.
 
 use veilram_error::Result;
-use veilram_vault::{BlockId, Salvaged};
+use veilram_vault::{BlockId, Salvaged, Scanned};
 
 use crate::store::BlockStore;
 
@@ -25,6 +26,11 @@ pub(crate) trait BlockSource {
         Ok(())
     }
 
+    /// Returns whether the walk should stop for a scan, now that it knows of so many blocks of content.
+    fn stops_for_scan(&mut self, _content: u64) -> bool {
+        false
+    }
+
     /// Returns how many ids the next fetch should have, if the source cares.
     fn batch_room(&self) -> Option<usize> {
         None
@@ -41,6 +47,12 @@ impl BlockSource for CachedBlocks<'_> {
 }
 
 impl BlockSource for &Salvaged {
+    fn fetch(&mut self, ids: &[BlockId]) -> Result<Vec<Option<Vec<u8>>>> {
+        ids.iter().map(|id| self.get(id)).collect()
+    }
+}
+
+impl BlockSource for &Scanned {
     fn fetch(&mut self, ids: &[BlockId]) -> Result<Vec<Option<Vec<u8>>>> {
         ids.iter().map(|id| self.get(id)).collect()
     }

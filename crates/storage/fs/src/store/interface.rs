@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use veilram_crypto::Entropy;
 use veilram_error::Result;
-use veilram_vault::{BlockId, Forecast, Load, Work};
+use veilram_vault::{BlockId, Forecast, Load, Scanned, Work};
 
 /// The blocks of one access, by their position among the ids that were asked for. Two positions
 /// with one id are one block.
@@ -44,6 +44,8 @@ pub struct Usage {
     pub used: u64,
     /// The most blocks that may exist.
     pub capacity: u64,
+    /// The capacity to plan with. For a store that grows, that is far less than the most.
+    pub nominal: u64,
 }
 
 /// One instance's view of a set of blocks, which other instances may use at the same time.
@@ -91,6 +93,21 @@ pub trait BlockStore: Send + Sync {
         None
     }
 
+    /// Returns the store's way to read all its blocks at once, if it has one.
+    fn scanner(&self) -> Option<&dyn Scanner> {
+        None
+    }
+
+    /// Returns how many more blocks the disk under a store that grows has room for, if that is known.
+    fn room_to_grow(&self) -> Option<u64> {
+        None
+    }
+
+    /// Announces so many new blocks, fillers included, to a store that grows in steps.
+    fn make_room(&self, _padded: u64) -> Result<()> {
+        Ok(())
+    }
+
     /// Fails if the disk under the store would fill up half way through so much work.
     fn check_disk_room(&self, _: Work) -> Result<()> {
         Ok(())
@@ -114,8 +131,21 @@ pub trait BulkLoader {
     /// Returns what it takes to compare the costs of the two ways.
     fn forecast(&self) -> Result<Forecast>;
 
+    /// Returns whether the store was never used, so that a load shows no more than accesses would.
+    fn is_unused(&self) -> Result<bool>;
+
     /// Adds all of the blocks or none. The storage sees `padded` blocks if that is more.
     fn load(&self, load: Load<'_>, padded: u64) -> Result<()>;
+}
+
+/// A way to read all blocks that can be cheaper than an access for each of many.
+pub trait Scanner {
+    /// Returns the number of accesses that costs as much, unless there is no room for a scan. The storage
+    /// knows that number too.
+    fn break_even(&self) -> Result<Option<u64>>;
+
+    /// Returns all blocks, or `None` if accesses have to do for now.
+    fn scan(&self, progress: &mut dyn FnMut(u64, u64)) -> Result<Option<Scanned>>;
 }
 
 impl dyn BlockStore {

@@ -121,7 +121,8 @@ impl BlockStore for MemoryBlockStore {
     }
 
     fn usage(&self) -> Result<Usage> {
-        Ok(Usage { used: self.blocks.values.lock().len() as u64, capacity: self.blocks.capacity })
+        let (used, capacity) = (self.blocks.values.lock().len() as u64, self.blocks.capacity);
+        Ok(Usage { used, capacity, nominal: capacity })
     }
 
     fn accesses(&self) -> u64 {

@@ -5,5 +5,7 @@ mod memory;
 mod vault;
 
 pub(crate) use interface::copy_values;
-pub use interface::{Batch, BatchRoom, BlockCache, BlockStore, BulkLoader, Confirmation, Usage};
+pub use interface::{
+    Batch, BatchRoom, BlockCache, BlockStore, BulkLoader, Confirmation, Scanner, Usage,
+};
 pub use memory::{MemoryBlockStore, MemoryBlocks};

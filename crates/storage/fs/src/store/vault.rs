@@ -4,9 +4,14 @@ use std::borrow::Cow;
 
 use veilram_crypto::Entropy;
 use veilram_error::Result;
-use veilram_vault::{BlockId, Forecast, Load, Vault, Work};
+use veilram_vault::{BlockId, DEFAULT_CAPACITY, Forecast, Load, Scanned, Vault, Work};
 
-use super::interface::{Batch, BatchRoom, BlockCache, BlockStore, BulkLoader, Confirmation, Usage};
+use super::interface::{
+    Batch, BatchRoom, BlockCache, BlockStore, BulkLoader, Confirmation, Scanner, Usage,
+};
+
+/// A vault that grows takes up to so many bytes of its disk for each byte of data.
+const STORED_PER_BYTE: u64 = 4;
 
 impl<'v> Batch<'v> for veilram_vault::Batch<'_, 'v> {
     fn count(&self) -> usize {
@@ -49,7 +54,15 @@ impl BlockStore for Vault {
     }
 
     fn usage(&self) -> Result<Usage> {
-        Vault::usage(self).map(|(used, capacity)| Usage { used, capacity })
+        let (used, capacity) = Vault::usage(self)?;
+        let block_size = BlockStore::block_size(self);
+        let roomy = (2 * used).max(DEFAULT_CAPACITY / block_size).min(capacity);
+        Ok(Usage { used, capacity, nominal: if self.grows() { roomy } else { capacity } })
+    }
+
+    fn room_to_grow(&self) -> Option<u64> {
+        let free = self.free_bytes().filter(|_| self.grows())?;
+        Some(free / STORED_PER_BYTE / BlockStore::block_size(self))
     }
 
     fn accesses(&self) -> u64 {
@@ -70,6 +83,14 @@ impl BlockStore for Vault {
 
     fn bulk_loader(&self) -> Option<&dyn BulkLoader> {
         Some(self)
+    }
+
+    fn scanner(&self) -> Option<&dyn Scanner> {
+        Some(self)
+    }
+
+    fn make_room(&self, padded: u64) -> Result<()> {
+        Vault::make_room(self, padded)
     }
 
     fn check_disk_room(&self, work: Work) -> Result<()> {
@@ -93,10 +114,24 @@ impl BlockCache for Vault {
 
 impl BulkLoader for Vault {
     fn forecast(&self) -> Result<Forecast> {
-        Vault::forecast(self)
+        self.forecast_while_open()
+    }
+
+    fn is_unused(&self) -> Result<bool> {
+        Vault::is_unused(self)
     }
 
     fn load(&self, load: Load<'_>, padded: u64) -> Result<()> {
         self.load_padded(load, padded)
+    }
+}
+
+impl Scanner for Vault {
+    fn break_even(&self) -> Result<Option<u64>> {
+        self.accesses_worth_a_scan()
+    }
+
+    fn scan(&self, progress: &mut dyn FnMut(u64, u64)) -> Result<Option<Scanned>> {
+        Vault::scan(self, progress).map(Result::ok)
     }
 }

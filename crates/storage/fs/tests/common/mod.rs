@@ -47,7 +47,7 @@ impl Rig {
             Blocks::Memory => rig.plain = Some(MemoryBlocks::new(block_size, capacity)),
             Blocks::Vault => {
                 let server = LocalServer::over(rig.store.clone()).unwrap();
-                Vault::create(server, b"p", Shape { block_size, capacity }, rig.settings())
+                Vault::create(server, b"p", Shape::of_levels(capacity, block_size), rig.settings())
                     .unwrap();
             }
         }

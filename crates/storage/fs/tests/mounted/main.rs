@@ -3,6 +3,7 @@
 mod appends;
 #[path = "../common/both.rs"]
 mod both;
+mod copy;
 mod locks;
 mod memory;
 mod padding;
@@ -53,7 +54,7 @@ impl Rig {
             return Self { plain: Some(MemoryBlocks::new(1024, capacity)), ..rig };
         }
         let server = Arc::new(rig.hub.connect(SessionId(0)));
-        Vault::create(server, b"p", Shape { block_size: 1024, capacity }, rig.settings()).unwrap();
+        Vault::create(server, b"p", Shape::of_levels(capacity, 1024), rig.settings()).unwrap();
         rig
     }
 

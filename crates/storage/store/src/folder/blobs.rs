@@ -8,7 +8,7 @@ use std::path::Path;
 
 use rustix::fs::OFlags;
 use veilram_error::Result;
-use veilram_system::files::{close, sync_folder};
+use veilram_system::files::{close, free_bytes, sync_folder};
 
 use super::FolderStore;
 use super::conflict::{ROOT, check_no_copies};
@@ -134,10 +134,7 @@ impl BlobStore for FolderStore {
     }
 
     fn free_bytes(&self) -> Option<u64> {
-        // A file system that does not count its blocks reports none.
-        let disk = rustix::fs::statvfs(self.files.root()).ok().filter(|disk| disk.f_blocks > 0)?;
-        let is_root = rustix::process::geteuid().is_root();
-        Some(disk.f_frsize.saturating_mul(if is_root { disk.f_bfree } else { disk.f_bavail }))
+        free_bytes(self.files.root())
     }
 }
 

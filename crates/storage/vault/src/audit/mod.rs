@@ -2,62 +2,72 @@
 //! any difference.
 
 mod leaks;
-mod trace;
+mod levels;
+mod partitions;
+mod workloads;
 
-use trace::{Trace, WORKLOADS};
+use levels::LevelsTrace;
+use partitions::PartitionsTrace;
 use veilram_audit::{Check, Findings, Leak, Verdict};
 use veilram_error::Result;
+use workloads::{Setup, WORKLOADS, Watcher, record, repeated_ciphertext};
 
-struct Setup {
-    name: &'static str,
-    ram: u64,
-    is_served: bool,
-}
+use crate::shape::LayoutKind::{self, Levels};
 
-const SETUPS: [Setup; 3] = [
-    Setup { name: "held indexes", ram: 1 << 20, is_served: false },
-    Setup { name: "remote filters", ram: 16 << 10, is_served: false },
-    Setup { name: "two instances on a server", ram: 1 << 20, is_served: true },
+const PARTITIONS: LayoutKind = LayoutKind::Partitions { cache: 1 << 20, grows: false };
+const AMPLE: u64 = 1 << 20;
+
+const SETUPS: [Setup; 5] = [
+    Setup { name: "partitions", layout: PARTITIONS, ram: AMPLE, is_served: false },
+    Setup { name: "partitions on a server", layout: PARTITIONS, ram: AMPLE, is_served: true },
+    Setup { name: "held indexes", layout: Levels, ram: AMPLE, is_served: false },
+    Setup { name: "remote filters", layout: Levels, ram: 16 << 10, is_served: false },
+    Setup { name: "levels on a server", layout: Levels, ram: AMPLE, is_served: true },
 ];
 
-/// Runs every workload on vaults of its own, in memory.
+/// Runs every workload on vaults of its own, in memory. It stops at the first set-up that leaks.
 pub fn run(seed: u64, leak: Option<Leak>) -> Result<Findings> {
+    run_on(|_| true, seed, leak)
+}
+
+/// The same for the layouts that `is_wanted`.
+pub fn run_on(
+    is_wanted: impl Fn(LayoutKind) -> bool,
+    seed: u64,
+    leak: Option<Leak>,
+) -> Result<Findings> {
     let mut findings = Findings::default();
-    for Setup { name: setup, ram, is_served } in SETUPS {
-        if findings.shows_a_leak() {
-            break;
-        }
-        let Findings { checks, sights } = &mut findings;
-        let mut first: Option<Trace> = None;
-        for (number, workload) in (0..).zip(WORKLOADS) {
-            let trace = Trace::record(workload, ram, is_served, seed.wrapping_add(number), leak)?;
-            let subject = format!("{setup}, {}", workload.name);
-            let mut check = |claim, verdict| checks.push(Check::new(&subject, claim, verdict));
-            if let Some(first) = &first {
-                check(
-                    "the same requests as the first workload",
-                    Verdict::same(&first.shape, &trace.shape),
-                );
-            }
-            let (repeats, probes) = (trace.repeated_slots(), trace.probes.len());
-            check("no slot is probed twice", Verdict::never(repeats, probes, "repeated probes"));
-            let [repeats, pieces] = trace.repeated_ciphertext();
-            check(
-                "no ciphertext is stored twice",
-                Verdict::never(repeats, pieces, "repeated pieces"),
-            );
-            check("buckets are uniform", Verdict::uniform(&trace.bucket_draws()));
-            check("slots within a bucket are uniform", Verdict::uniform(&trace.slot_draws()));
-            check(
-                "two accesses to one block are unlinked",
-                Verdict::unrelated(&trace.linked_pairs()),
-            );
-            if !trace.pages.is_empty() {
-                check("filter pages are uniform", Verdict::uniform(&trace.page_draws()));
-            }
-            sights.extend((number < 2).then(|| trace.sight(setup, workload)));
-            first.get_or_insert(trace);
+    for setup in SETUPS.iter().filter(|setup| is_wanted(setup.layout)) {
+        match setup.layout {
+            _ if findings.shows_a_leak() => break,
+            Levels => examine::<LevelsTrace>(setup, seed, leak, &mut findings)?,
+            _ => examine::<PartitionsTrace>(setup, seed, leak, &mut findings)?,
         }
     }
     Ok(findings)
+}
+
+fn examine<W: Watcher>(
+    setup: &Setup,
+    seed: u64,
+    leak: Option<Leak>,
+    Findings { checks, sights }: &mut Findings,
+) -> Result<()> {
+    let mut first: Option<W> = None;
+    for (number, workload) in (0..).zip(WORKLOADS) {
+        let mut trace = W::default();
+        let objects = record(&mut trace, workload, setup, seed.wrapping_add(number), leak)?;
+        let subject = format!("{}, {}", setup.name, workload.name);
+        let mut check = |claim, verdict| checks.push(Check::new(&subject, claim, verdict));
+        if let Some(first) = &first {
+            let verdict = Verdict::same(first.shape(), trace.shape());
+            check("the same requests as the first workload", verdict);
+        }
+        let [repeats, pieces] = repeated_ciphertext(&objects);
+        check("no ciphertext is stored twice", Verdict::never(repeats, pieces, "repeated pieces"));
+        trace.verdicts().into_iter().for_each(|(claim, verdict)| check(claim, verdict));
+        sights.extend((number < 2).then(|| trace.sight(setup.name, workload)));
+        first.get_or_insert(trace);
+    }
+    Ok(())
 }

@@ -4,7 +4,12 @@
 
 use std::collections::BTreeSet;
 
-use crate::format::{self, Builder, ChainEnd, Group};
+use veilram_crypto::Key;
+use veilram_error::Result;
+
+use crate::format::{
+    self, Arrangement, Builder, ChainEnd, Group, VERSION_2, VERSION_3, decode, encode,
+};
 use crate::geometry::Geometry;
 use crate::history::{Head, History};
 use crate::layout::StoredLayout;
@@ -22,6 +27,8 @@ pub(crate) struct Manifest {
     /// The first query number of the tick that the layout has reached.
     pub tick_start: QueryNumber,
     pub layout: StoredLayout,
+    /// The key that hashes ids, if it was carried over from another vault.
+    pub block_key: Option<Key>,
     /// The first period whose log is still needed.
     pub first_period: Period,
     pub before_first_period: ChainEnd,
@@ -45,6 +52,7 @@ impl Manifest {
             capacity,
             tick_start: QueryNumber(0),
             layout,
+            block_key: None,
             first_period: Period(0),
             before_first_period: ChainEnd::default(),
             last_entry: EntryNumber(0),
@@ -63,6 +71,7 @@ impl Manifest {
             tick_start: self.tick_start,
             next_query: self.tick_start,
             capacity: self.capacity,
+            grows: self.layout.kind().grows(),
         }
     }
 
@@ -72,18 +81,46 @@ impl Manifest {
     }
 }
 
-impl From<format::Manifest> for Manifest {
-    fn from(stored: format::Manifest) -> Self {
+/// The stored form.
+impl Manifest {
+    pub fn decode(version: u16, bytes: &[u8]) -> Result<Self> {
+        Ok(match version {
+            VERSION_2 => Self::from_stored(decode(bytes)?, |levels| Arrangement {
+                layout: StoredLayout::Levels(levels),
+                block_key: None,
+            }),
+            _ => Self::from_stored(decode(bytes)?, |arrangement| arrangement),
+        })
+    }
+
+    /// Also returns the format's version, which is the oldest that can hold it.
+    pub fn encode(&self) -> (u16, Vec<u8>) {
+        match (&self.layout, &self.block_key) {
+            (StoredLayout::Levels(levels), None) => (VERSION_2, encode(&self.to_stored(levels))),
+            (layout, key) => {
+                let block_key = key.as_ref().map(|key| *key.expose());
+                (
+                    VERSION_3,
+                    encode(&self.to_stored(Arrangement { layout: layout.clone(), block_key })),
+                )
+            }
+        }
+    }
+
+    fn from_stored<L>(stored: format::Manifest<L>, arrange: fn(L) -> Arrangement) -> Self {
+        let Arrangement { layout, block_key } = arrange(stored.layout);
+        let geometry = match layout {
+            StoredLayout::Levels(_) => Geometry::of_levels,
+            StoredLayout::Partitions(_) => Geometry::of_partitions,
+        };
         Self {
             generation: stored.generation,
             epoch: stored.epoch,
-            geometry: Geometry {
-                block_size: stored.block_size,
-                period_length: stored.period_length,
-            },
+            geometry: geometry(stored.block_size, stored.period_length),
             capacity: stored.capacity,
             tick_start: stored.tick_start,
-            layout: StoredLayout::Levels(stored.levels),
+            layout,
+            block_key: block_key.map(Key::from_bytes),
             first_period: stored.first_period,
             before_first_period: stored.before_first_period,
             last_entry: stored.last_entry,
@@ -91,24 +128,21 @@ impl From<format::Manifest> for Manifest {
             builder: stored.builder,
         }
     }
-}
 
-impl From<Manifest> for format::Manifest {
-    fn from(manifest: Manifest) -> Self {
-        let StoredLayout::Levels(levels) = manifest.layout;
-        Self {
-            generation: manifest.generation,
-            epoch: manifest.epoch,
-            block_size: manifest.geometry.block_size,
-            period_length: manifest.geometry.period_length,
-            capacity: manifest.capacity,
-            tick_start: manifest.tick_start,
-            levels,
-            first_period: manifest.first_period,
-            before_first_period: manifest.before_first_period,
-            last_entry: manifest.last_entry,
-            history: manifest.history.0,
-            builder: manifest.builder,
+    fn to_stored<L>(&self, layout: L) -> format::Manifest<L> {
+        format::Manifest {
+            generation: self.generation,
+            epoch: self.epoch,
+            block_size: self.geometry.block_size,
+            period_length: self.geometry.period_length,
+            capacity: self.capacity,
+            tick_start: self.tick_start,
+            layout,
+            first_period: self.first_period,
+            before_first_period: self.before_first_period,
+            last_entry: self.last_entry,
+            history: self.history.0.clone(),
+            builder: self.builder,
         }
     }
 }

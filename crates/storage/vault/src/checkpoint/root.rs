@@ -8,7 +8,7 @@ use veilram_error::{Error, ErrorKind, Result};
 
 use super::manifest::Manifest;
 use crate::context::Context;
-use crate::format::{self, KeySlot, MAGIC, Root, VERSION, decode, encode};
+use crate::format::{KeySlot, MAGIC, Root, VERSION_2, VERSION_3, decode, encode};
 use crate::names::VaultId;
 
 /// A root as the server holds it, and what is in it.
@@ -39,13 +39,14 @@ impl StoredRoot {
 
     /// Returns the bytes of a root.
     pub fn seal(context: &Context, key_slot: KeySlot, manifest: Manifest) -> Vec<u8> {
-        let sealed_manifest = manifest_key(context).seal_box(
+        let (version, text) = manifest.encode();
+        let sealed_manifest = manifest_key(context, version).seal_box(
             &context.settings.entropy,
             &encode(&(&key_slot, context.id)),
-            &encode(&format::Manifest::from(manifest)),
+            &text,
         );
-        let root = Root { key_slot, vault_id: context.id, sealed_manifest };
-        let mut copy = [&MAGIC[..], &VERSION.to_le_bytes(), &encode(&root)].concat();
+        let root = Root { version, key_slot, vault_id: context.id, sealed_manifest };
+        let mut copy = [&MAGIC[..], &version.to_le_bytes(), &encode(&root)].concat();
         copy.extend(checksum(&copy));
         copy.repeat(2)
     }
@@ -69,15 +70,15 @@ fn parse_copy(copy: &[u8]) -> Result<Root> {
     let rest = body.strip_prefix(MAGIC).ok_or_else(|| damaged(", or is not a vault's"))?;
     let (version, rest) = rest.split_first_chunk().ok_or_else(|| damaged(""))?;
     match (u16::from_le_bytes(*version), checksum(body) == *sum) {
-        (VERSION, true) => decode(rest),
-        (VERSION, false) => Err(damaged("")),
+        (version @ (VERSION_2 | VERSION_3), true) => Ok(Root { version, ..decode(rest)? }),
+        (VERSION_2 | VERSION_3, false) => Err(damaged("")),
         (other, false) => Err(damaged(&format!(", or has the unknown format version {other}"))),
-        (other @ ..VERSION, true) => Err(Error::other(format!(
+        (other @ ..VERSION_2, true) => Err(Error::other(format!(
             "this vault has format version {other}, which no release has written"
         ))),
         (other, true) => Err(Error::other(format!(
-            "this vault has format version {other}, and this release reads version {VERSION}; \
-             upgrade Veilram"
+            "this vault has format version {other}, and this release reads up to version \
+             {VERSION_3}; upgrade Veilram"
         ))),
     }
 }
@@ -86,12 +87,14 @@ fn parse_copy(copy: &[u8]) -> Result<Root> {
 pub(crate) fn open_manifest(context: &Context, root: &Root) -> Result<Manifest> {
     let mut sealed = root.sealed_manifest.clone();
     let bound = encode(&(&root.key_slot, root.vault_id));
-    let text = manifest_key(context).open_box(&bound, &mut sealed).map_err(|_| damaged(""))?;
-    decode::<format::Manifest>(text).map(Manifest::from)
+    let text = manifest_key(context, root.version)
+        .open_box(&bound, &mut sealed)
+        .map_err(|_| damaged(""))?;
+    Manifest::decode(root.version, text)
 }
 
-fn manifest_key(context: &Context) -> Key {
-    context.master.derive("manifest", &VERSION.to_le_bytes())
+fn manifest_key(context: &Context, version: u16) -> Key {
+    context.master.derive("manifest", &version.to_le_bytes())
 }
 
 fn damaged(or: &str) -> Error {

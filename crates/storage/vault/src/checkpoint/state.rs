@@ -40,6 +40,8 @@ pub(crate) struct CheckpointState {
     running_task: Option<Vec<Group>>,
     garbage: Garbage,
     running_deletions: usize,
+    /// The tick of the last root whose garbage is all deleted.
+    clean_at: QueryNumber,
 }
 
 struct Checkpoint {
@@ -64,6 +66,7 @@ impl CheckpointState {
         };
         Self {
             asked_at: root.manifest.tick_start,
+            clean_at: root.manifest.tick_start,
             root,
             has_changes: false,
             is_enabled: false,
@@ -241,6 +244,17 @@ impl CheckpointState {
 
     pub fn end_deletion(&mut self) {
         self.running_deletions -= 1;
+    }
+
+    /// Notes that nothing is left to delete, beside what is being deleted.
+    pub fn note_no_garbage(&mut self) {
+        if !self.is_deleting() {
+            self.clean_at = self.root.manifest.tick_start;
+        }
+    }
+
+    pub fn clean_at(&self) -> QueryNumber {
+        self.clean_at
     }
 
     pub fn is_deleting(&self) -> bool {

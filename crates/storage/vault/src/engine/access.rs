@@ -132,7 +132,7 @@ impl Core {
             }
         }
         let live = state.outbox.live_blocks().unwrap_or(state.log.end().live_blocks);
-        let capacity = state.log.position().capacity;
+        let capacity = state.log.position().limit();
         let discards = state.outbox.discards();
         let (outcome, live_blocks) =
             MutexGuard::unlocked(&mut state, || work_out(query, &mut results, live, capacity, act));

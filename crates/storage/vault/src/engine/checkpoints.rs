@@ -99,10 +99,23 @@ impl Core {
         Ok(())
     }
 
+    /// Deletes this machine's copies of what neither the latest root nor this engine needs.
+    pub(super) fn prune_copies(&self, state: &mut Guard<'_>) {
+        let copies = &self.context.disk_cache;
+        if copies.keeps_copies() {
+            let needs = [state.needs(), state.checkpoints.root().manifest.needs()];
+            let is_needed = |group| needs.iter().any(|needs| needs.includes(group));
+            MutexGuard::unlocked(state, || copies.retain(is_needed));
+        }
+    }
+
     /// Deletes one group that nothing needs, and returns whether there was any.
     pub(super) fn delete_garbage(&self, state: &mut Guard<'_>) -> Result<bool> {
-        let group = state.deletable().first().copied();
-        group.map_or(Ok(false), |group| self.delete(state, group))
+        let Some(&group) = state.deletable().first() else {
+            state.checkpoints.note_no_garbage();
+            return Ok(false);
+        };
+        self.delete(state, group)
     }
 
     /// Deleting from a disk can take seconds, and meanwhile dead runs must not fill the page cache.

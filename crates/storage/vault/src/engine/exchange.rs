@@ -109,6 +109,9 @@ impl Core {
                 bytes => context.server.append(cursor, bytes)?,
             };
             let trips = 1 + read_on(&epoch, cursor, &mut reply)?;
+            let new = reply.entries.as_deref().unwrap_or_default();
+            let new = if reply.is_appended { offer.bytes() } else { new };
+            context.disk_cache.extend_log(cursor.log, cursor.offset, new);
             context.count_round_trips(trips * offer.entry_count().max(1) as u64);
             Result::Ok((offer, reply, context.clock().since(start)))
         })?;
@@ -132,8 +135,12 @@ impl Core {
             keep_undecided(state, offer, &before)?;
             self.check_log_end(state, &before, is_appended)?;
         }
+        let head_has_moved = state.log.end().last_entry > before.end.last_entry;
         let head = self.remember_head(state, &before, &outcomes)?;
         state.callers.deliver(outcomes, head);
+        if cursor.offset == 0 && head_has_moved {
+            self.prune_copies(state);
+        }
         if !can_go_on {
             state.lifecycle.is_left_behind = state.lifecycle.failure.is_none();
             return Err(Error::new(

@@ -9,13 +9,24 @@ use veilram_error::{Error, ErrorKind, Result};
 
 use super::core::{Core, Job};
 use crate::format::{KeySlot, Notice};
+use crate::geometry::Geometry;
 use crate::layout::{Preload, Steps, StoredLayout};
-use crate::log::Request;
+use crate::log::{LogPosition, Request};
+use crate::numbers::QueryNumber;
 use crate::record::BlockId;
 
 pub(crate) struct Engine {
     pub(super) core: Arc<Core>,
     threads: Vec<JoinHandle<()>>,
+}
+
+/// The public size of a vault.
+pub(crate) struct Size {
+    pub geometry: Geometry,
+    pub capacity: u64,
+    /// What its runs and logs take.
+    pub bytes: u64,
+    pub blocks_per_access: u64,
 }
 
 impl Engine {
@@ -91,15 +102,41 @@ impl Engine {
         (most, most.min(geometry.tick_end(next) - next))
     }
 
-    /// The live blocks and the capacity.
+    /// The live blocks, and the most that there may be.
     pub fn usage(&self) -> (u64, u64) {
         let state = self.core.state.lock();
-        (state.log.end().live_blocks, state.log.position().capacity)
+        (state.log.end().live_blocks, state.log.position().limit())
+    }
+
+    /// Whether no access and no load was ever made.
+    pub fn is_unused(&self) -> bool {
+        self.core.state.lock().log.position().next_query == QueryNumber(0)
+    }
+
+    pub fn size(&self) -> Size {
+        let state = self.core.state.lock();
+        let geometry = state.epoch.geometry;
+        let position = state.log.position();
+        let logged = position.next_query - geometry.first_query(state.log.first_period().0);
+        Size {
+            geometry,
+            capacity: position.capacity,
+            bytes: state.layout.stored_bytes() + logged * geometry.slot_size() as u64,
+            blocks_per_access: state.layout.blocks_per_access(),
+        }
     }
 
     /// The public shape of the layout, from which the audit reads what a probe meant.
-    pub fn layout(&self) -> StoredLayout {
-        self.core.state.lock().layout.to_stored()
+    pub fn layout(&self) -> (Geometry, StoredLayout) {
+        let state = self.core.state.lock();
+        (state.epoch.geometry, state.layout.to_stored())
+    }
+
+    /// The same with the log's position and the live blocks, all as of one moment.
+    pub fn snapshot(&self) -> (Geometry, StoredLayout, LogPosition, u64) {
+        let state = self.core.state.lock();
+        let log = &state.log;
+        (state.epoch.geometry, state.layout.to_stored(), log.position(), log.end().live_blocks)
     }
 
     pub fn set_key_slot(&mut self, slot: KeySlot) -> Result<()> {

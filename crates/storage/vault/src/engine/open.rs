@@ -18,7 +18,7 @@ use crate::checkpoint::{Needs, StoredRoot};
 use crate::context::{Context, Epoch, Mode};
 use crate::format::{ChainEnd, Cursor, Object};
 use crate::history::KnownHeads;
-use crate::log::{Frame, Frames, NO_ENTRY, read_on};
+use crate::log::{Frame, Frames, NO_ENTRY, Source, read_on};
 use crate::numbers::{Period, QueryNumber};
 use crate::survey::{Survey, from_the_root};
 use crate::walk::Walk;
@@ -97,7 +97,9 @@ impl Engine {
         context.cache.lock().resume(manifest.epoch, manifest.before_first_period.last_entry);
         let mut state = core.state.lock();
         let epoch = state.epoch.clone();
-        let walk = Walk::through(&epoch, manifest, known, |entry| {
+        state.layout.load(manifest.position(), manifest.first_period)?;
+        let source = if known.is_some() { Source::Copies } else { Source::Storage };
+        let walk = Walk::through(&epoch, manifest, known, source, |entry| {
             if let Some(query) = entry.kind.query() {
                 core.replay_to(&mut state, query, known.is_some() && entry.author.is_sharing)?;
             }
@@ -121,6 +123,7 @@ impl Engine {
         let mut state = core.state.lock();
         // Garbage goes before anything of the same name can be built again.
         while core.delete_garbage(&mut state)? {}
+        core.prune_copies(&mut state);
         // A live run has no filter yet if its builder had the memory to hold its index.
         while !state.is_ready() {
             core.wait_for_background(&mut state)?;
@@ -134,7 +137,7 @@ impl Engine {
 /// Deletes what a failed merge or load has left, since an opening may need that room. Nothing is
 /// deleted before the vault is verified, since a root that was rolled back would disown good runs.
 pub(crate) fn make_room(context: &Arc<Context>) -> Result<()> {
-    let Survey { manifest, layout, walk, .. } = Survey::take(context)?;
+    let Survey { manifest, layout, walk, .. } = Survey::take(context, Source::Storage)?;
     if walk.was_shared_since_manifest || manifest.builder.is_some() {
         // Instances that share the vault rely on runs that no manifest names yet.
         return Ok(());
@@ -153,6 +156,7 @@ impl Core {
         query: QueryNumber,
         are_durable: bool,
     ) -> Result<()> {
+        state.layout.note_replayed_to(query);
         // The manifest's tick lies ahead of its first log, so the periods catch up with it first.
         let period = state.epoch.geometry.period_of(query.min(state.log.position().tick_start));
         while state.log.period() < period {

@@ -11,43 +11,71 @@ use super::state::{RebuildPhase, broken_off};
 use crate::batch::full;
 use crate::context::Epoch;
 use crate::format::Notice;
-use crate::geometry::{Geometry, Shape};
-use crate::layout::Load;
+use crate::geometry::Geometry;
+use crate::layout::KeyedLoad;
 use crate::log::Request;
 use crate::names::EpochName;
+use crate::shape::Shape;
 
 /// What a rebuild changes beside the labels.
 #[derive(Default)]
 pub(super) struct Changes<'a, 'l> {
-    pub load: Option<&'a mut Load<'l>>,
+    pub load: Option<&'a mut KeyedLoad<'l>>,
     /// The storage sees a load of so many blocks, if that is more than it has.
     pub padded_count: u64,
     pub geometry: Option<Geometry>,
 }
 
 impl Engine {
-    pub fn load(&mut self, load: &mut Load<'_>, padded_count: u64) -> Result<()> {
+    pub fn load(&mut self, load: &mut KeyedLoad<'_>, padded_count: u64) -> Result<()> {
         self.rebuild(Changes { load: Some(load), padded_count, geometry: None })
     }
 
     pub fn grow(&mut self, capacity: u64) -> Result<()> {
         self.catch_up()?;
         let old = self.core.state.lock().epoch.geometry;
-        let (_, old_capacity) = self.usage();
+        let old_capacity = self.core.state.lock().log.position().capacity;
         if capacity < old_capacity {
             let bytes = old_capacity * old.block_size;
             return Err(Error::invalid(format!(
                 "a vault cannot shrink, and this one holds {bytes} bytes"
             )));
         }
-        let shape = Shape { block_size: old.block_size, capacity };
-        let new = Geometry::choose(shape, self.core.context.settings.ram)?;
+        Shape::of_levels(capacity, old.block_size).check()?;
+        let geometry = self.core.state.lock().layout.geometry_for(old_capacity, capacity)?;
         self.announce(Notice::Grow(capacity))?;
-        // Only a small vault had its period cut short by its capacity, and it is quick to rebuild.
-        if new.period_length > old.period_length && old_capacity < 32 * old.period_length {
-            self.rebuild(Changes { geometry: Some(new), ..Changes::default() })?;
+        if geometry.is_some() {
+            self.rebuild(Changes { geometry, ..Changes::default() })?;
         }
         Ok(())
+    }
+
+    /// The next access makes the rebuild that this may call for.
+    pub fn raise_capacity(&self, capacity: u64) -> Result<()> {
+        self.announce(Notice::Grow(capacity))
+    }
+
+    /// Returns the step that a capacity which grows has to reach for `added` more blocks, if that is a
+    /// higher one.
+    pub fn capacity_for(&self, added: u64) -> Option<u64> {
+        let state = self.core.state.lock();
+        let before = state.log.position();
+        let mut position = before;
+        position.make_room(state.log.end().live_blocks + added);
+        (position.capacity > before.capacity).then_some(position.capacity)
+    }
+
+    /// Returns the capacity, if the vault has grown so far by itself that it should be rebuilt.
+    pub fn outgrown_at(&self) -> Option<u64> {
+        let state = self.core.state.lock();
+        let capacity = state.log.position().capacity;
+        let is_due = state.layout.is_outgrown(capacity) && !state.sharing.is_other_rebuilding();
+        is_due.then_some(capacity)
+    }
+
+    pub fn rebuild_if_outgrown(&mut self) -> Result<()> {
+        self.catch_up()?;
+        self.outgrown_at().map_or(Ok(()), |_| self.rebuild(Changes::default()))
     }
 
     fn rebuild(&mut self, changes: Changes<'_, '_>) -> Result<()> {
@@ -106,11 +134,13 @@ impl Core {
         while state.merging.is_in_step || state.checkpoints.is_open() {
             self.wait_for_background(&mut state)?;
         }
-        let position = state.log.position();
+        let mut position = state.log.position();
         state.rebuilt_from = Some(state.log.end().last_entry);
         let is_following_log = state.checkpoints.is_enabled();
         let added = changes.load.as_ref().map_or(0, |load| load.count);
-        let padded = changes.padded_count.min(position.capacity).max(added);
+        let padded = changes.padded_count.min(position.limit()).max(added);
+        // The padding counts, or the new capacity could tell two loads of one class apart.
+        position.make_room(state.log.end().live_blocks + padded);
         let name = EpochName(self.context.settings.entropy.bytes());
         let epoch =
             Epoch::new(&self.context, name, changes.geometry.unwrap_or(state.epoch.geometry));
@@ -131,7 +161,7 @@ impl Core {
             self.wait_for_background(&mut state)?;
         }
         state.check()?;
-        state.start_epoch(epoch, rebuilt, added);
+        state.start_epoch(epoch, rebuilt, added, position.capacity);
         drop(state);
         self.checkpoint()?;
         let mut state = self.state.lock();

@@ -78,7 +78,7 @@ impl State {
     pub fn new(context: &Arc<Context>, root: Arc<StoredRoot>) -> Self {
         let manifest = &root.manifest;
         let epoch = Epoch::new(context, manifest.epoch, manifest.geometry);
-        let layout = layouts::open(&epoch, &manifest.layout, manifest.first_period);
+        let layout = layouts::open(&epoch, manifest);
         let start = (manifest.first_period, manifest.before_first_period);
         let writer = WriterName(context.new_name());
         let needs = Needs::new(epoch.name, manifest.first_period, layout.groups());
@@ -221,6 +221,14 @@ impl State {
             && self.log.final_tag().is_some()
             && self.layout.is_ready_for(self.log.tick_end())
             && !self.checkpoints.is_overdue()
+            && !self.is_garbage_overdue()
+    }
+
+    /// Whether this instance is still committing or deleting, and has got too far ahead of that.
+    fn is_garbage_overdue(&self) -> bool {
+        let since_clean = self.log.tick_end().0.saturating_sub(self.checkpoints.clean_at().0);
+        self.layout.garbage_window().is_some_and(|window| since_clean > window)
+            && (self.checkpoints.is_open() || self.checkpoints.is_deleting())
     }
 
     /// Moves to the next tick. This one is complete, and the runs that go live have their data.
@@ -254,9 +262,9 @@ impl State {
         self.layout.start_next_period();
     }
 
-    /// Replaces the epoch by one that this instance has built, with `added` more blocks.
-    pub fn start_epoch(&mut self, epoch: Arc<Epoch>, rebuilt: Rebuilt, added: u64) {
-        self.log = self.log.after_rebuild(epoch.geometry, rebuilt.first_period, added);
+    /// Replaces the epoch by one that this instance has built, with `added` more blocks and this capacity.
+    pub fn start_epoch(&mut self, epoch: Arc<Epoch>, rebuilt: Rebuilt, added: u64, capacity: u64) {
+        self.log = self.log.after_rebuild(epoch.geometry, rebuilt.first_period, added, capacity);
         let entry = self.log.end().last_entry;
         self.history.note_entry(entry, self.history.own_writer());
         epoch.context.cache.lock().resume(epoch.name, entry);
@@ -350,6 +358,7 @@ impl State {
             capacity: self.log.position().capacity,
             tick_start: self.log.position().tick_start,
             layout: self.layout.to_stored(),
+            block_key: self.checkpoints.root().manifest.block_key.clone(),
             first_period,
             before_first_period,
             last_entry: self.log.end().last_entry,

@@ -71,6 +71,8 @@ impl Core {
                 self.catch_up(state)?;
                 if is_done(state) { Ok(()) } else { Err(error) }
             }
+            // The cell of a waiting record goes to another once this instance has seen its work done.
+            Err(error) if error.kind() == ErrorKind::Other && is_done(state) => Ok(()),
             outcome => outcome,
         }
     }

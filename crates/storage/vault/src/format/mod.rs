@@ -1,16 +1,24 @@
-//! Everything that is stored or sent in the postcard encoding, as version 2 of the format has it.
+//! Everything that is stored or sent in the postcard encoding, in versions 2 and 3 of the format. They
+//! differ in the manifest alone, which in version 2 always has the levels.
 //!
 //! These types are frozen. Postcard writes fields in their order and without names, so adding,
 //! removing or moving one makes stored vaults unreadable. A change takes a new version and new
-//! types. The layouts that are written by hand are in `record`, `log::entry` and `levels::run`.
+//! types. The layouts that are written by hand are in `record`, `log::entry`, `levels::run`
+//! and `partitions::header`.
 
 mod levels;
 mod object;
+mod partitions;
 mod root;
 
 pub(crate) use levels::{Cycle, Levels, RunShape, StoredRun};
 pub use object::{Checksum, Cursor, Group, Object};
 pub(crate) use object::{FOLDERS, ROOT, altered};
+pub(crate) use partitions::{
+    PartitionCycle, PartitionPlan, PartitionRunShape, Partitions, StoredPartition,
+    StoredPartitionRun,
+};
 pub(crate) use root::{
-    Builder, ChainEnd, HistoryPage, KeySlot, MAGIC, Manifest, Notice, Root, VERSION, decode, encode,
+    Arrangement, Builder, ChainEnd, HistoryPage, KeySlot, MAGIC, Manifest, Notice, Root,
+    StoredLayout, VERSION_2, VERSION_3, decode, encode,
 };

@@ -5,16 +5,21 @@ use serde::{Deserialize, Serialize};
 use veilram_error::{Error, Result};
 
 use super::levels::Levels;
+use super::partitions::Partitions;
 use crate::names::{BuilderName, EntryTag, EpochName, PageName, VaultId, WriterName};
 use crate::numbers::{EntryNumber, Generation, Period, QueryNumber};
 
 pub(crate) const MAGIC: &[u8; 14] = b"veilram vault\n";
-/// The format version of the root and of all that it leads to.
-pub(crate) const VERSION: u16 = 2;
+/// The format versions of the root and of all that it leads to.
+pub(crate) const VERSION_2: u16 = 2;
+pub(crate) const VERSION_3: u16 = 3;
 
 /// What follows the magic and the version in the root.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Root {
+    /// This is stored in front of the rest.
+    #[serde(skip)]
+    pub version: u16,
     pub key_slot: KeySlot,
     /// Tells a recovery file of another vault from damage.
     pub vault_id: VaultId,
@@ -33,19 +38,34 @@ pub(crate) struct KeySlot {
 
 /// `checkpoint::Manifest` explains the fields.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Manifest {
+pub(crate) struct Manifest<Layout> {
     pub generation: Generation,
     pub epoch: EpochName,
     pub block_size: u64,
     pub period_length: u64,
     pub capacity: u64,
     pub tick_start: QueryNumber,
-    pub levels: Levels,
+    pub layout: Layout,
     pub first_period: Period,
     pub before_first_period: ChainEnd,
     pub last_entry: EntryNumber,
     pub history: HistoryPage,
     pub builder: Option<Builder>,
+}
+
+/// What a manifest of version 3 has where version 2 has the levels.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Arrangement {
+    pub layout: StoredLayout,
+    /// The key that hashes ids, if it was carried over from another vault.
+    pub block_key: Option<[u8; 32]>,
+}
+
+/// There is one variant for each layout.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) enum StoredLayout {
+    Levels(Levels),
+    Partitions(Partitions),
 }
 
 /// Where the chain of log entries ends.

@@ -1,17 +1,18 @@
 //! What a layout has to provide.
 //!
-//! The engine calls a layout under its lock, so no method of [`Layout`] may do I/O. Work that needs
-//! I/O is handed out as a value, such as [`Probes`] or a [`Step`], which runs without the lock.
+//! The engine calls a layout under its lock, so once it has started, no method of [`Layout`] may use the
+//! storage. Work that needs it is handed out as a value, such as [`Probes`] or a [`Step`], which runs without the lock.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use veilram_error::Result;
+use veilram_store::Traffic;
 
-use super::stored::StoredLayout;
 use super::workspace::{Sink, Workspace};
 use crate::context::Epoch;
-use crate::format::Group;
+use crate::format::{Group, StoredLayout};
+use crate::geometry::Geometry;
 use crate::log::{LogPosition, PendingBatch};
 use crate::names::{EntryTag, RunName};
 use crate::numbers::{Period, QueryNumber};
@@ -22,6 +23,15 @@ use crate::record::{BlockId, BlockKey, Record};
 /// All that it stores and probes has to follow from the log alone. Then any instance can finish
 /// another's batch with the same probes, and another's step with the same bytes.
 pub(crate) trait Layout: Inspect + Send {
+    /// Reads what it has to know before the logs are replayed, from `first_period` on.
+    fn load(&mut self, _position: LogPosition, _first_period: Period) -> Result<()> {
+        Ok(())
+    }
+
+    /// Notes that the replay has had all entries before `query`. Up to the manifest's tick, that is all
+    /// that a layout hears of the ticks.
+    fn note_replayed_to(&mut self, _query: QueryNumber) {}
+
     /// Hears of every registration in the log's order, whoever made it. A layout whose dummies follow
     /// from the query's number alone has no use for that.
     fn note_registration(&mut self, _batch: &PendingBatch) {}
@@ -39,10 +49,15 @@ pub(crate) trait Layout: Inspect + Send {
     /// Tells what has gone live with the current tick.
     fn went_live(&self, position: LogPosition) -> WentLive;
 
+    /// For how many queries garbage may pile up before they wait for it to be deleted, if that is limited.
+    fn garbage_window(&self) -> Option<u64> {
+        None
+    }
+
     /// The oldest period whose log it could not do without.
     fn first_needed_period(&self) -> Period;
 
-    /// The newest record of a key among the results that no run has taken over yet.
+    /// The newest record of a key, if it is among the results and a batch's probes do not find it.
     fn recent_record(&self, key: BlockKey) -> Option<Record<'_>>;
 
     /// Whether everything that query number `query` would probe has been built.
@@ -89,6 +104,14 @@ pub(crate) trait Layout: Inspect + Send {
 
     /// Lists the groups that [`Layout::start_next_tick`] would add.
     fn groups_of_next_tick(&self, position: LogPosition, tag: EntryTag) -> Vec<Group>;
+
+    /// Returns the sizes for a rebuild, if growing from `old_capacity` to `capacity` calls for one.
+    fn geometry_for(&self, old_capacity: u64, capacity: u64) -> Result<Option<Geometry>>;
+
+    /// Whether it has grown so far by itself that it should be rebuilt.
+    fn is_outgrown(&self, _capacity: u64) -> bool {
+        false
+    }
 
     /// Plans to move every block to `epoch` under a new label, with room for `added` more. The
     /// layout takes no more results after this.
@@ -169,6 +192,12 @@ pub struct Load<'a> {
     pub next: &'a mut dyn FnMut(&mut Vec<u8>) -> Result<BlockId>,
 }
 
+/// The same, with the keys that stand for the ids.
+pub(crate) struct KeyedLoad<'a> {
+    pub count: u64,
+    pub next: &'a mut dyn FnMut(&mut Vec<u8>) -> Result<BlockKey>,
+}
+
 /// The writing of a whole new epoch.
 pub(crate) trait Rebuild {
     /// Lists the groups that it writes.
@@ -176,7 +205,7 @@ pub(crate) trait Rebuild {
 
     fn perform(
         self: Box<Self>,
-        load: Option<&mut Load<'_>>,
+        load: Option<&mut KeyedLoad<'_>>,
         workspace: &mut Workspace,
         sink: &dyn Sink,
     ) -> Result<Rebuilt>;
@@ -192,6 +221,24 @@ pub(crate) struct Rebuilt {
 /// the content.
 pub(crate) trait Inspect {
     fn stored_bytes(&self) -> u64;
+
+    /// The bytes of the headers that an instance downloads before its first access.
+    fn index_bytes(&self) -> u64;
+
+    /// About how many blocks an access moves in the long run.
+    fn blocks_per_access(&self) -> u64;
+
+    /// What [`Inspect::scan`] moves.
+    fn scan_traffic(&self, now: QueryNumber) -> Traffic;
+
+    /// Gives `take` the records of all runs that are live at `now`, and tells `progress` of the bytes. Of
+    /// a key's records there and in the logs, the newest is the key's state.
+    fn scan(
+        &mut self,
+        now: QueryNumber,
+        take: &ScanSink<'_>,
+        progress: &mut dyn FnMut(u64),
+    ) -> Result<()>;
 
     /// Verifies every byte, and tells `progress` of each part's size. Beside other instances,
     /// `later` gives the layout of a later manifest, which excuses what has since been replaced.
@@ -211,12 +258,37 @@ pub(crate) trait Inspect {
     ) -> Result<Vec<Box<dyn Evidence>>>;
 }
 
-/// Takes a record, and a query number before which it cannot have been replaced.
-pub(crate) type SalvageSink<'a> = dyn FnMut(Record<'_>, QueryNumber) -> Result<()> + 'a;
+/// A scan reads so many segments between two reports of its progress.
+pub(crate) const SCAN_TASKS: usize = 64;
+
+/// Takes the records of one segment, and the number of its slots.
+pub(crate) type ScanSink<'a> = dyn Fn(&[Record<'_>], usize) -> Result<()> + Sync + 'a;
+
+/// Takes a record, and what is known of it.
+pub(crate) type SalvageSink<'a> = dyn FnMut(Record<'_>, Standing) -> Result<()> + 'a;
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Standing {
+    /// No query before this one has replaced the record.
+    pub safe_until: QueryNumber,
+    /// A later one is known to have done so. Its record may be lost, or may have been a tombstone.
+    pub is_replaced: bool,
+}
+
+impl Standing {
+    pub fn safe_until(query: QueryNumber) -> Self {
+        Self { safe_until: query, is_replaced: false }
+    }
+}
 
 /// What one part of a damaged vault proves about the queries that it covers.
 pub(crate) trait Evidence: Send + Sync {
     fn queries(&self) -> Range<QueryNumber>;
+
+    /// Before this query, a key of which no record is left may still have had one.
+    fn forgets_until(&self) -> QueryNumber {
+        QueryNumber(0)
+    }
 
     /// Whether none of those queries can have replaced the newest intact record of `key`.
     /// `version` is that record's, or `None` if no record of the key is intact.

@@ -8,12 +8,14 @@ mod interface;
 mod stored;
 mod workspace;
 
+pub(crate) use crate::format::StoredLayout;
 pub use cost::Work;
 pub(crate) use cost::{Conditions, Cost, CostModel};
 pub use interface::Load;
 pub(crate) use interface::{
-    Evidence, Inspect, Layout, Lookup, Pace, Preload, Probes, Rebuild, Rebuilt, SalvageSink, Step,
-    StepId, Steps, WentLive,
+    Evidence, Inspect, KeyedLoad, Layout, Lookup, Pace, Preload, Probes, Rebuild, Rebuilt,
+    SCAN_TASKS, SalvageSink, ScanSink, Standing, Step, StepId, Steps, WentLive,
 };
-pub(crate) use stored::StoredLayout;
-pub(crate) use workspace::{Cells, ReadOnly, Sink, WorkerPool, Workspace, sized};
+pub(crate) use workspace::{
+    Cells, LocalCells, ReadOnly, Sink, WorkerPool, Workspace, large_vec, sized,
+};

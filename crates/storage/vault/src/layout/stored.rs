@@ -1,12 +1,7 @@
-//! What a manifest holds of its layout.
+//! What can be told from a manifest's layout without opening it.
 
-use crate::format::{self, Group};
-
-/// There is one variant for each layout.
-#[derive(Clone)]
-pub(crate) enum StoredLayout {
-    Levels(format::Levels),
-}
+use crate::format::{Group, StoredLayout};
+use crate::shape::LayoutKind;
 
 impl StoredLayout {
     /// Lists at least the groups that it needs.
@@ -14,6 +9,19 @@ impl StoredLayout {
         match self {
             Self::Levels(levels) => {
                 levels.runs.iter().flat_map(|run| Group::of_run(run.name)).collect()
+            }
+            Self::Partitions(stored) => {
+                let runs = stored.partitions.iter().flat_map(|partition| &partition.runs);
+                runs.map(|run| Group::Run(run.name)).collect()
+            }
+        }
+    }
+
+    pub fn kind(&self) -> LayoutKind {
+        match self {
+            Self::Levels(_) => LayoutKind::Levels,
+            Self::Partitions(stored) => {
+                LayoutKind::Partitions { cache: stored.plan.cache, grows: stored.plan.grows }
             }
         }
     }

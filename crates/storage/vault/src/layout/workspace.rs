@@ -1,5 +1,8 @@
 //! What a merge step works with: threads with their buffers, and somewhere to write.
 
+use std::collections::HashMap;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::panic::resume_unwind;
 use std::sync::OnceLock;
 
@@ -64,6 +67,36 @@ impl Scratch for Cells<'_> {
     }
 }
 
+/// The same on this machine's disk, which saves all their traffic. The cells are sealed as ever.
+pub(crate) struct LocalCells {
+    file: File,
+    /// Where each piece starts, and where the file ends.
+    places: Mutex<(HashMap<Piece, u64>, u64)>,
+}
+
+impl LocalCells {
+    pub fn new(file: File) -> Self {
+        Self { file, places: Mutex::default() }
+    }
+}
+
+impl Scratch for LocalCells {
+    fn put(&self, piece: Piece, bytes: &[u8]) -> Result<()> {
+        let (starts, end) = &mut *self.places.lock();
+        starts.insert(piece, *end);
+        (self.file.write_all_at(bytes, *end))
+            .map_err(|cause| Error::io("cannot write this machine's cache", cause))?;
+        *end += bytes.len() as u64;
+        Ok(())
+    }
+
+    fn get(&self, piece: Piece, offset: u64, buffer: &mut [u8]) -> Result<()> {
+        let start = self.places.lock().0[&piece];
+        (self.file.read_exact_at(buffer, start + offset))
+            .map_err(|cause| Error::io("cannot read this machine's cache", cause))
+    }
+}
+
 /// The threads among which a step shares out its reads and writes, each with its own buffer.
 pub(crate) struct WorkerPool {
     buffers: Vec<Mutex<Vec<u8>>>,
@@ -115,6 +148,17 @@ impl WorkerPool {
             scope.spawn(run_all).join().unwrap_or_else(|panic| resume_unwind(panic))
         })
     }
+}
+
+/// Returns an empty vector for up to `count` items, whose memory goes back to the system when it is dropped.
+///
+/// The C library maps a block of over 32 MiB by itself, and what is never touched of it costs nothing. Once
+/// it has freed a smaller one, it keeps up to twice that size in each thread's heap for good.
+pub(crate) fn large_vec<T>(count: usize) -> Vec<T> {
+    const ALWAYS_MAPPED: usize = 33 << 20;
+    const SMALL: usize = 1 << 20;
+    let is_small = count * size_of::<T>() < SMALL;
+    Vec::with_capacity(if is_small { count } else { count.max(ALWAYS_MAPPED / size_of::<T>()) })
 }
 
 /// Returns `size` bytes of `buffer`, with any content, starting on a cache line.

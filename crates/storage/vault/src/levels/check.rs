@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use veilram_error::{Error, Result};
+use veilram_error::Result;
 
 use super::run::{Run, read_headers};
 use crate::context::Context;
-use crate::format::Object;
 use crate::layout::{ReadOnly, StoredLayout, WorkerPool};
+use crate::server::check_size;
 
 pub(super) fn stored_bytes(run: &Run) -> u64 {
     let filter = if run.needs_cells() { 0 } else { run.job.filter.stored_bytes() };
@@ -33,7 +33,8 @@ pub(super) fn check_runs(
 }
 
 /// Whether other instances have since merged the run away, or finished its filter.
-fn has_changed(run: &Run, StoredLayout::Levels(later): &StoredLayout) -> bool {
+fn has_changed(run: &Run, later: &StoredLayout) -> bool {
+    let StoredLayout::Levels(later) = later else { return true };
     let is_whole = |steps| steps == run.job.data_steps + run.job.filter.steps();
     let same = later.runs.iter().find(|stored| stored.name == run.name);
     same.is_none_or(|stored| is_whole(stored.steps_done) && run.needs_cells())
@@ -44,9 +45,10 @@ fn check_run(run: &Run, workers: &WorkerPool, progress: &mut dyn FnMut(u64)) -> 
         check_bucket(run, bucket, workers)?;
         progress(run.spec.bucket_size());
     }
+    let server = &*run.epoch.context.server;
     for step in 0..run.steps_done().saturating_sub(run.job.data_steps) {
         let objects = run.verify_filter(step, &ReadOnly)?;
-        objects.into_iter().try_for_each(|(object, size)| check_size(run, object, size))?;
+        objects.into_iter().try_for_each(|(object, size)| check_size(server, object, size))?;
     }
     Ok(())
 }
@@ -54,17 +56,9 @@ fn check_run(run: &Run, workers: &WorkerPool, progress: &mut dyn FnMut(u64)) -> 
 fn check_bucket(run: &Run, bucket: u64, workers: &WorkerPool) -> Result<()> {
     read_headers([(run, bucket)], drop)?;
     workers.run(run.spec.bucket_segments, |segment, buffer| {
-        check_size(run, run.segment(bucket, segment), run.spec.segment_size(segment))?;
+        let server = &*run.epoch.context.server;
+        check_size(server, run.segment(bucket, segment), run.spec.segment_size(segment))?;
         run.read_segment(bucket, segment, buffer)?.try_for_each(|record| record.map(drop))
     })?;
     Ok(())
-}
-
-fn check_size(run: &Run, object: Object, expected: u64) -> Result<()> {
-    match run.epoch.context.server.size(object)? {
-        size if size == expected => Ok(()),
-        size => Err(Error::tampered(format!(
-            "the vault's storage was altered: {object} has {size} bytes in place of {expected}"
-        ))),
-    }
 }

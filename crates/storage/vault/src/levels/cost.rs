@@ -25,7 +25,7 @@ impl LevelsCost {
 
 impl CostModel for LevelsCost {
     fn cost(&self, work: Work) -> Cost {
-        let Conditions { geometry, position, ram, has_sums } = self.conditions;
+        let Conditions { geometry, position, ram, has_sums, .. } = self.conditions;
         let played = |run: &StoredRun| Played::new(run.shape.into(), run.steps_done, ram);
         let mut play = Play {
             timeline: Timeline::resume(geometry, position, self.levels.cycle),

@@ -126,7 +126,7 @@ impl RunProbes {
         let slots: Vec<_> = (0..count).flat_map(of_query).map(|p| p.run.address(p.slot)).collect();
         let mut sums = vec![0; count * size];
         context.count_round_trips(1);
-        context.server.probe_sums(&slots, size, &mut sums)?;
+        context.server.probe_sums(&slots, &vec![self.runs.len() as u8; count], &mut sums)?;
         let mut dummy = vec![0; size];
         let mut all_pass = true;
         let mut all_match = true;

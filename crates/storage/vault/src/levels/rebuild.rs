@@ -11,7 +11,7 @@ use super::schedule::Timeline;
 use crate::batch::check_size;
 use crate::context::Epoch;
 use crate::geometry::{Geometry, bits_to_split};
-use crate::layout::{Cells, Load, Sink, Workspace};
+use crate::layout::{Cells, KeyedLoad, Sink, Workspace};
 use crate::names::{RunName, ShuffleName};
 use crate::numbers::{Period, QueryNumber};
 use crate::record::{self, Record};
@@ -92,7 +92,7 @@ impl BaseRebuild {
     /// Writes the base, and its filter if this instance needs one.
     pub fn write(
         &self,
-        load: Option<&mut Load<'_>>,
+        load: Option<&mut KeyedLoad<'_>>,
         workspace: &mut Workspace,
         sink: &dyn Sink,
     ) -> Result<()> {
@@ -110,7 +110,7 @@ impl BaseRebuild {
     /// as one slice of the new labels.
     fn write_data(
         &self,
-        mut load: Option<&mut Load<'_>>,
+        mut load: Option<&mut KeyedLoad<'_>>,
         Workspace { arena, workers }: &mut Workspace,
         sink: &dyn Sink,
     ) -> Result<()> {
@@ -153,14 +153,19 @@ impl BaseRebuild {
         Ok(())
     }
 
-    fn read_loaded_row(&self, row: u64, load: &mut Load<'_>, records: &mut Vec<u8>) -> Result<()> {
+    fn read_loaded_row(
+        &self,
+        row: u64,
+        load: &mut KeyedLoad<'_>,
+        records: &mut Vec<u8>,
+    ) -> Result<()> {
         let plan = &self.plan;
         let geometry = plan.spec.geometry;
         let mut value = Vec::new();
         // The rows of a padded load share its blocks evenly, so that none is quicker than another.
         for number in row * load.count / plan.new_rows..(row + 1) * load.count / plan.new_rows {
             value.clear();
-            let key = self.base.epoch.context.key_of(&(load.next)(&mut value)?);
+            let key = (load.next)(&mut value)?;
             check_size(&value, geometry.block_size)?;
             let start = records.len();
             records.resize(start + geometry.record_size(), 0);

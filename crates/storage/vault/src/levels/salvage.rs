@@ -11,7 +11,7 @@ use std::sync::Arc;
 use veilram_error::Result;
 
 use super::run::{Run, Slice, fingerprint, read_headers};
-use crate::layout::{Evidence, SalvageSink};
+use crate::layout::{Evidence, SalvageSink, Standing};
 use crate::numbers::QueryNumber;
 use crate::record::BlockKey;
 use crate::server::unless_damaged;
@@ -86,7 +86,7 @@ impl RunEvidence {
             is_intact &= slots.is_some();
             for slot in slots.into_iter().flatten() {
                 match slot {
-                    Ok(record) => sink(record, self.queries().end)?,
+                    Ok(record) => sink(record, Standing::safe_until(self.queries().end))?,
                     Err(_) => is_intact = false,
                 }
             }

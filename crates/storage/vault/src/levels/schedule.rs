@@ -137,7 +137,7 @@ mod tests {
             [(64, 1), (64, 200), (64, 5000), (256, 30_000), (1024, 65_536)]
         {
             let mut timeline =
-                Timeline::new(Geometry { block_size: 8, period_length }, capacity, Period(0), 0);
+                Timeline::new(Geometry::of_levels(8, period_length), capacity, Period(0), 0);
             let mut runs: Vec<RunSpec> = Vec::new();
             for tick in 0..3000 {
                 timeline.capacity *= if tick == 1001 { 3 } else { 1 };

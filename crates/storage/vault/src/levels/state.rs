@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use veilram_error::Result;
+use veilram_store::Traffic;
 
 use super::merge::{Inputs, MergeStep};
 use super::period::PeriodResults;
@@ -15,8 +16,9 @@ use crate::context::Epoch;
 use crate::format::{self, Cycle, Group, StoredRun, encode};
 use crate::geometry::Geometry;
 use crate::layout::{
-    Evidence, Inspect, Layout, Load, Lookup, Pace, Preload, Probes, Rebuild, Rebuilt, SalvageSink,
-    Sink, Step, StepId, Steps, StoredLayout, WentLive, Workspace,
+    Evidence, Inspect, KeyedLoad, Layout, Lookup, Pace, Preload, Probes, Rebuild, Rebuilt,
+    SCAN_TASKS, SalvageSink, ScanSink, Sink, Step, StepId, Steps, StoredLayout, WentLive,
+    WorkerPool, Workspace,
 };
 use crate::log::LogPosition;
 use crate::names::{EntryTag, RunName};
@@ -213,7 +215,8 @@ impl Layout for Levels {
         StoredLayout::Levels(format::Levels { cycle: self.cycle, runs })
     }
 
-    fn adopt_steps(&mut self, StoredLayout::Levels(levels): &StoredLayout) {
+    fn adopt_steps(&mut self, stored: &StoredLayout) {
+        let StoredLayout::Levels(levels) = stored else { return };
         // A run's name follows from its content, so a fork's run of the same name is the same run.
         for stored in &levels.runs {
             if let Some(run) = self.run(stored.name) {
@@ -231,6 +234,15 @@ impl Layout for Levels {
     fn groups_of_next_tick(&self, position: LogPosition, tag: EntryTag) -> Vec<Group> {
         let planned = self.timeline(position).advance();
         planned.iter().flat_map(|spec| Group::of_run(self.run_name(spec, tag))).collect()
+    }
+
+    fn geometry_for(&self, old_capacity: u64, capacity: u64) -> Result<Option<Geometry>> {
+        let old = self.epoch.geometry;
+        let new = Geometry::choose(old.block_size, capacity, self.epoch.context.settings.ram)?;
+        // Only a small vault had its period cut short by its capacity, and it is quick to rebuild.
+        let is_outgrown =
+            new.period_length > old.period_length && old_capacity < 32 * old.period_length;
+        Ok(is_outgrown.then_some(new))
     }
 
     fn plan_rebuild(
@@ -266,7 +278,7 @@ impl Rebuild for BaseRebuild {
 
     fn perform(
         self: Box<Self>,
-        load: Option<&mut Load<'_>>,
+        load: Option<&mut KeyedLoad<'_>>,
         workspace: &mut Workspace,
         sink: &dyn Sink,
     ) -> Result<Rebuilt> {
@@ -282,6 +294,46 @@ impl Rebuild for BaseRebuild {
 impl Inspect for Levels {
     fn stored_bytes(&self) -> u64 {
         self.runs.iter().map(|run| check::stored_bytes(run)).sum()
+    }
+
+    fn index_bytes(&self) -> u64 {
+        let held = self.runs.iter().filter(|run| run.job.holds_index && run.has_data());
+        held.map(|run| run.spec.header_traffic().bytes()).sum()
+    }
+
+    fn blocks_per_access(&self) -> u64 {
+        30
+    }
+
+    fn scan_traffic(&self, now: QueryNumber) -> Traffic {
+        let read = |run: &Arc<Run>| {
+            let segments = run.spec.buckets() * run.spec.bucket_segments;
+            Traffic::reads(1, run.spec.segment_slots * run.spec.geometry.slot_size() as u64)
+                .times(segments)
+        };
+        self.live_runs(now).iter().map(read).sum()
+    }
+
+    fn scan(
+        &mut self,
+        now: QueryNumber,
+        take: &ScanSink<'_>,
+        progress: &mut dyn FnMut(u64),
+    ) -> Result<()> {
+        let workers = WorkerPool::new(&self.epoch.context);
+        for run in self.live_runs(now) {
+            let segments = run.spec.bucket_segments;
+            let all: Vec<_> = (0..run.spec.buckets() * segments).collect();
+            for some in all.chunks(SCAN_TASKS) {
+                workers.run(some.len() as u64, |number, buffer| {
+                    let number = some[number as usize];
+                    let records = run.read_segment(number / segments, number % segments, buffer)?;
+                    take(&records.collect::<Result<Vec<_>>>()?, run.spec.segment_slots as usize)
+                })?;
+                progress(some.len() as u64 * run.spec.bucket_size() / segments);
+            }
+        }
+        Ok(())
     }
 
     fn check(

@@ -122,6 +122,19 @@ pub(super) fn seal(
     EntryTag(name_at(bytes, bytes.len() - TAG_SIZE))
 }
 
+/// Returns the length of the entries at the start of `bytes` that are not cut short.
+pub(super) fn whole_entries(bytes: &[u8]) -> usize {
+    let mut end = 0;
+    while let Some(prefix) = bytes.get(end..end + PREFIX_SIZE) {
+        let length = word(prefix, 0) as u32 as usize;
+        if !(ENTRY_OVERHEAD..=bytes.len() - end).contains(&length) {
+            break;
+        }
+        end += length;
+    }
+    end
+}
+
 fn name_at(bytes: &[u8], offset: usize) -> [u8; 16] {
     bytes[offset..].as_chunks().0[0]
 }

@@ -13,5 +13,5 @@ mod state;
 pub(crate) use entry::{Author, ENTRY_OVERHEAD, Entry, Frame, Frames, Kind, NO_ENTRY};
 pub(crate) use offer::Offer;
 pub(crate) use outbox::{Outbox, Outgoing, ReadyResult, Request, Ticket};
-pub(crate) use read::{periods_from, read_log, read_on};
+pub(crate) use read::{Source, periods_from, read_log, read_log_from, read_on};
 pub(crate) use state::{Applied, LogPosition, LogState, PendingBatch};

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use veilram_crypto::TAG_SIZE;
 use veilram_error::Result;
 
-use super::entry::ENTRY_OVERHEAD;
+use super::entry::{ENTRY_OVERHEAD, whole_entries};
 use crate::context::Epoch;
-use crate::format::{Cursor, Group, altered};
+use crate::format::{Cursor, Group, Object, altered};
 use crate::numbers::Period;
 use crate::record::BlockKey;
 use crate::server::{LogReply, TAIL_BYTES};
@@ -38,10 +39,52 @@ pub(crate) fn read_on(epoch: &Epoch, at: Cursor, reply: &mut LogReply) -> Result
 
 /// Returns all that is stored of a period's log.
 pub(crate) fn read_log(epoch: &Epoch, period: Period) -> Result<Vec<u8>> {
-    let at = Cursor { log: epoch.log(period), offset: 0, root: None };
+    read_from(epoch, epoch.log(period), 0)
+}
+
+fn read_from(epoch: &Epoch, log: Object, offset: u64) -> Result<Vec<u8>> {
+    let at = Cursor { log, offset, root: None };
     let mut reply = epoch.context.server.follow(at, Duration::ZERO)?;
     read_on(epoch, at, &mut reply)?;
     Ok(reply.entries.unwrap_or_default())
+}
+
+/// Where logs are read from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Source {
+    /// The storage alone, for those who have to know what it holds.
+    Storage,
+    /// This machine's copies, and the storage for what is new.
+    Copies,
+}
+
+/// Returns a period's log, and how much of it comes from this machine's copy.
+pub(crate) fn read_log_from(
+    epoch: &Epoch,
+    period: Period,
+    source: Source,
+) -> Result<(Vec<u8>, u64)> {
+    if source == Source::Storage {
+        return Ok((read_log(epoch, period)?, 0));
+    }
+    let copies = &epoch.context.disk_cache;
+    let log = epoch.log(period);
+    let mut bytes = copies.log(log);
+    bytes.truncate(whole_entries(&bytes));
+    let kept = bytes.len();
+    // The copy's last tag is fetched again. It stands for the whole chain, so the storage still has the
+    // same history if that is the same.
+    if let Some(tag) = bytes.last_chunk::<TAG_SIZE>()
+        && let Some(new) = read_from(epoch, log, (kept - TAG_SIZE) as u64)?.strip_prefix(tag)
+    {
+        copies.extend_log(log, kept as u64, new);
+        bytes.extend_from_slice(new);
+        return Ok((bytes, kept as u64));
+    }
+    let bytes = read_log(epoch, period)?;
+    copies.forget_log(log);
+    copies.extend_log(log, 0, &bytes);
+    Ok((bytes, 0))
 }
 
 /// Lists the stored logs of `epoch` from period `first` on, in order.

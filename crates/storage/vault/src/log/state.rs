@@ -11,6 +11,7 @@ use crate::geometry::Geometry;
 use crate::names::{EntryTag, SessionId};
 use crate::numbers::{EntryNumber, Period, QueryNumber};
 use crate::record::BlockKey;
+use crate::shape::{Shape, capacity_step};
 
 /// The public numbers from which a layout works out its schedule.
 #[derive(Clone, Copy, Default)]
@@ -21,6 +22,22 @@ pub(crate) struct LogPosition {
     pub next_query: QueryNumber,
     /// The most blocks that may be live.
     pub capacity: u64,
+    /// Whether the capacity rises whenever there are more.
+    pub grows: bool,
+}
+
+impl LogPosition {
+    /// The most blocks that an access may leave live.
+    pub fn limit(self) -> u64 {
+        if self.grows { Shape::MAX_CAPACITY } else { self.capacity }
+    }
+
+    /// Raises a capacity that grows to the step that holds so many blocks.
+    pub fn make_room(&mut self, blocks: u64) {
+        if self.grows && blocks > self.capacity {
+            self.capacity = capacity_step(blocks);
+        }
+    }
 }
 
 /// A batch that is registered and has no result yet.
@@ -133,7 +150,8 @@ impl LogState {
                 });
                 Applied::Registration
             }
-            Kind::Result { .. } => {
+            Kind::Result { live_blocks } => {
+                self.position.make_room(live_blocks);
                 let stray = || Error::tampered("the vault's log holds a result without a query");
                 self.pending.pop_front().ok_or_else(stray)?;
                 Applied::Result
@@ -184,10 +202,17 @@ impl LogState {
     /// Returns the log of the epoch that a rebuild starts at `period`, with `added` more blocks.
     ///
     /// The rebuild takes an entry number, so that no head from now on can pass for one before it.
-    pub fn after_rebuild(&self, geometry: Geometry, period: Period, added: u64) -> Self {
+    pub fn after_rebuild(
+        &self,
+        geometry: Geometry,
+        period: Period,
+        added: u64,
+        capacity: u64,
+    ) -> Self {
         assert!(self.pending.is_empty(), "no query runs beside a rebuild");
         let start = geometry.first_query(period);
-        let position = LogPosition { tick_start: start, next_query: start, ..self.position };
+        let position =
+            LogPosition { tick_start: start, next_query: start, capacity, ..self.position };
         let end = ChainEnd {
             last_entry: self.end.last_entry + 1,
             live_blocks: self.end.live_blocks + added,
@@ -218,7 +243,7 @@ mod tests {
 
     #[test]
     fn a_period_ends_only_when_its_last_batch_has_a_result() {
-        let geometry = Geometry { block_size: 8, period_length: 64 };
+        let geometry = Geometry::of_levels(8, 64);
         let mut log =
             LogState::new(geometry, LogPosition::default(), Default::default(), KeySlot::default());
         let result = Kind::Result { live_blocks: 0 };

@@ -12,8 +12,8 @@ use crate::checkpoint::{Manifest, StoredRoot};
 use crate::context::Epoch;
 use crate::format::ChainEnd;
 use crate::history::{History, KnownHeads};
-use crate::layout::SalvageSink;
-use crate::log::{Entry, Frame, Frames, Kind, periods_from, read_log};
+use crate::layout::{SalvageSink, Standing};
+use crate::log::{Entry, Frame, Frames, Kind, Source, periods_from, read_log};
 use crate::numbers::{EntryNumber, Period, QueryNumber};
 use crate::record::{self, BlockKey};
 use crate::server::unless_damaged;
@@ -51,7 +51,7 @@ pub(super) fn read(
 ) -> Result<LogGaps> {
     // If the vault itself accepts the logs, they end where it says, and nothing of them is lost.
     let mut spooled = Ok(());
-    let walk = Walk::through(epoch, manifest, Some(known), |entry| {
+    let walk = Walk::through(epoch, manifest, Some(known), Source::Storage, |entry| {
         spooled = take_records(epoch, entry, sink);
         spooled.clone()
     });
@@ -76,7 +76,7 @@ fn take_records(epoch: &Epoch, entry: &Entry<'_>, sink: &mut SalvageSink<'_>) ->
         return Ok(());
     }
     record::in_results(entry.payload, epoch.geometry.result_size())
-        .try_for_each(|record| sink(record, QueryNumber(0)))
+        .try_for_each(|record| sink(record, Standing::default()))
 }
 
 /// Where the next entry may start: its length is followed by that length inverted.

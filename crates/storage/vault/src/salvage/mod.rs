@@ -19,7 +19,7 @@ use veilram_error::{Error, Result};
 
 use crate::checkpoint::{open_manifest, parse_either};
 use crate::context::{Context, Epoch};
-use crate::layout::Evidence;
+use crate::layout::{Evidence, Standing};
 use crate::layouts;
 use crate::numbers::QueryNumber;
 use crate::record::{BlockId, BlockKey, Record};
@@ -43,6 +43,7 @@ struct Found {
     /// The first access that could have replaced it: a run holds no record that was replaced within
     /// the run's own periods.
     replaceable_from: QueryNumber,
+    is_replaced: bool,
     /// The offset and the length in the spool. `None` for a tombstone.
     value: Option<(u64, u32)>,
 }
@@ -50,7 +51,8 @@ struct Found {
 /// When a block is proved to have been as it was salvaged, in the numbers of the vault's accesses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Validity {
-    /// The last intact access to it, which may have been a read. Zero if there is none.
+    /// The last intact access to it, which may have been a read. If there is none, the access
+    /// from which on that is known.
     pub from: u64,
     /// The first access that may have changed it and is lost, or `u64::MAX` if none is.
     pub until: u64,
@@ -90,21 +92,22 @@ impl Vault {
                 log_start: epoch.geometry.first_query(manifest.first_period),
             };
             // The newest records come first, so that little is spooled in vain.
-            let sink = &mut |record: Record<'_>, safe_until| found.take(record, safe_until);
+            let sink = &mut |record: Record<'_>, standing| found.take(record, standing);
             let log_gaps = logs::read(&epoch, &manifest, &known, sink)?;
-            let layout = layouts::open(&epoch, &manifest.layout, manifest.first_period);
+            let layout = layouts::open(&epoch, &manifest);
             found.runs = layout.salvage(log_gaps.is_empty(), sink, progress)?;
             found.log_gaps = log_gaps;
+            found.drop_deleted();
             Ok(found)
         })
     }
 }
 
 impl Salvaged {
-    /// Keeps a record unless a newer one is known. No access before `run_end` has replaced it.
-    fn take(&mut self, record: Record<'_>, run_end: QueryNumber) -> Result<()> {
+    /// Keeps a record unless a newer one is known.
+    fn take(&mut self, record: Record<'_>, standing: Standing) -> Result<()> {
         let version = record.version();
-        let replaceable_from = run_end.max(version + 1);
+        let replaceable_from = standing.safe_until.max(version + 1);
         match self.blocks.get_mut(&record.key()) {
             Some(found) if found.version > version => return Ok(()),
             // A run that is half built holds second copies.
@@ -118,9 +121,23 @@ impl Salvaged {
         (self.spool.write_all_at(bytes, self.spool_size))
             .map_err(|cause| Error::io("cannot write the salvaged blocks", cause))?;
         let value = record.value().map(|_| (self.spool_size, bytes.len() as u32));
-        self.blocks.insert(record.key(), Found { version, replaceable_from, value });
+        self.blocks.insert(
+            record.key(),
+            Found { version, replaceable_from, is_replaced: standing.is_replaced, value },
+        );
         self.spool_size += bytes.len() as u64;
         Ok(())
+    }
+
+    /// Drops each record that is known to be replaced, unless its successor may be among what is lost.
+    /// Otherwise the successor was a tombstone that is no longer kept.
+    fn drop_deleted(&mut self) {
+        let replaced = self.blocks.iter().filter(|(_, found)| found.is_replaced);
+        let keys = replaced.map(|(&key, _)| key);
+        let deleted: Vec<_> = keys.filter(|&key| self.validity_of(key, None).is_latest()).collect();
+        for key in deleted {
+            self.blocks.remove(&key);
+        }
     }
 
     /// Whether any record may have been lost. If not, every block is the latest.
@@ -131,10 +148,14 @@ impl Salvaged {
     /// When the block was as [`Self::get`] gives it. For one that is not there, when it was absent.
     pub fn validity(&self, id: &BlockId) -> Validity {
         let key = self.context.key_of(id);
-        let found = self.blocks.get(&key);
+        self.validity_of(key, self.blocks.get(&key))
+    }
+
+    fn validity_of(&self, key: BlockKey, found: Option<&Found>) -> Validity {
         let version = found.map(|found| found.version);
-        let until =
-            |until: QueryNumber| Validity { from: version.unwrap_or_default().0, until: until.0 };
+        let forgotten = || self.runs.iter().map(|run| run.forgets_until()).max();
+        let from = version.or_else(forgotten).unwrap_or_default();
+        let until = |until: QueryNumber| Validity { from: from.0, until: until.0 };
         let mut next = found.map(|found| found.replaceable_from).unwrap_or_default();
         if self.runs.is_empty() {
             next = next.max(self.log_start);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use veilram_error::{ErrorKind, Result};
+use veilram_error::{Error, ErrorKind, Result};
 use veilram_store::StoreLock;
 
 use crate::format::{Checksum, Cursor, Group, Object};
@@ -82,20 +82,27 @@ pub trait VaultServer: Send + Sync {
         false
     }
 
-    /// Fills `sums` with the XOR of each query's slots. `slots` has the object and the offset of
-    /// `slot_size` bytes for each, query by query, and equally many for all.
-    fn probe_sums(&self, slots: &[(Object, u64)], slot_size: usize, sums: &mut [u8]) -> Result<()> {
-        let per_query = slots.len() / (sums.len() / slot_size);
+    /// Whether a request costs so much that a merge had better read the slots that it could skip.
+    fn prefers_whole_objects(&self) -> bool {
+        false
+    }
+
+    /// Fills `sums` with the XOR of each query's slots. `slots` has the object and the offset of each,
+    /// query by query, and `counts` says how many each query has.
+    fn probe_sums(&self, slots: &[(Object, u64)], counts: &[u8], sums: &mut [u8]) -> Result<()> {
+        let slot_size = sums.len() / counts.len();
         let at_once = (TAIL_BYTES as usize).div_ceil(slot_size);
         let mut buffer = vec![0; at_once.min(slots.len()) * slot_size];
+        let mut queries = (counts.iter().enumerate())
+            .flat_map(|(query, &count)| std::iter::repeat_n(query, count.into()));
         sums.fill(0);
-        for (first, slots) in (0..).step_by(at_once).zip(slots.chunks(at_once)) {
+        for slots in slots.chunks(at_once) {
             let mut fetches: Vec<_> = (slots.iter().zip(buffer.chunks_exact_mut(slot_size)))
                 .map(|(&(object, offset), buffer)| Fetch { object, offset, buffer })
                 .collect();
             self.probe(&mut fetches)?;
-            for (number, fetch) in (first..).zip(fetches) {
-                xor(&mut sums[number / per_query * slot_size..], fetch.buffer);
+            for (fetch, query) in fetches.into_iter().zip(&mut queries) {
+                xor(&mut sums[query * slot_size..], fetch.buffer);
             }
         }
         Ok(())
@@ -120,6 +127,16 @@ pub trait VaultServer: Send + Sync {
 
     /// Deletes a group.
     fn remove(&self, group: Group) -> Result<()>;
+}
+
+/// Fails unless an object has this size.
+pub(crate) fn check_size(server: &dyn VaultServer, object: Object, expected: u64) -> Result<()> {
+    match server.size(object)? {
+        size if size == expected => Ok(()),
+        size => Err(Error::tampered(format!(
+            "the vault's storage was altered: {object} has {size} bytes in place of {expected}"
+        ))),
+    }
 }
 
 pub(crate) fn xor(sum: &mut [u8], bytes: &[u8]) {

@@ -105,6 +105,9 @@ impl VaultServer for LocalServer {
     }
 
     fn commit(&self, expected: Option<&[u8]>, root: &[u8]) -> Result<bool> {
+        if root.len() as u64 > MAX_ROOT_SIZE {
+            return Err(Error::other("the vault's root would be too large to read again"));
+        }
         // This may be the second try of a request whose answer was lost.
         let is_there = || Ok(self.store.get(ROOT, MAX_ROOT_SIZE)?.as_deref() == Some(root));
         if expected.is_none()
@@ -155,6 +158,10 @@ impl VaultServer for LocalServer {
             .map(|at| Read { name: at.object.to_string(), offset: at.offset, buffer: at.buffer })
             .collect();
         self.store.read(&mut reads).map_err(must_exist)
+    }
+
+    fn prefers_whole_objects(&self) -> bool {
+        self.store.is_shared()
     }
 
     fn write(&self, object: Object, bytes: &[u8]) -> Result<()> {

@@ -7,7 +7,7 @@ mod local;
 
 pub use hub::{Hub, HubConnection};
 pub use interface::{Fetch, LogReply, TAIL_BYTES, VaultServer};
-pub(crate) use interface::{unless_damaged, xor};
+pub(crate) use interface::{check_size, unless_damaged, xor};
 pub use local::LocalServer;
 
 pub use crate::format::{Checksum, Cursor, Group, Object};

@@ -1,6 +1,9 @@
 //! A vault in memory, beside a plain map.
 #![allow(dead_code, reason = "each test file uses its own part")]
 
+pub mod cache;
+pub mod recorder;
+pub mod samples;
 pub mod seeds;
 pub mod shared;
 pub mod time;
@@ -10,16 +13,20 @@ use std::sync::Arc;
 
 use veilram_crypto::Stream;
 use veilram_error::Result;
-use veilram_store::{MemoryStore, Observed, Recorder};
+use veilram_store::{MemoryStore, Observed};
 use veilram_vault::server::{LocalServer, VaultServer};
 use veilram_vault::{BlockId, Clock, Load, MemoryHeadStore, Op, Secret, Settings, Shape, Vault};
 
-/// Odd, so that only a probe reads exactly one slot's bytes.
+/// Odd, so that no header or page is as long as a slot.
 pub const BLOCK_SIZE: u64 = 9;
 pub const SLOT_SIZE: u64 = BLOCK_SIZE + 48;
 /// Forces a period of 64, remote filters and the external shuffle.
 pub const TINY_RAM: u64 = 8 << 10;
 pub const AMPLE_RAM: u64 = 64 << 20;
+
+pub fn is_levels() -> bool {
+    crate::LAYOUT == veilram_vault::LayoutKind::Levels
+}
 
 pub type Model = BTreeMap<u32, Vec<u8>>;
 /// A block's number, and what to do: read it, delete it or write it.
@@ -33,19 +40,28 @@ pub fn id(number: u32) -> BlockId {
 
 pub struct Rig {
     pub store: Arc<MemoryStore>,
-    pub recorder: Arc<Recorder>,
+    pub recorder: Arc<recorder::Recorder>,
     pub heads: Arc<MemoryHeadStore>,
     pub random: Stream,
     pub ram: u64,
     /// With threads, a vault runs on the system's clock, and a run cannot be replayed.
     pub threads: bool,
     pub time: Arc<time::Time>,
+    /// With this, partitions keep their waiting records on disk if memory is tiny, and an instance that
+    /// shares the vault keeps copies.
+    pub cache: Option<cache::CacheFolder>,
 }
 
 impl Rig {
     pub fn new(seed: u64, ram: u64) -> Self {
         let (store, recorder, heads, time) = Default::default();
-        Self { store, recorder, heads, random: Stream::seeded(seed), ram, threads: false, time }
+        let random = Stream::seeded(seed);
+        let cache = (seed % 2 == 1).then(cache::CacheFolder::new);
+        Self { store, recorder, heads, random, ram, threads: false, time, cache }
+    }
+
+    pub fn disturb_cache(&mut self) {
+        self.cache.iter_mut().for_each(|cache| cache.disturb(&mut self.random));
     }
 
     pub fn server(&self) -> Arc<dyn VaultServer> {
@@ -62,11 +78,12 @@ impl Rig {
         settings.ram = self.ram;
         settings.threads = self.threads;
         settings.clock = self.clock();
+        settings.cache_folder = self.cache.as_ref().map(|cache| cache.path().into());
         settings
     }
 
     pub fn create(&mut self, capacity: u64) -> Vault {
-        let shape = Shape { block_size: BLOCK_SIZE, capacity };
+        let shape = Shape { layout: crate::LAYOUT, ..Shape::of_levels(capacity, BLOCK_SIZE) };
         Vault::create(self.server(), b"password", shape, self.settings()).unwrap()
     }
 

@@ -165,8 +165,8 @@ impl VaultServer for FaultyServer {
         true
     }
 
-    fn probe_sums(&self, slots: &[(Object, u64)], size: usize, sums: &mut [u8]) -> Result<()> {
-        self.connection("sums")?.probe_sums(slots, size, sums).map(|()| self.slots(sums))
+    fn probe_sums(&self, slots: &[(Object, u64)], counts: &[u8], sums: &mut [u8]) -> Result<()> {
+        self.connection("sums")?.probe_sums(slots, counts, sums).map(|()| self.slots(sums))
     }
 
     fn write(&self, object: Object, bytes: &[u8]) -> Result<()> {

@@ -143,7 +143,7 @@ impl MountedFiles {
         room: WriteRoom,
         mut act: impl FnMut(&mut Transaction<'_>, &mut Inode, &Unwritten) -> Attempt<(T, Option<u64>)>,
     ) -> Outcome<T> {
-        let capacity = self.volume.store.usage()?.capacity;
+        let capacity = self.volume.store.usage()?.nominal;
         if !unwritten.is_empty() {
             self.pad_path(known.node)?;
         }

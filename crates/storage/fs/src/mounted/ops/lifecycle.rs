@@ -32,8 +32,14 @@ impl MountedFiles {
     /// Returns how full the store will be once all that waits is written.
     pub fn usage(&self) -> Result<Usage> {
         self.refresh_if_old()?;
-        let Usage { used, capacity } = self.volume.store.usage()?;
-        Ok(Usage { used: capacity.min(used + self.unwritten_blocks.load(Relaxed)), capacity })
+        let Usage { used, capacity, nominal } = self.volume.store.usage()?;
+        let nominal =
+            self.volume.store.room_to_grow().map_or(nominal, |room| capacity.min(used + room));
+        Ok(Usage {
+            used: nominal.min(used + self.unwritten_blocks.load(Relaxed)),
+            capacity,
+            nominal,
+        })
     }
 
     /// Frees what was removed, if anything was.

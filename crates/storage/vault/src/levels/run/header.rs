@@ -50,6 +50,18 @@ pub(crate) fn read_headers<'a>(
     Ok(())
 }
 
+/// The same for all buckets of a run, from this machine's copies where it has them.
+pub(super) fn read_kept_headers(run: &Run, mut take: impl FnMut(Header)) -> Result<()> {
+    let context = &run.epoch.context;
+    let buckets = 0..run.spec.buckets();
+    let wanted: Vec<_> = buckets.map(|it| (run.segment(it, 0), run.spec.header_size())).collect();
+    let open = |bucket, sealed: &mut [u8]| run.open_header(bucket as u64, sealed);
+    context.disk_cache.read_headers(&*context.server, &wanted, open, |_, header| {
+        take(header);
+        Ok(())
+    })
+}
+
 impl Run {
     fn markers_offset(&self) -> usize {
         16 + self.spec.bucket_records as usize * ENTRY_SIZE

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use veilram_error::Result;
 
-use super::header::read_headers;
+use super::header::read_kept_headers;
 use super::index::Index;
 use super::stored::Run;
 use crate::numbers::QueryNumber;
@@ -38,8 +38,7 @@ impl Run {
 
     fn load_index(&self) -> Result<Index> {
         let mut entries = Vec::with_capacity(self.spec.payload as usize);
-        let buckets = (0..self.spec.buckets()).map(|bucket| (self, bucket));
-        read_headers(buckets, |header| entries.extend(header.entries))?;
+        read_kept_headers(self, |header| entries.extend(header.entries))?;
         Ok(Index::new(entries))
     }
 }

@@ -183,7 +183,7 @@ impl From<RunShape> for RunSpec {
     fn from(shape: RunShape) -> Self {
         let RunShape { block_size, period_length, build_from, live_from, live_until, .. } = shape;
         Self {
-            geometry: Geometry { block_size, period_length },
+            geometry: Geometry::of_levels(block_size, period_length),
             periods: shape.first_period..shape.end_period,
             is_base: shape.is_base,
             payload: shape.payload,

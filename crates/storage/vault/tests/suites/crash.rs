@@ -1,13 +1,11 @@
 //! Kills, power cuts and full disks at seeded points, checked against a plain map.
 
-mod common;
-
 use std::collections::HashMap;
 
-use common::seeds::run_schedules;
-use common::*;
+use crate::common::seeds::run_schedules;
+use crate::common::*;
 use veilram_error::Result;
-use veilram_store::{Fault, Operation};
+use veilram_store::Fault;
 use veilram_vault::{Op, Vault};
 
 const RANGE: u32 = 400;
@@ -26,12 +24,7 @@ struct Witness {
 impl Witness {
     fn watch_probes(&mut self, rig: &Rig) {
         let mut positions: HashMap<String, usize> = HashMap::new();
-        for probe in rig.recorder.take() {
-            // A torn log may happen to be as long as a slot.
-            let is_slot = probe.length == SLOT_SIZE && probe.name.starts_with("runs/");
-            if probe.operation != Operation::Read || !is_slot {
-                continue;
-            }
+        for probe in rig.recorder.take_probes() {
             let run = probe.name.rsplit_once('/').unwrap().0.to_owned();
             let position = *positions.entry(run.clone()).and_modify(|n| *n += 1).or_default();
             let (slot, query) = ((probe.name, probe.offset), (self.batch, position));

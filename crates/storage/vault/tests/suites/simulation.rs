@@ -1,19 +1,19 @@
 //! Three instances at work on one served vault, on simulated time.
 //!
 //! Every request takes a time that follows from the seed, and some stall for longer than the others
-//! wait. An instance may die at any request, and the server may be killed or lose power. Each change
+//! wait. An instance may die at any request, and the server may be killed or lose power. In
+//! half of the schedules they share a cache on disk, which is lost, damaged and rolled back at any request.
+//! Each change
 //! also writes its own number to one block, so the vault always says which change was the last.
-
-mod common;
 
 use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use common::seeds::run_schedules;
-use common::shared::{FaultyServer, Instance};
-use common::*;
+use crate::common::seeds::run_schedules;
+use crate::common::shared::{FaultyServer, Instance};
+use crate::common::*;
 use parking_lot::Mutex;
 use veilram_error::{Error, ErrorKind, Result};
 use veilram_store::Fault;
@@ -90,6 +90,9 @@ impl World {
         if self.one_in(900) && !self.is_server_dying {
             self.rig.store.fail_after(self.rig.random.below(6), Fault::Kill);
             self.is_server_dying = true;
+        }
+        if self.rig.cache.is_some() && self.one_in(25) {
+            self.rig.disturb_cache();
         }
         let longest_micros = if self.one_in(250) { 16_000_000 } else { 3000 };
         let time = Duration::from_micros(self.rig.random.below(longest_micros).into());
@@ -280,10 +283,10 @@ fn nothing_acknowledged_is_lost_when_instances_stall_and_die() {
     assert!(totals.iter().all(|&total| total > reports.len() / 100), "{totals:?}");
 }
 
-/// In this schedule an instance falls behind the others just after it has committed its load.
+/// In this schedule of the levels, an instance falls behind the others just after it has committed its load.
 #[test]
 fn a_load_is_never_read_twice() {
-    assert!(run_schedule(45_200).loads > 0);
+    assert!(run_schedule(45_200).loads > 0 || !is_levels());
 }
 
 #[test]

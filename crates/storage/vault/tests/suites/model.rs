@@ -1,13 +1,9 @@
 //! The vault against a plain map.
 
-mod common;
-
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use common::*;
-use veilram_audit::Leak;
+use crate::common::*;
 use veilram_error::ErrorKind;
-use veilram_store::Operation;
 use veilram_vault::{Op, RecoveryKey, Secret, Vault, Work};
 
 #[test]
@@ -23,25 +19,6 @@ fn agrees_with_a_map_at_every_size() {
             assert_eq!(vault.check(&mut |_, _| {}).unwrap().used_blocks, model.len() as u64);
         }
         assert_eq!(read_all(&rig.open().unwrap(), capacity as u32).unwrap(), model);
-    }
-}
-
-#[test]
-fn a_tiny_budget_forces_remote_filters_and_the_external_shuffle() {
-    for (ram, is_tiny) in [(TINY_RAM, true), (AMPLE_RAM, false)] {
-        let (mut rig, mut model) = (Rig::new(1, ram), Model::new());
-        let vault = rig.create(5000);
-        rig.churn(&vault, &mut model, 15_000, 5000);
-        let events = rig.recorder.take();
-        let reads = |part: &str| {
-            events
-                .iter()
-                .filter(|e| e.operation == Operation::Read && e.name.contains(part))
-                .count()
-        };
-        assert_eq!(reads("/filter-") > 15_000, is_tiny);
-        assert_eq!(reads("cells/") > 0, is_tiny);
-        assert_eq!(read_all(&vault, 5000).unwrap(), model);
     }
 }
 
@@ -139,10 +116,9 @@ fn updates_from_many_threads_and_two_instances_are_atomic() {
     let all = read_all(&vaults[0], 500).unwrap();
     assert_eq!(number(Some(&all[&0])), 3200);
     assert_eq!(all.values().map(|value| number(Some(value))).sum::<i64>(), 3200);
-    let events = rig.recorder.take();
-    let probes = events.iter().filter(|e| e.operation == Operation::Read && e.length == SLOT_SIZE);
+    let probes = rig.recorder.take_probes();
     let mut seen = std::collections::HashSet::new();
-    assert!(probes.into_iter().all(|probe| seen.insert((&probe.name, probe.offset))));
+    assert!(probes.iter().all(|probe| seen.insert((&probe.name, probe.offset))));
 }
 
 #[test]
@@ -173,7 +149,7 @@ fn the_forecast_matches_the_traffic() {
         for (accesses, bulk_blocks) in [(10, 0), (5000, 0), (3, 0), (0, 4000), (700, 0), (9000, 0)]
         {
             let batches = u64::from(accesses > 0);
-            let work = Work { accesses, batches, bulk_blocks };
+            let work = Work { bulk_blocks, ..Work::batches(accesses, batches) };
             let predicted = rig.open().unwrap().forecast().unwrap().traffic(work);
             rig.recorder.take();
             let vault = rig.open().unwrap();
@@ -186,17 +162,5 @@ fn the_forecast_matches_the_traffic() {
             let ratio = predicted.bytes() as f64 / moved as f64;
             assert!((0.9..1.1).contains(&ratio), "{work:?} with {ram} bytes: {ratio}");
         }
-    }
-}
-
-#[test]
-fn the_audit_passes_and_catches_the_leaky_variant() {
-    let checks = veilram_vault::audit::run(1, None).unwrap().checks;
-    let failed: Vec<_> = checks.iter().filter(|check| !check.passed).collect();
-    assert!(failed.is_empty(), "{failed:?}");
-    assert!(checks.iter().any(|check| check.claim.contains("pages")));
-    let leaky = veilram_vault::audit::run(1, Some(Leak::RepeatedDummy)).unwrap().checks;
-    for claim in ["twice", "buckets are uniform", "slots within"] {
-        assert!(leaky.iter().any(|check| !check.passed && check.claim.contains(claim)), "{claim}");
     }
 }

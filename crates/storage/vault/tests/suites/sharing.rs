@@ -1,14 +1,11 @@
 //! Several instances at once, which stall, die and fall behind, against a plain map.
 
-mod common;
-
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use common::*;
+use crate::common::*;
 use veilram_error::{ErrorKind, Result};
-use veilram_store::Operation;
 use veilram_vault::server::Hub;
 use veilram_vault::{Op, Secret, Vault};
 
@@ -37,10 +34,8 @@ fn used_vault(seed: u64) -> (Rig, Arc<Hub>, Model) {
 /// How often each slot was probed since the last call.
 fn probes(rig: &Rig) -> HashMap<(String, u64), usize> {
     let mut counts = HashMap::new();
-    for event in rig.recorder.take() {
-        if event.operation == Operation::Read && event.length == SLOT_SIZE {
-            *counts.entry((event.name, event.offset)).or_default() += 1;
-        }
+    for event in rig.recorder.take_probes() {
+        *counts.entry((event.name, event.offset)).or_default() += 1;
     }
     counts
 }

@@ -1,8 +1,6 @@
 //! What a salvage claims about each block, against a plain map.
 
-mod common;
-
-use common::*;
+use crate::common::*;
 use veilram_vault::{Op, Salvaged};
 
 const BLOCKS: u32 = 600;
@@ -61,6 +59,28 @@ fn a_block_that_is_called_the_latest_is_the_latest_whatever_was_damaged() {
     }
     assert!(wrong_in_all > 1000, "the damage lost too little to test anything");
     assert!(latest_after_flips > flips * (BLOCKS - 5));
+}
+
+#[test]
+fn a_block_whose_last_read_is_lost_is_not_said_to_have_been_absent() {
+    let mut rig = Rig::new(6, AMPLE_RAM);
+    let vault = rig.create(2048);
+    let model = load(&vault, 0..BLOCKS).unwrap();
+    read_all(&vault, BLOCKS).unwrap();
+    drop(vault);
+    let mut objects = rig.store.snapshot();
+    objects.retain(|name, _| !name.starts_with("log/"));
+    rig.store.restore(objects);
+    let found = salvage(&mut rig);
+    let mut kept = 0;
+    for (&number, value) in &model {
+        let validity = found.validity(&id(number));
+        match found.get(&id(number)).unwrap() {
+            Some(found) => kept += u32::from(found == *value),
+            None => assert!(validity.until <= validity.from, "block {number}: {validity:?}"),
+        }
+    }
+    assert!(kept > BLOCKS * 8 / 10, "only {kept} blocks are left");
 }
 
 #[test]

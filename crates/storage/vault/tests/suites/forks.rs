@@ -1,12 +1,10 @@
 //! A server that lies to instances while they run.
 
-mod common;
-
 use std::sync::Arc;
 use std::time::Duration;
 
-use common::shared::Instance;
-use common::*;
+use crate::common::shared::Instance;
+use crate::common::*;
 use parking_lot::Mutex;
 use veilram_crypto::Stream;
 use veilram_error::{Error, ErrorKind, Result};

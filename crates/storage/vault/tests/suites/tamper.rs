@@ -1,10 +1,8 @@
 //! Storage that flips bits, swaps and drops objects, and goes back in time.
 
-mod common;
-
 use std::collections::{BTreeMap, HashSet};
 
-use common::*;
+use crate::common::*;
 use veilram_error::{ErrorKind, Result};
 use veilram_store::{Fault, Operation};
 use veilram_vault::{Op, Secret, Vault};
@@ -19,12 +17,13 @@ fn check(rig: &mut Rig) -> Result<()> {
     rig.open()?.check(&mut |_, _| {}).map(drop)
 }
 
-/// A vault with every kind of object: it stops in the middle of a filter's shuffle.
+/// A vault with every kind of object: the levels stop in the middle of a filter's shuffle.
 fn rich_vault() -> (Rig, Model) {
     let (mut rig, mut model) = (Rig::new(1, TINY_RAM), Model::new());
     drop(rig.create(1000));
     let has = |rig: &Rig, part| rig.store.snapshot().keys().any(|name| name.contains(part));
-    while !["history/", "cells/", "filter-", "log/"].into_iter().all(|part| has(&rig, part)) {
+    let kinds = ["history/", "log/", "runs/", "cells/", "filter-"];
+    while !kinds[..if is_levels() { 5 } else { 3 }].iter().all(|part| has(&rig, part)) {
         let vault = rig.open().unwrap();
         rig.churn(&vault, &mut model, 1, 1000);
     }
