@@ -115,17 +115,18 @@ def measure(binary: Path, folder: Path, proxy: Proxy, mebibytes: int) -> None:
 
     (folder / "data").write_bytes(os.urandom(mebibytes * MIB))
     header("Blocks", "Command", "GET", "PUT and LIST", "GiB down", "GiB up")
-    for block_size, flag in [("64KiB", ""), ("4KiB", ""), ("4KiB", "--bulk")]:
-        vault = f"s3://bench/{block_size}{flag}"
+    for block_size in ["64KiB", "4KiB"]:
+        vault = f"s3://bench/{block_size}"
         run(f"init {vault} --block-size {block_size}")
-        counts = {"put " + flag: run(f"put {vault} data {flag}")}
-        counts["get"] = run(f"get {vault} data copy --force")
-        if not filecmp.cmp(folder / "data", folder / "copy", shallow=False):
-            raise SystemExit("the copy differs")
+        counts = {"put": run(f"put {vault} data")}
+        for flag in ["", " --no-scan"]:
+            counts[f"get{flag}"] = run(f"get {vault} data copy --force{flag}")
+            if not filecmp.cmp(folder / "data", folder / "copy", shallow=False):
+                raise SystemExit("the copy differs")
         for name, count in counts.items():
             per_gib = {kind: number * 1024 / mebibytes for kind, number in count.items()}
             gets, sizes = per_gib["get"] + per_gib.get("head", 0), (per_gib["down"], per_gib["up"])
-            row(block_size, f"`{name.strip()}`", gets, per_gib["put"], *(n / 2**30 for n in sizes))
+            row(block_size, f"`{name}`", gets, per_gib["put"], *(n / 2**30 for n in sizes))
 
 
 def main() -> None:

@@ -79,10 +79,10 @@ def main() -> None:
 
         bench = Bench(args.veilram, folder)
         header("Command", "Seconds", "MiB/s", "Moved, times the data", "`--estimate` is off by")
-        bench.copy("put --create bulk large --bulk", args.mebibytes * MIB)
         bench.copy("put --create plain large", args.mebibytes * MIB)
-        bench.copy("get plain large large.copy", args.mebibytes * MIB)
-        bench.compare("large", "large.copy")
+        for flags in ["", " --force --no-scan"]:
+            bench.copy(f"get plain large large.copy{flags}", args.mebibytes * MIB)
+            bench.compare("large", "large.copy")
         bench.copy("put plain tree", args.files * 2000)
         bench.copy("get plain tree copy", args.files * 2000)
         for path in tree:

@@ -73,12 +73,16 @@ def local() -> None:
         return found["per_second"]
 
     rates = [show("65,536, PyORAM 0.2.1", 65536, peer, "", "")]
-    for entries, ram in [(65536, "16MiB"), (655360, "64MiB")]:
-        found = bench(
-            "vault", entries=entries, entry_size=BLOCK, ram=ram, accesses=2 * entries, batch=64
-        )
+    for entries, accesses, options in [
+        (65536, 262144, {"ram": "16MiB"}),
+        (65536, 262144, {"ram": "16MiB", "layout": "levels"}),
+        (655360, 1310720, {"ram": "64MiB", "cache": "256MiB"}),
+    ]:
+        load = {"entry_size": BLOCK, "accesses": accesses, "batch": 64}
+        found = bench("vault", entries=entries, **load, **options)
         more = latencies(found), mebibytes(found["peak_rss_bytes"])
-        rates.append(show(f"{entries:,}, `--ram {ram}`", entries, found, *more))
+        flags = " ".join(f"--{name} {value}" for name, value in options.items())
+        rates.append(show(f"{entries:,}, `{flags}`", entries, found, *more))
     against_peer("Vault, 2^16 blocks", "PyORAM", rates[1] / rates[0])
 
 
