@@ -27,7 +27,7 @@ impl Output {
         if self.json {
             return print(json.to_string());
         }
-        let _ = writeln!(io::stderr(), "{}", printable(&message.to_string()));
+        tell("", message);
         Ok(())
     }
 
@@ -79,12 +79,19 @@ pub fn print(text: String) -> Result<()> {
 }
 
 pub fn note(message: impl Display) {
-    let _ = writeln!(io::stderr(), "veilram: {}", printable(&message.to_string()));
+    tell("veilram: ", message);
 }
 
 /// Prints the line that tells scripts that a server or a mount is ready.
 pub fn announce(what: impl Display) {
-    let _ = writeln!(io::stderr(), "{READY}{}", printable(&what.to_string()));
+    tell(READY, what);
+}
+
+/// Writes a line to standard error in one call. A process that is killed then leaves no half line in its
+/// log, which would hide the start of the next one's first.
+fn tell(prefix: &str, message: impl Display) {
+    let line = format!("{prefix}{}\n", printable(&message.to_string()));
+    let _ = io::stderr().write_all(line.as_bytes());
 }
 
 /// Escapes control characters, so that a file's name cannot break lines or steer the terminal.

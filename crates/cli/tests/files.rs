@@ -176,3 +176,19 @@ fn estimates_are_within_fifteen_percent() {
         }
     }
 }
+
+/// A socket of datagrams keeps the writes apart.
+#[test]
+fn each_line_on_standard_error_is_one_write() {
+    let machine = Machine::new();
+    let (ours, theirs) = std::os::unix::net::UnixDatagram::pair().unwrap();
+    ours.set_nonblocking(true).unwrap();
+    for line in ["vault init v", "vault ls v missing"] {
+        let stderr = std::os::fd::OwnedFd::from(theirs.try_clone().unwrap());
+        machine.command(line).stderr(stderr).status().unwrap();
+        let _ = std::fs::remove_dir_all(machine.path("state"));
+    }
+    let mut buffer = [0; 4096];
+    let is_whole = || ours.recv(&mut buffer).ok().map(|size| buffer[..size].ends_with(b"\n"));
+    assert_eq!(std::iter::from_fn(is_whole).collect::<Vec<_>>(), [true; 3]);
+}

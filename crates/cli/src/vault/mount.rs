@@ -138,7 +138,7 @@ fn start_daemon(password: &[u8]) -> Result<()> {
         let _ = child.stdin.take().expect("it is piped").write_all(password);
         for line in BufReader::new(child.stderr.take().expect("it is piped")).lines() {
             let line = line?;
-            writeln!(io::stderr(), "{line}")?;
+            io::stderr().write_all(format!("{line}\n").as_bytes())?;
             if line.starts_with(READY) {
                 return Ok(());
             }

@@ -148,7 +148,7 @@ fn max_strangers() -> usize {
 
 fn warn(warning: Option<String>) {
     if let Some(warning) = warning {
-        let _ = writeln!(io::stderr(), "veilram: {warning}");
+        let _ = io::stderr().write_all(format!("veilram: {warning}\n").as_bytes());
     }
 }
 

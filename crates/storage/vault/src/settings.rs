@@ -57,7 +57,9 @@ impl Settings {
             ram: DEFAULT_RAM,
             expect_head: None,
             place: None,
-            notify: |line| drop(writeln!(std::io::stderr(), "veilram: {line}")),
+            notify: |line| {
+                drop(std::io::stderr().write_all(format!("veilram: {line}\n").as_bytes()))
+            },
             timeout: Duration::from_secs(30),
             takeover_timeout: Duration::from_secs(2),
             heads,
