@@ -102,9 +102,15 @@ fn inherit(request: &mut ShapeRequest, source: &Info) {
 
 fn scan(vault: &Vault) -> Result<Scanned> {
     with_progress("reading", |bar| vault.scan(bar))?.map_err(|cause| match cause {
-        NoScan::NoRoom => Error::new(
+        NoScan::NoRoom { bytes: 0 } => Error::other(
+            "a copy passes through `cache` in the state folder, which cannot be written",
+        ),
+        NoScan::NoRoom { bytes } => Error::new(
             ErrorKind::Full,
-            "a copy passes through the state folder, whose disk needs three times the data free",
+            format!(
+                "a copy passes through the state folder, whose disk needs {} free",
+                HumanBytes(bytes)
+            ),
         ),
         NoScan::NoMemory { bytes } => Error::invalid(format!(
             "a copy of this vault takes about {} of memory, which this machine does not have free",

@@ -23,7 +23,7 @@ pub(crate) fn piece(log: &str, offset: u64) -> String {
 }
 
 /// How far before an offset the listings start that look for its piece, one after another.
-const LOOK_BACK: [u64; 3] = [64 << 10, 8 << 20, u64::MAX];
+const LOOK_BACK: [u64; 3] = [256 << 10, 8 << 20, u64::MAX];
 
 impl Bucket {
     /// Like [`Self::tail`], for an offset that may lie within a piece. Returns `None` if the log ends

@@ -22,6 +22,8 @@ use crate::server::{Fetch, VaultServer};
 
 /// About so many bytes of headers are asked for at once.
 const FETCH_BYTES: u64 = 2 << 20;
+/// A scratch file takes at most this part of the free disk.
+pub(crate) const SCRATCH_SHARE: u64 = 3;
 const LOGS: &str = "log";
 const HEADERS: &str = "runs";
 
@@ -75,7 +77,7 @@ impl DiskCache {
     /// How many bytes a scratch file may take. The vault may lie on the same disk, so most is left.
     pub fn scratch_room(&self) -> u64 {
         let existing = self.folder.iter().flat_map(|folder| folder.ancestors());
-        existing.filter_map(free_bytes).next().unwrap_or(0) / 3
+        existing.filter_map(free_bytes).next().unwrap_or(0) / SCRATCH_SHARE
     }
 
     fn path(&self, object: Object) -> Option<PathBuf> {

@@ -17,6 +17,7 @@ use veilram_system::machine::check_memory;
 
 use crate::checkpoint::StoredRoot;
 use crate::context::{Context, Epoch};
+use crate::disk_cache::SCRATCH_SHARE;
 use crate::geometry::Geometry;
 use crate::history::KnownHeads;
 use crate::layout::{KeyedLoad, Load};
@@ -61,7 +62,10 @@ struct Newest {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NoScan {
     /// This machine's disk has no room for the scratch file.
-    NoRoom,
+    NoRoom {
+        /// So much has to be free.
+        bytes: u64,
+    },
     /// This machine lacks the memory for the list of all blocks.
     NoMemory {
         /// About so much is needed.
@@ -124,7 +128,7 @@ fn check_room(
     let blocks = capacity.min(stored / cell_size);
     let memory = blocks * BYTES_PER_BLOCK;
     if blocks * cell_size > context.disk_cache.scratch_room() {
-        return Err(NoScan::NoRoom);
+        return Err(NoScan::NoRoom { bytes: SCRATCH_SHARE * blocks * cell_size });
     }
     match budget.map_or_else(|| check_memory(memory as f64).is_ok(), |budget| memory <= budget) {
         true => Ok(()),
@@ -145,7 +149,8 @@ impl Scanned {
         let cell_size = manifest.geometry.slot_size();
         let total = layout.stored_bytes();
         let room = check_room(context, manifest.geometry, total, manifest.capacity, None);
-        let file = match room.and_then(|()| context.disk_cache.scratch_file().ok_or(NoScan::NoRoom))
+        let file = match room
+            .and_then(|()| context.disk_cache.scratch_file().ok_or(NoScan::NoRoom { bytes: 0 }))
         {
             Ok(file) => file,
             Err(cause) => return Ok(Err(cause)),

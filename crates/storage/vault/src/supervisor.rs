@@ -30,12 +30,14 @@ pub(crate) struct Supervisor {
     watcher: Option<JoinHandle<()>>,
 }
 
+type Turn = (Box<dyn StoreLock>, Option<Instant>);
+
 struct Instance {
     context: Arc<Context>,
     /// Accesses share this lock. Whoever changes `store_lock` holds it alone.
     engine: RwLock<Option<Engine>>,
     /// The store's lock, and when this instance's turn with it began.
-    store_lock: Mutex<Option<(Box<dyn StoreLock>, Instant)>>,
+    store_lock: Mutex<Option<Turn>>,
     /// Counts the calls, so that the watcher can tell an idle instance.
     uses: AtomicU64,
     is_dropped: AtomicBool,
@@ -97,6 +99,7 @@ impl Supervisor {
         // A failed engine has nothing to save. The next one recovers from the storage.
         slot.take().filter(|engine| !engine.has_failed()).map_or(Ok(()), Engine::close)?;
         self.instance.ensure_store_lock()?;
+        self.instance.start_turn(Duration::ZERO);
         act(&self.instance.context)
     }
 
@@ -132,7 +135,7 @@ impl Instance {
     fn ensure_store_lock(&self) -> Result<()> {
         if self.store_lock.lock().is_none() {
             let lock = self.context.server.acquire_lock(self.context.settings.timeout)?;
-            *self.store_lock.lock() = Some((lock, self.context.clock().now()));
+            *self.store_lock.lock() = Some((lock, None));
         }
         Ok(())
     }
@@ -150,11 +153,16 @@ impl Instance {
     fn open_engine(&self) -> Result<Engine> {
         let clock = self.context.clock();
         let start = clock.now();
-        let engine = Engine::open(&self.context)?;
+        let engine = Engine::open(&self.context);
+        self.start_turn(clock.since(start));
+        engine
+    }
+
+    /// There is one turn each time that the lock is taken, so that nobody can keep it for ever.
+    fn start_turn(&self, extra: Duration) {
         if let Some((_, since)) = &mut *self.store_lock.lock() {
-            *since = clock.now() + clock.since(start);
+            since.get_or_insert(self.context.clock().now() + extra);
         }
-        Ok(engine)
     }
 
     fn rest(&self) -> Result<()> {
@@ -201,7 +209,8 @@ impl Instance {
             let is_idle =
                 std::mem::replace(&mut last_uses, uses) == uses && !self.engine.is_locked();
             let should_yield = self.store_lock.lock().as_ref().is_some_and(|(lock, since)| {
-                lock.is_wanted() && (is_idle || self.context.clock().since(*since) > TIME_SLICE)
+                let is_over = since.is_some_and(|at| self.context.clock().since(at) > TIME_SLICE);
+                lock.is_wanted() && (is_idle || is_over)
             });
             if should_yield {
                 self.hand_over();

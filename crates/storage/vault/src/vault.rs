@@ -177,7 +177,7 @@ impl Vault {
         self.running(|engine| engine.access(ids, at_least, &mut act))
     }
 
-    /// An outgrown vault still works, so a rebuild that fails for want of room, or is broken off by another
+    /// An outgrown vault still works, so a rebuild that fails for want of room or memory, or is broken off by another
     /// instance, is left to a later one.
     fn rebuild_if_outgrown(&self) -> Result<()> {
         let outgrown_at = self.running(|engine| Ok(engine.outgrown_at()))?;
@@ -193,7 +193,12 @@ impl Vault {
             return Ok(());
         }
         match self.exclusively(Engine::rebuild_if_outgrown) {
-            Err(error) if matches!(error.kind(), ErrorKind::Full | ErrorKind::Unreachable) => {
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    ErrorKind::Full | ErrorKind::InvalidInput | ErrorKind::Unreachable
+                ) =>
+            {
                 Ok(())
             }
             outcome => outcome,

@@ -149,7 +149,9 @@ impl Play {
         if self.conditions.is_shared || now.0.is_multiple_of(interval) {
             let each = ROOT_BYTES + ROOT_BYTES_PER_RUN * self.runs.len() as u64;
             self.traffic += Traffic::writes(1, 2 * each);
-            self.dead = 0;
+            // A slow disk may leave those of a whole window.
+            let window = self.schedule.garbage_window(round);
+            self.dead -= self.dead / window * interval;
             let needed = 2 * round + geometry.period_length;
             self.logged = self.logged.min(needed * geometry.result_size() as u64);
         }

@@ -29,7 +29,7 @@ const OUTGROWN: u64 = 4;
 impl Layout for Partitions {
     fn load(&mut self, position: LogPosition, first_period: Period) -> Result<()> {
         let blocks = self.schedule.block_bound(position.tick_start, position.capacity);
-        check_budget(&self.epoch, self.schedule.plan, blocks)?;
+        check_budget(&self.epoch, self.schedule.plan, blocks, 0)?;
         self.choose_where_to_wait(blocks);
         self.reserve_index(position.capacity);
         let log_start = self.epoch.geometry.first_query(first_period);
@@ -93,8 +93,7 @@ impl Layout for Partitions {
     }
 
     fn garbage_window(&self) -> Option<u64> {
-        let round = self.partitions[0].cycle.round;
-        Some((round * 3 / 8).max(2 * self.schedule.checkpoint_interval(round)))
+        Some(self.schedule.garbage_window(self.partitions[0].cycle.round))
     }
 
     fn first_needed_period(&self) -> Period {

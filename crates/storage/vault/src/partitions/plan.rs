@@ -131,7 +131,13 @@ impl PartitionPlan {
 }
 
 /// A vault that has outgrown the budget still opens, with a notice, as long as the machine has the memory.
-pub(super) fn check_budget(epoch: &Epoch, plan: PartitionPlan, blocks: u64) -> Result<()> {
+/// The index already has `held` of the blocks.
+pub(super) fn check_budget(
+    epoch: &Epoch,
+    plan: PartitionPlan,
+    blocks: u64,
+    held: u64,
+) -> Result<()> {
     let settings = &epoch.context.settings;
     let needed = Memory::of(plan, epoch.geometry.block_size, blocks).least();
     if needed <= settings.ram.saturating_add(INDEX_ALLOWANCE) {
@@ -144,7 +150,8 @@ pub(super) fn check_budget(epoch: &Epoch, plan: PartitionPlan, blocks: u64) -> R
             needed.div_ceil(MIB)
         )
     };
-    check_memory(needed as f64).map_err(|_| Error::invalid(problem("this machine has free")))?;
+    let more = needed.saturating_sub(held * INDEX_BYTES_PER_BLOCK);
+    check_memory(more as f64).map_err(|_| Error::invalid(problem("this machine has free")))?;
     (settings.notify)(&problem("the budget"));
     Ok(())
 }

@@ -109,7 +109,7 @@ impl Rebuild for PartitionsRebuild {
     ) -> Result<Rebuilt> {
         let context = self.epoch.context.clone();
         let schedule = self.plan.schedule;
-        check_budget(&self.epoch, schedule.plan, schedule.loaded)?;
+        check_budget(&self.epoch, schedule.plan, schedule.loaded, self.index.count() as u64)?;
         // The shuffle needs the memory that evictions had.
         workspace.arena = Vec::new();
         let fits_here =

@@ -162,6 +162,11 @@ impl Schedule {
         (round / tick / CHECKPOINTS_PER_ROUND).max(1) * tick
     }
 
+    /// For how many queries replaced runs may stay.
+    pub fn garbage_window(&self, round: u64) -> u64 {
+        (round * 3 / 8).max(2 * self.checkpoint_interval(round))
+    }
+
     /// The query number at which an eviction falls due. Those of one tick are spread over it, so that
     /// a short command does only its share.
     pub fn due_at(&self, shape: &PartitionRunShape, round: u64) -> QueryNumber {

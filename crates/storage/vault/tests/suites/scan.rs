@@ -96,7 +96,7 @@ fn a_scan_whose_runs_are_replaced_under_it_starts_over() {
 #[test]
 fn there_is_no_scan_without_a_place_for_it() {
     let vault = Rig::new(0, AMPLE_RAM).create(10);
-    assert_eq!(vault.scan(&mut |_, _| {}).unwrap().err(), Some(NoScan::NoRoom));
+    assert!(matches!(vault.scan(&mut |_, _| {}), Ok(Err(NoScan::NoRoom { .. }))));
 }
 
 #[test]
