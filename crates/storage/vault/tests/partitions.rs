@@ -109,9 +109,9 @@ fn accepting_a_rollback_keeps_the_blocks_of_an_unfinished_batch() {
     assert_eq!(read_all(&rig.open().unwrap(), 500).unwrap(), model);
 }
 
-/// The bound is the model's figure for this shape, with a fifth more for the headers of so small slots.
+/// The count is taken over whole cycles, and includes the headers and the roots.
 #[test]
-fn an_access_moves_what_the_model_predicts() {
+fn an_access_moves_fewer_than_thirteen_slots() {
     let mut rig = Rig::new(4, AMPLE_RAM);
     let layout = LayoutKind::Partitions { cache: 1 << 20, grows: false };
     let shape = Shape { block_size: 256, capacity: 16_384, layout };
@@ -131,8 +131,8 @@ fn content_of_sample() -> Model {
     kept.map(|number| (number, number.to_le_bytes().to_vec())).collect()
 }
 
-/// It is a copy of another vault that has grown. It stops within a lag, with runs of several ages, stale
-/// records, and a batch that was killed after it registered. Block n of the first 400 holds n, unless 7
+/// It is a copy of another vault that has grown. It stops within a lag, with runs of several ages,
+/// and a batch that was killed after it registered. Block n of the first 400 holds n, unless 7
 /// divides n.
 #[test]
 fn version_3_opens_whole() {
