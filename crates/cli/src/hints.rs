@@ -18,6 +18,10 @@ pub fn with_hint(error: &Error) -> String {
         Some(Remedy::RaiseRam { mebibytes }) => {
             format!("{error}; it needs --ram {mebibytes}MiB or more")
         }
+        Some(Remedy::AllowEmpty) => format!("{error} --allow-empty backs it up as it is"),
+        Some(Remedy::NameRecoveryFile) => {
+            format!("{error}; --recovery-file FILE writes the new one")
+        }
         Some(Remedy::RaiseTimeout) => format!("{error}, or raise --timeout"),
     }
 }

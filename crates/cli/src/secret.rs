@@ -41,7 +41,12 @@ impl PasswordArgs {
     }
 }
 
-pub fn prompt(is_new: bool, alternatives: &str) -> Result<Bytes> {
+/// Returns a password that replaces another, from `--new-password-file` or else from a prompt.
+pub fn read_new(file: Option<&Path>) -> Result<Bytes> {
+    file.map_or_else(|| prompt(true, "--new-password-file"), read_file)
+}
+
+fn prompt(is_new: bool, alternatives: &str) -> Result<Bytes> {
     let ask = |question| {
         let answer = rpassword::prompt_password(question).map_err(|cause| {
             Error::invalid(format!(

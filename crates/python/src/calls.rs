@@ -56,6 +56,8 @@ fn with_hint(error: &Error) -> String {
         }
         Some(Remedy::RemoveRecursively) => format!("{error}; recursive=True removes it all"),
         Some(Remedy::RaiseTimeout) => format!("{error}, or raise timeout="),
+        Some(Remedy::AllowEmpty) => format!("{error} allow_empty=True backs it up as it is"),
+        Some(Remedy::NameRecoveryFile) => format!("{error}; recovery_file= names the new one"),
         // Python has no parameter for these.
         Some(
             Remedy::ReplaceFile

@@ -37,12 +37,17 @@ fn capacity(info: &Info) -> HumanBytes {
     HumanBytes(info.capacity_blocks * info.block_size)
 }
 
-fn new_recovery_file(path: &Path, at: &Location) -> Result<SecretFile> {
+pub(super) fn check_apart_from_storage(path: &Path, at: &Location) -> Result<()> {
     if lies_in(path, &at.vault) {
         return Err(Error::invalid(
             "the recovery file would hand the key to the storage; keep it elsewhere",
         ));
     }
+    Ok(())
+}
+
+fn new_recovery_file(path: &Path, at: &Location) -> Result<SecretFile> {
+    check_apart_from_storage(path, at)?;
     SecretFile::create(path)
 }
 
@@ -72,15 +77,16 @@ impl Init {
                 format!("{folder} is a vault already"),
             ));
         }
-        let password = session.common.password.read(true)?;
+        let password = session.first_password()?;
         let recovery = self
             .recovery_file
             .as_ref()
             .map(|path| new_recovery_file(path, &self.at))
             .transpose()?;
         let fs = session.create(&self.at, shape, &password)?;
-        recovery.map_or(Ok(()), |file| file.fill(&fs.vault().recovery_key().to_text()))?;
+        recovery.map_or(Ok(()), |file| file.fill(&fs.vault().recovery_key()?.to_text()))?;
         let info = fs.vault().info()?;
+        fs.vault().rest()?;
         let room = match info.layout.grows() {
             true => "grows as it is filled".into(),
             false => format!("holds {}", capacity(&info)),
@@ -113,6 +119,9 @@ pub struct Check {
     /// Also copy every intact file to this new folder, without writing to the vault
     #[arg(long, value_name = "DEST")]
     salvage: Option<PathBuf>,
+    /// Salvage this snapshot in place of the present files
+    #[arg(long, value_name = "ID|DATE", requires = "salvage")]
+    snapshot: Option<String>,
 }
 
 impl Check {
@@ -126,7 +135,7 @@ impl Check {
         let folder = self.salvage.as_deref().map(SalvageFolder::prepare).transpose()?;
         let verdict = with_progress("checking", |bar| fs.vault().check(bar));
         if let Some(folder) = folder {
-            return salvage(session, &fs, &folder, verdict.err());
+            return salvage(session, &fs, &folder, self.snapshot.as_deref(), verdict.err());
         }
         let info = verdict.map_err(|error| match error.kind() {
             ErrorKind::Tampered => {
@@ -143,9 +152,11 @@ fn salvage(
     session: &Session,
     fs: &VaultFiles,
     dest: &SalvageFolder,
+    snapshot: Option<&str>,
     damage: Option<Error>,
 ) -> Result<()> {
-    let report = with_progress("salvaging", |bar| fs.salvage(dest, damage.is_some(), bar))?;
+    let report =
+        with_progress("salvaging", |bar| fs.salvage(dest, damage.is_some(), snapshot, bar))?;
     note_lost_attributes(report.without_attributes);
     let lost: Vec<_> = report.lost.iter().map(|path| path.to_string_lossy()).collect();
     let files = report.copied.files;
@@ -190,16 +201,12 @@ impl Passwd {
             }
             None => session.open(&self.at)?,
         };
-        let password = match &self.new_password_file {
-            Some(path) => secret::read_file(path)?,
-            None => secret::prompt(true, "--new-password-file")?,
-        };
+        let password = secret::read_new(self.new_password_file.as_deref())?;
         fs.vault().change_password(&password)?;
         fs.vault().rest()?;
         note(
             "the vault's master key stays the same, so whoever knew the old password or has a \
-             recovery file may keep access; to shut them out, make a copy with `vault copy \
-             --new-password-file`, and delete this one",
+             recovery file may keep access; `vault rekey` shuts them out",
         );
         session.output.done(&json!({"changed": true}), "changed the password")
     }
@@ -219,8 +226,9 @@ impl RecoveryFile {
         // This verifies the vault, since the key of one that was swapped in would be of no use to
         // its owner.
         fs.vault().info()?;
-        let text = fs.vault().recovery_key().to_text();
-        new_recovery_file(&self.file, &self.at)?.fill(&text)?;
+        let file = new_recovery_file(&self.file, &self.at)?;
+        file.fill(&fs.vault().recovery_key()?.to_text())?;
+        fs.vault().rest()?;
         let shown = self.file.display().to_string();
         session.output.done(
             &json!({"recovery_file": shown}),
@@ -254,6 +262,7 @@ impl Grow {
 pub(super) fn accept_rollback(session: &Session, at: &Location) -> Result<()> {
     let info = session.with(at, |fs| {
         with_progress("reshuffling", |_| fs.vault().accept_rollback())?;
+        super::members::note_members(&fs.vault().members()?);
         fs.vault().info()
     })?;
     session

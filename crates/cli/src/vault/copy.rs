@@ -4,16 +4,16 @@ use std::path::PathBuf;
 
 use indicatif::HumanBytes;
 use serde_json::json;
-use veilram_error::{Error, ErrorKind, Result};
+use veilram_error::{Error, ErrorKind, Result, Skipped};
 use veilram_fs::CopyPlan;
 use veilram_system::files::lies_in;
 use veilram_vault::{
-    DEFAULT_CAPACITY, Info, LayoutKind, LayoutName, NoScan, Scanned, Secret, Shape, ShapeRequest,
-    Vault, Work,
+    DEFAULT_CAPACITY, LayoutKind, LayoutName, NoScan, Scanned, Secret, Shape, ShapeRequest, Vault,
+    Work,
 };
 
 use super::flags::{Location, ShapeFlags};
-use super::session::Session;
+use super::session::{Credential, Session};
 use crate::output::with_progress;
 use crate::secret;
 
@@ -28,6 +28,9 @@ pub struct Copy {
     /// Read the copy's password from a file [default: the same password]
     #[arg(long, value_name = "FILE")]
     new_password_file: Option<PathBuf>,
+    /// Copy what is whole in a damaged vault, name the rest, and exit with 8 if there is any
+    #[arg(long)]
+    salvage: bool,
 }
 
 impl Copy {
@@ -41,18 +44,32 @@ impl Copy {
         }
         let target = session.for_another_vault();
         session.require(&from)?;
-        let password = session.common.password.read(false)?;
-        let new_password = self.new_password_file.as_deref().map(secret::read_file).transpose()?;
-        let new_password = new_password.as_ref().unwrap_or(&password);
-        let source = session.unlock(&from, Secret::Password(&password))?;
+        let credential = session.credential()?;
+        let new_password = &match (&credential, self.new_password_file.as_deref()) {
+            (Credential::Password(password), None) => password.clone(),
+            (_, file) => secret::read_new(file)?,
+        };
+        let source = session.unlock(&from, credential.secret())?;
         let mut request = self.shape.request();
-        inherit(&mut request, &source.vault().info()?);
+        inherit(&mut request, source.vault().shape()?);
         request.resolve(0, session.common.ram)?;
         let begun = begun_copy(&target, &to, source.vault(), new_password)?;
 
-        let scanned = scan(source.vault())?;
+        let (scanned, salvaged);
+        let mut plan;
+        if self.salvage {
+            salvaged = with_progress("reading", |bar| source.vault().salvage_through_cache(bar))?;
+            plan = CopyPlan::of_salvage(&salvaged, request.block_size())?;
+            if salvaged.has_gaps() {
+                let cause =
+                    "the latest changes, also to blocks that programs wrote, may be lost".into();
+                plan.skipped.push(Skipped { path: from.parse()?.to_string().into(), cause });
+            }
+        } else {
+            scanned = scan(source.vault())?;
+            plan = CopyPlan::new(&scanned, request.block_size())?;
+        }
         source.vault().rest()?;
-        let plan = CopyPlan::new(&scanned, request.block_size())?;
         let shape = request.resolve(plan.blocks(), session.common.ram)?;
         if plan.blocks() > shape.capacity && !shape.layout.grows() {
             let needed = HumanBytes(plan.blocks() * shape.block_size);
@@ -80,15 +97,15 @@ impl Copy {
             to.parse()?,
             HumanBytes(info.stored_bytes)
         );
-        session.output.done(&json, text)
+        session.output.done_with_exceptions(json, text, &plan.skipped, "not fully saved")
     }
 }
 
 /// A fixed capacity hides how full a vault is, so its copy keeps it. The exception is the size that the
 /// levels get when nobody asks for one.
-fn inherit(request: &mut ShapeRequest, source: &Info) {
+fn inherit(request: &mut ShapeRequest, source: Shape) {
     request.block_size.get_or_insert(source.block_size);
-    let capacity = source.capacity_blocks * source.block_size;
+    let capacity = source.capacity * source.block_size;
     let is_default = source.layout == LayoutKind::Levels && capacity == DEFAULT_CAPACITY;
     if !source.layout.grows() && !is_default {
         request.capacity.get_or_insert(capacity);

@@ -3,16 +3,24 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use veilram_error::Result;
+use veilram_error::{Error, Result};
+use veilram_fs::{Selection, VaultFiles, VaultPath};
+use veilram_system::text;
 use veilram_vault::{Head, LayoutName, ShapeRequest};
 
 use crate::secret::PasswordArgs;
 use crate::units;
 
+const MAX_PATTERNS_SIZE: u64 = 16 << 20;
+
 #[derive(Clone, clap::Args)]
 pub(super) struct Common {
     #[command(flatten)]
     pub password: PasswordArgs,
+    /// Open the vault with a member's key from `keygen`, in place of the password; for `serve`, the
+    /// server's own key, which decides its token [default there: one in the state folder]
+    #[arg(long, global = true, value_name = "FILE", conflicts_with_all = ["password_file", "password_command"])]
+    pub identity: Option<PathBuf>,
     /// The memory budget; a new vault is laid out for it
     #[arg(long, global = true, default_value = "256MiB", value_name = "SIZE", value_parser = units::size)]
     pub ram: u64,
@@ -27,7 +35,7 @@ pub(super) struct Common {
 #[derive(clap::Args)]
 #[group(skip)]
 pub(super) struct Location {
-    /// A folder, s3://bucket/prefix, a server's address, or @FILE that holds the address
+    /// A folder, s3://bucket/prefix, sftp://USER@HOST/PATH, a server's address, or @FILE that holds the address
     pub vault: PathBuf,
 }
 
@@ -82,4 +90,49 @@ impl Padding {
 
 pub(super) fn is_dash(path: &Path) -> bool {
     path.as_os_str() == "-"
+}
+
+/// Returns the path in the vault for a local source, which is its name unless one is given.
+pub(super) fn path_for(source: &Path, given: Option<&Path>) -> Result<VaultPath> {
+    // The name of "." is that of the folder that it stands for.
+    let real = || Some(source.canonicalize().ok()?.file_name()?.into());
+    let name = || source.file_name().map(PathBuf::from).or_else(real).filter(|_| !is_dash(source));
+    let path = given.map(PathBuf::from).or_else(name);
+    VaultPath::parse(path.ok_or_else(|| Error::invalid("this source has no name, so give a PATH"))?)
+}
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub(super) struct Excludes {
+    /// Leave out what matches this pattern, in gitignore's syntax; it may be given several times
+    #[arg(short, long, value_name = "GLOB")]
+    exclude: Vec<String>,
+    /// Read such patterns from a file, one on each line; those of --exclude come after them
+    #[arg(long, value_name = "FILE", alias = "exclude-file")]
+    exclude_from: Vec<PathBuf>,
+}
+
+impl Excludes {
+    pub fn select<'a>(&self, top: &Path) -> Result<Selection<'a>> {
+        let mut patterns = Vec::new();
+        for file in &self.exclude_from {
+            patterns.extend(text::read(file, MAX_PATTERNS_SIZE)?.lines().map(String::from));
+        }
+        patterns.extend(self.exclude.iter().cloned());
+        Selection::new(top, &patterns)
+    }
+}
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub(super) struct SnapshotFlag {
+    /// Read a snapshot: its id, "latest", or a date or a time for the last one until then
+    #[arg(long, value_name = "ID|DATE")]
+    pub snapshot: Option<String>,
+}
+
+impl SnapshotFlag {
+    pub fn apply(&self, fs: &VaultFiles, path: &VaultPath) -> Result<VaultFiles> {
+        self.snapshot.as_ref().map_or_else(|| Ok(fs.clone()), |name| fs.at_snapshot(name, path))
+    }
 }

@@ -1,15 +1,19 @@
 //! `veilram vault`: its commands.
 
 mod admin;
+mod backup;
 mod copy;
 mod flags;
 mod get;
+mod list;
+mod members;
 mod mount;
 mod names;
 mod own;
 mod put;
 mod serve;
 mod session;
+mod snapshots;
 
 use flags::{Common, Location};
 use session::Session;
@@ -17,7 +21,7 @@ use veilram_error::Result;
 
 use crate::output::Output;
 
-pub const TRUST: &str = "Trusted: this machine and whoever has the password. The storage still sees \
+pub const TRUST: &str = "Trusted: this machine and whoever has the password or a member's key. The storage still sees \
     roughly how much the vault has held and the number and timing of accesses, and so the size of what is copied, \
     rounded up to a power of two.";
 
@@ -37,9 +41,21 @@ enum Command {
     Put(put::Put),
     /// Copy a file or a folder out of the vault
     Get(get::Get),
+    /// Make a path equal to a local folder, and keep that state as a snapshot
+    Backup(backup::Backup),
+    /// List the snapshots, oldest first
+    Snapshots(snapshots::Snapshots),
+    /// Remove snapshots, and free the room that only they needed
+    Forget(snapshots::Forget),
+    /// Compare a local folder with its copy; exit with 1 if they differ
+    Diff(backup::Diff),
     /// List a folder
-    Ls(names::List),
-    /// Remove a file or a folder
+    Ls(list::List),
+    /// List the entries below a folder whose names match a pattern
+    Find(list::Find),
+    /// Add up the sizes of the files below a folder
+    Du(list::DiskUsage),
+    /// Remove files or folders
     Rm(names::Remove),
     /// Rename a file or a folder
     Mv(names::Rename),
@@ -60,6 +76,14 @@ enum Command {
     Passwd(admin::Passwd),
     /// Write a recovery file, which opens the vault without its password
     RecoveryFile(admin::RecoveryFile),
+    /// Let the owner of a key open the vault, with --identity in place of the password
+    Allow(members::Allow),
+    /// List those who have a key of their own
+    Members(Location),
+    /// Shut a member out; this rewrites the whole vault under a new master key
+    Revoke(members::Revoke),
+    /// End the old password and recovery file; this rewrites the whole vault under a new master key
+    Rekey(members::Rekey),
     /// Copy the whole vault to a new one, with another place, layout, block size or key
     Copy(copy::Copy),
     /// Raise the capacity
@@ -74,6 +98,12 @@ pub fn run(args: Args, output: Output) -> Result<()> {
         Command::Init(command) => command.run(&session),
         Command::Put(command) => command.run(&session),
         Command::Get(command) => command.run(&session),
+        Command::Backup(command) => command.run(&session),
+        Command::Snapshots(command) => command.run(&session),
+        Command::Forget(command) => command.run(&session),
+        Command::Diff(command) => command.run(&session),
+        Command::Find(command) => command.run(&session),
+        Command::Du(command) => command.run(&session),
         Command::Ls(command) => command.run(&session),
         Command::Rm(command) => command.run(&session),
         Command::Mv(command) => command.run(&session),
@@ -84,6 +114,10 @@ pub fn run(args: Args, output: Output) -> Result<()> {
         Command::Info(location) => admin::info(&session, &location),
         Command::Passwd(command) => command.run(&session),
         Command::RecoveryFile(command) => command.run(&session),
+        Command::Allow(command) => command.run(&session),
+        Command::Members(location) => members::list(&session, &location),
+        Command::Revoke(command) => command.run(&session),
+        Command::Rekey(command) => command.run(&session),
         Command::Copy(command) => command.run(&session),
         Command::Grow(command) => command.run(&session),
         Command::AcceptRollback(location) => admin::accept_rollback(&session, &location),

@@ -7,13 +7,14 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use veilram_error::{Error, Result};
+use veilram_fs::VaultPath;
 use veilram_mount::{Options, Tuning};
 use veilram_system::files::lies_in;
 use veilram_system::owner::{self, OFlags};
-use veilram_vault::{Secret, state_dir};
+use veilram_vault::state_dir;
 
-use super::flags::{Location, Padding};
-use super::session::Session;
+use super::flags::{Location, Padding, SnapshotFlag};
+use super::session::{Credential, Session};
 use crate::hints::with_hint;
 use crate::output::{READY, announce, note};
 use crate::secret::Bytes;
@@ -38,6 +39,8 @@ pub struct Mount {
     options: Vec<String>,
     #[command(flatten)]
     padding: Padding,
+    #[command(flatten)]
+    snapshot: SnapshotFlag,
 }
 
 impl Mount {
@@ -46,14 +49,21 @@ impl Mount {
         self.check_folder()?;
         let server = session.require(&self.at)?;
         let name = super::own::mount_name_option(&*server)?;
-        let options = Options::parse([&name].into_iter().chain(&self.options).map(String::as_str))?;
+        let read_only = self.snapshot.snapshot.as_ref().map(|_| "ro");
+        let given = [&name].into_iter().chain(&self.options).map(String::as_str);
+        let options = Options::parse(given.chain(read_only))?;
         let is_detached = self.daemon && std::env::var_os(DETACHED).is_some();
-        let password = if is_detached { detach()? } else { session.common.password.read(false)? };
+        let credential = match is_detached.then(detach).transpose()? {
+            Some(password) if session.common.identity.is_none() => Credential::Password(password),
+            _ => session.credential()?,
+        };
         if self.daemon && !is_detached {
-            return start_daemon(&password);
+            // A member's daemon reads the key file itself.
+            return start_daemon(if let Credential::Password(it) = &credential { it } else { b"" });
         }
-        let fs = session.unlock(&self.at, Secret::Password(&password))?;
-        drop(password);
+        let fs = session.unlock(&self.at, credential.secret())?;
+        drop(credential);
+        let fs = self.snapshot.apply(&fs, &VaultPath::default())?;
         let log = is_detached.then(open_log).transpose()?;
         let tuning = Tuning {
             ram: session.common.ram,

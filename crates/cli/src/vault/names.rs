@@ -1,96 +1,24 @@
-//! The commands on names: `ls`, `rm`, `mv` and `mkdir`.
+//! The commands that change names: `rm`, `mv` and `mkdir`.
 
 use std::path::PathBuf;
 
-use serde_json::{Value, json};
-use veilram_error::Result;
-use veilram_fs::{Existing, Kind, Listed, VaultPath};
+use serde_json::json;
+use veilram_error::ErrorKind::{InvalidInput, NotFound};
+use veilram_error::{Result, Skipped};
+use veilram_fs::{Existing, VaultPath};
 
 use super::flags::{Location, Padding};
 use super::session::Session;
-use crate::output::printable;
-
-#[derive(clap::Args)]
-pub struct List {
-    #[command(flatten)]
-    at: Location,
-    /// A folder or a file in the vault
-    #[arg(default_value = "/")]
-    path: PathBuf,
-    /// Show modes, sizes, times and the targets of links
-    #[arg(short, long)]
-    long: bool,
-    /// List everything below it
-    #[arg(short = 'R', long)]
-    recursive: bool,
-}
-
-impl List {
-    pub(super) fn run(&self, session: &Session) -> Result<()> {
-        let path = VaultPath::parse(&self.path)?;
-        let targets = self.long || session.output.json;
-        let listed = session.with(&self.at, |fs| fs.list(&path, self.recursive, targets))?;
-        if session.output.json {
-            return session
-                .output
-                .result(&json!({"entries": listed.iter().map(to_json).collect::<Vec<_>>()}), "");
-        }
-        let line = |entry: &Listed| {
-            if self.long { long_line(entry) } else { entry.path.display().to_string() }
-        };
-        let lines: Vec<_> = listed.iter().map(|entry| printable(&line(entry))).collect();
-        session.output.result(&Value::Null, lines.join("\n"))
-    }
-}
-
-fn kind_names(kind: Kind) -> (&'static str, char) {
-    match kind {
-        Kind::Folder => ("folder", 'd'),
-        Kind::Symlink => ("symlink", 'l'),
-        Kind::Pipe => ("pipe", 'p'),
-        Kind::Socket => ("socket", 's'),
-        Kind::CharDevice => ("device", 'c'),
-        Kind::BlockDevice => ("device", 'b'),
-        _ => ("file", '-'),
-    }
-}
-
-fn to_json(entry: &Listed) -> Value {
-    json!({
-        "name": entry.path.to_string_lossy(),
-        "kind": kind_names(entry.attributes.kind).0,
-        "size": entry.attributes.size,
-        "mode": entry.attributes.mode,
-        "modified": entry.attributes.seconds,
-        "target": entry.target.as_ref().map(|target| target.to_string_lossy()),
-    })
-}
-
-fn long_line(Listed { path, attributes, target, .. }: &Listed) -> String {
-    let permission = |(at, letter): (usize, char)| {
-        if attributes.mode & (0o400_u32 >> at) != 0 { letter } else { '-' }
-    };
-    let mode: String = "rwxrwxrwx".chars().enumerate().map(permission).collect();
-    let time = jiff::Timestamp::from_second(attributes.seconds).map(|time| {
-        time.to_zoned(jiff::tz::TimeZone::system()).strftime("%Y-%m-%d %H:%M").to_string()
-    });
-    let target = target.as_ref().map(|target| format!(" -> {}", target.display()));
-    format!(
-        "{}{mode} {:>12} {:16} {}{}",
-        kind_names(attributes.kind).1,
-        attributes.size,
-        time.unwrap_or_default(),
-        path.display(),
-        target.unwrap_or_default()
-    )
-}
+use crate::hints::with_hint;
+use crate::output::count;
 
 #[derive(clap::Args)]
 pub struct Remove {
     #[command(flatten)]
     at: Location,
-    /// A file or a folder in the vault
-    path: PathBuf,
+    /// Files or folders in the vault
+    #[arg(required = true)]
+    paths: Vec<PathBuf>,
     /// Remove a folder with all that is in it
     #[arg(short, long, short_alias = 'R')]
     recursive: bool,
@@ -100,10 +28,41 @@ pub struct Remove {
 
 impl Remove {
     pub(super) fn run(&self, session: &Session) -> Result<()> {
-        let path = VaultPath::parse(&self.path)?;
-        session
-            .with(&self.at, |fs| fs.with_pad(self.padding.is_on()).remove(&path, self.recursive))?;
-        session.output.result(&json!({"removed": path.to_string()}), "")
+        let paths = self.paths.iter().map(VaultPath::parse).collect::<Result<Vec<_>>>()?;
+        let (mut removed, mut skipped) = (Vec::new(), Vec::new());
+        let mut first_refusal = None;
+        session.with(&self.at, |fs| {
+            for path in &paths {
+                match fs.with_pad(self.padding.is_on()).remove(path, self.recursive) {
+                    Ok(()) => removed.push(path.to_string()),
+                    Err(error)
+                        if paths.len() > 1 && matches!(error.kind(), NotFound | InvalidInput) =>
+                    {
+                        skipped.push(Skipped {
+                            path: path.to_string().into(),
+                            cause: with_hint(&error),
+                        });
+                        first_refusal.get_or_insert(error);
+                    }
+                    Err(error) => return Err(error),
+                }
+            }
+            Ok(())
+        })?;
+        match (&paths[..], first_refusal) {
+            ([path], _) => session.output.result(&json!({"removed": path.to_string()}), ""),
+            (_, None) => session.output.result(&json!({"removed": removed}), ""),
+            (_, Some(error)) if removed.is_empty() => Err(error),
+            _ => {
+                let message = format!("removed {}", count(removed.len() as u64, "path"));
+                session.output.done_with_exceptions(
+                    json!({"removed": removed}),
+                    message,
+                    &skipped,
+                    "not removed",
+                )
+            }
+        }
     }
 }
 

@@ -1,14 +1,13 @@
 //! What this machine holds of the vault that a command uses: its folder, its mounts, the state
 //! folder and the key files. A command must not destroy these, store them, or wait for them.
 
-use std::cell::LazyCell;
+use std::cell::{LazyCell, OnceCell};
 use std::fs::{self, Metadata};
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use veilram_destination::{Guard, Mount, Mounts};
 use veilram_error::{Error, Result};
-use veilram_fs::Source;
 use veilram_remote::Location::{Bucket, Folder, Server};
 use veilram_vault::server::VaultServer;
 use veilram_vault::{VaultId, state_dir};
@@ -25,6 +24,9 @@ pub(super) fn guard(session: &Session, at: &Location) -> Result<Guard> {
     let mut guard = Guard::default().protect(state_dir()?, "the state folder");
     if let Some(file) = session.common.password.password_file.as_ref().filter(|f| !is_dash(f)) {
         guard = guard.protect(file, "the password file");
+    }
+    if let Some(file) = &session.common.identity {
+        guard = guard.protect(file, "the key file");
     }
     Ok(match at.parse()? {
         Folder(folder) => guard.protect(folder, "the vault's own folder"),
@@ -110,47 +112,80 @@ fn id_in(folder: &Path) -> Option<VaultId> {
     VaultId::of_root(&fs::read(root).ok()?)
 }
 
-/// Scans the source of a put, without the vault's own folder, its mounts and the state folder.
-pub(super) fn scan(
-    session: &Session,
-    at: &Location,
-    top: &Path,
+/// What a copy into the vault leaves out: the vault's own folder, its mounts and the state folder.
+pub(super) struct OwnPlaces<'a> {
+    session: &'a Session,
+    at: &'a Location,
+    is_served: bool,
     is_bulk: bool,
-) -> Result<Source<'static>> {
-    const BULK: &str = "a put with --bulk";
-    if is_bulk {
-        check_outside_mounts(session, at, top, BULK)?;
+    own_folder: Option<PathBuf>,
+    state: PathBuf,
+    mounts: Vec<Mount>,
+    /// The id is fetched only when it is needed, since most sources hold no vault and no mount.
+    own_id: OnceCell<Result<Option<VaultId>>>,
+}
+
+const BULK: &str = "a put with --bulk";
+
+fn identity_of(path: &Path) -> Option<(u64, u64)> {
+    path.metadata().ok().as_ref().map(identity)
+}
+
+impl<'a> OwnPlaces<'a> {
+    pub fn find(session: &'a Session, at: &'a Location, top: &Path, is_bulk: bool) -> Result<Self> {
+        if is_bulk {
+            check_outside_mounts(session, at, top, BULK)?;
+        }
+        let location = at.parse()?;
+        let table = Mounts::read();
+        Ok(Self {
+            session,
+            at,
+            is_served: matches!(location, Server(..)),
+            is_bulk,
+            own_folder: location.folder().map(Path::to_owned),
+            state: state_dir()?,
+            mounts: table
+                .below("/".as_ref())
+                .filter(|it| shows(it) != Shows::NoVault)
+                .cloned()
+                .collect(),
+            own_id: OnceCell::new(),
+        })
     }
-    let location = at.parse()?;
-    let table = Mounts::read();
-    let identity_of = |path: &Path| path.metadata().ok().as_ref().map(identity);
-    let own_folder = location.folder().and_then(identity_of);
-    let state = identity_of(&state_dir()?);
-    let mounts: Vec<_> =
-        table.below("/".as_ref()).filter(|mount| shows(mount) != Shows::NoVault).collect();
-    // The id is fetched only when it is needed, since most sources hold no vault and no mount.
-    let own_id = LazyCell::new(|| vault_id(session, at));
-    let exclude = |path: &Path, found: Option<&Metadata>| {
-        if let Some(mount) = mounts.iter().rfind(|mount| mount.point == path) {
-            if is_of(mount, (*own_id).clone()?) {
-                return Ok(Some("it is a mount of the vault itself"));
+
+    fn own_id(&self) -> Result<Option<VaultId>> {
+        self.own_id.get_or_init(|| vault_id(self.session, self.at)).clone()
+    }
+
+    /// Returns what says why an entry is left out, if it is.
+    pub fn exclusion(&self) -> impl Fn(&Path, Option<&Metadata>) -> Result<Option<&'static str>> {
+        // The two folders may be made only when the vault is opened, so they are looked at later.
+        let folders = LazyCell::new(|| {
+            (identity_of(&self.state), self.own_folder.as_deref().and_then(identity_of))
+        });
+        move |path, found| {
+            if let Some(mount) = self.mounts.iter().rfind(|mount| mount.point == path) {
+                if is_of(mount, self.own_id()?) {
+                    return Ok(Some("it is a mount of the vault itself"));
+                }
+                if self.is_bulk && shows(mount) == Shows::AnyVault {
+                    return Err(would_wait(path, mount, BULK));
+                }
             }
-            if is_bulk && shows(mount) == Shows::AnyVault {
-                return Err(would_wait(path, mount, BULK));
+            let Some(folder) = found.filter(|found| found.is_dir()).map(identity) else {
+                return Ok(None);
+            };
+            let (state, own_folder) = *folders;
+            if Some(folder) == state {
+                return Ok(Some("it is the state folder, which changes while the vault is used"));
             }
+            // A server does not say where its folder is, so that is known by its content.
+            let is_own = match self.is_served.then(|| id_in(path)).flatten() {
+                Some(id) => Some(id) == self.own_id()?,
+                None => Some(folder) == own_folder,
+            };
+            Ok(is_own.then_some("it is the vault itself"))
         }
-        let Some(folder) = found.filter(|found| found.is_dir()).map(identity) else {
-            return Ok(None);
-        };
-        if Some(folder) == state {
-            return Ok(Some("it is the state folder, which changes while the vault is used"));
-        }
-        // A server does not say where its folder is, so that is known by its content.
-        let is_own = match &location {
-            Server(..) if let Some(id) = id_in(path) => Some(id) == (*own_id).clone()?,
-            _ => Some(folder) == own_folder,
-        };
-        Ok(is_own.then_some("it is the vault itself"))
-    };
-    Source::scan(top, Some(&exclude))
+    }
 }

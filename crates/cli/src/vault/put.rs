@@ -4,11 +4,12 @@ use std::fs::File;
 use std::io::Read;
 use std::path::PathBuf;
 
-use veilram_error::{Error, ErrorKind, Result};
-use veilram_fs::{Existing, PutOptions, Source, VaultFiles, VaultPath};
-use veilram_vault::{DEFAULT_BLOCK_SIZE, Forecast, Secret, ShapeRequest};
+use veilram_error::{Error, Result};
+use veilram_fs::{Existing, PutOptions, PutReport, Selection, Source, VaultFiles, VaultPath};
+use veilram_vault::{DEFAULT_BLOCK_SIZE, Forecast, ShapeRequest};
 
-use super::flags::{Location, Padding, is_dash};
+use super::flags::{Excludes, Location, Padding, is_dash, path_for};
+use super::own::OwnPlaces;
 use super::session::Session;
 use crate::output::{note, with_progress};
 
@@ -38,6 +39,11 @@ pub struct Put {
     #[arg(long)]
     update: bool,
     #[command(flatten)]
+    excludes: Excludes,
+    /// Leave out the files that cannot be read, name them, and exit with 8
+    #[arg(long)]
+    keep_going: bool,
+    #[command(flatten)]
     padding: Padding,
     /// Print the bytes and requests that it would take, and copy nothing
     #[arg(long)]
@@ -46,59 +52,67 @@ pub struct Put {
 
 impl Put {
     pub(super) fn run(&self, session: &Session) -> Result<()> {
-        let path = self.path()?;
+        let path = path_for(&self.source, self.path.as_deref())?;
         let existing = match (self.force, self.update) {
             (true, _) => Existing::Replace,
             (_, true) => Existing::Update,
             _ => Existing::Refuse,
         };
         let options = PutOptions { existing, bulk: self.bulk };
-        let (fs, report);
-        if let Some(mut stream) = self.stream(session)? {
-            fs = self.open(session, 0)?.with_pad(self.padding.is_on());
-            report =
-                with_progress("storing", |bar| fs.put_stream(&mut stream, &path, existing, bar))?;
-        } else {
-            let source = super::own::scan(session, &self.at, &self.source, self.bulk)?;
-            source
-                .skipped
-                .iter()
-                .for_each(|(path, why)| note(format!("left out {}: {why}", path.display())));
-            if self.estimate {
-                return self.estimate(session, &source, &path, options);
+        let (fs, report) = match self.stream(session)? {
+            Some(mut stream) => {
+                let fs = self.open(session, 0)?;
+                let report = with_progress("storing", |bar| {
+                    fs.put_stream(&mut stream, &path, existing, bar)
+                })?;
+                (fs, report)
             }
-            fs = self
-                .open(session, source.blocks(DEFAULT_BLOCK_SIZE)?)?
-                .with_pad(self.padding.is_on());
-            if !self.bulk
-                && !self.update
-                && source.totals().bytes >= LARGE
-                && !fs.vault().is_unused()?
-            {
-                note(
-                    "--bulk is faster for this much, but shows the storage that a load of this size was written",
-                );
+            None => {
+                let own = OwnPlaces::find(session, &self.at, &self.source, self.bulk)?;
+                let exclude = own.exclusion();
+                let mut selection = self.excludes.select(&self.source)?;
+                selection.exclude = Some(&exclude);
+                let source = Source::select(&selection, self.keep_going.then_some(&[]))?;
+                for (path, why) in &source.skipped {
+                    note(format_args!("left out {}: {why}", path.display()));
+                }
+                if self.estimate {
+                    return self.estimate(session, &source, &path, options);
+                }
+                let fs = self.open(session, source.blocks(DEFAULT_BLOCK_SIZE)?)?;
+                let report = self.put(&fs, &selection, source, &path, options)?;
+                (fs, report)
             }
-            report = with_progress("storing", |bar| fs.put(&source, &path, options, bar))?;
-        }
+        };
         fs.vault().rest()?;
         session.report_copy("stored", report.copied, format!("as {path}"), &report.skipped)
     }
 
-    fn path(&self) -> Result<VaultPath> {
-        // The name of "." is that of the folder that it stands for.
-        let real = || Some(self.source.canonicalize().ok()?.file_name()?.into());
-        let name = || {
-            self.source
-                .file_name()
-                .map(PathBuf::from)
-                .or_else(real)
-                .filter(|_| !is_dash(&self.source))
-        };
-        let path = self.path.clone().or_else(name);
-        VaultPath::parse(
-            path.ok_or_else(|| Error::invalid("this source has no name, so give a PATH"))?,
-        )
+    /// With `--keep-going`, a put that fails at one file starts over without it.
+    fn put(
+        &self,
+        fs: &VaultFiles,
+        selection: &Selection<'_>,
+        mut source: Source<'_>,
+        path: &VaultPath,
+        mut options: PutOptions,
+    ) -> Result<PutReport> {
+        options.bulk |= fs.vault().is_unused()?;
+        if !options.bulk && !self.update && source.totals().bytes >= LARGE {
+            note(
+                "--bulk is faster for this much, but shows the storage that a load of this size was written",
+            );
+        }
+        loop {
+            let outcome = with_progress("storing", |bar| fs.put(&source, path, options, bar));
+            let Some(failure) = source.take_failure().filter(|_| self.keep_going) else {
+                let mut report = outcome?;
+                report.skipped.append(&mut source.unreadable);
+                return Ok(report);
+            };
+            source.unreadable.push(failure);
+            source = Source::select(selection, Some(&source.unreadable))?;
+        }
     }
 
     /// Opens the source as a stream, if its size cannot be known beforehand.
@@ -126,26 +140,8 @@ impl Put {
         Ok(Some(Box::new(File::open(&self.source).map_err(failed)?)))
     }
 
-    fn must_create(&self, session: &Session) -> Result<bool> {
-        Ok(self.create && session.find(&self.at)?.is_none())
-    }
-
     fn open(&self, session: &Session, blocks: u64) -> Result<VaultFiles> {
-        if !self.must_create(session)? {
-            return session.open(&self.at);
-        }
-        let shape = ShapeRequest::default().resolve(blocks, session.common.ram)?;
-        let password = session.common.password.read(true)?;
-        match session.create(&self.at, shape, &password) {
-            // Another command was quicker.
-            Err(error)
-                if error.kind() == ErrorKind::AlreadyExists
-                    && session.find(&self.at)?.is_some() =>
-            {
-                session.unlock(&self.at, Secret::Password(&password))
-            }
-            created => created,
-        }
+        Ok(session.open_or_create(&self.at, self.create, blocks)?.with_pad(self.padding.is_on()))
     }
 
     fn estimate(
@@ -155,7 +151,7 @@ impl Put {
         path: &VaultPath,
         options: PutOptions,
     ) -> Result<()> {
-        if self.must_create(session)? {
+        if self.create && session.find(&self.at)?.is_none() {
             let blocks = source.blocks(DEFAULT_BLOCK_SIZE)?;
             let shape = ShapeRequest::default().resolve(blocks, session.common.ram)?;
             let forecast = Forecast::of_new_vault(shape, session.common.ram)?;

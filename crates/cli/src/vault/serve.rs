@@ -28,9 +28,6 @@ pub struct Serve {
     /// What clients connect to, if that is not --listen
     #[arg(long, value_name = "HOST:PORT")]
     advertise: Option<String>,
-    /// The server's key, from `keygen`; a new key makes a new token [default: one in the state folder]
-    #[arg(long, value_name = "FILE")]
-    identity: Option<PathBuf>,
 }
 
 impl Serve {
@@ -46,7 +43,7 @@ impl Serve {
         if let Some(error) = location.missing_bucket(&session.connect) {
             note(format_args!("{error}"));
         }
-        let identity = match &self.identity {
+        let identity = match &session.common.identity {
             Some(path) => Identity::load(path)?,
             None => own_identity(&location)?,
         };

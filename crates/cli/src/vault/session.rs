@@ -4,16 +4,33 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use indicatif::HumanBytes;
-use serde_json::json;
+use serde_json::{Value, json};
 use veilram_error::{Error, ErrorKind, Result, Skipped};
 use veilram_fs::{Totals, VaultFiles};
 use veilram_remote::ConnectOptions;
 use veilram_store::FolderStore;
+use veilram_tls::Identity;
 use veilram_vault::server::VaultServer;
-use veilram_vault::{Forecast, Secret, Settings, Shape, Vault, Work};
+use veilram_vault::{Forecast, Secret, Settings, Shape, ShapeRequest, Vault, Work};
 
 use super::flags::{Common, Location};
 use crate::output::{Output, count};
+use crate::secret::Bytes;
+
+/// What the user opens a vault with.
+pub(super) enum Credential {
+    Password(Bytes),
+    Member(Identity),
+}
+
+impl Credential {
+    pub fn secret(&self) -> Secret<'_> {
+        match self {
+            Self::Password(password) => Secret::Password(password),
+            Self::Member(identity) => Secret::Member(identity.seed()),
+        }
+    }
+}
 
 pub(super) struct Session {
     pub common: Common,
@@ -85,7 +102,45 @@ impl Session {
 
     pub fn open(&self, at: &Location) -> Result<VaultFiles> {
         self.require(at)?;
-        self.unlock(at, Secret::Password(&self.common.password.read(false)?))
+        self.unlock(at, self.credential()?.secret())
+    }
+
+    pub fn credential(&self) -> Result<Credential> {
+        match &self.common.identity {
+            Some(path) => Identity::load(path).map(Credential::Member),
+            None => self.common.password.read(false).map(Credential::Password),
+        }
+    }
+
+    /// Returns the password of a vault that is about to be made.
+    pub fn first_password(&self) -> Result<Bytes> {
+        if self.common.identity.is_some() {
+            return Err(Error::invalid(
+                "a new vault has no members; make it with a password, and then use `vault allow`",
+            ));
+        }
+        self.common.password.read(true)
+    }
+
+    /// With `may_create`, this makes a vault for about so many blocks if there is none.
+    pub fn open_or_create(
+        &self,
+        at: &Location,
+        may_create: bool,
+        blocks: u64,
+    ) -> Result<VaultFiles> {
+        if !may_create || self.find(at)?.is_some() {
+            return self.open(at);
+        }
+        let shape = ShapeRequest::default().resolve(blocks, self.common.ram)?;
+        let password = self.first_password()?;
+        match self.create(at, shape, &password) {
+            // Another command was quicker.
+            Err(error) if error.kind() == ErrorKind::AlreadyExists && self.find(at)?.is_some() => {
+                self.unlock(at, Secret::Password(&password))
+            }
+            created => created,
+        }
     }
 
     pub fn create(&self, at: &Location, shape: Shape, password: &[u8]) -> Result<VaultFiles> {
@@ -123,16 +178,14 @@ impl Session {
         fs.vault().rest().map(|()| value)
     }
 
-    pub fn report_copy(
-        &self,
-        verb: &str,
-        copied: Totals,
-        place: impl std::fmt::Display,
-        skipped: &[Skipped],
-    ) -> Result<()> {
+    pub fn seconds(&self) -> f64 {
+        self.start.elapsed().as_secs_f64()
+    }
+
+    /// Returns what `--json` says of any copy.
+    pub fn copy_json(&self, copied: Totals) -> Value {
         let traffic = self.connect.meter.traffic();
-        let seconds = self.start.elapsed().as_secs_f64();
-        let json = json!({
+        json!({
             "files": copied.files,
             "folders": copied.folders,
             "size": copied.bytes,
@@ -140,12 +193,21 @@ impl Session {
             "read_bytes": traffic.read_bytes,
             "written_bytes": traffic.written_bytes,
             "requests": traffic.requests,
-            "seconds": seconds,
-        });
+            "seconds": self.seconds(),
+        })
+    }
+
+    pub fn report_copy(
+        &self,
+        verb: &str,
+        copied: Totals,
+        place: impl std::fmt::Display,
+        skipped: &[Skipped],
+    ) -> Result<()> {
         let files = count(copied.files, "file");
         let size = HumanBytes(copied.bytes);
-        let message = format!("{verb} {files} ({size}) {place} in {seconds:.1} s");
-        self.output.done_except(json, message, skipped)
+        let message = format!("{verb} {files} ({size}) {place} in {:.1} s", self.seconds());
+        self.output.done_except(self.copy_json(copied), message, skipped)
     }
 
     pub fn report_estimate(&self, forecast: &Forecast, work: Work) -> Result<()> {

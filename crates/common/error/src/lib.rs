@@ -66,6 +66,10 @@ pub enum Remedy {
     RemoveRecursively,
     /// Allow at least so much memory.
     RaiseRam { mebibytes: u64 },
+    /// Take a source that has become empty as it is.
+    AllowEmpty,
+    /// Name the file for the new recovery key.
+    NameRecoveryFile,
     /// Wait longer for the other side.
     RaiseTimeout,
 }

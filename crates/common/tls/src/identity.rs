@@ -25,7 +25,7 @@ const SPKI: [u8; 12] = [0x30, 42, 0x30, 5, 6, 3, 43, 101, 112, 3, 33, 0];
 
 /// A public key, written `veilram1` and 64 hex digits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct PublicKey([u8; 32]);
+pub struct PublicKey(pub [u8; 32]);
 
 impl PublicKey {
     /// Returns the key in a SubjectPublicKeyInfo, if it is an Ed25519 key.
@@ -92,6 +92,11 @@ impl Identity {
     /// Returns the key that the other parties list for this one.
     pub fn public_key(&self) -> PublicKey {
         self.public_key
+    }
+
+    /// Returns the secret bytes from which the key follows.
+    pub fn seed(&self) -> &Key {
+        &self.seed
     }
 
     /// Returns the private key in PKCS #8, for making a certificate.

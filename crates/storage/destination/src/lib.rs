@@ -5,6 +5,7 @@
 //! its name when it is whole. The [`Guard`] keeps it from destroying a vault, a private folder or
 //! a key file, and from deleting through a mount.
 
+mod attributes;
 mod guard;
 mod merge;
 mod mounts;
@@ -14,11 +15,14 @@ mod recognise;
 mod replace;
 pub mod signals;
 mod stream;
+mod sync;
 mod tree;
+mod update;
 
 use std::io::Write;
 use std::path::Path;
 
+pub use attributes::FileAttributes;
 pub use guard::{Guard, check_outside_storage};
 pub use mounts::{Mount, Mounts};
 pub use partial::{Partial, PathDestination};

@@ -14,8 +14,9 @@ use crate::merge::merge;
 use crate::paths::{folder_of, join};
 use crate::recognise::have_same_start;
 use crate::replace::{exchange, move_entry, remove_tree, rename_to_new};
-use crate::signals::PARTIAL_COPIES;
+use crate::signals::{PARTIAL_COPIES, PARTIAL_PREFIX};
 use crate::tree::TreeWriter;
+use crate::update::Update;
 
 /// A name on a disk that a copy may take.
 #[derive(Clone, Debug)]
@@ -24,11 +25,20 @@ pub struct PathDestination {
     path: PathBuf,
     is_folder_name: bool,
     may_replace: bool,
-    /// Whether it is a folder that stays, and takes in the copy's entries.
-    is_merge: bool,
+    method: Method,
     guard: Guard,
     /// The key files that the first check found at the path.
     key_files: Vec<KeyFile>,
+}
+
+/// How a copy gets to its place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Method {
+    Whole,
+    /// The place is a folder that stays, and takes in the copy's entries.
+    Merge,
+    /// Only the files that differ are written, each on its own.
+    Update,
 }
 
 impl PathDestination {
@@ -38,7 +48,7 @@ impl PathDestination {
             path: path.components().collect(),
             is_folder_name: path.as_os_str().as_bytes().ends_with(b"/"),
             may_replace,
-            is_merge: false,
+            method: Method::Whole,
             guard,
             key_files: Vec::new(),
         };
@@ -55,7 +65,38 @@ impl PathDestination {
         guard.check_outside(path)?;
         let path = path.to_owned();
         let key_files = Vec::new();
-        Ok(Self { path, is_folder_name: true, may_replace: true, is_merge: true, guard, key_files })
+        Ok(Self {
+            path,
+            is_folder_name: true,
+            may_replace: true,
+            method: Method::Merge,
+            guard,
+            key_files,
+        })
+    }
+
+    /// Returns a place that is brought up to date, and loses no entry. A file that is newer there than its
+    /// copy stays, unless `replaces_newer`.
+    pub fn updating(path: &Path, replaces_newer: bool, guard: Guard) -> Result<Self> {
+        guard.check_outside(path)?;
+        Ok(Self {
+            is_folder_name: path.as_os_str().as_bytes().ends_with(b"/"),
+            // A link that the user names is followed to its folder.
+            path: path
+                .canonicalize()
+                .ok()
+                .filter(|real| real.is_dir())
+                .unwrap_or(path.components().collect()),
+            may_replace: replaces_newer,
+            method: Method::Update,
+            guard,
+            key_files: Vec::new(),
+        })
+    }
+
+    /// Whether only the files that differ are written.
+    pub fn is_update(&self) -> bool {
+        self.method == Method::Update
     }
 
     /// Returns the mode for a new file here. One that replaces another is readable to no more users
@@ -102,10 +143,15 @@ impl PathDestination {
                 self.path.display()
             )));
         }
-        let folder = if self.is_merge { &self.path } else { folder_of(&self.path) };
+        let folder = if self.method == Method::Merge { &self.path } else { folder_of(&self.path) };
         fs::create_dir_all(folder).map_err(cannot("write", folder))?;
+        if self.is_update() {
+            let mut writer = TreeWriter::new(self.path.clone(), self.path.clone());
+            writer.update = Some(Update::new(self.guard.clone(), self.may_replace));
+            return Ok(Partial { place: self, writer });
+        }
         let unique = RandomState::new().hash_one(&self.path) as u32;
-        let path = folder.join(format!("veilram-partial-{}-{unique:08x}", std::process::id()));
+        let path = folder.join(format!("{PARTIAL_PREFIX}{}-{unique:08x}", std::process::id()));
         PARTIAL_COPIES.lock().push(path.clone());
         Ok(Partial { place: self, writer: TreeWriter::new(path, self.path.clone()) })
     }
@@ -141,9 +187,12 @@ impl Partial<'_> {
     /// old copy. Returns the skipped entries, by their paths at the destination.
     pub fn publish(self) -> Result<Vec<Skipped>> {
         self.writer.sync()?;
-        match self.place.is_merge {
-            true => merge(&self.writer.top, &self.place.path, &self.place.guard)?,
-            false => self.replace()?,
+        match self.place.method {
+            Method::Whole => self.replace()?,
+            Method::Merge => merge(&self.writer.top, &self.place.path, &self.place.guard)?,
+            Method::Update => {
+                sync_parent(&self.place.path).map_err(cannot("write", &self.place.path))?
+            }
         }
         let at_destination =
             |entry: Skipped| Skipped { path: join(&self.place.path, &entry.path), ..entry };

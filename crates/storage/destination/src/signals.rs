@@ -46,3 +46,6 @@ pub fn remove_partial_copies_on_signal() -> Result<()> {
         let _ = signal_hook::low_level::emulate_default_handler(signal);
     })
 }
+
+/// Every partial copy has a name that begins so, followed by the number of its process.
+pub(crate) const PARTIAL_PREFIX: &str = "veilram-partial-";

@@ -1,20 +1,21 @@
 //! Making files, folders and links, and going on past those that the disk cannot hold.
 
 use std::collections::BTreeMap;
-use std::fs::{self, DirBuilder, File, Permissions};
+use std::fs::{self, DirBuilder, File};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, CWD, Timespec, Timestamps};
+use rustix::fs::{CWD, FileType, Mode};
 use rustix::io::Errno;
 use veilram_error::{Error, Result, Skipped};
-use veilram_system::files::{cannot, close, sync_folder};
+use veilram_system::files::{cannot, close};
 
+use crate::attributes::FileAttributes;
 use crate::paths::{folder_of, join};
 use crate::signals::PARTIAL_COPIES;
-
-const FUSE_MAGIC: u32 = 0x6573_5546;
+use crate::sync::sync_tree;
+use crate::update::{Comparison, Update};
 
 /// Writes a tree. Each method takes a path below the top, which is empty for the top itself.
 ///
@@ -28,6 +29,8 @@ pub struct TreeWriter {
     without_attributes: u64,
     /// Whether the top has its final name already.
     is_in_place: bool,
+    /// This is set if the top exists, and is brought up to date.
+    pub(crate) update: Option<Update>,
 }
 
 /// Says why the disk cannot hold an entry, if that is what `cause` means.
@@ -57,7 +60,14 @@ impl TreeWriter {
     }
 
     pub(crate) fn new(top: PathBuf, shown: PathBuf) -> Self {
-        Self { top, shown, skipped: BTreeMap::new(), without_attributes: 0, is_in_place: false }
+        Self {
+            top,
+            shown,
+            skipped: BTreeMap::new(),
+            without_attributes: 0,
+            is_in_place: false,
+            update: None,
+        }
     }
 
     /// Returns the error for a failure to write an entry.
@@ -84,7 +94,7 @@ impl TreeWriter {
         self.skipped.iter().map(entry).collect()
     }
 
-    /// How many entries the disk gave another mode or time than was asked for.
+    /// How many entries the disk gave other attributes than was asked for.
     pub fn without_attributes(&self) -> u64 {
         self.without_attributes
     }
@@ -100,36 +110,134 @@ impl TreeWriter {
         Ok(())
     }
 
+    /// Returns where an entry is now.
+    fn path_of(&self, below: &Path) -> PathBuf {
+        let path = join(&self.top, below);
+        self.update.as_ref().map_or(&*path, |update| update.path_of(&path)).to_owned()
+    }
+
+    /// Skips an entry whose folder was skipped. On a disk that ignores case, that folder's name may be
+    /// another entry's, even a link's.
+    fn skips(&mut self, below: &Path) -> bool {
+        let skips =
+            !self.skipped.is_empty() && below.ancestors().any(|above| self.is_skipped(above));
+        if skips {
+            self.skip(below, "its folder was left out");
+        }
+        skips
+    }
+
+    /// Returns whether an update finds this file there already. One that has to stay as it is counts as
+    /// skipped.
+    pub fn has_already(
+        &mut self,
+        below: &Path,
+        attributes: &FileAttributes<'_>,
+        size: u64,
+    ) -> bool {
+        if self.update.is_none() || self.skips(below) {
+            return false;
+        }
+        let path = join(&self.top, below);
+        match self.update.as_ref().map(|update| update.compare(&path, attributes, size)) {
+            Some(Comparison::Same) => return true,
+            Some(Comparison::Stays(cause)) => self.skip(below, cause),
+            _ => {}
+        }
+        false
+    }
+
     fn create<T>(
         &mut self,
         below: &Path,
+        is_folder: bool,
         create: impl FnOnce(&Path, &mut Vec<PathBuf>) -> io::Result<T>,
     ) -> Result<Option<T>> {
-        // Nothing is made below a folder that was skipped. On a disk that ignores case, that
-        // folder's name may be another entry's, even a link's.
-        if below.ancestors().any(|above| self.is_skipped(above)) {
-            self.skip(below, "its folder was left out");
+        if self.skips(below) {
             return Ok(None);
         }
-        let created = create(&join(&self.top, below), &mut PARTIAL_COPIES.lock());
-        created.map(Some).or_else(|cause| self.skip_or_fail(below, cause).map(|()| None))
+        let path = join(&self.top, below);
+        let mut partial_copies = PARTIAL_COPIES.lock();
+        let update = self.update.as_mut().filter(|_| !is_folder);
+        let temporary = update.map(|update| update.begin(&path, &mut partial_copies));
+        let created = create(temporary.as_ref().unwrap_or(&path), &mut partial_copies);
+        drop(partial_copies);
+        created.map(Some).or_else(|cause| {
+            self.forget_update_of(below);
+            self.skip_or_fail(below, cause).map(|()| None)
+        })
+    }
+
+    fn forget_update_of(&mut self, below: &Path) {
+        if let Some(update) = &mut self.update {
+            update.cancel(&join(&self.top, below));
+        }
     }
 
     /// Makes a folder, once, and after the folder that holds it. The umask applies to `mode`.
     pub fn create_folder(&mut self, below: &Path, mode: u32) -> Result<()> {
-        self.create(below, |path, _| DirBuilder::new().mode(mode).create(path)).map(drop)
+        let path = join(&self.top, below);
+        if let Some(update) = &self.update
+            && let Ok(found) = path.symlink_metadata()
+        {
+            match update.guard.check_outside(&path) {
+                _ if !found.is_dir() => {
+                    self.skip(below, "something that is no folder has its name")
+                }
+                Err(error) => self.skip(below, error.to_string()),
+                Ok(()) => self
+                    .create(below, true, |path, _| Update::reopen_folder(path, &found))
+                    .map(drop)?,
+            }
+            return Ok(());
+        }
+        self.create(below, true, |path, _| DirBuilder::new().mode(mode).create(path)).map(drop)
     }
 
     /// Makes a symbolic link.
     pub fn create_link(&mut self, below: &Path, target: &Path) -> Result<()> {
-        self.create(below, |path, _| std::os::unix::fs::symlink(target, path)).map(drop)
+        self.create(below, false, |path, _| std::os::unix::fs::symlink(target, path)).map(drop)
+    }
+
+    /// Makes a pipe, a socket's name or a device.
+    pub fn create_special(&mut self, below: &Path, kind: FileType, device: u32) -> Result<()> {
+        let make = |path: &Path| rustix::fs::mknodat(CWD, path, kind, Mode::RUSR, device.into());
+        self.create(below, false, |path, _| Ok(make(path)?)).map(drop)
+    }
+
+    /// Gives the entry `first` another name. A disk without hard links gets a copy with these attributes.
+    pub fn create_hard_link(
+        &mut self,
+        below: &Path,
+        first: &Path,
+        attributes: &FileAttributes<'_>,
+    ) -> Result<()> {
+        if self.is_skipped(first) {
+            self.skip(below, "it is another name of a file that was left out");
+            return Ok(());
+        }
+        let first = self.path_of(first);
+        let is_linked = self.create(below, false, |path, _| match fs::hard_link(&first, path) {
+            Err(cause)
+                if attributes.kind == FileType::RegularFile
+                    && cause.kind() != io::ErrorKind::AlreadyExists =>
+            {
+                let mut copy =
+                    File::options().write(true).create_new(true).mode(0o600).open(path)?;
+                io::copy(&mut File::open(&first)?, &mut copy)
+                    .and_then(|_| close(copy))
+                    .map(|()| false)
+            }
+            linked => linked.map(|()| true),
+        })?;
+        if is_linked == Some(false) { self.set_attributes(below, attributes) } else { Ok(()) }
     }
 
     /// Makes an empty file, to be ended with [`Self::finish_file`]. `None` if it is skipped. The
     /// umask applies to `mode`.
     pub fn create_file(&mut self, below: &Path, mode: u32) -> Result<Option<File>> {
         let is_in_place = self.is_in_place;
-        self.create(below, |path, unfinished| {
+        self.create(below, false, |path, unfinished| {
             let file = File::options().write(true).create_new(true).mode(mode).open(path)?;
             // A salvage writes under the final names, where a signal must leave no part of a file.
             if is_in_place {
@@ -158,8 +266,9 @@ impl TreeWriter {
     pub fn remove_file(&mut self, below: &Path) -> Result<()> {
         let removed = {
             let _no_signal = PARTIAL_COPIES.lock();
-            fs::remove_file(join(&self.top, below))
+            fs::remove_file(self.path_of(below))
         };
+        self.forget_update_of(below);
         self.forget_unfinished(below);
         removed.map_err(|cause| self.failure(below, cause))
     }
@@ -171,61 +280,46 @@ impl TreeWriter {
         }
     }
 
-    /// Sets the time of modification, and the mode if one is given, as far as the disk keeps them.
-    pub fn set_attributes(
-        &mut self,
-        below: &Path,
-        (seconds, nanoseconds): (i64, u32),
-        mode: Option<u32>,
-    ) -> Result<()> {
+    /// Sets attributes, as far as the disk keeps them. That finishes an entry.
+    pub fn set_attributes(&mut self, below: &Path, attributes: &FileAttributes<'_>) -> Result<()> {
         if self.is_skipped(below) {
             return Ok(());
         }
-        let _no_signal = PARTIAL_COPIES.lock();
-        let path = join(&self.top, below);
-        let time = Timespec { tv_sec: seconds, tv_nsec: nanoseconds.into() };
-        let times = Timestamps { last_access: time, last_modification: time };
-        let outcomes = [
-            rustix::fs::utimensat(CWD, &path, &times, AtFlags::SYMLINK_NOFOLLOW)
-                .map_err(Into::into),
-            mode.map_or(Ok(()), |mode| fs::set_permissions(&path, Permissions::from_mode(mode))),
-        ];
-        self.without_attributes += u64::from(outcomes.iter().any(io::Result::is_err));
-        let is_refusal = |code| {
-            is_unsupported(code) || matches!(code, Errno::INVAL | Errno::OVERFLOW | Errno::RANGE)
+        let failures = {
+            let _no_signal = PARTIAL_COPIES.lock();
+            attributes.apply(&self.path_of(below))
         };
-        let mut causes = outcomes.into_iter().filter_map(io::Result::err);
-        match causes.find(|cause| !Errno::from_io_error(cause).is_some_and(is_refusal)) {
-            Some(cause) => Err(self.failure(below, cause)),
-            None => Ok(()),
+        self.without_attributes += u64::from(!failures.is_empty());
+        // A disk that lacks the room for an extended attribute says that it is full.
+        let is_refusal = |code| {
+            use Errno as E;
+            is_unsupported(code)
+                || matches!(code, E::INVAL | E::OVERFLOW | E::RANGE | E::TOOBIG | E::NOSPC)
+        };
+        if let Some(cause) =
+            failures.into_iter().find(|it| !Errno::from_io_error(it).is_some_and(is_refusal))
+        {
+            return Err(self.failure(below, cause));
         }
+        let path = join(&self.top, below);
+        match self.update.as_mut().is_some_and(|update| update.note_finished(&path)) {
+            true => self.publish_files(),
+            false => Ok(()),
+        }
+    }
+
+    /// Gives the finished files of an update their names.
+    pub fn publish_files(&mut self) -> Result<()> {
+        let Some(update) = &mut self.update else { return Ok(()) };
+        for (path, cause) in update.publish().map_err(cannot("write", &self.shown))? {
+            let below = path.strip_prefix(&self.top).unwrap_or(&path).to_owned();
+            self.skip_or_fail(&below, cause)?;
+        }
+        Ok(())
     }
 
     /// Makes all that was written durable.
     pub fn sync(&self) -> Result<()> {
         sync_tree(&self.top).map_err(cannot("write", &self.shown))
-    }
-}
-
-/// Makes a file or a tree durable. For a tree, one sync of its file system is far quicker than one
-/// of each file.
-fn sync_tree(top: &Path) -> io::Result<()> {
-    let found = top.symlink_metadata()?;
-    if found.is_symlink() {
-        return Ok(());
-    }
-    match File::open(top) {
-        Ok(file) if found.is_file() => file.sync_all(),
-        // A sync of the whole file system never reaches one that FUSE serves.
-        Ok(folder) if rustix::fs::fstatfs(&folder)?.f_type as u32 == FUSE_MAGIC => {
-            fs::read_dir(top)?.try_for_each(|entry| sync_tree(&entry?.path()))?;
-            sync_folder(top)
-        }
-        Ok(folder) => Ok(rustix::fs::syncfs(folder)?),
-        // The entry's mode may forbid opening it, and then only a sync of everything helps.
-        Err(_) => {
-            rustix::fs::sync();
-            Ok(())
-        }
     }
 }

@@ -4,7 +4,7 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::Path;
 
-use veilram_destination::{Guard, Partial, PathDestination};
+use veilram_destination::{FileAttributes, Guard, Partial, PathDestination};
 
 fn at(path: &str) -> &Path {
     Path::new(path)
@@ -62,7 +62,16 @@ fn a_skipped_entry_keeps_its_old_copy_but_takes_nothing_from_behind_a_link() {
         writer.create_folder(at(folder), 0o700).unwrap();
         writer.skip(at(skipped), "no room for it");
     }
-    writer.set_attributes(at("sealed"), (1000, 0), Some(0o500)).unwrap();
+    let attributes = FileAttributes {
+        kind: rustix::fs::FileType::Directory,
+        mode: 0o500,
+        modified: (1000, 0),
+        user: None,
+        group: None,
+        is_foreign: false,
+        xattrs: Some(&[]),
+    };
+    writer.set_attributes(at("sealed"), &attributes).unwrap();
     assert_eq!(partial.publish().unwrap().len(), 2);
 
     assert_eq!(fs::read(path("copy/sealed/kept/file")).unwrap(), b"old");

@@ -26,6 +26,9 @@ pub enum Refusal {
     /// Another mount took this one for dead, and its locks away.
     LockLost,
     TooManyLocks,
+    /// The node has no extended attribute of this name.
+    NoAttribute,
+    AttributesTooLarge,
 }
 
 /// Why an operation on the tree stopped.

@@ -15,6 +15,7 @@
 //! | `padding` | adds accesses, so that the storage learns only an operation's class of size |
 //! | `nodes` | transactions, and the one way to look up, create, link, unlink, rename and free |
 //! | `commands` | [`FileSystem`]: operations by path, as the command, Rust and Python use them |
+//! | `snapshots` | backups, their catalogue, and the freeing of what no snapshot needs |
 //! | [`mounted`] | operations by inode number, with POSIX's rules, buffers and locks |
 //!
 //! [`VaultFiles`] puts these on a vault, and [`CopyPlan`] moves them to another.
@@ -33,19 +34,24 @@ pub mod mounted;
 mod nodes;
 mod padding;
 mod path;
+mod pattern;
 mod salvage;
+mod snapshots;
 pub mod store;
 mod totals;
 mod vault_files;
 
 pub use commands::{
-    Existing, FileSystem, FileVersion, GetReport, Listed, PutOptions, PutReport, Status,
+    Differences, Existing, FileSystem, FileVersion, GetReport, Listed, PutOptions, PutReport,
+    Status,
 };
 pub use copy::CopyPlan;
 pub use format::Kind;
-pub use local::{Exclude, Source};
+pub use local::{Exclude, PendingRecoveryFile, Selection, Source};
 pub use model::{Attributes, MIN_BLOCK_SIZE};
 pub use path::VaultPath;
+pub use pattern::NamePattern;
 pub use salvage::{SalvageFolder, SalvageReport};
+pub use snapshots::{BackupOptions, BackupReport, ForgetReport, KeepPolicy, Snapshot};
 pub use totals::{Progress, Totals};
 pub use vault_files::VaultFiles;

@@ -7,6 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path};
 
 use veilram_error::{Error, ErrorKind, Remedy, Result};
+use veilram_system::text::is_same_name;
 
 use crate::format::Kind;
 use crate::model::{MAX_NAME_LENGTH, is_name};
@@ -59,6 +60,11 @@ impl VaultPath {
     pub(crate) fn split(&self) -> Result<(&[Vec<u8>], &[u8])> {
         let root = || Error::invalid("the vault's root cannot be replaced, moved or removed");
         self.names.split_last().map(|(name, above)| (above, &name[..])).ok_or_else(root)
+    }
+
+    /// Returns whether the two are the same, or one lies in the other.
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        self.names.iter().zip(&other.names).all(|(own, other)| is_same_name(own, other))
     }
 
     pub(crate) fn join(&self, name: &[u8]) -> Self {

@@ -18,11 +18,20 @@ pub struct Totals {
 }
 
 impl Totals {
-    pub(crate) fn of<'a>(all: impl IntoIterator<Item = &'a Attributes>) -> Self {
+    /// Counts these nodes.
+    pub fn of<'a>(all: impl IntoIterator<Item = &'a Attributes>) -> Self {
         all.into_iter().fold(Self::default(), |sum, one| Self {
             files: sum.files + u64::from(matches!(one.kind, Kind::File | Kind::Symlink)),
             folders: sum.folders + u64::from(one.kind == Kind::Folder),
             bytes: sum.bytes + one.size,
         })
+    }
+}
+
+impl std::ops::AddAssign for Totals {
+    fn add_assign(&mut self, other: Self) {
+        self.files += other.files;
+        self.folders += other.folders;
+        self.bytes += other.bytes;
     }
 }

@@ -8,6 +8,7 @@ use veilram_vault::Vault;
 
 use crate::commands::FileSystem;
 use crate::mounted::{MountedFiles, Settings};
+use crate::path::VaultPath;
 use crate::salvage::{SalvageFolder, SalvageReport};
 use crate::totals::Progress;
 
@@ -31,6 +32,11 @@ impl VaultFiles {
         Self { vault: self.vault.clone(), files: self.files.with_pad(is_padded) }
     }
 
+    /// See [`FileSystem::at_snapshot`].
+    pub fn at_snapshot(&self, name: &str, path: &VaultPath) -> Result<Self> {
+        Ok(Self { vault: self.vault.clone(), files: self.files.at_snapshot(name, path)? })
+    }
+
     /// Returns the vault that holds the blocks.
     pub fn vault(&self) -> &Vault {
         &self.vault
@@ -43,15 +49,16 @@ impl VaultFiles {
         MountedFiles::new(&self.files, settings)
     }
 
-    /// Copies the whole tree out. If the vault `is_damaged`, files that no folder names any more
+    /// Copies the whole tree out, or a snapshot. If the vault `is_damaged`, files that no folder names any more
     /// go to a folder `lost+found`, and so do those that may mix versions.
     pub fn salvage(
         &self,
         destination: &SalvageFolder,
         is_damaged: bool,
+        snapshot: Option<&str>,
         progress: Progress<'_>,
     ) -> Result<SalvageReport> {
-        destination.fill_from(&self.vault, is_damaged, progress)
+        destination.fill_from(&self.vault, is_damaged, snapshot, progress)
     }
 }
 

@@ -20,6 +20,8 @@ pub(crate) fn errno(fault: &Fault) -> Errno {
         Fault::Failed(error) if error.kind() == ErrorKind::Full => Errno::ENOSPC,
         Fault::Changed | Fault::Failed(_) | Fault::Refused(Refusal::LockLost) => Errno::EIO,
         Fault::Refused(Refusal::TooManyLocks) => Errno::ENOLCK,
+        Fault::Refused(Refusal::NoAttribute) => Errno::ENODATA,
+        Fault::Refused(Refusal::AttributesTooLarge) => Errno::ENOSPC,
         Fault::Refused(Refusal::NotFound) => Errno::ENOENT,
         Fault::Refused(Refusal::Exists) => Errno::EEXIST,
         Fault::Refused(Refusal::NotEmpty) => Errno::ENOTEMPTY,
@@ -88,10 +90,15 @@ pub(crate) fn number_of(node: INodeNo) -> InodeNumber {
     InodeNumber(node.0)
 }
 
-pub(crate) fn new_node(kind: Kind, mode: u32, owner: fuser::Owner) -> NewNode<'static> {
+pub(crate) fn new_node(
+    kind: Kind,
+    (mode, umask): (u32, u32),
+    owner: fuser::Owner,
+) -> NewNode<'static> {
     NewNode {
         kind,
         mode,
+        umask,
         owner: Owner { user: owner.uid, group: owner.gid },
         device: 0,
         content: &[],

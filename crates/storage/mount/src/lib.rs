@@ -17,6 +17,7 @@ mod reports;
 mod requests;
 mod state;
 mod writes;
+mod xattrs;
 
 pub use mount::{Mount, Unmounter};
 pub use options::{Options, Tuning};

@@ -27,6 +27,7 @@ use crate::listings::Listings;
 use crate::lock_messages::{Closed, Closing, Message};
 use crate::state::{MountState, NO_CACHING};
 use crate::writes::WriteRequest;
+use crate::xattrs;
 
 const SEEK_DATA: i32 = 3;
 const LONGEST_NAME: u32 = 255;
@@ -50,6 +51,10 @@ impl Filesystem for Requests {
         config
             .add_capabilities(InitFlags::FUSE_POSIX_LOCKS | InitFlags::FUSE_FLOCK_LOCKS)
             .map_err(|_| std::io::Error::other("this kernel does not pass locks on"))?;
+        // With ACLs, whether the umask applies depends on the folder, which the kernel leaves to us.
+        config
+            .add_capabilities(InitFlags::FUSE_POSIX_ACL | InitFlags::FUSE_DONT_MASK)
+            .map_err(|_| std::io::Error::other("this kernel cannot check ACLs on a mount"))?;
         // Without this, a file that is open to append cannot be mapped shared.
         let _ = config.add_capabilities(InitFlags::FUSE_DIRECT_IO_ALLOW_MMAP);
         // Each of these only makes the mount quicker, so a kernel without them will do.
@@ -107,6 +112,31 @@ impl Filesystem for Requests {
         });
     }
 
+    fn getxattr(&self, _: &Request, node: INodeNo, name: &OsStr, room: u32, reply: ReplyXattr) {
+        xattrs::get(&self.state, node, name, room, reply);
+    }
+
+    fn listxattr(&self, request: &Request, node: INodeNo, room: u32, reply: ReplyXattr) {
+        xattrs::list(&self.state, request, node, room, reply);
+    }
+
+    fn setxattr(
+        &self,
+        request: &Request,
+        node: INodeNo,
+        name: &OsStr,
+        value: &[u8],
+        flags: i32,
+        _: u32,
+        reply: ReplyEmpty,
+    ) {
+        self.state.answer(reply, |mounted| xattrs::set(mounted, request, node, name, value, flags));
+    }
+
+    fn removexattr(&self, _: &Request, node: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        self.state.answer(reply, |mounted| xattrs::remove(mounted, node, name));
+    }
+
     fn readlink(&self, _: &Request, node: INodeNo, reply: ReplyData) {
         self.state.answer_read(reply, node, 0, LONGEST_LINK_TARGET);
     }
@@ -117,7 +147,7 @@ impl Filesystem for Requests {
         parent: INodeNo,
         name: &OsStr,
         mode: u32,
-        _: u32,
+        umask: u32,
         device: u32,
         owner: Owner,
         reply: ReplyEntry,
@@ -127,7 +157,7 @@ impl Filesystem for Requests {
             mounted.make(
                 number_of(parent),
                 name.as_bytes(),
-                NewNode { device, ..new_node(kind, mode, owner) },
+                NewNode { device, ..new_node(kind, (mode, umask), owner) },
             )
         });
     }
@@ -138,12 +168,16 @@ impl Filesystem for Requests {
         parent: INodeNo,
         name: &OsStr,
         mode: u32,
-        _: u32,
+        umask: u32,
         owner: Owner,
         reply: ReplyEntry,
     ) {
         self.state.answer_entry(reply, |mounted| {
-            mounted.make(number_of(parent), name.as_bytes(), new_node(Kind::Folder, mode, owner))
+            mounted.make(
+                number_of(parent),
+                name.as_bytes(),
+                new_node(Kind::Folder, (mode, umask), owner),
+            )
         });
     }
 
@@ -158,7 +192,7 @@ impl Filesystem for Requests {
     ) {
         let link = NewNode {
             content: target.as_os_str().as_bytes(),
-            ..new_node(Kind::Symlink, 0o777, owner)
+            ..new_node(Kind::Symlink, (0o777, 0), owner)
         };
         self.state
             .answer_entry(reply, |mounted| mounted.make(number_of(parent), name.as_bytes(), link));
@@ -208,7 +242,7 @@ impl Filesystem for Requests {
         parent: INodeNo,
         name: &OsStr,
         mode: u32,
-        _: u32,
+        umask: u32,
         flags: i32,
         _: bool,
         owner: Owner,
@@ -218,7 +252,7 @@ impl Filesystem for Requests {
             let stat = mounted.make(
                 number_of(parent),
                 name.as_bytes(),
-                new_node(Kind::File, mode, owner),
+                new_node(Kind::File, (mode, umask), owner),
             )?;
             mounted.open_new(stat.id).map(|()| attributes(&stat))
         });

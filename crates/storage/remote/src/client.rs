@@ -5,11 +5,14 @@ use std::time::Duration;
 use veilram_error::{Error, ErrorKind, Result};
 use veilram_store::StoreLock;
 use veilram_vault::server::{
-    Checksum, Cursor, Fetch, Group, LogReply, Object, SessionId, VaultServer,
+    Access, Checksum, Cursor, Fetch, Group, LogReply, Object, SessionId, VaultServer,
 };
 
 use crate::format::{ErrorCode, MAX_BODY, MAX_READS, ObjectRange, Reply, Request};
 use crate::pool::{Pool, printable};
+
+/// How often one request is repeated with a new proof.
+const PROOFS: usize = 3;
 
 pub(crate) struct RemoteServer(pub Pool);
 
@@ -22,7 +25,18 @@ impl RemoteServer {
         body: &[u8],
         read: impl FnOnce(Reply, Vec<u8>) -> Option<T>,
     ) -> Result<T> {
-        let (reply, body) = self.0.call(request, body)?;
+        let mut answer = self.0.call(request, body)?;
+        for _ in 0..PROOFS {
+            let (Reply::Failed { code: ErrorCode::UNPROVED, .. }, Some(access)) =
+                (&answer.0, self.0.access())
+            else {
+                break;
+            };
+            // The vault has got members, or a new master key, since this instance last proved one.
+            self.0.prove_with(access(&self.root()?)?);
+            answer = self.0.call(request, body)?;
+        }
+        let (reply, body) = answer;
         let Reply::Failed { code, message } = reply else {
             return read(reply, body).ok_or_else(|| {
                 let host = self.0.host();
@@ -39,7 +53,7 @@ impl RemoteServer {
                 ErrorKind::AlreadyExists
             }
             (ErrorCode::NOT_FOUND, Request::Root) => ErrorKind::NotFound,
-            (ErrorCode::UNAUTHORIZED, _) => ErrorKind::Unauthorized,
+            (ErrorCode::UNAUTHORIZED | ErrorCode::UNPROVED, _) => ErrorKind::Unauthorized,
             (ErrorCode::TAMPERED, _) => ErrorKind::Tampered,
             (ErrorCode::UNAVAILABLE, _) => ErrorKind::Unreachable,
             (ErrorCode::FULL, _) => ErrorKind::Full,
@@ -90,6 +104,10 @@ impl VaultServer for RemoteServer {
 
     fn is_alone(&self) -> bool {
         self.flag(&Request::IsAlone, &[]).unwrap_or(false)
+    }
+
+    fn set_access(&self, access: Access) {
+        self.0.set_access(access);
     }
 
     fn has_ended(&self, session: SessionId) -> bool {

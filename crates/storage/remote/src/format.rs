@@ -8,6 +8,7 @@
 
 use serde::{Deserialize, Serialize};
 use veilram_error::{Error, ErrorKind};
+use veilram_tls::PublicKey;
 use veilram_vault::server::{Checksum, Cursor, Group, Object, SessionId};
 
 pub(crate) const MAGIC: [u8; 14] = *b"veilram serve\n";
@@ -64,6 +65,16 @@ pub(crate) enum Request {
         slot_size: u32,
         counts: Vec<u8>,
     },
+    /// Shows that the client has a master key. The signature is of [`proof_message`].
+    Prove {
+        access_key: [u8; 32],
+        signature: Vec<u8>,
+    },
+}
+
+/// Only this server and this client know the session, so nobody else can use the signature.
+pub(crate) fn proof_message(server: PublicKey, session: SessionId) -> Vec<u8> {
+    [&b"veilram access"[..], &server.0, &session.0.to_le_bytes()].concat()
 }
 
 #[derive(Serialize, Deserialize)]
@@ -114,6 +125,8 @@ impl ErrorCode {
     pub const UNAVAILABLE: Self = Self(6);
     pub const FULL: Self = Self(7);
     pub const INCOMPLETE: Self = Self(8);
+    /// The vault has members, and the connection has not proved its present access key.
+    pub const UNPROVED: Self = Self(9);
 }
 
 impl From<ErrorKind> for ErrorCode {

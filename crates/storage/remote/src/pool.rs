@@ -6,12 +6,13 @@ use std::time::{Duration, Instant};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use parking_lot::{Condvar, Mutex};
+use veilram_crypto::{Key, PublicBytes};
 use veilram_error::{Error, ErrorKind, Result};
 use veilram_store::Traffic;
 use veilram_tls::{Identity, TlsStream, dial};
-use veilram_vault::server::SessionId;
+use veilram_vault::server::{Access, SessionId};
 
-use crate::format::{ErrorCode, Hello, MAGIC, MAX_BODY, Reply, Request, VERSION};
+use crate::format::{ErrorCode, Hello, MAGIC, MAX_BODY, Reply, Request, VERSION, proof_message};
 use crate::simulation::Throttle;
 use crate::{Address, ConnectOptions, wire};
 
@@ -31,12 +32,20 @@ pub(crate) struct Pool {
     connections: Mutex<Connections>,
     freed: Condvar,
     throttle: Throttle,
+    access: Mutex<Option<Access>>,
+    /// The seed that connections prove, with its public key.
+    proof: Mutex<Option<(Key, PublicBytes)>>,
 }
 
 #[derive(Default)]
 struct Connections {
-    idle: Vec<TlsStream>,
+    idle: Vec<Connection>,
     in_use: usize,
+}
+
+struct Connection {
+    stream: TlsStream,
+    proved: Option<PublicBytes>,
 }
 
 /// Cuts what a server says down to one short line that is safe in a terminal.
@@ -59,11 +68,27 @@ impl Pool {
             options,
             connections: Mutex::default(),
             freed: Condvar::new(),
+            access: Mutex::default(),
+            proof: Mutex::default(),
         }
     }
 
     pub fn host(&self) -> String {
         self.address.lock().host.clone()
+    }
+
+    pub fn access(&self) -> Option<Access> {
+        self.access.lock().clone()
+    }
+
+    pub fn set_access(&self, access: Access) {
+        *self.access.lock() = Some(access);
+    }
+
+    /// Has every connection prove this key before its next request.
+    pub fn prove_with(&self, seed: Key) {
+        let access_key = seed.public();
+        *self.proof.lock() = Some((seed, access_key));
     }
 
     /// Repeats the request until it is answered, or the server has been away for the timeout. That
@@ -110,27 +135,44 @@ impl Pool {
         connections.in_use += 1;
         let idle = connections.idle.pop();
         drop(connections);
-        let outcome = idle.map_or_else(|| self.connect(), Ok).and_then(|mut stream| {
-            let sent = wire::send(&mut stream, request, body)?;
-            let (reply, body, received) = wire::receive(&mut stream, self.options.timeout)?;
-            self.options.meter.add(Traffic {
-                read_bytes: received,
-                written_bytes: sent,
-                requests: 1,
-            });
-            self.throttle.delay_exchange(sent, received);
-            Ok((stream, (reply, body)))
-        });
+        let outcome = idle.map_or_else(|| self.connect(), Ok).and_then(
+            |Connection { mut stream, mut proved }| {
+                // The proof goes out together with the request, so it costs no round trip.
+                let proof =
+                    self.proof.lock().clone().filter(|(_, key)| proved.replace(*key) != Some(*key));
+                if let Some((seed, access_key)) = &proof {
+                    let signature =
+                        seed.sign(&proof_message(self.address.lock().server, self.session));
+                    wire::send(
+                        &mut stream,
+                        &Request::Prove { access_key: *access_key, signature },
+                        &[],
+                    )?;
+                }
+                let sent = wire::send(&mut stream, request, body)?;
+                proof
+                    .map(|_| wire::receive::<Reply>(&mut stream, self.options.timeout))
+                    .transpose()?;
+                let (reply, body, received) = wire::receive(&mut stream, self.options.timeout)?;
+                self.options.meter.add(Traffic {
+                    read_bytes: received,
+                    written_bytes: sent,
+                    requests: 1,
+                });
+                self.throttle.delay_exchange(sent, received);
+                Ok((Connection { stream, proved }, (reply, body)))
+            },
+        );
         let mut connections = self.connections.lock();
         connections.in_use -= 1;
         self.freed.notify_one();
         // Whatever broke this connection has most likely broken the idle ones too.
-        let (stream, reply) = outcome.inspect_err(|_| connections.idle.clear())?;
-        connections.idle.push(stream);
+        let (connection, reply) = outcome.inspect_err(|_| connections.idle.clear())?;
+        connections.idle.push(connection);
         Ok(reply)
     }
 
-    fn connect(&self) -> io::Result<TlsStream> {
+    fn connect(&self) -> io::Result<Connection> {
         if let Some(Ok(latest)) = self.address_file.as_deref().map(Address::read) {
             *self.address.lock() = latest;
         }
@@ -148,13 +190,13 @@ impl Pool {
             ));
         }
         self.throttle.delay_connection();
-        Ok(stream)
+        Ok(Connection { stream, proved: None })
     }
 }
 
 impl Drop for Pool {
     fn drop(&mut self) {
-        for stream in &mut self.connections.get_mut().idle {
+        for Connection { stream, .. } in &mut self.connections.get_mut().idle {
             // If the goodbye is lost, the server only waits a little for this client to come back.
             let _ = wire::send(stream, &Request::Goodbye, &[]);
         }

@@ -5,12 +5,16 @@ use std::net::{SocketAddr, TcpStream};
 use std::sync::Arc;
 use std::time::Duration;
 
+use veilram_crypto::{PublicBytes, verify};
 use veilram_error::{Error, Result};
 use veilram_store::Store;
 use veilram_tls::{ConnectionSlot, Identity, Listener, PublicKey, Stopper, TlsStream};
-use veilram_vault::server::{Fetch, Hub, HubConnection, LogReply, Object, VaultServer};
+use veilram_vault::server::{Fetch, Hub, HubConnection, LogReply, Object, SessionId, VaultServer};
 
-use crate::format::{Hello, MAGIC, MAX_BODY, MAX_READS, ObjectRange, Reply, Request, VERSION};
+use crate::format::{
+    ErrorCode, Hello, MAGIC, MAX_BODY, MAX_READS, ObjectRange, Reply, Request, VERSION,
+    proof_message,
+};
 use crate::{Address, wire};
 
 /// This is generous, because a burst of clients can be slow. The listener limits how many strangers
@@ -74,25 +78,77 @@ impl VaultService {
         let mut stream = TlsStream::accept(socket, &self.identity, Some(self.client))?;
         stream.silence = HANDSHAKE_TIME;
         let (hello, ..) = wire::receive::<Hello>(&mut stream, HANDSHAKE_TIME)?;
-        if let Err(error) = check_version(&hello).and_then(|()| slot.admit()) {
+        let mut client =
+            Client { service: self, slot, session: hello.session, proved: None, connection: None };
+        // A store that cannot be read is reported at the first request.
+        let is_open = self.hub.access_key().is_ok_and(|key| key.is_none());
+        let admitted = check_version(&hello)
+            .and_then(|()| if is_open { client.admit().map(drop) } else { Ok(()) });
+        if let Err(error) = admitted {
             return wire::send(&mut stream, &Reply::failed(&error), &[]).map(drop);
         }
-        let connection = self.hub.connect(hello.session);
         stream.silence = self.timeout;
         wire::send(&mut stream, &Reply::Done, &[])?;
-        answer_all(&connection, &mut stream).inspect_err(|_| connection.cut_off())
+        let outcome = client.answer_all(&mut stream);
+        if let (Err(_), Some(connection)) = (&outcome, client.connection) {
+            connection.cut_off();
+        }
+        outcome
     }
 }
 
-fn answer_all(connection: &HubConnection, stream: &mut TlsStream) -> io::Result<()> {
-    loop {
-        let (request, body, _) = wire::receive(stream, IDLE_TIME)?;
-        if matches!(request, Request::Goodbye) {
-            return Ok(());
+/// The other end of one connection. Without the vault's access key it stays a stranger, who gets the root
+/// and nothing else.
+struct Client<'a> {
+    service: &'a VaultService,
+    slot: &'a ConnectionSlot,
+    session: SessionId,
+    proved: Option<PublicBytes>,
+    connection: Option<HubConnection>,
+}
+
+impl Client<'_> {
+    fn admit(&mut self) -> Result<&HubConnection> {
+        match self.connection.take() {
+            Some(connection) => Ok(self.connection.insert(connection)),
+            None => self
+                .slot
+                .admit()
+                .map(|()| &*self.connection.insert(self.service.hub.connect(self.session))),
         }
-        let (reply, body) = answer(connection, request, &body)
-            .unwrap_or_else(|error| (Reply::failed(&error), Vec::new()));
-        wire::send(stream, &reply, &body)?;
+    }
+
+    fn answer_all(&mut self, stream: &mut TlsStream) -> io::Result<()> {
+        loop {
+            let (request, body, _) = wire::receive(stream, IDLE_TIME)?;
+            if matches!(request, Request::Goodbye) {
+                return Ok(());
+            }
+            let (reply, body) = self
+                .answer(request, &body)
+                .unwrap_or_else(|error| (Reply::failed(&error), Vec::new()));
+            wire::send(stream, &reply, &body)?;
+        }
+    }
+
+    fn answer(&mut self, request: Request, body: &[u8]) -> Result<(Reply, Vec<u8>)> {
+        let VaultService { hub, identity, .. } = self.service;
+        match request {
+            Request::Root => Ok((Reply::Done, hub.root()?)),
+            Request::Prove { access_key, signature } => {
+                let message = proof_message(identity.public_key(), self.session);
+                self.proved = verify(&access_key, &message, &signature).ok().map(|()| access_key);
+                Ok((Reply::Done, Vec::new()))
+            }
+            _ if hub.access_key()?.is_some_and(|key| Some(key) != self.proved) => {
+                self.connection = None;
+                let message =
+                    "only a member of this vault may use it; an older Veilram has to be upgraded"
+                        .into();
+                Ok((Reply::Failed { code: ErrorCode::UNPROVED, message }, Vec::new()))
+            }
+            request => answer(self.admit()?, request, body),
+        }
     }
 }
 
@@ -170,7 +226,7 @@ pub(crate) fn answer(
         Request::Remove(group) => connection.remove(group).map(done),
         Request::IsAlone => Ok(flag(connection.is_alone())),
         Request::HasEnded(session) => Ok(flag(connection.has_ended(session))),
-        Request::Goodbye => Ok(done(())),
+        Request::Goodbye | Request::Prove { .. } => Ok(done(())),
     }
 }
 

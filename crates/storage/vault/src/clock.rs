@@ -29,7 +29,8 @@ pub enum Clock {
 }
 
 impl Clock {
-    pub(crate) fn now(&self) -> Instant {
+    /// The present time.
+    pub fn now(&self) -> Instant {
         match self {
             Self::System => Instant::now(),
             Self::Simulated(time) => time.now(),
@@ -40,7 +41,8 @@ impl Clock {
         self.now().saturating_duration_since(earlier)
     }
 
-    pub(crate) fn sleep(&self, duration: Duration) {
+    /// Lets so much time pass.
+    pub fn sleep(&self, duration: Duration) {
         match self {
             _ if duration.is_zero() => {}
             Self::System => std::thread::sleep(duration),
@@ -49,7 +51,7 @@ impl Clock {
     }
 
     /// Releases the lock until `signal` is notified or the deadline passes. It may return earlier.
-    pub(crate) fn wait<T>(
+    pub fn wait<T>(
         &self,
         signal: &Condvar,
         guard: &mut MutexGuard<'_, T>,
@@ -66,10 +68,9 @@ impl Clock {
     }
 }
 
-#[cfg(test)]
 impl Clock {
     /// A clock for one thread, which moves only when that thread sleeps.
-    pub(crate) fn manual() -> Self {
+    pub fn manual() -> Self {
         struct Manual(parking_lot::Mutex<Instant>);
 
         impl SimulatedTime for Manual {

@@ -13,7 +13,7 @@ use crate::disk_cache::DiskCache;
 use crate::format::Object;
 use crate::geometry::Geometry;
 use crate::history::{HeadTracker, HistoryPages, KnownHeads, PlaceTracker};
-use crate::keys::vault_id;
+use crate::keys::{Keychain, Roster};
 use crate::names::{EpochName, SessionId, VaultId};
 use crate::numbers::{Period, QueryNumber};
 use crate::record::{BlockId, BlockKey};
@@ -34,7 +34,7 @@ pub(crate) struct Context {
     pub server: Arc<dyn VaultServer>,
     pub mode: Mode,
     pub settings: Settings,
-    pub master: Key,
+    pub keychain: Arc<Keychain>,
     pub id: VaultId,
     pub heads: HeadTracker,
     pub place: PlaceTracker,
@@ -49,13 +49,18 @@ pub(crate) struct Context {
 }
 
 impl Context {
-    pub fn new(server: Arc<dyn VaultServer>, settings: Settings, master: Key) -> Self {
-        let id = vault_id(&master);
+    pub fn new(
+        server: Arc<dyn VaultServer>,
+        settings: Settings,
+        keychain: Keychain,
+        id: VaultId,
+    ) -> Self {
+        let keychain = Arc::new(keychain);
         Self {
             mode: server.session().map_or(Mode::Exclusive, Mode::Shared),
             heads: HeadTracker::new(settings.heads.clone(), id),
             place: PlaceTracker::new(settings.heads.clone(), id, settings.place, settings.notify),
-            block_key: master.derive("block keys", &[]),
+            block_key: keychain.latest_master().derive("block keys", &[]),
             cache: Mutex::default(),
             disk_cache: DiskCache::new(
                 settings.cache_folder.clone(),
@@ -66,7 +71,7 @@ impl Context {
             accesses: AtomicU64::default(),
             server,
             settings,
-            master,
+            keychain,
             id,
         }
     }
@@ -92,8 +97,13 @@ impl Context {
         }
     }
 
-    pub fn history_pages(&self) -> HistoryPages<'_> {
-        HistoryPages { server: &*self.server, master: &self.master }
+    pub fn history_pages<'a>(&'a self, master: &'a Key) -> HistoryPages<'a> {
+        HistoryPages { server: &*self.server, master }
+    }
+
+    /// From now on this machine refuses a vault whose roster does not continue this one.
+    pub fn remember_roster(&self, roster: &Roster) -> Result<()> {
+        self.heads.remember_roster(roster.mark())
     }
 
     pub fn known_heads(&self) -> Result<KnownHeads<'_>> {
@@ -114,15 +124,32 @@ pub(crate) struct Epoch {
     pub context: Arc<Context>,
     pub name: EpochName,
     pub geometry: Geometry,
+    pub master: Key,
     pub log_key: Key,
     label_key: Key,
 }
 
 impl Epoch {
-    pub fn new(context: &Arc<Context>, name: EpochName, geometry: Geometry) -> Arc<Self> {
-        let log_key = context.master.derive("log", &name.0);
-        let label_key = context.master.derive("labels", &name.0);
-        Arc::new(Self { context: context.clone(), name, geometry, log_key, label_key })
+    pub fn new(
+        context: &Arc<Context>,
+        master: &Key,
+        name: EpochName,
+        geometry: Geometry,
+    ) -> Arc<Self> {
+        let log_key = master.derive("log", &name.0);
+        let label_key = master.derive("labels", &name.0);
+        Arc::new(Self {
+            context: context.clone(),
+            name,
+            geometry,
+            master: master.clone(),
+            log_key,
+            label_key,
+        })
+    }
+
+    pub fn history_pages(&self) -> HistoryPages<'_> {
+        self.context.history_pages(&self.master)
     }
 
     /// The secret, uniform number that places the record of this version in every run.

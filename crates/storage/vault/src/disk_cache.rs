@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
+use veilram_crypto::Key;
 use veilram_error::Result;
 use veilram_system::files::free_bytes;
 use veilram_system::owner::{self, OFlags};
@@ -26,6 +27,14 @@ const FETCH_BYTES: u64 = 2 << 20;
 pub(crate) const SCRATCH_SHARE: u64 = 3;
 const LOGS: &str = "log";
 const HEADERS: &str = "runs";
+
+/// A folder of this machine for a caller's own files on one vault, with a key to seal them.
+pub struct LocalCache {
+    /// It may not exist yet, and may be deleted at any time.
+    pub folder: PathBuf,
+    /// It follows from the master key.
+    pub key: Key,
+}
 
 pub(crate) struct DiskCache {
     /// Scratch files lie here, and each vault's copies in a folder below it.

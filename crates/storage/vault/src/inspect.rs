@@ -62,7 +62,8 @@ impl Survey {
         let now = StoredRoot::read(context)?.manifest;
         let is_later = now.generation > before.generation
             && now.last_entry >= before.entry
-            && now.history.writer_of(context.history_pages(), before.entry)? == before.writer;
+            && now.history.writer_of(context.history_pages(&now.keys.master), before.entry)?
+                == before.writer;
         Ok(is_later.then_some(now.layout))
     }
 }
@@ -78,7 +79,7 @@ impl Vault {
         self.at_rest(|context| {
             let survey = Survey::take(context, Source::Storage)?;
             // No entry has number zero, so looking for its writer reads every page of the history.
-            survey.walk.history.writer_of(context.history_pages(), EntryNumber(0))?;
+            survey.walk.history.writer_of(survey.epoch.history_pages(), EntryNumber(0))?;
             let info = survey.info();
             let mut done = 0;
             survey.layout.check(&|| survey.later_layout(), &mut |bytes| {

@@ -137,6 +137,23 @@ fn check_room(
 }
 
 impl Scanned {
+    pub(crate) fn new(context: &Arc<Context>, geometry: Geometry, file: File) -> Self {
+        Self {
+            context: context.clone(),
+            block_size: geometry.block_size,
+            file,
+            key: Key::from_bytes(context.settings.entropy.bytes()),
+            cell_size: geometry.slot_size(),
+            blocks: HashMap::new(),
+            cells: 0,
+            written: 0,
+        }
+    }
+
+    pub(crate) fn forget(&mut self, key: BlockKey) {
+        self.blocks.remove(&key);
+    }
+
     fn take(
         context: &Arc<Context>,
         known: &KnownHeads<'_>,
@@ -144,9 +161,8 @@ impl Scanned {
         progress: &mut dyn FnMut(u64, u64),
     ) -> Result<Result<Self, NoScan>> {
         let manifest = &root.manifest;
-        let epoch = Epoch::new(context, manifest.epoch, manifest.geometry);
+        let epoch = Epoch::new(context, &manifest.keys.master, manifest.epoch, manifest.geometry);
         let mut layout = layouts::open(&epoch, manifest);
-        let cell_size = manifest.geometry.slot_size();
         let total = layout.stored_bytes();
         let room = check_room(context, manifest.geometry, total, manifest.capacity, None);
         let file = match room
@@ -155,16 +171,7 @@ impl Scanned {
             Ok(file) => file,
             Err(cause) => return Ok(Err(cause)),
         };
-        let mut scanned = Self {
-            context: context.clone(),
-            block_size: manifest.geometry.block_size,
-            file,
-            key: Key::from_bytes(context.settings.entropy.bytes()),
-            cell_size,
-            blocks: HashMap::new(),
-            cells: 0,
-            written: 0,
-        };
+        let mut scanned = Self::new(context, manifest.geometry, file);
         let mut buffer = Vec::new();
         let result_size = manifest.geometry.result_size();
         let walk = Walk::through(&epoch, manifest, Some(known), Source::Copies, |entry| {
@@ -194,7 +201,12 @@ impl Scanned {
 
     /// Writes as many cells as there were `slots`, with the records first. The next call writes over the
     /// padding.
-    fn add(&mut self, records: &[Record<'_>], slots: usize, buffer: &mut Vec<u8>) -> Result<()> {
+    pub(crate) fn add(
+        &mut self,
+        records: &[Record<'_>],
+        slots: usize,
+        buffer: &mut Vec<u8>,
+    ) -> Result<()> {
         buffer.resize(slots * self.cell_size, 0);
         for (number, cell) in (0..).zip(buffer.chunks_exact_mut(self.cell_size)) {
             let position = match records.get(number as usize) {
@@ -210,7 +222,7 @@ impl Scanned {
             self.key.seal(&nonce(position), &[], cell);
         }
         (self.file.write_all_at(buffer, self.cells * self.cell_size as u64))
-            .map_err(|cause| Error::io("cannot write this machine's cache", cause))?;
+            .map_err(|cause| Error::io("cannot write a scratch file", cause))?;
         for (cell, record) in (self.cells..).zip(records) {
             let new = Newest { version: record.version(), cell: record.value().map(|_| cell) };
             let newest = self.blocks.entry(record.key()).or_insert(new);
@@ -226,7 +238,7 @@ impl Scanned {
     fn read(&self, cell: u64) -> Result<Vec<u8>> {
         let mut sealed = vec![0; self.cell_size];
         (self.file.read_exact_at(&mut sealed, cell * self.cell_size as u64))
-            .map_err(|cause| Error::io("cannot read this machine's cache", cause))?;
+            .map_err(|cause| Error::io("cannot read a scratch file", cause))?;
         let record = self.key.open(&nonce([RECORD, cell]), &[], &mut sealed).ok();
         let value = record.and_then(Record::parse).and_then(Record::value);
         let damaged = "this machine's cache was damaged; the vault is whole, so try again";

@@ -62,7 +62,8 @@ impl Survey {
     pub fn take(context: &Arc<Context>, source: Source) -> Result<Self> {
         from_the_root(context, |known, root| {
             let manifest = root.manifest.clone();
-            let epoch = Epoch::new(context, manifest.epoch, manifest.geometry);
+            let epoch =
+                Epoch::new(context, &manifest.keys.master, manifest.epoch, manifest.geometry);
             let mut position = manifest.position();
             let walk = Walk::through(&epoch, &manifest, Some(known), source, |entry| {
                 match entry.kind {

@@ -8,29 +8,20 @@ use veilram_error::{Error, ErrorKind, Result};
 
 use crate::batch::Batch;
 use crate::checkpoint::{Manifest, StoredRoot, open_manifest, parse_either};
+use crate::clock::Clock;
 use crate::context::{Context, Mode};
+use crate::disk_cache::LocalCache;
 use crate::engine::Engine;
-use crate::format::KeySlot;
 use crate::history::Head;
-use crate::keys::vault_id;
+use crate::keys::{Keychain, Keys, PasswordKey, Secret, access_seed, vault_id};
 use crate::layout::{KeyedLoad, Load, StoredLayout};
 use crate::layouts;
 use crate::names::EpochName;
 use crate::record::BlockId;
-use crate::recovery::RecoveryKey;
 use crate::server::VaultServer;
 use crate::settings::Settings;
 use crate::shape::Shape;
 use crate::supervisor::Supervisor;
-
-/// What opens a vault.
-#[derive(Clone, Copy)]
-pub enum Secret<'a> {
-    /// Its password.
-    Password(&'a [u8]),
-    /// The content of its recovery file.
-    Recovery(&'a RecoveryKey),
-}
 
 /// An oblivious store of blocks, for any number of threads.
 pub struct Vault {
@@ -80,13 +71,18 @@ impl Vault {
         let (geometry, layout) = layouts::create(shape, settings.ram)?;
         server.check_vacant()?;
         let master = Key::from_bytes(settings.entropy.bytes());
-        let key_slot = KeySlot::new(&master, password, settings.password_cost, &settings.entropy)?;
+        let password = PasswordKey::new(password, settings.password_cost, &settings.entropy)?;
+        let keys = Keys::new(master.clone(), password.slot_with(&master, &settings.entropy));
+        let (id, keychain) = (vault_id(&master), Keychain::new(master));
+        keychain.add_password(&password);
         let epoch = EpochName(settings.entropy.bytes());
-        let manifest =
-            Manifest { block_key, ..Manifest::empty(epoch, geometry, shape.capacity, layout) };
-        let vault = Self::new(Context::new(server, settings, master), &manifest)?;
+        let manifest = Manifest {
+            block_key,
+            ..Manifest::empty(epoch, geometry, shape.capacity, layout, keys)
+        };
+        let vault = Self::new(Context::new(server, settings, keychain, id), &manifest)?;
         let commit = |context: &Arc<Context>| {
-            context.server.commit(None, &StoredRoot::seal(context, key_slot, manifest))
+            context.server.commit(None, &StoredRoot::seal(context, &manifest))
         };
         match vault.at_rest(commit)? {
             true => {
@@ -104,22 +100,17 @@ impl Vault {
         settings: Settings,
     ) -> Result<Self> {
         let root = parse_either(&server.root()?)?;
-        let master = match secret {
-            Secret::Password(password) => root.key_slot.unlock(password)?,
-            Secret::Recovery(key) if vault_id(&key.0) == root.vault_id => key.0.clone(),
-            Secret::Recovery(_) => {
-                return Err(Error::new(
-                    ErrorKind::Unauthorized,
-                    "that recovery file is another vault's",
-                ));
-            }
-        };
-        let context = Context::new(server, settings, master);
+        let context =
+            Context::new(server, settings, Keychain::unlock(&root, secret)?, root.vault_id);
         let manifest = open_manifest(&context, &root)?;
         Self::new(context, &manifest)
     }
 
     fn new(mut context: Context, manifest: &Manifest) -> Result<Self> {
+        let keychain = context.keychain.clone();
+        context.server.set_access(Arc::new(move |root| {
+            Ok(access_seed(&keychain.master_of(&parse_either(root)?)?))
+        }));
         if let Some(key) = &manifest.block_key {
             context.block_key = key.clone();
         }
@@ -134,6 +125,27 @@ impl Vault {
     /// The most bytes in one block.
     pub fn block_size(&self) -> usize {
         self.block_size as usize
+    }
+
+    /// The shape that the root gives it. This reads no log, so it works on a damaged vault too.
+    pub fn shape(&self) -> Result<Shape> {
+        let context = self.context();
+        let manifest = open_manifest(context, &parse_either(&context.server.root()?)?)?;
+        Ok(Shape {
+            capacity: manifest.capacity,
+            block_size: self.block_size,
+            layout: manifest.layout.kind(),
+        })
+    }
+
+    /// The instance's source of the time.
+    pub fn clock(&self) -> &Clock {
+        &self.context().settings.clock
+    }
+
+    /// The capacity that the storage knows of. That of a vault which grows is its present step.
+    pub fn present_capacity(&self) -> Result<u64> {
+        self.running(|engine| Ok(engine.size().capacity))
     }
 
     /// The instance's source of fresh secrets.
@@ -230,6 +242,13 @@ impl Vault {
         self.context().disk_cache.bytes()
     }
 
+    /// Where this machine may keep more files for this vault.
+    pub fn local_cache(&self) -> Option<LocalCache> {
+        let Context { settings, id, keychain, .. } = self.context();
+        let folder = settings.cache_folder.as_ref()?.join(id.to_string()).join("backups");
+        Some(LocalCache { folder, key: keychain.latest_master().derive("local cache", &[]) })
+    }
+
     /// How many accesses this instance has made.
     pub fn accesses(&self) -> u64 {
         self.context().accesses.load(Relaxed)
@@ -309,18 +328,6 @@ impl Vault {
         self.exclusively(|engine| engine.grow(capacity))
     }
 
-    /// Wraps the master key under a new password.
-    pub fn change_password(&self, password: &[u8]) -> Result<()> {
-        let Context { master, settings, .. } = self.context();
-        let slot = KeySlot::new(master, password, settings.password_cost, &settings.entropy)?;
-        self.exclusively(|engine| engine.set_key_slot(slot.clone()))
-    }
-
-    /// What opens this vault when its password is lost.
-    pub fn recovery_key(&self) -> RecoveryKey {
-        RecoveryKey(self.context().master.clone())
-    }
-
     /// Takes the stored state as the true one, whatever this machine remembers.
     pub fn accept_rollback(&self) -> Result<()> {
         self.at_rest(|context| Engine::open_rolled_back(context)?.close())
@@ -341,7 +348,10 @@ impl Vault {
     }
 
     /// Runs `act` on an engine that no other thread is using, and confirms its outcome.
-    fn exclusively<T>(&self, mut act: impl FnMut(&mut Engine) -> Result<T>) -> Result<T> {
+    pub(crate) fn exclusively<T>(
+        &self,
+        mut act: impl FnMut(&mut Engine) -> Result<T>,
+    ) -> Result<T> {
         self.supervisor.with_engine_alone(|engine| self.confirmed(act(engine)))
     }
 

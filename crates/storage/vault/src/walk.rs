@@ -43,7 +43,9 @@ impl Walk {
         source: Source,
         mut visit: impl FnMut(&Entry<'_>) -> Result<()>,
     ) -> Result<Self> {
-        let pages = epoch.context.history_pages();
+        let pages = epoch.history_pages();
+        let roster = manifest.keys.verified_roster(epoch.context.id)?;
+        known.iter().try_for_each(|known| known.check_roster(roster.as_ref()))?;
         let mut walk = Self {
             end: manifest.before_first_period,
             history: manifest.history.clone(),
@@ -100,6 +102,10 @@ impl Walk {
         walk.check_end(epoch, manifest)?;
         walk.head = walk.history.head(walk.end.last_entry, manifest.generation);
         known.iter().try_for_each(|known| known.check(pages, &walk.history, walk.head))?;
+        if let Some(roster) = roster.filter(|_| known.is_some()) {
+            // Looking must work without a state folder. An access fails later, when it keeps its head.
+            let _ = epoch.context.remember_roster(&roster);
+        }
         Ok(walk)
     }
 

@@ -59,8 +59,14 @@ fn act(mounted: &MountedFiles, action: Action) -> Outcome<()> {
         }
         Write(path, size) => {
             let (folder, name) = path.rsplit_once('/').unwrap_or_default();
-            let new =
-                NewNode { kind: Kind::File, mode: 0o644, owner: OWNER, device: 0, content: &[] };
+            let new = NewNode {
+                kind: Kind::File,
+                mode: 0o644,
+                umask: 0,
+                owner: OWNER,
+                device: 0,
+                content: &[],
+            };
             // The kernel looks a name up before it makes it.
             let _ = find(mounted, path);
             let id = mounted.make(find(mounted, folder)?, name.as_bytes(), new)?.id;

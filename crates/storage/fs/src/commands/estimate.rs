@@ -5,13 +5,16 @@ use veilram_vault::{Forecast, Work};
 
 use super::file_system::FileSystem;
 use super::options::{Existing, PutOptions};
+use super::placement::Placement;
 use super::plan::PutPlan;
 use super::put_size::PutSize;
 use crate::attempt::{Fault, Retry};
-use crate::format::Kind;
+use crate::format::{Kind, NodePrefix};
 use crate::local::Source;
 use crate::model::BlockLimits;
-use crate::nodes::{FoundNode, Walker, content_accesses, freeing_series};
+use crate::nodes::{
+    FoundNode, content_accesses, freeing_series, reading_accesses, sort_for_reading,
+};
 use crate::padding::{BatchSeries, BlockSource};
 use crate::path::VaultPath;
 
@@ -29,12 +32,15 @@ impl Source<'_> {
     ) -> Result<Work> {
         let plan = PutPlan::whole(path);
         let limits = BlockLimits::new(block_size)?;
-        Ok(PutSize::of(&plan, self, path, limits, pad).work(&plan, limits, pad, bulk))
+        Ok(PutSize::of(&Placement::new(&plan, self, NodePrefix::default(), limits), path, pad)
+            .work(&plan, limits, pad, bulk))
     }
 
     /// Returns the blocks that this source takes in a vault.
     pub fn blocks(&self, block_size: u64) -> Result<u64> {
-        Ok(PutPlan::whole(&VaultPath::default()).blocks(self, BlockLimits::new(block_size)?))
+        let plan = PutPlan::whole(&VaultPath::default());
+        Ok(Placement::new(&plan, self, NodePrefix::default(), BlockLimits::new(block_size)?)
+            .blocks())
     }
 }
 
@@ -44,15 +50,15 @@ impl FileSystem {
         let limits = self.volume.limits()?;
         let accesses = self.accesses_or_scan()?;
         let mut blocks = &accesses;
-        let mut walker = Walker::new(&mut blocks, limits);
+        let mut walker = self.volume.walker(&mut blocks)?;
         let tree = Retry::READ.run(|| walker.find(path).and_then(|top| walker.whole_tree(top)));
         let work = tree.map(|tree| {
-            let of_file = |file: &FoundNode| {
-                let is_mounted = file.attributes.posix.is_some() && tree.len() > 1;
-                let has_inode = is_mounted && file.attributes.kind != Kind::Folder;
-                content_accesses(&file.attributes, limits) + u64::from(has_inode)
+            let mut files: Vec<_> = tree.iter().filter(|it| !it.attributes.is_folder()).collect();
+            sort_for_reading(&mut files);
+            let content = match &tree[..] {
+                [file] => content_accesses(&file.attributes, limits),
+                _ => reading_accesses(&files, limits),
             };
-            let content = tree.iter().map(of_file).sum();
             (&accesses).stops_for_scan(content);
             accesses.work_with_content(content)
         });
@@ -80,7 +86,8 @@ impl FileSystem {
                 walker.lookup(path)?.map_or(Ok(Vec::new()), |old| walker.tree(old, usize::MAX))
             })?,
         };
-        let size = PutSize::of(&plan, source, path, limits, self.volume.is_padded);
+        let placement = Placement::new(&plan, source, NodePrefix::default(), limits);
+        let size = PutSize::of(&placement, path, self.volume.is_padded);
         let forecast = self.bulk_forecast(options, size)?;
         let writing = size.work(&plan, limits, self.volume.is_padded, forecast.as_ref());
         let has_trash = plan.is_merge && !replaced.is_empty();
@@ -90,7 +97,11 @@ impl FileSystem {
     fn freeing_work(&self, nodes: &[FoundNode], has_trash: bool, limits: BlockLimits) -> Work {
         let content = |node: &FoundNode| limits.content_blocks(node.attributes.size);
         let is_folder = |node: &FoundNode| node.attributes.kind == Kind::Folder;
-        let blocks = nodes.iter().map(|node| 1 + u64::from(is_folder(node)) + content(node)).sum();
+        let of_node = |node: &FoundNode| match node.attributes.extra.has_no_inode {
+            true => node.attributes.own_blobs().map(|blob| blob.length).sum(),
+            false => (1 + u64::from(is_folder(node)) + content(node)) * limits.block_size,
+        };
+        let blocks = nodes.iter().map(of_node).sum::<u64>().div_ceil(limits.block_size);
         SWEEP
             + match nodes {
                 [] => return Work::default(),

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use veilram_error::Result;
+use veilram_error::{Error, Result};
 use veilram_vault::Forecast;
 
 use super::options::PutOptions;
 use super::put_size::PutSize;
 use crate::attempt::{Attempt, Fault, Retry};
-use crate::nodes::{Committed, Transaction, Volume, Walker};
+use crate::nodes::{Committed, Transaction, View, Volume, Walker};
 use crate::padding::{BatchSeries, PaddedAccesses};
 use crate::store::BlockStore;
 use crate::totals::Progress;
@@ -48,28 +48,26 @@ impl FileSystem {
     }
 
     /// Runs a padded reader until the tree holds still under it.
-    pub(super) fn read<T>(&self, mut act: impl FnMut(&mut Walker<'_>) -> Attempt<T>) -> Result<T> {
-        let limits = self.volume.limits()?;
+    pub(crate) fn read<T>(&self, mut act: impl FnMut(&mut Walker<'_>) -> Attempt<T>) -> Result<T> {
         let accesses = self.volume.accesses()?;
-        let outcome = Retry::READ.run(|| act(&mut Walker::new(&mut &accesses, limits)));
+        let outcome = Retry::READ.run(|| act(&mut self.volume.walker(&mut &accesses)?));
         accesses.finish_with(outcome.map_err(Fault::into_error))
     }
 
     /// Like [`Self::read`], for a reader of content. If that is much, it runs on a scan of the whole store.
-    pub(super) fn read_content<T>(
+    pub(crate) fn read_content<T>(
         &self,
         progress: Progress<'_>,
         mut act: impl FnMut(&mut Walker<'_>, Progress<'_>) -> Attempt<T>,
     ) -> Result<T> {
-        let limits = self.volume.limits()?;
         let accesses = self.accesses_or_scan()?;
-        let outcome = Retry::READ.run(|| act(&mut Walker::new(&mut &accesses, limits), progress));
+        let outcome = Retry::READ.run(|| act(&mut self.volume.walker(&mut &accesses)?, progress));
         let (true, Some(scanner)) = (accesses.finish_for_scan()?, self.store().scanner()) else {
             return accesses.finish_with(outcome.map_err(Fault::into_error));
         };
         match scanner.scan(progress)? {
             Some(scanned) => Retry::ONCE
-                .run(|| act(&mut Walker::new(&mut &scanned, limits), progress))
+                .run(|| act(&mut self.volume.walker(&mut &scanned)?, progress))
                 .map_err(Fault::into_error),
             None => self.read(|walker| act(walker, progress)),
         }
@@ -87,17 +85,32 @@ impl FileSystem {
     }
 
     /// Runs one padded transaction, and then frees what it has unlinked.
-    pub(super) fn edit<T>(
+    pub(crate) fn edit<T>(
         &self,
         series: BatchSeries,
         mut act: impl FnMut(&mut Transaction<'_>) -> Attempt<T>,
     ) -> Result<T> {
+        self.check_writable()?;
         let volume = &self.volume;
         let committed = volume.sweeping_if_full(|| Ok(volume.padded_change(series, &mut act)?));
         self.sweep_after(committed.map_err(Fault::into_error)?)
     }
 
-    pub(super) fn sweep_after<T>(&self, committed: Committed<T>) -> Result<T> {
+    pub(crate) fn check_writable(&self) -> Result<()> {
+        match self.volume.view {
+            Some(_) => Err(Error::invalid("a snapshot cannot be changed")),
+            None => Ok(()),
+        }
+    }
+
+    /// Returns a handle that reads `view` in place of the tree.
+    pub(crate) fn with_view(&self, view: View) -> Self {
+        let mut files = self.clone();
+        files.volume.view = Some(Arc::new(view));
+        files
+    }
+
+    pub(crate) fn sweep_after<T>(&self, committed: Committed<T>) -> Result<T> {
         if committed.needs_sweep {
             self.volume.sweep()?;
         }

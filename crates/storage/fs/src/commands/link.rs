@@ -45,6 +45,12 @@ impl Transaction<'_> {
         }
         let (above, name) = path.split()?;
         let folder = self.make_folders(Reached::ROOT, above, usize::MAX)?.folder;
+        if attributes.posix.is_some() {
+            // A file with holes names its parent, which was not known when it was written.
+            let mut inode = self.inode(node)?;
+            inode.extension.parent = folder.node;
+            self.store(&inode);
+        }
         self.link(folder.name(name), node, attributes).map(|()| true)
     }
 

@@ -4,12 +4,14 @@
 //! Only an update or a merge of a folder links its files one after another.
 
 mod append;
+mod compare;
 mod estimate;
 mod file_system;
 mod get;
 mod link;
 mod names;
 mod options;
+mod placement;
 mod plan;
 mod producer;
 mod put;
@@ -21,7 +23,11 @@ mod stage;
 mod status;
 mod update;
 
+pub use compare::Differences;
 pub use file_system::FileSystem;
 pub use options::{Existing, PutOptions, PutReport};
+pub(crate) use put_size::UPDATE_TRANSACTIONS;
+pub(crate) use resolve::Reached;
 pub use restore::GetReport;
+pub(crate) use stage::StagingWriter;
 pub use status::{FileVersion, Listed, Status};

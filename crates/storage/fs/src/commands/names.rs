@@ -45,18 +45,22 @@ impl FileSystem {
         })
     }
 
-    /// Removes a file, a link or an empty folder, or with `recursive` any folder.
-    pub fn remove(&self, path: &VaultPath, recursive: bool) -> Result<()> {
+    /// Removes a name, and returns whether it may have had blobs of forgotten snapshots.
+    pub(crate) fn unlink(&self, path: &VaultPath, recursive: bool) -> Result<bool> {
         let removable =
             if recursive { Removable::Anything } else { Removable::NonFolderOrEmptyFolder };
         self.edit(self.name_change(path)?, |transaction| {
             let path = &transaction.existing_path(path)?;
-            transaction.lookup_path(path)?.ok_or_else(|| path.missing())?;
+            let attributes =
+                transaction.lookup_path(path)?.ok_or_else(|| path.missing())?.attributes;
+            let may_have_shared =
+                attributes.is_folder() || attributes.blobs().any(|blob| blob.is_shared);
             let (above, name) = path.split()?;
             let folder = transaction.existing_folder(above)?;
             match transaction.unlink(folder.name(name), removable, Disposal::Sweep) {
                 Err(Fault::Refused(Refusal::NotEmpty)) => Err(path.not_empty().into()),
-                unlinked => unlinked.map(drop),
+                unlinked => unlinked
+                    .map(|_| may_have_shared && transaction.superblock.collections.has_loose_blobs),
             }
         })
     }
@@ -105,7 +109,7 @@ impl FileSystem {
 
     /// Makes the folders above a deep path, which would not all fit into one transaction. Each
     /// transaction but the first starts where the last one ended, unless a folder has moved since.
-    pub(super) fn make_way(&self, path: &VaultPath) -> Result<()> {
+    pub(crate) fn make_way(&self, path: &VaultPath) -> Result<()> {
         let limits = self.volume.limits()?;
         if path.names().len() <= SHALLOW {
             return Ok(());

@@ -10,8 +10,8 @@ use veilram_error::Skipped;
 use crate::attempt::Attempt;
 use crate::format::{Kind, NodeId, NodePrefix};
 use crate::local::Source;
-use crate::model::{Attributes, BlockLimits, Entry};
-use crate::nodes::{FoundNode, Walker, build_folder};
+use crate::model::Attributes;
+use crate::nodes::{FoundNode, Walker};
 use crate::path::VaultPath;
 use crate::totals::Totals;
 
@@ -69,7 +69,7 @@ impl PutPlan {
         let (path, mut stored) = match found {
             Some((path, top)) if is_merge => {
                 let folders = folder_paths(source);
-                (path, walker.pruned_tree(top, usize::MAX, |path| folders.contains(path))?)
+                (path, walker.pruned_tree(top, usize::MAX, |found| folders.contains(&found.path))?)
             }
             // A file whose name differs in how its accents are composed is another file, and stays.
             Some((stored, top)) if stored.name() == path.name() => (path.clone(), vec![top]),
@@ -88,18 +88,18 @@ impl PutPlan {
                     }
                     // Linking anything into a folder changes its time, so the folder has to get the
                     // source's again afterwards.
-                    let mut may_change = attributes != found.attributes.plain();
+                    let mut may_change = attributes.plain() != found.attributes.plain();
                     for item in source.children(unit.item) {
                         let child = &source.items[item];
                         let old = stored.remove(&found.path.join(OsStr::from_bytes(&child.name)));
                         may_change |= old
                             .as_ref()
-                            .is_none_or(|old| old.attributes.plain() != child.attributes);
+                            .is_none_or(|old| old.attributes.plain() != child.attributes.plain());
                         stack.push((PutUnit { path: unit.path.join(&child.name), item }, old));
                     }
                     plan.retouched.extend((may_change && is_update).then_some(unit));
                 }
-                Some(found) if is_update && found.attributes.plain() == attributes => {}
+                Some(found) if is_update && found.attributes.plain() == attributes.plain() => {}
                 Some(found) if is_update && is_newer(&found.attributes, &attributes) => {
                     plan.skipped.push(kept_as_newer(&unit.path));
                 }
@@ -119,16 +119,6 @@ impl PutPlan {
 
     pub fn totals(&self, source: &Source<'_>) -> Totals {
         Totals::of(self.items(source).map(|item| &source.items[item].attributes))
-    }
-
-    pub fn blocks(&self, source: &Source<'_>, limits: BlockLimits) -> u64 {
-        let of_item = |item: usize| match source.items[item].attributes {
-            Attributes { kind: Kind::Folder, .. } => {
-                folder_pages(source, item, NodePrefix::default(), limits).1.len() as u64
-            }
-            file => limits.content_blocks(file.size),
-        };
-        self.items(source).map(|item| 1 + of_item(item)).sum()
     }
 }
 
@@ -150,19 +140,4 @@ fn folder_paths(source: &Source<'_>) -> HashSet<PathBuf> {
 
 pub(super) fn node_of(prefix: NodePrefix, item: usize) -> NodeId {
     NodeId { prefix, number: item as u32 }
-}
-
-/// Returns the top page of a folder of the source, and its other pages by number.
-pub(super) fn folder_pages(
-    source: &Source<'_>,
-    folder: usize,
-    prefix: NodePrefix,
-    limits: BlockLimits,
-) -> (Vec<u8>, Vec<Vec<u8>>) {
-    let entry = |child: usize| Entry {
-        name: source.items[child].name.clone(),
-        node: node_of(prefix, child),
-        attributes: source.items[child].attributes,
-    };
-    build_folder(source.children(folder).map(entry).collect(), limits)
 }

@@ -5,14 +5,16 @@ use veilram_vault::Load;
 
 use super::file_system::FileSystem;
 use super::options::{Existing, PutOptions, PutReport};
+use super::placement::Placement;
 use super::plan::{PutPlan, kept_as_newer, node_of};
 use super::producer::BlockProducer;
 use super::put_size::PutSize;
 use super::stage::StagingWriter;
 use super::update::trash_blocks;
 use crate::attempt::{Fault, Retry};
+use crate::format::NodeId;
 use crate::local::Source;
-use crate::model::Attributes;
+use crate::model::{Attributes, NodeRange, Orphan};
 use crate::nodes::{Disposal, Transaction, Walker};
 use crate::padding::{BatchSeries, NAME_COMMIT, PaddedAccesses};
 use crate::path::VaultPath;
@@ -50,11 +52,13 @@ impl FileSystem {
         options: PutOptions,
         progress: Progress<'_>,
     ) -> Result<PutReport> {
+        self.check_writable()?;
         let limits = self.volume.limits()?;
         let options = self.first_in_bulk(options)?;
         let existing = options.existing;
         let plan = self.plan(&self.volume.accesses()?, source, path, existing)?;
-        let size = PutSize::of(&plan, source, path, limits, self.volume.is_padded);
+        let placement = Placement::new(&plan, source, self.volume.new_prefix(), limits);
+        let size = PutSize::of(&placement, path, self.volume.is_padded);
         let mut copied = plan.totals(source);
         self.reserve(size.blocks + trash_blocks(&plan, limits))?;
         let forecast = self.bulk_forecast(options, size)?;
@@ -71,24 +75,32 @@ impl FileSystem {
             if !bulk {
                 make_room()?;
             }
-            let mut producer = BlockProducer::new(&plan, source, stage.prefix, limits);
+            let mut producer = BlockProducer::new(&placement);
             let mut next = |value: &mut Vec<u8>| {
                 progress(producer.bytes, copied.bytes);
                 producer.next(value)
             };
-            self.write(stage, Load { count: size.blocks, next: &mut next }, size.padded, bulk)
+            stage.write(Load { count: size.blocks, next: &mut next }, size.padded, bulk)?;
+            producer.finish()
         };
         let unlinked = match &plan.units[..] {
-            _ if plan.is_merge => self.merge(&plan, source, size.transaction(limits), write)?,
+            _ if plan.is_merge => self.merge(&placement, size.transaction(limits), write)?,
             [] => Vec::new(),
             _ if size.is_small() => {
-                make_room().and_then(|()| self.put_small(&plan, source, size, existing))?
+                make_room().and_then(|()| self.put_small(&placement, size, existing))?
             }
             _ => {
-                let attributes = source.items[0].attributes;
+                let attributes = placement.attributes(0);
                 let write = |stage: &mut StagingWriter<'_>| write(stage).map(|()| attributes);
                 let series = size.transaction(limits);
-                let linked = self.put_staged(source.items.len(), path, existing, series, write)?;
+                let linked = self.put_staged(
+                    NodeRange::new(placement.prefix, placement.nodes() as u32),
+                    placement.stream(),
+                    path,
+                    existing,
+                    series,
+                    write,
+                )?;
                 Vec::from_iter(linked.is_none().then_some(0))
             }
         };
@@ -107,7 +119,7 @@ impl FileSystem {
     }
 
     /// Fails if the blocks cannot fit even after a sweep, so that a put does not fail half way.
-    fn reserve(&self, blocks: u64) -> Result<()> {
+    pub(crate) fn reserve(&self, blocks: u64) -> Result<()> {
         let free = || self.store().usage().map(|usage| usage.capacity - usage.used);
         if blocks > free()? {
             self.volume.sweep()?;
@@ -129,30 +141,30 @@ impl FileSystem {
     /// met a newer file and was not linked.
     fn put_small(
         &self,
-        plan: &PutPlan,
-        source: &Source<'_>,
+        placement: &Placement<'_>,
         size: PutSize,
         existing: Existing,
     ) -> Result<Vec<usize>> {
-        let prefix = self.volume.new_prefix();
-        let unit = &plan.units[0];
-        let mut producer = BlockProducer::new(plan, source, prefix, self.volume.limits()?);
+        let unit = &placement.plan.units[0];
+        let mut producer = BlockProducer::new(placement);
         let mut values = vec![Vec::new(); size.blocks as usize];
         let ids: Vec<_> =
             values.iter_mut().map(|value| producer.next(value)).collect::<Result<_>>()?;
+        producer.finish()?;
+        let stream = placement.stream().inode_id();
         let fillers: Vec<_> =
             (size.blocks..size.padded).map(|_| self.store().entropy().bytes()).collect();
         let is_linked = self.edit(size.transaction(self.volume.limits()?), |transaction| {
             for (id, value) in ids.iter().zip(&values) {
-                transaction.write(*id, Some(value.clone()));
+                transaction.write(*id, (*id != stream).then(|| value.clone()));
             }
             // The fillers keep their places, so that a commit with much metadata grows alike for
             // every size of the class.
             fillers.iter().for_each(|&id| transaction.write(id, None));
             transaction.link_copy(
                 &unit.path,
-                node_of(prefix, 0),
-                source.items[0].attributes,
+                node_of(placement.prefix, 0),
+                placement.attributes(0),
                 existing,
                 Disposal::Sweep,
             )
@@ -160,21 +172,23 @@ impl FileSystem {
         Ok(Vec::from_iter((!is_linked).then_some(0)))
     }
 
-    /// Stages `nodes` new nodes and links the first, whose attributes `write` returns. Returns
-    /// those attributes if the node was linked.
+    /// Stages new nodes and links the first, whose attributes `write` returns. Returns those attributes
+    /// if the node was linked. `stream` is the node that stands for their packs.
     pub(super) fn put_staged(
         &self,
-        nodes: usize,
+        nodes: NodeRange,
+        stream: NodeId,
         path: &VaultPath,
         existing: Existing,
         series: BatchSeries,
         write: impl FnOnce(&mut StagingWriter<'_>) -> Result<Attributes>,
     ) -> Result<Option<Attributes>> {
         let check = |transaction: &mut Transaction<'_>| transaction.check_target(path, existing);
-        let committed = self.stage(nodes, series, check, |stage| {
+        let committed = self.stage(Orphan::Staged(nodes), series, check, |stage| {
             let attributes = write(stage)?;
             self.volume.padded_change(series, |transaction| {
-                stage.hand_over(transaction, nodes, true)?;
+                stage.end_lease(transaction)?;
+                transaction.write(stream.inode_id(), None);
                 let node = node_of(stage.prefix, 0);
                 let is_linked =
                     transaction.link_copy(path, node, attributes, existing, Disposal::Sweep)?;
@@ -182,24 +196,5 @@ impl FileSystem {
             })
         })?;
         self.sweep_after(committed)
-    }
-
-    /// Writes the blocks of `load`, with fillers spread among them up to `padded`.
-    fn write(
-        &self,
-        stage: &mut StagingWriter<'_>,
-        load: Load<'_>,
-        padded: u64,
-        bulk: bool,
-    ) -> Result<()> {
-        if bulk && let Some(loader) = self.store().bulk_loader() {
-            return loader.load(load, padded);
-        }
-        for done in 1..=load.count {
-            let mut value = Vec::new();
-            stage.push((load.next)(&mut value)?, value)?;
-            stage.fill_to(done * padded / load.count)?;
-        }
-        stage.flush()
     }
 }

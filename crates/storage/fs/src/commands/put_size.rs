@@ -2,9 +2,9 @@
 
 use veilram_vault::{Forecast, Work};
 
+use super::placement::Placement;
 use super::plan::PutPlan;
 use crate::format::Kind;
-use crate::local::Source;
 use crate::model::BlockLimits;
 use crate::padding::{BatchSeries, NAME_COMMIT, file_blocks, file_class, tree_class};
 use crate::path::VaultPath;
@@ -17,7 +17,7 @@ const SMALL_PUT: u64 = 18;
 const SMALL_PUT_METADATA: u64 = 5;
 
 /// The padding of the transactions that link the files of an update.
-pub(super) const UPDATE_TRANSACTIONS: BatchSeries =
+pub(crate) const UPDATE_TRANSACTIONS: BatchSeries =
     BatchSeries::Transactions { reads: 16, commit: 32, count: 2 };
 
 /// How much a put writes, and what the storage gets to see of that.
@@ -31,14 +31,9 @@ pub(super) struct PutSize {
 }
 
 impl PutSize {
-    pub fn of(
-        plan: &PutPlan,
-        source: &Source<'_>,
-        path: &VaultPath,
-        limits: BlockLimits,
-        pad: bool,
-    ) -> Self {
-        let blocks = plan.blocks(source, limits);
+    pub fn of(placement: &Placement<'_>, path: &VaultPath, pad: bool) -> Self {
+        let Placement { plan, source, limits, .. } = *placement;
+        let blocks = placement.blocks();
         let padded = match source.items[0].attributes.kind {
             _ if !pad || blocks == 0 => blocks,
             Kind::Folder => tree_class(blocks),

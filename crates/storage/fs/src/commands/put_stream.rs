@@ -11,7 +11,7 @@ use super::plan::{kept_as_newer, node_of};
 use super::stage::StagingWriter;
 use crate::format::Kind;
 use crate::local::Source;
-use crate::model::{Attributes, Inode};
+use crate::model::{Attributes, Inode, NodeRange};
 use crate::padding::{BatchSeries, NAME_COMMIT, file_blocks, file_class};
 use crate::path::VaultPath;
 use crate::totals::{Progress, Totals};
@@ -37,7 +37,9 @@ impl FileSystem {
         let series = BatchSeries::transaction(path.names().len(), u64::MAX, NAME_COMMIT, limits);
         let write =
             |stage: &mut StagingWriter<'_>| self.write_stream(stage, chunk, chunks, progress);
-        let linked = self.put_staged(1, path, existing, series, write)?;
+        let nodes = NodeRange::new(self.volume.new_prefix(), 1);
+        let linked =
+            self.put_staged(nodes, node_of(nodes.prefix, 1), path, existing, series, write)?;
         let skipped = Vec::from_iter(linked.is_none().then(|| kept_as_newer(path)));
         Ok(PutReport { copied: Totals::of(&linked), bulk: false, skipped })
     }

@@ -3,13 +3,13 @@
 use super::options::Existing;
 use crate::attempt::{Attempt, Fault};
 use crate::format::{Kind, NodeId};
-use crate::model::{Attributes, Entry};
+use crate::model::{Attributes, Entry, Inode};
 use crate::nodes::{NameInFolder, PlacedNode, Transaction, search_as_typed};
 use crate::path::VaultPath;
 
 /// A folder that a path leads through, with the number of names that lead to it.
 #[derive(Clone)]
-pub(super) struct Reached {
+pub(crate) struct Reached {
     pub folder: PlacedNode,
     pub depth: usize,
 }
@@ -29,9 +29,19 @@ impl Transaction<'_> {
                 return Err(VaultPath::from_names(&names[..at.depth]).not_a_folder().into());
             }
             // A folder's inode is read as a step of the path, even if the path ends there.
-            self.inode(entry.node)?;
+            self.enter(&entry, names)?;
         }
         Ok(at)
+    }
+
+    /// Reads a folder on the path `names`. If it has no inode, the attempt ends, and is made again once
+    /// all on that path have one.
+    fn enter(&mut self, folder: &Entry, names: &[Vec<u8>]) -> Attempt<Inode> {
+        if folder.attributes.extra.has_no_inode {
+            self.needs_inodes = Some(names.to_vec());
+            return Err(Fault::Changed);
+        }
+        self.inode(folder.node)
     }
 
     /// Returns the folder at `names`, or `None` if it or one above it is missing.
@@ -45,7 +55,7 @@ impl Transaction<'_> {
     }
 
     /// Follows `names` on from `at`, and makes up to `most` of the folders that are missing.
-    pub(super) fn make_folders(
+    pub(crate) fn make_folders(
         &mut self,
         at: Reached,
         names: &[Vec<u8>],
@@ -63,7 +73,7 @@ impl Transaction<'_> {
         Ok(self.create(at, Attributes::new(Kind::Folder, 0), &[])?.node)
     }
 
-    pub(super) fn lookup_path(&mut self, path: &VaultPath) -> Attempt<Option<Entry>> {
+    pub(crate) fn lookup_path(&mut self, path: &VaultPath) -> Attempt<Option<Entry>> {
         let (above, name) = path.split()?;
         self.folder(above)?.map_or(Ok(None), |folder| self.lookup(folder.name(name)))
     }
@@ -85,14 +95,14 @@ impl Transaction<'_> {
     /// exist.
     fn respell(&mut self, path: &VaultPath, depth: usize) -> Attempt<VaultPath> {
         let mut stored = Vec::new();
-        let mut node = Some(NodeId::ROOT);
+        let mut next = Some(Inode::empty_root().entry(&[]));
         for name in &path.names()[..depth] {
-            let Some(above) = node else { break };
-            let folder = self.inode(above)?;
-            let page = |number| self.read(above.block_id(number));
+            let Some(above) = next else { break };
+            let folder = self.inode_of(&above)?;
+            let page = |page| self.read_page(above.node, page);
             let Some(entry) = search_as_typed(&folder, name, page)? else { break };
-            node = (entry.attributes.kind == Kind::Folder).then_some(entry.node);
-            stored.push(entry.name);
+            stored.push(entry.name.clone());
+            next = entry.attributes.is_folder().then_some(entry);
         }
         Ok(path.respelled(stored))
     }
@@ -104,7 +114,7 @@ impl Transaction<'_> {
 
     /// Returns the stored spelling of a path that is to be written. Its last name stays as it is,
     /// so that nothing is replaced that only looks the same.
-    pub(super) fn target_path(&mut self, path: &VaultPath) -> Attempt<VaultPath> {
+    pub(crate) fn target_path(&mut self, path: &VaultPath) -> Attempt<VaultPath> {
         self.respell(path, path.split()?.0.len())
     }
 }

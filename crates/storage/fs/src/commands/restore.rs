@@ -17,12 +17,13 @@ pub struct GetReport {
     /// The entries that the disk could not hold, by their paths there. Any old copy of them was
     /// kept.
     pub skipped: Vec<Skipped>,
-    /// How many entries were copied without their mode or their time, which the disk refused.
+    /// How many entries were copied without their mode, time, owner or extended attributes, which the disk refused.
     pub without_attributes: u64,
 }
 
 impl FileSystem {
-    /// Copies a file or a folder to `place`, where it appears at once or not at all.
+    /// Copies a file or a folder to `place`, where it appears at once or not at all. An update goes file
+    /// by file.
     pub fn get(
         &self,
         path: &VaultPath,
@@ -36,6 +37,7 @@ impl FileSystem {
                     Error::invalid(format!("{path} is a pipe, a socket or a device")).into()
                 );
             }
+            walker.wants_all_content = !place.is_update();
             let mut partial = place.begin(top.attributes.kind == Kind::Folder)?;
             let tree = walker.whole_tree(top)?;
             place.check_sizes(|below| {

@@ -7,16 +7,16 @@
 use std::borrow::Cow;
 
 use veilram_error::Result;
-use veilram_vault::BlockId;
+use veilram_vault::{BlockId, Load};
 
 use super::file_system::FileSystem;
 use crate::attempt::Attempt;
 use crate::format::{NodePrefix, superblock_id};
-use crate::model::{BlockLimits, NodeRange, Orphan, Superblock};
+use crate::model::{BlockLimits, Orphan, Superblock};
 use crate::nodes::{Transaction, Volume};
 use crate::padding::BatchSeries;
 
-pub(super) struct StagingWriter<'a> {
+pub(crate) struct StagingWriter<'a> {
     volume: &'a Volume,
     limits: BlockLimits,
     pub prefix: NodePrefix,
@@ -26,37 +26,75 @@ pub(super) struct StagingWriter<'a> {
     values: Vec<Option<Vec<u8>>>,
     /// The blocks that were pushed so far, fillers included.
     pub count: u64,
+    /// A backup's bounds on the blocks of its streams. They go into its lease with the next access.
+    pub claim: Option<[u32; 2]>,
 }
 
 impl FileSystem {
-    /// Takes a lease on `nodes` new nodes, if `check` agrees, and lets `write` write and link them.
+    /// Takes a lease on new nodes, if `check` agrees, and lets `write` write and link them.
     /// If `write` fails, all that it left unlinked is freed.
-    pub(super) fn stage<T>(
+    pub(crate) fn stage<T>(
         &self,
-        nodes: usize,
+        lease: Orphan,
         series: BatchSeries,
-        mut check: impl FnMut(&mut Transaction<'_>) -> Attempt<()>,
+        check: impl FnMut(&mut Transaction<'_>) -> Attempt<()>,
         write: impl FnOnce(&mut StagingWriter<'_>) -> Result<T>,
     ) -> Result<T> {
-        let prefix = self.volume.new_prefix();
+        let mut stage = self.take_lease(lease, series, check)?;
+        // The first error is the one to report. If this fails too, a later sweep does the work.
+        write(&mut stage).inspect_err(|_| drop(stage.abandon()))
+    }
+
+    /// Puts `lease` on the orphan list, if `check` agrees.
+    pub(crate) fn take_lease(
+        &self,
+        mut lease: Orphan,
+        series: BatchSeries,
+        mut check: impl FnMut(&mut Transaction<'_>) -> Attempt<()>,
+    ) -> Result<StagingWriter<'_>> {
+        let prefix = lease.lease().expect("the caller gives an orphan with a lease").prefix;
         let limits = self.volume.limits()?;
-        let ids = vec![superblock_id()];
-        let values = Vec::new();
-        let mut stage =
-            StagingWriter { volume: &self.volume, limits, prefix, ids, values, count: 0 };
+        let (ids, values) = (vec![superblock_id()], Vec::new());
+        let stage = StagingWriter {
+            volume: &self.volume,
+            limits,
+            prefix,
+            ids,
+            values,
+            count: 0,
+            claim: None,
+        };
         self.volume.own_leases.lock().insert(prefix);
         self.edit(series, |transaction| {
             check(transaction)?;
-            Ok(transaction.add_orphan(Orphan::Staged(NodeRange::new(prefix, nodes as u32)))?)
+            Ok(transaction.add_orphan(lease)?)
         })?;
-        // The first error is the one to report. If this fails too, a later sweep does the work.
-        write(&mut stage).inspect_err(|_| drop(stage.abandon()))
+        Ok(stage)
     }
 }
 
 impl StagingWriter<'_> {
     pub fn push(&mut self, id: BlockId, value: Vec<u8>) -> Result<()> {
         self.add(id, Some(value))
+    }
+
+    /// Writes the blocks of `load`, with fillers spread among them up to `padded`.
+    pub fn write(&mut self, load: Load<'_>, padded: u64, bulk: bool) -> Result<()> {
+        if bulk && let Some(loader) = self.volume.store.bulk_loader() {
+            if self.claim.is_some() {
+                self.fill_to(self.count + 1)?;
+                self.flush()?;
+            }
+            return loader.load(load, padded);
+        }
+        let before = self.count;
+        for done in 1..=load.count {
+            let mut value = Vec::new();
+            self.push((load.next)(&mut value)?, value)?;
+            self.fill_to(before + done * padded / load.count)?;
+        }
+        self.fill_to(before + padded)?;
+        self.flush()
     }
 
     /// How many of the pushed blocks are in the store.
@@ -91,7 +129,13 @@ impl StagingWriter<'_> {
     fn write_some(&mut self) -> Result<()> {
         let written = self.volume.store.update_some(&self.ids, 2, |batch| {
             let mut superblock = Superblock::decode(batch.get(0))?;
-            if superblock.staged(self.prefix)?.renew() {
+            let mut has_changed = superblock.staged(self.prefix)?.renew();
+            if let (Some(claim), Some(Orphan::Backup(_, bounds))) =
+                (self.claim, superblock.leased(self.prefix))
+            {
+                has_changed |= std::mem::replace(bounds, claim) != claim;
+            }
+            if has_changed {
                 superblock.changes += 1;
                 batch.set(0, Some(superblock.encode().into()));
             }
@@ -107,30 +151,22 @@ impl StagingWriter<'_> {
         Ok(())
     }
 
-    /// Takes the nodes below number `end` out of the lease, in the transaction that links them. The
-    /// last hand-over ends the lease.
-    pub fn hand_over(
-        &self,
-        transaction: &mut Transaction<'_>,
-        end: usize,
-        is_last: bool,
-    ) -> Result<()> {
-        let numbers = transaction.superblock.staged(self.prefix)?;
-        numbers.from = end as u32;
-        let entry = Orphan::Staged(*numbers);
-        transaction.superblock.orphans.retain(|&orphan| !(is_last && orphan == entry));
+    /// Takes the nodes below number `end` out of the lease, in the transaction that links them.
+    pub fn hand_over(&self, transaction: &mut Transaction<'_>, end: usize) -> Result<()> {
+        transaction.superblock.staged(self.prefix).map(|numbers| numbers.from = end as u32)
+    }
+
+    /// Ends the lease, in the transaction that links the last of its nodes.
+    pub fn end_lease(&self, transaction: &mut Transaction<'_>) -> Result<()> {
+        transaction.superblock.staged(self.prefix)?;
+        transaction.superblock.end_lease(self.prefix);
         Ok(())
     }
 
     /// Gives the lease up, and frees what was written under it.
-    fn abandon(&self) -> Result<()> {
+    pub fn abandon(&self) -> Result<()> {
         self.volume.change(|transaction| {
-            let numbers = *transaction.superblock.staged(self.prefix)?;
-            for orphan in &mut transaction.superblock.orphans {
-                if *orphan == Orphan::Staged(numbers) {
-                    *orphan = numbers.abandoned();
-                }
-            }
+            transaction.superblock.abandon(self.prefix);
             Ok(())
         })?;
         self.volume.sweep()

@@ -35,7 +35,8 @@ pub struct Status {
 
 impl Status {
     pub(super) fn of(node: NodeId, attributes: Attributes) -> Self {
-        let stored = encode(&(node, attributes.to_stored(), attributes.posix));
+        let stored =
+            encode(&(node, attributes.to_stored(), attributes.posix, attributes.extra.content));
         Self { attributes, version: FileVersion(checksum(&stored)) }
     }
 }

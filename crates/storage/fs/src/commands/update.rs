@@ -7,20 +7,20 @@ use veilram_error::Result;
 
 use super::file_system::FileSystem;
 use super::options::Existing;
+use super::placement::Placement;
 use super::plan::{PutPlan, node_of};
 use super::put_size::UPDATE_TRANSACTIONS;
 use super::stage::StagingWriter;
 use crate::attempt::Attempt;
 use crate::format::NodeId;
-use crate::local::Source;
-use crate::model::{Attributes, BlockLimits};
+use crate::model::{Attributes, BlockLimits, NodeRange, Orphan};
 use crate::nodes::{Disposal, Transaction};
 use crate::padding::BatchSeries;
 
 /// With fewer writes than this, one more step is likely to fit into the batch of a commit.
 const WRITES_PER_COMMIT: usize = 20;
 /// The most room that an entry of the trash takes, in a page that is half full.
-const TRASH_ENTRY_BYTES: u64 = 256;
+const TRASH_ENTRY_BYTES: u64 = 320;
 
 /// Returns the most blocks that the trash folder of this plan may need.
 pub(super) fn trash_blocks(plan: &PutPlan, limits: BlockLimits) -> u64 {
@@ -37,11 +37,11 @@ impl FileSystem {
     /// newer file.
     pub(super) fn merge(
         &self,
-        plan: &PutPlan,
-        source: &Source<'_>,
+        placement: &Placement<'_>,
         announcement: BatchSeries,
         write: impl FnOnce(&mut StagingWriter<'_>) -> Result<()>,
     ) -> Result<Vec<usize>> {
+        let plan = placement.plan;
         if plan.units.is_empty() && plan.retouched.is_empty() {
             return Ok(Vec::new());
         }
@@ -49,15 +49,16 @@ impl FileSystem {
         self.volume.own_leases.lock().insert(trash.prefix);
         let link = |stage: &mut StagingWriter<'_>| {
             write(stage)?;
-            self.link_units(stage, plan, source, trash).inspect_err(|_| {
+            self.link_units(stage, placement, trash).inspect_err(|_| {
                 // The first error is the one to report. If this fails too, the lease runs out.
                 let _ = self.volume.change(|transaction| {
-                    transaction.superblock.release_private_folder(trash);
+                    transaction.superblock.abandon(trash.prefix);
                     Ok(())
                 });
             })
         };
-        let unlinked = self.stage(source.items.len(), announcement, |_| Ok(()), link);
+        let nodes = NodeRange::new(placement.prefix, placement.nodes() as u32);
+        let unlinked = self.stage(Orphan::Staged(nodes), announcement, |_| Ok(()), link);
         self.volume.own_leases.lock().remove(&trash.prefix);
         unlinked.and_then(|unlinked| self.volume.sweep().map(|()| unlinked))
     }
@@ -65,10 +66,10 @@ impl FileSystem {
     fn link_units(
         &self,
         stage: &StagingWriter<'_>,
-        plan: &PutPlan,
-        source: &Source<'_>,
+        placement: &Placement<'_>,
         trash: NodeId,
     ) -> Result<Vec<usize>> {
+        let plan = placement.plan;
         let accesses = self.volume.accesses()?;
         accesses.begin(UPDATE_TRANSACTIONS)?;
         let steps = plan.units.len() + plan.retouched.len();
@@ -83,14 +84,14 @@ impl FileSystem {
                 while step == done
                     || (step < steps && transaction.written_blocks() < WRITES_PER_COMMIT)
                 {
-                    if !transaction.update_step(step, stage, plan, source, trash)? {
+                    if !transaction.update_step(step, stage, placement, trash)? {
                         unlinked.push(step);
                     }
                     step += 1;
                 }
                 if step == steps {
-                    stage.hand_over(transaction, source.items.len(), true)?;
-                    transaction.superblock.release_private_folder(trash);
+                    stage.end_lease(transaction)?;
+                    transaction.superblock.abandon(trash.prefix);
                 }
                 Ok((step, unlinked))
             });
@@ -109,21 +110,22 @@ impl Transaction<'_> {
         &mut self,
         step: usize,
         stage: &StagingWriter<'_>,
-        plan: &PutPlan,
-        source: &Source<'_>,
+        placement: &Placement<'_>,
         trash: NodeId,
     ) -> Attempt<bool> {
+        let Placement { plan, source, .. } = *placement;
         let Some(unit) = plan.units.get(step) else {
             let folder = &plan.retouched[step - plan.units.len()];
             self.set_folder_attributes(folder.path.names(), source.items[folder.item].attributes)?;
             return Ok(true);
         };
-        let item = &source.items[unit.item];
-        stage.hand_over(self, item.end, false)?;
+        stage.hand_over(self, source.items[unit.item].end)?;
+        let rest = placement.stream_inode(step + 1);
+        self.write(placement.stream().inode_id(), rest.map(|inode| inode.encode()));
         self.link_copy(
             &unit.path,
             node_of(stage.prefix, unit.item),
-            item.attributes,
+            placement.attributes(unit.item),
             if plan.is_update { Existing::Update } else { Existing::Merge },
             Disposal::Trash(trash),
         )
@@ -133,7 +135,8 @@ impl Transaction<'_> {
     fn set_folder_attributes(&mut self, names: &[Vec<u8>], attributes: Attributes) -> Attempt<()> {
         let folder = self.existing_folder(names)?;
         let mut inode = self.inode(folder.node)?;
-        inode.attributes = Attributes { posix: inode.attributes.posix, ..attributes }.changed();
+        let Attributes { posix, extra, .. } = inode.attributes;
+        inode.attributes = Attributes { posix, extra, ..attributes }.changed();
         self.save(&folder, &inode)
     }
 }

@@ -4,15 +4,23 @@
 //! node were written by programs, and are copied as they are.
 
 mod content;
+mod nodes;
 mod recut;
+mod streams;
 
+use nodes::Nodes;
 use recut::Recut;
-use veilram_error::{Error, Result};
-use veilram_vault::{BlockId, Load, Scanned, Vault};
+use veilram_error::{Error, Result, Skipped};
+use veilram_vault::{BlockId, Load, Salvaged, Scanned, Vault};
 
-use crate::format::{Kind, superblock_id};
-use crate::model::{Body, Extents, Inode, MIN_BLOCK_SIZE};
+use crate::attempt::Fault;
+use crate::format::{Kind, NodeId, superblock_id};
+use crate::model::{
+    BlockLimits, Body, Extents, Inode, MIN_BLOCK_SIZE, Orphan, Superblock, pack_id,
+};
+use crate::nodes::Walker;
 use crate::padding::tree_class;
+use crate::snapshots::{FreedBits, read_runs};
 use crate::totals::Progress;
 
 /// All that a copy of a vault is to hold.
@@ -20,24 +28,42 @@ pub struct CopyPlan<'a> {
     source: &'a Scanned,
     /// The source without the blocks of its files, and those files. This is `None` if all blocks stay.
     recut: Option<(Scanned, Recut<'a>)>,
+    /// What the copy of a damaged vault lacks, or may have in an older version.
+    pub skipped: Vec<Skipped>,
 }
 
 impl<'a> CopyPlan<'a> {
     /// Fails if blocks of this size cannot hold all that is in `source`.
     pub fn new(source: &'a Scanned, block_size: u64) -> Result<Self> {
         if block_size == source.block_size() {
-            return Ok(Self { source, recut: None });
+            return Ok(Self { source, recut: None, skipped: Vec::new() });
         }
-        let has_files =
-            source.block_size() >= MIN_BLOCK_SIZE && source.get(&superblock_id())?.is_some();
-        let recut = has_files.then(|| Recut::plan(source, block_size)).transpose()?;
-        let rest = has_files.then(|| source.without(&blocks_of_files(source)?)).transpose()?;
+        Self::recut(source, None, block_size)
+    }
+
+    /// Plans a copy of all that is whole in a damaged vault.
+    pub fn of_salvage(salvaged: &'a Salvaged, block_size: u64) -> Result<Self> {
+        Self::recut(salvaged.blocks(), Some(salvaged), block_size)
+    }
+
+    fn recut(source: &'a Scanned, salvaged: Option<&Salvaged>, block_size: u64) -> Result<Self> {
+        let has_files = source.block_size() >= MIN_BLOCK_SIZE
+            && [superblock_id(), NodeId::ROOT.inode_id()].iter().any(|id| source.contains(id));
+        let (mut recut, mut rest, mut skipped) = (None, None, Vec::new());
+        if has_files {
+            let (old, new) =
+                (BlockLimits::new(source.block_size())?, BlockLimits::new(block_size)?);
+            let mut nodes = Nodes::list(source, salvaged, old)?;
+            skipped = std::mem::take(&mut nodes.skipped);
+            recut = Some(Recut::plan(source, nodes, old, new)?);
+            rest = Some(source.without(&blocks_of_files(source, old)?)?);
+        }
         match rest.as_ref().unwrap_or(source).longest_value()? {
             longest if longest > block_size => Err(Error::invalid(format!(
                 "a program has written a block of {longest} bytes, which blocks of {block_size} \
                  cannot hold"
             ))),
-            _ => Ok(Self { source, recut: rest.zip(recut) }),
+            _ => Ok(Self { source, recut: rest.zip(recut), skipped }),
         }
     }
 
@@ -75,8 +101,8 @@ impl<'a> CopyPlan<'a> {
     }
 }
 
-/// Lists the superblock and the blocks of every node, in the tree or not.
-fn blocks_of_files(source: &Scanned) -> Result<Vec<BlockId>> {
+/// Lists the superblock, and the blocks of every node and stream, in the tree or not.
+fn blocks_of_files(source: &Scanned, limits: BlockLimits) -> Result<Vec<BlockId>> {
     let mut ids = vec![superblock_id()];
     let id_of = |bytes: &[u8]| Inode::decode(bytes).ok().map(|inode| inode.node.inode_id());
     source.find(id_of, |bytes| {
@@ -89,5 +115,26 @@ fn blocks_of_files(source: &Scanned) -> Result<Vec<BlockId>> {
         ids.extend(extents.blocks_from(0).map(|block| inode.node.block_id(block)));
         Ok(())
     })?;
+    source.find(pack_id, |bytes| {
+        ids.extend(pack_id(bytes));
+        Ok(())
+    })?;
+    let mut blocks = source;
+    let mut walker = Walker::new(&mut blocks, limits);
+    walker.losses = Some(Vec::new());
+    for run in read_runs(&mut walker).map_err(Fault::into_error)? {
+        ids.extend(run.streams().into_iter().flat_map(|all| all.parts(limits)).map(|part| part.id));
+        ids.extend(FreedBits::all(&run, limits).pages().map(|(id, _)| id));
+    }
+    for orphan in Superblock::decode(source.get(&superblock_id())?.as_deref())?.orphans {
+        let (prefix, bounds) = match orphan {
+            Orphan::Backup(lease, bounds) => (lease.prefix, bounds),
+            Orphan::Streams(prefix, bounds) => (prefix, bounds),
+            _ => continue,
+        };
+        for (number, bound) in (0..).zip(bounds) {
+            ids.extend((0..bound).map(|block| NodeId { prefix, number }.block_id(block.into())));
+        }
+    }
     Ok(ids)
 }

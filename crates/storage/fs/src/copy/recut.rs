@@ -1,114 +1,156 @@
 //! Cutting the files and folders of a scanned vault into blocks of another size.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::iter::once;
 
 use veilram_error::{Error, Result};
 use veilram_vault::{BlockId, Scanned};
 
 use super::content::{Content, missing_block};
-use crate::format::{NodeId, superblock_id};
-use crate::model::{BlockLimits, Body, Extents, Inode, Superblock};
-use crate::nodes::{Walker, build_folder_within};
+use super::nodes::Nodes;
+use super::streams::RecutRun;
+use crate::format::{Blob, NodeId, superblock_id};
+use crate::model::{
+    Attributes, BlockLimits, Body, Entry, Extents, Inode, PackPlacer, PackWriter, Superblock,
+};
+use crate::nodes::{Walker, build_folder};
 
 type Blocks<'a> = Box<dyn Iterator<Item = Result<(BlockId, Vec<u8>)>> + 'a>;
 
-/// The tree in blocks of another size. What was only waiting to be freed is left behind.
+/// The file layer in blocks of another size.
 pub(super) struct Recut<'a> {
     source: &'a Scanned,
     old: BlockLimits,
     pub new: BlockLimits,
-    /// Every node of the tree, once.
-    nodes: Vec<NodeId>,
-    /// How many names each has there. The source may count others, which were waiting to be freed.
-    names: HashMap<NodeId, u32>,
-    /// How many blocks each file that a mount has changed has now. Its entry repeats that.
-    stored: HashMap<NodeId, u32>,
+    /// Each folder with its entries, all with the attributes that they have in the copy.
+    folders: Vec<(Entry, Vec<Entry>)>,
+    /// Each other node that has an inode, once, with its attributes in the source.
+    files: Vec<(NodeId, Attributes)>,
+    /// The new attributes and the parent of every node.
+    placed: HashMap<NodeId, (Attributes, NodeId)>,
+    /// Each blob in packs, with its place in the copy's one stream of packs.
+    packed: Vec<(Blob, Blob)>,
+    placer: PackPlacer,
+    runs: Vec<RecutRun<'a>>,
     pub blocks: u64,
 }
 
 impl<'a> Recut<'a> {
-    pub fn plan(source: &'a Scanned, block_size: u64) -> Result<Self> {
-        let old = BlockLimits::new(source.block_size())?;
-        let new = BlockLimits::new(block_size)?;
-        let mut blocks = source;
-        let mut walker = Walker::new(&mut blocks, old);
-        let tree = walker.find(&Default::default()).and_then(|top| walker.tree(top, usize::MAX));
-        let mut tree = tree.map_err(missing_block)?;
-        let mut names = HashMap::new();
-        tree.retain(|found| {
-            *names.entry(found.node).and_modify(|count| *count += 1).or_insert(1) == 1
-        });
-        // The files come first, since a folder's entries depend on them.
-        tree.sort_by_key(|found| found.attributes.is_folder());
-        let nodes = tree.iter().map(|found| found.node).collect();
-        let mut recut = Self { source, old, new, nodes, names, stored: HashMap::new(), blocks: 1 };
-        for found in &tree {
-            let inode = recut.inode(found.node)?;
-            if found.attributes.is_folder() {
-                recut.blocks += 1 + recut.folder(inode)?.1.len() as u64;
-            } else {
-                let (inode, extents) = recut.file(&mut Content::of(source, old, &inode)?, inode)?;
-                recut.stored.extend(inode.attributes.posix.map(|posix| (found.node, posix.stored)));
-                recut.blocks += 1 + extents.count();
-            }
+    pub fn plan(
+        source: &'a Scanned,
+        nodes: Nodes,
+        old: BlockLimits,
+        new: BlockLimits,
+    ) -> Result<Self> {
+        let runs: Vec<_> =
+            nodes.runs.iter().map(|run| RecutRun::new(source, run, old, new)).collect();
+        let blocks = 1 + runs.iter().map(RecutRun::count).sum::<u64>();
+        let (folders, files, placed, packed) = Default::default();
+        let placer = PackPlacer::new(new);
+        let mut recut =
+            Self { source, old, new, folders, files, placed, packed, placer, runs, blocks };
+        // The source may count other names, which were waiting to be freed.
+        let mut names: HashMap<NodeId, u32> = HashMap::new();
+        for entry in nodes
+            .folders
+            .iter()
+            .flat_map(|(_, entries)| entries)
+            .filter(|it| it.attributes.is_linked())
+        {
+            *names.entry(entry.node).or_default() += 1;
         }
+        for (mut folder, mut entries) in nodes.folders {
+            for entry in &mut entries {
+                entry.attributes =
+                    recut.place(entry, folder.node, names.get(&entry.node).copied())?;
+            }
+            folder.attributes = recut.place(&folder, NodeId::ROOT, None)?;
+            recut.blocks += 1 + build_folder(entries.clone(), new.inline_room(&folder.attributes))
+                .1
+                .len() as u64;
+            recut.folders.push((folder, entries));
+        }
+        recut.blocks += recut.placer.blocks();
         Ok(recut)
     }
 
-    fn inode(&self, node: NodeId) -> Result<Inode> {
-        Walker::new(&mut { self.source }, self.old).inode(node).map_err(missing_block)
-    }
-
-    /// Returns a folder's new inode and pages.
-    fn folder(&self, mut inode: Inode) -> Result<(Inode, Vec<Vec<u8>>)> {
-        let mut blocks = self.source;
-        let entries = Walker::new(&mut blocks, self.old).entries(&inode, Path::new(""));
-        let mut entries = entries.map_err(missing_block)?;
-        for entry in &mut entries {
-            if let (Some(posix), Some(&stored)) =
-                (&mut entry.attributes.posix, self.stored.get(&entry.node))
-            {
-                posix.stored = stored;
+    /// Returns the attributes that a node has in the copy. The first call for it counts its blocks.
+    fn place(&mut self, entry: &Entry, parent: NodeId, names: Option<u32>) -> Result<Attributes> {
+        if let Some((attributes, _)) = self.placed.get(&entry.node) {
+            return Ok(*attributes);
+        }
+        let mut attributes = entry.attributes;
+        for blob in
+            [&mut attributes.extra.xattrs, &mut attributes.extra.content].into_iter().flatten()
+        {
+            if !blob.is_shared {
+                let stream = NodeId::ROOT.derive(b"packs of a copy");
+                let new = Blob { stream, offset: self.placer.place(blob.length), ..*blob };
+                self.packed.push((std::mem::replace(blob, new), new));
             }
         }
-        let pages;
-        (inode.inline, pages) =
-            build_folder_within(entries, self.new.inline_room(&inode.attributes));
-        inode.blocks = pages.len() as u64;
-        Ok((inode, pages))
+        if let Some((posix, names)) = attributes.posix.as_mut().zip(names) {
+            posix.links = names;
+        }
+        if !attributes.is_folder() && !attributes.extra.has_no_inode {
+            // Without extents, the size alone says whether content is inline, and that takes a short header.
+            if attributes.has_extra()
+                && attributes.extra.content.is_none()
+                && self.new.content_blocks(attributes.size) == 0
+            {
+                attributes.posix = Some(attributes.posix_or_default(0));
+            }
+            let mut content = self.content(entry.node, entry.attributes)?;
+            let (inode, extents) = self.file(&mut content, entry.node, attributes, parent)?;
+            attributes = inode.attributes;
+            self.blocks += 1 + extents.count();
+            self.files.push((entry.node, entry.attributes));
+        }
+        if !attributes.extra.has_no_inode {
+            self.placed.insert(entry.node, (attributes, parent));
+        }
+        Ok(attributes)
+    }
+
+    fn content(&self, node: NodeId, attributes: Attributes) -> Result<Content<'a>> {
+        let inode = match attributes.posix {
+            // A salvage may have lost an inode that says nothing which its entry does not.
+            _ if attributes.extra.content.is_some() || attributes.kind.is_special() => {
+                Inode::in_place_of(node, attributes.plain(), None)
+            }
+            None if let blocks @ 1.. = self.old.content_blocks(attributes.size) => {
+                Inode::new(node, attributes, blocks, Vec::new())
+            }
+            _ => Walker::new(&mut { self.source }, self.old).inode(node).map_err(missing_block)?,
+        };
+        Content::of(self.source, self.old, &inode)
     }
 
     /// Returns a file's new inode, and the numbers of its new blocks. Holes stay holes.
-    fn file(&self, content: &mut Content<'_>, mut inode: Inode) -> Result<(Inode, Extents)> {
-        let size = inode.attributes.size;
-        let spans = content.spans(size);
-        let end = spans.last().map_or(0, |span| span.end);
-        let mut extents = Extents::default();
-        let mut inline = Vec::new();
-        if end <= self.new.inline_room(&inode.attributes) as u64 {
-            inline = content.read(0..end)?;
-        } else {
-            for span in spans {
-                let blocks =
-                    span.start / self.new.block_size..span.end.div_ceil(self.new.block_size);
-                blocks.for_each(|block| extents.insert(block));
-            }
-        }
+    fn file(
+        &self,
+        content: &mut Content<'_>,
+        node: NodeId,
+        attributes: Attributes,
+        parent: NodeId,
+    ) -> Result<(Inode, Extents)> {
+        let size = attributes.size;
         if u32::try_from(size.div_ceil(self.new.block_size)).is_err() {
             return Err(Error::invalid(format!("a file of {size} bytes needs larger blocks")));
         }
-        if let (Some(posix), Some(&names)) =
-            (&mut inode.attributes.posix, self.names.get(&inode.node))
-        {
-            posix.links = names;
+        let spans = content.spans(size);
+        let end = spans.last().map_or(0, |span| span.end);
+        let mut inode = Inode::new(node, attributes, 0, Vec::new());
+        inode.extension.parent = parent;
+        let mut extents = Extents::default();
+        if end <= self.new.inline_room(&attributes) as u64 {
+            inode.inline = content.read(0..end)?;
+            Body::Inline(inode.inline.clone()).put_into(&mut inode, self.new);
+        } else {
+            extents = Extents::covering(spans.into_iter(), self.new.block_size);
+            inode.blocks = extents.end();
+            Body::Blocks(extents.clone()).put_into(&mut inode, self.new);
         }
-        inode.blocks = extents.end();
-        inode.inline = inline.clone();
-        inode.extension.is_coarse = false;
-        let body =
-            if inode.blocks == 0 { Body::Inline(inline) } else { Body::Blocks(extents.clone()) };
-        body.put_into(&mut inode, self.new);
         Ok((inode, extents))
     }
 
@@ -118,28 +160,63 @@ impl<'a> Recut<'a> {
             let superblock = Superblock::decode(stored.as_deref())?;
             Ok((superblock_id(), Superblock { orphans: Vec::new(), ..superblock }.encode()))
         });
-        let of_node = |&node| {
-            self.blocks_of(node).unwrap_or_else(|error| Box::new(std::iter::once(Err(error))))
+        let of_file = |&(node, attributes): &(_, _)| {
+            self.blocks_of_file(node, attributes).unwrap_or_else(|error| Box::new(once(Err(error))))
         };
-        std::iter::once(superblock).chain(self.nodes.iter().flat_map(of_node))
+        once(superblock)
+            .chain(
+                self.folders
+                    .iter()
+                    .flat_map(|(folder, entries)| self.blocks_of_folder(folder, entries))
+                    .map(Ok),
+            )
+            .chain(self.files.iter().flat_map(of_file))
+            .chain(self.packs())
+            .chain(self.runs.iter().flat_map(RecutRun::blocks))
     }
 
-    fn blocks_of(&self, node: NodeId) -> Result<Blocks<'a>> {
-        let inode = self.inode(node)?;
-        let (inode, rest): (_, Blocks<'a>) = if inode.attributes.is_folder() {
-            let (inode, pages) = self.folder(inode)?;
-            (inode, Box::new((0..).zip(pages).map(move |(at, page)| Ok((node.block_id(at), page)))))
-        } else {
-            let mut content = Content::of(self.source, self.old, &inode)?;
-            let (inode, extents) = self.file(&mut content, inode)?;
-            let (size, block_size) = (inode.attributes.size, self.new.block_size);
-            let block = move |number: u64| {
-                let bytes =
-                    content.read(number * block_size..size.min((number + 1) * block_size))?;
-                Ok((node.block_id(number), bytes))
-            };
-            (inode, Box::new(Vec::from(extents.ranges()).into_iter().flatten().map(block)))
+    fn blocks_of_folder(
+        &self,
+        folder: &Entry,
+        entries: &[Entry],
+    ) -> impl Iterator<Item = (BlockId, Vec<u8>)> + use<> {
+        let Entry { node, attributes, .. } = *folder;
+        let (top, pages) = build_folder(entries.to_vec(), self.new.inline_room(&attributes));
+        let mut inode = Inode::new(node, attributes, pages.len() as u64, top);
+        inode.extension.parent = self.placed[&node].1;
+        once((node.inode_id(), inode.encode()))
+            .chain((0..).map(move |at| node.block_id(at)).zip(pages))
+    }
+
+    fn blocks_of_file(&self, node: NodeId, old: Attributes) -> Result<Blocks<'a>> {
+        let (attributes, parent) = self.placed[&node];
+        let mut content = self.content(node, old)?;
+        let (inode, extents) = self.file(&mut content, node, attributes, parent)?;
+        let block_size = self.new.block_size;
+        let block = move |number: u64| {
+            let range = number * block_size..attributes.size.min((number + 1) * block_size);
+            Ok((node.block_id(number), content.read(range)?))
         };
-        Ok(Box::new(std::iter::once(Ok((node.inode_id(), inode.encode()))).chain(rest)))
+        Ok(Box::new(
+            once(Ok((node.inode_id(), inode.encode()))).chain(extents.into_blocks().map(block)),
+        ))
+    }
+
+    fn packs(&self) -> impl Iterator<Item = Result<(BlockId, Vec<u8>)>> {
+        let mut writer = PackWriter::new(self.new);
+        let mut packed = self.packed.iter();
+        std::iter::from_fn(move || {
+            while writer.finished.is_empty() {
+                let Some(&(old, new)) = packed.next() else {
+                    writer.finish();
+                    break;
+                };
+                match Walker::new(&mut { self.source }, self.old).blob(old) {
+                    Ok(bytes) => writer.write(new, &bytes),
+                    Err(fault) => return Some(Err(missing_block(fault))),
+                }
+            }
+            writer.finished.pop_front().map(Ok)
+        })
     }
 }

@@ -9,11 +9,15 @@ use super::encoding::encode;
 
 /// The random part of a node's id. All nodes of one `put` share it, so that one entry of the orphan
 /// list can stand for all of them.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub(crate) struct NodePrefix(pub [u8; 12]);
 
 /// The identity of a file, a folder or a link, whatever its names are.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub(crate) struct NodeId {
     pub prefix: NodePrefix,
     #[serde(with = "le")]
@@ -32,6 +36,12 @@ impl NodeId {
 
     pub const fn first_of(prefix: NodePrefix) -> Self {
         Self { prefix, number: 0 }
+    }
+
+    /// Returns an id that follows from this one and from `detail`.
+    pub fn derive(self, detail: &[u8]) -> Self {
+        let hash = checksum(&[&self.id(b"veilram child", 0), detail].concat());
+        Self::first_of(NodePrefix(hash.as_chunks().0[0]))
     }
 
     fn id(self, role: &[u8], index: u64) -> BlockId {

@@ -1,23 +1,28 @@
 //! Inodes, the pages of folders, and the extents of files.
 //!
-//! Every node has an inode and numbered blocks, which hold a file's content or a folder's pages.
-//! An inode's block holds its version byte, a [`StoredInode`], in version 2 also a [`Posix`] and an
-//! [`InodeExtension`], and then its inline bytes. Those are content that fits, [`StoredExtents`],
-//! or a folder's top page.
+//! Most nodes have an inode and numbered blocks, which hold a file's content or a folder's pages.
+//! An inode's block holds its version byte and a [`StoredInode`]. Version 2 adds a [`Posix`] and an
+//! [`InodeExtension`], and version 3 an optional pair of those and an [`Extra`]. Then come the inline
+//! bytes, which are content that fits, [`StoredExtents`], or a folder's top page.
 
 use postcard::fixint::le;
 use serde::{Deserialize, Serialize};
 
+use super::blobs::{Blob, Extra, Fingerprint};
 use super::ids::NodeId;
 
 /// The version of the inode of a node that no mount has made or changed.
 pub(crate) const PLAIN_INODE_VERSION: u8 = 1;
 /// The version of an inode with [`Posix`] attributes.
 pub(crate) const POSIX_INODE_VERSION: u8 = 2;
+/// The version of an inode with [`Extra`] attributes.
+pub(crate) const EXTENDED_INODE_VERSION: u8 = 3;
 /// The most bytes that come before the inline bytes in an inode of version 1.
 pub(crate) const PLAIN_INODE_SIZE: u64 = 64;
 /// The most bytes that come before the inline bytes in an inode of version 2.
 pub(crate) const POSIX_INODE_SIZE: u64 = 128;
+/// The most bytes that come before the inline bytes in an inode of version 3.
+pub(crate) const EXTENDED_INODE_SIZE: u64 = 240;
 
 /// Stands for whoever mounts the vault as an owner or a group, since user numbers differ between
 /// machines.
@@ -44,7 +49,7 @@ pub enum Kind {
 }
 
 /// A time, as the seconds since 1970 and the nanoseconds after that second.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Time(#[serde(with = "le")] pub i64, #[serde(with = "le")] pub u32);
 
 /// The attributes of every node. Their size is fixed, so changing them never needs another block.
@@ -120,4 +125,28 @@ pub(crate) enum StoredPage<'a> {
     Branch(#[serde(borrow)] Vec<(&'a [u8], u64)>),
     /// A leaf in which at least one entry has [`Posix`] attributes.
     WideLeaf(#[serde(borrow)] Vec<(StoredEntry<'a>, Option<Posix>)>),
+    /// A leaf in which at least one entry has [`Extra`] attributes.
+    FullLeaf(#[serde(borrow)] Vec<FullEntry<'a>>),
+    /// A branch with at least one shared child.
+    MixedBranch(#[serde(borrow)] Vec<(&'a [u8], PageRef)>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct FullEntry<'a> {
+    pub name: &'a [u8],
+    /// This is `None` in a shared page.
+    pub node: Option<NodeId>,
+    pub attributes: StoredAttributes,
+    pub posix: Option<Posix>,
+    pub extra: Extra,
+    pub fingerprint: Option<Fingerprint>,
+}
+
+/// Where a page of a folder lies.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) enum PageRef {
+    /// In the folder's block of this number.
+    Own(u64),
+    /// In a blob that a backup wrote. All below it is shared too.
+    Shared(Blob),
 }

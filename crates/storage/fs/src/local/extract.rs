@@ -1,20 +1,26 @@
 //! Writing a tree of the vault to local disk.
 
+use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, BufWriter, Seek, SeekFrom, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use veilram_destination::TreeWriter;
+use rustix::fs::FileType;
+use veilram_destination::{FileAttributes, TreeWriter};
 use veilram_error::Result;
 
 use crate::attempt::{Attempt, Fault};
-use crate::format::{Kind, MOUNTER};
-use crate::nodes::{FoundNode, Piece, Walker};
+use crate::format::{Blob, Kind, MOUNTER, StoredXattrs, decode};
+use crate::nodes::{FoundNode, Piece, Walker, sort_for_reading};
 use crate::totals::{Progress, Totals};
 
-/// Writes `tree`, whose folders come before what they hold. Returns what was written whole.
+/// The extended attributes of a tree, by their blobs.
+type Xattrs = HashMap<Blob, StoredXattrs>;
+
+/// Writes `tree`, whose folders come before what they hold, but for the files that the writer has
+/// already. Returns what was written whole.
 ///
 /// The content of a skipped file is fetched all the same, or the storage would learn its size.
 pub(crate) fn extract(
@@ -23,23 +29,27 @@ pub(crate) fn extract(
     writer: &mut TreeWriter,
     progress: Progress<'_>,
 ) -> Attempt<Totals> {
-    let mut folders = Vec::new();
-    let mut files = Vec::new();
-    for found in tree {
-        match found.attributes.kind {
-            Kind::Folder => folders.push(found),
-            Kind::File | Kind::Symlink => files.push(found),
-            _ => writer.skip(&found.path, "only a mount can show a pipe, a socket or a device"),
-        }
-    }
+    let (folders, others): (Vec<_>, Vec<_>) = tree.iter().partition(|it| it.attributes.is_folder());
     for folder in &folders {
         writer.create_folder(&folder.path, 0o700)?;
     }
-    let is_whole = write_files(walker, &files, writer, progress)?;
-    for folder in folders.iter().rev() {
-        set_attributes(writer, folder)?;
+    let mut present = Vec::new();
+    let mut missing = Vec::new();
+    for found in others {
+        let is_present = writer.has_already(
+            &found.path,
+            &to_local(found, &Xattrs::new()),
+            found.attributes.size,
+        );
+        if is_present { &mut present } else { &mut missing }.push(found);
     }
-    let mut written = folders;
+    let (firsts, links) = find_links(&present, missing);
+    let (special, mut files): (Vec<_>, Vec<_>) =
+        firsts.into_iter().partition(|it| it.attributes.kind.is_special());
+    let xattrs = read_xattrs(walker, folders.iter().chain(&files).chain(&special).copied())?;
+    sort_for_reading(&mut files);
+    let is_whole = write_files(walker, &files, &xattrs, writer, progress)?;
+    let mut written = folders.clone();
     for (file, is_whole) in files.into_iter().zip(is_whole) {
         if is_whole {
             written.push(file);
@@ -47,14 +57,85 @@ pub(crate) fn extract(
             walker.lose(&file.path)?;
         }
     }
+    for found in special {
+        let attributes = to_local(found, &xattrs);
+        writer.create_special(
+            &found.path,
+            attributes.kind,
+            found.attributes.posix_or_default(0).device,
+        )?;
+        writer.set_attributes(&found.path, &attributes)?;
+    }
+    for (first, link) in links {
+        if walker.losses.as_ref().is_some_and(|lost| lost.contains(&first.path)) {
+            walker.lose(&link.path)?;
+        } else {
+            writer.create_hard_link(&link.path, &first.path, &to_local(first, &xattrs))?;
+            written.push(link);
+        }
+    }
+    writer.publish_files()?;
+    for folder in folders.iter().rev() {
+        writer.set_attributes(&folder.path, &to_local(folder, &xattrs))?;
+    }
     written.retain(|found| !writer.is_skipped(&found.path));
     Ok(Totals::of(written.iter().map(|found| &found.attributes)))
+}
+
+/// Splits the `missing` files into those to write, and pairs of a file and another name for it.
+fn find_links<'a>(
+    present: &[&'a FoundNode],
+    missing: Vec<&'a FoundNode>,
+) -> (Vec<&'a FoundNode>, Vec<(&'a FoundNode, &'a FoundNode)>) {
+    let key_of = |found: &FoundNode| match found.attributes.is_linked() {
+        true => Some(found.node.unlinked_name()),
+        false => found.attributes.link_key(),
+    };
+    let mut groups: HashMap<_, (&FoundNode, u32)> = HashMap::new();
+    for &found in present.iter().chain(&missing) {
+        if let Some(key) = key_of(found) {
+            groups.entry(key).or_insert((found, 0)).1 += 1;
+        }
+    }
+    let (mut firsts, mut links) = (Vec::new(), Vec::new());
+    for found in missing {
+        // With more names than the file had, the tree holds two backups of it, which have to stay apart.
+        let most = found.attributes.extra.link.map_or(u32::MAX, |link| link.names);
+        match key_of(found).map(|key| groups[&key]) {
+            Some((first, names)) if names <= most && !std::ptr::eq(first, found) => {
+                links.push((first, found))
+            }
+            _ => firsts.push(found),
+        }
+    }
+    (firsts, links)
+}
+
+fn read_xattrs<'a>(
+    walker: &mut Walker<'_>,
+    all: impl Iterator<Item = &'a FoundNode>,
+) -> Attempt<Xattrs> {
+    let mut blobs: Vec<_> = all.filter_map(|found| found.attributes.extra.xattrs).collect();
+    blobs.sort_by_key(|blob| (blob.stream, blob.offset));
+    blobs.dedup();
+    let mut xattrs = Xattrs::new();
+    for some in blobs.chunks(walker.limits.batch()) {
+        for (&blob, bytes) in some.iter().zip(walker.blobs(some)?) {
+            match bytes {
+                Some(bytes) => drop(xattrs.insert(blob, decode(&bytes)?.0)),
+                None if walker.losses.is_some() => {}
+                None => return Err(Fault::Changed),
+            }
+        }
+    }
+    Ok(xattrs)
 }
 
 /// Returns for each file whether the vault had all of it. Only a salvage goes on if it had not.
 fn write_files(
     walker: &mut Walker<'_>,
     files: &[&FoundNode],
+    xattrs: &Xattrs,
     writer: &mut TreeWriter,
     progress: Progress<'_>,
 ) -> Attempt<Vec<bool>> {
@@ -65,7 +146,7 @@ fn write_files(
     let mut current: Option<(usize, Output<'_>)> = None;
     let fetched = walker.contents(files, |at, piece| {
         if let Some((_, previous)) = current.take_if(|(open, _)| *open != at) {
-            previous.finish(writer)?;
+            previous.finish(writer, xattrs)?;
         }
         let (_, output) = match &mut current {
             Some(open) => open,
@@ -83,7 +164,7 @@ fn write_files(
     if let Some((_, mut last)) = current {
         // A salvage keeps what it wrote before a failure, so a file that was cut short has to go.
         last.is_lost |= fetched.is_err() && last.length < last.found.attributes.size;
-        let finished = last.finish(writer);
+        let finished = last.finish(writer, xattrs);
         return fetched.and(finished.map(|()| is_whole).map_err(Fault::Failed));
     }
     fetched.map(|()| is_whole)
@@ -148,7 +229,7 @@ impl<'a> Output<'a> {
         Ok(length)
     }
 
-    fn finish(self, writer: &mut TreeWriter) -> Result<()> {
+    fn finish(self, writer: &mut TreeWriter, xattrs: &Xattrs) -> Result<()> {
         let path = &self.found.path;
         match self.sink {
             Sink::File(file) if self.is_lost => {
@@ -164,18 +245,38 @@ impl<'a> Output<'a> {
             }
             _ => return Ok(()),
         }
-        set_attributes(writer, self.found)
+        writer.set_attributes(path, &to_local(self.found, xattrs))
     }
 }
 
-fn set_attributes(writer: &mut TreeWriter, found: &FoundNode) -> Result<()> {
+fn to_local<'a>(found: &FoundNode, xattrs: &'a Xattrs) -> FileAttributes<'a> {
     let attributes = &found.attributes;
-    // The copy belongs to this user, so another user's set-id program must lose those bits.
-    let is_ours = attributes.posix.is_none_or(|posix| [posix.user, posix.group] == [MOUNTER; 2]);
-    let mode = match attributes.kind {
-        Kind::Symlink => None,
-        Kind::File if !is_ours => Some(attributes.mode & 0o1777),
-        _ => Some(attributes.mode),
-    };
-    writer.set_attributes(&found.path, (attributes.seconds, attributes.nanoseconds), mode)
+    let shown = attributes.posix_or_default(0);
+    let (user, group) = attributes.known_owner();
+    FileAttributes {
+        kind: attributes.kind.file_type(),
+        mode: attributes.mode,
+        modified: (attributes.seconds, attributes.nanoseconds),
+        user,
+        group,
+        is_foreign: [shown.user, shown.group] != [MOUNTER; 2],
+        xattrs: attributes
+            .extra
+            .xattrs
+            .map_or(Some(&[]), |blob| xattrs.get(&blob).map(|all| &all[..])),
+    }
+}
+
+impl Kind {
+    fn file_type(self) -> FileType {
+        match self {
+            Self::File => FileType::RegularFile,
+            Self::Folder => FileType::Directory,
+            Self::Symlink => FileType::Symlink,
+            Self::Pipe => FileType::Fifo,
+            Self::Socket => FileType::Socket,
+            Self::CharDevice => FileType::CharacterDevice,
+            Self::BlockDevice => FileType::BlockDevice,
+        }
+    }
 }

@@ -1,8 +1,16 @@
 //! Reading and writing trees on this machine's disk.
 
+mod content;
 mod extract;
+mod metadata;
+mod recovery_file;
+mod selection;
 mod source;
 
+pub(crate) use content::Content;
 pub(crate) use extract::extract;
-pub(crate) use source::Content;
-pub use source::{Exclude, Source};
+pub(crate) use metadata::{Describer, MAX_XATTR_SIZE, read_xattrs, stamp};
+pub use recovery_file::PendingRecoveryFile;
+pub use selection::{Exclude, Selection};
+pub(crate) use selection::{Selected, cannot_read, cause_of, sorted_names};
+pub use source::Source;

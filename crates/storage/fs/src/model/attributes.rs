@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use crate::format::{Kind, MOUNTER, Posix, StoredAttributes, Time};
+use crate::format::{Blob, Extra, Kind, MOUNTER, Posix, StoredAttributes, Time};
 
 impl Kind {
     /// Returns whether only a mount can show such a node.
@@ -55,21 +55,27 @@ pub struct Attributes {
     pub nanoseconds: u32,
     /// Only a node that a mount has made or changed has these.
     pub(crate) posix: Option<Posix>,
+    pub(crate) extra: Extra,
 }
 
 impl Attributes {
     pub(crate) fn new(kind: Kind, size: u64) -> Self {
         // Content that came without a mode may be a secret.
         let mode = if kind == Kind::Folder { 0o755 } else { 0o600 };
-        Self { kind, mode, size, seconds: 0, nanoseconds: 0, posix: None }.touched()
+        let extra = Extra::default();
+        Self { kind, mode, size, seconds: 0, nanoseconds: 0, posix: None, extra }.touched()
     }
 
-    pub(crate) fn from_stored(stored: StoredAttributes, posix: Option<Posix>) -> Self {
+    pub(crate) fn from_stored(
+        stored: StoredAttributes,
+        posix: Option<Posix>,
+        extra: Extra,
+    ) -> Self {
         let StoredAttributes { kind, mode, size, modified: Time(seconds, nanoseconds) } = stored;
-        Self { kind, mode, size, seconds, nanoseconds, posix }
+        Self { kind, mode, size, seconds, nanoseconds, posix, extra }
     }
 
-    /// Returns the stored form of all but `posix`.
+    /// Returns the stored form of all but `posix` and `extra`.
     pub(crate) fn to_stored(self) -> StoredAttributes {
         let Self { kind, mode, size, seconds, nanoseconds, .. } = self;
         StoredAttributes { kind, mode, size, modified: Time(seconds, nanoseconds) }
@@ -93,9 +99,34 @@ impl Attributes {
         Self { posix: self.posix.map(|posix| Posix { changed: Time::now(), ..posix }), ..self }
     }
 
-    /// Returns the attributes that a copy to local disk keeps.
+    /// Returns the attributes by which an update tells whether a file has changed.
     pub(crate) fn plain(self) -> Self {
-        Self { posix: None, ..self }
+        Self { posix: None, extra: Extra::default(), ..self }
+    }
+
+    pub(crate) fn has_extra(&self) -> bool {
+        self.extra != Extra::default()
+    }
+
+    /// Returns the top page of a folder that has no inode.
+    pub(crate) fn top_page(&self) -> Option<Blob> {
+        self.extra.content.filter(|_| self.is_folder())
+    }
+
+    /// Returns whether the node, with all below it, is as a backup wrote it.
+    pub(crate) fn is_backed_up(&self) -> bool {
+        self.extra.has_no_inode && self.extra.content.is_some_and(|blob| blob.is_shared)
+    }
+
+    /// Returns the user and the group that a copy by root is to get, as far as they are known.
+    pub(crate) fn known_owner(&self) -> (Option<u32>, Option<u32>) {
+        let Posix { user, group, .. } = self.posix_or_default(0);
+        let source = self.extra.owner;
+        let known = |shown: u32, at_source| if shown == MOUNTER { at_source } else { Some(shown) };
+        (
+            known(user, source.filter(|owner| owner.is_own_user).map(|owner| owner.user)),
+            known(group, source.filter(|owner| owner.is_own_group).map(|owner| owner.group)),
+        )
     }
 
     pub(crate) fn is_linked(&self) -> bool {
@@ -107,12 +138,13 @@ impl Attributes {
     pub(crate) fn posix_or_default(&self, stored: u64) -> Posix {
         let time = Time(self.seconds, self.nanoseconds);
         let links = (self.kind != Kind::Folder).into();
+        let owner = self.extra.owner;
         self.posix.unwrap_or(Posix {
-            user: MOUNTER,
-            group: MOUNTER,
+            user: owner.filter(|owner| !owner.is_own_user).map_or(MOUNTER, |owner| owner.user),
+            group: owner.filter(|owner| !owner.is_own_group).map_or(MOUNTER, |owner| owner.group),
             links,
             stored: stored as u32,
-            device: 0,
+            device: self.extra.device,
             accessed: time,
             changed: time,
             is_linked: false,

@@ -16,6 +16,19 @@ impl Extents {
         Self(Vec::from_iter((count > 0).then_some(0..count)))
     }
 
+    /// Returns the blocks that these ranges of bytes touch. The ranges come in order.
+    pub fn covering(spans: impl Iterator<Item = Range<u64>>, block_size: u64) -> Self {
+        let mut ranges: Vec<Range<u64>> = Vec::new();
+        for span in spans.filter(|span| !span.is_empty()) {
+            let blocks = span.start / block_size..span.end.div_ceil(block_size);
+            match ranges.last_mut() {
+                Some(last) if blocks.start <= last.end => last.end = blocks.end,
+                _ => ranges.push(blocks),
+            }
+        }
+        Self(ranges)
+    }
+
     pub fn ranges(&self) -> &[Range<u64>] {
         &self.0
     }
@@ -37,6 +50,10 @@ impl Extents {
     pub fn blocks_from(&self, first: u64) -> impl Iterator<Item = u64> {
         let ranges = &self.0[self.0.partition_point(|range| range.end <= first)..];
         ranges.iter().flat_map(move |range| range.start.max(first)..range.end)
+    }
+
+    pub fn into_blocks(self) -> impl Iterator<Item = u64> {
+        self.0.into_iter().flatten()
     }
 
     pub fn contains(&self, block: u64) -> bool {
@@ -71,6 +88,20 @@ impl Extents {
     /// whether it had to.
     pub fn coarsen(&mut self, room: usize) -> bool {
         let count = self.0.len();
+        // A range takes two bytes or more, so a long list first loses its smallest holes all at once.
+        if count > room {
+            let mut holes: Vec<_> =
+                self.0.windows(2).map(|pair| pair[1].start - pair[0].end).collect();
+            let largest = *holes.select_nth_unstable(count - room).1;
+            let mut left = count - room;
+            self.0.dedup_by(|next, kept| {
+                let joins = left > 0 && next.start - kept.end <= largest;
+                if joins {
+                    (kept.end, left) = (next.end, left - 1);
+                }
+                joins
+            });
+        }
         while self.encode().len() > room {
             let hole = |at: &usize| self.0[*at].start - self.0[at - 1].end;
             let Some(at) = (1..self.0.len()).min_by_key(hole) else { break };

@@ -6,8 +6,8 @@ use super::attributes::Attributes;
 use super::limits::BlockLimits;
 use super::page::{Entry, Page};
 use crate::format::{
-    InodeExtension, Kind, NodeId, PLAIN_INODE_VERSION, POSIX_INODE_VERSION, StoredInode, Time,
-    decode, encode, split_version,
+    EXTENDED_INODE_VERSION, Extra, InodeExtension, Kind, NodeId, PLAIN_INODE_VERSION,
+    POSIX_INODE_VERSION, StoredInode, Time, decode, encode, split_version,
 };
 
 #[derive(Clone, PartialEq, Eq)]
@@ -34,6 +34,11 @@ impl Inode {
         Self::new(node, attributes, 0, Page::Leaf(Vec::new()).encode())
     }
 
+    /// Returns what stands in for the inode of a node that has none. A folder needs its `top` page.
+    pub fn in_place_of(node: NodeId, attributes: Attributes, top: Option<Vec<u8>>) -> Self {
+        Self::new(node, attributes, 0, top.unwrap_or_default())
+    }
+
     /// Returns the root as it is before anything was ever written.
     pub fn empty_root() -> Self {
         Self::empty_folder(NodeId::ROOT, Attributes::new(Kind::Folder, 0).modified_at(Time(0, 0)))
@@ -43,6 +48,10 @@ impl Inode {
         let Self { node, attributes, blocks, changes, .. } = *self;
         let stored = StoredInode { node, attributes: attributes.to_stored(), blocks, changes };
         let header = match attributes.posix {
+            posix if attributes.has_extra() => {
+                let posix = posix.map(|posix| (posix, self.extension));
+                encode(&(EXTENDED_INODE_VERSION, stored, posix, attributes.extra))
+            }
             None => encode(&(PLAIN_INODE_VERSION, stored)),
             Some(posix) => encode(&(POSIX_INODE_VERSION, stored, posix, self.extension)),
         };
@@ -50,26 +59,30 @@ impl Inode {
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self> {
-        let (version, rest) = split_version(bytes, PLAIN_INODE_VERSION..=POSIX_INODE_VERSION)?;
+        let (version, rest) = split_version(bytes, PLAIN_INODE_VERSION..=EXTENDED_INODE_VERSION)?;
         let (StoredInode { node, attributes, blocks, changes }, rest) = decode(rest)?;
-        let (posix, extension, inline) = if version == POSIX_INODE_VERSION {
-            let ((posix, extension), inline) = decode(rest)?;
-            (Some(posix), extension, inline)
-        } else {
-            (None, InodeExtension::default(), rest)
+        let ((mounted, extra), inline) = match version {
+            PLAIN_INODE_VERSION => ((None, Extra::default()), rest),
+            POSIX_INODE_VERSION => {
+                decode(rest).map(|(pair, inline)| ((Some(pair), Extra::default()), inline))?
+            }
+            _ => decode(rest)?,
         };
-        let attributes = Attributes::from_stored(attributes, posix);
+        let (posix, extension) = mounted.unzip();
+        let attributes = Attributes::from_stored(attributes, posix, extra);
+        let extension = extension.unwrap_or_default();
         Ok(Self { node, attributes, blocks, changes, extension, inline: inline.to_vec() })
     }
 
     /// Returns whether a sweep has begun to free the content. It marks an inode of version 2 as
     /// dead, and shortens one of version 1.
     pub fn is_dying(&self, limits: BlockLimits) -> bool {
-        let is_short = self.blocks < limits.content_blocks(self.attributes.size);
+        let is_short = self.attributes.extra.content.is_none()
+            && self.blocks < limits.content_blocks(self.attributes.size);
         self.extension.is_dead || (self.attributes.posix.is_none() && is_short)
     }
 
     pub fn entry(&self, name: &[u8]) -> Entry {
-        Entry { name: name.to_vec(), node: self.node, attributes: self.attributes }
+        Entry::new(name, self.node, self.attributes)
     }
 }

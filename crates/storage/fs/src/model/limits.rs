@@ -3,11 +3,17 @@
 use veilram_error::{Error, Result};
 
 use super::attributes::Attributes;
-use crate::format::{ORPHAN_SIZE, PLAIN_INODE_SIZE, POSIX_INODE_SIZE, SUPERBLOCK_SIZE};
+use crate::format::{
+    EXTENDED_INODE_SIZE, ORPHAN_SIZE, PACK_RESERVE, PLAIN_INODE_SIZE, POSIX_INODE_SIZE,
+    SUPERBLOCK_SIZE,
+};
 
 /// The smallest block that can hold files. Two entries of a folder, or three children of a branch,
 /// have to fit in it with the longest names.
 pub const MIN_BLOCK_SIZE: u64 = 1024;
+
+/// A put of a folder packs the files of up to so many blocks.
+pub(crate) const PACKED_BLOCKS: u64 = 16;
 
 /// The sizes that follow from the block size.
 #[derive(Clone, Copy)]
@@ -32,13 +38,27 @@ impl BlockLimits {
 
     /// Returns the most bytes inside the inode of a node with these attributes.
     pub fn inline_room(self, attributes: &Attributes) -> usize {
-        let header = if attributes.posix.is_some() { POSIX_INODE_SIZE } else { PLAIN_INODE_SIZE };
+        let header = match attributes.posix {
+            _ if attributes.has_extra() => EXTENDED_INODE_SIZE,
+            Some(_) => POSIX_INODE_SIZE,
+            None => PLAIN_INODE_SIZE,
+        };
         (self.block_size - header) as usize
+    }
+
+    /// Returns the most bytes inside an inode of any version.
+    pub fn least_inline_room(self) -> usize {
+        (self.block_size - EXTENDED_INODE_SIZE) as usize
     }
 
     /// Returns the blocks that content of this size takes beside its inode.
     pub fn content_blocks(self, size: u64) -> u64 {
         if size <= self.inline_size() as u64 { 0 } else { size.div_ceil(self.block_size) }
+    }
+
+    /// Returns the bytes of content that one pack stands for.
+    pub fn pack_capacity(self) -> u64 {
+        self.block_size - self.block_size / 64 - PACK_RESERVE
     }
 
     pub fn max_orphans(self) -> usize {

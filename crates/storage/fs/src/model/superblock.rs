@@ -4,8 +4,9 @@
 use veilram_error::{Error, Result};
 
 use crate::format::{
-    Minutes, NodeId, NodePrefix, SUPERBLOCK_VERSION, StoredNodeRange, StoredOrphan,
-    StoredSuperblock, decode, encode, split_version,
+    Blob, Collections, EXTENDED_SUPERBLOCK_VERSION, Minutes, NodeId, NodePrefix,
+    SUPERBLOCK_VERSION, StoredNodeRange, StoredOrphan, StoredSuperblock, decode, encode,
+    split_version,
 };
 
 /// A lease that was not renewed for so long belongs to a dead process.
@@ -22,6 +23,7 @@ pub(crate) struct Superblock {
     pub orphans: Vec<Orphan>,
     /// Counts the folders that were moved, or unlinked with something in them.
     pub detachments: u64,
+    pub collections: Collections,
 }
 
 /// Nodes that take room and are not in the tree.
@@ -36,14 +38,34 @@ pub(crate) enum Orphan {
     /// A folder under a lease, in which one process collects the nodes that it unlinks. A mount
     /// keeps open files there, and an update the files that it replaces.
     PrivateFolder(NodeRange),
+    /// The pieces in packs of a node that was unlinked. A sweep frees them.
+    Blob(Blob),
+    /// The two streams that a backup is writing under a lease, with a bound on the blocks of each.
+    Backup(NodeRange, [u32; 2]),
+    /// The streams of a backup that failed or died. A sweep frees them.
+    Streams(NodePrefix, [u32; 2]),
 }
 
 impl Orphan {
     /// Returns the nodes, if they are under a lease.
     pub fn lease(&mut self) -> Option<&mut NodeRange> {
         match self {
-            Self::Staged(nodes) | Self::PrivateFolder(nodes) => Some(nodes),
-            Self::Tree(_) | Self::Abandoned(_) => None,
+            Self::Staged(nodes) | Self::PrivateFolder(nodes) | Self::Backup(nodes, _) => {
+                Some(nodes)
+            }
+            Self::Tree(_) | Self::Abandoned(_) | Self::Blob(_) | Self::Streams(..) => None,
+        }
+    }
+
+    /// Returns what a sweep is to free once the owner of this lease is gone.
+    pub fn abandoned(self) -> Self {
+        match self {
+            Self::Staged(nodes) => {
+                Self::Abandoned(NodeRange { renewed: Minutes::default(), ..nodes })
+            }
+            Self::PrivateFolder(nodes) => Self::Tree(NodeId::first_of(nodes.prefix)),
+            Self::Backup(nodes, blocks) => Self::Streams(nodes.prefix, blocks),
+            garbage => garbage,
         }
     }
 
@@ -59,6 +81,13 @@ impl Orphan {
             StoredOrphan::Staged(nodes) => Self::Staged(range(nodes)),
             StoredOrphan::Abandoned(nodes) => Self::Abandoned(range(nodes)),
             StoredOrphan::PrivateFolder(nodes) => Self::PrivateFolder(range(nodes)),
+            StoredOrphan::Blob { stream, offset, length } => {
+                Self::Blob(Blob { stream, offset, length, is_shared: false })
+            }
+            StoredOrphan::Backup(prefix, blocks) => {
+                Self::Backup(range(StoredNodeRange { prefix, from: 0, to: 0 }), blocks)
+            }
+            StoredOrphan::Streams(prefix, blocks) => Self::Streams(prefix, blocks),
         }
     }
 
@@ -69,6 +98,11 @@ impl Orphan {
             Self::Staged(nodes) => StoredOrphan::Staged(range(nodes)),
             Self::Abandoned(nodes) => StoredOrphan::Abandoned(range(nodes)),
             Self::PrivateFolder(nodes) => StoredOrphan::PrivateFolder(range(nodes)),
+            Self::Blob(Blob { stream, offset, length, .. }) => {
+                StoredOrphan::Blob { stream, offset, length }
+            }
+            Self::Backup(nodes, blocks) => StoredOrphan::Backup(nodes.prefix, blocks),
+            Self::Streams(prefix, blocks) => StoredOrphan::Streams(prefix, blocks),
         }
     }
 }
@@ -101,10 +135,6 @@ impl NodeRange {
         is_due
     }
 
-    pub fn abandoned(self) -> Orphan {
-        Orphan::Abandoned(Self { renewed: Minutes::default(), ..self })
-    }
-
     pub fn has_expired(&self) -> bool {
         now().0.saturating_sub(self.renewed.0) > LEASE_MINUTES
     }
@@ -119,20 +149,29 @@ impl Superblock {
             detachments: self.detachments,
             renewals: self.leases().map(|lease| lease.renewed).collect(),
         };
-        encode(&(SUPERBLOCK_VERSION, stored))
+        let is_new = |orphan: &Orphan| {
+            matches!(orphan, Orphan::Blob(_) | Orphan::Backup(..) | Orphan::Streams(..))
+        };
+        match self.collections == Collections::default() && !self.orphans.iter().any(is_new) {
+            true => encode(&(SUPERBLOCK_VERSION, stored)),
+            false => encode(&(EXTENDED_SUPERBLOCK_VERSION, stored, self.collections)),
+        }
     }
 
     /// A store that never held files has no superblock, which counts as an empty one.
     pub fn decode(bytes: Option<&[u8]>) -> Result<Self> {
         let Some(bytes) = bytes else { return Ok(Self::default()) };
-        let (_, rest) = split_version(bytes, SUPERBLOCK_VERSION..=SUPERBLOCK_VERSION)?;
-        let (StoredSuperblock { changes, renames, orphans, detachments, renewals }, _) =
+        let (version, rest) =
+            split_version(bytes, SUPERBLOCK_VERSION..=EXTENDED_SUPERBLOCK_VERSION)?;
+        let (StoredSuperblock { changes, renames, orphans, detachments, renewals }, rest) =
             decode(rest)?;
+        let collections =
+            if version == SUPERBLOCK_VERSION { Collections::default() } else { decode(rest)?.0 };
         let mut orphans: Vec<_> = orphans.into_iter().map(Orphan::from_stored).collect();
         for (lease, renewed) in orphans.iter_mut().filter_map(Orphan::lease).zip(renewals) {
             lease.renewed = renewed;
         }
-        Ok(Self { changes, renames, orphans, detachments })
+        Ok(Self { changes, renames, orphans, detachments, collections })
     }
 
     pub fn leases(&self) -> impl Iterator<Item = NodeRange> {
@@ -146,15 +185,25 @@ impl Superblock {
     /// Returns the lease of a `put`, and fails if a sweep has taken it away.
     pub fn staged(&mut self, prefix: NodePrefix) -> Result<&mut NodeRange> {
         self.lease(prefix)
-            .ok_or_else(|| Error::other("another command took this put for dead; try again"))
+            .ok_or_else(|| Error::other("another command took this one for dead; try again"))
     }
 
-    /// Ends the lease on a private folder, so that the next sweep frees it with all that is in it.
-    pub fn release_private_folder(&mut self, folder: NodeId) {
-        for orphan in &mut self.orphans {
-            if orphan.lease().is_some_and(|lease| lease.prefix == folder.prefix) {
-                *orphan = Orphan::Tree(folder);
-            }
+    /// Returns the orphan that is under this lease.
+    pub fn leased(&mut self, prefix: NodePrefix) -> Option<&mut Orphan> {
+        let is_it = |mut orphan: Orphan| orphan.lease().is_some_and(|lease| lease.prefix == prefix);
+        self.orphans.iter_mut().find(|orphan| is_it(**orphan))
+    }
+
+    /// Ends a lease, so that the next sweep frees all that was under it.
+    pub fn abandon(&mut self, prefix: NodePrefix) {
+        if let Some(orphan) = self.leased(prefix) {
+            *orphan = orphan.abandoned();
         }
+    }
+
+    /// Ends a lease whose nodes need no sweep any more.
+    pub fn end_lease(&mut self, prefix: NodePrefix) {
+        let ended = self.leased(prefix).copied();
+        self.orphans.retain(|&orphan| Some(orphan) != ended);
     }
 }

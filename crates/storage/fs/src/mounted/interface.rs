@@ -77,10 +77,25 @@ impl AttributeChange {
 pub struct NewNode<'a> {
     pub kind: Kind,
     pub mode: u32,
+    /// It applies unless the folder has a default ACL.
+    pub umask: u32,
     pub owner: Owner,
     pub device: u32,
     /// A link's target.
     pub content: &'a [u8],
+}
+
+/// A change of one extended attribute.
+#[derive(Clone, Copy)]
+pub struct XattrChange<'a> {
+    /// Its name.
+    pub name: &'a [u8],
+    /// Its new value, or `None` to remove it.
+    pub value: Option<&'a [u8]>,
+    /// Whether it has to be there already, or must not be, if that matters.
+    pub must_exist: Option<bool>,
+    /// Whether a new ACL clears the set-group-id bit, since its caller may be outside that group.
+    pub clears_set_group: bool,
 }
 
 /// What a rename does about a target that exists.

@@ -11,6 +11,7 @@ use super::read_ahead::ReadAhead;
 use super::unwritten::Unwritten;
 use crate::attempt::{Outcome, Refusal};
 use crate::format::{InodeNumber, NodeId, ROOT};
+use crate::model::Entry;
 use crate::nodes::{EntryPlace, PlacedNode};
 
 /// Where a node was last seen.
@@ -46,6 +47,8 @@ pub(super) struct KnownNode {
     pub unwritten: RwLock<Unwritten>,
     /// The memory that `unwritten` takes, for threads that must not wait for its lock.
     pub unwritten_memory: AtomicU64,
+    /// Whether it had no inode when its entry was last read. A node that has one never loses it.
+    pub lacks_inode: AtomicBool,
     /// Whether a program has ever locked it.
     pub was_locked: AtomicBool,
     pub ahead: Mutex<ReadAhead>,
@@ -101,7 +104,8 @@ impl KnownNodes {
     }
 
     /// Notes where a node is, and counts so many lookups of it by the kernel.
-    pub fn learn(&self, node: NodeId, place: EntryPlace, lookups: u64) -> Result<Arc<KnownNode>> {
+    pub fn learn(&self, folder: NodeId, entry: &Entry, lookups: u64) -> Result<Arc<KnownNode>> {
+        let node = entry.node;
         let id = node.inode_number();
         let mut all = self.all.lock();
         let dirty = || self.dirty.lock().get(&id).cloned();
@@ -112,7 +116,8 @@ impl KnownNodes {
             return Err(Error::other("two files share an inode number; copy one anew"));
         }
         known.lookups.fetch_add(lookups, Relaxed);
-        known.move_to(place);
+        known.move_to(EntryPlace::new(folder, &entry.name));
+        known.lacks_inode.store(entry.attributes.extra.has_no_inode, Relaxed);
         Ok(known.clone())
     }
 

@@ -9,6 +9,7 @@
 //! The modules here are parts that each own some state, and know nothing of the whole. `state` puts
 //! them together, and `ops` holds the operations.
 
+mod acl;
 mod appended;
 mod bursts;
 mod freshness;
@@ -26,7 +27,7 @@ mod write_room;
 
 pub use interface::{
     AttributeChange, FolderEntry, Locking, NewNode, Outdated, Owner, Position, Renaming, Settings,
-    Stat,
+    Stat, XattrChange,
 };
 pub use lock_table::{Conflict, END_OF_FILE, Lock};
 pub use state::MountedFiles;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::patch::Patch;
 use super::transaction::{BlockWrite, Transaction};
 use crate::attempt::Attempt;
-use crate::format::{Kind, NodeId};
+use crate::format::{Kind, NodeId, StoredXattrs, encode};
 use crate::model::{Attributes, Body, Extents, Inode, Orphan, Page};
 
 /// A file of up to this many blocks is freed by the transaction that unlinks it.
@@ -30,7 +30,7 @@ impl Transaction<'_> {
         let mut posix = inode.attributes.posix_or_default(0);
         inode.extension.parent = parent;
         if inode.attributes.kind == Kind::Folder {
-            let top = Page::decode(&inode.inline)?;
+            let top = Page::decode(&inode.inline, inode.node)?;
             if let Page::Leaf(entries) = &top {
                 posix.links =
                     2 + entries.iter().filter(|e| e.attributes.kind == Kind::Folder).count() as u32;
@@ -45,6 +45,19 @@ impl Transaction<'_> {
             self.set_body(inode, body);
         }
         Ok(())
+    }
+
+    /// Changes the extended attributes of an inode of version 2, which may leave it less inline room.
+    pub fn set_xattrs(&mut self, inode: &mut Inode, xattrs: &StoredXattrs) -> Attempt<()> {
+        let new = (!xattrs.is_empty()).then(|| self.add_blob(&encode(xattrs)));
+        let old = std::mem::replace(&mut inode.attributes.extra.xattrs, new);
+        if inode.attributes.is_folder() {
+            inode.changes += 1;
+            self.set_top(inode, Page::decode(&inode.inline, inode.node)?);
+        } else {
+            self.set_body(inode, Body::of(inode)?);
+        }
+        old.map_or(Ok(()), |old| self.free_blob(old))
     }
 
     pub fn set_body(&mut self, inode: &mut Inode, body: Body) {
@@ -71,6 +84,7 @@ impl Transaction<'_> {
         if extents.count() > SMALL_FILE {
             return Ok(self.add_orphan(Orphan::Tree(inode.node))?);
         }
+        inode.attributes.own_blobs().try_for_each(|blob| self.free_blob(blob))?;
         for block in extents.take_last(SMALL_FILE, 0) {
             self.write_content(inode.node.block_id(block), BlockWrite::Set(None));
         }

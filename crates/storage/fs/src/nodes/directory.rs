@@ -8,8 +8,8 @@ use veilram_system::text::is_same_name;
 
 use super::transaction::Transaction;
 use crate::attempt::Attempt;
-use crate::format::{encode, malformed};
-use crate::model::{BlockLimits, Entry, Inode, Page, entry_sizes};
+use crate::format::{NodeId, PageRef, encode, malformed};
+use crate::model::{Entry, Inode, Page, entry_sizes};
 
 /// No B-tree that fits in a vault has this many levels.
 pub(crate) const MAX_DEPTH: usize = 40;
@@ -17,7 +17,7 @@ pub(crate) const MAX_DEPTH: usize = 40;
 const PAGE_OVERHEAD: usize = 4;
 
 /// Returns the child of a branch that `name` belongs under.
-pub(crate) fn child_for(children: &[(Vec<u8>, u64)], name: &[u8]) -> usize {
+pub(crate) fn child_for(children: &[(Vec<u8>, PageRef)], name: &[u8]) -> usize {
     children[1..].partition_point(|(first, _)| &first[..] <= name)
 }
 
@@ -36,7 +36,10 @@ impl Page {
                 cut(entry_sizes(&entries), entries, room).into_iter().map(Self::Leaf).collect()
             }
             Self::Branch(children) => {
-                let sizes = children.iter().map(|child| encode(child).len()).collect();
+                // A branch of own pages alone does not store which sort each is.
+                let is_own = |child: &(_, PageRef)| matches!(child.1, PageRef::Own(_));
+                let spared = usize::from(children.iter().all(is_own));
+                let sizes = children.iter().map(|child| encode(child).len() - spared).collect();
                 cut(sizes, children, room).into_iter().map(Self::Branch).collect()
             }
         }
@@ -53,7 +56,7 @@ fn cut<T>(sizes: Vec<usize>, items: Vec<T>, room: usize) -> Vec<Vec<T>> {
     let mut part = Vec::new();
     let mut filled = 0;
     for (item, size) in items.into_iter().zip(sizes) {
-        if filled >= aim || filled + size > room {
+        if filled > 0 && (filled >= aim || filled + size > room) {
             parts.push(std::mem::take(&mut part));
             filled = 0;
         }
@@ -71,20 +74,17 @@ fn add_branches(mut top: Page, room: usize, mut store: impl FnMut(&Page) -> u64)
         match <[Page; 1]>::try_from(top.cut(room)) {
             Ok([page]) => return page.encode(),
             Err(pages) => {
-                top = Page::Branch(pages.iter().map(|p| (p.first_name(), store(p))).collect())
+                top = Page::Branch(
+                    pages.iter().map(|p| (p.first_name(), PageRef::Own(store(p)))).collect(),
+                )
             }
         }
     }
 }
 
-/// Builds a folder from these sorted entries, and returns its top page and its other pages by
-/// number.
-pub(crate) fn build_folder(entries: Vec<Entry>, limits: BlockLimits) -> (Vec<u8>, Vec<Vec<u8>>) {
-    build_folder_within(entries, limits.inline_size())
-}
-
-/// The same for an inode that has `room` bytes for the top page.
-pub(crate) fn build_folder_within(entries: Vec<Entry>, room: usize) -> (Vec<u8>, Vec<Vec<u8>>) {
+/// Builds a folder from these sorted entries, and returns its top page, which has at most `room` bytes,
+/// and its other pages by number.
+pub(crate) fn build_folder(entries: Vec<Entry>, room: usize) -> (Vec<u8>, Vec<Vec<u8>>) {
     let mut pages = Vec::new();
     let top = add_branches(Page::Leaf(entries), room, |page| {
         pages.push(page.encode());
@@ -101,7 +101,7 @@ impl Transaction<'_> {
         name: &[u8],
         entry: Option<Entry>,
     ) -> Attempt<()> {
-        let top = Page::decode(&folder.inline)?;
+        let top = Page::decode(&folder.inline, folder.node)?;
         let top = self.change_page(folder, top, name, entry, MAX_DEPTH)?;
         let top = if top.is_empty() { Page::Leaf(Vec::new()) } else { top };
         self.set_top(folder, top);
@@ -141,22 +141,27 @@ impl Transaction<'_> {
                 let depth_left =
                     depth_left.checked_sub(1).ok_or_else(|| malformed("a loop of pages"))?;
                 let at = child_for(children, name);
-                let id = folder.node.block_id(children[at].1);
-                let before = self.read(id)?;
-                let child =
-                    self.change_page(folder, Page::decode(&before)?, name, entry, depth_left)?;
+                let before = self.read_page(folder.node, children[at].1)?;
+                let child = Page::decode(&before, folder.node)?;
+                let child = self.change_page(folder, child, name, entry, depth_left)?;
+                let own = match children[at].1 {
+                    PageRef::Own(number) => Some(folder.node.block_id(number)),
+                    PageRef::Shared(_) => None,
+                };
                 if child.is_empty() {
-                    self.write(id, None);
+                    own.into_iter().for_each(|id| self.write(id, None));
                     children.remove(at);
                     return Ok(page);
                 }
                 let parts = child.cut(self.limits.inline_size());
-                let after = parts[0].encode();
-                if after != before {
-                    self.write(id, Some(after));
+                match (own, parts[0].encode()) {
+                    (Some(_), after) if after == before => {}
+                    (Some(id), after) => self.write(id, Some(after)),
+                    (None, _) => children[at].1 = PageRef::Own(self.add_page(folder, &parts[0])),
                 }
                 for (place, part) in (at + 1..).zip(&parts[1..]) {
-                    children.insert(place, (part.first_name(), self.add_page(folder, part)));
+                    let page = PageRef::Own(self.add_page(folder, part));
+                    children.insert(place, (part.first_name(), page));
                 }
             }
         }
@@ -164,7 +169,14 @@ impl Transaction<'_> {
     }
 
     pub fn find_entry(&mut self, folder: &Inode, name: &[u8]) -> Attempt<Option<Entry>> {
-        search_folder(folder, name, |number| self.read(folder.node.block_id(number)))
+        search_folder(folder, name, |page| self.read_page(folder.node, page))
+    }
+
+    pub fn read_page(&mut self, folder: NodeId, page: PageRef) -> Attempt<Vec<u8>> {
+        match page {
+            PageRef::Own(number) => self.read(folder.block_id(number)),
+            PageRef::Shared(blob) => self.read_blob(blob),
+        }
     }
 }
 
@@ -172,11 +184,11 @@ impl Transaction<'_> {
 fn leaf_for(
     folder: &Inode,
     name: &[u8],
-    page: &mut impl FnMut(u64) -> Attempt<Vec<u8>>,
+    page: &mut impl FnMut(PageRef) -> Attempt<Vec<u8>>,
 ) -> Attempt<Vec<Entry>> {
     let mut bytes = folder.inline.clone();
     for _ in 0..MAX_DEPTH {
-        match Page::decode(&bytes)? {
+        match Page::decode(&bytes, folder.node)? {
             Page::Leaf(entries) => return Ok(entries),
             Page::Branch(children) => bytes = page(children[child_for(&children, name)].1)?,
         }
@@ -188,7 +200,7 @@ fn leaf_for(
 pub(crate) fn search_folder(
     folder: &Inode,
     name: &[u8],
-    mut page: impl FnMut(u64) -> Attempt<Vec<u8>>,
+    mut page: impl FnMut(PageRef) -> Attempt<Vec<u8>>,
 ) -> Attempt<Option<Entry>> {
     Ok(leaf_for(folder, name, &mut page)?.into_iter().find(|entry| entry.name == name))
 }
@@ -198,7 +210,7 @@ pub(crate) fn search_folder(
 pub(crate) fn search_as_typed(
     folder: &Inode,
     name: &[u8],
-    mut page: impl FnMut(u64) -> Attempt<Vec<u8>>,
+    mut page: impl FnMut(PageRef) -> Attempt<Vec<u8>>,
 ) -> Attempt<Option<Entry>> {
     let mut near = leaf_for(folder, name, &mut page)?;
     if let Some(at) = near.iter().position(|entry| entry.name == name) {

@@ -46,7 +46,8 @@ impl Transaction<'_> {
         removable: Removable,
         disposal: Disposal,
     ) -> Attempt<LastName> {
-        if matches!(disposal, Disposal::Free | Disposal::KeepOpen(_)) {
+        let has_inode = !entry.attributes.extra.has_no_inode;
+        if has_inode && matches!(disposal, Disposal::Free | Disposal::KeepOpen(_)) {
             // These rewrite the inode. It is read first, so that a refusal reads it too.
             self.inode(entry.node)?;
         }
@@ -69,7 +70,7 @@ impl Transaction<'_> {
             (Removable::NonFolder, true) => Refusal::IsFolder,
             (Removable::EmptyFolder, false) => Refusal::NotFolder,
             (Removable::EmptyFolder | Removable::NonFolderOrEmptyFolder, true)
-                if !Page::decode(&self.inode(entry.node)?.inline)?.is_empty() =>
+                if !Page::decode(&self.inode_of(entry)?.inline, entry.node)?.is_empty() =>
             {
                 Refusal::NotEmpty
             }
@@ -96,10 +97,21 @@ impl Transaction<'_> {
         attributes: Attributes,
         disposal: Disposal,
     ) -> Attempt<()> {
+        let has_inode = !attributes.extra.has_no_inode;
         match disposal {
             Disposal::Sweep => {
                 self.superblock.detachments += u64::from(attributes.is_folder());
-                Ok(self.add_orphan(Orphan::Tree(node))?)
+                let orphans = match has_inode {
+                    true => vec![Orphan::Tree(node)],
+                    // An empty file is swept too, or it would stand out from its class.
+                    false => [attributes.extra.content, attributes.extra.xattrs]
+                        .into_iter()
+                        .flatten()
+                        .filter(|blob| !blob.is_shared)
+                        .map(Orphan::Blob)
+                        .collect(),
+                };
+                Ok(orphans.into_iter().try_for_each(|orphan| self.add_orphan(orphan))?)
             }
             Disposal::Trash(trash) => {
                 self.superblock.detachments += u64::from(attributes.is_folder());
@@ -108,10 +120,13 @@ impl Transaction<'_> {
             }
             Disposal::Free | Disposal::KeepOpen(_) if attributes.is_folder() => {
                 self.write(node.inode_id(), None);
-                Ok(())
+                attributes.own_blobs().try_for_each(|blob| self.free_blob(blob))
             }
-            Disposal::Free => self.inode(node).and_then(|inode| self.free(&inode)),
-            Disposal::KeepOpen(folder) => self.keep_open(node, folder),
+            Disposal::Free if has_inode => self.inode(node).and_then(|inode| self.free(&inode)),
+            Disposal::Free => attributes.own_blobs().try_for_each(|blob| self.free_blob(blob)),
+            Disposal::KeepOpen(folder) => {
+                self.keep_open(&Entry::new(&[], node, attributes), folder)
+            }
         }
     }
 
@@ -129,8 +144,8 @@ impl Transaction<'_> {
         Ok(Inode::empty_folder(node, Attributes::new(Kind::Folder, 0)))
     }
 
-    fn keep_open(&mut self, node: NodeId, folder: NodeId) -> Attempt<()> {
-        let mut inode = self.inode(node)?;
+    fn keep_open(&mut self, entry: &Entry, folder: NodeId) -> Attempt<()> {
+        let mut inode = self.inode_to_store(entry)?;
         self.superblock.lease(folder.prefix).ok_or(Fault::Changed)?;
         self.upgrade(&mut inode, folder)?;
         inode.attributes = inode.attributes.changed();
@@ -138,7 +153,7 @@ impl Transaction<'_> {
         inode.extension.parent = folder;
         self.store(&inode);
         let mut folder = self.inode(folder)?;
-        self.add_unlinked(&mut folder, node, inode.attributes)
+        self.add_unlinked(&mut folder, inode.node, inode.attributes)
     }
 
     fn add_unlinked(
@@ -148,6 +163,6 @@ impl Transaction<'_> {
         attributes: Attributes,
     ) -> Attempt<()> {
         let name = node.unlinked_name();
-        self.set_entry(folder, &name, Some(Entry { name: name.clone(), node, attributes }))
+        self.set_entry(folder, &name, Some(Entry::new(&name, node, attributes)))
     }
 }

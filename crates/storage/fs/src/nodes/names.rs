@@ -96,11 +96,11 @@ impl Transaction<'_> {
         node: NodeId,
         attributes: Attributes,
     ) -> Attempt<()> {
-        self.set_name(at, Some(Entry { name: at.name.to_vec(), node, attributes }))
+        self.set_name(at, Some(Entry::new(at.name, node, attributes)))
     }
 
     /// Gives a node that is no folder one more name, which has to be free.
-    pub fn hard_link(&mut self, placed: &PlacedNode, at: NameInFolder<'_>) -> Attempt<()> {
+    pub fn hard_link(&mut self, placed: &PlacedNode, at: NameInFolder<'_>) -> Attempt<Inode> {
         self.check_free(at)?;
         let mut inode = self.upgraded(placed)?;
         let was_linked = inode.attributes.is_linked();
@@ -117,7 +117,7 @@ impl Transaction<'_> {
             // The first entry has to say that it no longer repeats the inode's attributes.
             self.update_entry(placed, &inode)?;
         }
-        self.link(at, inode.node, inode.attributes)
+        self.link(at, inode.node, inode.attributes).map(|()| inode)
     }
 
     pub fn unlink(
@@ -167,13 +167,14 @@ impl Transaction<'_> {
     ) -> Attempt<()> {
         let mut attributes = moved.attributes;
         // An inode of version 1 does not name its parent, so a command need not touch it.
-        if self.is_mounted() || attributes.posix.is_some() {
-            let mut inode = self.living(moved.node)?;
+        // A node without an inode gets one, so that a mount can tell its move from its removal.
+        if self.is_mounted() || attributes.posix.is_some() || attributes.extra.has_no_inode {
+            let mut inode = self.inode_to_store(moved)?;
             if self.is_mounted() {
                 self.upgrade(&mut inode, to.folder.node)?;
                 inode.attributes = inode.attributes.changed();
-                attributes = inode.attributes;
             }
+            attributes = inode.attributes;
             inode.extension.parent = to.folder.node;
             self.store(&inode);
         }
@@ -186,7 +187,7 @@ impl Transaction<'_> {
     }
 
     /// Adds, replaces or removes an entry, and brings the folder's attributes up to date.
-    fn set_name(&mut self, at: NameInFolder<'_>, entry: Option<Entry>) -> Attempt<()> {
+    pub fn set_name(&mut self, at: NameInFolder<'_>, entry: Option<Entry>) -> Attempt<()> {
         let mut folder = self.living(at.folder.node)?;
         let subfolders = |entry: Option<&Entry>| {
             u32::from(entry.is_some_and(|entry| entry.attributes.is_folder()))
@@ -223,6 +224,8 @@ impl Transaction<'_> {
         let mut inode = self.living(placed.node)?;
         let place = placed.place.as_ref().ok_or_else(|| self.node_is_gone())?;
         self.upgrade(&mut inode, place.parent)?;
+        // Whatever the caller changes, the other names of the group will not have it.
+        inode.attributes.extra.link = None;
         Ok(inode)
     }
 }

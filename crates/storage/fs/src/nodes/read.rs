@@ -11,9 +11,9 @@ use veilram_vault::BlockId;
 
 use super::walk::{FoundNode, Walker, content_accesses, stopped_for_scan};
 use crate::attempt::{Attempt, Fault};
-use crate::format::NodeId;
-use crate::model::{BlockLimits, Body, Inode};
-use crate::padding::{NextReads, file_class};
+use crate::format::{Blob, NodeId};
+use crate::model::{BlobContent, BlobPart, BlockLimits, Body, Inode};
+use crate::padding::{NextReads, file_class, read_class};
 
 pub(crate) enum Piece<'a> {
     Bytes(&'a [u8]),
@@ -32,6 +32,9 @@ impl Piece<'_> {
     }
 }
 
+/// So many steps that need no block are handed over at the latest, since they take memory.
+const MOST_STEPS: usize = 1 << 16;
+
 /// Where the next bytes of a file come from.
 enum Step {
     Block {
@@ -39,6 +42,11 @@ enum Step {
         may_be_hole: bool,
     },
     Inline(BlockId),
+    /// If it `is_repeat`, the last step of this sort has fetched the same block.
+    Part {
+        part: BlobPart,
+        is_repeat: bool,
+    },
     /// Reads the inode once more, to see that the missing blocks were holes and were not freed
     /// meanwhile.
     StillAlive(BlockId),
@@ -57,6 +65,34 @@ struct Queue<'a, 'w> {
     steps: Vec<(usize, Step, Range<u64>)>,
     /// How many of the steps need a block.
     fetches: usize,
+    /// The block of the last part that was queued, and that of the last which was handed over.
+    last_part: Option<BlockId>,
+    last_block: Option<Vec<u8>>,
+}
+
+/// Returns whether a reader needs the inode to find the content.
+fn needs_inode(file: &FoundNode) -> bool {
+    file.attributes.posix.is_some() && file.attributes.extra.content.is_none()
+}
+
+/// Puts files into the order in which those that share a block come together.
+pub(crate) fn sort_for_reading(files: &mut [&FoundNode]) {
+    files.sort_by_key(|file| file.attributes.extra.content.map(|blob| (blob.stream, blob.offset)));
+}
+
+/// Returns the accesses that reading all of these files takes, in this order.
+pub(crate) fn reading_accesses(files: &[&FoundNode], limits: BlockLimits) -> u64 {
+    let mut last = None;
+    let of_file = |file: &&FoundNode| match file.attributes.extra.content {
+        Some(blob) if blob.length == 0 => 0,
+        Some(blob) => {
+            let blocks = blob.blocks(limits);
+            let before = last.replace((blob.stream, blocks.end - 1));
+            blob.block_count(limits) - u64::from(before == Some((blob.stream, blocks.start)))
+        }
+        None => content_accesses(&file.attributes, limits) + u64::from(needs_inode(file)),
+    };
+    files.iter().map(of_file).sum()
 }
 
 /// Returns the accesses that reading `window` of these files takes after the first `inodes`.
@@ -66,22 +102,24 @@ fn next_reads(
     window: &Range<u64>,
     limits: BlockLimits,
 ) -> NextReads {
-    let blocks = match (files, inodes) {
+    let (blocks, class) = match (files, inodes) {
         ([_], [Some(inode)]) => {
-            content_accesses(&inode.attributes, limits) + u64::from(inode.extension.is_coarse)
+            let blocks = content_accesses(&inode.attributes, limits);
+            (blocks + u64::from(inode.extension.is_coarse), read_class(blocks))
         }
+        ([file], []) => (
+            reading_accesses(files, limits),
+            read_class(content_accesses(&file.attributes, limits)),
+        ),
         _ => {
-            let with_inode = |file: &&FoundNode| {
-                content_accesses(&file.attributes, limits)
-                    + u64::from(file.attributes.posix.is_some())
-            };
-            files.iter().map(with_inode).sum::<u64>() - inodes.len() as u64
+            let blocks = reading_accesses(files, limits) - inodes.len() as u64;
+            (blocks, read_class(blocks))
         }
     };
     // One more block is for a window that starts within a block, and one for a last look at the
     // inode.
     let spanned = (window.end - window.start).div_ceil(limits.block_size);
-    let padded = file_class(blocks).min(file_class(spanned) + 2);
+    let padded = class.min(file_class(spanned) + 2);
     NextReads::Content { blocks: blocks.min(spanned + 2), padded }
 }
 
@@ -118,12 +156,16 @@ impl Walker<'_> {
         mut take: impl FnMut(usize, Piece<'_>) -> Attempt<()>,
     ) -> Attempt<()> {
         let limits = self.limits;
+        let (steps, last_part, last_block) = Default::default();
+        let take = &mut take;
         let mut queue =
-            Queue { walker: self, take: &mut take, window, steps: Vec::new(), fetches: 0 };
+            Queue { walker: self, take, window, steps, fetches: 0, last_part, last_block };
         for (first, chunk) in (0..).step_by(limits.batch()).zip(files.chunks(limits.batch())) {
-            let mounted = chunk.iter().filter(|file| file.attributes.posix.is_some());
+            let mounted = chunk.iter().filter(|file| needs_inode(file));
             let nodes: Vec<_> = mounted.map(|file| file.node).collect();
             let inodes = queue.walker.inodes(&nodes)?;
+            let maps: Vec<_> = chunk.iter().filter_map(|file| file.attributes.map_blob()).collect();
+            let mut maps = queue.walker.blobs(&maps)?.into_iter();
             if first == 0 {
                 let next = next_reads(files, &inodes, &queue.window, limits);
                 if let NextReads::Content { blocks, .. } = next
@@ -137,6 +179,12 @@ impl Walker<'_> {
             for (at, file) in (first..).zip(chunk) {
                 let size = file.attributes.size;
                 match (file.attributes.posix, limits.content_blocks(size)) {
+                    _ if let Some(blob) = file.attributes.extra.content => {
+                        match file.attributes.map_blob().and_then(|_| maps.next()) {
+                            Some(None) => queue.push(at, Step::Known(None), 0..0)?,
+                            map => queue.push_blob(at, size, blob, map.flatten())?,
+                        }
+                    }
                     (Some(_), _) => queue.push_mounted(at, size, inodes.next().flatten())?,
                     (None, 0) => queue.push(at, Step::Inline(file.node.inode_id()), 0..size)?,
                     (None, blocks) => queue.push_blocks(at, file.node, 0..blocks, size, false)?,
@@ -149,11 +197,12 @@ impl Walker<'_> {
 
 impl Queue<'_, '_> {
     fn push(&mut self, at: usize, step: Step, bytes: Range<u64>) -> Attempt<()> {
-        self.fetches += usize::from(!matches!(step, Step::Known(_)));
+        self.fetches +=
+            usize::from(!matches!(step, Step::Known(_) | Step::Part { is_repeat: true, .. }));
         self.steps.push((at, step, bytes));
         let batch = self.walker.limits.batch();
         let is_full = self.fetches >= self.walker.blocks.batch_room().unwrap_or(batch);
-        if is_full || self.steps.len() >= 4 * batch { self.flush() } else { Ok(()) }
+        if is_full || self.steps.len() >= MOST_STEPS { self.flush() } else { Ok(()) }
     }
 
     fn push_blocks(
@@ -172,6 +221,24 @@ impl Queue<'_, '_> {
         })
     }
 
+    fn push_blob(&mut self, at: usize, size: u64, blob: Blob, map: Option<Vec<u8>>) -> Attempt<()> {
+        let hole = || Step::Known(Some(Vec::new()));
+        let mut done = 0;
+        for (start, blob) in BlobContent::new(blob, map.as_deref())?.within(self.window.clone()) {
+            if start > done {
+                self.push(at, hole(), done..start)?;
+            }
+            done = start;
+            for part in blob.parts(self.walker.limits) {
+                let is_repeat = self.last_part.replace(part.id) == Some(part.id);
+                let span = done..done + part.length();
+                done = span.end;
+                self.push(at, Step::Part { part, is_repeat }, span)?;
+            }
+        }
+        if done < size || size == 0 { self.push(at, hole(), done..size) } else { Ok(()) }
+    }
+
     /// Queues a file that a mount has changed. Its inode says where the content lies, and it may
     /// have holes.
     fn push_mounted(&mut self, at: usize, size: u64, inode: Option<Inode>) -> Attempt<()> {
@@ -179,6 +246,10 @@ impl Queue<'_, '_> {
         let Some(inode) = inode.filter(is_whole) else {
             return self.push(at, Step::Known(None), 0..0);
         };
+        if let Some(blob) = inode.attributes.extra.content {
+            let map = inode.attributes.map_blob().map(|map| self.walker.blob(map)).transpose()?;
+            return self.push_blob(at, size, blob, map);
+        }
         let mut extents = match Body::of(&inode)? {
             Body::Inline(bytes) => return self.push(at, Step::Known(Some(bytes)), 0..size),
             Body::Blocks(extents) => extents,
@@ -208,6 +279,7 @@ impl Queue<'_, '_> {
     fn flush(&mut self) -> Attempt<()> {
         let id = |(_, step, _): &(_, Step, _)| match *step {
             Step::Block { id, .. } | Step::Inline(id) | Step::StillAlive(id) => Some(id),
+            Step::Part { ref part, is_repeat } => (!is_repeat).then_some(part.id),
             Step::Known(_) => None,
         };
         let ids: Vec<_> = self.steps.iter().filter_map(id).collect();
@@ -228,6 +300,12 @@ impl Queue<'_, '_> {
                 Step::StillAlive(_) => None,
                 Step::Block { may_be_hole, .. } => {
                     values.next().flatten().or(may_be_hole.then(Vec::new))
+                }
+                Step::Part { part, is_repeat } => {
+                    if !is_repeat {
+                        self.last_block = values.next().flatten();
+                    }
+                    part.cut(self.last_block.as_deref()).map(<[u8]>::to_vec)
                 }
                 Step::Known(bytes) => bytes,
             };

@@ -13,8 +13,10 @@ use super::disposal::LastName;
 use super::volume::Volume;
 use super::walk::Walker;
 use crate::attempt::{Fault, Outcome, Retry};
-use crate::format::{Kind, NodeId};
-use crate::model::{BlockLimits, Body, Extents, Inode, NodeRange, Orphan, Superblock};
+use crate::format::{Blob, Extra, Kind, NodeId};
+use crate::model::{
+    Attributes, BlobPart, BlockLimits, Body, Extents, Inode, NodeRange, Orphan, Superblock,
+};
 use crate::padding::{BatchSeries, PaddedAccesses, file_blocks, file_class};
 
 impl Volume {
@@ -62,17 +64,12 @@ impl Volume {
             };
             let Superblock { orphans, detachments, .. } = &mut transaction.superblock;
             for orphan in orphans.iter_mut() {
-                match *orphan {
-                    Orphan::Staged(nodes) if dead.contains(&nodes) => *orphan = nodes.abandoned(),
-                    Orphan::PrivateFolder(nodes) if dead.contains(&nodes) => {
-                        *orphan = Orphan::Tree(NodeId::first_of(nodes.prefix));
-                        *detachments += 1;
-                    }
-                    _ => {}
+                if orphan.lease().is_some_and(|lease| dead.contains(lease)) {
+                    *detachments += u64::from(matches!(orphan, Orphan::PrivateFolder(_)));
+                    *orphan = orphan.abandoned();
                 }
             }
-            let is_garbage =
-                |orphan: &Orphan| matches!(orphan, Orphan::Tree(_) | Orphan::Abandoned(_));
+            let is_garbage = |orphan: &Orphan| { *orphan }.lease().is_none();
             Ok(orphans.iter().copied().filter(is_garbage).collect())
         })
     }
@@ -93,9 +90,29 @@ pub(crate) fn freeing_series(blocks: u64, limits: BlockLimits) -> BatchSeries {
     BatchSeries::File { blocks: file_blocks(file_class(blocks), limits) + 1 }
 }
 
+/// Returns bounds, at most `slack` apart, on how many of the first `most` blocks of a node exist. Staging
+/// writes them from the front, and a sweep takes them from the back. So a binary search finds where they
+/// end, and a put that died early is cheap to undo.
+pub(crate) fn written_blocks(
+    accesses: &PaddedAccesses<'_>,
+    node: NodeId,
+    most: u64,
+    slack: usize,
+) -> Result<std::ops::Range<u64>> {
+    let mut bounds = 0..most;
+    while bounds.end - bounds.start > slack as u64 {
+        let middle = bounds.start + (bounds.end - bounds.start) / 2;
+        match accesses.read(&[node.block_id(middle)])?.pop().flatten() {
+            Some(_) => bounds.start = middle + 1,
+            None => bounds.end = middle,
+        }
+    }
+    Ok(bounds)
+}
+
 /// One access of a sweep.
-#[derive(Clone, Copy)]
 enum Step {
+    Release(BlobPart),
     Delete(BlockId),
     /// Tells the readers of a file with holes that a missing block may no longer be a hole.
     MarkDead(NodeId),
@@ -104,20 +121,24 @@ enum Step {
 }
 
 impl Step {
-    fn id(self) -> BlockId {
-        match self {
+    fn id(&self) -> BlockId {
+        match *self {
+            Self::Release(ref part) => part.id,
             Self::Delete(id) => id,
             Self::MarkDead(node) | Self::Shorten(node, _) => node.inode_id(),
         }
     }
 
     /// Returns the block's new value, or `None` to delete it.
-    fn apply(self, stored: Option<&[u8]>, limits: BlockLimits) -> Result<Option<Vec<u8>>> {
+    fn apply(&self, stored: Option<&[u8]>, limits: BlockLimits) -> Result<Option<Vec<u8>>> {
+        if let Self::Release(part) = self {
+            return part.release(stored);
+        }
         let (Self::MarkDead(_) | Self::Shorten(..), Some(stored)) = (self, stored) else {
             return Ok(None);
         };
         let mut inode = Inode::decode(stored)?;
-        if let Self::Shorten(_, end) = self {
+        if let Self::Shorten(_, end) = *self {
             inode.blocks = inode.blocks.min(end);
             if let Body::Blocks(mut extents) = Body::of(&inode)? {
                 extents.cut(end);
@@ -141,15 +162,22 @@ struct Sweeper<'a> {
 impl Sweeper<'_> {
     fn free_orphans(mut self, orphans: &[Orphan]) -> Result<()> {
         let mut tops = Vec::new();
-        if let [Orphan::Tree(node)] = *orphans {
-            tops = self.inodes(&[node])?;
+        match *orphans {
+            [Orphan::Tree(node)] => tops = self.inodes(&[node])?,
+            [Orphan::Blob(blob)] => tops.push(self.packed_file(blob, None)?),
+            [Orphan::Blob(blob), Orphan::Blob(other)] => {
+                tops.push(self.packed_file(blob, Some(other))?)
+            }
+            _ => {}
         }
         // A single file is padded by its own class of size. Anything else is padded like a folder.
         if let [file] = &tops[..]
             && file.attributes.kind != Kind::Folder
         {
             let blocks = Body::of(file)?.into_extents().count();
-            self.accesses.begin(freeing_series(blocks, self.limits))?;
+            let packed = file.attributes.extra.content.filter(|blob| !blob.is_shared);
+            let packed = packed.map_or(0, |blob| blob.length.div_ceil(self.limits.block_size));
+            self.accesses.begin(freeing_series(blocks + packed, self.limits))?;
             self.free_file(file)?;
         } else {
             self.accesses.begin(BatchSeries::Tree)?;
@@ -172,19 +200,55 @@ impl Sweeper<'_> {
         self.accesses.finish()
     }
 
+    /// Makes up the inode of a file that has only these blobs, with an access as if it were read.
+    fn packed_file(&self, content: Blob, xattrs: Option<Blob>) -> Result<Inode> {
+        let node = content.stream.derive(&[]);
+        self.inodes(&[node])?;
+        let mut attributes = Attributes::new(Kind::File, content.length);
+        attributes.extra = Extra { content: Some(content), xattrs, ..Extra::default() };
+        Ok(Inode::in_place_of(node, attributes, None))
+    }
+
+    fn release(&mut self, blobs: impl IntoIterator<Item = Blob>) -> Result<()> {
+        let limits = self.limits;
+        let mut parts = blobs.into_iter().flat_map(|blob| blob.parts(limits));
+        parts.try_for_each(|part| self.push(Step::Release(part)))
+    }
+
     fn free_staged_and_list_trees(&mut self, orphans: &[Orphan]) -> Result<Vec<NodeId>> {
         let mut trees = Vec::new();
         for &orphan in orphans {
             match orphan {
                 Orphan::Abandoned(numbers) => self.free_staged(numbers)?,
                 Orphan::Tree(node) => trees.push(node),
-                Orphan::Staged(_) | Orphan::PrivateFolder(_) => {}
+                Orphan::Blob(blob) => self.release([blob])?,
+                Orphan::Streams(prefix, bounds) => {
+                    for (number, bound) in (0..).zip(bounds) {
+                        let stream = NodeId { prefix, number };
+                        let written = written_blocks(
+                            &self.accesses,
+                            stream,
+                            bound.into(),
+                            self.limits.batch(),
+                        )?;
+                        let mut blocks = (0..written.end).rev().map(|block| stream.block_id(block));
+                        blocks.try_for_each(|id| self.push(Step::Delete(id)))?;
+                    }
+                }
+                Orphan::Staged(_) | Orphan::PrivateFolder(_) | Orphan::Backup(..) => {}
             }
         }
         Ok(trees)
     }
 
     fn push(&mut self, step: Step) -> Result<()> {
+        // The files of a pack come one after another, and take one access together.
+        if let (Some(Step::Release(last)), Step::Release(next)) = (self.steps.last_mut(), &step)
+            && (last.id, last.within.end) == (next.id, next.within.start)
+        {
+            last.within.end = next.within.end;
+            return Ok(());
+        }
         self.steps.push(step);
         if self.steps.len() >= self.accesses.room() { self.make_batch() } else { Ok(()) }
     }
@@ -221,18 +285,23 @@ impl Sweeper<'_> {
         let mut walker = Walker::new(&mut blocks, self.limits);
         // Pages are missing only if an earlier sweep freed all that they named.
         walker.losses = Some(Vec::new());
+        walker.passed_over = Some(Vec::new());
         let listings = Retry::ONCE
             .run(|| walker.listings(&listed, &vec![Path::new(""); listed.len()]))
             .map_err(Fault::into_error)?;
         let mut below = Vec::new();
         for (folder, entries) in listed.into_iter().zip(listings) {
+            self.release(folder.attributes.own_blobs())?;
             for entry in entries {
                 if entry.attributes.is_linked() && !self.drop_link(folder.node, &entry.name)? {
                     continue;
                 }
                 let blocks = self.limits.content_blocks(entry.attributes.size);
-                if entry.attributes.kind == Kind::Folder
+                if entry.attributes.extra.has_no_inode {
+                    self.release(entry.attributes.own_blobs())?;
+                } else if entry.attributes.kind == Kind::Folder
                     || entry.attributes.posix.is_some()
+                    || entry.attributes.has_extra()
                     || blocks > self.limits.batch() as u64
                 {
                     below.push(entry.node);
@@ -249,6 +318,7 @@ impl Sweeper<'_> {
         if inode.attributes.posix.is_some_and(|posix| posix.stored > 0) {
             self.push(Step::MarkDead(inode.node))?;
         }
+        self.release(inode.attributes.own_blobs())?;
         self.free(inode.node, Body::of(inode)?.into_extents())
     }
 
@@ -272,26 +342,24 @@ impl Sweeper<'_> {
         let nodes: Vec<_> = (from..to).map(|number| NodeId { prefix, number }).collect();
         for chunk in nodes.chunks(self.limits.batch()) {
             for inode in self.inodes(chunk)? {
-                self.free(inode.node, Extents::first(self.written_blocks(&inode)?))?;
+                // Only the node that stands for the put's packs has such content.
+                self.release(inode.attributes.extra.content)?;
+                let extents = match inode.attributes.posix {
+                    Some(_) => Body::of(&inode)?.into_extents(),
+                    None => Extents::first(
+                        written_blocks(
+                            &self.accesses,
+                            inode.node,
+                            inode.blocks,
+                            self.limits.batch(),
+                        )?
+                        .end,
+                    ),
+                };
+                self.free(inode.node, extents)?;
             }
         }
         Ok(())
-    }
-
-    /// Returns a bound on the blocks of a staged node that exist. Staging writes them from the
-    /// front, and `free` takes them from the back. So a binary search finds where they end, and a
-    /// put that died early is cheap to undo.
-    fn written_blocks(&self, inode: &Inode) -> Result<u64> {
-        let mut low = 0;
-        let mut high = inode.blocks;
-        while high - low > self.limits.batch() as u64 {
-            let middle = low + (high - low) / 2;
-            match self.accesses.read(&[inode.node.block_id(middle)])?.pop().flatten() {
-                Some(_) => low = middle + 1,
-                None => high = middle,
-            }
-        }
-        Ok(high)
     }
 
     /// Frees a node's blocks from the back, and then its inode. After each batch the inode notes

@@ -19,7 +19,7 @@ use veilram_vault::BlockId;
 use super::patch::Patch;
 use crate::attempt::{Attempt, Fault, Refusal};
 use crate::format::{NodeId, NodePrefix, superblock_id};
-use crate::model::{BlockLimits, Inode, Orphan, Superblock};
+use crate::model::{BlobPart, BlockLimits, Inode, Orphan, Superblock};
 use crate::padding::PaddedAccesses;
 use crate::store::{Batch, BlockStore, copy_values};
 
@@ -57,6 +57,16 @@ pub(crate) enum BlockWrite {
     Patch(Arc<Patch>),
     /// Shortens the block, if it is there.
     Cut(usize),
+    /// Takes these parts out of a pack.
+    Release(Vec<BlobPart>),
+}
+
+/// Makes the whole update fail if applying the writes has, since some of them are in the batch by then.
+fn unless_failed<T>(applied: Attempt<T>) -> Result<Attempt<T>> {
+    match applied {
+        Err(Fault::Failed(error)) => Err(error),
+        outcome => Ok(outcome),
+    }
 }
 
 /// The blocks that a transaction has read, as it found them.
@@ -78,6 +88,8 @@ pub(crate) struct Transaction<'a> {
     /// New nodes are named from this, so that they get the same names when the transaction is
     /// worked out again.
     next_prefix: NodePrefix,
+    /// The names of a path on which a folder has to get an inode before the transaction can go on.
+    pub needs_inodes: Option<Vec<Vec<u8>>>,
 }
 
 impl<'a> Transaction<'a> {
@@ -135,14 +147,18 @@ impl<'a> Transaction<'a> {
         backend.accesses.commit(&ids, |batch| {
             let now = |id: &BlockId| positions.get(id).map(|&position| batch.get(position));
             if self.found.iter().all(|(id, was)| now(id).is_none_or(|now| now == was.as_deref())) {
-                return Ok(self.apply(batch, &positions).map(|()| None));
+                return unless_failed(self.apply(batch, &positions).map(|()| None));
             }
             if !is_thorough {
                 return Ok(Err(Fault::Changed));
             }
             let found = self.found.keys().map(|id| (*id, now(id).flatten().map(<[u8]>::to_vec)));
-            Ok(repeat(found.collect())
-                .and_then(|(value, again)| again.apply(batch, &positions).map(|()| Some(value))))
+            match repeat(found.collect()) {
+                Ok((value, again)) => {
+                    unless_failed(again.apply(batch, &positions).map(|()| Some(value)))
+                }
+                Err(fault) => Ok(Err(fault)),
+            }
         })?
     }
 
@@ -164,6 +180,7 @@ impl<'a> Transaction<'a> {
             writes: BTreeMap::new(),
             metadata: Vec::new(),
             next_prefix,
+            needs_inodes: None,
         })
     }
 
@@ -177,7 +194,7 @@ impl<'a> Transaction<'a> {
         if self.is_mounted() { Refusal::Stale.into() } else { Fault::Changed }
     }
 
-    fn try_read(&mut self, id: BlockId) -> Attempt<Option<Vec<u8>>> {
+    pub fn try_read(&mut self, id: BlockId) -> Attempt<Option<Vec<u8>>> {
         if let Some(BlockWrite::Set(value)) = self.writes.get(&id) {
             return Ok(value.clone());
         }
@@ -193,6 +210,11 @@ impl<'a> Transaction<'a> {
         self.try_read(id)?.ok_or(Fault::Changed)
     }
 
+    /// Reads blocks in one batch, for bytes that cannot change while they exist.
+    pub(super) fn read_unchecked(&self, ids: &[BlockId]) -> Attempt<Vec<Option<Vec<u8>>>> {
+        Ok(self.backend.ok_or(Fault::Changed)?.accesses.read(ids)?)
+    }
+
     /// Writes an inode or a page, or with `None` deletes it.
     pub fn write(&mut self, id: BlockId, value: Option<Vec<u8>>) {
         self.metadata.push(id);
@@ -204,6 +226,7 @@ impl<'a> Transaction<'a> {
         match (self.writes.get_mut(&id), write) {
             (Some(BlockWrite::Set(Some(bytes))), BlockWrite::Patch(patch)) => patch.apply(bytes),
             (Some(BlockWrite::Set(Some(bytes))), BlockWrite::Cut(length)) => bytes.truncate(length),
+            (Some(BlockWrite::Release(parts)), BlockWrite::Release(more)) => parts.extend(more),
             (_, write) => drop(self.writes.insert(id, write)),
         }
     }
@@ -282,12 +305,16 @@ impl<'a> Transaction<'a> {
         }
         for (id, write) in &self.writes {
             let position = positions[id];
-            let old = batch.get(positions[id]);
+            let old = batch.get(position);
             let new = match write {
                 BlockWrite::Set(value) => value.clone(),
                 BlockWrite::Cut(length) => {
                     old.map(|bytes| bytes[..bytes.len().min(*length)].to_vec())
                 }
+                BlockWrite::Release(parts) => (parts.iter())
+                    .try_fold(old.map(<[u8]>::to_vec), |pack, part| {
+                        part.release(pack.as_deref())
+                    })?,
                 BlockWrite::Patch(patch) => {
                     let mut bytes = old.unwrap_or_default().to_vec();
                     patch.apply(&mut bytes);

@@ -10,9 +10,12 @@ use std::path::{Path, PathBuf};
 use veilram_error::Error;
 
 use super::directory::{MAX_DEPTH, search_as_typed, search_folder};
+use super::view::View;
 use crate::attempt::{Attempt, Fault};
-use crate::format::{Kind, NodeId, malformed, superblock_id};
-use crate::model::{Attributes, BlockLimits, Entry, Inode, Page, Superblock};
+use crate::format::{Blob, Kind, NodeId, PageRef, malformed, superblock_id};
+use crate::model::{
+    Attributes, BlobContent, BlockLimits, Entry, Inode, Page, Superblock, Wanted, gather,
+};
 use crate::padding::{BlockSource, NextReads};
 use crate::path::VaultPath;
 
@@ -24,12 +27,28 @@ pub(crate) struct FoundNode {
     pub attributes: Attributes,
 }
 
-/// Returns the accesses that reading this content takes, once a mounted file's inode is at hand.
+impl FoundNode {
+    pub fn of(path: PathBuf, entry: &Entry) -> Self {
+        Self { path, node: entry.node, attributes: entry.attributes }
+    }
+}
+
+/// Returns the blocks that decide on the class of this content, once a mounted file's inode is at hand.
 pub(crate) fn content_accesses(attributes: &Attributes, limits: BlockLimits) -> u64 {
     match attributes.posix {
         _ if attributes.kind == Kind::Folder || attributes.kind.is_special() => 0,
+        _ if let Some(blob) = attributes.extra.content => {
+            blob.length.div_ceil(limits.block_size).max(1)
+        }
         Some(posix) => posix.stored.into(),
         None => limits.content_blocks(attributes.size).max(1),
+    }
+}
+
+fn place_of(folder: NodeId, page: PageRef) -> Wanted {
+    match page {
+        PageRef::Own(number) => Wanted::Block(folder.block_id(number)),
+        PageRef::Shared(blob) => Wanted::Blob(blob),
     }
 }
 
@@ -45,13 +64,20 @@ pub(crate) struct Walker<'a> {
     /// If this is set, a path with a missing block is noted here and passed over. Otherwise the
     /// attempt stops.
     pub losses: Option<Vec<PathBuf>>,
+    /// If this is set, shared pages are noted here and not read, and folders without an inode are not
+    /// entered.
+    pub passed_over: Option<Vec<Blob>>,
+    /// Whether all content in the tree is about to be read, so that a walk may stop for a scan.
+    pub wants_all_content: bool,
+    pub view: Option<&'a View>,
     /// The root's inode, if the last lookup was of the root.
     root: Option<Inode>,
 }
 
 impl<'a> Walker<'a> {
     pub fn new(blocks: &'a mut dyn BlockSource, limits: BlockLimits) -> Self {
-        Self { blocks, limits, losses: None, root: None }
+        let (losses, passed_over, view, root) = Default::default();
+        Self { blocks, limits, losses, passed_over, wants_all_content: true, view, root }
     }
 
     /// Notes that a block of `path` is missing. Outside a salvage or a sweep, that means that the
@@ -61,35 +87,86 @@ impl<'a> Walker<'a> {
         Ok(())
     }
 
+    pub fn gather(&mut self, wanted: &[Wanted]) -> Attempt<Vec<Option<Vec<u8>>>> {
+        Ok(gather(wanted.iter().copied(), self.limits, |ids| self.blocks.fetch(ids))?)
+    }
+
+    pub fn blobs(&mut self, blobs: &[Blob]) -> Attempt<Vec<Option<Vec<u8>>>> {
+        self.gather(&blobs.iter().copied().map(Wanted::Blob).collect::<Vec<_>>())
+    }
+
+    pub fn blob(&mut self, blob: Blob) -> Attempt<Vec<u8>> {
+        self.blobs(&[blob])?.remove(0).ok_or(Fault::Changed)
+    }
+
+    /// Returns where a file's content lies, if that is in a blob.
+    pub fn blob_content(&mut self, attributes: &Attributes) -> Attempt<Option<BlobContent>> {
+        let Some(blob) = attributes.extra.content else { return Ok(None) };
+        let map = attributes.map_blob().map(|map| self.blob(map)).transpose()?;
+        Ok(Some(BlobContent::new(blob, map.as_deref())?))
+    }
+
+    fn to_inode(&self, node: NodeId, bytes: Option<Vec<u8>>) -> Attempt<Option<Inode>> {
+        match (self.view.and_then(|view| view.folder(node)), bytes) {
+            (Some(made_up), _) => Ok(Some(made_up)),
+            (None, Some(bytes)) => Ok(Some(Inode::decode(&bytes)?)),
+            (None, None) => Ok((node == NodeId::ROOT).then(Inode::empty_root)),
+        }
+    }
+
     pub fn inodes(&mut self, nodes: &[NodeId]) -> Attempt<Vec<Option<Inode>>> {
         if let ([NodeId::ROOT], Some(root)) = (nodes, self.root.take()) {
             return Ok(vec![Some(root)]);
         }
         let ids: Vec<_> = nodes.iter().map(|node| node.inode_id()).collect();
-        let to_inode = |(node, bytes): (&NodeId, Option<Vec<u8>>)| match bytes {
-            Some(bytes) => Ok(Some(Inode::decode(&bytes)?)),
-            None => Ok((*node == NodeId::ROOT).then(Inode::empty_root)),
-        };
-        nodes.iter().zip(self.blocks.fetch(&ids)?).map(to_inode).collect()
+        let found = self.blocks.fetch(&ids)?;
+        nodes.iter().zip(found).map(|(&node, bytes)| self.to_inode(node, bytes)).collect()
     }
 
     pub fn inode(&mut self, node: NodeId) -> Attempt<Inode> {
         self.inodes(&[node])?.pop().flatten().ok_or(Fault::Changed)
     }
 
-    /// Fetches pages by their folder's place in `folders` and their number. The inodes are read
-    /// again after them, to see that they belong together.
+    /// Returns the inodes of folders, or what stands in for them.
+    pub fn folders(&mut self, folders: &[(NodeId, Attributes)]) -> Attempt<Vec<Option<Inode>>> {
+        if let [(NodeId::ROOT, _)] = folders {
+            return self.inodes(&[NodeId::ROOT]);
+        }
+        let wanted = folders.iter().map(|(node, attributes)| {
+            attributes.top_page().map_or(Wanted::Block(node.inode_id()), Wanted::Blob)
+        });
+        let found = self.gather(&wanted.collect::<Vec<_>>())?;
+        let to_inode =
+            |(&(node, attributes), bytes): (&(_, Attributes), Option<Vec<u8>>)| match attributes
+                .top_page()
+            {
+                Some(_) => Ok(bytes.map(|top| Inode::in_place_of(node, attributes, Some(top)))),
+                None => self.to_inode(node, bytes),
+            };
+        folders.iter().zip(found).map(to_inode).collect()
+    }
+
+    /// Returns the inode of any node, or what stands in for it.
+    pub fn inode_of(&mut self, node: NodeId, attributes: Attributes) -> Attempt<Option<Inode>> {
+        if attributes.extra.has_no_inode && !attributes.is_folder() {
+            return Ok(Some(Inode::in_place_of(node, attributes, None)));
+        }
+        Ok(self.folders(&[(node, attributes)])?.remove(0))
+    }
+
+    /// Fetches pages, each with its folder's place in `folders`. The inodes are read again after their
+    /// own pages, to see that they belong together.
     fn pages(
         &mut self,
         folders: &[&Inode],
-        wanted: &[(usize, u64)],
+        wanted: &[(usize, PageRef)],
     ) -> Attempt<Vec<Option<Vec<u8>>>> {
-        let mut touched: Vec<&Inode> = wanted.iter().map(|&(at, _)| folders[at]).collect();
+        let own = wanted.iter().filter(|(_, page)| matches!(page, PageRef::Own(_)));
+        let mut touched: Vec<&Inode> = own.map(|&(at, _)| folders[at]).collect();
         touched.dedup_by_key(|folder| folder.node);
-        let pages = wanted.iter().map(|&(at, number)| folders[at].node.block_id(number));
-        let ids: Vec<_> =
-            pages.chain(touched.iter().map(|folder| folder.node.inode_id())).collect();
-        let mut values = self.blocks.fetch(&ids)?;
+        let pages = wanted.iter().map(|&(at, page)| place_of(folders[at].node, page));
+        let inodes = touched.iter().map(|folder| Wanted::Block(folder.node.inode_id()));
+        let mut values = self.gather(&pages.chain(inodes).collect::<Vec<_>>())?;
         for (folder, now) in touched.iter().zip(values.split_off(wanted.len())) {
             let now = now.map(|bytes| Inode::decode(&bytes)).transpose()?;
             if self.losses.is_none() && now.is_none_or(|now| now.changes != folder.changes) {
@@ -102,7 +179,7 @@ impl<'a> Walker<'a> {
     /// Looks up one name in a folder.
     pub fn entry(&mut self, folder: &Inode, name: &[u8]) -> Attempt<Option<Entry>> {
         let page =
-            |number| self.pages(&[folder], &[(0, number)])?.pop().flatten().ok_or(Fault::Changed);
+            |page| self.pages(&[folder], &[(0, page)])?.pop().flatten().ok_or(Fault::Changed);
         let found = search_folder(folder, name, page)?;
         self.with_inode_attributes(found)
     }
@@ -112,14 +189,15 @@ impl<'a> Walker<'a> {
     /// inode again.
     fn entry_as_typed(&mut self, folder: &Inode, name: &[u8]) -> Attempt<Option<Entry>> {
         let mut pages = HashMap::new();
-        let found = search_as_typed(folder, name, |number| {
-            if let Some(page) = pages.get(&number) {
+        let found = search_as_typed(folder, name, |place| {
+            if let Some(page) = pages.get(&place) {
                 return Ok(Vec::clone(page));
             }
-            let page = self.blocks.fetch(&[folder.node.block_id(number)])?.pop().flatten();
-            Ok(pages.entry(number).or_insert(page.ok_or(Fault::Changed)?).clone())
+            let page = self.gather(&[place_of(folder.node, place)])?.remove(0);
+            Ok(pages.entry(place).or_insert(page.ok_or(Fault::Changed)?).clone())
         })?;
-        let is_miss = found.as_ref().is_none_or(|entry| entry.name != name) && !pages.is_empty();
+        let has_own_pages = pages.keys().any(|page| matches!(page, PageRef::Own(_)));
+        let is_miss = found.as_ref().is_none_or(|entry| entry.name != name) && has_own_pages;
         if is_miss && self.inode(folder.node)?.changes != folder.changes {
             return Err(Fault::Changed);
         }
@@ -134,13 +212,15 @@ impl<'a> Walker<'a> {
 
     /// Returns what is at `path`, with that path as it is stored.
     pub fn resolve(&mut self, path: &VaultPath) -> Attempt<Option<(VaultPath, FoundNode)>> {
+        Ok(self
+            .resolve_entry(path)?
+            .map(|(path, entry)| (path, FoundNode::of(PathBuf::new(), &entry))))
+    }
+
+    pub fn resolve_entry(&mut self, path: &VaultPath) -> Attempt<Option<(VaultPath, Entry)>> {
         self.blocks.prepare_for(NextReads::Path { depth: path.names().len() })?;
         let mut names = Vec::new();
-        let mut found = FoundNode {
-            path: PathBuf::new(),
-            node: NodeId::ROOT,
-            attributes: Inode::empty_root().attributes,
-        };
+        let mut found = Inode::empty_root().entry(&[]);
         if path.name().is_none() {
             let root = self.inode(NodeId::ROOT)?;
             found.attributes = self.root.insert(root).attributes;
@@ -149,11 +229,14 @@ impl<'a> Walker<'a> {
             if found.attributes.kind != Kind::Folder {
                 return Ok(None);
             }
-            let folder = self.inode(found.node)?;
+            if found.attributes.is_backed_up() {
+                // Shared pages are small, so many folders take two of them.
+                self.blocks.lengthen_path(2 * path.names().len());
+            }
+            let folder = self.inode_of(found.node, found.attributes)?.ok_or(Fault::Changed)?;
             let Some(entry) = self.entry_as_typed(&folder, name)? else { return Ok(None) };
-            found.node = entry.node;
-            found.attributes = entry.attributes;
-            names.push(entry.name);
+            names.push(entry.name.clone());
+            found = entry;
         }
         Ok(Some((VaultPath::from_names(&names), found)))
     }
@@ -179,13 +262,22 @@ impl<'a> Walker<'a> {
         for _ in 0..MAX_DEPTH {
             let mut below = Vec::new();
             for (at, bytes) in level {
-                match bytes.map(|bytes| Page::decode(&bytes)).transpose()? {
+                match bytes.map(|bytes| Page::decode(&bytes, folders[at].node)).transpose()? {
                     Some(Page::Leaf(more)) => listings[at].extend(more),
                     Some(Page::Branch(children)) => {
                         below.extend(children.iter().map(|child| (at, child.1)))
                     }
                     None => self.lose(paths[at])?,
                 }
+            }
+            if let Some(passed_over) = &mut self.passed_over {
+                below.retain(|&(_, page)| match page {
+                    PageRef::Own(_) => true,
+                    PageRef::Shared(blob) => {
+                        passed_over.push(blob);
+                        false
+                    }
+                });
             }
             if below.is_empty() {
                 // A salvage may mix pages of different ages.
@@ -201,9 +293,9 @@ impl<'a> Walker<'a> {
         Err(malformed("a loop of pages").into())
     }
 
-    fn renames(&mut self) -> Attempt<u64> {
+    pub fn superblock(&mut self) -> Attempt<Superblock> {
         let stored = self.blocks.fetch(&[superblock_id()])?.pop().flatten();
-        Ok(Superblock::decode(stored.as_deref())?.renames)
+        Ok(Superblock::decode(stored.as_deref())?)
     }
 
     /// Returns `top` and all below it. A rename meanwhile could hide a node from the walk, so the
@@ -214,9 +306,14 @@ impl<'a> Walker<'a> {
         }
         self.root = None;
         self.blocks.prepare_for(NextReads::Tree)?;
-        let before = self.renames()?;
+        let cannot_change = self.view.is_some() || top.attributes.is_backed_up();
+        let before = self.superblock()?.renames;
         let tree = self.tree(top, usize::MAX)?;
-        if self.renames()? == before { Ok(tree) } else { Err(Fault::Changed) }
+        if self.superblock()?.renames == before || cannot_change {
+            Ok(tree)
+        } else {
+            Err(Fault::Changed)
+        }
     }
 
     /// Returns `top` and all down to `depth` levels below it, each folder before what it holds.
@@ -229,7 +326,7 @@ impl<'a> Walker<'a> {
         &mut self,
         top: FoundNode,
         depth: usize,
-        is_wanted: impl Fn(&Path) -> bool,
+        is_wanted: impl Fn(&FoundNode) -> bool,
     ) -> Attempt<Vec<FoundNode>> {
         if top.attributes.kind == Kind::Folder {
             self.blocks.prepare_for(NextReads::Tree)?;
@@ -242,7 +339,8 @@ impl<'a> Walker<'a> {
         let mut seen = HashSet::new();
         for _ in 0..depth {
             let is_new_folder = |f: &&FoundNode| {
-                f.attributes.kind == Kind::Folder && is_wanted(&f.path) && seen.insert(f.node)
+                let is_passed_over = self.passed_over.is_some() && f.attributes.extra.has_no_inode;
+                f.attributes.is_folder() && !is_passed_over && is_wanted(f) && seen.insert(f.node)
             };
             let folders: Vec<FoundNode> =
                 all[level_start..].iter().filter(is_new_folder).cloned().collect();
@@ -251,8 +349,8 @@ impl<'a> Walker<'a> {
             }
             level_start = all.len();
             for chunk in folders.chunks(self.limits.batch()) {
-                let inodes =
-                    self.inodes(&chunk.iter().map(|folder| folder.node).collect::<Vec<_>>())?;
+                let wanted: Vec<_> = chunk.iter().map(|it| (it.node, it.attributes)).collect();
+                let inodes = self.folders(&wanted)?;
                 let mut present = Vec::new();
                 let mut paths = Vec::new();
                 for (folder, inode) in chunk.iter().zip(&inodes) {
@@ -272,9 +370,13 @@ impl<'a> Walker<'a> {
                     }));
                 }
                 let new = &all[std::mem::replace(&mut counted, all.len())..];
-                content +=
-                    new.iter().map(|it| content_accesses(&it.attributes, self.limits)).sum::<u64>();
-                if self.blocks.stops_for_scan(content) {
+                let block_size = self.limits.block_size;
+                let bytes_of = |it: &FoundNode| match it.attributes.extra.content {
+                    Some(blob) if !it.attributes.is_folder() => blob.length,
+                    _ => content_accesses(&it.attributes, self.limits) * block_size,
+                };
+                content = new.iter().map(bytes_of).fold(content, u64::saturating_add);
+                if self.wants_all_content && self.blocks.stops_for_scan(content / block_size) {
                     return Err(stopped_for_scan());
                 }
             }
@@ -284,6 +386,9 @@ impl<'a> Walker<'a> {
 
     /// Puts in the attributes of nodes with hard links, which their entries do not repeat.
     fn fill_in_hard_links(&mut self, listings: &mut [Vec<Entry>], paths: &[&Path]) -> Attempt<()> {
+        if self.view.is_some() {
+            listings.iter_mut().flatten().for_each(View::join_links);
+        }
         let linked = listings.iter().flatten().filter(|entry| entry.attributes.is_linked());
         let nodes: Vec<_> = linked.map(|entry| entry.node).collect();
         if nodes.is_empty() {

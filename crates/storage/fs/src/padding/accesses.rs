@@ -10,7 +10,7 @@ use veilram_error::{ErrorKind, Result};
 use veilram_vault::{BlockId, Work};
 
 use super::block_source::{BlockSource, NextReads};
-use super::classes::{BatchSeries, file_class, path_reads, tree_class};
+use super::classes::{BatchSeries, file_class, path_reads, read_class, tree_class};
 use crate::model::BlockLimits;
 use crate::store::{Batch, BlockStore};
 
@@ -288,7 +288,7 @@ impl<'a> PaddedAccesses<'a> {
                 whole + Work::batches(path, path)
             }
             _ => {
-                let blocks = file_class(blocks);
+                let blocks = read_class(blocks);
                 series.work(made.max(path_reads(0, blocks, limits)), limits)
                     + BatchSeries::File { blocks }.work(blocks, limits)
             }
@@ -317,6 +317,16 @@ impl BlockSource for &PaddedAccesses<'_> {
                 Ok(())
             }
         }
+    }
+
+    fn lengthen_path(&mut self, depth: usize) {
+        let series = BatchSeries::Path { reads: path_reads(depth, 1, self.limits) };
+        self.phase.update(|phase| match phase {
+            Some(phase @ Phase { series: BatchSeries::Path { .. }, .. }) => {
+                Some(Phase { series, ..phase })
+            }
+            other => other,
+        });
     }
 
     fn stops_for_scan(&mut self, content: u64) -> bool {

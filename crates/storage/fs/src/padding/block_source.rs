@@ -2,7 +2,7 @@
 //! salvage.
 
 use veilram_error::Result;
-use veilram_vault::{BlockId, Salvaged, Scanned};
+use veilram_vault::{BlockId, Scanned};
 
 use crate::store::BlockStore;
 
@@ -26,6 +26,9 @@ pub(crate) trait BlockSource {
         Ok(())
     }
 
+    /// Tells a source that pads its reads to count the present path as so many names long.
+    fn lengthen_path(&mut self, _depth: usize) {}
+
     /// Returns whether the walk should stop for a scan, now that it knows of so many blocks of content.
     fn stops_for_scan(&mut self, _content: u64) -> bool {
         false
@@ -43,12 +46,6 @@ pub(crate) struct CachedBlocks<'a>(pub &'a (dyn BlockStore + 'static));
 impl BlockSource for CachedBlocks<'_> {
     fn fetch(&mut self, ids: &[BlockId]) -> Result<Vec<Option<Vec<u8>>>> {
         self.0.read_cached(ids)
-    }
-}
-
-impl BlockSource for &Salvaged {
-    fn fetch(&mut self, ids: &[BlockId]) -> Result<Vec<Option<Vec<u8>>>> {
-        ids.iter().map(|id| self.get(id)).collect()
     }
 }
 

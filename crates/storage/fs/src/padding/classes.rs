@@ -22,6 +22,11 @@ pub(crate) fn file_class(blocks: u64) -> u64 {
     blocks.next_power_of_two()
 }
 
+/// Returns the accesses that read such a file. A blob may reach into one block more than it fills.
+pub(crate) fn read_class(blocks: u64) -> u64 {
+    file_class(blocks) + 1
+}
+
 /// Rounds a folder's accesses up to its class. The eighth beyond a power of two is for the inodes,
 /// so that a folder of a round size does not cost double.
 pub(crate) fn tree_class(accesses: u64) -> u64 {

@@ -7,5 +7,6 @@ mod classes;
 pub(crate) use accesses::PaddedAccesses;
 pub(crate) use block_source::{BlockSource, CachedBlocks, NextReads};
 pub(crate) use classes::{
-    BatchSeries, NAME_COMMIT, file_blocks, file_class, padded_count, path_reads, tree_class,
+    BatchSeries, NAME_COMMIT, file_blocks, file_class, padded_count, path_reads, read_class,
+    tree_class,
 };

@@ -1,7 +1,9 @@
 //! Copying out every file that is intact, without writing to the vault.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::ffi::OsStr;
 use std::fs;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use veilram_destination::TreeWriter;
@@ -11,11 +13,12 @@ use veilram_vault::{Salvaged, Vault};
 
 use super::verdicts::{Verdict, judge};
 use crate::attempt::{Attempt, Fault, Retry};
-use crate::format::{Kind, NodeId};
+use crate::format::{Blob, CATALOGUE, Kind, NodeId};
 use crate::local::extract;
-use crate::model::{Attributes, BlockLimits, Inode};
+use crate::model::{Attributes, BlockLimits, Inode, blobs_in_pack, pack_id};
 use crate::nodes::{FoundNode, Walker};
 use crate::path::VaultPath;
+use crate::snapshots::{choose, read_runs, read_snapshots};
 use crate::totals::{Progress, Totals};
 
 const LOST_AND_FOUND: &str = "lost+found";
@@ -57,16 +60,23 @@ impl SalvageFolder {
         &self,
         vault: &Vault,
         is_damaged: bool,
+        snapshot: Option<&str>,
         progress: Progress<'_>,
     ) -> Result<SalvageReport> {
         let Self(destination) = self;
         let spool = tempfile::tempfile_in(destination).map_err(cannot("write", destination))?;
         let salvaged = vault.salvage(spool, progress)?;
-        let mut blocks = &salvaged;
+        let mut blocks = salvaged.blocks();
         let mut walker = Walker::new(&mut blocks, BlockLimits::new(vault.block_size() as u64)?);
         walker.losses = Some(Vec::new());
         let mut writer = TreeWriter::in_folder(destination);
         let outcome = Retry::ONCE.run(|| {
+            if let Some(name) = snapshot {
+                let selection = Selection::of_snapshot(&mut walker, name, destination)?;
+                return selection
+                    .write(&mut walker, &mut writer, progress)
+                    .map(|copied| (selection, copied));
+            }
             let mut selection = Selection::walk(&mut walker, destination)?;
             if is_damaged || salvaged.has_gaps() {
                 selection.add_strays(&mut walker, &salvaged)?;
@@ -101,7 +111,10 @@ fn new_folder(path: PathBuf) -> FoundNode {
 impl Selection {
     fn walk(walker: &mut Walker<'_>, destination: &Path) -> Attempt<Self> {
         let root = walker.find(&VaultPath::default())?;
-        let tree = walker.tree(root, usize::MAX)?;
+        Ok(Self::new(walker.tree(root, usize::MAX)?, destination))
+    }
+
+    fn new(tree: Vec<FoundNode>, destination: &Path) -> Self {
         let mut name = PathBuf::from(LOST_AND_FOUND);
         let is_named = |name: &Path| {
             tree.iter().any(|found| found.path.as_os_str().eq_ignore_ascii_case(name))
@@ -109,7 +122,20 @@ impl Selection {
         while destination.join(&name).exists() || is_named(&name) {
             name.as_mut_os_string().push("+");
         }
-        Ok(Self { tree, lost_and_found: name, doubtful: Vec::new(), maybe_older: Vec::new() })
+        Self { tree, lost_and_found: name, doubtful: Vec::new(), maybe_older: Vec::new() }
+    }
+
+    /// Nothing in a snapshot has changed since it was made, so all that is found of it is right.
+    fn of_snapshot(walker: &mut Walker<'_>, name: &str, destination: &Path) -> Attempt<Self> {
+        let snapshots = read_runs(walker).and_then(|runs| read_snapshots(walker, &runs))?;
+        let snapshot = choose(&snapshots, name, &VaultPath::default())?;
+        let path: PathBuf =
+            snapshot.path.names().iter().map(|name| OsStr::from_bytes(name)).collect();
+        let mut tree: Vec<_> =
+            path.ancestors().skip(1).map(|above| new_folder(above.to_owned())).collect();
+        tree.reverse();
+        tree.extend(walker.tree(FoundNode::of(path, &snapshot.top), usize::MAX)?);
+        Ok(Self::new(tree, destination))
     }
 
     /// Adds the files and folders that no folder names any more.
@@ -117,11 +143,21 @@ impl Selection {
         let reachable: HashSet<NodeId> = self.tree.iter().map(|found| found.node).collect();
         let mut strays = Vec::new();
         let mut named = HashSet::new();
-        for bytes in salvaged.find(|bytes| Some(Inode::decode(bytes).ok()?.node.inode_id()))? {
-            let inode = Inode::decode(&bytes)?;
-            if reachable.contains(&inode.node) {
-                continue;
-            }
+        let mut inodes = Vec::new();
+        salvaged.blocks().find(
+            |bytes| Some(Inode::decode(bytes).ok()?.node.inode_id()),
+            |bytes| {
+                inodes.extend(
+                    Some(Inode::decode(bytes)?).filter(|inode| !reachable.contains(&inode.node)),
+                );
+                Ok(())
+            },
+        )?;
+        // One that has a blob and no size stands for the packs of a put that was under way.
+        for inode in inodes
+            .into_iter()
+            .filter(|it| it.attributes.size > 0 || it.attributes.extra.content.is_none())
+        {
             let name = format!("{}-{}", hex::encode(inode.node.prefix.0), inode.node.number);
             let path = self.lost_and_found.join(name);
             if inode.attributes.kind == Kind::Folder {
@@ -129,10 +165,42 @@ impl Selection {
             }
             strays.push(FoundNode { path, node: inode.node, attributes: inode.attributes });
         }
+        let mut known = HashSet::new();
         for stray in strays.into_iter().filter(|stray| !named.contains(&stray.node)) {
-            self.tree.extend(walker.tree(stray, usize::MAX)?);
+            let is_catalogue = stray.node == CATALOGUE;
+            let tree = walker.pruned_tree(stray, usize::MAX, |found| {
+                !(is_catalogue && found.attributes.is_backed_up())
+            })?;
+            known.extend(tree.iter().flat_map(|found| found.attributes.own_blobs()));
+            self.tree.extend(tree.into_iter().filter(|_| !is_catalogue));
         }
-        Ok(())
+        known.extend(self.tree.iter().flat_map(|found| found.attributes.own_blobs()));
+        Ok(self.add_stray_blobs(walker.limits, salvaged, &known)?)
+    }
+
+    /// Adds what is in packs and has lost its entry, and with that its name and attributes.
+    fn add_stray_blobs(
+        &mut self,
+        limits: BlockLimits,
+        salvaged: &Salvaged,
+        known: &HashSet<Blob>,
+    ) -> Result<()> {
+        salvaged.blocks().find(pack_id, |pack| {
+            for blob in
+                blobs_in_pack(pack, limits)?.into_iter().filter(|blob| !known.contains(blob))
+            {
+                let mut attributes = Attributes::new(Kind::File, blob.length);
+                attributes.extra.has_no_inode = true;
+                attributes.extra.content = Some(blob);
+                let name = format!("{}-at-{}", hex::encode(blob.stream.prefix.0), blob.offset);
+                self.tree.push(FoundNode {
+                    path: self.lost_and_found.join(name),
+                    node: blob.stream,
+                    attributes,
+                });
+            }
+            Ok(())
+        })
     }
 
     /// Takes the files that cannot be shown to be whole out of the tree.

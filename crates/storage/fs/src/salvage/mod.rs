@@ -4,3 +4,4 @@ mod copy;
 mod verdicts;
 
 pub use copy::{SalvageFolder, SalvageReport};
+pub(crate) use verdicts::{Verdict, judge};

@@ -42,7 +42,7 @@ impl BlockSource for ValidityReader<'_> {
         let validities = ids.iter().map(|id| self.salvaged.validity(id));
         self.validity = validities.fold(self.validity, Validity::and);
         self.blocks += ids.len();
-        self.salvaged.fetch(ids)
+        self.salvaged.blocks().fetch(ids)
     }
 }
 
@@ -99,11 +99,34 @@ impl Assessor<'_> {
     }
 
     fn listing(&self, folder: &FoundNode) -> Attempt<Validity> {
+        if folder.attributes.extra.has_no_inode {
+            return Ok(Validity::ALWAYS);
+        }
         Ok(self.observe(|walker| walker.tree(folder.clone(), 1).map(drop))?.validity)
+    }
+
+    /// Also returns whether a part of the content is lost.
+    fn read_content(&self, file: &FoundNode) -> Attempt<(bool, ValidityReader<'_>)> {
+        let mut is_lost = false;
+        let witness = self.observe(|walker| {
+            walker.contents(&[file], |_, piece| {
+                is_lost |= matches!(piece, Piece::Gone);
+                Ok(())
+            })
+        })?;
+        Ok((is_lost, witness))
     }
 
     /// Judges a file whose entry was valid until `entry_until`.
     fn file(&self, file: &mut FoundNode, entry_until: u64) -> Attempt<Verdict> {
+        if file.attributes.extra.has_no_inode {
+            // Its blob has never changed, so all depends on its entry.
+            return Ok(match self.read_content(file)?.0 {
+                true => Verdict::Lost,
+                false if entry_until == u64::MAX => Verdict::Latest,
+                false => Verdict::MaybeOlder,
+            });
+        }
         // A mount that changes a file marks both its entry and its inode.
         let mut unchanged_until = if file.attributes.posix.is_none() { entry_until } else { 0 };
         let mut inode = None;
@@ -119,14 +142,11 @@ impl Assessor<'_> {
                 unchanged_until = unchanged_until.max(inode_witness.validity.until);
             }
         }
-        let mut is_lost = false;
-        let ValidityReader { validity, blocks, .. } = self.observe(|walker| {
-            walker.contents(&[file], |_, piece| {
-                is_lost |= matches!(piece, Piece::Gone);
-                Ok(())
-            })
-        })?;
+        let (is_lost, ValidityReader { validity, blocks, .. }) = self.read_content(file)?;
         let (is_latest, is_whole) = match file.attributes.posix {
+            _ if file.attributes.extra.content.is_some() => {
+                (inode_witness.validity.is_latest(), true)
+            }
             None => (unchanged_until == u64::MAX, validity.from < unchanged_until),
             Some(_) => (validity.is_latest(), blocks == 1),
         };

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use veilram_crypto::Entropy;
 use veilram_error::Result;
-use veilram_vault::{BlockId, Forecast, Load, Scanned, Work};
+use veilram_vault::{BlockId, Forecast, Load, LocalCache, Scanned, Work};
 
 /// The blocks of one access, by their position among the ids that were asked for. Two positions
 /// with one id are one block.
@@ -95,6 +95,11 @@ pub trait BlockStore: Send + Sync {
 
     /// Returns the store's way to read all its blocks at once, if it has one.
     fn scanner(&self) -> Option<&dyn Scanner> {
+        None
+    }
+
+    /// Returns where this machine may keep files for the store, if anywhere.
+    fn local_cache(&self) -> Option<LocalCache> {
         None
     }
 

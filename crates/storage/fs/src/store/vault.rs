@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use veilram_crypto::Entropy;
 use veilram_error::Result;
-use veilram_vault::{BlockId, DEFAULT_CAPACITY, Forecast, Load, Scanned, Vault, Work};
+use veilram_vault::{BlockId, DEFAULT_CAPACITY, Forecast, Load, LocalCache, Scanned, Vault, Work};
 
 use super::interface::{
     Batch, BatchRoom, BlockCache, BlockStore, BulkLoader, Confirmation, Scanner, Usage,
@@ -63,6 +63,10 @@ impl BlockStore for Vault {
     fn room_to_grow(&self) -> Option<u64> {
         let free = self.free_bytes().filter(|_| self.grows())?;
         Some(free / STORED_PER_BYTE / BlockStore::block_size(self))
+    }
+
+    fn local_cache(&self) -> Option<LocalCache> {
+        Vault::local_cache(self)
     }
 
     fn accesses(&self) -> u64 {

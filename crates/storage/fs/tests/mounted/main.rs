@@ -27,7 +27,7 @@ use veilram_vault::{MemoryHeadStore, Secret, Settings, Shape, Vault};
 
 const OWNER: Owner = Owner { user: 7, group: 7 };
 const FILE: NewNode<'static> =
-    NewNode { kind: Kind::File, mode: 0o644, owner: OWNER, device: 0, content: &[] };
+    NewNode { kind: Kind::File, mode: 0o644, umask: 0, owner: OWNER, device: 0, content: &[] };
 const SETTINGS: mounted::Settings = mounted::Settings {
     mounter: OWNER,
     ram: 0,

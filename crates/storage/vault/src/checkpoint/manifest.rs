@@ -5,13 +5,15 @@
 use std::collections::BTreeSet;
 
 use veilram_crypto::Key;
-use veilram_error::Result;
+use veilram_error::{Error, Result};
 
 use crate::format::{
-    self, Arrangement, Builder, ChainEnd, Group, VERSION_2, VERSION_3, decode, encode,
+    self, Arrangement, Builder, ChainEnd, Group, KeyFacts, Root, VERSION_2, VERSION_3, VERSION_4,
+    decode, decode_front, encode,
 };
 use crate::geometry::Geometry;
 use crate::history::{Head, History};
+use crate::keys::Keys;
 use crate::layout::StoredLayout;
 use crate::log::LogPosition;
 use crate::names::EpochName;
@@ -36,6 +38,8 @@ pub(crate) struct Manifest {
     pub last_entry: EntryNumber,
     pub history: History,
     pub builder: Option<Builder>,
+    /// A part of these is stored beside the manifest, in the root.
+    pub keys: Keys,
 }
 
 impl Manifest {
@@ -44,6 +48,7 @@ impl Manifest {
         geometry: Geometry,
         capacity: u64,
         layout: StoredLayout,
+        keys: Keys,
     ) -> Self {
         Self {
             generation: Generation(0),
@@ -58,6 +63,7 @@ impl Manifest {
             last_entry: EntryNumber(0),
             history: History::default(),
             builder: None,
+            keys,
         }
     }
 
@@ -83,31 +89,43 @@ impl Manifest {
 
 /// The stored form.
 impl Manifest {
-    pub fn decode(version: u16, bytes: &[u8]) -> Result<Self> {
-        Ok(match version {
-            VERSION_2 => Self::from_stored(decode(bytes)?, |levels| Arrangement {
-                layout: StoredLayout::Levels(levels),
-                block_key: None,
-            }),
-            _ => Self::from_stored(decode(bytes)?, |arrangement| arrangement),
-        })
+    pub fn decode(root: &Root, master: Key, bytes: &[u8]) -> Result<Self> {
+        let keys = Keys::new(master, root.key_slot.clone());
+        if root.version == VERSION_2 {
+            let arrange =
+                |levels| Arrangement { layout: StoredLayout::Levels(levels), block_key: None };
+            return Ok(Self::from_stored(decode(bytes)?, keys, arrange));
+        }
+        let (stored, rest) = decode_front(bytes)?;
+        let KeyFacts { has_recovery_file, roster } =
+            if root.version == VERSION_3 { KeyFacts::default() } else { decode(rest)? };
+        if roster.is_some() != root.lock.is_some() {
+            return Err(Error::tampered("the vault's root has only a part of its members' keys"));
+        }
+        let keys = Keys { has_recovery_file, roster: roster.zip(root.lock.clone()), ..keys };
+        Ok(Self::from_stored(stored, keys, |arrangement| arrangement))
     }
 
     /// Also returns the format's version, which is the oldest that can hold it.
     pub fn encode(&self) -> (u16, Vec<u8>) {
-        match (&self.layout, &self.block_key) {
-            (StoredLayout::Levels(levels), None) => (VERSION_2, encode(&self.to_stored(levels))),
-            (layout, key) => {
-                let block_key = key.as_ref().map(|key| *key.expose());
-                (
-                    VERSION_3,
-                    encode(&self.to_stored(Arrangement { layout: layout.clone(), block_key })),
-                )
+        let Keys { has_recovery_file, ref roster, .. } = self.keys;
+        let block_key = self.block_key.as_ref().map(|key| *key.expose());
+        let arranged = || self.to_stored(Arrangement { layout: self.layout.clone(), block_key });
+        match (&self.layout, block_key) {
+            _ if has_recovery_file || roster.is_some() => {
+                let roster = roster.as_ref().map(|(stored, _)| stored.clone());
+                (VERSION_4, encode(&(arranged(), KeyFacts { has_recovery_file, roster })))
             }
+            (StoredLayout::Levels(levels), None) => (VERSION_2, encode(&self.to_stored(levels))),
+            _ => (VERSION_3, encode(&arranged())),
         }
     }
 
-    fn from_stored<L>(stored: format::Manifest<L>, arrange: fn(L) -> Arrangement) -> Self {
+    fn from_stored<L>(
+        stored: format::Manifest<L>,
+        keys: Keys,
+        arrange: fn(L) -> Arrangement,
+    ) -> Self {
         let Arrangement { layout, block_key } = arrange(stored.layout);
         let geometry = match layout {
             StoredLayout::Levels(_) => Geometry::of_levels,
@@ -126,6 +144,7 @@ impl Manifest {
             last_entry: stored.last_entry,
             history: History(stored.history),
             builder: stored.builder,
+            keys,
         }
     }
 

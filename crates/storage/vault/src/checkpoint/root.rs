@@ -3,18 +3,18 @@
 //! Its content is stored twice, back to back, each copy with a checksum. The checksum tells damage
 //! from a wrong password, and the second copy lets a salvage start despite damage.
 
-use veilram_crypto::{Key, checksum};
+use veilram_crypto::{Key, PublicBytes, checksum};
 use veilram_error::{Error, ErrorKind, Result};
 
 use super::manifest::Manifest;
 use crate::context::Context;
-use crate::format::{KeySlot, MAGIC, Root, VERSION_2, VERSION_3, decode, encode};
+use crate::format::{MAGIC, Root, VERSION_2, VERSION_3, VERSION_4, decode, decode_front, encode};
+use crate::keys::Keys;
 use crate::names::VaultId;
 
 /// A root as the server holds it, and what is in it.
 pub(crate) struct StoredRoot {
     pub bytes: Vec<u8>,
-    pub key_slot: KeySlot,
     pub manifest: Manifest,
 }
 
@@ -34,22 +34,45 @@ impl StoredRoot {
         if first != second {
             return Err(damaged(""));
         }
-        Ok(Self { manifest: open_manifest(context, &root)?, key_slot: root.key_slot, bytes })
+        Ok(Self { manifest: open_manifest(context, &root)?, bytes })
     }
 
     /// Returns the bytes of a root.
-    pub fn seal(context: &Context, key_slot: KeySlot, manifest: Manifest) -> Vec<u8> {
+    pub fn seal(context: &Context, manifest: &Manifest) -> Vec<u8> {
         let (version, text) = manifest.encode();
-        let sealed_manifest = manifest_key(context, version).seal_box(
+        let Keys { master, slot, roster, .. } = manifest.keys.clone();
+        let lock = roster.map(|(_, lock)| lock);
+        let mut root = Root {
+            version,
+            key_slot: slot,
+            vault_id: context.id,
+            sealed_manifest: Vec::new(),
+            lock,
+        };
+        root.sealed_manifest = manifest_key(&master, version).seal_box(
             &context.settings.entropy,
-            &encode(&(&key_slot, context.id)),
+            &bound(&root),
             &text,
         );
-        let root = Root { version, key_slot, vault_id: context.id, sealed_manifest };
-        let mut copy = [&MAGIC[..], &version.to_le_bytes(), &encode(&root)].concat();
+        let mut copy =
+            [&MAGIC[..], &version.to_le_bytes(), &encode(&root), &encode_lock(&root)].concat();
         copy.extend(checksum(&copy));
         copy.repeat(2)
     }
+}
+
+fn encode_lock(root: &Root) -> Vec<u8> {
+    if root.version >= VERSION_4 { encode(&root.lock) } else { Vec::new() }
+}
+
+/// The manifest is bound to the rest of the root, so no part can be replaced alone.
+fn bound(root: &Root) -> Vec<u8> {
+    [encode(&(&root.key_slot, root.vault_id)), encode_lock(root)].concat()
+}
+
+/// Returns the key that a server has to demand a signature by, if the vault with this root has one.
+pub(crate) fn access_key_of(bytes: &[u8]) -> Result<Option<PublicBytes>> {
+    Ok(parse_either(bytes)?.lock.map(|lock| lock.access_key))
 }
 
 impl VaultId {
@@ -71,30 +94,36 @@ fn parse_copy(copy: &[u8]) -> Result<Root> {
     let (version, rest) = rest.split_first_chunk().ok_or_else(|| damaged(""))?;
     match (u16::from_le_bytes(*version), checksum(body) == *sum) {
         (version @ (VERSION_2 | VERSION_3), true) => Ok(Root { version, ..decode(rest)? }),
-        (VERSION_2 | VERSION_3, false) => Err(damaged("")),
+        (version @ VERSION_4, true) => {
+            let (root, rest) = decode_front(rest)?;
+            Ok(Root { version, lock: decode(rest)?, ..root })
+        }
+        (VERSION_2..=VERSION_4, false) => Err(damaged("")),
         (other, false) => Err(damaged(&format!(", or has the unknown format version {other}"))),
         (other @ ..VERSION_2, true) => Err(Error::other(format!(
             "this vault has format version {other}, which no release has written"
         ))),
         (other, true) => Err(Error::other(format!(
             "this vault has format version {other}, and this release reads up to version \
-             {VERSION_3}; upgrade Veilram"
+             {VERSION_4}; upgrade Veilram"
         ))),
     }
 }
 
-/// The manifest is bound to the key slot and the id, so none of the three can be replaced alone.
 pub(crate) fn open_manifest(context: &Context, root: &Root) -> Result<Manifest> {
+    let master = context.keychain.master_of(root)?;
     let mut sealed = root.sealed_manifest.clone();
-    let bound = encode(&(&root.key_slot, root.vault_id));
-    let text = manifest_key(context, root.version)
-        .open_box(&bound, &mut sealed)
+    let text = manifest_key(&master, root.version)
+        .open_box(&bound(root), &mut sealed)
         .map_err(|_| damaged(""))?;
-    Manifest::decode(root.version, text)
+    if root.vault_id != context.id {
+        return Err(Error::tampered("the vault was replaced by another while it was in use"));
+    }
+    Manifest::decode(root, master, text)
 }
 
-fn manifest_key(context: &Context, version: u16) -> Key {
-    context.master.derive("manifest", &version.to_le_bytes())
+fn manifest_key(master: &Key, version: u16) -> Key {
+    master.derive("manifest", &version.to_le_bytes())
 }
 
 fn damaged(or: &str) -> Error {

@@ -7,7 +7,7 @@ use super::manifest::{Manifest, Needs};
 use super::root::StoredRoot;
 use super::unsynced::Unsynced;
 use crate::context::Mode;
-use crate::format::{Group, KeySlot, Object};
+use crate::format::{Group, Object};
 use crate::geometry::Geometry;
 use crate::numbers::QueryNumber;
 
@@ -46,7 +46,6 @@ pub(crate) struct CheckpointState {
 
 struct Checkpoint {
     manifest: Manifest,
-    key_slot: KeySlot,
     needs: Needs,
     unneeded: Vec<Group>,
     left_to_sync: Vec<Object>,
@@ -54,7 +53,7 @@ struct Checkpoint {
 
 pub(crate) enum DurabilityTask {
     Sync(Vec<Object>),
-    Commit(Box<Manifest>, KeySlot),
+    Commit(Box<Manifest>),
 }
 
 impl CheckpointState {
@@ -137,11 +136,11 @@ impl CheckpointState {
         self.is_open() && self.under_way.is_none()
     }
 
-    pub fn begin(&mut self, manifest: Manifest, key_slot: KeySlot, needs: Needs) {
+    pub fn begin(&mut self, manifest: Manifest, needs: Needs) {
         let left_to_sync = self.unsynced.iter_mut().flat_map(|all| all.take_for(&needs)).collect();
         let unneeded = self.garbage.unneeded_by(&needs);
         self.is_wanted = false;
-        self.under_way = Some(Checkpoint { manifest, key_slot, needs, unneeded, left_to_sync });
+        self.under_way = Some(Checkpoint { manifest, needs, unneeded, left_to_sync });
     }
 
     /// Drops the checkpoint of a shared vault, and leaves one wanted only if `again`.
@@ -174,7 +173,7 @@ impl CheckpointState {
             Some(checkpoint) if checkpoint.left_to_sync.is_empty() => {
                 self.running_task = Some(Vec::new());
                 let manifest = Box::new(checkpoint.manifest.clone());
-                return Some(DurabilityTask::Commit(manifest, checkpoint.key_slot.clone()));
+                return Some(DurabilityTask::Commit(manifest));
             }
             Some(Checkpoint { left_to_sync, .. }) if !self.was_backlog_last => {
                 left_to_sync.split_off(left_to_sync.len().saturating_sub(OBJECTS_PER_SYNC))

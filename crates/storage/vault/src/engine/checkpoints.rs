@@ -6,7 +6,7 @@ use veilram_error::{Error, Result};
 use super::core::{Core, Guard};
 use super::state::RebuildPhase;
 use crate::checkpoint::{DurabilityTask, Manifest, StoredRoot};
-use crate::format::{Group, KeySlot};
+use crate::format::Group;
 
 impl Core {
     /// Commits the present state, and deletes all that it does not need.
@@ -50,17 +50,16 @@ impl Core {
                 return Ok(true);
             }
             let manifest = state.next_manifest();
-            let key_slot = state.log.key_slot().clone();
             let needs = state.needs();
-            state.checkpoints.begin(manifest, key_slot, needs);
+            state.checkpoints.begin(manifest, needs);
         }
         match state.checkpoints.start_task() {
             None => return Ok(false),
             Some(DurabilityTask::Sync(objects)) => {
                 MutexGuard::unlocked(state, || self.context.server.persist(&objects))?;
             }
-            Some(DurabilityTask::Commit(manifest, key_slot)) => {
-                self.commit(state, *manifest, key_slot)?;
+            Some(DurabilityTask::Commit(manifest)) => {
+                self.commit(state, *manifest)?;
                 self.wake_all();
             }
         }
@@ -69,18 +68,13 @@ impl Core {
         Ok(true)
     }
 
-    fn commit(
-        &self,
-        state: &mut Guard<'_>,
-        mut manifest: Manifest,
-        key_slot: KeySlot,
-    ) -> Result<()> {
+    fn commit(&self, state: &mut Guard<'_>, mut manifest: Manifest) -> Result<()> {
         let context = &self.context;
         let expected = state.checkpoints.root().clone();
         let head = manifest.head();
         let committed = MutexGuard::unlocked(state, || {
-            manifest.history.archive(context.history_pages())?;
-            let root = StoredRoot::seal(context, key_slot, manifest);
+            manifest.history.archive(context.history_pages(&manifest.keys.master))?;
+            let root = StoredRoot::seal(context, &manifest);
             Result::Ok(context.server.commit(Some(&expected.bytes), &root)?.then_some(root))
         })?;
         let Some(root) = committed else {

@@ -251,7 +251,8 @@ impl Core {
         {
             // The entry may merely be so old that its writer has moved to a page.
             let history = state.history.writers().clone();
-            let pages = self.context.history_pages();
+            let epoch = state.epoch.clone();
+            let pages = epoch.history_pages();
             if MutexGuard::unlocked(state, || history.writer_of(pages, head.entry))? != head.writer
             {
                 return Err(misbehaves("shows another history to another process of this machine"));
@@ -273,7 +274,10 @@ impl Core {
         MutexGuard::unlocked(state, || {
             for (entry, ticket) in offer.results() {
                 if entry <= root.manifest.last_entry
-                    && root.manifest.history.writer_of(self.context.history_pages(), entry)?
+                    && root
+                        .manifest
+                        .history
+                        .writer_of(self.context.history_pages(&root.manifest.keys.master), entry)?
                         == writer
                 {
                     self.context.heads.remember(Head { entry, generation, writer })?;

@@ -8,8 +8,9 @@ use parking_lot::{Condvar, MutexGuard};
 use veilram_error::{Error, ErrorKind, Result};
 
 use super::core::{Core, Job};
-use crate::format::{KeySlot, Notice};
+use crate::format::{Notice, RosterChange, SignedChange, encode};
 use crate::geometry::Geometry;
+use crate::keys::Keys;
 use crate::layout::{Preload, Steps, StoredLayout};
 use crate::log::{LogPosition, Request};
 use crate::numbers::QueryNumber;
@@ -139,17 +140,32 @@ impl Engine {
         (state.epoch.geometry, state.layout.to_stored(), log.position(), log.end().live_blocks)
     }
 
-    pub fn set_key_slot(&mut self, slot: KeySlot) -> Result<()> {
-        self.announce(Notice::Password(slot))
+    pub fn latest_keys(&self) -> Result<Keys> {
+        self.catch_up().map(|()| self.core.state.lock().log.keys().clone())
     }
 
     /// Puts a change into the log, and from there into the root. The access after that names the
     /// new root, so that no older root goes with the log any more.
-    pub(super) fn announce(&self, notice: Notice) -> Result<()> {
+    pub fn announce(&self, notice: Notice) -> Result<()> {
         let core = &self.core;
+        let geometry = core.state.lock().epoch.geometry;
+        if encode(&notice).len() > geometry.tick() as usize * geometry.result_size() {
+            return Err(Error::invalid("this vault's blocks are too small for so many members"));
+        }
+        // A new vault has to stay unused while it is set up, or its first put would be no bulk load.
+        let is_setting_up = match &notice {
+            Notice::Roster(notice) => {
+                matches!(
+                    notice.roster.changes.last(),
+                    Some(SignedChange { change: RosterChange::Allow { .. }, .. })
+                )
+            }
+            other => matches!(other, Notice::RecoveryFile),
+        };
+        let needs_access = !(is_setting_up && self.is_unused());
         let logged = core.request(&mut core.state.lock(), Request::Notice(notice));
         core.stop_on_failure(logged.and_then(|_| core.checkpoint()))?;
-        self.access(&[BlockId::default()], 1, |_| Ok(()))
+        if needs_access { self.access(&[BlockId::default()], 1, |_| Ok(())) } else { Ok(()) }
     }
 
     /// Does the merging that is due, and makes the manifest catch up with the log.

@@ -79,7 +79,8 @@ impl Engine {
             Mode::Shared(_) => core.close_log(&epoch, period, cursor, end),
         })?;
         let head = core.state.lock().head();
-        context.heads.reset(head)?;
+        let roster = core.state.lock().log.keys().verified_roster(context.id)?;
+        context.heads.reset(head, roster.map(|roster| roster.mark()))?;
         context.place.accept()?;
         engine.start()?;
         Ok(engine)

@@ -12,9 +12,11 @@ use crate::batch::full;
 use crate::context::Epoch;
 use crate::format::Notice;
 use crate::geometry::Geometry;
+use crate::keys::Keys;
 use crate::layout::KeyedLoad;
 use crate::log::Request;
 use crate::names::EpochName;
+use crate::numbers::EntryNumber;
 use crate::shape::Shape;
 
 /// What a rebuild changes beside the labels.
@@ -24,11 +26,13 @@ pub(super) struct Changes<'a, 'l> {
     /// The storage sees a load of so many blocks, if that is more than it has.
     pub padded_count: u64,
     pub geometry: Option<Geometry>,
+    /// These have a new master key.
+    pub keys: Option<Keys>,
 }
 
 impl Engine {
     pub fn load(&mut self, load: &mut KeyedLoad<'_>, padded_count: u64) -> Result<()> {
-        self.rebuild(Changes { load: Some(load), padded_count, geometry: None })
+        self.rebuild(Changes { load: Some(load), padded_count, ..Changes::default() })
     }
 
     pub fn grow(&mut self, capacity: u64) -> Result<()> {
@@ -78,9 +82,23 @@ impl Engine {
         self.outgrown_at().map_or(Ok(()), |_| self.rebuild(Changes::default()))
     }
 
-    fn rebuild(&mut self, changes: Changes<'_, '_>) -> Result<()> {
+    /// `change` gets the keys as they are once nobody else can change them, and this returns the new ones.
+    pub fn rekey(&mut self, change: &dyn Fn(&Keys) -> Result<Keys>) -> Result<Keys> {
         let core = &self.core;
         core.stop_on_failure(core.stop_other_instances())?;
+        let old = core.state.lock().log.keys().clone();
+        let keys = change(&old).inspect_err(|_| core.state.lock().rebuild = RebuildPhase::None)?;
+        self.rebuild_stopped(Changes { keys: Some(keys.clone()), ..Changes::default() })
+            .map(|()| keys)
+    }
+
+    fn rebuild(&mut self, changes: Changes<'_, '_>) -> Result<()> {
+        self.core.stop_on_failure(self.core.stop_other_instances())?;
+        self.rebuild_stopped(changes)
+    }
+
+    fn rebuild_stopped(&mut self, changes: Changes<'_, '_>) -> Result<()> {
+        let core = &self.core;
         let (live, capacity) = self.usage();
         if changes.load.as_ref().is_some_and(|load| live.saturating_add(load.count) > capacity) {
             core.state.lock().rebuild = RebuildPhase::None;
@@ -142,8 +160,15 @@ impl Core {
         // The padding counts, or the new capacity could tell two loads of one class apart.
         position.make_room(state.log.end().live_blocks + padded);
         let name = EpochName(self.context.settings.entropy.bytes());
-        let epoch =
-            Epoch::new(&self.context, name, changes.geometry.unwrap_or(state.epoch.geometry));
+        let old_epoch = state.epoch.clone();
+        let is_rekeyed = changes.keys.is_some();
+        let keys = changes.keys.unwrap_or_else(|| state.log.keys().clone());
+        let epoch = Epoch::new(
+            &self.context,
+            &keys.master,
+            name,
+            changes.geometry.unwrap_or(old_epoch.geometry),
+        );
         let plan = state.layout.plan_rebuild(position, epoch.clone(), padded);
         state.checkpoints.set_rebuilding(plan.groups());
         drop(state);
@@ -161,7 +186,13 @@ impl Core {
             self.wait_for_background(&mut state)?;
         }
         state.check()?;
-        state.start_epoch(epoch, rebuilt, added, position.capacity);
+        if is_rekeyed {
+            // The pages of the history are named under the master key, so the commit writes them anew.
+            let history =
+                state.history.writers().since(old_epoch.history_pages(), EntryNumber(0))?;
+            state.history.continue_from(history);
+        }
+        state.start_epoch(epoch, rebuilt, added, position.capacity, keys);
         drop(state);
         self.checkpoint()?;
         let mut state = self.state.lock();

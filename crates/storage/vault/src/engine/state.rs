@@ -13,6 +13,7 @@ use crate::checkpoint::{CheckpointState, Manifest, Needs, StoredRoot};
 use crate::context::{Context, Epoch};
 use crate::format::{Cursor, Group};
 use crate::history::{Head, VerifiedHistory};
+use crate::keys::Keys;
 use crate::layout::{Layout, Pace, Rebuilt, Steps, WentLive};
 use crate::log::{Applied, Author, Entry, Kind, LogState, Outbox, PendingBatch, Ticket};
 use crate::names::WriterName;
@@ -77,13 +78,13 @@ impl State {
     /// Returns the state before the first log that the root's manifest needs.
     pub fn new(context: &Arc<Context>, root: Arc<StoredRoot>) -> Self {
         let manifest = &root.manifest;
-        let epoch = Epoch::new(context, manifest.epoch, manifest.geometry);
+        let epoch = Epoch::new(context, &manifest.keys.master, manifest.epoch, manifest.geometry);
         let layout = layouts::open(&epoch, manifest);
         let start = (manifest.first_period, manifest.before_first_period);
         let writer = WriterName(context.new_name());
         let needs = Needs::new(epoch.name, manifest.first_period, layout.groups());
         Self {
-            log: LogState::new(epoch.geometry, manifest.position(), start, root.key_slot.clone()),
+            log: LogState::new(epoch.geometry, manifest.position(), start, manifest.keys.clone()),
             history: VerifiedHistory::new(manifest.history.clone(), manifest.head(), writer),
             sharing: sharing::choose(context, manifest.builder),
             checkpoints: CheckpointState::new(root, needs, context.mode),
@@ -263,8 +264,16 @@ impl State {
     }
 
     /// Replaces the epoch by one that this instance has built, with `added` more blocks and this capacity.
-    pub fn start_epoch(&mut self, epoch: Arc<Epoch>, rebuilt: Rebuilt, added: u64, capacity: u64) {
-        self.log = self.log.after_rebuild(epoch.geometry, rebuilt.first_period, added, capacity);
+    pub fn start_epoch(
+        &mut self,
+        epoch: Arc<Epoch>,
+        rebuilt: Rebuilt,
+        added: u64,
+        capacity: u64,
+        keys: Keys,
+    ) {
+        self.log =
+            self.log.after_rebuild(epoch.geometry, rebuilt.first_period, added, capacity, keys);
         let entry = self.log.end().last_entry;
         self.history.note_entry(entry, self.history.own_writer());
         epoch.context.cache.lock().resume(epoch.name, entry);
@@ -358,9 +367,17 @@ impl State {
             capacity: self.log.position().capacity,
             tick_start: self.log.position().tick_start,
             layout: self.layout.to_stored(),
-            block_key: self.checkpoints.root().manifest.block_key.clone(),
+            // A new master key must not change which block an id stands for.
+            block_key: (self
+                .log
+                .keys()
+                .roster
+                .as_ref()
+                .map(|_| self.epoch.context.block_key.clone()))
+            .or_else(|| self.checkpoints.root().manifest.block_key.clone()),
             first_period,
             before_first_period,
+            keys: self.log.keys().clone(),
             last_entry: self.log.end().last_entry,
             history: self.history.writers().clone(),
             builder: self.sharing.next_builder(self.workload(), generation),
@@ -371,6 +388,13 @@ impl State {
     /// request that brought it was sent.
     pub fn take_root(&mut self, bytes: Vec<u8>, asked_with: Generation) -> Result<()> {
         let root = StoredRoot::open(&self.epoch.context, bytes)?;
+        if root.manifest.epoch == self.epoch.name
+            && root.manifest.keys.master.expose() != self.epoch.master.expose()
+        {
+            return Err(Error::tampered(
+                "the vault's root has a master key that no member has made",
+            ));
+        }
         if !self.history.accept_root(root.manifest.head(), asked_with)? {
             return Ok(());
         }

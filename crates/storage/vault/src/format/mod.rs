@@ -7,11 +7,13 @@
 //! and `partitions::header`.
 
 mod levels;
+mod members;
 mod object;
 mod partitions;
 mod root;
 
 pub(crate) use levels::{Cycle, Levels, RunShape, StoredRun};
+pub(crate) use members::{KeyFacts, Lock, RosterChange, RosterNotice, SignedChange, StoredRoster};
 pub use object::{Checksum, Cursor, Group, Object};
 pub(crate) use object::{FOLDERS, ROOT, altered};
 pub(crate) use partitions::{
@@ -20,5 +22,5 @@ pub(crate) use partitions::{
 };
 pub(crate) use root::{
     Arrangement, Builder, ChainEnd, HistoryPage, KeySlot, MAGIC, Manifest, Notice, Root,
-    StoredLayout, VERSION_2, VERSION_3, decode, encode,
+    StoredLayout, VERSION_2, VERSION_3, VERSION_4, decode, decode_front, encode,
 };

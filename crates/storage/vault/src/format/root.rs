@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use veilram_error::{Error, Result};
 
 use super::levels::Levels;
+use super::members::{Lock, RosterNotice};
 use super::partitions::Partitions;
 use crate::names::{BuilderName, EntryTag, EpochName, PageName, VaultId, WriterName};
 use crate::numbers::{EntryNumber, Generation, Period, QueryNumber};
@@ -13,6 +14,7 @@ pub(crate) const MAGIC: &[u8; 14] = b"veilram vault\n";
 /// The format versions of the root and of all that it leads to.
 pub(crate) const VERSION_2: u16 = 2;
 pub(crate) const VERSION_3: u16 = 3;
+pub(crate) const VERSION_4: u16 = 4;
 
 /// What follows the magic and the version in the root.
 #[derive(Serialize, Deserialize)]
@@ -24,9 +26,13 @@ pub(crate) struct Root {
     /// Tells a recovery file of another vault from damage.
     pub vault_id: VaultId,
     pub sealed_manifest: Vec<u8>,
+    /// This is stored after the rest, and only in version 4.
+    #[serde(skip)]
+    pub lock: Option<Lock>,
 }
 
-/// The master key, wrapped under a password, with the settings of Argon2id.
+/// The master key, wrapped under a password, with the settings of Argon2id. A vault with a roster has only
+/// those settings here.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct KeySlot {
     pub memory_kib: u32,
@@ -105,6 +111,9 @@ pub(crate) enum Notice {
     Password(KeySlot),
     /// The writer rebuilds the vault. Nobody registers while the root names it as the builder.
     Rebuild,
+    /// A recovery file is being written.
+    RecoveryFile,
+    Roster(Box<RosterNotice>),
 }
 
 pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
@@ -112,7 +121,12 @@ pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
 }
 
 pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    postcard::from_bytes(bytes).map_err(|cause| {
+    decode_front(bytes).map(|(value, _)| value)
+}
+
+/// Also returns the bytes that follow the value.
+pub(crate) fn decode_front<T: DeserializeOwned>(bytes: &[u8]) -> Result<(T, &[u8])> {
+    postcard::take_from_bytes(bytes).map_err(|cause| {
         Error::tampered(format!("the vault's metadata is malformed: {cause}")).with_source(cause)
     })
 }

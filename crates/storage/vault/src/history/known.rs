@@ -6,12 +6,14 @@ use super::head::Head;
 use super::place::{PlaceCheck, PlaceTracker};
 use super::tracker::HeadTracker;
 use super::writers::{History, HistoryPages};
+use crate::keys::{Roster, RosterMark};
 
 /// The heads that this machine has seen or was told to expect, each with its source. Recall them
 /// before reading the vault, or what another process adds meanwhile would look withheld.
 pub(crate) struct KnownHeads<'a> {
     heads: Vec<(Head, &'static str)>,
     place: PlaceCheck<'a>,
+    roster: Option<RosterMark>,
 }
 
 impl<'a> KnownHeads<'a> {
@@ -27,7 +29,23 @@ impl<'a> KnownHeads<'a> {
         ];
         let heads: Vec<_> =
             known.into_iter().filter_map(|(head, source)| Some((head?, source))).collect();
-        Ok(Self { place: place.begin_check(!heads.is_empty(), expected)?, heads })
+        Ok(Self {
+            place: place.begin_check(!heads.is_empty(), expected)?,
+            heads,
+            roster: seen.roster()?,
+        })
+    }
+
+    /// Fails unless the vault's roster continues the last that this machine has seen.
+    pub fn check_roster(&self, roster: Option<&Roster>) -> Result<()> {
+        if self.roster.is_some_and(|seen| roster.is_none_or(|roster| !roster.passes(seen))) {
+            return Err(Error::tampered(
+                "the vault was rolled back or forked to before a change of its members or keys, so \
+                 somebody who was shut out may be able to read it; only if you restored an old copy on \
+                 purpose, run `vault accept-rollback`, and then repeat that change",
+            ));
+        }
+        Ok(())
     }
 
     /// Fails unless `history`, which ends at `now`, passes through all of these heads.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
 use veilram_error::{Error, Result};
@@ -12,12 +12,14 @@ use veilram_system::files::{cannot, read_if_there, sync_folder};
 use veilram_system::owner::{self, OFlags};
 
 use super::head::Head;
+use crate::keys::RosterMark;
 use crate::names::VaultId;
 
 const MAGIC: &str = "veilram head 1";
 /// Each write covers the last, and stays inside one sector so that it cannot tear.
 const LINE_SIZE: usize = 128;
 
+const ROSTER_MAGIC: &str = "veilram members 1 ";
 const PLACE_MAGIC: &str = "veilram place 1\n";
 
 /// The hash of where a vault is kept.
@@ -48,6 +50,12 @@ pub trait HeadStore: Send + Sync {
 
     /// Keeps them durably.
     fn set_vaults_at(&self, place: &Place, vaults: &[VaultId]) -> Result<()>;
+
+    /// How far the changes to this vault's members were seen.
+    fn roster(&self, vault: &VaultId) -> Result<Option<RosterMark>>;
+
+    /// Keeps that durably, or forgets it.
+    fn set_roster(&self, vault: &VaultId, mark: Option<RosterMark>) -> Result<()>;
 }
 
 /// `$VEILRAM_STATE_DIR`, or else a folder in the user's state folder.
@@ -83,6 +91,10 @@ impl FolderHeadStore {
 
     fn place_path(&self, place: &Place) -> PathBuf {
         self.folder.with_file_name("places").join(hex::encode(place.0))
+    }
+
+    fn roster_path(&self, vault: &VaultId) -> PathBuf {
+        self.folder.with_file_name("members").join(vault.to_string())
     }
 
     /// Writes the head that `choose` makes of the stored one. Other processes may do so too.
@@ -193,20 +205,47 @@ impl HeadStore for FolderHeadStore {
     }
 
     fn set_vaults_at(&self, place: &Place, vaults: &[VaultId]) -> Result<()> {
-        let path = self.place_path(place);
-        let folder = self.folder.with_file_name("places");
-        let write = || {
-            owner::create_folders(&folder, 0o700)?;
-            let create = |path: &_| owner::create_file(path, OFlags::WRONLY | OFlags::EXCL, 0o600);
-            let mut file = tempfile::Builder::new().make_in(&folder, |path| create(path))?;
-            let lines: String = vaults.iter().map(|id| format!("{id}\n")).collect();
-            file.write_all(format!("{PLACE_MAGIC}{lines}").as_bytes())?;
-            file.as_file().sync_all()?;
-            file.persist(&path)?;
-            folder.ancestors().take(2).try_for_each(sync_folder)
-        };
-        write().map_err(cannot("write", &path))
+        let lines: String = vaults.iter().map(|id| format!("{id}\n")).collect();
+        replace_durably(&self.place_path(place), &format!("{PLACE_MAGIC}{lines}"))
     }
+
+    fn roster(&self, vault: &VaultId) -> Result<Option<RosterMark>> {
+        let path = self.roster_path(vault);
+        let Some(bytes) = read_if_there(&path)? else { return Ok(None) };
+        let mark = str::from_utf8(&bytes)
+            .ok()
+            .and_then(|text| text.strip_prefix(ROSTER_MAGIC)?.parse().ok());
+        mark.map(Some).ok_or_else(|| {
+            Error::other(format!(
+                "{} is damaged, or is not version 1 of a members file; without it this machine cannot \
+                 detect the return of a revoked member, so delete it only if you trust the vault as it is",
+                path.display()
+            ))
+        })
+    }
+
+    fn set_roster(&self, vault: &VaultId, mark: Option<RosterMark>) -> Result<()> {
+        let path = self.roster_path(vault);
+        match mark {
+            Some(mark) => replace_durably(&path, &format!("{ROSTER_MAGIC}{mark}\n")),
+            None if path.exists() => std::fs::remove_file(&path).map_err(cannot("remove", &path)),
+            None => Ok(()),
+        }
+    }
+}
+
+fn replace_durably(path: &Path, text: &str) -> Result<()> {
+    let folder = path.parent().unwrap_or(path);
+    let write = || {
+        owner::create_folders(folder, 0o700)?;
+        let create = |path: &_| owner::create_file(path, OFlags::WRONLY | OFlags::EXCL, 0o600);
+        let mut file = tempfile::Builder::new().make_in(folder, |path| create(path))?;
+        file.write_all(text.as_bytes())?;
+        file.as_file().sync_all()?;
+        file.persist(path)?;
+        folder.ancestors().take(2).try_for_each(sync_folder)
+    };
+    write().map_err(cannot("write", path))
 }
 
 /// Heads that last as long as this value, for tests, benchmarks and the audit.
@@ -214,6 +253,7 @@ impl HeadStore for FolderHeadStore {
 pub struct MemoryHeadStore {
     heads: Mutex<HashMap<VaultId, Head>>,
     places: Mutex<HashMap<Place, Vec<VaultId>>>,
+    rosters: Mutex<HashMap<VaultId, Option<RosterMark>>>,
 }
 
 impl HeadStore for MemoryHeadStore {
@@ -239,6 +279,15 @@ impl HeadStore for MemoryHeadStore {
 
     fn set_vaults_at(&self, place: &Place, vaults: &[VaultId]) -> Result<()> {
         self.places.lock().insert(*place, vaults.to_vec());
+        Ok(())
+    }
+
+    fn roster(&self, vault: &VaultId) -> Result<Option<RosterMark>> {
+        Ok(self.rosters.lock().get(vault).copied().flatten())
+    }
+
+    fn set_roster(&self, vault: &VaultId, mark: Option<RosterMark>) -> Result<()> {
+        self.rosters.lock().insert(*vault, mark);
         Ok(())
     }
 }

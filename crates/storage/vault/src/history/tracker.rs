@@ -8,6 +8,7 @@ use veilram_error::{Error, Result};
 
 use super::head::Head;
 use super::store::HeadStore;
+use crate::keys::RosterMark;
 use crate::names::VaultId;
 use crate::numbers::EntryNumber;
 
@@ -85,8 +86,21 @@ impl HeadTracker {
         Ok(())
     }
 
+    /// The latest roster that any process of this machine has seen.
+    pub fn roster(&self) -> Result<Option<RosterMark>> {
+        self.store.roster(&self.vault)
+    }
+
+    pub fn remember_roster(&self, mark: RosterMark) -> Result<()> {
+        match self.roster()? {
+            Some(known) if known.changes >= mark.changes => Ok(()),
+            _ => self.store.set_roster(&self.vault, Some(mark)),
+        }
+    }
+
     /// Replaces whatever was known, because the user has accepted a rollback.
-    pub fn reset(&self, head: Head) -> Result<()> {
+    pub fn reset(&self, head: Head, roster: Option<RosterMark>) -> Result<()> {
+        self.store.set_roster(&self.vault, roster)?;
         *self.last.lock() = Some(head);
         self.store.reset(&self.vault, head)?;
         self.durable_entry.store(head.entry.0, SeqCst);

@@ -121,7 +121,7 @@ impl BaseRebuild {
             |bytes: &[u8]| Record::parse(bytes).map_or(0, |r| base.epoch.label(r.version()));
         let shuffle = Shuffle {
             plan: &plan.shuffle,
-            key: &context.master.derive("rebuild cells", &self.shuffle.0),
+            key: &base.epoch.master.derive("rebuild cells", &self.shuffle.0),
             scratch: &Cells { server: &*context.server, name: self.shuffle, sink },
             route: &label,
         };

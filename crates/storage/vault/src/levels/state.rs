@@ -61,7 +61,7 @@ impl Levels {
     /// last period. So two histories never seal different data under one key.
     fn run_name(&self, spec: &RunSpec, tag: EntryTag) -> RunName {
         let description = [&self.epoch.name.0[..], &tag.0, &encode(&spec.shape())].concat();
-        RunName(self.epoch.context.master.derive("run name", &description).hash(&[]))
+        RunName(self.epoch.master.derive("run name", &description).hash(&[]))
     }
 
     fn run(&self, name: RunName) -> Option<&Arc<Run>> {

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use veilram_error::{Error, Result};
 
 use super::entry::{Entry, Kind};
-use crate::format::{ChainEnd, KeySlot, Notice, decode};
+use crate::format::{ChainEnd, Notice, decode};
 use crate::geometry::Geometry;
+use crate::keys::Keys;
 use crate::names::{EntryTag, SessionId};
 use crate::numbers::{EntryNumber, Period, QueryNumber};
 use crate::record::BlockKey;
@@ -70,7 +71,7 @@ pub(crate) struct LogState {
     size: u64,
     /// The oldest batch comes first, and is the one that the next result belongs to.
     pending: VecDeque<PendingBatch>,
-    key_slot: KeySlot,
+    keys: Keys,
 }
 
 impl LogState {
@@ -80,10 +81,10 @@ impl LogState {
         geometry: Geometry,
         position: LogPosition,
         (period, end): (Period, ChainEnd),
-        key_slot: KeySlot,
+        keys: Keys,
     ) -> Self {
         let periods = VecDeque::from([(period, end)]);
-        Self { geometry, position, end, periods, size: 0, pending: VecDeque::new(), key_slot }
+        Self { geometry, position, end, periods, size: 0, pending: VecDeque::new(), keys }
     }
 
     pub fn position(&self) -> LogPosition {
@@ -98,8 +99,8 @@ impl LogState {
         &self.pending
     }
 
-    pub fn key_slot(&self) -> &KeySlot {
-        &self.key_slot
+    pub fn keys(&self) -> &Keys {
+        &self.keys
     }
 
     pub fn period(&self) -> Period {
@@ -166,7 +167,9 @@ impl LogState {
         match notice {
             Notice::Skip => self.skip_to(self.geometry.tick_end(at)),
             Notice::Grow(blocks) => self.position.capacity = self.position.capacity.max(blocks),
-            Notice::Password(slot) => self.key_slot = slot,
+            Notice::Password(_) | Notice::RecoveryFile | Notice::Roster(_) => {
+                self.keys.apply(notice)
+            }
             Notice::Rebuild => return Applied::RebuildNotice,
         }
         Applied::OtherNotice
@@ -208,6 +211,7 @@ impl LogState {
         period: Period,
         added: u64,
         capacity: u64,
+        keys: Keys,
     ) -> Self {
         assert!(self.pending.is_empty(), "no query runs beside a rebuild");
         let start = geometry.first_query(period);
@@ -218,7 +222,7 @@ impl LogState {
             live_blocks: self.end.live_blocks + added,
             ..self.end
         };
-        Self::new(geometry, position, (period, end), self.key_slot.clone())
+        Self::new(geometry, position, (period, end), keys)
     }
 }
 
@@ -244,8 +248,12 @@ mod tests {
     #[test]
     fn a_period_ends_only_when_its_last_batch_has_a_result() {
         let geometry = Geometry::of_levels(8, 64);
-        let mut log =
-            LogState::new(geometry, LogPosition::default(), Default::default(), KeySlot::default());
+        let mut log = LogState::new(
+            geometry,
+            LogPosition::default(),
+            Default::default(),
+            Keys::new(veilram_crypto::Key::from_bytes([0; 32]), Default::default()),
+        );
         let result = Kind::Result { live_blocks: 0 };
         assert!(append(&mut log, result, &[]).is_err());
         append(&mut log, Kind::Registration { first: QueryNumber(0) }, &[0; 32]).unwrap();

@@ -178,7 +178,7 @@ impl PartitionsRebuild {
     ) -> Result<Vec<Partition>> {
         let Self { plan, epoch, .. } = self;
         let label = |bytes: &[u8]| Record::parse(bytes).map_or(0, |r| epoch.label(r.version()));
-        let key = &epoch.context.master.derive("rebuild cells", &self.shuffle.0);
+        let key = &epoch.master.derive("rebuild cells", &self.shuffle.0);
         let shuffle = Shuffle { plan: &plan.shuffle, key, scratch, route: &label };
         let mut read_row =
             |row: u64, records: &mut Vec<u8>| match (row.checked_sub(plan.old_rows), &mut load) {

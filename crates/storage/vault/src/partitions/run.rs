@@ -114,7 +114,7 @@ impl Run {
             name,
             shape,
             size: RunSize::new(epoch.geometry, bits, &shape),
-            seal_key: epoch.context.master.derive("partition seal", &name.0),
+            seal_key: epoch.master.derive("partition seal", &name.0),
             order: OnceLock::new(),
         })
     }
@@ -125,7 +125,7 @@ impl Run {
 
     pub fn slot(&self, place: Place) -> u64 {
         let order = self.order.get_or_init(|| {
-            let key = self.epoch.context.master.derive("partition order", &self.name.0);
+            let key = self.epoch.master.derive("partition order", &self.name.0);
             Stream::new(&key, 0).permutation(self.size.slots as u32, self.size.slots as u32)
         });
         u64::from(match place {

@@ -115,7 +115,7 @@ impl Partitions {
             pending: VecDeque::new(),
             awaited: HashMap::new(),
             evictions: Vec::new(),
-            fresh_key: epoch.context.master.derive("fresh partitions", &epoch.name.0),
+            fresh_key: epoch.master.derive("fresh partitions", &epoch.name.0),
         }
     }
 
@@ -145,7 +145,7 @@ impl Partitions {
     /// histories never seal different data under one key.
     pub(super) fn run_name(&self, shape: &PartitionRunShape, tag: EntryTag) -> RunName {
         let description = [&self.epoch.name.0[..], &tag.0, &encode(shape)].concat();
-        RunName(self.epoch.context.master.derive("partition run name", &description).hash(&[]))
+        RunName(self.epoch.master.derive("partition run name", &description).hash(&[]))
     }
 
     pub(super) fn due_evictions(

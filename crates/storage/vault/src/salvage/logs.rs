@@ -59,9 +59,8 @@ pub(super) fn read(
     if unless_damaged(walk)?.is_some() {
         return Ok(LogGaps::default());
     }
-    let vouched = manifest
-        .history
-        .since(epoch.context.history_pages(), manifest.before_first_period.last_entry + 1);
+    let vouched =
+        manifest.history.since(epoch.history_pages(), manifest.before_first_period.last_entry + 1);
     let mut chain = Chain::new(epoch, manifest, unless_damaged(vouched)?);
     for period in periods_from(epoch, manifest.first_period)? {
         let mut bytes = unless_damaged(read_log(epoch, period))?.unwrap_or_default();
@@ -220,7 +219,7 @@ impl<'a> Chain<'a> {
         self.note_unregistered(NEVER);
         let head = self.history.head(self.end.last_entry, self.manifest.generation);
         let heads_agree =
-            unless_damaged(known.check(self.epoch.context.history_pages(), &self.history, head))?;
+            unless_damaged(known.check(self.epoch.history_pages(), &self.history, head))?;
         // The vault refused these logs. If nothing here explains that, they may not be the latest.
         let is_explained = self.missing_entries > 0 || !is_root_whole;
         let is_end_lost = self.has_diverged

@@ -11,25 +11,22 @@ mod logs;
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::os::unix::fs::FileExt;
-use std::sync::Arc;
 
 use logs::LogGaps;
 use veilram_error::{Error, Result};
 
 use crate::checkpoint::{open_manifest, parse_either};
-use crate::context::{Context, Epoch};
+use crate::context::Epoch;
 use crate::layout::{Evidence, Standing};
 use crate::layouts;
 use crate::numbers::QueryNumber;
 use crate::record::{BlockId, BlockKey, Record};
+use crate::scan::Scanned;
 use crate::vault::Vault;
 
 /// The intact blocks of a vault.
 pub struct Salvaged {
-    context: Arc<Context>,
-    spool: File,
-    spool_size: u64,
+    spool: Scanned,
     blocks: HashMap<BlockKey, Found>,
     /// This is empty if every run and every log is intact.
     runs: Vec<Box<dyn Evidence>>,
@@ -44,8 +41,6 @@ struct Found {
     /// the run's own periods.
     replaceable_from: QueryNumber,
     is_replaced: bool,
-    /// The offset and the length in the spool. `None` for a tombstone.
-    value: Option<(u64, u32)>,
 }
 
 /// When a block is proved to have been as it was salvaged, in the numbers of the vault's accesses.
@@ -75,17 +70,26 @@ impl Validity {
 }
 
 impl Vault {
-    /// Copies all that is intact, decrypted, into `spool`. [`Vault::check`] names the damage, and
+    /// [`Vault::salvage`], into a scratch file of this machine's cache.
+    pub fn salvage_through_cache(&self, progress: &mut dyn FnMut(u64, u64)) -> Result<Salvaged> {
+        let missing = "a copy passes through `cache` in the state folder, which cannot be written";
+        self.salvage(
+            self.context().disk_cache.scratch_file().ok_or_else(|| Error::other(missing))?,
+            progress,
+        )
+    }
+
+    /// Copies all that is intact into `spool`. [`Vault::check`] names the damage, and
     /// [`Salvaged::validity`] says what it means for each block.
     pub fn salvage(&self, spool: File, progress: &mut dyn FnMut(u64, u64)) -> Result<Salvaged> {
         self.at_rest(|context| {
             let known = context.known_heads()?;
             let manifest = open_manifest(context, &parse_either(&context.server.root()?)?)?;
-            let epoch = Epoch::new(context, manifest.epoch, manifest.geometry);
+            known.check_roster(manifest.keys.verified_roster(context.id)?.as_ref())?;
+            let epoch =
+                Epoch::new(context, &manifest.keys.master, manifest.epoch, manifest.geometry);
             let mut found = Salvaged {
-                context: context.clone(),
-                spool,
-                spool_size: 0,
+                spool: Scanned::new(context, epoch.geometry, spool),
                 blocks: HashMap::new(),
                 runs: Vec::new(),
                 log_gaps: LogGaps::default(),
@@ -117,16 +121,11 @@ impl Salvaged {
             }
             _ => {}
         }
-        let bytes = record.value().unwrap_or_default();
-        (self.spool.write_all_at(bytes, self.spool_size))
-            .map_err(|cause| Error::io("cannot write the salvaged blocks", cause))?;
-        let value = record.value().map(|_| (self.spool_size, bytes.len() as u32));
         self.blocks.insert(
             record.key(),
-            Found { version, replaceable_from, is_replaced: standing.is_replaced, value },
+            Found { version, replaceable_from, is_replaced: standing.is_replaced },
         );
-        self.spool_size += bytes.len() as u64;
-        Ok(())
+        self.spool.add(&[record], 1, &mut Vec::new())
     }
 
     /// Drops each record that is known to be replaced, unless its successor may be among what is lost.
@@ -137,6 +136,7 @@ impl Salvaged {
         let deleted: Vec<_> = keys.filter(|&key| self.validity_of(key, None).is_latest()).collect();
         for key in deleted {
             self.blocks.remove(&key);
+            self.spool.forget(key);
         }
     }
 
@@ -145,9 +145,9 @@ impl Salvaged {
         !self.runs.is_empty() || !self.log_gaps.is_empty()
     }
 
-    /// When the block was as [`Self::get`] gives it. For one that is not there, when it was absent.
+    /// When the block was as it was found. For one that is not there, when it was absent.
     pub fn validity(&self, id: &BlockId) -> Validity {
-        let key = self.context.key_of(id);
+        let key = self.spool.context.key_of(id);
         self.validity_of(key, self.blocks.get(&key))
     }
 
@@ -178,31 +178,8 @@ impl Salvaged {
         }
     }
 
-    /// The block, unless it is absent or lost.
-    pub fn get(&self, id: &BlockId) -> Result<Option<Vec<u8>>> {
-        let found = self.blocks.get(&self.context.key_of(id));
-        found.and_then(|found| found.value).map(|place| self.read(place)).transpose()
-    }
-
-    /// The blocks that name themselves: those for which `id_of` gives their own id.
-    pub fn find(&self, id_of: impl Fn(&[u8]) -> Option<BlockId>) -> Result<Vec<Vec<u8>>> {
-        let mut places: Vec<_> =
-            self.blocks.iter().filter_map(|(key, found)| Some((found.value?, *key))).collect();
-        places.sort_unstable();
-        let mut matches = Vec::new();
-        for (place, key) in places {
-            let value = self.read(place)?;
-            if id_of(&value).is_some_and(|id| self.context.key_of(&id) == key) {
-                matches.push(value);
-            }
-        }
-        Ok(matches)
-    }
-
-    fn read(&self, (offset, length): (u64, u32)) -> Result<Vec<u8>> {
-        let mut value = vec![0; length as usize];
-        (self.spool.read_exact_at(&mut value, offset))
-            .map_err(|cause| Error::io("cannot read the salvaged blocks", cause))?;
-        Ok(value)
+    /// The newest intact version of each block.
+    pub fn blocks(&self) -> &Scanned {
+        &self.spool
     }
 }

@@ -8,11 +8,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard, RwLock, RwLockWriteGuard};
-use veilram_error::{Error, Result};
+use veilram_crypto::PublicBytes;
+use veilram_error::{Error, ErrorKind, Result};
 use veilram_store::{Store, StoreLock};
 
 use super::interface::{Fetch, LogReply, VaultServer};
 use super::local::LocalServer;
+use crate::checkpoint::access_key_of;
 use crate::clock::Clock;
 use crate::format::{Checksum, Cursor, Group, Object};
 use crate::names::SessionId;
@@ -24,6 +26,8 @@ const LONGEST_WAIT: Duration = Duration::from_secs(1);
 /// alone.
 const RECONNECT_TIME: Duration = Duration::from_secs(20);
 const REMEMBERED_SESSIONS: usize = 1024;
+/// Others may change the root of a bucket directly, so its access key is read again after this long.
+const ACCESS_KEY_AGE: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(20);
 const TIME_SLICE: Duration = Duration::from_millis(200);
 
@@ -37,6 +41,8 @@ pub struct Hub {
     order: Mutex<Order>,
     changed: Condvar,
     sessions: Mutex<Sessions>,
+    /// The access key in the root, and when that was read.
+    access_key: Mutex<Option<(Option<PublicBytes>, Instant)>>,
     started: Instant,
     clock: Clock,
 }
@@ -91,6 +97,7 @@ impl Hub {
             order: Mutex::default(),
             changed: Condvar::new(),
             sessions: Mutex::default(),
+            access_key: Mutex::default(),
             started: clock.now(),
             clock,
         });
@@ -113,6 +120,34 @@ impl Hub {
         sessions.ended.retain(|&other| other != session);
         sessions.cut_off.remove(&session);
         HubConnection { hub: self.clone(), session }
+    }
+
+    /// Returns the root, which anybody who reaches the server needs in order to unlock the vault.
+    pub fn root(&self) -> Result<Vec<u8>> {
+        self.with_store_lock(|server| {
+            let _order = self.order.lock();
+            server.root()
+        })
+    }
+
+    /// Returns the key that a client has to prove, if the vault has members. A root that cannot be read
+    /// gives the error, and lets nobody further.
+    pub fn access_key(&self) -> Result<Option<PublicBytes>> {
+        self.with_store_lock(|server| {
+            let mut known = self.access_key.lock();
+            match *known {
+                Some((key, at)) if server.session().is_none() || at.elapsed() < ACCESS_KEY_AGE => {
+                    Ok(key)
+                }
+                _ => {
+                    let key = match server.root() {
+                        Err(error) if error.kind() == ErrorKind::NotFound => None,
+                        root => access_key_of(&root?)?,
+                    };
+                    Ok(known.insert((key, Instant::now())).0)
+                }
+            }
+        })
     }
 
     /// Waits for the requests under way, and lets no other begin.
@@ -144,6 +179,7 @@ impl Hub {
             if exclusive.is_none() {
                 *exclusive = Some((self.server.acquire_lock(self.timeout)?, Instant::now()));
                 self.order.lock().synced = None;
+                *self.access_key.lock() = None;
             }
             store_lock = RwLockWriteGuard::downgrade(exclusive);
         }
@@ -237,10 +273,7 @@ impl VaultServer for HubConnection {
     }
 
     fn root(&self) -> Result<Vec<u8>> {
-        self.hub.with_store_lock(|server| {
-            let _order = self.hub.order.lock();
-            server.root()
-        })
+        self.hub.root()
     }
 
     fn check_vacant(&self) -> Result<()> {
@@ -251,6 +284,8 @@ impl VaultServer for HubConnection {
         self.hub.with_store_lock(|server| {
             let _order = self.hub.order.lock();
             self.hub.changed.notify_all();
+            let mut access_key = self.hub.access_key.lock();
+            *access_key = None;
             server.commit(expected, root)
         })
     }

@@ -1,7 +1,9 @@
 //! What an instance asks of the untrusted side.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use veilram_crypto::Key;
 use veilram_error::{Error, ErrorKind, Result};
 use veilram_store::StoreLock;
 
@@ -33,6 +35,9 @@ pub struct LogReply {
     pub root: Option<Vec<u8>>,
 }
 
+/// Returns, for the bytes of a root, the seed of the key that its server demands a signature by.
+pub type Access = Arc<dyn Fn(&[u8]) -> Result<Key> + Send + Sync>;
+
 /// What an instance asks of the server. Whatever should be there and is not counts as tampering.
 ///
 /// Instances either hold the store's lock one at a time, or *share* the vault and work at once. A shared server makes every
@@ -51,6 +56,9 @@ pub trait VaultServer: Send + Sync {
     fn free_bytes(&self) -> Option<u64> {
         None
     }
+
+    /// Takes what lets it prove to a distant server that this instance has the master key.
+    fn set_access(&self, _: Access) {}
 
     /// Whether it has seen a session end. A wrong answer costs time, and nothing else.
     fn has_ended(&self, session: SessionId) -> bool;

@@ -6,7 +6,7 @@ mod interface;
 mod local;
 
 pub use hub::{Hub, HubConnection};
-pub use interface::{Fetch, LogReply, TAIL_BYTES, VaultServer};
+pub use interface::{Access, Fetch, LogReply, TAIL_BYTES, VaultServer};
 pub(crate) use interface::{check_size, unless_damaged, xor};
 pub use local::LocalServer;
 

@@ -250,6 +250,14 @@ impl HeadStore for Disk {
     fn set_vaults_at(&self, place: &Place, vaults: &[VaultId]) -> Result<()> {
         self.cached.set_vaults_at(place, vaults)
     }
+
+    fn roster(&self, vault: &VaultId) -> Result<Option<veilram_vault::RosterMark>> {
+        self.cached.roster(vault)
+    }
+
+    fn set_roster(&self, vault: &VaultId, mark: Option<veilram_vault::RosterMark>) -> Result<()> {
+        self.cached.set_roster(vault, mark)
+    }
 }
 
 #[test]

@@ -126,7 +126,7 @@ fn passwords_and_the_recovery_key() {
     let mut rig = Rig::new(7, AMPLE_RAM);
     let vault = rig.create(10);
     vault.apply(Op::Write(id(1), b"kept")).unwrap();
-    let text = vault.recovery_key().to_text();
+    let text = vault.recovery_key().unwrap().to_text();
     drop(vault);
     let mut open = |secret: Secret<'_>| Vault::open(rig.server(), secret, rig.settings());
 
@@ -136,7 +136,7 @@ fn passwords_and_the_recovery_key() {
     assert_eq!(open(Secret::Password(b"password")).err().unwrap().kind(), ErrorKind::Unauthorized);
     assert_eq!(read_all(&open(Secret::Password(b"new")).unwrap(), 2).unwrap()[&1], b"kept");
 
-    let other = Rig::new(8, AMPLE_RAM).create(10).recovery_key();
+    let other = Rig::new(8, AMPLE_RAM).create(10).recovery_key().unwrap();
     assert_eq!(open(Secret::Recovery(&other)).err().unwrap().kind(), ErrorKind::Unauthorized);
     assert!(RecoveryKey::from_text(&format!("{}0", text.trim_end())).is_err());
 }

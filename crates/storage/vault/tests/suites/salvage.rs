@@ -14,7 +14,7 @@ fn salvage(rig: &mut Rig) -> Salvaged {
 fn assert_claims_hold(found: &Salvaged, model: &Model, damage: &str) -> (u32, u32) {
     let (mut latest, mut wrong) = (0, 0);
     for number in 0..BLOCKS {
-        let is_right = found.get(&id(number)).unwrap().as_ref() == model.get(&number);
+        let is_right = found.blocks().get(&id(number)).unwrap().as_ref() == model.get(&number);
         let is_latest = found.validity(&id(number)).is_latest();
         assert!(is_right || !is_latest, "block {number}, after {damage}");
         latest += u32::from(is_latest);
@@ -75,7 +75,7 @@ fn a_block_whose_last_read_is_lost_is_not_said_to_have_been_absent() {
     let mut kept = 0;
     for (&number, value) in &model {
         let validity = found.validity(&id(number));
-        match found.get(&id(number)).unwrap() {
+        match found.blocks().get(&id(number)).unwrap() {
             Some(found) => kept += u32::from(found == *value),
             None => assert!(validity.until <= validity.from, "block {number}: {validity:?}"),
         }
@@ -91,6 +91,6 @@ fn after_a_rollback_no_block_is_called_the_latest() {
     rig.open().unwrap().apply(Op::Write(id(1), b"new")).unwrap();
     rig.store.restore(old);
     let found = salvage(&mut rig);
-    assert_eq!(found.get(&id(1)).unwrap().unwrap(), b"old");
+    assert_eq!(found.blocks().get(&id(1)).unwrap().unwrap(), b"old");
     assert!(!found.validity(&id(1)).is_latest() && !found.validity(&id(2)).is_latest());
 }

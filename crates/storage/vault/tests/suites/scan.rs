@@ -113,7 +113,10 @@ fn a_copy_has_every_block_under_a_key_of_its_own_or_none() {
         let mut rig = rig(seed);
         let shape = Shape { block_size: 20, capacity, layout };
         let copy = source.create_copy(rig.server(), b"password", shape, rig.settings()).unwrap();
-        assert_ne!(copy.recovery_key().to_text(), source.recovery_key().to_text());
+        assert_ne!(
+            copy.recovery_key().unwrap().to_text(),
+            source.recovery_key().unwrap().to_text()
+        );
         copy.usage().unwrap();
         rig.store.fail_after(2, Fault::Kill);
         fill(&copy).unwrap_err();

@@ -187,7 +187,7 @@ fn a_salvage_writes_nothing_and_passes_over_damage() {
     rig.store.fail_after(0, Fault::DiskFull);
     let found = rig.open().unwrap().salvage(tempfile::tempfile().unwrap(), &mut |_, _| {}).unwrap();
     for number in 0..1000 {
-        assert_eq!(found.get(&id(number)).unwrap().as_ref(), model.get(&number));
+        assert_eq!(found.blocks().get(&id(number)).unwrap().as_ref(), model.get(&number));
     }
     assert_eq!(rig.store.snapshot(), objects);
 }

@@ -79,7 +79,9 @@ impl MountedFiles {
             if let Some(receipt) = receipt {
                 return Ok((Some(receipt.offset), None));
             }
-            if transaction.trim(inode, room.content)? != Trimmed::Nothing {
+            if transaction.copy_up(inode, u64::MAX, room.content)?
+                || transaction.trim(inode, room.content)? != Trimmed::Nothing
+            {
                 return Ok((None, None));
             }
             let offset = inode.attributes.size;

@@ -38,6 +38,9 @@ impl MountedFiles {
             let superblock = self.superblock()?;
             let lineages = nodes.iter().map(|&node| self.lineage(node, &superblock));
             let lineages: Vec<_> = lineages.collect::<Attempt<_>>()?;
+            for lineage in &lineages {
+                self.add_inodes(lineage, superblock.detachments)?;
+            }
             let (value, has_garbage) = self.volume.attempt_mounted(|transaction| {
                 // The lineages were found outside the transaction, and hold only if no folder has
                 // moved since.
@@ -51,6 +54,28 @@ impl MountedFiles {
             Ok(value)
         };
         self.volume.sweeping_if_full(|| self.retry(&mut attempt))
+    }
+
+    /// Gives the nodes of a lineage their inodes, from the top down, as far as they lack one.
+    fn add_inodes(&self, lineage: &[NodeId], detachments: u64) -> Attempt<()> {
+        let known = lineage.iter().rev().filter_map(|&node| self.known_nodes.find(node));
+        for known in known.filter(|known| known.lacks_inode.load(Relaxed)) {
+            let place = known.place();
+            self.volume.attempt_mounted(|transaction| {
+                let folder = transaction.living(place.parent)?;
+                match transaction.find_entry(&folder, &place.name)? {
+                    Some(entry)
+                        if entry.node == known.node
+                            && transaction.superblock.detachments == detachments =>
+                    {
+                        transaction.add_inode(folder.node, &entry)
+                    }
+                    _ => Err(Fault::Changed),
+                }
+            })?;
+            known.lacks_inode.store(false, Relaxed);
+        }
+        Ok(())
     }
 
     /// Repeats `attempt` until nothing changes under it.

@@ -1,5 +1,7 @@
 //! Finding where a node is in a tree that other machines change.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use crate::attempt::{Attempt, Fault, Outcome, Refusal};
 use crate::format::{Kind, NodeId, superblock_id};
 use crate::model::{Attributes, Entry, Inode, Orphan, Superblock};
@@ -21,12 +23,44 @@ pub(super) struct CurrentEntry {
 
 impl MountedFiles {
     pub(super) fn walk<T>(&self, act: impl FnOnce(&mut Walker<'_>) -> Attempt<T>) -> Attempt<T> {
-        act(&mut Walker::new(&mut CachedBlocks(&*self.volume.store), self.limits))
+        act(&mut self.volume.walker(&mut CachedBlocks(&*self.volume.store))?)
     }
 
+    /// Returns a node's inode, or what stands in for it if it has none.
     pub(super) fn inode(&self, node: NodeId) -> Attempt<Inode> {
-        let inode = self.walk(|walker| walker.inodes(&[node]))?.pop().flatten();
+        let inode = self.try_inode(node)?;
         Ok(inode.filter(|inode| !inode.is_dying(self.limits)).ok_or(Refusal::Stale)?)
+    }
+
+    /// A node without an inode cannot have moved, so it is found from the nearest folder above that has one.
+    fn try_inode(&self, node: NodeId) -> Attempt<Option<Inode>> {
+        let mut chain = Vec::new();
+        let mut top = node;
+        while let Some(known) =
+            self.known_nodes.find(top).filter(|known| known.lacks_inode.load(Relaxed))
+            && chain.len() < MAX_DEPTH
+        {
+            let place = known.place();
+            top = place.parent;
+            chain.push((known, place.name));
+        }
+        self.walk(|walker| {
+            let mut inode = walker.inodes(&[top])?.remove(0);
+            for (known, name) in chain.into_iter().rev() {
+                let entry = inode
+                    .filter(|it| it.attributes.is_folder())
+                    .map(|folder| walker.entry(&folder, &name));
+                let entry = entry.transpose()?.flatten().filter(|entry| entry.node == known.node);
+                inode = match entry.filter(|entry| entry.attributes.extra.has_no_inode) {
+                    Some(entry) => walker.inode_of(entry.node, entry.attributes)?,
+                    None => walker
+                        .inodes(&[known.node])?
+                        .remove(0)
+                        .inspect(|_| known.lacks_inode.store(false, Relaxed)),
+                };
+            }
+            Ok(inode)
+        })
     }
 
     pub(super) fn superblock(&self) -> Attempt<Superblock> {
@@ -36,12 +70,10 @@ impl MountedFiles {
 
     /// Returns the entry at `place`, if that names `node`.
     fn entry_at(&self, place: &EntryPlace, node: NodeId) -> Attempt<Option<Entry>> {
-        self.walk(|walker| match walker.inodes(&[place.parent])?.pop().flatten() {
-            Some(folder) => {
-                Ok(walker.entry(&folder, &place.name)?.filter(|entry| entry.node == node))
-            }
-            None => Ok(None),
-        })
+        let Some(folder) = self.try_inode(place.parent)? else { return Ok(None) };
+        Ok(self
+            .walk(|walker| walker.entry(&folder, &place.name))?
+            .filter(|entry| entry.node == node))
     }
 
     /// Returns whether the names that led the kernel to a node still do. It corrects those that do
@@ -66,13 +98,15 @@ impl MountedFiles {
     /// An inode of version 1 does not name its parent, so it has to be looked for.
     fn search(&self, node: NodeId) -> Attempt<()> {
         let tree = self.walk(|walker| {
+            // Only folders with an inode hold nodes that have one.
+            walker.passed_over = Some(Vec::new());
             walker.find(&VaultPath::default()).and_then(|root| walker.tree(root, usize::MAX))
         })?;
         let path = &tree.iter().find(|found| found.node == node).ok_or(Refusal::Stale)?.path;
         let mut parent = NodeId::ROOT;
         for found in tree[1..].iter().filter(|found| path.starts_with(&found.path)) {
             let name = found.path.file_name().unwrap_or_default().as_encoded_bytes();
-            self.known_nodes.learn(found.node, EntryPlace::new(parent, name), 0)?;
+            self.known_nodes.learn(parent, &Entry::new(name, found.node, found.attributes), 0)?;
             parent = found.node;
         }
         Ok(())

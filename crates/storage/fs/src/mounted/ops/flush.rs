@@ -19,8 +19,8 @@ const COARSE_CAPACITIES: u64 = 2;
 
 /// What one transaction of a flush has done.
 enum Step {
-    /// It freed blocks past the file's end, which has to come first.
-    Trimmed,
+    /// It freed blocks past the file's end, or copied some out of its blob. Those have to come first.
+    Prepared,
     Wrote {
         patches: usize,
         is_changed: bool,
@@ -193,9 +193,15 @@ impl MountedFiles {
             }
             _ => {}
         }
+        let kept = if unwritten.is_empty() { new_size } else { Some(u64::MAX) };
+        if let Some(kept) = kept
+            && transaction.copy_up(inode, kept, room)?
+        {
+            return Ok(Step::Prepared);
+        }
         if inode.attributes.kind == Kind::File && transaction.trim(inode, room)? != Trimmed::Nothing
         {
-            return Ok(Step::Trimmed);
+            return Ok(Step::Prepared);
         }
         let patches = unwritten.patches.count().min(room as usize);
         if patches > 0 {

@@ -14,6 +14,9 @@ use crate::store::Usage;
 impl MountedFiles {
     /// Opens the files for a mount.
     pub fn new(files: &FileSystem, settings: Settings) -> Result<Self> {
+        if !settings.is_read_only {
+            files.check_writable()?;
+        }
         let mounted = Self::assemble(files.volume.with_pad(settings.is_padded), settings)?;
         mounted.refresh()?;
         // The private folder is made now, so that even in a store that fills up later a file can be

@@ -12,3 +12,4 @@ mod private_folder;
 mod read;
 mod stat;
 mod write;
+mod xattrs;

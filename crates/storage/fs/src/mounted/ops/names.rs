@@ -6,8 +6,9 @@ use veilram_error::Result;
 
 use super::flush::fill_up;
 use crate::attempt::{Attempt, Fault, Outcome, Refusal, Retry};
-use crate::format::{InodeNumber, Kind, NodeId, Posix};
+use crate::format::{InodeNumber, Kind, NodeId, Posix, encode};
 use crate::model::{Attributes, Entry, MAX_NAME_LENGTH, is_name};
+use crate::mounted::acl::{self, Acl};
 use crate::mounted::interface::{AttributeChange, FolderEntry, NewNode, Owner, Renaming, Stat};
 use crate::mounted::state::MountedFiles;
 use crate::nodes::{Disposal, EntryPlace, LastName, Removable, Transaction};
@@ -75,7 +76,7 @@ impl MountedFiles {
             found = self.find(folder, name)?;
         }
         let entry = found.ok_or(Refusal::NotFound)?;
-        let known = self.known_nodes.learn(entry.node, EntryPlace::new(folder, name), 1)?;
+        let known = self.known_nodes.learn(folder, &entry, 1)?;
         // The attributes are read again under the file's lock, or a flush in between would make the
         // file seem to shrink.
         let stat = self.stat_of(&known);
@@ -114,7 +115,18 @@ impl MountedFiles {
             CREATE_BLOCKS.max(padded_count(1).saturating_sub(self.bursts.accesses_before_file()))
         });
         let inode = self.change(&[folder], |transaction, _| {
-            let attributes = self.first_attributes(new, transaction.living(folder)?.attributes);
+            let above = transaction.living(folder)?.attributes;
+            let default =
+                transaction.xattrs(&above)?.into_iter().find(|(name, _)| name == acl::DEFAULT);
+            let default = default
+                .and_then(|(_, value)| Acl::parse(&value))
+                .filter(|_| new.kind != Kind::Symlink);
+            let mode = new.mode & default.as_ref().map_or(!new.umask, |acl| acl.mode() | !0o777);
+            let mut attributes = self.first_attributes(NewNode { mode, ..new }, above);
+            let inherited = default
+                .map(|acl| acl.inherited(new.kind == Kind::Folder))
+                .filter(|all| !all.is_empty());
+            attributes.extra.xattrs = inherited.map(|all| transaction.add_blob(&encode(&all)));
             let inode = transaction.create(
                 self.known_nodes.placed(folder).name(name),
                 attributes,
@@ -125,7 +137,7 @@ impl MountedFiles {
             }
             Ok(inode)
         })?;
-        let known = self.known_nodes.learn(inode.node, EntryPlace::new(folder, name), 1)?;
+        let known = self.known_nodes.learn(folder, &inode.entry(name), 1)?;
         Ok(self.to_stat(&known, inode.attributes, &known.unwritten.read()))
     }
 
@@ -157,13 +169,13 @@ impl MountedFiles {
         let folder = self.known_nodes.get(folder)?.node;
         // A name that others can see must not lead to less than was written.
         self.sync(id)?;
-        self.change(&[node, folder], |transaction, _| {
+        let inode = self.change(&[node, folder], |transaction, _| {
             transaction.hard_link(
                 &self.known_nodes.placed(node),
                 self.known_nodes.placed(folder).name(name),
             )
         })?;
-        let known = self.known_nodes.learn(node, EntryPlace::new(folder, name), 1)?;
+        let known = self.known_nodes.learn(folder, &inode.entry(name), 1)?;
         self.stat_of(&known).inspect_err(|_| self.forget(id, 1))
     }
 

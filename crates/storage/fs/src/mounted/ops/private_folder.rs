@@ -56,7 +56,7 @@ impl MountedFiles {
     pub(super) fn release_private_folder(&self) -> Outcome<()> {
         let Some(node) = self.private_folder.lock().take() else { return Ok(()) };
         self.change_unfenced(&[], |transaction, _| {
-            transaction.superblock.release_private_folder(node);
+            transaction.superblock.abandon(node.prefix);
             Ok(())
         })?;
         self.has_garbage.store(false, Relaxed);

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::RwLockWriteGuard;
+use veilram_vault::BlockId;
 
 use crate::attempt::{Attempt, Fault, Outcome, Refusal};
-use crate::format::{InodeNumber, Kind, filler_id, malformed};
-use crate::model::{Body, Extents, Inode};
+use crate::format::{Blob, InodeNumber, Kind, filler_id, malformed};
+use crate::model::{Body, Extents, Inode, Wanted, gather};
 use crate::mounted::bursts::{Activity, next_batch};
 use crate::mounted::known::{CachedPages, KnownNode};
 use crate::mounted::read_ahead::ReadAhead;
@@ -120,7 +121,7 @@ impl MountedFiles {
                 return Ok(Vec::new());
             }
             let wanted = offset / size..end.div_ceil(size);
-            let mut stored = match Body::of(&inode)? {
+            let mut stored = match self.body(&inode)? {
                 Body::Inline(bytes) => {
                     if inode.attributes.kind == Kind::File {
                         // Inline content needs no block, but reading it has to look like reading
@@ -128,6 +129,16 @@ impl MountedFiles {
                         self.fetch(known, &inode, Extents::default(), &wanted, unwritten)?;
                     }
                     Fetched::from([(0, Some(bytes))])
+                }
+                // A link's target is read like the names on a path, and not like a file.
+                Body::Blocks(_)
+                    if let (Kind::Symlink, Some(blob)) =
+                        (inode.attributes.kind, inode.attributes.extra.content) =>
+                {
+                    let target = self.walk(|walker| walker.blob(blob))?;
+                    (0..)
+                        .zip(target.chunks(size as usize).map(|part| Some(part.to_vec())))
+                        .collect()
                 }
                 Body::Blocks(extents) => self.fetch(known, &inode, extents, &wanted, unwritten)?,
             };
@@ -145,6 +156,14 @@ impl MountedFiles {
             }
             Ok(bytes)
         })
+    }
+
+    /// Returns where a file's data lies. For one in a blob, these are the blocks that it would have.
+    fn body(&self, inode: &Inode) -> Attempt<Body> {
+        match self.walk(|walker| walker.blob_content(&inode.attributes))? {
+            Some(content) => Ok(Body::Blocks(content.extents(self.limits))),
+            None => Ok(Body::of(inode)?),
+        }
     }
 
     /// Returns the `wanted` blocks, from what was read ahead as far as possible.
@@ -196,7 +215,10 @@ impl MountedFiles {
         let planned = next_batch(made, self.read_budget.longest_read);
         let granted = self.read_budget.reserve(known, ahead.blocks.len() as u64, planned);
         let size = granted.max(missing).clamp(1, planned);
-        let numbers: Vec<_> = numbers.take(size as usize).collect();
+        // A blob's blocks lie across those of its file, and hold a little less if they are packs.
+        let spare =
+            inode.attributes.extra.content.map_or(0, |blob| if blob.is_shared { 1 } else { 2 });
+        let numbers: Vec<_> = numbers.take(size.saturating_sub(spare).max(1) as usize).collect();
         let next = numbers.last().map_or(stream.next, |last| last + 1);
         let batch = if self.settings.is_padded { size } else { 0 };
         ahead.blocks.extend(self.read_blocks(inode, numbers, batch)?);
@@ -208,10 +230,26 @@ impl MountedFiles {
 
     /// Reads the blocks in one batch, which is filled up to `at_least` accesses.
     fn read_blocks(&self, inode: &Inode, numbers: Vec<u64>, at_least: u64) -> Attempt<Fetched> {
-        let ids = numbers.iter().map(|&number| inode.node.block_id(number));
-        let filler = (numbers.len() as u64..at_least).map(filler_id);
-        let mut values = self.volume.store.read(&ids.chain(filler).collect::<Vec<_>>())?;
-        values.truncate(numbers.len());
+        let read = |ids: &[BlockId]| {
+            let filler = (ids.len() as u64..at_least).map(filler_id);
+            let mut values =
+                self.volume.store.read(&ids.iter().copied().chain(filler).collect::<Vec<_>>())?;
+            values.truncate(ids.len());
+            Attempt::Ok(values)
+        };
+        if let Some(content) = self.walk(|walker| walker.blob_content(&inode.attributes))? {
+            let size = self.limits.block_size;
+            let ranges = numbers.iter().map(|number| number * size..(number + 1) * size);
+            let gather =
+                |blobs: &[Blob]| gather(blobs.iter().copied().map(Wanted::Blob), self.limits, read);
+            return match content.read(ranges, gather)? {
+                Some(blocks) => Ok(numbers.into_iter().zip(blocks.into_iter().map(Some)).collect()),
+                None if self.inode(inode.node)? == *inode => Err(Refusal::Stale.into()),
+                None => Err(Fault::Changed),
+            };
+        }
+        let values =
+            read(&numbers.iter().map(|&number| inode.node.block_id(number)).collect::<Vec<_>>())?;
         if values.contains(&None) {
             // The missing block is a hole, or else another machine has cut or removed the file.
             let now = self.inode(inode.node)?;
@@ -232,7 +270,7 @@ impl MountedFiles {
         let node = self.known_nodes.get(id)?.node;
         let block_size = self.limits.block_size;
         let inode = self.retry(|| self.inode(node))?;
-        let extents = match Body::of(&inode)? {
+        let extents = match self.retry(|| self.body(&inode))? {
             Body::Inline(bytes) => Extents::first((!bytes.is_empty()).into()),
             Body::Blocks(extents) => extents,
         };

@@ -34,7 +34,10 @@ impl MountedFiles {
         let posix = Some(stored.posix_or_default(self.limits.content_blocks(stored.size)));
         let stored = self.with_unwritten(Attributes { posix, ..stored }, unwritten);
         let posix = stored.posix_or_default(0);
-        let blocks = (u64::from(posix.stored) + unwritten.blocks(self.limits)).max(1);
+        let in_blob =
+            stored.extra.content.map_or(0, |blob| blob.length.div_ceil(self.limits.block_size));
+        let group = stored.extra.link.filter(|_| self.volume.view.is_some());
+        let blocks = (in_blob.max(posix.stored.into()) + unwritten.blocks(self.limits)).max(1);
         let size = unwritten.size(stored.size, self.limits);
 
         Stat {
@@ -45,7 +48,9 @@ impl MountedFiles {
             stored_bytes: blocks.min(size.div_ceil(self.limits.block_size).max(1))
                 * self.limits.block_size,
             // One link is how a folder says that its subfolders are not counted.
-            links: posix.links.max((stored.kind == Kind::Folder).into()),
+            links: group
+                .map_or(posix.links, |group| group.names)
+                .max((stored.kind == Kind::Folder).into()),
             owner: Owner {
                 user: swap(posix.user, MOUNTER, self.settings.mounter.user),
                 group: swap(posix.group, MOUNTER, self.settings.mounter.group),

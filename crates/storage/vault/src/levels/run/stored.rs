@@ -41,7 +41,7 @@ impl Run {
     /// All that is random about a run follows from its name, so whoever builds or rebuilds it
     /// writes the same bytes.
     pub fn new(epoch: Arc<Epoch>, name: RunName, spec: RunSpec, steps_done: u64) -> Self {
-        let master = &epoch.context.master;
+        let master = &epoch.master;
         Self {
             seal_key: master.derive("run seal", &name.0),
             order: SlotOrder::new(master.derive("run order", &name.0), &spec),

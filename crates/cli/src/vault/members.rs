@@ -1,0 +1,144 @@
+//! The commands on who can open a vault: `allow`, `members`, `revoke` and `rekey`.
+
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+use veilram_error::Result;
+use veilram_fs::PendingRecoveryFile;
+use veilram_tls::PublicKey;
+use veilram_vault::{Members, RecoveryKey, Rekeying, Vault};
+
+use super::admin::check_apart_from_storage;
+use super::flags::Location;
+use super::session::Session;
+use crate::output::{note, print, printable, with_progress};
+use crate::secret;
+
+fn to_json(members: &Members) -> Value {
+    let listed = members.members.iter().map(|member| {
+        let key = PublicKey(member.public_key).to_string();
+        json!({"name": member.name, "public_key": key, "allowed_by": member.allowed_by})
+    });
+    json!({
+        "members": listed.collect::<Vec<_>>(),
+        "password_set_by": members.password_set_by,
+        "recovery_file": members.has_recovery_file,
+    })
+}
+
+/// Names who can open the vault, after a change that the user should check against it.
+pub(super) fn note_members(members: &Members) {
+    let names: Vec<_> = members.members.iter().map(|member| &member.name[..]).collect();
+    if !names.is_empty() {
+        note(format_args!("besides the password, it opens for: {}", names.join(", ")));
+    }
+}
+
+pub(super) fn list(session: &Session, at: &Location) -> Result<()> {
+    let members = session.open(at)?.vault().members()?;
+    if session.output.json {
+        return print(to_json(&members).to_string());
+    }
+    if members.members.is_empty() {
+        note("only the password opens this vault; `vault allow` adds a member");
+    }
+    members.members.iter().try_for_each(|member| {
+        let (name, by) = (printable(&member.name), printable(&member.allowed_by));
+        print(format!("{}  {name}  (allowed by {by})", PublicKey(member.public_key)))
+    })
+}
+
+#[derive(clap::Args)]
+pub struct Allow {
+    #[command(flatten)]
+    at: Location,
+    /// What `veilram keygen` printed on the member's machine
+    public_key: PublicKey,
+    /// The name to list and revoke the member by
+    #[arg(long)]
+    name: String,
+}
+
+impl Allow {
+    pub(super) fn run(&self, session: &Session) -> Result<()> {
+        let members = session.with(&self.at, |fs| {
+            fs.vault().allow(&self.name, self.public_key.0)?;
+            fs.vault().members()
+        })?;
+        let message = format!("{} can now open the vault with --identity", self.name);
+        session.output.done(&to_json(&members), message)
+    }
+}
+
+#[derive(clap::Args)]
+#[group(skip)]
+struct NewKeys {
+    /// Write the new master key's recovery file here; it may replace this vault's old one
+    #[arg(long, value_name = "FILE")]
+    recovery_file: Option<PathBuf>,
+}
+
+impl NewKeys {
+    fn install(&self, at: &Location, vault: &Vault, rekeying: Rekeying<'_>) -> Result<Members> {
+        let pending = self.recovery_file.as_deref().map(|path| {
+            check_apart_from_storage(path, at)?;
+            PendingRecoveryFile::prepare(vault, path)
+        });
+        let pending = pending.transpose()?;
+        let mut keep = pending.as_ref().map(|file| |key: &RecoveryKey| file.write(key));
+        let Rekeying { revoked, password, .. } = rekeying;
+        let keep_recovery_key = keep.as_mut().map(|keep| keep as _);
+        with_progress("encrypting anew", |_| {
+            vault.rekey(Rekeying { revoked, password, keep_recovery_key })
+        })?;
+        match pending {
+            Some(file) => file.commit()?,
+            None => note("no recovery file opens this vault now; `vault recovery-file` writes one"),
+        }
+        let members = vault.members()?;
+        note_members(&members);
+        Ok(members)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Revoke {
+    #[command(flatten)]
+    at: Location,
+    /// The member's name
+    name: String,
+    #[command(flatten)]
+    keys: NewKeys,
+}
+
+impl Revoke {
+    pub(super) fn run(&self, session: &Session) -> Result<()> {
+        let rekeying = Rekeying { revoked: Some(&self.name), ..Rekeying::default() };
+        let members =
+            session.with(&self.at, |fs| self.keys.install(&self.at, fs.vault(), rekeying))?;
+        note("the password still works; if they knew it too, run `vault rekey`");
+        session.output.done(&to_json(&members), format!("revoked {}", self.name))
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Rekey {
+    #[command(flatten)]
+    at: Location,
+    /// Read the new password from a file, in place of a prompt
+    #[arg(long, value_name = "FILE")]
+    new_password_file: Option<PathBuf>,
+    #[command(flatten)]
+    keys: NewKeys,
+}
+
+impl Rekey {
+    pub(super) fn run(&self, session: &Session) -> Result<()> {
+        let members = session.with(&self.at, |fs| {
+            let password = secret::read_new(self.new_password_file.as_deref())?;
+            let rekeying = Rekeying { password: Some(&password), ..Rekeying::default() };
+            self.keys.install(&self.at, fs.vault(), rekeying)
+        })?;
+        session.output.done(&to_json(&members), "changed the master key and the password")
+    }
+}

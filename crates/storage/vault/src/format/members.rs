@@ -1,0 +1,64 @@
+//! What a root of version 4 adds: who has the master key, and who has changed that.
+
+use serde::{Deserialize, Serialize};
+use veilram_crypto::PublicBytes;
+
+use super::root::KeySlot;
+
+/// This follows the rest of the root, in the clear.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Lock {
+    /// Its seed follows from the master key. A server demands a signature by it.
+    pub access_key: PublicBytes,
+    /// The master key, for the password and for each member.
+    pub wrapped: Vec<Vec<u8>>,
+}
+
+/// This follows the rest of the manifest.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct KeyFacts {
+    pub has_recovery_file: bool,
+    pub roster: Option<StoredRoster>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct StoredRoster {
+    /// The vault's id is a hash under this key, which stays when the master key changes.
+    pub id_key: [u8; 32],
+    pub changes: Vec<SignedChange>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) enum RosterChange {
+    /// The password now stands for this key. The first change is one of these.
+    Password(PublicBytes),
+    Allow {
+        name: String,
+        key: PublicBytes,
+    },
+    /// There is a new master key, which the member with the key `revoked` did not get.
+    Rekey {
+        revoked: Option<PublicBytes>,
+    },
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct SignedChange {
+    pub change: RosterChange,
+    /// The access key from this change on.
+    pub access_key: PublicBytes,
+    pub signer: PublicBytes,
+    /// It covers the three fields above, and the hash of the vault's id with all earlier changes.
+    pub signature: Vec<u8>,
+}
+
+/// Changes that keep the master key, on their way through the log.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct RosterNotice {
+    /// It counts only if the roster has so many changes.
+    pub follows: u32,
+    /// Holds the new changes alone.
+    pub roster: StoredRoster,
+    pub lock: Lock,
+    pub slot: KeySlot,
+}
