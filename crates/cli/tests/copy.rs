@@ -27,7 +27,7 @@ fn a_released_vault_comes_back_identical_from_the_partitions() {
     machine.refuse(4, "vault ls larger", "wrong password");
 
     let fetch = |vault: &str, more: &str| {
-        machine.expect(8, &format!("vault get {vault} / {vault}.out{more}"));
+        machine.run(&format!("vault get {vault} / {vault}.out{more}"));
         machine.snapshot(&format!("{vault}.out"))
     };
     let expected = fetch("old", "");

@@ -24,7 +24,7 @@ fn of_a_vault_and_a_library() {
         ("vault init v --capacity 2TiB", "268435456"),
         ("vault init v --block-size 2MiB", "1 MiB"),
         ("vault init v --password-file /dev/zero", "64 KiB"),
-        ("vault put v huge --create", "268435456"),
+        ("vault init v --capacity 1025GiB --layout levels", "268435456"),
         (&format!("vault put v docs {} --create", "n".repeat(256)), "255"),
         (&format!("vault ls v {}", "n/".repeat(2049)), "4096"),
         ("vault ls @huge", "huge"),

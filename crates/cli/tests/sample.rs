@@ -37,7 +37,8 @@ fn version_2_opens_with_all_that_a_mount_adds() {
     let machine = Machine::new();
     machine.copy(sample, "vault");
     assert_eq!(machine.json("vault info vault")["capacity"], 5 << 20);
-    machine.refuse(8, "vault get vault / tree", "left out tree/pipe: only a mount");
+    machine.run("vault get vault / tree");
+    machine.shell("test -p tree/pipe");
     let tree = machine.snapshot("tree");
     let found = |name: &str| tree[Path::new(name)].clone();
     assert_eq!(found("folder/small"), (0o100_640, 1_700_000_000, 500_000_000, b"hello".to_vec()));

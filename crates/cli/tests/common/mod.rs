@@ -112,7 +112,8 @@ impl Machine {
                     .map(|e| e.unwrap().path()),
             );
             let target = fs::read_link(&path).map(|target| target.into_os_string().into_vec());
-            let content = target.or_else(|_| fs::read(&path)).unwrap_or_default();
+            let content = if found.is_file() { fs::read(&path) } else { target };
+            let content = content.unwrap_or_default();
             let key = path.strip_prefix(&top).unwrap().to_owned();
             all.insert(key, (found.mode(), found.mtime(), found.mtime_nsec(), content));
         }

@@ -20,8 +20,9 @@ use veilram_vault::server::LocalServer;
 use veilram_vault::{MemoryHeadStore, Secret, Settings, Shape, Vault};
 
 use crate::commands::{Existing, PutOptions};
-use crate::local::Source;
+use crate::local::{Selection, Source};
 use crate::path::VaultPath;
+use crate::snapshots::{BackupOptions, KeepPolicy};
 use crate::vault_files::VaultFiles;
 
 const KIB: usize = 1024;
@@ -64,13 +65,17 @@ enum Action {
     Write(&'static str, usize),
     /// Writes so many bytes to each of these files, and updates the whole tree.
     Update(&'static [(&'static str, usize)]),
+    /// Backs the whole tree up, writes so many bytes to each of these files, and backs it up again.
+    Night(&'static [(&'static str, usize)]),
+    /// Does the same, and then forgets the first snapshot.
+    Forget(&'static [(&'static str, usize)]),
     Remove(&'static str),
     List(&'static str),
 }
 
 use Action::*;
 
-const CLASSES: [(&str, &[Action]); 18] = [
+const CLASSES: [(&str, &[Action]); 20] = [
     ("get, up to one block", &[Get("few/empty"), Get("few/block"), Get("many/7")]),
     ("get, 5 to 8 blocks", &[Get("few/five"), Get("many/eight")]),
     ("get, 5 to 8 blocks, deeper", &[Get("deep/er/five"), Get("deep/er/still/seven")]),
@@ -90,6 +95,17 @@ const CLASSES: [(&str, &[Action]); 18] = [
             Update(&[("few/five", 12 * KIB)]),
             Update(&[("many/3", KIB), ("deep/er/five", 6 * KIB), ("nested/new", 4 * KIB)]),
         ],
+    ),
+    (
+        "backup",
+        &[
+            Night(&[("few/large", 101 * KIB)]),
+            Night(&[("many/3", 31 * KIB), ("deep/er/five", 40 * KIB), ("nested/new", 33 * KIB)]),
+        ],
+    ),
+    (
+        "forget",
+        &[Forget(&[("few/large", 101 * KIB)]), Forget(&[("many/middle", 99 * KIB), ("many/4", 5)])],
     ),
     ("rm, folders", &[Remove("flat"), Remove("single"), Remove("nested")]),
     ("ls", &[List("few"), List("many"), List("deep/er")]),
@@ -229,6 +245,17 @@ fn perform(fs: &VaultFiles, action: Action, tree: &Path) -> Result<()> {
             write_tree(&local)?;
             changes.iter().try_for_each(|&(name, size)| write_file(&local.join(name), size, 2))?;
             put(fs, &local, "/", Existing::Update, false)
+        }
+        Night(changes) | Forget(changes) => {
+            write_tree(&local)?;
+            let (source, top) = (Selection::new(&local, &[])?, path("nightly")?);
+            let first = fs.backup(&source, &top, &BackupOptions::default(), progress)?.snapshot;
+            changes.iter().try_for_each(|&(name, size)| write_file(&local.join(name), size, 2))?;
+            fs.backup(&source, &top, &BackupOptions::default(), progress)?;
+            if matches!(action, Forget(_)) {
+                fs.forget(first.as_slice(), KeepPolicy::default(), false)?;
+            }
+            Ok(())
         }
         Remove(name) => fs.remove(&path(name)?, true),
         List(name) => fs.list(&path(name)?, false, true).map(drop),
