@@ -3,11 +3,13 @@
 import os as _os
 
 from . import _native, mpc
+from ._backups import Backup, Differences, Snapshot
 from ._clients import Library, Table
 from ._errors import (
     AlreadyExistsError,
     FileChangedError,
     FullError,
+    IncompleteError,
     InvalidInputError,
     NotFoundError,
     TamperedError,
@@ -15,7 +17,7 @@ from ._errors import (
     UnreachableError,
     VeilramError,
 )
-from ._vault import Stat, Vault
+from ._vault import Member, Stat, Usage, Vault
 
 _os.register_at_fork(
     before=_native.before_fork,
@@ -26,16 +28,22 @@ _os.register_at_fork(
 __version__: str = _native.VERSION
 __all__ = [
     "AlreadyExistsError",
+    "Backup",
+    "Differences",
     "FileChangedError",
     "FullError",
+    "IncompleteError",
     "InvalidInputError",
     "Library",
+    "Member",
     "NotFoundError",
+    "Snapshot",
     "Stat",
     "Table",
     "TamperedError",
     "UnauthorizedError",
     "UnreachableError",
+    "Usage",
     "Vault",
     "VeilramError",
     "mpc",

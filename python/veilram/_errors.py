@@ -84,3 +84,9 @@ class FullError(VeilramError):
     """The vault, the table or the disk is full."""
 
     exit_code = 7
+
+
+class IncompleteError(VeilramError):
+    """All is done but for some entries, which the message names."""
+
+    exit_code = 8

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NamedTuple, NoReturn
 
 from . import _native
+from ._backups import Backups
 from ._convert import TIMEOUT, Data, Path, absolute, absolute_location, as_bytes, text_as_bytes
 from ._errors import InvalidInputError
 
@@ -22,6 +23,22 @@ class Stat(NamedTuple):
     mtime: float
     is_symlink: bool
     version: bytes
+
+
+class Usage(NamedTuple):
+    """What a folder holds."""
+
+    files: int
+    folders: int
+    size: int
+
+
+class Member(NamedTuple):
+    """Somebody who opens a vault with a key of their own."""
+
+    name: str
+    public_key: str
+    allowed_by: str
 
 
 def _password(given: str | Data | None) -> bytes | bytearray:
@@ -42,7 +59,7 @@ def _block_id(block: int | bytes) -> bytes:
     return block
 
 
-class Vault:
+class Vault(Backups):
     """The storage sees how many accesses are made and when, but not which data they touch.
 
     Threads may share it. Every change is atomic, and durable when its call returns.
@@ -91,7 +108,9 @@ class Vault:
         Without a `capacity` it grows by itself, and the storage learns roughly how much it holds.
         """
         shape = layout, capacity, block_size, cache
-        native = _native.Vault(location, _password(password), shape, ram, (state_dir, timeout, pad))
+        native = _native.Vault(
+            location, _password(password), shape, None, ram, (state_dir, timeout, pad)
+        )
         return cls(native, location, ram, state_dir, timeout, pad)
 
     @classmethod
@@ -100,14 +119,58 @@ class Vault:
         location: Path,
         password: str | Data | None = None,
         *,
+        identity: Path | None = None,
         ram: int | None = None,
         state_dir: Path | None = None,
         timeout: float = TIMEOUT,
         pad: bool = True,
     ) -> Vault:
-        """`location` is a folder, `s3://bucket/prefix`, a server's address, or `@FILE`."""
-        native = _native.Vault(location, _password(password), None, ram, (state_dir, timeout, pad))
-        return cls(native, location, ram, state_dir, timeout, pad)
+        """`location` is a folder, an `s3://` or `sftp://` URL, a server's address, or `@FILE`.
+
+        `identity` is a member's key file, in place of the password.
+        """
+        if identity is not None and password is not None:
+            raise InvalidInputError("give either password= or identity=")
+        secret = _password(password) if identity is None else b""
+        native = _native.Vault(location, secret, None, identity, ram, (state_dir, timeout, pad))
+        vault = cls(native, location, ram, state_dir, timeout, pad)
+        if identity is not None:
+            vault._open_options["identity"] = absolute(identity)
+        return vault
+
+    def at_snapshot(self, name: str = "latest", path: Path = "/") -> Vault:
+        """A vault whose files are those of a snapshot, and cannot be changed.
+
+        `name` is an id, or else `latest`, a date or a time for the last one with anything at `path`.
+        """
+        snapshot = object.__new__(type(self))
+        snapshot._native = _native.at_snapshot(self._native, name, path)
+        snapshot._open_options = self._open_options | {"snapshot": name}
+        return snapshot
+
+    def allow(self, public_key: str, name: str) -> None:
+        """Lets the owner of a key from `veilram keygen` do all that the password can."""
+        _native.allow(self._native, public_key, name)
+
+    def members(self) -> list[Member]:
+        """The members, in the order in which they were allowed."""
+        return [Member(*row) for row in _native.members(self._native)]
+
+    def revoke(
+        self,
+        name: str,
+        *,
+        keep_allowed: bool = False,
+        new_password: str | Data | None = None,
+        recovery_file: Path | None = None,
+    ) -> None:
+        """Shuts a member out, by rewriting the vault under a new master key."""
+        password = None if new_password is None else _password(new_password)
+        _native.rekey(self._native, name, keep_allowed, password, recovery_file)
+
+    def rekey(self, new_password: str | Data, *, recovery_file: Path | None = None) -> None:
+        """Ends the old password and the old recovery file, by rewriting the vault."""
+        _native.rekey(self._native, None, False, _password(new_password), recovery_file)
 
     def close(self) -> None:
         """Finishes the background work that is due."""
@@ -174,6 +237,14 @@ class Vault:
     def stat(self, path: Path) -> Stat:
         """What is known of a file or a folder."""
         return Stat(*self._native.stat(path))
+
+    def find(self, path: Path = "/", name: str = "*") -> dict[str, Stat]:
+        """All below `path` whose own name matches, by its path from there."""
+        return {below: Stat(*about) for below, about in self._native.find(path, name)}
+
+    def disk_usage(self, path: Path = "/") -> Usage:
+        """Counts what lies below `path`."""
+        return Usage(*self._native.disk_usage(path))
 
     def makedirs(self, path: Path) -> None:
         """Makes a folder and those above it, as far as they are missing."""

@@ -22,6 +22,8 @@ pub fn with_hint(error: &Error) -> String {
         Some(Remedy::NameRecoveryFile) => {
             format!("{error}; --recovery-file FILE writes the new one")
         }
+        Some(Remedy::NameNewPassword) => format!("{error}; --new-password-file FILE replaces it"),
+        Some(Remedy::KeepAllowed) => format!("{error}, or give --keep-allowed if you trust them"),
         Some(Remedy::RaiseTimeout) => format!("{error}, or raise --timeout"),
     }
 }

@@ -31,6 +31,8 @@ fn vault() {
         ("skipped-stale", "an eviction reads all slots"),
         ("unpadded-files", "Seen in: files"),
         ("unpadded-mount", "Seen in: a mount"),
+        ("skipped-turns", "the same requests as an idle one"),
+        ("uneven-turns", "at the same times as an idle one"),
     ];
     catches("vault", &leaks);
 }

@@ -170,7 +170,8 @@ fn forget_keeps_by_restics_rules_and_dates_choose_a_snapshot() {
         ("--keep-monthly 9 --keep-daily 1", &[0, 3, 5]),
     ] {
         let said = machine.json(&format!("vault forget v {rules} --dry-run"));
-        let left: Vec<_> = said["snapshots"].as_array().unwrap().iter().map(|it| &it["id"]).collect();
+        let left: Vec<_> =
+            said["snapshots"].as_array().unwrap().iter().map(|it| &it["id"]).collect();
         assert_eq!(left, kept.iter().map(|&index| &ids[index][..]).collect::<Vec<_>>(), "{rules}");
     }
     machine.refuse(2, "vault forget v", "--keep-last");
@@ -217,6 +218,76 @@ fn no_command_or_mount_alters_a_snapshot_and_what_others_wrote_is_kept() {
 }
 
 #[test]
+fn a_backup_keeps_all_that_it_replaces_of_another_machine() {
+    let machine = Machine::new();
+    machine.write("desk/file", "desk");
+    machine.write("laptop/file", "lap!");
+    machine.shell("touch -r desk/file laptop/file");
+    let first = machine.back_up("v desk home --create --host desk");
+    let said = machine.json("vault backup v laptop home --host laptop");
+    assert_eq!(said["kept"], *first);
+    assert!(machine.json("vault backup v laptop home --host laptop")["kept"].is_null());
+
+    // Now no snapshot has the laptop's file.
+    machine.run(&format!("vault forget v {}", machine.snapshot_ids("v").join(" ")));
+    let kept = |line: &str| machine.json(line)["kept"].as_str().unwrap().to_owned();
+    machine.assert_restores("v", &kept("vault backup v desk home --host desk"), "laptop");
+
+    // This differs from the source only in its bytes.
+    machine.run("vault put v laptop/file home/file --force");
+    let id = kept("vault backup v desk home --host desk");
+    assert_eq!(machine.run(&format!("vault get v home/file - --snapshot {id}")), "lap!");
+}
+
+#[test]
+fn a_hard_link_from_outside_does_not_reach_into_a_snapshot() {
+    if !can_mount() {
+        return;
+    }
+    let machine = Machine::new();
+    machine.home();
+    machine.back_up("v home --create");
+    let mount = machine.mount("v", "");
+    machine.shell(
+        "cd mount; echo small > home/small; cp ../home/large home/holes; truncate -s 9G home/holes
+         echo end >> home/holes; for name in large small holes; do ln home/$name $name; done",
+    );
+    let said = machine.json("vault backup v home");
+    machine.shell("cd mount; for name in large small holes; do echo changed > $name; done");
+    mount.stop_cleanly();
+    machine.run(&format!("vault get v home out --snapshot {}", said["kept"].as_str().unwrap()));
+    machine.shell("cmp home/large out/large; cmp -n 300000 home/large out/holes");
+    assert_eq!(machine.shell("cat out/small; tail -c 4 out/holes"), "small\nend\n");
+    assert!(machine.json("vault info v")["used"].as_u64().unwrap() < 2 << 20);
+}
+
+#[test]
+fn a_copy_does_not_inherit_the_acl_of_its_new_folder() {
+    let machine = Machine::new();
+    machine.home();
+    machine.back_up("v home --create");
+    machine.shell("mkdir open; setfacl -d -m u:4321:rwx open");
+    machine.run("vault get v home open/out");
+    machine.assert_identical("home", "open/out");
+}
+
+#[test]
+fn what_cannot_be_read_ends_a_put_only_without_keep_going() {
+    let machine = Machine::new();
+    machine.write("home/file", "file");
+    // Not even root can read what has a path of more than 4,096 bytes.
+    let [half, name] = [9, 1].map(|names| format!("{}/", "n".repeat(255)).repeat(names));
+    machine.shell(&format!("mkdir -p home/{half} {half}; mv {name} home/{half}"));
+    machine.run("vault init v");
+    machine.refuse(2, "vault put v home", "too long");
+    machine.refuse(8, "vault put v home --keep-going", "too long");
+    machine.refuse(8, "vault backup v home second", "too long");
+    for path in ["home", "second"] {
+        assert_eq!(machine.run(&format!("vault get v {path}/file -")), "file");
+    }
+}
+
+#[test]
 fn put_and_copy_are_faithful_too() {
     let machine = Machine::new();
     machine.home();
@@ -249,7 +320,9 @@ fn an_update_fetches_what_is_missing_and_keeps_what_is_newer() {
     machine.kill_after("vault get v home out --update", 350);
     machine.run("vault get v home out --update");
     machine.assert_identical("home", "out");
-    machine.shell("rm out/large out/linked; echo old > out/shared/file; touch -d 2001-01-01 out/shared/file");
+    machine.shell(
+        "rm out/large out/linked; echo old > out/shared/file; touch -d 2001-01-01 out/shared/file",
+    );
     machine.run("vault get v home out --update");
     machine.assert_identical("home", "out");
     assert_eq!(machine.json("vault get v home out --update")["files"], 0);

@@ -43,6 +43,25 @@ fn pjdfstest_passes() {
 }
 
 #[test]
+fn a_steady_mount_serves_programs_and_goes_on_without_them() {
+    let Some((machine, mount)) = mounted("--steady 10000") else { return };
+    machine.write_random("tree/large", 300_000);
+    machine.write("tree/folder/small", "small");
+    machine.shell(
+        "cp -a tree mount/; cp -a tree mount/gone; rm -r mount/gone; diff -r tree mount/tree",
+    );
+    for _ in 0..3 {
+        let before = machine.shell("ls -l vault/log || true");
+        common::table::wait_until("the idle mount wrote", || {
+            machine.shell("ls -l vault/log || true") != before
+        });
+    }
+    mount.stop_cleanly();
+    machine.run("vault diff vault tree --content");
+    machine.refuse(2, "vault mount vault mount --steady 0", "from 4 to 10000");
+}
+
+#[test]
 fn fsx_runs_clean() {
     let Some((fsx, (machine, mount))) = outside_program("fsx").zip(mounted("")) else { return };
     let operations = std::env::var("VEILRAM_OPERATIONS").unwrap_or("2000".into());

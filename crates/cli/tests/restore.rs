@@ -74,7 +74,10 @@ fn modes_and_times_that_cannot_be_set_are_no_failure() {
     let Some(machine) = machine_with_old_copy() else { return };
     let refused = ("?chmod,fchmodat,utimensat", "EPERM");
     let output = failing(&machine, refused, 0, "vault get v tree copy --force");
-    assert!(text(&output.stderr).contains("did not keep the mode, time, owner or extended attributes of 5 names"));
+    assert!(
+        text(&output.stderr)
+            .contains("did not keep the mode, time, owner or extended attributes of 5 names")
+    );
     assert_eq!(machine.read("copy/a"), b"new");
 }
 

@@ -50,6 +50,28 @@ fn version_2_opens_with_all_that_a_mount_adds() {
     assert_eq!(machine.json("vault info vault")["used"], 2 * 1024);
 }
 
+/// A put has packed `small`. Then `home` was backed up twice, with a put into it in between.
+#[test]
+fn snapshots_and_packs_of_version_1_open() {
+    let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/samples/snapshots-1");
+    let machine = Machine::new();
+    machine.copy(sample, "vault");
+    let listed = machine.json("vault snapshots vault");
+    let ids = listed["snapshots"].as_array().unwrap().iter().map(|it| it["id"].as_str().unwrap());
+    let ids: Vec<_> = ids.collect();
+    let read = |name, id| machine.run(&format!("vault get vault home/{name} - --snapshot {id}"));
+    assert_eq!(
+        [read("note", ids[0]), read("other", ids[1]), read("note", ids[2])],
+        ["first", "other", "second"]
+    );
+    machine.run(&format!("vault forget vault {} {}", ids[0], ids[1]));
+    machine.run("vault get vault / tree");
+    assert_eq!(machine.read("tree/small/7"), b"7\n");
+    assert_eq!(machine.read("tree/home/sparse"), [&[0; 90_000][..], b"far"].concat());
+    let kept = "cd tree/home; test note -ef linked; getfattr --only-values -n user.colour sparse";
+    assert_eq!(machine.shell(kept), "blue");
+}
+
 /// Its files are a bucket's objects, so its log lies in pieces.
 #[test]
 fn a_bucket_of_version_2_opens_and_takes_more() {

@@ -40,6 +40,7 @@ fn class_name(error: &Error) -> &'static str {
         ErrorKind::Tampered => "TamperedError",
         ErrorKind::Unreachable => "UnreachableError",
         ErrorKind::Full => "FullError",
+        ErrorKind::Incomplete => "IncompleteError",
         _ => "VeilramError",
     }
 }
@@ -58,6 +59,10 @@ fn with_hint(error: &Error) -> String {
         Some(Remedy::RaiseTimeout) => format!("{error}, or raise timeout="),
         Some(Remedy::AllowEmpty) => format!("{error} allow_empty=True backs it up as it is"),
         Some(Remedy::NameRecoveryFile) => format!("{error}; recovery_file= names the new one"),
+        Some(Remedy::NameNewPassword) => format!("{error}; new_password= replaces it"),
+        Some(Remedy::KeepAllowed) => {
+            format!("{error}, or give keep_allowed=True if you trust them")
+        }
         // Python has no parameter for these.
         Some(
             Remedy::ReplaceFile

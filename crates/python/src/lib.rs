@@ -1,10 +1,12 @@
 //! `veilram._native`: bytes and unsigned bits alone. The package in `python/` gives them their form.
 
 mod arrays;
+mod backups;
 mod bits;
 mod calls;
 mod clients;
 mod fork;
+mod members;
 mod party;
 mod vault;
 
@@ -23,10 +25,12 @@ mod _native {
     #[pymodule_export]
     use super::{
         arrays::{Memory, Socs, check_memory, estimate},
+        backups::{at_snapshot, backup, diff, forget, restore, snapshots},
         bits::Bits,
         clients::{Library, Table},
         command,
         fork::{after_fork_in_child, after_fork_in_parent, before_fork},
+        members::{allow, members, rekey},
         party::{ConnectedParty, Party, Stop, connect_local, connect_remote},
         vault::{Vault, write_local_file},
     };

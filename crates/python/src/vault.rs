@@ -6,7 +6,7 @@ use std::ffi::OsString;
 use std::io::{self, Read, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::UNIX_EPOCH;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
@@ -23,19 +23,17 @@ const BATCH: usize = 1024;
 /// Whether it is a folder, its size, its time, whether it is a link, and its version.
 type About = (bool, u64, f64, bool, Vec<u8>);
 
+pub fn timestamp(time: SystemTime) -> f64 {
+    let since = time.duration_since(UNIX_EPOCH);
+    since.map_or_else(|before| -before.duration().as_secs_f64(), |time| time.as_secs_f64())
+}
+
 fn about(found: &Metadata) -> About {
-    let since = found.modified.duration_since(UNIX_EPOCH);
-    (
-        found.is_dir,
-        found.size,
-        since.map_or_else(|before| -before.duration().as_secs_f64(), |time| time.as_secs_f64()),
-        found.is_symlink,
-        found.version.to_vec(),
-    )
+    (found.is_dir, found.size, timestamp(found.modified), found.is_symlink, found.version.to_vec())
 }
 
 /// As in the command, so that a password read from a file is the same for both.
-fn without_line_end(password: &[u8]) -> &[u8] {
+pub fn without_line_end(password: &[u8]) -> &[u8] {
     (password.strip_suffix(b"\r\n").or(password.strip_suffix(b"\n"))).unwrap_or(password)
 }
 
@@ -65,11 +63,11 @@ pub fn write_local_file(py: Python, path: PathBuf, bytes: &[u8]) -> PyResult<()>
 }
 
 #[pyclass(frozen)]
-pub struct Vault(Handle<veilram::Vault>);
+pub struct Vault(pub Handle<veilram::Vault>);
 
 impl Vault {
     /// Works on a file, with the vault's own choice of padding unless `pad` makes another.
-    fn with_pad<R: Send + 'static>(
+    pub fn with_pad<R: Send + 'static>(
         &self,
         py: Python,
         pad: Option<bool>,
@@ -110,6 +108,7 @@ impl Vault {
         location: PathBuf,
         password: Cow<[u8]>,
         create: Option<NewVault>,
+        identity: Option<PathBuf>,
         ram: Option<u64>,
         settings: (Option<PathBuf>, f64, bool),
     ) -> PyResult<Self> {
@@ -124,7 +123,10 @@ impl Vault {
         let vault = between_forks(py, move |_| {
             create.map_or(Ok(()), |new| new.apply_to(&mut options))?;
             let open = if is_new { veilram::Vault::create } else { veilram::Vault::open };
-            let vault = Arc::new(open(location, without_line_end(&password), &options)?);
+            let vault = Arc::new(match identity {
+                Some(file) => veilram::Vault::open_as_member(location, file, &options),
+                None => open(location, without_line_end(&password), &options),
+            }?);
             fork::register(&vault);
             Ok(vault)
         })?;
@@ -205,6 +207,16 @@ impl Vault {
     fn entries(&self, py: Python, path: PathBuf) -> PyResult<Vec<(OsString, About)>> {
         let entries = self.0.call(py, |vault, _| vault.entries(path))?;
         Ok(entries.into_iter().map(|(name, found)| (name, about(&found))).collect())
+    }
+
+    fn find(&self, py: Python, path: PathBuf, name: String) -> PyResult<Vec<(OsString, About)>> {
+        let found = self.0.call(py, move |vault, _| vault.find(path, &name))?;
+        Ok(found.into_iter().map(|(path, found)| (path.into(), about(&found))).collect())
+    }
+
+    fn disk_usage(&self, py: Python, path: PathBuf) -> PyResult<(u64, u64, u64)> {
+        self.0
+            .call(py, |vault, _| vault.disk_usage(path).map(|it| (it.files, it.folders, it.bytes)))
     }
 
     fn mkdir(&self, py: Python, path: PathBuf) -> PyResult<()> {

@@ -57,7 +57,9 @@ pub use library::Library;
 #[cfg(feature = "table")]
 pub use table::Table;
 #[cfg(feature = "vault")]
-pub use vault::{Metadata, Vault, VaultOptions};
-pub use veilram_error::{Error, ErrorKind, Result};
+pub use vault::{BackupOptions, Member, Metadata, RekeyOptions, Vault, VaultOptions};
+pub use veilram_error::{Error, ErrorKind, Result, Skipped};
+#[cfg(feature = "vault")]
+pub use veilram_fs::{BackupReport, Differences, ForgetReport, KeepPolicy, Snapshot, Totals};
 #[cfg(feature = "vault")]
 pub use veilram_vault::{Batch, BlockId, LayoutName as Layout, Op};

@@ -35,7 +35,7 @@ from ._writing import Appender, WrappedWriter, Writer
 
 __all__ = ["VaultFileSystem"]
 
-_OPEN_OPTIONS = ("ram", "state_dir", "timeout")
+_OPEN_OPTIONS = ("identity", "ram", "state_dir", "timeout")
 # How often a range that depends on the file's size is tried, if the file keeps being replaced.
 _RANGE_ATTEMPTS = 8
 

@@ -26,7 +26,9 @@ class Connection:
     def vault(self) -> Vault:
         """Opens the vault if this process has not done so."""
         if self._vault is None or self._process != os.getpid():
-            if self._password is None and "VEILRAM_PASSWORD" not in os.environ:
+            self._check_is_no_snapshot()
+            has_secret = "identity" in self._options or "VEILRAM_PASSWORD" in os.environ
+            if self._password is None and not has_secret:
                 raise InvalidInputError(
                     "this file system came from a pickle or a fork without its password; "
                     "set VEILRAM_PASSWORD in this process"
@@ -34,6 +36,10 @@ class Connection:
             self._vault = Vault.open(password=self._password, **self._options)
             self._process = os.getpid()
         return self._vault
+
+    def _check_is_no_snapshot(self) -> None:
+        if "snapshot" in self._options:
+            raise InvalidInputError("a snapshot stays in its process; use at_snapshot in the other")
 
     def _has_token(self) -> bool:
         return bool(self._options["location"].lstrip().startswith(_SERVER))
@@ -46,6 +52,7 @@ class Connection:
 
     def check_portable(self) -> None:
         """Fails if the public options are not enough to reach the vault."""
+        self._check_is_no_snapshot()
         if self._has_token():
             raise InvalidInputError(
                 "a server's address holds its token, and so is never pickled or written as JSON; "

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use veilram_error::{Error, ErrorKind, Result};
 use veilram_fs::{MIN_BLOCK_SIZE, SalvageFolder, VaultFiles};
 use veilram_system::files::lies_in;
-use veilram_vault::{Info, RecoveryKey, Secret};
+use veilram_vault::{Info, RecoveryKey, Secret, Vault};
 
 use super::flags::{Location, ShapeFlags};
 use super::get::note_lost_attributes;
@@ -128,7 +128,7 @@ impl Check {
     pub(super) fn run(&self, session: &Session) -> Result<()> {
         if let Some(dest) = &self.salvage {
             own::guard(session, &self.at)?.check_outside(dest)?;
-            own::check_outside_mounts(session, &self.at, dest, "a salvage")?;
+            own::places(session, &self.at)?.check_outside_mounts(dest, "a salvage")?;
             veilram_destination::signals::remove_partial_copies_on_signal()?;
         }
         let fs = session.open(&self.at)?;
@@ -259,13 +259,25 @@ impl Grow {
     }
 }
 
-pub(super) fn accept_rollback(session: &Session, at: &Location) -> Result<()> {
-    let info = session.with(at, |fs| {
-        with_progress("reshuffling", |_| fs.vault().accept_rollback())?;
-        super::members::note_members(&fs.vault().members()?);
-        fs.vault().info()
-    })?;
-    session
-        .output
-        .done(&to_json(&info), format!("accepted and reshuffled; the head is now {}", info.head))
+#[derive(clap::Args)]
+pub struct AcceptRollback {
+    #[command(flatten)]
+    at: Location,
+    /// Accept even a copy from before a change of members or keys, which lets revoked ones back in
+    #[arg(long)]
+    old_keys: bool,
+}
+
+impl AcceptRollback {
+    pub(super) fn run(&self, session: &Session) -> Result<()> {
+        let accept =
+            if self.old_keys { Vault::accept_rollback_of_keys } else { Vault::accept_rollback };
+        let info = session.with(&self.at, |fs| {
+            with_progress("reshuffling", |_| accept(fs.vault()))?;
+            super::members::note_members(&fs.vault().members()?);
+            fs.vault().info()
+        })?;
+        let message = format!("accepted and reshuffled; the head is now {}", info.head);
+        session.output.done(&to_json(&info), message)
+    }
 }

@@ -10,7 +10,7 @@ use veilram_error::{Error, Result};
 use veilram_fs::{BackupOptions, BackupReport, Differences};
 
 use super::flags::{Excludes, Location, Padding, SnapshotFlag, path_for};
-use super::own::OwnPlaces;
+use super::own;
 use super::session::Session;
 use crate::output::{count, note, printable, with_progress};
 
@@ -58,7 +58,7 @@ fn parse_time(text: &str) -> Result<SystemTime, jiff::Error> {
 impl Backup {
     pub(super) fn run(&self, session: &Session) -> Result<()> {
         let path = path_for(&self.source, self.path.as_deref())?;
-        let own = OwnPlaces::find(session, &self.at, &self.source, false)?;
+        let own = own::places(session, &self.at)?;
         let exclude = own.exclusion();
         let mut source = self.excludes.select(&self.source)?;
         source.exclude = Some(&exclude);
@@ -76,13 +76,19 @@ impl Backup {
         let fs = session.open_or_create(&self.at, self.create, 0)?.with_pad(self.padding.is_on());
         let report = with_progress("backing up", |bar| fs.backup(&source, &path, &options, bar))?;
         fs.vault().rest()?;
-        let BackupReport { snapshot, kept, copied, all, skipped, left_out, differences } = report;
+        let BackupReport { snapshot, kept, copied, all, skipped, left_out, differences, unfreed } =
+            report;
+        if let Some(error) = unfreed {
+            note(format_args!(
+                "the snapshot is made, but `vault forget --prune` has to free some room: {error}"
+            ));
+        }
         left_out
             .iter()
             .for_each(|(path, why)| note(format_args!("left out {}: {why}", path.display())));
         if let Some(kept) = &kept {
             note(format_args!(
-                "{path} held files that no backup wrote, as from another machine; snapshot {kept} keeps them"
+                "{path} held files from another machine or command; snapshot {kept} keeps them"
             ));
         }
         let mut json = session.copy_json(copied);
@@ -153,7 +159,7 @@ pub struct Diff {
 impl Diff {
     pub(super) fn run(&self, session: &Session) -> Result<()> {
         let path = path_for(&self.source, self.path.as_deref())?;
-        let own = OwnPlaces::find(session, &self.at, &self.source, false)?;
+        let own = own::places(session, &self.at)?;
         let exclude = own.exclusion();
         let mut source = self.excludes.select(&self.source)?;
         source.exclude = Some(&exclude);

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 use veilram_error::Result;
-use veilram_fs::PendingRecoveryFile;
+use veilram_fs::rekey_with_recovery_file;
 use veilram_tls::PublicKey;
-use veilram_vault::{Members, RecoveryKey, Rekeying, Vault};
+use veilram_vault::{Members, Rekeying, Vault};
 
 use super::admin::check_apart_from_storage;
 use super::flags::Location;
@@ -80,20 +80,11 @@ struct NewKeys {
 
 impl NewKeys {
     fn install(&self, at: &Location, vault: &Vault, rekeying: Rekeying<'_>) -> Result<Members> {
-        let pending = self.recovery_file.as_deref().map(|path| {
-            check_apart_from_storage(path, at)?;
-            PendingRecoveryFile::prepare(vault, path)
-        });
-        let pending = pending.transpose()?;
-        let mut keep = pending.as_ref().map(|file| |key: &RecoveryKey| file.write(key));
-        let Rekeying { revoked, password, .. } = rekeying;
-        let keep_recovery_key = keep.as_mut().map(|keep| keep as _);
-        with_progress("encrypting anew", |_| {
-            vault.rekey(Rekeying { revoked, password, keep_recovery_key })
-        })?;
-        match pending {
-            Some(file) => file.commit()?,
-            None => note("no recovery file opens this vault now; `vault recovery-file` writes one"),
+        let file = self.recovery_file.as_deref();
+        file.map(|path| check_apart_from_storage(path, at)).transpose()?;
+        with_progress("encrypting anew", |_| rekey_with_recovery_file(vault, rekeying, file))?;
+        if file.is_none() {
+            note("no recovery file opens this vault now; `vault recovery-file` writes one");
         }
         let members = vault.members()?;
         note_members(&members);
@@ -107,16 +98,31 @@ pub struct Revoke {
     at: Location,
     /// The member's name
     name: String,
+    /// Keep the members whom this one has allowed; check their keys first
+    #[arg(long)]
+    keep_allowed: bool,
+    /// Also replace the password, by the one in this file
+    #[arg(long, value_name = "FILE")]
+    new_password_file: Option<PathBuf>,
     #[command(flatten)]
     keys: NewKeys,
 }
 
 impl Revoke {
     pub(super) fn run(&self, session: &Session) -> Result<()> {
-        let rekeying = Rekeying { revoked: Some(&self.name), ..Rekeying::default() };
+        let password = self.new_password_file.as_deref().map(|file| secret::read_new(Some(file)));
+        let password = password.transpose()?;
+        let rekeying = Rekeying {
+            revoked: Some(&self.name),
+            keeps_allowed: self.keep_allowed,
+            password: password.as_ref().map(|password| &password[..]),
+            keep_recovery_key: None,
+        };
         let members =
             session.with(&self.at, |fs| self.keys.install(&self.at, fs.vault(), rekeying))?;
-        note("the password still works; if they knew it too, run `vault rekey`");
+        if password.is_none() {
+            note("the password still works; if they knew it too, run `vault rekey`");
+        }
         session.output.done(&to_json(&members), format!("revoked {}", self.name))
     }
 }

@@ -89,7 +89,7 @@ enum Command {
     /// Raise the capacity
     Grow(admin::Grow),
     /// Trust an old copy that you restored on purpose; this rewrites the whole vault
-    AcceptRollback(Location),
+    AcceptRollback(admin::AcceptRollback),
 }
 
 pub fn run(args: Args, output: Output) -> Result<()> {
@@ -120,6 +120,6 @@ pub fn run(args: Args, output: Output) -> Result<()> {
         Command::Rekey(command) => command.run(&session),
         Command::Copy(command) => command.run(&session),
         Command::Grow(command) => command.run(&session),
-        Command::AcceptRollback(location) => admin::accept_rollback(&session, &location),
+        Command::AcceptRollback(command) => command.run(&session),
     }
 }

@@ -8,6 +8,7 @@ use std::process::{Command, Stdio};
 
 use veilram_error::{Error, Result};
 use veilram_fs::VaultPath;
+use veilram_fs::store::SteadyRate;
 use veilram_mount::{Options, Tuning};
 use veilram_system::files::lies_in;
 use veilram_system::owner::{self, OFlags};
@@ -37,6 +38,9 @@ pub struct Mount {
     /// The usual options, such as ro and allow_other
     #[arg(short, value_name = "OPTIONS", value_delimiter = ',')]
     options: Vec<String>,
+    /// Make so many accesses a second, busy or idle, which hides sizes and timing (4 to 10000)
+    #[arg(long, value_name = "RATE", conflicts_with = "no_pad")]
+    steady: Option<SteadyRate>,
     #[command(flatten)]
     padding: Padding,
     #[command(flatten)]
@@ -69,6 +73,7 @@ impl Mount {
             ram: session.common.ram,
             is_padded: self.padding.is_on(),
             lock_timeout: session.common.timeout,
+            steady_rate: self.steady,
         };
         let mut mount = veilram_mount::Mount::new(fs, &self.dir, &options, tuning, |error| {
             note(with_hint(error))
@@ -104,7 +109,7 @@ impl Mount {
             veilram_remote::Location::Server(_, file) => {
                 file.map(|file| (file, "the address file"))
             }
-            veilram_remote::Location::Bucket(_) => None,
+            veilram_remote::Location::Bucket(_) | veilram_remote::Location::Sftp(_) => None,
         };
         let mut hidden = own.into_iter().chain([(state_dir()?.join("x"), "the state folder")]);
         match hidden.find(|(path, _)| lies_in(path, &self.dir)) {

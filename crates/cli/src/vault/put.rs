@@ -9,7 +9,7 @@ use veilram_fs::{Existing, PutOptions, PutReport, Selection, Source, VaultFiles,
 use veilram_vault::{DEFAULT_BLOCK_SIZE, Forecast, ShapeRequest};
 
 use super::flags::{Excludes, Location, Padding, is_dash, path_for};
-use super::own::OwnPlaces;
+use super::own;
 use super::session::Session;
 use crate::output::{note, with_progress};
 
@@ -68,7 +68,10 @@ impl Put {
                 (fs, report)
             }
             None => {
-                let own = OwnPlaces::find(session, &self.at, &self.source, self.bulk)?;
+                let mut own = own::places(session, &self.at)?;
+                if self.bulk {
+                    own.expect_bulk_load(&self.source)?;
+                }
                 let exclude = own.exclusion();
                 let mut selection = self.excludes.select(&self.source)?;
                 selection.exclude = Some(&exclude);

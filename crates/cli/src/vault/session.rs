@@ -8,7 +8,6 @@ use serde_json::{Value, json};
 use veilram_error::{Error, ErrorKind, Result, Skipped};
 use veilram_fs::{Totals, VaultFiles};
 use veilram_remote::ConnectOptions;
-use veilram_store::FolderStore;
 use veilram_tls::Identity;
 use veilram_vault::server::VaultServer;
 use veilram_vault::{Forecast, Secret, Settings, Shape, ShapeRequest, Vault, Work};
@@ -167,7 +166,7 @@ impl Session {
             ));
         }
         let settings = self.settings(at)?;
-        at.parse()?.folder().map(FolderStore::create).transpose()?;
+        at.parse()?.create_folder(&self.connect)?;
         Ok(settings)
     }
 

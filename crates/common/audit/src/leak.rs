@@ -17,6 +17,10 @@ pub enum Leak {
     UnpaddedFiles,
     /// A mount does not pad its bursts.
     UnpaddedMount,
+    /// A steady mount makes no batch in a turn that nobody wants.
+    SkippedTurns,
+    /// A steady mount writes a batch as soon as its caller's work is done.
+    UnevenTurns,
     /// A shuffle leaves everything in the same order.
     SameOrder,
     /// A key that was found is hidden by the same noise every time.
@@ -48,6 +52,8 @@ impl Leak {
             Self::SkippedStale => "skipped-stale",
             Self::UnpaddedFiles => "unpadded-files",
             Self::UnpaddedMount => "unpadded-mount",
+            Self::SkippedTurns => "skipped-turns",
+            Self::UnevenTurns => "uneven-turns",
             Self::SameOrder => "same-order",
             Self::SameNoise => "same-noise",
             Self::SameLeaf => "same-leaf",

@@ -70,6 +70,10 @@ pub enum Remedy {
     AllowEmpty,
     /// Name the file for the new recovery key.
     NameRecoveryFile,
+    /// Give a new password.
+    NameNewPassword,
+    /// Keep those whom a revoked member has let in.
+    KeepAllowed,
     /// Wait longer for the other side.
     RaiseTimeout,
 }

@@ -1,6 +1,7 @@
 //! What the tests of several crates share.
 
 mod seaweed;
+mod sshd;
 pub mod store;
 
 use std::fmt::Display;
@@ -8,6 +9,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 pub use seaweed::Seaweed;
+pub use sshd::Sshd;
 
 /// Variables that keep a test away from the AWS profiles of whoever runs it.
 pub const NO_AWS_FILES: [(&str, &str); 2] =

@@ -109,6 +109,11 @@ pub fn conforms(store: &dyn Store) {
     if !store.is_shared() {
         locks(store);
     }
+    keeps_data(store);
+}
+
+/// The part of [`conforms`] that does not take the lock, and so can run while that is held.
+pub fn keeps_data(store: &dyn Store) {
     objects(store);
     logs(store);
     swaps(store);

@@ -11,6 +11,7 @@ mod merge;
 mod mounts;
 mod partial;
 mod paths;
+mod pinned;
 mod recognise;
 mod replace;
 pub mod signals;

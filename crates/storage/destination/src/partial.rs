@@ -12,6 +12,7 @@ use veilram_system::files::{cannot, sync_parent};
 use crate::guard::{Guard, KeyFile, would_destroy};
 use crate::merge::merge;
 use crate::paths::{folder_of, join};
+use crate::pinned::Anchor;
 use crate::recognise::have_same_start;
 use crate::replace::{exchange, move_entry, remove_tree, rename_to_new};
 use crate::signals::{PARTIAL_COPIES, PARTIAL_PREFIX};
@@ -147,7 +148,8 @@ impl PathDestination {
         fs::create_dir_all(folder).map_err(cannot("write", folder))?;
         if self.is_update() {
             let mut writer = TreeWriter::new(self.path.clone(), self.path.clone());
-            writer.update = Some(Update::new(self.guard.clone(), self.may_replace));
+            let anchor = Anchor::above(&self.path).map_err(cannot("write", folder))?;
+            writer.update = Some(Update::new(self.guard.clone(), self.may_replace, anchor));
             return Ok(Partial { place: self, writer });
         }
         let unique = RandomState::new().hash_one(&self.path) as u32;

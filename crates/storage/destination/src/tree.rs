@@ -6,13 +6,14 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{CWD, FileType, Mode};
+use rustix::fs::{CWD, FileType, Mode, OFlags};
 use rustix::io::Errno;
 use veilram_error::{Error, Result, Skipped};
 use veilram_system::files::{cannot, close};
 
 use crate::attributes::FileAttributes;
 use crate::paths::{folder_of, join};
+use crate::pinned::Pinned;
 use crate::signals::PARTIAL_COPIES;
 use crate::sync::sync_tree;
 use crate::update::{Comparison, Update};
@@ -116,6 +117,12 @@ impl TreeWriter {
         self.update.as_ref().map_or(&*path, |update| update.path_of(&path)).to_owned()
     }
 
+    fn pin(&self, path: &Path) -> io::Result<Pinned> {
+        self.update
+            .as_ref()
+            .map_or_else(|| Ok(Pinned::loose(path)), |update| update.anchor.pin(path))
+    }
+
     /// Skips an entry whose folder was skipped. On a disk that ignores case, that folder's name may be
     /// another entry's, even a link's.
     fn skips(&mut self, below: &Path) -> bool {
@@ -160,7 +167,8 @@ impl TreeWriter {
         let mut partial_copies = PARTIAL_COPIES.lock();
         let update = self.update.as_mut().filter(|_| !is_folder);
         let temporary = update.map(|update| update.begin(&path, &mut partial_copies));
-        let created = create(temporary.as_ref().unwrap_or(&path), &mut partial_copies);
+        let pinned = self.pin(temporary.as_ref().unwrap_or(&path));
+        let created = pinned.and_then(|pinned| create(&pinned.path, &mut partial_copies));
         drop(partial_copies);
         created.map(Some).or_else(|cause| {
             self.forget_update_of(below);
@@ -216,17 +224,22 @@ impl TreeWriter {
             self.skip(below, "it is another name of a file that was left out");
             return Ok(());
         }
-        let first = self.path_of(first);
-        let is_linked = self.create(below, false, |path, _| match fs::hard_link(&first, path) {
+        let first = self.pin(&self.path_of(first)).map_err(|cause| self.failure(first, cause))?;
+        let first = &first.path;
+        let is_linked = self.create(below, false, |path, _| match fs::hard_link(first, path) {
             Err(cause)
                 if attributes.kind == FileType::RegularFile
                     && cause.kind() != io::ErrorKind::AlreadyExists =>
             {
                 let mut copy =
                     File::options().write(true).create_new(true).mode(0o600).open(path)?;
-                io::copy(&mut File::open(&first)?, &mut copy)
-                    .and_then(|_| close(copy))
-                    .map(|()| false)
+                let unfollowed = OFlags::NOFOLLOW.bits() as i32;
+                io::copy(
+                    &mut File::options().read(true).custom_flags(unfollowed).open(first)?,
+                    &mut copy,
+                )
+                .and_then(|_| close(copy))
+                .map(|()| false)
             }
             linked => linked.map(|()| true),
         })?;
@@ -287,8 +300,9 @@ impl TreeWriter {
         }
         let failures = {
             let _no_signal = PARTIAL_COPIES.lock();
-            attributes.apply(&self.path_of(below))
+            self.pin(&self.path_of(below)).and_then(|pinned| attributes.apply(&pinned))
         };
+        let failures = failures.map_err(|cause| self.failure(below, cause))?;
         self.without_attributes += u64::from(!failures.is_empty());
         // A disk that lacks the room for an extended attribute says that it is full.
         let is_refusal = |code| {

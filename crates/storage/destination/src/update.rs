@@ -15,6 +15,7 @@ use rustix::process::{Pid, test_kill_process};
 use crate::attributes::FileAttributes;
 use crate::guard::Guard;
 use crate::paths::folder_of;
+use crate::pinned::Anchor;
 use crate::signals::{PARTIAL_COPIES, PARTIAL_PREFIX};
 use crate::sync::{is_on_fuse, sync_tree};
 
@@ -24,6 +25,7 @@ const MOST_BYTES: u64 = 32 << 20;
 
 pub(crate) struct Update {
     pub guard: Guard,
+    pub anchor: Anchor,
     /// Whether a file is replaced even if it is newer than its copy.
     pub replaces_newer: bool,
     /// The temporary path for each final one that waits.
@@ -41,8 +43,8 @@ pub(crate) enum Comparison {
 }
 
 impl Update {
-    pub fn new(guard: Guard, replaces_newer: bool) -> Self {
-        Self { guard, replaces_newer, waiting: BTreeMap::new(), waiting_bytes: 0, made: 0 }
+    pub fn new(guard: Guard, replaces_newer: bool, anchor: Anchor) -> Self {
+        Self { guard, anchor, replaces_newer, waiting: BTreeMap::new(), waiting_bytes: 0, made: 0 }
     }
 
     pub fn compare(&self, path: &Path, new: &FileAttributes<'_>, size: u64) -> Comparison {
@@ -72,7 +74,7 @@ impl Update {
 
     /// Makes a folder that exists ready to be written to, and removes what killed runs left in it.
     pub fn reopen_folder(path: &Path, found: &Metadata) -> io::Result<()> {
-        if found.mode() & 0o700 != 0o700 {
+        if found.mode() & 0o700 != 0o700 && !rustix::process::geteuid().is_root() {
             // Another user's folder may be writable all the same.
             let _ = fs::set_permissions(path, Permissions::from_mode(found.mode() | 0o700));
         }
@@ -138,7 +140,12 @@ impl Update {
         let published: HashSet<_> = waiting.values().collect();
         partial_copies.retain(|other| !published.contains(other));
         let rename = |(path, temporary): (&PathBuf, &PathBuf)| {
-            let renamed = fs::rename(temporary, path);
+            let renamed = self.anchor.pin(temporary).and_then(|from| {
+                fs::rename(
+                    &from.path,
+                    from.path.with_file_name(path.file_name().unwrap_or_default()),
+                )
+            });
             // A rename between two links to one file leaves both, so this is not for failures alone.
             let _ = fs::remove_file(temporary);
             renamed.err().map(|cause| (path.clone(), cause))

@@ -47,7 +47,7 @@ pub use commands::{
 };
 pub use copy::CopyPlan;
 pub use format::Kind;
-pub use local::{Exclude, PendingRecoveryFile, Selection, Source};
+pub use local::{Exclude, MOUNT_PREFIX, OwnPlaces, Selection, Source, rekey_with_recovery_file};
 pub use model::{Attributes, MIN_BLOCK_SIZE};
 pub use path::VaultPath;
 pub use pattern::NamePattern;

@@ -10,7 +10,11 @@ use crate::commands::FileSystem;
 use crate::mounted::{MountedFiles, Settings};
 use crate::path::VaultPath;
 use crate::salvage::{SalvageFolder, SalvageReport};
+use crate::store::{Pace, SteadyRate, SteadyStore};
 use crate::totals::Progress;
+
+/// Under a steady mount, a vault that grows has room for so many bytes and half its data more.
+const STEADY_ROOM: u64 = 256 << 20;
 
 /// A vault with its files. The operations on files are those of [`FileSystem`], which it
 /// dereferences to, and it adds those that need more of a vault than a block store offers.
@@ -44,9 +48,42 @@ impl VaultFiles {
 
     /// Verifies the vault, gives it a cache for inodes and pages, and opens it for a mount.
     pub fn mount(&self, settings: Settings) -> Result<MountedFiles> {
-        self.vault.set_cache_size((settings.ram / 8).max(4 << 20));
-        self.vault.warm_up()?;
+        self.prepare_mount(settings)?;
         MountedFiles::new(&self.files, settings)
+    }
+
+    /// Like [`VaultFiles::mount`], for a mount that makes accesses at one rate. The caller has to keep
+    /// [`SteadyStore::fill`] running, and must not use the vault in any other way.
+    ///
+    /// A vault that grows takes a step now, and none afterwards.
+    pub fn mount_steadily(
+        &self,
+        settings: Settings,
+        rate: SteadyRate,
+    ) -> Result<(MountedFiles, Arc<SteadyStore>)> {
+        let block_size = self.store().block_size();
+        if !settings.is_read_only {
+            let (used, most) = self.vault().usage()?;
+            self.vault.make_room((used / 2 + STEADY_ROOM / block_size).min(most - used))?;
+        }
+        self.mount_at_pace(settings, Pace::new(rate, block_size))
+    }
+
+    pub(crate) fn mount_at_pace(
+        &self,
+        settings: Settings,
+        pace: Pace,
+    ) -> Result<(MountedFiles, Arc<SteadyStore>)> {
+        self.prepare_mount(settings)?;
+        let store = Arc::new(SteadyStore::new(self.vault.clone(), pace)?);
+        // Every turn is filled up anyway, so classes of size would only cost time.
+        let settings = Settings { is_padded: false, ..settings };
+        Ok((MountedFiles::new(&self.files.through(store.clone()), settings)?, store))
+    }
+
+    fn prepare_mount(&self, settings: Settings) -> Result<()> {
+        self.vault.set_cache_size((settings.ram / 8).max(4 << 20));
+        self.vault.warm_up()
     }
 
     /// Copies the whole tree out, or a snapshot. If the vault `is_damaged`, files that no folder names any more

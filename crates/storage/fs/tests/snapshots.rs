@@ -14,7 +14,11 @@ use veilram_fs::{
 };
 use veilram_store::Fault;
 
-fn back_up_with(fs: &FileSystem, local: &Path, meanwhile: &mut dyn FnMut()) -> Result<BackupReport> {
+fn back_up_with(
+    fs: &FileSystem,
+    local: &Path,
+    meanwhile: &mut dyn FnMut(),
+) -> Result<BackupReport> {
     let source = Selection::new(local, &[])?;
     fs.backup(&source, &path("top"), &BackupOptions::default(), &mut |_, _| meanwhile())
 }

@@ -43,7 +43,8 @@ impl<'a> BackgroundTasks<'a> {
 
     /// Shows the server and the other machines that this mount lives.
     fn keep_alive(&self, mounted: &MountedFiles) -> Outcome<()> {
-        if self.fs.vault().is_shared() {
+        // A steady mount's turns show that already, and it must make no request between them.
+        if self.fs.vault().is_shared() && self.state.steady.is_none() {
             // Any request will do, since a server counts who is connected.
             self.fs.vault().is_alone()?;
         }

@@ -16,6 +16,7 @@ mod options;
 mod reports;
 mod requests;
 mod state;
+mod steady;
 mod writes;
 mod xattrs;
 

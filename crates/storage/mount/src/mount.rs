@@ -18,6 +18,7 @@ use crate::options::{Options, Tuning};
 use crate::reports::{Reporter, explain};
 use crate::requests::Requests;
 use crate::state::MountState;
+use crate::steady::while_filling;
 
 /// A mounted vault that is not served yet.
 pub struct Mount {
@@ -46,8 +47,14 @@ impl Mount {
     ) -> Result<Self> {
         let (lock_sender, lock_messages) = channel();
         let (write_sender, writes) = channel();
+        let settings = options.settings(tuning);
+        let (mounted, steady) = match tuning.steady_rate {
+            Some(rate) => fs.mount_steadily(settings, rate).map(|(it, store)| (it, Some(store)))?,
+            None => (fs.mount(settings)?, None),
+        };
         let state = Arc::new(MountState {
-            mounted: fs.mount(options.settings(tuning))?,
+            mounted,
+            steady,
             handles: Handles::default(),
             reporter: Reporter::new(report),
             lock_messages: lock_sender,
@@ -56,7 +63,7 @@ impl Mount {
         match Session::new(Requests::new(state.clone()), folder, &options.config) {
             Ok(session) => Ok(Self { session, fs, state, lock_messages, writes }),
             Err(cause) => {
-                let _ = close(&state, &fs);
+                let _ = state.mounted.close().map(|()| fs.vault().rest());
                 let message = format!(
                     "cannot mount on {}: {}; a mount needs /dev/fuse, and root or the fuse3 package",
                     folder.display(),
@@ -77,29 +84,27 @@ impl Mount {
     pub fn run(self) -> Result<()> {
         let Self { session, fs, state, lock_messages, writes } = self;
         let tasks = BackgroundTasks::new(&state, &fs);
-        let served = std::thread::scope(|scope| {
-            tasks.start(scope);
-            let lock_server = LockServer::new(&state, session.notifier());
-            scope.spawn(move || lock_server.serve(lock_messages));
-            let notifier = session.notifier();
-            scope.spawn(move || drop_outdated_pages(writes, notifier));
-            let served = session.run();
-            state.send(Message::Stop);
-            // Sending fails only if that thread has ended already.
-            let _ = state.writes.send(None);
-            tasks.stop();
-            served
-        });
-        let closed = close(&state, &fs);
+        let serve = || {
+            std::thread::scope(|scope| {
+                tasks.start(scope);
+                let lock_server = LockServer::new(&state, session.notifier());
+                scope.spawn(move || lock_server.serve(lock_messages));
+                let notifier = session.notifier();
+                scope.spawn(move || drop_outdated_pages(writes, notifier));
+                let served = session.run();
+                state.send(Message::Stop);
+                // Sending fails only if that thread has ended already.
+                let _ = state.writes.send(None);
+                tasks.stop();
+                served
+            })
+        };
+        let (served, closed) = while_filling(&state, || (serve(), state.mounted.close()));
+        let closed = closed.map_err(explain).and_then(|()| fs.vault().rest());
         state.reporter.check_untampered()?;
         closed?;
         served.map_err(|cause| Error::other(format!("the mount broke: {cause}")).with_source(cause))
     }
-}
-
-fn close(state: &MountState, fs: &VaultFiles) -> Result<()> {
-    state.mounted.close().map_err(explain)?;
-    fs.vault().rest()
 }
 
 impl Unmounter {

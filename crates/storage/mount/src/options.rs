@@ -5,6 +5,7 @@ use std::time::Duration;
 use fuser::{Config, MountOption, SessionACL};
 use veilram_error::{Error, Result};
 use veilram_fs::mounted::{Owner, Settings};
+use veilram_fs::store::SteadyRate;
 
 /// The threads that serve requests. There are many, since a request mostly waits for the network.
 const THREADS: usize = 32;
@@ -25,6 +26,8 @@ pub struct Tuning {
     pub is_padded: bool,
     /// How long the mount may be silent before another may take its locks.
     pub lock_timeout: Duration,
+    /// If this is set, the mount makes accesses at this rate, busy or idle.
+    pub steady_rate: Option<SteadyRate>,
 }
 
 impl Options {
@@ -84,7 +87,8 @@ impl Options {
         Ok(Self { config, mounter, is_read_only })
     }
 
-    pub(crate) fn settings(&self, Tuning { ram, is_padded, lock_timeout }: Tuning) -> Settings {
+    pub(crate) fn settings(&self, tuning: Tuning) -> Settings {
+        let Tuning { ram, is_padded, lock_timeout, .. } = tuning;
         let Self { mounter, is_read_only, .. } = *self;
         Settings { mounter, ram, is_read_only, is_padded, lock_timeout }
     }

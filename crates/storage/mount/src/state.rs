@@ -1,11 +1,13 @@
 //! What all threads of a mount share, and how they answer the kernel.
 
+use std::sync::Arc;
 use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
 use fuser::{Errno, Generation, INodeNo, ReplyAttr, ReplyData, ReplyEmpty, ReplyEntry, Request};
 use veilram_error::Result;
 use veilram_fs::mounted::{Fault, Lock, MountedFiles, Outcome, Refusal, Stat};
+use veilram_fs::store::SteadyStore;
 
 use crate::appends::Written;
 use crate::convert::{NO_LOCK, attributes, errno, number_of};
@@ -18,6 +20,8 @@ pub(crate) const NO_CACHING: &Duration = &Duration::ZERO;
 
 pub(crate) struct MountState {
     pub mounted: MountedFiles,
+    /// The store under `mounted`, if the mount is steady.
+    pub steady: Option<Arc<SteadyStore>>,
     pub handles: Handles,
     pub reporter: Reporter,
     pub lock_messages: Sender<Message>,

@@ -1,5 +1,6 @@
 //! The [`VaultServer`] at the other end of a network.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use veilram_error::{Error, ErrorKind, Result};
@@ -32,6 +33,9 @@ impl RemoteServer {
             else {
                 break;
             };
+            if matches!(request, Request::Root) {
+                break;
+            }
             // The vault has got members, or a new master key, since this instance last proved one.
             self.0.prove_with(access(&self.root()?)?);
             answer = self.0.call(request, body)?;
@@ -108,6 +112,10 @@ impl VaultServer for RemoteServer {
 
     fn set_access(&self, access: Access) {
         self.0.set_access(access);
+    }
+
+    fn demands_proof(&self) -> bool {
+        self.0.demands_proof.load(Relaxed)
     }
 
     fn has_ended(&self, session: SessionId) -> bool {

@@ -17,6 +17,8 @@ pub(crate) const MAX_HEAD: usize = 4 << 20;
 pub(crate) const MAX_BODY: usize = 128 << 20;
 /// The most ranges or slots in one request.
 pub(crate) const MAX_READS: usize = 64 << 10;
+/// A server that refuses revoked members has this byte in the body of its answer to a hello.
+pub(crate) const DEMANDS_PROOF: u8 = 1;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Hello {

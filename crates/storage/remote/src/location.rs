@@ -1,4 +1,4 @@
-//! What a user names a vault by: a folder, a bucket, or a server's address.
+//! What a user names a vault by: a folder here or over SFTP, a bucket, or a server's address.
 
 use std::ffi::OsStr;
 use std::fmt;
@@ -9,6 +9,7 @@ use std::sync::Arc;
 use veilram_crypto::Entropy;
 use veilram_error::{Error, ErrorKind, Result};
 use veilram_s3::BucketStore;
+use veilram_sftp::{SftpLocation, SftpStore};
 use veilram_store::{FolderStore, Observed, Store};
 use veilram_system::files::cannot;
 use veilram_vault::server::{LocalServer, Object, SessionId, VaultServer};
@@ -26,6 +27,8 @@ pub enum Location {
     Folder(PathBuf),
     /// `s3://bucket/prefix`.
     Bucket(String),
+    /// A folder of a machine that `ssh` reaches.
+    Sftp(SftpLocation),
     /// `vault serve`, and the file that its address came from.
     Server(Address, Option<PathBuf>),
 }
@@ -46,7 +49,7 @@ impl Location {
         let text = written.to_string_lossy();
         if text.trim().is_empty() || text == "@" {
             return Err(Error::invalid(
-                "expected a folder, s3://bucket/prefix, a vault server's address or @FILE",
+                "expected a folder, s3://bucket/prefix, sftp://USER@HOST/PATH, a vault server's address or @FILE",
             ));
         }
         if let Some(file) = written.as_os_str().as_bytes().strip_prefix(b"@") {
@@ -65,6 +68,12 @@ impl Location {
         if text.starts_with("s3://") {
             veilram_s3::check_location(&text)?;
             return Ok(Self::Bucket(text.trim_end_matches('/').to_owned()));
+        }
+        if text.starts_with(veilram_sftp::SCHEME) {
+            let text = written
+                .to_str()
+                .ok_or_else(|| Error::invalid("an SFTP location has to be UTF-8"))?;
+            return text.parse().map(Self::Sftp);
         }
         match near_url::refusal(&text) {
             Some(error) => Err(error),
@@ -85,6 +94,14 @@ impl Location {
         if let Self::Folder(folder) = self { Some(folder) } else { None }
     }
 
+    /// Makes the folder, here or over SFTP, if this location is one that is missing.
+    pub fn create_folder(&self, options: &ConnectOptions) -> Result<()> {
+        match self {
+            Self::Folder(_) | Self::Sftp(_) => self.store(options, true).map(drop),
+            Self::Bucket(_) | Self::Server(..) => Ok(()),
+        }
+    }
+
     /// Opens the folder or the bucket. With `create`, a missing folder is made.
     pub fn store(&self, options: &ConnectOptions, create: bool) -> Result<Arc<dyn Store>> {
         let store: Arc<dyn Store> = match self {
@@ -93,6 +110,8 @@ impl Location {
             Self::Bucket(location) => {
                 Arc::new(BucketStore::new(location, variables(), options.timeout)?)
             }
+            Self::Sftp(at) if create => Arc::new(SftpStore::create(at.clone(), options.timeout)?),
+            Self::Sftp(at) => Arc::new(SftpStore::new(at.clone(), options.timeout)?),
             Self::Server(..) => {
                 return Err(Error::invalid("this needs a folder or a bucket, and not a server"));
             }
@@ -120,6 +139,7 @@ impl fmt::Display for Location {
         match self {
             Self::Folder(folder) => folder.display().fmt(f),
             Self::Bucket(location) => f.write_str(location),
+            Self::Sftp(location) => location.fmt(f),
             Self::Server(address, _) => write!(f, "{SCHEME}{}", address.host),
         }
     }

@@ -26,7 +26,7 @@ pub(crate) fn refusal(text: &str) -> Option<Error> {
     let start: String = text[..end].chars().take(MAX_QUOTED_LETTERS).collect();
     Some(Error::invalid(format!(
         "a location that starts with {start:?} is not understood; write s3://bucket/prefix, \
-         veilram://HOST:PORT/..., or @FILE, and for a folder of that name put ./ in front"
+         sftp://USER@HOST/PATH, veilram://HOST:PORT/..., or @FILE, and for a folder of that name put ./ in front"
     )))
 }
 

@@ -37,6 +37,7 @@ impl Location {
                 let service = veilram_s3::endpoint(crate::location::variables())?;
                 format!("bucket {self} {}", service.unwrap_or_default()).into_bytes()
             }
+            Self::Sftp(_) => self.to_string().into_bytes(),
             Self::Folder(folder) => {
                 [b"folder ", normalised(folder).as_os_str().as_bytes()].concat()
             }

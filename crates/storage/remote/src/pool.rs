@@ -2,6 +2,7 @@
 
 use std::io::{self, ErrorKind as Io};
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
@@ -12,7 +13,9 @@ use veilram_store::Traffic;
 use veilram_tls::{Identity, TlsStream, dial};
 use veilram_vault::server::{Access, SessionId};
 
-use crate::format::{ErrorCode, Hello, MAGIC, MAX_BODY, Reply, Request, VERSION, proof_message};
+use crate::format::{
+    DEMANDS_PROOF, ErrorCode, Hello, MAGIC, MAX_BODY, Reply, Request, VERSION, proof_message,
+};
 use crate::simulation::Throttle;
 use crate::{Address, ConnectOptions, wire};
 
@@ -24,6 +27,8 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
 
 pub(crate) struct Pool {
     pub session: SessionId,
+    /// What the server said of itself when it was last connected to.
+    pub demands_proof: AtomicBool,
     address: Mutex<Address>,
     /// The file is read again for each new connection, since a server may come back on another
     /// port.
@@ -62,6 +67,7 @@ impl Pool {
     ) -> Self {
         Self {
             session,
+            demands_proof: AtomicBool::default(),
             address: Mutex::new(address),
             address_file,
             throttle: Throttle::new(options.network),
@@ -182,13 +188,15 @@ impl Pool {
         let mut stream = dial(&address.host, &own, address.server, timeout)?;
         let hello = Hello { magic: MAGIC, version: VERSION, session: self.session };
         wire::send(&mut stream, &hello, &[])?;
-        if let (Reply::Failed { code, message }, ..) = wire::receive(&mut stream, timeout)? {
+        let (reply, features, _) = wire::receive(&mut stream, timeout)?;
+        if let Reply::Failed { code, message } = reply {
             let is_busy = code == ErrorCode::UNAVAILABLE;
             return Err(io::Error::new(
                 if is_busy { Io::ResourceBusy } else { Io::Unsupported },
                 printable(&message),
             ));
         }
+        self.demands_proof.store(features.contains(&DEMANDS_PROOF), Relaxed);
         self.throttle.delay_connection();
         Ok(Connection { stream, proved: None })
     }

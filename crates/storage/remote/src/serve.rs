@@ -12,8 +12,8 @@ use veilram_tls::{ConnectionSlot, Identity, Listener, PublicKey, Stopper, TlsStr
 use veilram_vault::server::{Fetch, Hub, HubConnection, LogReply, Object, SessionId, VaultServer};
 
 use crate::format::{
-    ErrorCode, Hello, MAGIC, MAX_BODY, MAX_READS, ObjectRange, Reply, Request, VERSION,
-    proof_message,
+    DEMANDS_PROOF, ErrorCode, Hello, MAGIC, MAX_BODY, MAX_READS, ObjectRange, Reply, Request,
+    VERSION, proof_message,
 };
 use crate::{Address, wire};
 
@@ -77,7 +77,7 @@ impl VaultService {
     fn serve_client(&self, socket: TcpStream, slot: &ConnectionSlot) -> io::Result<()> {
         let mut stream = TlsStream::accept(socket, &self.identity, Some(self.client))?;
         stream.silence = HANDSHAKE_TIME;
-        let (hello, ..) = wire::receive::<Hello>(&mut stream, HANDSHAKE_TIME)?;
+        let (hello, ..) = wire::receive_if::<Hello>(&mut stream, HANDSHAKE_TIME, |_| false)?;
         let mut client =
             Client { service: self, slot, session: hello.session, proved: None, connection: None };
         // A store that cannot be read is reported at the first request.
@@ -88,7 +88,7 @@ impl VaultService {
             return wire::send(&mut stream, &Reply::failed(&error), &[]).map(drop);
         }
         stream.silence = self.timeout;
-        wire::send(&mut stream, &Reply::Done, &[])?;
+        wire::send(&mut stream, &Reply::Done, &[DEMANDS_PROOF])?;
         let outcome = client.answer_all(&mut stream);
         if let (Err(_), Some(connection)) = (&outcome, client.connection) {
             connection.cut_off();
@@ -118,21 +118,47 @@ impl Client<'_> {
         }
     }
 
+    fn has_proved(&self, access_key: Option<PublicBytes>) -> bool {
+        access_key.is_none() || access_key == self.proved
+    }
+
+    fn may_stay(&self) -> bool {
+        self.service.hub.access_key().is_ok_and(|key| self.has_proved(key))
+    }
+
     fn answer_all(&mut self, stream: &mut TlsStream) -> io::Result<()> {
         loop {
-            let (request, body, _) = wire::receive(stream, IDLE_TIME)?;
+            // A stranger's body takes no memory.
+            let mut may_ask = Ok(false);
+            let (request, body, _) = wire::receive_if(stream, IDLE_TIME, |_| {
+                may_ask = self.service.hub.access_key().map(|key| self.has_proved(key));
+                matches!(may_ask, Ok(true))
+            })?;
             if matches!(request, Request::Goodbye) {
                 return Ok(());
             }
+            let is_stranger = matches!(may_ask, Ok(false));
             let (reply, body) = self
-                .answer(request, &body)
+                .answer(request, &body, may_ask)
                 .unwrap_or_else(|error| (Reply::failed(&error), Vec::new()));
             wire::send(stream, &reply, &body)?;
+            // A revoked member must not keep the places of those who are admitted.
+            if is_stranger && self.connection.is_some() && !self.may_stay() {
+                return Ok(());
+            }
         }
     }
 
-    fn answer(&mut self, request: Request, body: &[u8]) -> Result<(Reply, Vec<u8>)> {
+    fn answer(
+        &mut self,
+        request: Request,
+        body: &[u8],
+        may_ask: Result<bool>,
+    ) -> Result<(Reply, Vec<u8>)> {
+        use Request::{Append, Commit, Cut, Remove, Write};
         let VaultService { hub, identity, .. } = self.service;
+        let is_change =
+            matches!(request, Append(_) | Commit { .. } | Cut { .. } | Remove(_) | Write(_));
         match request {
             Request::Root => Ok((Reply::Done, hub.root()?)),
             Request::Prove { access_key, signature } => {
@@ -140,14 +166,16 @@ impl Client<'_> {
                 self.proved = verify(&access_key, &message, &signature).ok().map(|()| access_key);
                 Ok((Reply::Done, Vec::new()))
             }
-            _ if hub.access_key()?.is_some_and(|key| Some(key) != self.proved) => {
-                self.connection = None;
+            // The key may have changed while the body came.
+            request if may_ask? && (!is_change || self.has_proved(hub.latest_access_key()?)) => {
+                answer(self.admit()?, request, body)
+            }
+            _ => {
                 let message =
                     "only a member of this vault may use it; an older Veilram has to be upgraded"
                         .into();
                 Ok((Reply::Failed { code: ErrorCode::UNPROVED, message }, Vec::new()))
             }
-            request => answer(self.admit()?, request, body),
         }
     }
 }

@@ -42,6 +42,15 @@ pub(crate) fn receive<T: DeserializeOwned>(
     stream: &mut TlsStream,
     wait: Duration,
 ) -> io::Result<(T, Vec<u8>, u64)> {
+    receive_if(stream, wait, |_| true)
+}
+
+/// [`receive`], which keeps the body only if `wants_body` says so of the head.
+pub(crate) fn receive_if<T: DeserializeOwned>(
+    stream: &mut TlsStream,
+    wait: Duration,
+    wants_body: impl FnOnce(&T) -> bool,
+) -> io::Result<(T, Vec<u8>, u64)> {
     let broken = |why: &str| io::Error::new(ErrorKind::InvalidInput, why);
     let mut lengths = [[0; 4]; 2];
     let silence = std::mem::replace(&mut stream.silence, wait);
@@ -64,5 +73,9 @@ pub(crate) fn receive<T: DeserializeOwned>(
     };
     let parsed =
         postcard::from_bytes(&read(head)?).map_err(|_| broken("a message is malformed"))?;
-    Ok((parsed, read(body)?, (8 + head + body) as u64))
+    let size = (8 + head + body) as u64;
+    if wants_body(&parsed) {
+        return Ok((parsed, read(body)?, size));
+    }
+    io::copy(&mut stream.take(body as u64), &mut io::sink()).map(|_| (parsed, Vec::new(), size))
 }

@@ -6,6 +6,7 @@ use veilram_error::Result;
 
 use crate::batch::Batch;
 use crate::cache::Value;
+use crate::engine::Posting;
 use crate::record::BlockId;
 use crate::vault::Vault;
 
@@ -32,21 +33,25 @@ impl Vault {
     /// Performs the operations in order, and returns what each block held before. A long batch
     /// takes several atomic steps, and a failure leaves those before it done.
     pub fn batch(&self, ops: &[Op<'_>]) -> Result<Vec<Option<Vec<u8>>>> {
-        self.confirmed(self.batch_unconfirmed(ops))
+        self.confirmed(self.batch_unconfirmed(ops, Posting::AtOnce))
     }
 
-    /// Reads blocks in order, with one sync less than [`Vault::batch`]. The storage can notice that,
+    /// Reads blocks in order, with one sync less than [`Vault::batch`], or two for a lone block. The storage can notice that,
     /// so this is for callers whose reads it can tell from their writes anyway.
     pub fn read_many(&self, ids: &[BlockId]) -> Result<Vec<Option<Vec<u8>>>> {
-        self.batch_unconfirmed(&ids.iter().copied().map(Op::Read).collect::<Vec<_>>())
+        let ops: Vec<_> = ids.iter().copied().map(Op::Read).collect();
+        self.batch_unconfirmed(
+            &ops,
+            if ids.len() == 1 { Posting::Lingering } else { Posting::AtOnce },
+        )
     }
 
-    fn batch_unconfirmed(&self, ops: &[Op<'_>]) -> Result<Vec<Option<Vec<u8>>>> {
+    fn batch_unconfirmed(&self, ops: &[Op<'_>], posting: Posting) -> Result<Vec<Option<Vec<u8>>>> {
         let ids: Vec<_> = ops.iter().map(|op| op.id()).collect();
         let mut before = Vec::with_capacity(ops.len());
         while before.len() < ops.len() {
             let done = before.len();
-            self.access_unconfirmed(&ids[done..], 1, |batch| {
+            self.access_posting(&ids[done..], 1, posting, |batch| {
                 before.truncate(done);
                 for (position, &op) in ops[done..][..batch.count()].iter().enumerate() {
                     before.push(batch.get(position).map(<[u8]>::to_vec));
@@ -85,13 +90,16 @@ impl Vault {
     /// Asks to keep these blocks from their next access on, and returns those that are kept
     /// already, as of one point in the log. See [`Vault::refresh`].
     pub fn keep(&self, ids: &[BlockId]) -> Result<Vec<Option<Value>>> {
+        // This goes through the engine, so that nothing comes from a history that is not verified.
+        self.running(|_| Ok(self.want(ids)))
+    }
+
+    /// What this returns is verified only while an engine is running.
+    pub(crate) fn want(&self, ids: &[BlockId]) -> Vec<Option<Value>> {
         let context = self.context();
         let keys: Vec<_> = ids.iter().map(|id| context.key_of(id)).collect();
-        // This goes through the engine, so that nothing comes from a history that is not verified.
-        self.running(|_| {
-            let mut cache = context.cache.lock();
-            Ok(keys.iter().map(|&key| cache.want(key)).collect())
-        })
+        let mut cache = context.cache.lock();
+        keys.into_iter().map(|key| cache.want(key)).collect()
     }
 
     /// Reads blocks as of one point in the log, without an access if all are kept. A single missing

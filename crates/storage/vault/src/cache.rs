@@ -49,6 +49,11 @@ impl Cache {
             return;
         };
         *last = entry;
+        self.take_in(records);
+    }
+
+    /// Takes in records that are as of the last entry.
+    pub fn take_in<'a>(&mut self, records: impl Iterator<Item = Record<'a>>) {
         let Some(blocks) = &mut self.blocks else { return };
         for record in records {
             if let Some(kept) = blocks.peek_mut(&record.key()) {

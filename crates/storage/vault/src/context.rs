@@ -1,7 +1,7 @@
 //! What an instance knows for as long as it lives, and for as long as an epoch lasts.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 use veilram_crypto::Key;
@@ -44,8 +44,12 @@ pub(crate) struct Context {
     pub round_trips: AtomicU64,
     /// How many accesses this instance has made.
     pub accesses: AtomicU64,
+    /// Whether this instance's accesses must not raise a capacity that grows.
+    pub is_capacity_frozen: AtomicBool,
     /// Hashes ids to keys.
     pub block_key: Key,
+    /// Once the first root is read, all later ones must have its block size and its block key.
+    pub block_size: Option<u64>,
 }
 
 impl Context {
@@ -60,7 +64,8 @@ impl Context {
             mode: server.session().map_or(Mode::Exclusive, Mode::Shared),
             heads: HeadTracker::new(settings.heads.clone(), id),
             place: PlaceTracker::new(settings.heads.clone(), id, settings.place, settings.notify),
-            block_key: keychain.latest_master().derive("block keys", &[]),
+            block_key: keychain.latest_master(),
+            block_size: None,
             cache: Mutex::default(),
             disk_cache: DiskCache::new(
                 settings.cache_folder.clone(),
@@ -68,6 +73,7 @@ impl Context {
                 server.session().is_some(),
             ),
             round_trips: AtomicU64::default(),
+            is_capacity_frozen: AtomicBool::default(),
             accesses: AtomicU64::default(),
             server,
             settings,

@@ -36,11 +36,12 @@ pub struct Info {
 }
 
 impl Survey {
-    fn info(&self) -> Info {
+    fn info(&self) -> Result<Info> {
         // This is worth a try, but looking must work on a full or read-only disk too.
         let _ = self.walk.make_durable(&self.epoch);
         let logs: u64 = self.walk.logs.iter().map(|log| log.size).sum();
-        Info {
+        let roster = self.manifest.keys.verified_roster(self.epoch.context.id)?;
+        Ok(Info {
             block_size: self.epoch.geometry.block_size,
             capacity_blocks: self.position.capacity,
             used_blocks: self.walk.end.live_blocks,
@@ -48,8 +49,8 @@ impl Survey {
             layout: self.manifest.layout.kind(),
             first_download_bytes: self.root_size + logs + self.layout.index_bytes(),
             max_update_blocks: self.epoch.context.longest_update(self.epoch.geometry),
-            head: self.walk.head,
-        }
+            head: Head { roster: roster.map(|roster| roster.mark()), ..self.walk.head },
+        })
     }
 
     /// Returns the layout that other instances have committed since, if it continues this history.
@@ -71,7 +72,7 @@ impl Survey {
 impl Vault {
     /// Verifies the manifest and the logs, and describes the vault.
     pub fn info(&self) -> Result<Info> {
-        self.at_rest(|context| Ok(Survey::take(context, Source::Copies)?.info()))
+        self.at_rest(|context| Survey::take(context, Source::Copies)?.info())
     }
 
     /// Verifies every byte that the vault needs. `progress` hears the bytes done and in all.
@@ -80,7 +81,7 @@ impl Vault {
             let survey = Survey::take(context, Source::Storage)?;
             // No entry has number zero, so looking for its writer reads every page of the history.
             survey.walk.history.writer_of(survey.epoch.history_pages(), EntryNumber(0))?;
-            let info = survey.info();
+            let info = survey.info()?;
             let mut done = 0;
             survey.layout.check(&|| survey.later_layout(), &mut |bytes| {
                 done += bytes;

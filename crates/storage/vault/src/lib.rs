@@ -44,6 +44,7 @@ mod members;
 mod names;
 mod numbers;
 mod partitions;
+mod quiet;
 mod record;
 mod request;
 mod salvage;

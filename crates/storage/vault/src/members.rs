@@ -6,7 +6,7 @@ use veilram_error::{Error, ErrorKind, Remedy, Result};
 use crate::context::Context;
 use crate::engine::Engine;
 use crate::format::Notice;
-use crate::keys::{Keys, Member, PasswordKey, RecoveryKey, Roster, vault_id};
+use crate::keys::{Keys, Member, PasswordKey, RecoveryKey, Revocation, Roster, vault_id};
 use crate::vault::Vault;
 
 /// How often a change is made again because another machine has changed the keys at the same time.
@@ -28,11 +28,15 @@ pub struct Members {
 pub struct Rekeying<'a> {
     /// The member who does not get the new key.
     pub revoked: Option<&'a str>,
+    /// Whether those whom that member has let in stay. Otherwise they have to be revoked first.
+    pub keeps_allowed: bool,
     /// The password that gets it in place of the present one.
     pub password: Option<&'a [u8]>,
     /// Keeps the new key in a recovery file, durably. It is called before anything changes.
-    pub keep_recovery_key: Option<&'a mut dyn FnMut(&RecoveryKey) -> Result<()>>,
+    pub keep_recovery_key: Option<KeepKey<'a>>,
 }
+
+type KeepKey<'a> = &'a mut dyn FnMut(&RecoveryKey) -> Result<()>;
 
 fn kept_changing() -> Error {
     Error::other("others kept changing the vault's keys; try again")
@@ -95,10 +99,8 @@ impl Vault {
             for _ in 0..ATTEMPTS {
                 let keys = engine.latest_keys()?;
                 match (keys.verified_roster(context.id)?, &tried) {
-                    (Some(now), Some(tried)) if now.passes(tried.mark()) => {
-                        return context.remember_roster(&now);
-                    }
-                    (None, _) if is_announced => return Ok(()),
+                    (Some(now), Some(tried)) if now.passes(tried.mark()) => return Ok(()),
+                    (None, None) if is_announced => return Ok(()),
                     _ => {}
                 }
                 let notice;
@@ -130,7 +132,8 @@ impl Vault {
     pub fn rekey(&self, rekeying: Rekeying<'_>) -> Result<()> {
         let context = self.context();
         let Context { id, keychain, settings, .. } = context;
-        let Rekeying { revoked, password, keep_recovery_key } = rekeying;
+        let Rekeying { revoked, keeps_allowed, password, keep_recovery_key } = rekeying;
+        let revocation = revoked.map(|name| Revocation { name, keeps_allowed });
         let master = Key::from_bytes(settings.entropy.bytes());
         let password = password
             .map(|it| PasswordKey::new(it, settings.password_cost, &settings.entropy))
@@ -139,8 +142,7 @@ impl Vault {
         let has_recovery_file = keep_recovery_key.is_some();
         let rekey = |keys: &Keys| {
             let mut amendment = keys.amend(*id, keychain)?;
-            password.iter().try_for_each(|key| amendment.set_password(key))?;
-            amendment.rekey(master.clone(), revoked, has_recovery_file)?;
+            amendment.rekey(master.clone(), password.as_ref(), revocation, has_recovery_file)?;
             if keys.has_recovery_file && !has_recovery_file {
                 let message =
                     "this vault has a recovery file, which a new master key would make worthless";
@@ -150,12 +152,16 @@ impl Vault {
         };
         // This finds a refusal before a file is written and the other instances are stopped.
         rekey(&self.running(Engine::latest_keys)?)?;
+        if !context.server.demands_proof() {
+            return Err(Error::other(
+                "this server is too old to shut anybody out; upgrade its Veilram first",
+            ));
+        }
         self.check_room_to_rebuild()?;
         if let Some(keep) = keep_recovery_key {
             keep(&RecoveryKey { master: master.clone(), vault: Some(*id) })?;
         }
-        let keys = self.exclusively(|engine| engine.rekey(&rekey))?;
-        keys.verified_roster(*id)?.map_or(Ok(()), |roster| context.remember_roster(&roster))
+        self.exclusively(|engine| engine.rekey(&rekey))
     }
 
     fn check_room_to_rebuild(&self) -> Result<()> {

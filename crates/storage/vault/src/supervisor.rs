@@ -85,11 +85,16 @@ impl Supervisor {
         })
     }
 
+    /// Runs `act` only if a sound engine is running. It never starts one, and does not count as a use.
+    pub fn if_running<T>(&self, act: impl FnOnce(&Engine) -> T) -> Option<T> {
+        self.instance.engine.read().as_ref().filter(|engine| !engine.has_failed()).map(act)
+    }
+
     pub fn with_engine_alone<T>(&self, mut act: impl FnMut(&mut Engine) -> Result<T>) -> Result<T> {
         until_not_left_behind(|| {
             let mut slot = self.instance.engine.write();
             let engine = self.instance.ensure_engine(&mut slot)?;
-            let outcome = act(engine);
+            let outcome = engine.settle().and_then(|()| act(engine));
             Ok((outcome.is_err() && engine.may_start_over(), outcome))
         })
     }

@@ -11,12 +11,12 @@ use crate::checkpoint::{Manifest, StoredRoot, open_manifest, parse_either};
 use crate::clock::Clock;
 use crate::context::{Context, Mode};
 use crate::disk_cache::LocalCache;
-use crate::engine::Engine;
+use crate::engine::{Engine, Posting};
 use crate::history::Head;
 use crate::keys::{Keychain, Keys, PasswordKey, Secret, access_seed, vault_id};
 use crate::layout::{KeyedLoad, Load, StoredLayout};
 use crate::layouts;
-use crate::names::EpochName;
+use crate::names::{EpochName, VaultId};
 use crate::record::BlockId;
 use crate::server::VaultServer;
 use crate::settings::Settings;
@@ -111,15 +111,19 @@ impl Vault {
         context.server.set_access(Arc::new(move |root| {
             Ok(access_seed(&keychain.master_of(&parse_either(root)?)?))
         }));
-        if let Some(key) = &manifest.block_key {
-            context.block_key = key.clone();
-        }
+        context.block_key = manifest.effective_block_key();
+        context.block_size = Some(manifest.geometry.block_size);
         Ok(Self {
             supervisor: Supervisor::start(context)?,
             block_size: manifest.geometry.block_size,
             grows: manifest.layout.kind().grows(),
             rebuild_tried_at: AtomicU64::default(),
         })
+    }
+
+    /// The id that the vault keeps for life.
+    pub fn id(&self) -> VaultId {
+        self.context().id
     }
 
     /// The most bytes in one block.
@@ -180,13 +184,23 @@ impl Vault {
         &self,
         ids: &[BlockId],
         at_least: usize,
+        act: impl FnMut(&mut Batch<'_, 'v>) -> Result<T>,
+    ) -> Result<T> {
+        self.access_posting(ids, at_least, Posting::AtOnce, act)
+    }
+
+    pub(crate) fn access_posting<'v, T>(
+        &self,
+        ids: &[BlockId],
+        at_least: usize,
+        posting: Posting,
         mut act: impl FnMut(&mut Batch<'_, 'v>) -> Result<T>,
     ) -> Result<T> {
         if !(1..=ids.len()).contains(&at_least) {
             return Err(Error::invalid("an access needs at least one block"));
         }
         self.rebuild_if_outgrown()?;
-        self.running(|engine| engine.access(ids, at_least, &mut act))
+        self.running(|engine| engine.access(ids, at_least, posting, &mut act))
     }
 
     /// An outgrown vault still works, so a rebuild that fails for want of room or memory, or is broken off by another
@@ -328,9 +342,15 @@ impl Vault {
         self.exclusively(|engine| engine.grow(capacity))
     }
 
-    /// Takes the stored state as the true one, whatever this machine remembers.
+    /// Takes the stored state as the true one, unless it is from before a change of members or keys that
+    /// this machine has seen.
     pub fn accept_rollback(&self) -> Result<()> {
-        self.at_rest(|context| Engine::open_rolled_back(context)?.close())
+        self.at_rest(|context| Engine::open_rolled_back(context, context.heads.roster()?)?.close())
+    }
+
+    /// Takes the stored state as the true one, even if that lets a revoked member back in.
+    pub fn accept_rollback_of_keys(&self) -> Result<()> {
+        self.at_rest(|context| Engine::open_rolled_back(context, None)?.close())
     }
 
     /// Does the merging that is due and gives up the store's lock. The next use takes it again.
@@ -345,6 +365,11 @@ impl Vault {
     /// Runs `act` on an engine, beside other threads.
     pub(crate) fn running<T>(&self, act: impl FnMut(&Engine) -> Result<T>) -> Result<T> {
         self.supervisor.with_engine(act)
+    }
+
+    /// See [`Supervisor::if_running`].
+    pub(crate) fn if_running<T>(&self, act: impl FnOnce(&Engine) -> T) -> Option<T> {
+        self.supervisor.if_running(act)
     }
 
     /// Runs `act` on an engine that no other thread is using, and confirms its outcome.

@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use common::*;
 use veilram_audit::Leak;
+use veilram_crypto::Key;
 use veilram_error::ErrorKind;
 use veilram_store::{Fault, Operation};
-use veilram_vault::{LayoutKind, LayoutName, Load, Op, Shape, ShapeRequest, Vault};
+use veilram_vault::{LayoutKind, LayoutName, Load, Op, Secret, Shape, ShapeRequest, Vault};
 
 /// This makes a round of up to 512 queries.
 const LAYOUT: LayoutKind = LayoutKind::Partitions { cache: 128 << 10, grows: false };
@@ -152,4 +153,24 @@ fn version_3_is_probed_where_it_always_was() {
     rig.open().unwrap().usage().unwrap();
     let probes: Vec<_> = rig.recorder.take_probes().iter().map(|probe| probe.offset).collect();
     assert_eq!(probes, [16389, 3553, 2981, 18555, 5844, 13140, 7155, 5149, 3095]);
+}
+
+/// Its password has allowed ann and bob, whose seeds are all ones and all twos. Then ann has revoked bob
+/// and kept a recovery file. Block n of the first 40 holds n.
+#[test]
+fn version_4_opens_for_its_member_and_its_password() {
+    let mut rig = Rig::new(2, AMPLE_RAM);
+    samples::restore(&rig, "version-4");
+    let mut model: Model = (0..40u32).map(|it| (it, it.to_le_bytes().to_vec())).collect();
+    let mut open_as = |seed| {
+        Vault::open(rig.server(), Secret::Member(&Key::from_bytes([seed; 32])), rig.settings())
+    };
+    assert_eq!(open_as(2).err().map(|error| error.kind()), Some(ErrorKind::Unauthorized));
+    let ann = open_as(1).unwrap();
+    let members = ann.members().unwrap();
+    assert!(members.members.iter().map(|it| &it.name).eq(["ann"]) && members.has_recovery_file);
+    assert_eq!(read_all(&ann, 60).unwrap(), model);
+    drop(ann);
+    let vault = rig.open().unwrap();
+    rig.churn(&vault, &mut model, 300, 60);
 }

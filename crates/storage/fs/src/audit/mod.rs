@@ -5,6 +5,7 @@
 //! layer shows that those are uniform.
 
 mod mount;
+mod steady;
 
 use std::collections::HashMap;
 use std::fmt::Debug;
@@ -19,6 +20,7 @@ use veilram_system::files::cannot;
 use veilram_vault::server::LocalServer;
 use veilram_vault::{MemoryHeadStore, Secret, Settings, Shape, Vault};
 
+pub use self::steady::check_steady;
 use crate::commands::{Existing, PutOptions};
 use crate::local::{Selection, Source};
 use crate::path::VaultPath;
@@ -122,11 +124,14 @@ pub const LEAKS: &[Leak] = &[
     Leak::SkippedStale,
     Leak::UnpaddedFiles,
     Leak::UnpaddedMount,
+    Leak::SkippedTurns,
+    Leak::UnevenTurns,
 ];
 
-/// Audits the files and the mount, and then the blocks beneath them.
+/// Audits the files, the mount and a steady mount, and then the blocks beneath them.
 pub fn run(seed: u64, leak: Option<Leak>) -> Result<Findings> {
     let mut findings = Findings { checks: check_files(seed, leak)?, sights: Vec::new() };
+    findings.checks.extend(check_steady(seed, leak)?);
     if !findings.shows_a_leak() {
         let blocks = veilram_vault::audit::run(seed, leak)?;
         findings.checks.extend(blocks.checks);
@@ -150,6 +155,17 @@ pub fn check_files(seed: u64, leak: Option<Leak>) -> Result<Vec<Check>> {
             _ => fs.vault().rest(),
         }
     })?;
+    let saved = scratch.path().join("saved");
+    write_file(&saved.join("shorter"), 70 * KIB, 1)?;
+    write_file(&saved.join("longer"), 120 * KIB + 9, 1)?;
+    let fs = VaultFiles::new(Vault::open(
+        LocalServer::over(store.clone())?,
+        Secret::Password(b"audit"),
+        settings(!seed),
+    )?);
+    let (source, path) = (Selection::new(&saved, &[])?, VaultPath::parse("saved")?);
+    fs.backup(&source, &path, &BackupOptions::default(), &mut |_, _| {})?;
+    drop(fs);
     checks.extend(compare(&store, seed, "a mount", &mount::CLASSES, |fs, action| {
         mount::perform(fs, action, leak != Some(Leak::UnpaddedMount))
     })?);

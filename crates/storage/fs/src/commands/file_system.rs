@@ -110,6 +110,13 @@ impl FileSystem {
         files
     }
 
+    /// Returns a handle that reaches the same blocks through `store`.
+    pub(crate) fn through(&self, store: Arc<dyn BlockStore>) -> Self {
+        let mut files = self.clone();
+        files.volume.store = store;
+        files
+    }
+
     pub(crate) fn sweep_after<T>(&self, committed: Committed<T>) -> Result<T> {
         if committed.needs_sweep {
             self.volume.sweep()?;

@@ -7,7 +7,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::blobs::Extra;
+use super::blobs::{Blob, Extra};
 use super::ids::{NodeId, NodePrefix};
 use super::nodes::{StoredAttributes, Time};
 
@@ -56,4 +56,6 @@ pub(crate) struct JournalHeader {
     pub whole: Vec<(NodePrefix, u64)>,
     /// That holds only while the superblock has this count of collections.
     pub collections: u32,
+    /// The content of the top that the last backup of this source has left at the path.
+    pub last_top: Option<Blob>,
 }

@@ -76,11 +76,12 @@ impl Describer {
         }
     }
 
-    /// Returns the attributes as a put stores them. It keeps owners only for root, and only others'.
+    /// Returns the attributes as a put stores them. It keeps owners only for root: others', and those of set-id programs.
     pub fn attributes_to_put(self, found: &Metadata) -> Attributes {
         let mut attributes = self.attributes(found);
         let is_ours = (found.uid(), found.gid()) == (self.user, self.group);
-        if is_ours || self.user != 0 {
+        let is_set_id = attributes.kind == Kind::File && attributes.mode & 0o6000 != 0;
+        if (is_ours && !is_set_id) || self.user != 0 {
             attributes.extra.owner = None;
             // Another user's set-id program would come back as this user's.
             attributes.mode &=

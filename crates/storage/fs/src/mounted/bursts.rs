@@ -201,7 +201,7 @@ impl BurstPadding {
             // A write is one atomic update, which the vault never cuts in two.
             return self.store.update(&ids, |_| Ok(()));
         }
-        self.store.read(&ids).map(drop)
+        self.store.read_blocks(&ids).map(drop)
     }
 
     pub fn number(&self) -> BurstNumber {

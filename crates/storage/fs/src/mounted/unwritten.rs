@@ -71,6 +71,8 @@ pub(super) struct Unwritten {
     pub failure: Option<Fault>,
     /// The accesses that storing this run of writes has taken, which decide on its padding.
     pub accesses: Option<u64>,
+    /// The blocks, fillers included, that copying the file out of its blob still has to take.
+    pub copy_left: u64,
     /// Whether the writer has filled a whole batch since the file was last stored completely.
     pub is_streaming: bool,
 }

@@ -6,7 +6,7 @@ use crate::model::BlockLimits;
 use crate::store::{BatchRoom, BlockStore};
 
 /// What a transaction on a file may touch beside its content.
-const METADATA_BLOCKS: u64 = 16;
+pub(super) const METADATA_BLOCKS: u64 = 16;
 
 /// How many blocks the next transaction may touch. This follows from public numbers alone.
 #[derive(Clone, Copy)]

@@ -5,7 +5,7 @@
 
 use super::transaction::{BlockWrite, Transaction};
 use crate::attempt::{Attempt, Fault};
-use crate::format::{Blob, Extra, NodeId};
+use crate::format::{Blob, Extra, NodeId, filler_id};
 use crate::model::{
     Attributes, BlobContent, Body, Entry, Inode, Orphan, PACKED_BLOCKS, PackPlacer, PackWriter,
     Page, Wanted, gather,
@@ -54,8 +54,12 @@ impl Transaction<'_> {
         gather([Wanted::Blob(blob)].into_iter(), limits, read)?.remove(0).ok_or(Fault::Changed)
     }
 
-    fn read_blobs(&self, blobs: &[Blob]) -> Attempt<Vec<Option<Vec<u8>>>> {
-        gather(blobs.iter().copied().map(Wanted::Blob), self.limits, |ids| self.read_unchecked(ids))
+    /// Reads blobs in one batch, which is filled up to so many `accesses`.
+    fn read_blobs(&self, blobs: &[Blob], accesses: u64) -> Attempt<Vec<Option<Vec<u8>>>> {
+        gather(blobs.iter().copied().map(Wanted::Blob), self.limits, |ids| {
+            let fillers = (ids.len() as u64..accesses).map(filler_id);
+            self.read_unchecked(&ids.iter().copied().chain(fillers).collect::<Vec<_>>())
+        })
     }
 
     /// Stores bytes for one node, in packs of their own.
@@ -75,7 +79,8 @@ impl Transaction<'_> {
         if blob.is_shared {
             return Ok(());
         }
-        if blob.block_count(self.limits) > PACKED_BLOCKS + 1 {
+        let blocks = blob.block_count(self.limits);
+        if blocks > PACKED_BLOCKS + 1 || !self.can_free(blocks) {
             return Ok(self.add_orphan(Orphan::Blob(blob))?);
         }
         for part in blob.parts(self.limits) {
@@ -85,11 +90,26 @@ impl Transaction<'_> {
     }
 
     /// Copies up to `room` more blocks of a file out of its blob, of which only the first `kept` bytes
-    /// are needed. Readers use the blob until the last is copied. Returns false if it has no blob.
-    pub fn copy_up(&mut self, inode: &mut Inode, kept: u64, room: u64) -> Attempt<bool> {
-        let Some(blob) = inode.attributes.extra.content else { return Ok(false) };
-        let map = inode.attributes.map_blob().map(|map| self.read_blobs(&[map])).transpose()?;
-        let map = map.map(|mut found| found.remove(0).ok_or(Fault::Changed)).transpose()?;
+    /// are needed. Readers use the blob until the last is copied.
+    ///
+    /// If it `is_padded`, its reads follow from `room` alone, even for a file that has no blob.
+    pub fn copy_up(
+        &mut self,
+        inode: &mut Inode,
+        kept: u64,
+        room: u64,
+        is_padded: bool,
+    ) -> Attempt<()> {
+        let [map_reads, reads] = [2, room + 1].map(|count| count * u64::from(is_padded));
+        let map = Vec::from_iter(inode.attributes.map_blob());
+        let map = self
+            .read_blobs(&map, map_reads)?
+            .pop()
+            .map(|map| map.ok_or(Fault::Changed))
+            .transpose()?;
+        let Some(blob) = inode.attributes.extra.content else {
+            return self.read_blobs(&[], reads).map(drop);
+        };
         let content = BlobContent::new(blob, map.as_deref())?;
         let size = inode.attributes.size.min(kept);
         let block_size = self.limits.block_size;
@@ -98,12 +118,12 @@ impl Transaction<'_> {
         wanted.cut(size.div_ceil(block_size));
         let numbers: Vec<_> = wanted.blocks_from(own.end()).take(room as usize).collect();
         let ranges = numbers.iter().map(|at| at * block_size..size.min((at + 1) * block_size));
-        let blocks = content.read(ranges, |blobs| self.read_blobs(blobs))?.ok_or(Fault::Changed)?;
+        let blocks =
+            content.read(ranges, |blobs| self.read_blobs(blobs, reads))?.ok_or(Fault::Changed)?;
         let is_done = numbers.last().map_or(own.end(), |last| last + 1) >= wanted.end();
         if is_done {
             let extra = Extra { content: None, map_length: 0, ..inode.attributes.extra };
             inode.attributes = Attributes { extra, ..inode.attributes };
-            self.free_blob(blob)?;
         }
         let body = if is_done && own.count() == 0 && size <= block_size {
             Body::Inline(blocks.concat())
@@ -118,6 +138,9 @@ impl Transaction<'_> {
         if is_done && size < inode.attributes.size {
             self.resize(inode, size)?;
         }
-        Ok(true)
+        if is_done {
+            self.free_blob(blob)?;
+        }
+        Ok(())
     }
 }

@@ -8,7 +8,7 @@ use crate::attempt::Attempt;
 use crate::format::{Kind, NodeId, StoredXattrs, encode};
 use crate::model::{Attributes, Body, Extents, Inode, Orphan, Page};
 
-/// A file of up to this many blocks is freed by the transaction that unlinks it.
+/// A file of up to this many blocks is freed by the transaction that unlinks it, if that has room.
 const SMALL_FILE: u64 = 16;
 
 /// How many of the blocks past a file's end were freed.
@@ -81,15 +81,14 @@ impl Transaction<'_> {
     /// Frees a file that has lost its last name, or leaves that to a sweep.
     pub fn free(&mut self, inode: &Inode) -> Attempt<()> {
         let mut extents = Body::of(inode)?.into_extents();
-        if extents.count() > SMALL_FILE {
+        if extents.count() > SMALL_FILE || !self.can_free(extents.count()) {
             return Ok(self.add_orphan(Orphan::Tree(inode.node))?);
         }
-        inode.attributes.own_blobs().try_for_each(|blob| self.free_blob(blob))?;
         for block in extents.take_last(SMALL_FILE, 0) {
             self.write_content(inode.node.block_id(block), BlockWrite::Set(None));
         }
         self.write(inode.node.inode_id(), None);
-        Ok(())
+        inode.attributes.own_blobs().try_for_each(|blob| self.free_blob(blob))
     }
 
     pub fn patch<'p>(

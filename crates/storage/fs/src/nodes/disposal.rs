@@ -98,6 +98,9 @@ impl Transaction<'_> {
         disposal: Disposal,
     ) -> Attempt<()> {
         let has_inode = !attributes.extra.has_no_inode;
+        let collections = &mut self.superblock.collections;
+        collections.is_due |= collections.has_loose_blobs
+            && (attributes.is_folder() || attributes.blobs().any(|blob| blob.is_shared));
         match disposal {
             Disposal::Sweep => {
                 self.superblock.detachments += u64::from(attributes.is_folder());

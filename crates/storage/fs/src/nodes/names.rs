@@ -112,6 +112,8 @@ impl Transaction<'_> {
         let posix = posix.ok_or(Refusal::NotFound)?;
         posix.links += 1;
         posix.is_linked = true;
+        // Once the old name is removed, this was a move that a walk could miss.
+        self.superblock.renames += 1;
         self.store(&inode);
         if !was_linked {
             // The first entry has to say that it no longer repeats the inode's attributes.

@@ -23,6 +23,10 @@ use crate::model::{BlobPart, BlockLimits, Inode, Orphan, Superblock};
 use crate::padding::PaddedAccesses;
 use crate::store::{Batch, BlockStore, copy_values};
 
+/// What a transaction may still have to write after it has freed something: the inodes and pages of a
+/// rename between two large folders.
+const WRITES_AFTER_FREEING: u64 = 24;
+
 /// How a transaction reads, and what it checks when it commits.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum TransactionMode {
@@ -79,6 +83,8 @@ pub(crate) struct Transaction<'a> {
     backend: Option<Backend<'a>>,
     mode: TransactionMode,
     pub limits: BlockLimits,
+    /// The most blocks that the commit can cover.
+    most_blocks: u64,
     pub superblock: Superblock,
     found_superblock: Superblock,
     found: FoundBlocks,
@@ -105,7 +111,8 @@ impl<'a> Transaction<'a> {
         let first = [superblock_id(), NodeId::ROOT.inode_id()];
         let first = &first[..if mode == TransactionMode::Mounted { 1 } else { 2 }];
         let found = first.iter().copied().zip(backend.fetch(mode, first)?).collect();
-        let mut planned = Transaction::over(found, Some(backend), mode, limits, prefix)?;
+        let most = backend.store.batch_room()?.most;
+        let mut planned = Transaction::over(found, Some(backend), mode, limits, most, prefix)?;
         let value = match act(&mut planned) {
             // The action may have failed only because it saw half of somebody else's change.
             Err(Fault::Failed(_) | Fault::Refused(_)) if planned.is_stale(backend)? => {
@@ -117,7 +124,7 @@ impl<'a> Transaction<'a> {
             return Ok(value);
         }
         let repeated = planned.commit(backend, |found| {
-            let mut again = Transaction::over(found, None, mode, limits, prefix)?;
+            let mut again = Transaction::over(found, None, mode, limits, most, prefix)?;
             Ok((act(&mut again)?, again))
         })?;
         Ok(repeated.unwrap_or(value))
@@ -134,7 +141,7 @@ impl<'a> Transaction<'a> {
             [superblock_id()].into_iter().chain(self.writes.keys().copied()).collect();
         let only_read: Vec<_> = self.found.keys().copied().filter(|id| !ids.contains(id)).collect();
         let is_thorough = self.mode != TransactionMode::Plain
-            && ids.len() + only_read.len() <= backend.store.batch_room()?.most as usize;
+            && ids.len() + only_read.len() <= self.most_blocks as usize;
         if is_thorough {
             ids.extend(only_read);
         }
@@ -167,6 +174,7 @@ impl<'a> Transaction<'a> {
         backend: Option<Backend<'a>>,
         mode: TransactionMode,
         limits: BlockLimits,
+        most_blocks: u64,
         next_prefix: NodePrefix,
     ) -> Result<Self> {
         let superblock = Superblock::decode(found[&superblock_id()].as_deref())?;
@@ -174,6 +182,7 @@ impl<'a> Transaction<'a> {
             backend,
             mode,
             limits,
+            most_blocks,
             found_superblock: superblock.clone(),
             superblock,
             found,
@@ -237,6 +246,11 @@ impl<'a> Transaction<'a> {
         (self.found.len() + only_written.count()) as u64
     }
 
+    /// Returns whether the commit has room to free so many blocks. If not, a sweep has to.
+    pub(super) fn can_free(&self, blocks: u64) -> bool {
+        blocks == 0 || self.writes.len() as u64 + blocks + WRITES_AFTER_FREEING <= self.most_blocks
+    }
+
     pub fn try_inode(&mut self, node: NodeId) -> Attempt<Option<Inode>> {
         let inode =
             self.try_read(node.inode_id())?.map(|bytes| Inode::decode(&bytes)).transpose()?;
@@ -283,7 +297,7 @@ impl<'a> Transaction<'a> {
         let now = if self.mode == TransactionMode::Mounted {
             store.refresh()?;
             store.read_cached(&ids)?
-        } else if ids.len() as u64 <= store.batch_room()?.most {
+        } else if ids.len() as u64 <= self.most_blocks {
             // This takes the place of the commit, so that a refusal looks like a change.
             accesses.commit(&ids, |batch| Ok(copy_values(batch, ids.len())))?
         } else {

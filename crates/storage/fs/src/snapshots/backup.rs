@@ -9,7 +9,7 @@ use veilram_error::{Error, ErrorKind, Result, Skipped};
 use veilram_vault::BlockId;
 
 use super::builder::{Builder, Findings};
-use super::catalogue::{Run, id_of, read_runs, read_snapshots};
+use super::catalogue::{Run, Snapshot, id_of, read_runs, read_snapshots};
 use super::journal::Journal;
 use super::known::{KnownContent, Leaf};
 use super::page_cache::PageCache;
@@ -64,6 +64,8 @@ pub struct BackupReport {
     pub left_out: Vec<(PathBuf, &'static str)>,
     /// In a dry run, what would change. Of a folder that goes, only its own path is there.
     pub differences: Differences,
+    /// Why room that nothing needs any more could not be freed afterwards.
+    pub unfreed: Option<Error>,
 }
 
 /// What the vault has when a backup begins.
@@ -75,6 +77,10 @@ struct Base {
     previous: Previous,
     known: KnownContent,
     pages: HashSet<Blob>,
+    /// The content of a top that may be replaced, since this source or a snapshot accounts for it.
+    replaceable: Option<Blob>,
+    /// That snapshot, if there is one.
+    last_snapshot: Option<Snapshot>,
 }
 
 /// All that the last transaction needs.
@@ -88,28 +94,44 @@ struct Commit<'c> {
     blocks: &'c [(BlockId, Option<Vec<u8>>)],
     /// Whether killed runs have left blocks that may be garbage now.
     has_leftovers: bool,
+    replaceable: Option<Blob>,
 }
 
 /// How the last transaction ended.
 struct Committed {
     kept: Option<Entry>,
+    /// Whether all that backups wrote of the old tree is sure to be in a snapshot.
+    is_all_in_snapshots: bool,
     is_collection_due: bool,
 }
 
 impl Base {
-    fn read(walker: &mut Walker<'_>, path: &VaultPath, cache: &mut PageCache<'_>) -> Attempt<Self> {
+    fn read(
+        walker: &mut Walker<'_>,
+        path: &VaultPath,
+        own_top: Option<Blob>,
+        cache: &mut PageCache<'_>,
+    ) -> Attempt<Self> {
         // This comes first, so that no collection that could free what is read here goes unnoticed.
         let mut base = Self { superblock: walker.superblock()?, ..Self::default() };
         base.top = walker.resolve_entry(path)?;
         let top = base.top.as_ref().map(|(_, top)| top);
         base.previous = top.map(|top| Previous::read(walker, top)).transpose()?.unwrap_or_default();
         let mut folders = base.previous.shared_folders.clone();
-        if top.is_none_or(|top| !top.attributes.is_backed_up()) {
+        let content = top
+            .filter(|top| top.attributes.is_backed_up())
+            .and_then(|top| top.attributes.extra.content);
+        base.replaceable = own_top;
+        if content.is_none() || content != own_top {
             // Others may have removed files here that the last snapshot still has.
             let runs = read_runs(walker)?;
             let snapshots = read_snapshots(walker, &runs)?;
             let last = snapshots.iter().rfind(|it| !it.is_kept && it.path.names() == path.names());
             folders.extend(last.and_then(|last| last.top.attributes.top_page()));
+            let has_top =
+                |it: &&Snapshot| content.is_some() && it.top.attributes.extra.content == content;
+            base.last_snapshot = snapshots.iter().rfind(has_top).cloned();
+            base.replaceable = content.filter(|_| base.last_snapshot.is_some());
         }
         let Self { known, pages, .. } = &mut base;
         cache
@@ -176,7 +198,9 @@ impl Backup<'_> {
         }
         let mut base = match is_unused {
             true => Base::default(),
-            false => files.read(|walker| Base::read(walker, path, &mut self.cache))?,
+            false => files.read(|walker| {
+                Base::read(walker, path, self.journal.header.last_top, &mut self.cache)
+            })?,
         };
         if !self.options.is_dry_run {
             self.journal.take_over(files, base.superblock.clone())?;
@@ -200,7 +224,8 @@ impl Backup<'_> {
         let found = found.map_err(cannot_read(&source.top))?;
         let describer = Describer::new(&found);
         path.check_fits(describer.attributes(&found).kind)?;
-        let Base { superblock, top, previous, known, mut pages } = self.prepare(path)?;
+        let Base { superblock, top, previous, known, mut pages, replaceable, last_snapshot } =
+            self.prepare(path)?;
         let (path, old) = top.map_or((path.clone(), None), |(path, top)| (path, Some(top)));
         let has_leftovers = !self.journal.header.whole.is_empty();
         let limits = files.volume.limits()?;
@@ -227,8 +252,10 @@ impl Backup<'_> {
         if options.is_dry_run {
             return built.map(|_| Some(report(findings, None, None)));
         }
+        let own_host = || rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let host = options.host.clone().unwrap_or_else(own_host);
         let ended = built.and_then(|top| {
-            let description = streams.write_page(&describe(&path, &top, findings.all, options))?;
+            let description = streams.write_page(&describe(&path, &top, findings.all, &host))?;
             let content_length = streams.end_of(CONTENT_STREAM).offset;
             let run = Run {
                 time,
@@ -249,6 +276,7 @@ impl Backup<'_> {
                 lease,
                 blocks: &blocks,
                 has_leftovers,
+                replaceable,
             };
             let committed = files
                 .edit(series(NAME_COMMIT + blocks.len() as u64), |it| it.link_backup(&commit))?;
@@ -262,27 +290,42 @@ impl Backup<'_> {
         }
         drop(streams);
         let Some((top, run, committed)) = ended? else { return Ok(None) };
-        self.journal.clear();
-        let mut kept = committed.kept;
-        if let Some(entry) = &kept
-            && files.holds_nothing_new(entry, &top, &self.cache)?
+        self.journal.finish(&top);
+        let foreign = last_snapshot.filter(|last| last.host != host).map(|last| last.id);
+        let kept = committed.kept.as_ref().map(|kept| id_of(&kept.name));
+        let mut report = report(findings, Some(id_of(&run.name())), kept.or(foreign));
+        match self.tidy_up(&committed, &top, &pages, &mut report) {
+            Err(error) if error.kind() == ErrorKind::Tampered => return Err(error),
+            tidied => report.unfreed = tidied.err(),
+        }
+        Ok(Some(report))
+    }
+
+    /// Frees what nothing needs any more. `pages` are those that the cache has to keep.
+    fn tidy_up(
+        &mut self,
+        committed: &Committed,
+        top: &Entry,
+        pages: &HashSet<Blob>,
+        report: &mut BackupReport,
+    ) -> Result<()> {
+        let files = self.files;
+        if let Some(kept) = &committed.kept
+            && files.holds_nothing_new(kept, top, committed.is_all_in_snapshots, &self.cache)?
         {
-            files.remove_kept(&entry.name)?;
-            kept = None;
+            files.remove_kept(&kept.name)?;
+            report.kept = None;
         }
-        if committed.is_collection_due {
-            files.collect(&mut self.cache)?;
-        } else {
-            self.cache.prune(&pages, CACHE_SLACK + FEW_PAGES / pages.len().max(1))?;
+        match committed.is_collection_due {
+            true => files.collect(&mut self.cache),
+            false => self.cache.prune(pages, CACHE_SLACK + FEW_PAGES / pages.len().max(1)),
         }
-        Ok(Some(report(findings, Some(id_of(&run.name())), kept.map(|kept| id_of(&kept.name)))))
     }
 }
 
-fn describe(path: &VaultPath, top: &Entry, all: Totals, options: &BackupOptions) -> Vec<u8> {
-    let own_host = || rustix::system::uname().nodename().to_string_lossy().into_owned();
+fn describe(path: &VaultPath, top: &Entry, all: Totals, host: &str) -> Vec<u8> {
     let description = Description {
-        host: options.host.clone().unwrap_or_else(own_host),
+        host: host.into(),
         path: path.names().to_vec(),
         top: top.attributes.to_stored(),
         extra: top.attributes.extra,
@@ -295,7 +338,7 @@ fn describe(path: &VaultPath, top: &Entry, all: Totals, options: &BackupOptions)
 
 fn report(findings: Findings, snapshot: Option<String>, kept: Option<String>) -> BackupReport {
     let Findings { copied, all, skipped, left_out, differences } = findings;
-    BackupReport { snapshot, kept, copied, all, skipped, left_out, differences }
+    BackupReport { snapshot, kept, copied, all, skipped, left_out, differences, unfreed: None }
 }
 
 impl Transaction<'_> {
@@ -308,7 +351,12 @@ impl Transaction<'_> {
         let (above, name) = path.split()?;
         let folder = self.make_folders(Reached::ROOT, above, usize::MAX)?.folder;
         let old = self.lookup(folder.name(name))?;
-        let backed_up = old.as_ref().filter(|old| old.attributes.is_backed_up());
+        let is_replaceable = |old: &Entry| {
+            let content = old.attributes.extra.content;
+            old.attributes.is_backed_up()
+                && (content == commit.replaceable || content == top.attributes.extra.content)
+        };
+        let backed_up = old.as_ref().filter(|old| is_replaceable(old));
         if backed_up.is_none_or(|old| {
             (old.attributes, old.fingerprint) != (top.attributes, top.fingerprint)
         }) {
@@ -325,7 +373,7 @@ impl Transaction<'_> {
         }
         // What others wrote moves into the catalogue in the same step, so none of their writes is lost.
         let kept = old
-            .filter(|old| !old.attributes.is_backed_up())
+            .filter(|old| !is_replaceable(old))
             .map(|old| Entry { name: run.kept_name(), ..old });
         for entry in kept.iter().cloned().chain([run.entry()]) {
             self.set_catalogue_entry(&entry.name.clone(), Some(entry))?;
@@ -334,7 +382,9 @@ impl Transaction<'_> {
         commit.blocks.iter().for_each(|(id, value)| self.write(*id, value.clone()));
         // A collection that is looking for what is needed has not seen this snapshot, and has to look again.
         self.superblock.renames += 1;
-        self.superblock.collections.is_due |= kept.is_some() || commit.has_leftovers;
-        Ok(Some(Committed { kept, is_collection_due: self.superblock.collections.is_due }))
+        let collections = &mut self.superblock.collections;
+        let is_all_in_snapshots = !collections.has_loose_blobs && !collections.is_due;
+        collections.is_due |= kept.is_some() || commit.has_leftovers;
+        Ok(Some(Committed { kept, is_all_in_snapshots, is_collection_due: collections.is_due }))
     }
 }

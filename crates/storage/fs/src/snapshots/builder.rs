@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use veilram_error::{Error, Remedy, Result, Skipped};
 
 use super::folder_writer::FolderWriter;
-use super::known::{Clue, Digest, KnownContent, shorten};
+use super::known::{Digest, KnownContent, shorten};
 use super::page_cache::PageCache;
 use super::previous::{Listing, Previous};
 use super::reader::{BlobReader, encode_map};
@@ -52,10 +52,17 @@ pub(super) struct Builder<'b, 'a, 'j> {
     pub cache: &'b mut PageCache<'a>,
     pub previous: Previous,
     pub known: KnownContent,
-    /// The files with several names that were stored, by their stamps.
-    pub linked: HashMap<u64, Entry>,
+    /// The files of which some names are still to come, by their groups' ids.
+    pub linked: HashMap<[u8; 8], LinkedFile>,
     pub findings: Findings,
     pub progress: Progress<'b>,
+}
+
+pub(super) struct LinkedFile {
+    fingerprint: Fingerprint,
+    content: Blob,
+    map_length: u32,
+    names_left: u32,
 }
 
 /// A folder that is being walked.
@@ -194,7 +201,10 @@ impl Builder<'_, '_, '_> {
         let stamp = stamp(found);
         entry.attributes.extra.has_no_inode = true;
         entry.fingerprint = Some(Fingerprint { stamp, ..Fingerprint::default() });
-        let same = old.filter(|old| Clue::Stamp(stamp).fits(old, entry.attributes.size));
+        // Files of two file systems can have one stamp, so that counts only under the same name.
+        let same = old.filter(|old| {
+            old.fingerprint_at(entry.attributes.size).is_some_and(|it| it.stamp == stamp)
+        });
         entry.attributes.extra.xattrs = match same {
             Some(same) => same.attributes.extra.xattrs,
             None => self.store_xattrs(&read_xattrs(&path)?)?,
@@ -300,26 +310,17 @@ impl Builder<'_, '_, '_> {
             entry.attributes.extra.content = Some(Blob { is_shared: true, ..Blob::default() });
             return Ok(true);
         }
-        if let Some(other) =
-            self.linked.get(&stamp).filter(|it| Clue::Stamp(stamp).fits(it, attributes.size))
-        {
-            entry.take_content_of(other);
+        if self.take_from_other_name(entry) {
             return Ok(true);
         }
         let open = || BlobReader::open(path, found, attributes);
-        let mut known = self.known.find(
-            Clue::Stamp(stamp),
-            attributes.size,
-            self.cache,
-            self.streams.journal,
-        )?;
-        if known.is_none() && self.known.may_have_size(attributes.size) {
-            let digest = Clue::Digest(read_all(&mut open()?, |_| Ok(()))?);
-            known = self.known.find(digest, attributes.size, self.cache, self.streams.journal)?;
-        }
-        if let Some(known) = known {
-            entry.take_content_of(&known);
-            return Ok(false);
+        if self.known.may_have_size(attributes.size) {
+            let digest = read_all(&mut open()?, |_| Ok(()))?;
+            let journal = &*self.streams.journal;
+            if let Some(known) = self.known.find(digest, attributes.size, self.cache, journal)? {
+                entry.take_content_of(&known);
+                return Ok(false);
+            }
         }
         let mut reader = open()?;
         let start = self.streams.end_of(CONTENT_STREAM);
@@ -330,16 +331,31 @@ impl Builder<'_, '_, '_> {
                 self.streams.write_content(chunk)
             })?,
         };
-        entry.attributes.extra.content = Some(self.content_since(start));
-        entry.attributes.extra.map_length = reader.map_length;
-        entry.fingerprint = Some(Fingerprint { stamp, digest });
-        if attributes.extra.link.is_some() {
-            self.linked.insert(stamp, entry.clone());
+        let (content, map_length) = (self.content_since(start), reader.map_length);
+        let fingerprint = Fingerprint { stamp, digest };
+        entry.set_content(Some(content), map_length, digest);
+        if let Some(link) = attributes.extra.link {
+            let names_left = link.names - 1;
+            self.linked
+                .insert(link.id, LinkedFile { fingerprint, content, map_length, names_left });
         }
         if !self.streams.is_dry_run() {
             self.streams.journal.note(entry.clone());
         }
         Ok(true)
+    }
+
+    /// Gives a hard link the content that this run has stored under another name, if it has.
+    fn take_from_other_name(&mut self, entry: &mut Entry) -> bool {
+        let Some(link) = entry.attributes.extra.link else { return false };
+        let stamp = entry.fingerprint.map(|it| it.stamp);
+        let file = self.linked.remove(&link.id).filter(|it| Some(it.fingerprint.stamp) == stamp);
+        let Some(file) = file else { return false };
+        entry.set_content(Some(file.content), file.map_length, file.fingerprint.digest);
+        if file.names_left > 1 {
+            self.linked.insert(link.id, LinkedFile { names_left: file.names_left - 1, ..file });
+        }
+        true
     }
 
     /// An empty blob is the same every night, so that its page can be.
@@ -407,11 +423,18 @@ impl Builder<'_, '_, '_> {
 
 impl Entry {
     fn take_content_of(&mut self, other: &Self) {
-        self.attributes.extra.content = other.attributes.extra.content;
-        self.attributes.extra.map_length = other.attributes.extra.map_length;
-        if let (Some(own), Some(other)) = (&mut self.fingerprint, other.fingerprint) {
-            own.digest = other.digest;
-        }
+        let extra = other.attributes.extra;
+        self.set_content(
+            extra.content,
+            extra.map_length,
+            other.fingerprint.unwrap_or_default().digest,
+        );
+    }
+
+    fn set_content(&mut self, content: Option<Blob>, map_length: u32, digest: Digest) {
+        self.attributes.extra.content = content;
+        self.attributes.extra.map_length = map_length;
+        self.fingerprint.iter_mut().for_each(|own| own.digest = digest);
     }
 }
 

@@ -237,21 +237,13 @@ impl Marks {
 }
 
 impl FileSystem {
-    /// Returns how many blocks it has freed.
-    pub(super) fn collect(&self, cache: &mut PageCache<'_>) -> Result<u64> {
+    pub(super) fn collect(&self, cache: &mut PageCache<'_>) -> Result<()> {
         Retry::READ.run(|| self.try_collect(cache)).map_err(Fault::into_error)
     }
 
-    fn try_collect(&self, cache: &mut PageCache<'_>) -> Attempt<u64> {
+    fn try_collect(&self, cache: &mut PageCache<'_>) -> Attempt<()> {
         let limits = self.volume.limits()?;
         let marks = self.read(|walker| Marks::take(walker, cache))?;
-        if !marks.links.is_empty() {
-            marks
-                .links
-                .iter()
-                .try_for_each(|(folder, entry)| self.part_from_links(*folder, entry))?;
-            return Err(Fault::Changed);
-        }
         let is_over =
             |run: &Run, bits: &FreedBits| !run.is_listed && run.kept.is_none() && bits.is_all_set();
         let accesses = self.volume.accesses()?;
@@ -292,28 +284,31 @@ impl FileSystem {
             // With nothing to free, no backup has to start over.
             superblock.collections.count =
                 superblock.collections.count.wrapping_add((!steps.is_empty()).into());
-            superblock.collections.is_due = !steps.is_empty();
+            superblock.collections.is_due = !steps.is_empty() || !marks.links.is_empty();
             superblock.collections.has_loose_blobs = marks.has_loose_blobs;
             Ok(Some(superblock.collections.count))
         })?;
         let count = count.value.ok_or(Fault::Changed)?;
-        let freed = delete(&accesses, &garbage)?;
+        delete(&accesses, &garbage)?;
         accesses.begin(UPDATE_TRANSACTIONS)?;
         for (index, some) in steps.chunks(STEPS_AT_ONCE).enumerate() {
             self.volume.change_within(&accesses, |transaction| {
                 let collections = &mut transaction.superblock.collections;
-                collections.is_due &=
-                    collections.count != count || (index + 1) * STEPS_AT_ONCE < steps.len();
+                collections.is_due &= collections.count != count
+                    || !marks.links.is_empty()
+                    || (index + 1) * STEPS_AT_ONCE < steps.len();
                 some.iter().try_for_each(|step| transaction.finish_collection(step))
             })?;
         }
         accesses.finish()?;
         cache.prune(&marks.pages, 1)?;
-        Ok(freed)
+        // This takes room, so it comes after the freeing. The next round then finds no links.
+        marks.links.iter().try_for_each(|(folder, entry)| self.part_from_links(*folder, entry))?;
+        if marks.links.is_empty() { Ok(()) } else { Err(Fault::Changed) }
     }
 }
 
-fn delete(accesses: &PaddedAccesses<'_>, garbage: &[FreedBits]) -> Result<u64> {
+fn delete(accesses: &PaddedAccesses<'_>, garbage: &[FreedBits]) -> Result<()> {
     let ids = || {
         garbage.iter().flat_map(|bits| {
             let unneeded = bits.blocks().filter(|&(_, is_set)| is_set);
@@ -331,7 +326,7 @@ fn delete(accesses: &PaddedAccesses<'_>, garbage: &[FreedBits]) -> Result<u64> {
             Ok(())
         })?;
     }
-    accesses.finish().map(|()| count)
+    accesses.finish()
 }
 
 impl Transaction<'_> {

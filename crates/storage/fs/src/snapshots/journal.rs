@@ -77,11 +77,13 @@ impl<'a> Journal<'a> {
         Ok(entries)
     }
 
-    /// Forgets all, since the backup has ended.
-    pub fn clear(&mut self) {
+    /// Forgets all but the new tree's top, since the backup has ended.
+    pub fn finish(&mut self, top: &Entry) {
         self.file.cut(0);
-        self.header = JournalHeader::default();
+        self.header =
+            JournalHeader { last_top: top.attributes.extra.content, ..JournalHeader::default() };
         self.leaves.clear();
+        self.write_header();
     }
 
     /// Finds out what earlier runs have left. The streams of the last move from their lease into the

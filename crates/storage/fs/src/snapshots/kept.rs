@@ -9,10 +9,10 @@ use veilram_error::{Error, Result};
 
 use super::page_cache::PageCache;
 use super::previous::{Listing, Previous};
-use crate::attempt::{Attempt, Fault};
+use crate::attempt::Attempt;
 use crate::commands::{FileSystem, StagingWriter};
-use crate::format::{Extra, Kind, LinkGroup, MOUNTER, NodeId, SourceOwner};
-use crate::model::{Attributes, Entry, Inode, NodeRange, Orphan};
+use crate::format::{Extra, Kind, LinkGroup, MOUNTER, NodeId, Posix, SourceOwner};
+use crate::model::{Attributes, Body, Entry, Extents, Inode, NodeRange, Orphan};
 use crate::nodes::{Disposal, FoundNode, Piece, Removable, Transaction};
 use crate::padding::{BatchSeries, NAME_COMMIT, file_blocks, file_class};
 
@@ -20,30 +20,30 @@ use crate::padding::{BatchSeries, NAME_COMMIT, file_blocks, file_class};
 const SMALL_FILE: u64 = 4;
 
 impl FileSystem {
-    /// Returns whether all in the kept tree is either as a backup wrote it, or like that in the new tree.
+    /// Returns whether all in the kept tree is in the new tree too, or in a snapshot. Content that no
+    /// backup wrote counts as new, since nothing is known of its bytes.
     pub(super) fn holds_nothing_new(
         &self,
         kept: &Entry,
         new: &Entry,
+        is_all_in_snapshots: bool,
         cache: &PageCache<'_>,
     ) -> Result<bool> {
         let previous = self.read(|walker| Previous::read(walker, kept))?;
         let mut pairs = vec![(kept.clone(), new.clone())];
         while let Some((old, new)) = pairs.pop() {
+            if !is_alike(old.attributes, new.attributes) {
+                return Ok(false);
+            }
             let (Some(entries), Some(top)) =
                 (previous.own_folders.get(&old.node), new.attributes.top_page())
             else {
-                // The attributes of a top with hard links are in its inode, so it counts as new.
-                let is_alike =
-                    old.attributes.plain() == new.attributes.plain() && !old.attributes.is_linked();
-                let has_no_more = old.attributes.extra.xattrs.is_none_or(|blob| blob.is_shared);
-                if is_alike && has_no_more {
-                    continue;
-                }
-                return Ok(false);
+                continue;
             };
             let mut listing = Listing::shared(top);
-            for old in entries.iter().filter(|old| !old.attributes.is_backed_up()) {
+            for old in
+                entries.iter().filter(|old| !(is_all_in_snapshots && old.attributes.is_backed_up()))
+            {
                 while listing.next_if(cache, |name| name < &old.name[..])?.is_some() {}
                 match listing.next_if(cache, |name| name == old.name)? {
                     Some(new) => pairs.push((old.clone(), new)),
@@ -87,6 +87,8 @@ impl FileSystem {
                 copy.attributes.extra.xattrs = Some(transaction.add_blob(bytes));
             }
             if !copy.attributes.extra.has_no_inode {
+                let body = Body::of(&copy)?;
+                transaction.set_body(&mut copy, body);
                 transaction.store(&copy);
             }
             transaction.release(&old, Removable::Anything, Disposal::Sweep)?;
@@ -95,13 +97,18 @@ impl FileSystem {
                 .map(|()| true)
         };
         let node = NodeId::first_of(self.volume.new_prefix());
-        if attributes.size <= SMALL_FILE * limits.block_size {
-            let has_content = matches!(attributes.kind, Kind::File | Kind::Symlink);
+        let shared = entry.attributes.extra.content.filter(|blob| blob.is_shared);
+        if shared.is_some() || attributes.size <= SMALL_FILE * limits.block_size {
+            let has_content =
+                shared.is_none() && matches!(attributes.kind, Kind::File | Kind::Symlink);
             let bytes =
                 has_content.then(|| self.read(|walker| walker.bytes_of(&file, 0..u64::MAX)));
             let bytes = bytes.transpose()?.unwrap_or_default();
             return self.edit(self.one_name()?, |transaction| {
-                attributes.extra.content = Some(transaction.add_blob(&bytes));
+                attributes.extra.content =
+                    Some(shared.unwrap_or_else(|| transaction.add_blob(&bytes)));
+                attributes.extra.map_length =
+                    shared.map_or(0, |_| entry.attributes.extra.map_length);
                 match replace(transaction, Inode::in_place_of(node, attributes, None))? {
                     true => Ok(()),
                     false => Err(gone().into()),
@@ -109,14 +116,17 @@ impl FileSystem {
             });
         }
         attributes.extra.has_no_inode = false;
-        let copy = Inode::new(node, attributes, limits.content_blocks(attributes.size), Vec::new());
+        attributes.posix =
+            Some(Posix { links: 1, is_linked: false, ..entry.attributes.posix_or_default(0) });
+        let mut copy = Inode::new(node, attributes, 0, Vec::new());
+        copy.extension.parent = folder;
         let lease = Orphan::Staged(NodeRange::new(node.prefix, 1));
         self.stage(
             lease,
             self.one_name()?,
             |_| Ok(()),
             |stage| {
-                self.copy_blocks(&file, &copy, stage)?;
+                self.copy_blocks(&file, &mut copy, stage)?;
                 self.edit(self.one_name()?, |transaction| {
                     stage.end_lease(transaction)?;
                     if replace(transaction, copy.clone())? { Ok(()) } else { Err(gone().into()) }
@@ -125,47 +135,68 @@ impl FileSystem {
         )
     }
 
+    /// Copies all blocks that are no holes, and gives `copy` their extents.
     fn copy_blocks(
         &self,
         file: &FoundNode,
-        copy: &Inode,
+        copy: &mut Inode,
         stage: &mut StagingWriter<'_>,
     ) -> Result<()> {
         let limits = self.volume.limits()?;
-        let block_size = limits.block_size as usize;
+        let block_size = limits.block_size;
+        // After a kill, a sweep has to look for every block.
+        Body::Blocks(Extents::first(copy.attributes.size.div_ceil(block_size)))
+            .put_into(copy, limits);
         stage.push(copy.node.inode_id(), copy.encode())?;
-        let (mut block, mut numbers) = (Vec::new(), 0..);
-        let mut write = |mut bytes: &[u8], is_last: bool| {
-            while !bytes.is_empty() || (is_last && !block.is_empty()) {
-                let part;
-                (part, bytes) = bytes.split_at(bytes.len().min(block_size - block.len()));
-                block.extend_from_slice(part);
-                if block.len() == block_size || is_last {
-                    let id = copy.node.block_id(numbers.next().unwrap_or_default());
-                    stage.push(id, std::mem::take(&mut block))?;
-                }
-            }
-            Result::Ok(())
-        };
-        let zeros = vec![0; block_size];
+        let (mut extents, mut block, mut number, mut offset) =
+            (Extents::default(), Vec::new(), 0, 0);
         self.read(|walker| {
             walker.contents(&[file], |_, piece| {
-                match piece {
-                    Piece::Bytes(bytes) => write(bytes, false),
-                    Piece::Zeros(length) => (0..length).step_by(block_size).try_for_each(|done| {
-                        write(&zeros[..block_size.min((length - done) as usize)], false)
-                    }),
-                    Piece::Gone => Err(gone()),
+                let mut bytes = match piece {
+                    Piece::Bytes(bytes) => bytes,
+                    Piece::Zeros(length) => {
+                        offset += length;
+                        return Ok(());
+                    }
+                    Piece::Gone => return Err(gone().into()),
+                };
+                while !bytes.is_empty() {
+                    if offset / block_size != number && !block.is_empty() {
+                        stage.push(copy.node.block_id(number), std::mem::take(&mut block))?;
+                    }
+                    number = offset / block_size;
+                    extents.insert(number);
+                    block.resize((offset % block_size) as usize, 0);
+                    let part;
+                    (part, bytes) =
+                        bytes.split_at(bytes.len().min(block_size as usize - block.len()));
+                    block.extend_from_slice(part);
+                    offset += part.len() as u64;
                 }
-                .map_err(Fault::Failed)
+                Ok(())
             })
         })?;
-        write(&[], true)?;
-        if self.volume.is_padded {
-            stage.fill_to(file_blocks(file_class(copy.blocks), limits))?;
+        if !block.is_empty() {
+            stage.push(copy.node.block_id(number), block)?;
         }
+        if self.volume.is_padded {
+            stage.fill_to(file_blocks(file_class(extents.count()), limits))?;
+        }
+        Body::Blocks(extents).put_into(copy, limits);
         stage.flush()
     }
+}
+
+/// Compares all but the entries of a folder that has an inode.
+fn is_alike(old: Attributes, new: Attributes) -> bool {
+    let has_same_content = match old.is_folder() && !old.extra.has_no_inode {
+        true => (old.kind, old.mode) == (new.kind, new.mode),
+        false => old.plain() == new.plain() && old.extra.content == new.extra.content,
+    };
+    let has_same_owner =
+        old.known_owner() == (None, None) || old.known_owner() == new.known_owner();
+    // The attributes of a file with hard links are in its inode, so it counts as new.
+    has_same_content && has_same_owner && old.extra.xattrs == new.extra.xattrs && !old.is_linked()
 }
 
 fn gone() -> Error {

@@ -1,6 +1,6 @@
 //! Finding content and pages that the vault has already, under whatever name.
 //!
-//! The index takes 20 bytes for each file. It leads to a leaf, which is then read from this machine's disk.
+//! The index takes 12 bytes for each file. It leads to a leaf, which is then read from this machine's disk.
 
 use std::collections::HashMap;
 
@@ -27,37 +27,21 @@ pub(super) enum Leaf {
 #[derive(Default)]
 pub(super) struct KnownContent {
     leaves: Vec<Leaf>,
-    /// Each holds the low bits of a key, and the index of a leaf.
-    by_stamp: Vec<(u32, u32)>,
+    /// Each holds the low bits of a digest, and the index of a leaf.
     by_digest: Vec<(u32, u32)>,
     /// The low bits of all sizes.
     sizes: Vec<u32>,
     pub pages: HashMap<Digest, Blob>,
 }
 
-/// What to look a file up by.
-#[derive(Clone, Copy)]
-pub(super) enum Clue {
-    Stamp(u64),
-    Digest(Digest),
+fn low_bits(digest: Digest) -> u32 {
+    u32::from_le_bytes(digest.as_chunks().0[0])
 }
 
-impl Clue {
-    fn key(self) -> u32 {
-        match self {
-            Self::Stamp(stamp) => stamp as u32,
-            Self::Digest(digest) => u32::from_le_bytes(digest.as_chunks().0[0]),
-        }
-    }
-
-    pub fn fits(self, entry: &Entry, size: u64) -> bool {
-        let fits = |Fingerprint { stamp, digest }| match self {
-            Self::Stamp(wanted) => wanted == stamp,
-            Self::Digest(wanted) => wanted == digest,
-        };
-        entry.attributes.is_backed_up()
-            && entry.attributes.size == size
-            && entry.fingerprint.is_some_and(fits)
+impl Entry {
+    /// Returns the fingerprint, if a backup wrote the entry and it has this size.
+    pub(super) fn fingerprint_at(&self, size: u64) -> Option<Fingerprint> {
+        self.fingerprint.filter(|_| self.attributes.is_backed_up() && self.attributes.size == size)
     }
 }
 
@@ -76,16 +60,14 @@ impl KnownContent {
             .iter()
             .filter(|entry| !entry.attributes.is_folder() && entry.attributes.size > 0)
         {
-            let Some(Fingerprint { stamp, digest }) = entry.fingerprint else { continue };
-            self.by_stamp.push((Clue::Stamp(stamp).key(), index));
-            self.by_digest.push((Clue::Digest(digest).key(), index));
+            let Some(Fingerprint { digest, .. }) = entry.fingerprint else { continue };
+            self.by_digest.push((low_bits(digest), index));
             self.sizes.push(entry.attributes.size as u32);
         }
     }
 
     /// Makes the index ready for lookups.
     pub fn sort(&mut self) {
-        self.by_stamp.sort_unstable();
         self.by_digest.sort_unstable();
         self.sizes.sort_unstable();
         self.sizes.dedup();
@@ -98,14 +80,15 @@ impl KnownContent {
 
     pub fn find(
         &self,
-        clue: Clue,
+        digest: Digest,
         size: u64,
         cache: &PageCache<'_>,
         journal: &Journal<'_>,
     ) -> Result<Option<Entry>> {
-        let index = if let Clue::Stamp(_) = clue { &self.by_stamp } else { &self.by_digest };
-        let candidates = &index[index.partition_point(|&(key, _)| key < clue.key())..];
-        for &(_, leaf) in candidates.iter().take_while(|&&(key, _)| key == clue.key()) {
+        let (index, wanted) = (&self.by_digest, low_bits(digest));
+        let fits = |entry: &Entry| entry.fingerprint_at(size).is_some_and(|it| it.digest == digest);
+        let candidates = &index[index.partition_point(|&(key, _)| key < wanted)..];
+        for &(_, leaf) in candidates.iter().take_while(|&&(key, _)| key == wanted) {
             let entries = match self.leaves[leaf as usize] {
                 Leaf::Noted(position) => journal.stored_entries(position)?,
                 Leaf::Shared(blob) => match Page::decode_shared(&cache.get(blob)?)? {
@@ -113,7 +96,7 @@ impl KnownContent {
                     Page::Branch(_) => continue,
                 },
             };
-            if let Some(found) = entries.into_iter().find(|entry| clue.fits(entry, size)) {
+            if let Some(found) = entries.into_iter().find(fits) {
                 return Ok(Some(found));
             }
         }

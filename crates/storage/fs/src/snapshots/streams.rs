@@ -41,6 +41,8 @@ pub(super) struct Streams<'a, 'j> {
     sent: [u64; 2],
     /// Holds the blocks of this stage, each after the number of its stream. This is `None` in a dry run.
     spool: Option<SealedFile<'a>>,
+    /// The blocks and fillers that the stages have sent.
+    padded_sent: u64,
     /// The total of blocks at which this stage ends.
     stage_end: u64,
     pub lease: Option<StagingWriter<'a>>,
@@ -66,6 +68,7 @@ impl<'a, 'j> Streams<'a, 'j> {
             made,
             sent,
             spool,
+            padded_sent: 0,
             stage_end: 0,
             lease,
         };
@@ -138,8 +141,7 @@ impl<'a, 'j> Streams<'a, 'j> {
 
     fn end_block(&mut self, stream: u32) -> Result<()> {
         if self.made.iter().sum::<u64>() == self.stage_end && !self.is_dry_run() {
-            self.send(self.stage_end)?;
-            self.stage_end = self.next_stage_end();
+            self.end_stage()?;
         }
         let tail = &mut self.tails[stream as usize];
         if let Some(spool) = &mut self.spool {
@@ -147,6 +149,12 @@ impl<'a, 'j> Streams<'a, 'j> {
         }
         tail.clear();
         self.made[stream as usize] += 1;
+        Ok(())
+    }
+
+    fn end_stage(&mut self) -> Result<()> {
+        self.send(self.stage_end)?;
+        self.stage_end = self.next_stage_end();
         Ok(())
     }
 
@@ -164,6 +172,10 @@ impl<'a, 'j> Streams<'a, 'j> {
             _ => tree_class(total),
         };
         if padded > SMALL_BACKUP || self.lease.is_some() {
+            // The fillers go in the stages that blocks would, or the last stage would show the size.
+            while self.stage_end < padded {
+                self.end_stage()?;
+            }
             return self.send(padded).map(|()| Vec::new());
         }
         self.files.store().make_room(padded + NAME_COMMIT)?;
@@ -192,7 +204,8 @@ impl<'a, 'j> Streams<'a, 'j> {
             }
         };
         let sent: u64 = self.sent.iter().sum();
-        let (count, padded) = (self.made.iter().sum::<u64>() - sent, padded_total - sent);
+        let (count, padded) =
+            (self.made.iter().sum::<u64>() - sent, padded_total - self.padded_sent);
         let batches = padded.div_ceil(self.limits.batch() as u64 - 1);
         let ordinary = Work { new_blocks: padded, ..Work::batches(padded + batches, batches) };
         let in_bulk = Work { new_blocks: padded, bulk_blocks: padded, ..Work::default() };
@@ -209,7 +222,7 @@ impl<'a, 'j> Streams<'a, 'j> {
         let mut next = reader(self.spool.as_ref(), self.prefix, self.sent);
         lease.write(Load { count, next: &mut next }, padded, is_bulk)?;
         drop(next);
-        self.sent = self.made;
+        (self.sent, self.padded_sent) = (self.made, padded_total);
         self.spool.iter_mut().for_each(|spool| spool.cut(0));
         Ok(())
     }

@@ -31,7 +31,7 @@ pub enum Confirmation {
 /// How many blocks one atomic access can cover.
 #[derive(Clone, Copy, Debug)]
 pub struct BatchRoom {
-    /// The limit for any access, which is 64 or more.
+    /// The limit for any access, which is 32 or more.
     pub most: u64,
     /// What the next access can cover at no extra cost.
     pub cheap: u64,
@@ -64,6 +64,19 @@ pub trait BlockStore: Send + Sync {
         confirmation: Confirmation,
         act: &mut dyn FnMut(&mut dyn Batch<'v>) -> Result<()>,
     ) -> Result<()>;
+
+    /// Reads blocks in order, in as many unconfirmed accesses as that takes.
+    fn read_blocks(&self, ids: &[BlockId]) -> Result<Vec<Option<Vec<u8>>>> {
+        let mut values = Vec::with_capacity(ids.len());
+        while values.len() < ids.len() {
+            let done = values.len();
+            self.access(&ids[done..], 1, Confirmation::Later, &mut |batch| {
+                values.splice(done.., copy_values(batch, batch.count()));
+                Ok(())
+            })?;
+        }
+        Ok(values)
+    }
 
     /// Returns the most bytes in one block.
     fn block_size(&self) -> u64;
@@ -188,20 +201,9 @@ impl dyn BlockStore {
         Ok(value.expect("an access that succeeds has run its action"))
     }
 
-    /// Reads blocks in order, in as many accesses as that takes.
-    pub(crate) fn read(&self, ids: &[BlockId]) -> Result<Vec<Option<Vec<u8>>>> {
-        let mut values = Vec::with_capacity(ids.len());
-        while values.len() < ids.len() {
-            values.extend(self.update_some(&ids[values.len()..], 1, |batch| {
-                Ok(copy_values(batch, batch.count()))
-            })?);
-        }
-        Ok(values)
-    }
-
     /// Reads blocks through the cache, if there is one.
     pub(crate) fn read_cached(&self, ids: &[BlockId]) -> Result<Vec<Option<Vec<u8>>>> {
-        self.cache().map_or_else(|| self.read(ids), |cache| cache.read(ids))
+        self.cache().map_or_else(|| self.read_blocks(ids), |cache| cache.read(ids))
     }
 
     /// Makes later reads see all that other instances have done so far.

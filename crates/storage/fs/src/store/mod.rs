@@ -2,6 +2,7 @@
 
 mod interface;
 mod memory;
+mod steady;
 mod vault;
 
 pub(crate) use interface::copy_values;
@@ -9,3 +10,5 @@ pub use interface::{
     Batch, BatchRoom, BlockCache, BlockStore, BulkLoader, Confirmation, Scanner, Usage,
 };
 pub use memory::{MemoryBlockStore, MemoryBlocks};
+pub(crate) use steady::Pace;
+pub use steady::{SteadyRate, SteadyStore};

@@ -45,6 +45,10 @@ impl BlockStore for Vault {
         }
     }
 
+    fn read_blocks(&self, ids: &[BlockId]) -> Result<Vec<Option<Vec<u8>>>> {
+        self.read_many(ids)
+    }
+
     fn block_size(&self) -> u64 {
         Vault::block_size(self) as u64
     }

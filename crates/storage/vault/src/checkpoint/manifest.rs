@@ -67,6 +67,11 @@ impl Manifest {
         }
     }
 
+    /// Returns the key that hashes ids.
+    pub fn effective_block_key(&self) -> Key {
+        self.block_key.clone().unwrap_or_else(|| self.keys.master.derive("block keys", &[]))
+    }
+
     pub fn head(&self) -> Head {
         self.history.head(self.last_entry, self.generation)
     }

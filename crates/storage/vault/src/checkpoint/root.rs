@@ -116,10 +116,16 @@ pub(crate) fn open_manifest(context: &Context, root: &Root) -> Result<Manifest> 
     let text = manifest_key(&master, root.version)
         .open_box(&bound(root), &mut sealed)
         .map_err(|_| damaged(""))?;
-    if root.vault_id != context.id {
+    let manifest = Manifest::decode(root, master, text)?;
+    // The first root is taken before it can be verified, so a revoked member may have made it.
+    let has_changed = |block_size| {
+        block_size != manifest.geometry.block_size
+            || manifest.effective_block_key().expose() != context.block_key.expose()
+    };
+    if root.vault_id != context.id || context.block_size.is_some_and(has_changed) {
         return Err(Error::tampered("the vault was replaced by another while it was in use"));
     }
-    Manifest::decode(root, master, text)
+    Ok(manifest)
 }
 
 fn manifest_key(master: &Key, version: u16) -> Key {

@@ -12,12 +12,13 @@ use veilram_error::{Error, ErrorKind, Result};
 use super::callers::Answer;
 use super::core::{Core, Guard};
 use super::handle::Engine;
+use super::lingering::{LINGER, Posting};
 use super::query::Query;
 use super::state::State;
 use crate::batch::Batch;
 use crate::history::DurableHead;
 use crate::log::{ReadyResult, Request, Ticket};
-use crate::record::{BlockId, BlockKey};
+use crate::record::{self, BlockId, BlockKey};
 
 /// How often an access starts over because others took this instance for dead.
 const ATTEMPTS: usize = 8;
@@ -28,6 +29,7 @@ impl Engine {
         &self,
         ids: &[BlockId],
         at_least: usize,
+        posting: Posting,
         mut act: impl FnMut(&mut Batch<'_, 'v>) -> Result<T>,
     ) -> Result<T> {
         let core = &self.core;
@@ -41,7 +43,7 @@ impl Engine {
         let mut most = geometry.longest_batch() as usize;
         for _ in 0..ATTEMPTS {
             let keys = ids.iter().take(most.max(at_least)).map(|id| core.context.key_of(id));
-            let outcome = core.try_access(keys.collect(), at_least as u64, &mut act);
+            let outcome = core.try_access(keys.collect(), at_least as u64, posting, &mut act);
             if let Some(outcome) = core.stop_on_failure(outcome)? {
                 return outcome.unwrap_or_else(|panic| resume_unwind(panic));
             }
@@ -63,14 +65,19 @@ impl Core {
         &self,
         keys: Vec<BlockKey>,
         at_least: u64,
+        posting: Posting,
         act: impl FnOnce(&mut Batch<'_, 'v>) -> Result<T>,
     ) -> Result<Finished<T>> {
         let mut state = self.state.lock();
+        if state.log.keys().roster.is_some() && state.sharing.is_view_stale() {
+            // The master key may have changed meanwhile, and a revoked member could read this registration.
+            self.catch_up(&mut state)?;
+        }
         self.wait_for_merges(&mut state, keys.len() as u64)?;
         state.callers.count += 1;
         let outcome = match self.request(&mut state, Request::Queries { keys, at_least })? {
             Answer::Registered(query, head) => {
-                MutexGuard::unlocked(&mut state, || self.finish_batch(&query, head, false, act))
+                MutexGuard::unlocked(&mut state, || self.finish_batch(&query, head, posting, act))
             }
             Answer::Logged | Answer::Overtaken => Ok(None),
         };
@@ -101,7 +108,7 @@ impl Core {
         &self,
         query: &Query,
         head: DurableHead,
-        is_taken_over: bool,
+        posting: Posting,
         act: impl FnOnce(&mut Batch<'_, 'v>) -> Result<T>,
     ) -> Result<Finished<T>> {
         let place_in_queue = |state: &State| {
@@ -132,7 +139,7 @@ impl Core {
             }
         }
         let live = state.outbox.live_blocks().unwrap_or(state.log.end().live_blocks);
-        let capacity = state.log.position().limit();
+        let capacity = state.block_limit();
         let discards = state.outbox.discards();
         let (outcome, live_blocks) =
             MutexGuard::unlocked(&mut state, || work_out(query, &mut results, live, capacity, act));
@@ -147,13 +154,24 @@ impl Core {
             return Ok(None);
         }
         let records = query.distinct_keys().map(|(at, key)| (key, query.record_at(at))).collect();
+        let lingers = posting == Posting::Lingering && state.may_linger();
+        if lingers {
+            let records = record::in_results(&results, query.geometry.result_size());
+            self.context.cache.lock().take_in(records);
+        }
         let ticket = state.outbox.add_result(ReadyResult {
             bytes: Arc::new(results),
             records,
             live_blocks,
-            is_taken_over,
+            is_taken_over: posting == Posting::TakenOver,
+            lingers_until: lingers.then(|| self.context.clock().now() + LINGER),
         });
         self.progress.notify_all();
+        if lingers {
+            state.callers.give_up_answer(ticket);
+            self.poster.notify_one();
+            return Ok(Some(outcome));
+        }
         Ok(matches!(self.wait_for_answer(&mut state, ticket)?, Answer::Logged).then_some(outcome))
     }
 }

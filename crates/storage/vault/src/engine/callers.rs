@@ -28,6 +28,8 @@ pub(super) struct Callers {
     /// How many threads are making an access.
     pub count: usize,
     answers: HashMap<Ticket, Answer>,
+    /// The tickets of lingering results, whose answers nobody takes.
+    unclaimed: HashSet<Ticket>,
     /// The registrations of the pending batches that one of these threads is finishing.
     attended: HashSet<EntryNumber>,
 }
@@ -42,6 +44,11 @@ impl Callers {
         self.answers.extend(outcomes.logged.into_iter().map(|ticket| (ticket, Answer::Logged)));
         self.answers
             .extend(outcomes.overtaken.into_iter().map(|ticket| (ticket, Answer::Overtaken)));
+        self.unclaimed.retain(|ticket| self.answers.remove(ticket).is_none());
+    }
+
+    pub fn give_up_answer(&mut self, ticket: Ticket) {
+        self.unclaimed.insert(ticket);
     }
 
     pub fn take_answer(&mut self, ticket: Ticket) -> Option<Answer> {

@@ -88,7 +88,13 @@ impl Core {
         };
         state.take_root(root, expected.manifest.generation)?;
         // This comes before anything is deleted, so that no older root can be passed off as this one.
-        MutexGuard::unlocked(state, || context.heads.remember(head))?;
+        MutexGuard::unlocked(state, || {
+            if manifest.keys.change_count() > expected.manifest.keys.change_count() {
+                let roster = manifest.keys.verified_roster(context.id)?;
+                roster.iter().try_for_each(|roster| context.remember_roster(roster))?;
+            }
+            context.heads.remember(head)
+        })?;
         state.checkpoints.end();
         Ok(())
     }

@@ -25,6 +25,7 @@ pub(super) struct Core {
     pub merger: Condvar,
     pub syncer: Condvar,
     pub deleter: Condvar,
+    pub poster: Condvar,
 }
 
 impl Core {
@@ -37,11 +38,12 @@ impl Core {
             merger: Condvar::new(),
             syncer: Condvar::new(),
             deleter: Condvar::new(),
+            poster: Condvar::new(),
         }
     }
 
     pub fn wake_all(&self) {
-        for waiters in [&self.progress, &self.merger, &self.syncer, &self.deleter] {
+        for waiters in [&self.progress, &self.merger, &self.syncer, &self.deleter, &self.poster] {
             waiters.notify_all();
         }
     }

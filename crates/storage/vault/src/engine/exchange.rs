@@ -280,7 +280,12 @@ impl Core {
                         .writer_of(self.context.history_pages(&root.manifest.keys.master), entry)?
                         == writer
                 {
-                    self.context.heads.remember(Head { entry, generation, writer })?;
+                    self.context.heads.remember(Head {
+                        entry,
+                        generation,
+                        writer,
+                        roster: None,
+                    })?;
                     outcomes.logged.push(ticket);
                 }
             }

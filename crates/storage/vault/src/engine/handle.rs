@@ -8,6 +8,7 @@ use parking_lot::{Condvar, MutexGuard};
 use veilram_error::{Error, ErrorKind, Result};
 
 use super::core::{Core, Job};
+use super::lingering::Posting;
 use crate::format::{Notice, RosterChange, SignedChange, encode};
 use crate::geometry::Geometry;
 use crate::keys::Keys;
@@ -39,6 +40,7 @@ impl Engine {
         self.core.state.lock().lifecycle.has_threads = true;
         self.spawn("veilram-merge", Core::merge_step, |core| &core.merger)?;
         self.spawn("veilram-sync", Core::sync_or_commit, |core| &core.syncer)?;
+        self.spawn("veilram-post", Core::post_lingering, |core| &core.poster)?;
         self.spawn("veilram-delete", Core::delete_garbage, |core| &core.deleter)?;
         self.spawn("veilram-evict", Core::delete_cached_garbage, |core| &core.deleter)
     }
@@ -106,7 +108,7 @@ impl Engine {
     /// The live blocks, and the most that there may be.
     pub fn usage(&self) -> (u64, u64) {
         let state = self.core.state.lock();
-        (state.log.end().live_blocks, state.log.position().limit())
+        (state.log.end().live_blocks, state.block_limit())
     }
 
     /// Whether no access and no load was ever made.
@@ -165,7 +167,11 @@ impl Engine {
         let needs_access = !(is_setting_up && self.is_unused());
         let logged = core.request(&mut core.state.lock(), Request::Notice(notice));
         core.stop_on_failure(logged.and_then(|_| core.checkpoint()))?;
-        if needs_access { self.access(&[BlockId::default()], 1, |_| Ok(())) } else { Ok(()) }
+        if needs_access {
+            self.access(&[BlockId::default()], 1, Posting::AtOnce, |_| Ok(()))
+        } else {
+            Ok(())
+        }
     }
 
     /// Does the merging that is due, and makes the manifest catch up with the log.
@@ -176,6 +182,7 @@ impl Engine {
     fn finish_work(&self) -> Result<()> {
         let core = &self.core;
         let heads = &core.context.heads;
+        self.settle()?;
         let mut state = core.state.lock();
         state.check()?;
         state.sharing.note_leaving();

@@ -1,4 +1,4 @@
-//! Results of plain reads, which wait a moment to share the next registration's append and sync.
+//! Results of lone reads, which wait a moment to share the next registration's append and sync.
 //!
 //! Such a read has its answer before its result is in the log. That is safe, since whoever takes the
 //! batch over finishes it as reads, which gives the same result.
@@ -48,10 +48,13 @@ impl Core {
 impl Engine {
     /// Posts all lingering results now.
     pub fn settle(&self) -> Result<()> {
-        let mut state = self.core.state.lock();
-        while state.outbox.lingering_until().is_some() {
-            self.core.make_progress(&mut state, None)?;
-        }
-        Ok(())
+        let post = || {
+            let mut state = self.core.state.lock();
+            while state.outbox.lingering_until().is_some() {
+                self.core.make_progress(&mut state, None)?;
+            }
+            Ok(())
+        };
+        self.core.stop_on_failure(post())
     }
 }

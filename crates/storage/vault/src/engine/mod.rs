@@ -15,6 +15,7 @@ mod core;
 mod exchange;
 mod exchange_state;
 mod handle;
+mod lingering;
 mod merges;
 mod open;
 mod query;
@@ -23,4 +24,5 @@ mod state;
 mod takeover;
 
 pub(crate) use handle::Engine;
+pub(crate) use lingering::Posting;
 pub(crate) use open::make_room;

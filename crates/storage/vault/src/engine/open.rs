@@ -17,7 +17,8 @@ use super::state::{RebuildPhase, State};
 use crate::checkpoint::{Needs, StoredRoot};
 use crate::context::{Context, Epoch, Mode};
 use crate::format::{ChainEnd, Cursor, Object};
-use crate::history::KnownHeads;
+use crate::history::{KnownHeads, check_roster};
+use crate::keys::RosterMark;
 use crate::log::{Frame, Frames, NO_ENTRY, Source, read_on};
 use crate::numbers::{Period, QueryNumber};
 use crate::survey::{Survey, from_the_root};
@@ -62,13 +63,16 @@ impl Engine {
 
     /// Takes the vault as it is, though it was rolled back. The storage may have seen probes
     /// that this history does not know of, so every block gets a new label before any other.
-    pub fn open_rolled_back(context: &Arc<Context>) -> Result<Self> {
+    /// Its roster still has to pass `seen`.
+    pub fn open_rolled_back(context: &Arc<Context>, seen: Option<RosterMark>) -> Result<Self> {
         let (mut engine, _) = Self::replay(context, Arc::new(StoredRoot::read(context)?), None)?;
         let core = engine.core.clone();
         let mut state = core.state.lock();
         let epoch = state.epoch.clone();
         let (period, cursor) = state.cursor();
         let end = state.log.end();
+        let roster = state.log.keys().verified_roster(context.id)?;
+        check_roster(seen, roster.as_ref())?;
         state.log.abandon_pending();
         state.rebuild = RebuildPhase::Building;
         state.checkpoints.note_groups(context.server.groups()?);
@@ -79,7 +83,6 @@ impl Engine {
             Mode::Shared(_) => core.close_log(&epoch, period, cursor, end),
         })?;
         let head = core.state.lock().head();
-        let roster = core.state.lock().log.keys().verified_roster(context.id)?;
         context.heads.reset(head, roster.map(|roster| roster.mark()))?;
         context.place.accept()?;
         engine.start()?;

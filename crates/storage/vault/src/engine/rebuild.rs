@@ -82,14 +82,13 @@ impl Engine {
         self.outgrown_at().map_or(Ok(()), |_| self.rebuild(Changes::default()))
     }
 
-    /// `change` gets the keys as they are once nobody else can change them, and this returns the new ones.
-    pub fn rekey(&mut self, change: &dyn Fn(&Keys) -> Result<Keys>) -> Result<Keys> {
+    /// `change` gets the keys as they are once nobody else can change them.
+    pub fn rekey(&mut self, change: &dyn Fn(&Keys) -> Result<Keys>) -> Result<()> {
         let core = &self.core;
         core.stop_on_failure(core.stop_other_instances())?;
         let old = core.state.lock().log.keys().clone();
         let keys = change(&old).inspect_err(|_| core.state.lock().rebuild = RebuildPhase::None)?;
-        self.rebuild_stopped(Changes { keys: Some(keys.clone()), ..Changes::default() })
-            .map(|()| keys)
+        self.rebuild_stopped(Changes { keys: Some(keys), ..Changes::default() })
     }
 
     fn rebuild(&mut self, changes: Changes<'_, '_>) -> Result<()> {

@@ -105,6 +105,13 @@ impl State {
         self.lifecycle.failure.clone().map_or(Ok(()), Err)
     }
 
+    /// The most live blocks that this instance's accesses may leave.
+    pub fn block_limit(&self) -> u64 {
+        let position = self.log.position();
+        let is_frozen = self.epoch.context.is_capacity_frozen.load(Relaxed);
+        if is_frozen { position.capacity } else { position.limit() }
+    }
+
     pub fn head(&self) -> Head {
         self.history.head(self.log.end().last_entry)
     }

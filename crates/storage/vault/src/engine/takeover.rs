@@ -6,6 +6,7 @@ use parking_lot::MutexGuard;
 use veilram_error::{ErrorKind, Result};
 
 use super::core::{Core, Guard};
+use super::lingering::Posting;
 use super::state::State;
 
 /// How long one look at the log waits for the other instances.
@@ -32,7 +33,7 @@ impl Core {
         let head = state.head();
         MutexGuard::unlocked(state, || {
             let head = self.context.heads.remember_durably(head)?;
-            self.finish_batch(&query, head, true, |_| Ok(()))
+            self.finish_batch(&query, head, Posting::TakenOver, |_| Ok(()))
         })?;
         Ok(true)
     }

@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use veilram_error::{Error, Result};
 
+use crate::keys::RosterMark;
 use crate::names::WriterName;
 use crate::numbers::{EntryNumber, Generation};
 
@@ -14,6 +15,8 @@ pub struct Head {
     pub(crate) entry: EntryNumber,
     pub(crate) generation: Generation,
     pub(crate) writer: WriterName,
+    /// A head for users also names the roster, since a revoked member could forge all the rest.
+    pub(crate) roster: Option<RosterMark>,
 }
 
 impl Head {
@@ -27,7 +30,8 @@ impl Head {
 
 impl fmt::Display for Head {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{}-{}", self.entry, self.generation, self.writer)
+        write!(f, "{}-{}-{}", self.entry, self.generation, self.writer)?;
+        self.roster.iter().try_for_each(|roster| write!(f, "-{roster}"))
     }
 }
 
@@ -36,11 +40,12 @@ impl FromStr for Head {
 
     fn from_str(text: &str) -> Result<Self> {
         let parse = || {
-            let mut parts = text.trim().splitn(3, '-');
+            let mut parts = text.trim().splitn(4, '-');
             let entry = EntryNumber(parts.next()?.parse().ok()?);
             let generation = Generation(parts.next()?.parse().ok()?);
             let writer = WriterName(hex::decode(parts.next()?).ok()?.try_into().ok()?);
-            Some(Self { entry, generation, writer })
+            let roster = parts.next().map(str::parse).transpose().ok()?;
+            Some(Self { entry, generation, writer, roster })
         };
         parse()
             .ok_or_else(|| Error::invalid(format!("{text:?} is not a head, as `info` prints it")))

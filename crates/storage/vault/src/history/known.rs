@@ -38,14 +38,8 @@ impl<'a> KnownHeads<'a> {
 
     /// Fails unless the vault's roster continues the last that this machine has seen.
     pub fn check_roster(&self, roster: Option<&Roster>) -> Result<()> {
-        if self.roster.is_some_and(|seen| roster.is_none_or(|roster| !roster.passes(seen))) {
-            return Err(Error::tampered(
-                "the vault was rolled back or forked to before a change of its members or keys, so \
-                 somebody who was shut out may be able to read it; only if you restored an old copy on \
-                 purpose, run `vault accept-rollback`, and then repeat that change",
-            ));
-        }
-        Ok(())
+        let expected = self.heads.iter().map(|(head, _)| head.roster);
+        expected.chain([self.roster]).try_for_each(|seen| check_roster(seen, roster))
     }
 
     /// Fails unless `history`, which ends at `now`, passes through all of these heads.
@@ -65,4 +59,16 @@ impl<'a> KnownHeads<'a> {
         }
         self.place.finish(now)
     }
+}
+
+/// Fails unless `roster` continues the one that was `seen`.
+pub(crate) fn check_roster(seen: Option<RosterMark>, roster: Option<&Roster>) -> Result<()> {
+    if seen.is_some_and(|seen| roster.is_none_or(|roster| !roster.passes(seen))) {
+        return Err(Error::tampered(
+            "the vault was rolled back or forked to before a change of its members or keys, so \
+             somebody who was shut out may be able to read it; only if you restored an old copy on \
+             purpose, run `vault accept-rollback --old-keys`, and then repeat that change",
+        ));
+    }
+    Ok(())
 }

@@ -15,7 +15,7 @@ mod verified;
 mod writers;
 
 pub use head::Head;
-pub(crate) use known::KnownHeads;
+pub(crate) use known::{KnownHeads, check_roster};
 pub(crate) use place::PlaceTracker;
 pub use store::{FolderHeadStore, HeadStore, MemoryHeadStore, Place, state_dir};
 pub(crate) use tracker::{DurableHead, HeadTracker, after_result};

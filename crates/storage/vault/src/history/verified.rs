@@ -106,7 +106,7 @@ mod tests {
 
     fn head(entry: u64, generation: u64, writer: u8) -> Head {
         let writer = WriterName([writer; 16]);
-        Head { entry: EntryNumber(entry), generation: Generation(generation), writer }
+        Head { entry: EntryNumber(entry), generation: Generation(generation), writer, roster: None }
     }
 
     fn with_three_entries() -> VerifiedHistory {

@@ -63,7 +63,7 @@ impl History {
     }
 
     pub fn head(&self, entry: EntryNumber, generation: Generation) -> Head {
-        Head { entry, generation, writer: self.recent_writer(entry) }
+        Head { entry, generation, writer: self.recent_writer(entry), roster: None }
     }
 
     /// Frees memory by continuing `stored`, which is this history up to `last_entry` with more of

@@ -16,4 +16,4 @@ pub use recovery::RecoveryKey;
 pub(crate) use roster::Roster;
 pub use roster::{Member, RosterMark};
 pub(crate) use slot::{PasswordKey, access_seed, vault_id};
-pub(crate) use state::Keys;
+pub(crate) use state::{Keys, Revocation};

@@ -4,6 +4,7 @@
 //! signed by somebody who was a member before and still is. Each machine remembers how far it has seen the
 //! list, and refuses one that does not continue that. A revoked member cannot continue it.
 
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::str::FromStr;
 
@@ -62,8 +63,17 @@ pub(crate) struct Roster {
     pub password_set_by: String,
     pub members: Vec<Member>,
     pub access_key: PublicBytes,
+    /// For each key, who has let it in.
+    sponsors: HashMap<PublicBytes, Sponsors>,
     /// The hash before each change, and the one after the last.
     hashes: Vec<[u8; 32]>,
+}
+
+#[derive(Clone, Default)]
+struct Sponsors {
+    signer: PublicBytes,
+    /// The signer and its own sponsors. Any member can sign with the access key, so that stands for all.
+    all: HashSet<PublicBytes>,
 }
 
 fn message(
@@ -77,8 +87,9 @@ fn message(
 
 impl Roster {
     pub fn empty(id: VaultId) -> Self {
-        let (password, password_set_by, members, access_key) = Default::default();
-        Self { password, password_set_by, members, access_key, hashes: vec![checksum(&id.0)] }
+        let (password, password_set_by, members, access_key, sponsors) = Default::default();
+        let hashes = vec![checksum(&id.0)];
+        Self { password, password_set_by, members, access_key, sponsors, hashes }
     }
 
     pub fn verify(stored: &StoredRoster, id: VaultId) -> Result<Self> {
@@ -96,6 +107,36 @@ impl Roster {
         member.map(|member| &member.name[..]).or((*key == self.password).then_some(PASSWORD))
     }
 
+    /// Whether `sponsor` has itself signed the change that brought `key` in.
+    pub fn was_let_in_by(&self, key: &PublicBytes, sponsor: &PublicBytes) -> bool {
+        self.sponsors.get(key).is_some_and(|sponsors| sponsors.signer == *sponsor)
+    }
+
+    /// Whether `key` came in through `sponsor`, other than by way of the key that is `trusted`.
+    pub fn owes_its_place(
+        &self,
+        key: &PublicBytes,
+        sponsor: &PublicBytes,
+        trusted: &PublicBytes,
+    ) -> bool {
+        let came_through =
+            |key, other| self.sponsors.get(key).is_some_and(|it| it.all.contains(other));
+        let is_vouched_for = key == trusted
+            || (came_through(key, trusted)
+                && came_through(trusted, sponsor)
+                && !came_through(sponsor, trusted));
+        key != sponsor && came_through(key, sponsor) && !is_vouched_for
+    }
+
+    fn note_sponsors(&mut self, key: PublicBytes, signer: PublicBytes) {
+        let mut all = self.sponsors.get(&signer).map(|it| it.all.clone()).unwrap_or_default();
+        match self.name_of(&signer) {
+            Some(_) => drop(all.insert(signer)),
+            None => all.extend(self.members.iter().map(|member| member.public_key)),
+        }
+        self.sponsors.insert(key, Sponsors { signer, all });
+    }
+
     /// Takes in the next change, and returns whether its signer had the right to it.
     fn follow(
         &mut self,
@@ -108,12 +149,14 @@ impl Roster {
         let has_right = match change.clone() {
             // Whoever has only the recovery file signs with the access key.
             RosterChange::Password(key) => {
+                self.note_sponsors(key, *signer);
                 self.password = key;
                 self.password_set_by = name.clone().unwrap_or("the recovery file".into());
                 keeps_master
                     && (name.is_some() || signer == access_key || (is_first && *signer == key))
             }
             RosterChange::Allow { name: new, key } => {
+                self.note_sponsors(key, *signer);
                 let allowed_by = name.clone().unwrap_or_default();
                 self.members.push(Member { name: new, public_key: key, allowed_by });
                 keeps_master && name.is_some()

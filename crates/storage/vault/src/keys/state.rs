@@ -1,7 +1,7 @@
 //! A vault's keys as of one point in its log, and the changes to them.
 
 use veilram_crypto::{Entropy, Key, PublicBytes, wrap_for};
-use veilram_error::{Error, ErrorKind, Result};
+use veilram_error::{Error, ErrorKind, Remedy, Result};
 
 use super::keychain::Keychain;
 use super::roster::Roster;
@@ -10,7 +10,7 @@ use crate::format::{KeySlot, Lock, Notice, RosterChange, RosterNotice, StoredRos
 use crate::names::VaultId;
 
 const MAX_MEMBERS: usize = 100;
-/// The whole roster lies in the root. Allowing leaves room for revoking every member, and for passwords.
+/// The whole roster lies in the root. A revocation is never refused for its length.
 const MAX_CHANGES: usize = 1000;
 const MAX_CHANGES_TO_ALLOW: usize = 800;
 const MAX_NAME_SIZE: usize = 64;
@@ -31,6 +31,15 @@ pub(crate) struct Amendment<'a> {
     stored: StoredRoster,
     /// How many of the changes were there before.
     follows: usize,
+    is_revoking: bool,
+}
+
+/// Who is not to get a new master key.
+#[derive(Clone, Copy)]
+pub(crate) struct Revocation<'a> {
+    pub name: &'a str,
+    /// Whether those whom that member has let in get it all the same.
+    pub keeps_allowed: bool,
 }
 
 impl Keys {
@@ -47,6 +56,11 @@ impl Keys {
         Ok(Some(roster))
     }
 
+    /// Returns the length of the roster.
+    pub fn change_count(&self) -> usize {
+        self.roster.as_ref().map_or(0, |(stored, _)| stored.changes.len())
+    }
+
     /// Takes in a notice. One that is older than these keys, or has lost a race, changes nothing.
     pub fn apply(&mut self, notice: Notice) {
         match notice {
@@ -55,7 +69,9 @@ impl Keys {
             Notice::Roster(notice) => {
                 let RosterNotice { follows, mut roster, lock, slot } = *notice;
                 let earlier = self.roster.as_ref().map_or(&[][..], |(stored, _)| &stored.changes);
-                if earlier.len() == follows as usize {
+                // A first roster must not bring back a password that was changed meanwhile.
+                if earlier.len() == follows as usize && (follows > 0 || slot.salt == self.slot.salt)
+                {
                     roster.changes.splice(..0, earlier.iter().cloned());
                     (self.roster, self.slot) = (Some((roster, lock)), slot);
                 }
@@ -74,6 +90,7 @@ impl Keys {
             roster,
             follows: stored.changes.len(),
             stored,
+            is_revoking: false,
         })
     }
 }
@@ -81,8 +98,8 @@ impl Keys {
 impl Amendment<'_> {
     fn add(&mut self, change: RosterChange, signer: &Key) -> Result<()> {
         let is_allowing = matches!(change, RosterChange::Allow { .. });
-        if self.stored.changes.len() >= if is_allowing { MAX_CHANGES_TO_ALLOW } else { MAX_CHANGES }
-        {
+        let most = if is_allowing { MAX_CHANGES_TO_ALLOW } else { MAX_CHANGES };
+        if self.stored.changes.len() >= most && !self.is_revoking {
             return Err(Error::invalid(
                 "this vault's keys have changed too often; a copy of it starts afresh",
             ));
@@ -142,28 +159,58 @@ impl Amendment<'_> {
         self.add(RosterChange::Allow { name: name.into(), key }, &signer)
     }
 
-    /// Changes the master key. A member that is named does not get the new one.
+    /// Changes the master key, and the password if there is a new one.
     pub fn rekey(
         &mut self,
         master: Key,
-        revoked: Option<&str>,
+        password: Option<&PasswordKey>,
+        revocation: Option<Revocation<'_>>,
         has_recovery_file: bool,
     ) -> Result<()> {
-        let find = |name: &str| {
-            let found = self
-                .roster
-                .members
-                .iter()
-                .find(|member| member.name.to_lowercase() == name.to_lowercase());
-            found
-                .map(|member| member.public_key)
-                .ok_or_else(|| Error::not_found(format!("there is no member named {name}")))
+        let find = |Revocation { name, .. }| {
+            let mut members = self.roster.members.iter();
+            let found = members.find(|member| member.name.to_lowercase() == name.to_lowercase());
+            let missing = || Error::not_found(format!("there is no member named {name}"));
+            found.map(|member| member.public_key).ok_or_else(missing)
         };
-        let revoked = revoked.map(find).transpose()?;
+        let revoked = revocation.map(find).transpose()?;
+        self.is_revoking = revoked.is_some();
+        revoked.map(|_| self.signer(revoked)).transpose()?;
+        password.map(|key| self.set_password(key)).transpose()?;
         let signer = self.signer(revoked)?;
+        if let Some((revocation, revoked)) = revocation.zip(revoked) {
+            self.check_no_way_back(revocation, &revoked, &signer.public())?;
+        }
         self.keys.master = master;
         self.keys.has_recovery_file = has_recovery_file;
         self.add(RosterChange::Rekey { revoked }, &signer)
+    }
+
+    /// Fails if the revoked member may have another key that would get the new master key.
+    fn check_no_way_back(
+        &self,
+        Revocation { name, keeps_allowed }: Revocation<'_>,
+        revoked: &PublicBytes,
+        signer: &PublicBytes,
+    ) -> Result<()> {
+        let roster = &self.roster;
+        let is_doubtful = |key| roster.owes_its_place(key, revoked, signer);
+        if roster.was_let_in_by(&roster.password, revoked) || is_doubtful(&roster.password) {
+            let message = format!(
+                "{name} may have set the present password, and would get the new key by it"
+            );
+            return Err(Error::invalid(message).with_remedy(Remedy::NameNewPassword));
+        }
+        let doubtful = roster.members.iter().filter(|member| is_doubtful(&member.public_key));
+        let doubtful: Vec<_> = doubtful.map(|member| &member.name[..]).collect();
+        if !doubtful.is_empty() && !keeps_allowed {
+            let message = format!(
+                "{name} has let in {}, and may have their keys too; revoke them first",
+                doubtful.join(", ")
+            );
+            return Err(Error::invalid(message).with_remedy(Remedy::KeepAllowed));
+        }
+        Ok(())
     }
 
     pub fn into_keys(self, entropy: &Entropy) -> Result<Keys> {

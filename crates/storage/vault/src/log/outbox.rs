@@ -3,6 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::entry::Kind;
 use super::state::LogState;
@@ -33,6 +34,8 @@ pub(crate) struct ReadyResult {
     pub live_blocks: u64,
     /// The batch is another instance's, which may yet post first. So nothing builds on this result.
     pub is_taken_over: bool,
+    /// No caller waits for this result, and it may wait for other entries until then.
+    pub lingers_until: Option<Instant>,
 }
 
 /// An entry on its way to the log.
@@ -81,6 +84,15 @@ impl Outbox {
     /// Whether the next batch may be worked out on top of the results here.
     pub fn can_be_built_on(&self) -> bool {
         self.results.back().is_none_or(|(_, result)| !result.is_taken_over)
+    }
+
+    pub fn has_only_lingering_results(&self) -> bool {
+        self.results.iter().all(|(_, result)| result.lingers_until.is_some())
+    }
+
+    /// When the oldest lingering result has to go to the log.
+    pub fn lingering_until(&self) -> Option<Instant> {
+        self.results.iter().find_map(|(_, result)| result.lingers_until)
     }
 
     /// The newest record of a key among the results.

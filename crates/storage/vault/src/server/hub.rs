@@ -150,6 +150,15 @@ impl Hub {
         })
     }
 
+    /// [`Hub::access_key`] for a request that could do harm, which does not rely on an earlier look
+    /// at a bucket that has members.
+    pub fn latest_access_key(&self) -> Result<Option<PublicBytes>> {
+        if self.server.session().is_some() {
+            self.access_key.lock().take_if(|(key, _)| key.is_some());
+        }
+        self.access_key()
+    }
+
     /// Waits for the requests under way, and lets no other begin.
     pub fn halt(&self) {
         if let Some(mut store_lock) = self.store_lock.try_write_for(self.timeout) {

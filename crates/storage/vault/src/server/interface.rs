@@ -60,6 +60,11 @@ pub trait VaultServer: Send + Sync {
     /// Takes what lets it prove to a distant server that this instance has the master key.
     fn set_access(&self, _: Access) {}
 
+    /// Whether a distant server would refuse those who lack the present master key.
+    fn demands_proof(&self) -> bool {
+        true
+    }
+
     /// Whether it has seen a session end. A wrong answer costs time, and nothing else.
     fn has_ended(&self, session: SessionId) -> bool;
 

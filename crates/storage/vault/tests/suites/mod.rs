@@ -3,6 +3,7 @@
 mod cache;
 mod crash;
 mod forks;
+mod members;
 mod model;
 mod salvage;
 mod scan;

@@ -70,27 +70,32 @@ impl MountedFiles {
         let left = (unwritten.appended.length() - submission.stored) as u64;
         let left = left.div_ceil(self.limits.block_size);
         let tried_before = submission.tried;
-        self.change_file(known, unwritten, room, |transaction, inode, unwritten| {
-            // A transaction is run again only if it did not commit, so its earlier run does not
-            // count as an attempt.
-            submission.tried = tried_before;
-            let Some(mut record) = transaction.record(prefix)? else { return Ok((None, None)) };
-            let receipt = record.receipts.iter().find(|r| r.ticket == submission.ticket).copied();
-            if let Some(receipt) = receipt {
-                return Ok((Some(receipt.offset), None));
-            }
-            if transaction.copy_up(inode, u64::MAX, room.content)?
-                || transaction.trim(inode, room.content)? != Trimmed::Nothing
-            {
-                return Ok((None, None));
-            }
-            let offset = inode.attributes.size;
-            self.append_to(transaction, inode, unwritten, submission)?;
-            self.add_receipt(&mut record, Receipt { ticket: submission.ticket, offset })?;
-            transaction.store_record(&record);
-            submission.tried = Some((prefix, offset));
-            Ok((Some(offset), Some(left)))
-        })
+        let mut copy_left = None;
+        let offset =
+            self.change_file(known, unwritten, room, |transaction, inode, unwritten| {
+                // A transaction is run again only if it did not commit, so its earlier run does not
+                // count as an attempt.
+                submission.tried = tried_before;
+                let Some(mut record) = transaction.record(prefix)? else { return Ok((None, None)) };
+                let receipt =
+                    record.receipts.iter().find(|r| r.ticket == submission.ticket).copied();
+                if let Some(receipt) = receipt {
+                    return Ok((Some(receipt.offset), None));
+                }
+                copy_left = self.copy_up(transaction, inode, unwritten, u64::MAX, room)?;
+                if copy_left.is_some() || transaction.trim(inode, room.content)? != Trimmed::Nothing
+                {
+                    return Ok((None, None));
+                }
+                let offset = inode.attributes.size;
+                self.append_to(transaction, inode, unwritten, submission)?;
+                self.add_receipt(&mut record, Receipt { ticket: submission.ticket, offset })?;
+                transaction.store_record(&record);
+                submission.tried = Some((prefix, offset));
+                Ok((Some(offset), Some(left)))
+            })?;
+        unwritten.copy_left = copy_left.unwrap_or_default();
+        Ok(offset)
     }
 
     fn append_to(

@@ -20,7 +20,9 @@ const COARSE_CAPACITIES: u64 = 2;
 /// What one transaction of a flush has done.
 enum Step {
     /// It freed blocks past the file's end, or copied some out of its blob. Those have to come first.
-    Prepared,
+    Prepared {
+        copy_left: u64,
+    },
     Wrote {
         patches: usize,
         is_changed: bool,
@@ -119,7 +121,7 @@ impl MountedFiles {
     ) -> Outcome<Step> {
         let room = WriteRoom::of_next(&*self.volume.store, self.limits)?;
         let step = self.change_file(known, unwritten, room, |transaction, inode, unwritten| {
-            let step = self.step(transaction, inode, unwritten, change, room.content)?;
+            let step = self.step(transaction, inode, unwritten, change, room)?;
             let left = match step {
                 Step::Wrote { patches: patches @ 1.., .. } => {
                     Some(unwritten.blocks(self.limits) - patches as u64)
@@ -128,8 +130,11 @@ impl MountedFiles {
             };
             Ok((step, left))
         })?;
-        if let Step::Wrote { patches, .. } = step {
-            self.edit_unwritten(known, unwritten, |all| all.patches.remove_first(patches));
+        match step {
+            Step::Prepared { copy_left } => unwritten.copy_left = copy_left,
+            Step::Wrote { patches, .. } => {
+                self.edit_unwritten(known, unwritten, |all| all.patches.remove_first(patches))
+            }
         }
         Ok(step)
     }
@@ -182,7 +187,7 @@ impl MountedFiles {
         inode: &mut Inode,
         unwritten: &Unwritten,
         change: Option<AttributeChange>,
-        room: u64,
+        room: WriteRoom,
     ) -> Attempt<Step> {
         let new_size = change.and_then(|change| change.size);
         match inode.attributes.kind {
@@ -195,13 +200,14 @@ impl MountedFiles {
         }
         let kept = if unwritten.is_empty() { new_size } else { Some(u64::MAX) };
         if let Some(kept) = kept
-            && transaction.copy_up(inode, kept, room)?
+            && let Some(copy_left) = self.copy_up(transaction, inode, unwritten, kept, room)?
         {
-            return Ok(Step::Prepared);
+            return Ok(Step::Prepared { copy_left });
         }
+        let room = room.content;
         if inode.attributes.kind == Kind::File && transaction.trim(inode, room)? != Trimmed::Nothing
         {
-            return Ok(Step::Prepared);
+            return Ok(Step::Prepared { copy_left: 0 });
         }
         let patches = unwritten.patches.count().min(room as usize);
         if patches > 0 {

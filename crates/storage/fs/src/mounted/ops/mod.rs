@@ -2,6 +2,7 @@
 
 mod append;
 mod change;
+mod copy_up;
 mod find;
 mod flush;
 mod holders;

@@ -232,8 +232,10 @@ impl MountedFiles {
     fn read_blocks(&self, inode: &Inode, numbers: Vec<u64>, at_least: u64) -> Attempt<Fetched> {
         let read = |ids: &[BlockId]| {
             let filler = (ids.len() as u64..at_least).map(filler_id);
-            let mut values =
-                self.volume.store.read(&ids.iter().copied().chain(filler).collect::<Vec<_>>())?;
+            let mut values = self
+                .volume
+                .store
+                .read_blocks(&ids.iter().copied().chain(filler).collect::<Vec<_>>())?;
             values.truncate(ids.len());
             Attempt::Ok(values)
         };

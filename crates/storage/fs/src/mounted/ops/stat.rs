@@ -82,8 +82,13 @@ impl MountedFiles {
             accessed: change.accessed.map_or(old.accessed, Into::into),
             ..old
         });
-        let new =
+        let mut new =
             Attributes { mode: change.mode.map_or(old.mode, |mode| mode & 0o7777), posix, ..old };
+        if let (Some(source), Some(old), Some(posix)) = (&mut new.extra.owner, old.posix, posix) {
+            // The owner that the file had at its source does not outlast a change of owner.
+            source.is_own_user &= old.user == posix.user;
+            source.is_own_group &= old.group == posix.group;
+        }
         change.modified.map_or(new, |time| new.modified_at(time.into())).changed()
     }
 }

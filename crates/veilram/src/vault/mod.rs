@@ -1,5 +1,8 @@
 //! The public face of a vault.
 
+mod backups;
+mod members;
+
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::{Read, Write};
@@ -9,10 +12,14 @@ use std::time::{Duration, SystemTime};
 
 use veilram_destination::{Guard, PathDestination};
 use veilram_error::Skipped;
-use veilram_fs::{Existing, Kind, PutOptions, Source, Status, VaultFiles, VaultPath};
+use veilram_fs::{
+    Existing, Kind, Listed, NamePattern, PutOptions, Source, Status, Totals, VaultFiles, VaultPath,
+};
 use veilram_remote::{ConnectOptions, Location};
-use veilram_vault::{DEFAULT_BLOCK_SIZE, DEFAULT_RAM, Secret, Settings, ShapeRequest};
+use veilram_vault::{DEFAULT_BLOCK_SIZE, DEFAULT_RAM, Secret, Settings, ShapeRequest, state_dir};
 
+pub use self::backups::BackupOptions;
+pub use self::members::{Member, RekeyOptions};
 use crate::{Batch, BlockId, Error, ErrorKind, Layout, Op, Result};
 
 /// How to create or open a vault. Start from the default and set what you need.
@@ -95,18 +102,44 @@ fn metadata(Status { attributes, version }: Status) -> Metadata {
     }
 }
 
+fn described(Listed { path, attributes, version, .. }: Listed) -> (PathBuf, Metadata) {
+    (path, metadata(Status { attributes, version }))
+}
+
 /// Files and blocks on storage that is not trusted. It sees how many accesses are made
 /// and when, but not which data they touch or whether they read or write.
 ///
-/// Its location is a folder, `s3://bucket/prefix` (with the usual `AWS_*` variables), the address
-/// of a `veilram vault serve`, or `@FILE` for a file that holds the address.
+/// Its location is a folder, `s3://bucket/prefix` (with the usual `AWS_*` variables),
+/// `sftp://USER@HOST/PATH`, the address of a `veilram vault serve`, or `@FILE` for a file that holds the address.
 ///
 /// Any number of threads and processes may use a vault at once, and through a bucket or a server,
 /// any number of machines. Every change is atomic, and durable when its call returns. One that
 /// fails as [`ErrorKind::Unreachable`] may have been made or not.
-pub struct Vault(VaultFiles);
+pub struct Vault {
+    files: VaultFiles,
+    /// The vault's own folder, if it was named by that.
+    folder: Option<PathBuf>,
+    state_dir: PathBuf,
+}
 
 impl Vault {
+    fn new(
+        vault: veilram_vault::Vault,
+        location: &Location,
+        options: &VaultOptions,
+    ) -> Result<Self> {
+        let state = options.state_dir.clone().map_or_else(state_dir, Ok)?;
+        Ok(Self {
+            files: VaultFiles::new(vault).with_pad(options.pad),
+            folder: location.folder().map(Path::to_owned),
+            state_dir: std::path::absolute(&state).unwrap_or(state),
+        })
+    }
+
+    fn with_files(&self, files: VaultFiles) -> Self {
+        Self { files, folder: self.folder.clone(), state_dir: self.state_dir.clone() }
+    }
+
     /// Makes a vault in a place that is new or empty.
     pub fn create(
         location: impl AsRef<Path>,
@@ -124,7 +157,7 @@ impl Vault {
         let shape = request.resolve(0, options.ram)?;
         let server = location.server(&ConnectOptions::new(options.timeout), true)?;
         let vault = veilram_vault::Vault::create(server, password.as_ref(), shape, settings)?;
-        Ok(Self(VaultFiles::new(vault).with_pad(options.pad)))
+        Self::new(vault, &location, options)
     }
 
     /// Opens a vault, and checks that it was not rolled back.
@@ -133,28 +166,31 @@ impl Vault {
         password: impl AsRef<[u8]>,
         options: &VaultOptions,
     ) -> Result<Self> {
-        let location = Location::parse(location.as_ref())?;
+        Self::unlock(location.as_ref(), Secret::Password(password.as_ref()), options)
+    }
+
+    fn unlock(location: &Path, secret: Secret<'_>, options: &VaultOptions) -> Result<Self> {
+        let location = Location::parse(location)?;
         let server = location.server(&ConnectOptions::new(options.timeout), false)?;
-        let secret = Secret::Password(password.as_ref());
         let vault = veilram_vault::Vault::open(server, secret, options.settings(&location)?)?;
         vault.usage()?;
-        Ok(Self(VaultFiles::new(vault).with_pad(options.pad)))
+        Self::new(vault, &location, options)
     }
 
     /// Another handle on this vault, with or without [`VaultOptions::pad`].
     pub fn with_pad(&self, pad: bool) -> Self {
-        Self(self.0.with_pad(pad))
+        self.with_files(self.files.with_pad(pad))
     }
 
     /// Finishes the background work that is due. Dropping does too, but cannot report an error.
     pub fn close(self) -> Result<()> {
-        self.0.vault().rest()
+        self.files.vault().rest()
     }
 
     /// Finishes the background work that is due, stops the threads that do it, and gives up the
     /// lock on a folder, as is wise before a fork. The next use starts them again.
     pub fn pause(&self) -> Result<()> {
-        self.0.vault().rest()
+        self.files.vault().rest()
     }
 
     /// The content of a file.
@@ -166,7 +202,7 @@ impl Vault {
     /// Streams a file out.
     pub fn read_to(&self, path: impl AsRef<Path>, output: &mut dyn Write) -> Result<()> {
         // A scan would hold up all other threads, and give the output nothing until it is over.
-        self.0
+        self.files
             .with_scans(false)
             .get_stream(&VaultPath::parse(path)?, output, &mut |_, _| {})
             .map(drop)
@@ -179,14 +215,14 @@ impl Vault {
         path: impl AsRef<Path>,
         range: Range<u64>,
     ) -> Result<(Vec<u8>, Metadata)> {
-        let (bytes, status) = self.0.get_range(&VaultPath::parse(path)?, range)?;
+        let (bytes, status) = self.files.get_range(&VaultPath::parse(path)?, range)?;
         Ok((bytes, metadata(status)))
     }
 
     /// Adds to the end of a file, or creates it. That is atomic among all threads, processes and
     /// machines. It costs as much as reading the file and writing it anew.
     pub fn append_bytes(&self, path: impl AsRef<Path>, bytes: &[u8]) -> Result<()> {
-        self.0.append(&VaultPath::parse(path)?, bytes)
+        self.files.append(&VaultPath::parse(path)?, bytes)
     }
 
     /// Streams a file in, as [`Self::write_bytes`] does. Without `replace`, the name must be new.
@@ -197,13 +233,13 @@ impl Vault {
         replace: bool,
     ) -> Result<()> {
         let existing = if replace { Existing::ReplaceFile } else { Existing::Refuse };
-        self.0.put_stream(input, &VaultPath::parse(path)?, existing, &mut |_, _| {}).map(drop)
+        self.files.put_stream(input, &VaultPath::parse(path)?, existing, &mut |_, _| {}).map(drop)
     }
 
     /// Creates or replaces a file, and any folders above it. It does not replace a folder.
     pub fn write_bytes(&self, path: impl AsRef<Path>, bytes: &[u8]) -> Result<()> {
         let options = PutOptions { existing: Existing::ReplaceFile, bulk: false };
-        self.0
+        self.files
             .put(&Source::bytes(bytes), &VaultPath::parse(path)?, options, &mut |_, _| {})
             .map(drop)
     }
@@ -219,7 +255,7 @@ impl Vault {
         let options = PutOptions { existing: Existing::Merge, bulk: false };
         let source = Source::list(files)?;
         let folder = VaultPath::parse(folder)?;
-        self.0.put(&source, &folder, options, &mut |_, _| {}).map(drop)
+        self.files.put(&source, &folder, options, &mut |_, _| {}).map(drop)
     }
 
     /// Copies a folder's content into the folder `local`, padded as one whole. Files of the same
@@ -227,7 +263,11 @@ impl Vault {
     /// an error of the kind [`ErrorKind::Incomplete`], once the rest is there.
     pub fn get_folder(&self, folder: impl AsRef<Path>, local: impl AsRef<Path>) -> Result<()> {
         let place = PathDestination::merging(local.as_ref(), Guard::default())?;
-        let report = self.0.get(&VaultPath::parse(folder)?, &place, &mut |_, _| {})?;
+        self.get(folder.as_ref(), &place)
+    }
+
+    fn get(&self, path: &Path, place: &PathDestination) -> Result<()> {
+        let report = self.files.get(&VaultPath::parse(path)?, place, &mut |_, _| {})?;
         let describe =
             |entry: &Skipped| format!("left out {}: {}", entry.path.display(), entry.cause);
         match report.skipped.iter().map(describe).collect::<Vec<_>>() {
@@ -243,44 +283,53 @@ impl Vault {
 
     /// [`Self::list`], with what is known of each.
     pub fn entries(&self, path: impl AsRef<Path>) -> Result<Vec<(OsString, Metadata)>> {
-        let listed = self.0.list(&VaultPath::parse(path)?, false, false)?;
-        Ok(listed
-            .into_iter()
-            .map(|entry| {
-                let status = Status { attributes: entry.attributes, version: entry.version };
-                (entry.path.into(), metadata(status))
-            })
-            .collect())
+        let listed = self.files.list(&VaultPath::parse(path)?, false, false)?;
+        Ok(listed.into_iter().map(described).map(|(name, found)| (name.into(), found)).collect())
+    }
+
+    /// All below `path` whose own name matches a pattern such as `*.pdf`, by its path from there. The
+    /// storage learns nothing of the pattern.
+    pub fn find(&self, path: impl AsRef<Path>, name: &str) -> Result<Vec<(PathBuf, Metadata)>> {
+        let pattern = NamePattern::new(name, false)?;
+        let mut listed = self.files.list(&VaultPath::parse(path)?, true, false)?;
+        listed.retain(|entry| entry.path.file_name().is_some_and(|name| pattern.matches(name)));
+        Ok(listed.into_iter().map(described).collect())
+    }
+
+    /// Counts the files, the folders and the bytes below `path`.
+    pub fn disk_usage(&self, path: impl AsRef<Path>) -> Result<Totals> {
+        let listed = self.files.list(&VaultPath::parse(path)?, true, false)?;
+        Ok(Totals::of(listed.iter().map(|entry| &entry.attributes)))
     }
 
     /// What is known of a file or a folder. A link is not followed.
     pub fn metadata(&self, path: impl AsRef<Path>) -> Result<Metadata> {
-        self.0.stat(&VaultPath::parse(path)?).map(metadata)
+        self.files.stat(&VaultPath::parse(path)?).map(metadata)
     }
 
     /// Makes a folder and those above it, as far as they are missing.
     pub fn create_dir_all(&self, path: impl AsRef<Path>) -> Result<()> {
-        self.0.make_folder(&VaultPath::parse(path)?, true)
+        self.files.make_folder(&VaultPath::parse(path)?, true)
     }
 
     /// Gives a file or a folder another name. It replaces a file there, but not a folder.
     pub fn rename(&self, from: impl AsRef<Path>, to: impl AsRef<Path>) -> Result<()> {
-        self.0.rename(&VaultPath::parse(from)?, &VaultPath::parse(to)?, Existing::ReplaceFile)
+        self.files.rename(&VaultPath::parse(from)?, &VaultPath::parse(to)?, Existing::ReplaceFile)
     }
 
     /// Removes a file, or a folder with all that is in it.
     pub fn remove_all(&self, path: impl AsRef<Path>) -> Result<()> {
-        self.0.remove(&VaultPath::parse(path)?, true)
+        self.files.remove(&VaultPath::parse(path)?, true)
     }
 
     /// Removes a file, a link or an empty folder.
     pub fn remove(&self, path: impl AsRef<Path>) -> Result<()> {
-        self.0.remove(&VaultPath::parse(path)?, false)
+        self.files.remove(&VaultPath::parse(path)?, false)
     }
 
     /// A block, or `None` if it is absent.
     pub fn read(&self, id: BlockId) -> Result<Option<Vec<u8>>> {
-        self.0.vault().apply(Op::Read(id))
+        self.files.vault().apply(Op::Read(id))
     }
 
     /// Writes a block of up to the block size.
@@ -290,18 +339,18 @@ impl Vault {
 
     /// Deletes a block, if it is there.
     pub fn delete(&self, id: BlockId) -> Result<()> {
-        self.0.vault().apply(Op::Delete(id)).map(drop)
+        self.files.vault().apply(Op::Delete(id)).map(drop)
     }
 
     /// Writes a block, and returns what it held, in one atomic step.
     pub fn test_and_set(&self, id: BlockId, value: &[u8]) -> Result<Option<Vec<u8>>> {
-        self.0.vault().apply(Op::Write(id, value))
+        self.files.vault().apply(Op::Write(id, value))
     }
 
     /// Performs the operations in order, and returns what each block held before. This is much
     /// faster than one at a time. It is not atomic: a failure may leave a first part done.
     pub fn batch(&self, ops: &[Op<'_>]) -> Result<Vec<Option<Vec<u8>>>> {
-        self.0.vault().batch(ops)
+        self.files.vault().batch(ops)
     }
 
     /// Reads and changes several blocks atomically: up to 64 in any vault, and 1,024 with the
@@ -315,7 +364,7 @@ impl Vault {
         act: impl FnOnce(&mut Batch<'_, 'v>) -> Result<T>,
     ) -> Result<T> {
         let mut act = Some(act);
-        self.0.vault().update(ids, |batch| {
+        self.files.vault().update(ids, |batch| {
             let stalled =
                 "another instance took this one for dead, and nothing was changed; try again";
             act.take().ok_or_else(|| Error::new(ErrorKind::Unreachable, stalled))?(batch)
