@@ -15,14 +15,15 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from report import against_peer, header, row
+from served import served
 
 
 class Bench:
     """A vault in a scratch folder, mounted afresh for each measurement."""
 
-    def __init__(self, binary: Path, folder: Path) -> None:
+    def __init__(self, binary: Path, folder: Path, vault: str) -> None:
         self.command = [str(binary.resolve()), "vault"]
-        self.vault = str(folder / "vault")
+        self.vault = vault
         self.top = folder / "mount"
         self.top.mkdir()
         self.env = os.environ | {
@@ -92,6 +93,16 @@ def pack(path: Path, files: int, folders: int) -> None:
             archive.addfile(member, io.BytesIO(sizes.randbytes(member.size)))
 
 
+def rsync_seconds_a_file(binary: Path, folder: Path, files: int) -> float:
+    """Small files, to a mount whose server is 50 ms away."""
+    folder.mkdir()
+    pack(folder / "small.tar", files, 2)
+    subprocess.run(["tar", "xf", "small.tar"], cwd=folder, check=True)
+    with served(binary.resolve(), folder, round_trip=0.05):
+        bench = Bench(binary, folder, f"@{folder / 'relayed'}")
+        return bench.seconds("rsync", "-a", str(folder / "small"), ".") / files
+
+
 def main() -> None:
     """Print each figure as it is measured."""
     parser = argparse.ArgumentParser(description=__doc__)
@@ -102,7 +113,7 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory(dir=args.dir) as name:
         folder = Path(name)
-        bench = Bench(args.veilram, folder)
+        bench = Bench(args.veilram, folder, str(folder / "vault"))
         write = ["--rw=write", "--bs=1m", "--end_fsync=1", "--fallocate=none"]
         header("Work", "Veilram", "UtahFS with ORAM", "CryFS, which hides no pattern")
         row("Write, MiB/s", bench.fio(args.size, *write)[0], 0.5, 125)
@@ -120,6 +131,8 @@ def main() -> None:
         row("Unpacking 2,000 files of 12 kB, seconds", unpacking, "", 1.8)
         bench.seconds("tar", "xf", str(folder / "flat.tar"))
         row("`ls -l` of 1,000 files, seconds", bench.seconds("ls", "-l", "flat/0"), "", "")
+        distant = rsync_seconds_a_file(args.veilram, folder / "distant", 40)
+        row("`rsync` of 40 such files at a round trip of 50 ms, seconds a file", distant, "", "")
         against_peer("Reading from a mount", "UtahFS", read / 1.4)
 
 

@@ -6,18 +6,26 @@ import shutil
 import socket
 import subprocess
 import threading
+import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 HOST = "127.0.0.1"
 
 
-class Relay:
-    """Passes connections on to a port, and counts the bytes in each direction."""
+def send_at(moment: float, sink: socket.socket, data: bytes) -> None:
+    time.sleep(max(0, moment - time.monotonic()))
+    sink.sendall(data)
 
-    def __init__(self, target: int) -> None:
+
+class Relay:
+    """Passes connections on to a port, counts their bytes, and holds each reply back."""
+
+    def __init__(self, target: int, round_trip: float) -> None:
         self.listener = socket.create_server((HOST, 0))
         self.target = target
+        self.round_trip = round_trip
         self.counts = {"up": 0, "down": 0}
         self.lock = threading.Lock()
         threading.Thread(target=self.accept, daemon=True).start()
@@ -31,11 +39,16 @@ class Relay:
                 threading.Thread(target=self.pump, args=ends, daemon=True).start()
 
     def pump(self, source: socket.socket, sink: socket.socket, direction: str) -> None:
-        with contextlib.suppress(OSError):
+        delay = self.round_trip if direction == "down" else 0
+        with contextlib.suppress(OSError), ThreadPoolExecutor(1) as line:
             while data := source.recv(1 << 20):
                 with self.lock:
                     self.counts[direction] += len(data)
-                sink.sendall(data)
+                if delay:
+                    line.submit(send_at, time.monotonic() + delay, sink, data)
+                else:
+                    sink.sendall(data)
+            line.shutdown()
             sink.shutdown(socket.SHUT_WR)
 
     def take(self) -> int:
@@ -57,7 +70,7 @@ def copy_library(library: Path, copy: Path) -> None:
 
 
 @contextlib.contextmanager
-def served(binary: Path, folder: Path) -> Iterator[Relay]:
+def served(binary: Path, folder: Path, round_trip: float = 0) -> Iterator[Relay]:
     """Serves `store` in the folder, and writes the relay's address to `relayed` there."""
     serve = [str(binary), "vault", "serve", "store", "--address-file", "address"]
     env = os.environ | {"VEILRAM_STATE_DIR": str(folder / "server")}
@@ -69,7 +82,7 @@ def served(binary: Path, folder: Path) -> Iterator[Relay]:
             server.stderr.readline()
             address = (folder / "address").read_text()
             place = address.split("/")[2]
-            relay = Relay(int(place.rpartition(":")[2]))
+            relay = Relay(int(place.rpartition(":")[2]), round_trip)
             relayed = f"{HOST}:{relay.listener.getsockname()[1]}"
             (folder / "relayed").write_text(address.replace(place, relayed))
             yield relay

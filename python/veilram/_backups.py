@@ -13,7 +13,7 @@ from ._errors import IncompleteError, InvalidInputError
 
 
 class Snapshot(NamedTuple):
-    """The state that a path had. One that `is_kept` holds what a backup replaced, and has no totals."""
+    """The state that a path had. One that `is_kept` is what a backup replaced, without totals."""
 
     id: str
     time: datetime
@@ -38,8 +38,8 @@ class Differences(NamedTuple):
 class Backup(NamedTuple):
     """What a backup did. `files` and `size` count what the vault did not have yet.
 
-    `kept` is the snapshot of what others had written at the path. `skipped` gives the cause for each
-    entry that vanished, changed or could not be read. Only a dry run has `differences`.
+    `kept` is the snapshot of what others had written at the path. `skipped` has the cause for
+    each entry that vanished, changed or could not be read. Only a dry run has `differences`.
     """
 
     snapshot: str | None
@@ -85,7 +85,7 @@ class Backups:
     ) -> Backup:
         """Makes `path`, by default the source's name, equal to `source`, and keeps a snapshot.
 
-        `exclude` has gitignore's syntax. If any entry was skipped, the snapshot is made all the same,
+        `exclude` has gitignore's syntax. If any entry was skipped, the snapshot is still made,
         and then `IncompleteError` is raised unless `keep_going` is set.
         """
         options: dict[str, object] = {
@@ -126,9 +126,9 @@ class Backups:
     def restore(
         self, path: Path, local: Path, *, snapshot: str | None = None, force: bool = False
     ) -> None:
-        """Makes `local` a faithful copy of `path`. It writes only what differs, and deletes nothing.
+        """Makes `local` a faithful copy of `path`. It writes what differs, and deletes nothing.
 
-        A file that is newer there stays unless `force` is set, and is named in an `IncompleteError`.
+        A file that is newer there stays unless `force` is set, and raises `IncompleteError`.
         """
         native = (
             self._native if snapshot is None else _native.at_snapshot(self._native, snapshot, path)

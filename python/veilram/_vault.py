@@ -141,7 +141,7 @@ class Vault(Backups):
     def at_snapshot(self, name: str = "latest", path: Path = "/") -> Vault:
         """A vault whose files are those of a snapshot, and cannot be changed.
 
-        `name` is an id, or else `latest`, a date or a time for the last one with anything at `path`.
+        `name` is an id, or else `latest`, a date or a time for the last one that has `path`.
         """
         snapshot = object.__new__(type(self))
         snapshot._native = _native.at_snapshot(self._native, name, path)

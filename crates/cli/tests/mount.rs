@@ -106,6 +106,10 @@ fn git_rsync_and_sqlite_work() {
         "ok\n100\n"
     );
     machine.run("vault get vault tree copy");
+    // The vault does not know who its mounter was, so root's copy must not run as root.
+    machine.shell(
+        "cd copy/read-only; if [ $(id -u) = 0 ]; then test ! -u script; chmod u+s script; fi",
+    );
     assert!(machine.snapshot("copy") == machine.snapshot("mount/tree"));
     machine.shell("diff -r --no-dereference tree copy");
 }

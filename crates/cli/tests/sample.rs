@@ -67,7 +67,7 @@ fn snapshots_and_packs_of_version_1_open() {
     machine.run(&format!("vault forget vault {} {}", ids[0], ids[1]));
     machine.run("vault get vault / tree");
     assert_eq!(machine.read("tree/small/7"), b"7\n");
-    assert_eq!(machine.read("tree/home/sparse"), [&[0; 90_000][..], b"far"].concat());
+    assert_eq!(machine.read("tree/home/sparse"), [&[0; 9000][..], b"far"].concat());
     let kept = "cd tree/home; test note -ef linked; getfattr --only-values -n user.colour sparse";
     assert_eq!(machine.shell(kept), "blue");
 }

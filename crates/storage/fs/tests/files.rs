@@ -90,7 +90,8 @@ fn a_large_directory_is_listed_and_changed_in_few_accesses(blocks: Blocks) {
     fs.remove(&path("big/new"), false).unwrap();
     assert!(accesses() < 45);
     let listed = fs.list(&path("big"), false, false).unwrap();
-    assert!(accesses() < 650);
+    let listing = accesses();
+    assert!(listing < 650, "{listing}");
     names.sort();
     assert!(listed.iter().map(|entry| entry.path.to_str().unwrap()).eq(&names));
     assert_eq!(read(&fs, "big/file-5000", false).unwrap(), b"file-5000");

@@ -129,6 +129,7 @@ fn forget_frees_the_blocks_that_no_snapshot_needs(blocks: Blocks) {
 fn forget_beside_a_backup_frees_nothing_that_it_takes_over(blocks: Blocks) {
     let mut rig = Rig::new(blocks, 3, 4096);
     let mut home = Home::new(&mut rig, 30);
+    rig.threads = true;
     let (fs, other) = (rig.open().unwrap(), rig.open().unwrap());
     let first = back_up(&fs, home.path()).unwrap();
     home.write("2/new", rig.bytes(60 << 10));

@@ -77,7 +77,8 @@ fn an_update_that_fails_half_way_frees_what_it_has_replaced(blocks: Blocks) {
     let meanwhile = &mut |_, _| _ = colleague.take().map(|write| write());
     let error = fs.put(&write_tree(200), &path("top"), UPDATE, meanwhile).unwrap_err();
     assert_eq!(fs.stat(&path("top/10/file")).unwrap().attributes.seconds, 200, "{error}");
-    assert_eq!(fs.store().usage().unwrap().used, used);
+    // The colleague's file is not packed, so it takes two blocks more than the one that it replaced.
+    assert_eq!(fs.store().usage().unwrap().used, used + 2);
 }
 
 fn appends_from_the_threads_of_two_instances_are_all_kept(blocks: Blocks) {

@@ -101,7 +101,7 @@ pub(crate) fn stamp(found: &Metadata) -> u64 {
 /// followed.
 pub(crate) fn read_xattrs(path: &Path) -> io::Result<Vec<u8>> {
     let buffer = || vec![0; MAX_XATTR_SIZE];
-    let mut names = match rustix::fs::llistxattr(path, &mut [0u8; 0]) {
+    let mut names = match rustix::fs::llistxattr_query(path) {
         Ok(0) | Err(Errno::NOTSUP | Errno::NOSYS) => return Ok(Vec::new()),
         length => length.map(|_| buffer())?,
     };

@@ -26,9 +26,12 @@ impl View {
         self.folders.iter().find(|inode| inode.node == node).cloned()
     }
 
-    /// Makes the names of one file lead to one node, which is safe where nothing changes.
+    /// Makes the names of one file lead to one node, which is safe where nothing changes. A node with an
+    /// inode keeps its id, since its blocks are found by that.
     pub(super) fn join_links(entry: &mut Entry) {
-        if let Some(key) = entry.attributes.link_key() {
+        if let Some(key) =
+            entry.attributes.link_key().filter(|_| entry.attributes.extra.has_no_inode)
+        {
             entry.node = NodeId::ROOT.derive(&key);
         }
     }

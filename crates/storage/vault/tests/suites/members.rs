@@ -176,6 +176,7 @@ fn open_handles_go_on_but_for_the_revoked_one() {
 #[test]
 fn handles_on_a_folder_go_on_but_for_the_revoked_one() {
     let (mut rig, mut model) = shared_vault(8);
+    rig.threads = true;
     let [ann, bob] = ["ann", "bob"].map(|name| {
         let vault = open_as(&mut rig, name).unwrap();
         rig.churn(&vault, &mut model, 50, RANGE);

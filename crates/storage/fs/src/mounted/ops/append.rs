@@ -4,6 +4,7 @@
 //! the end that the file has then, so it cannot simply be repeated when its outcome is unknown. It
 //! therefore leaves a receipt in the mount's record, which a repetition looks for first.
 
+use super::flush::Filling;
 use crate::attempt::{Attempt, Fault, Outcome, Refusal};
 use crate::format::{Kind, Receipt};
 use crate::model::Inode;
@@ -70,31 +71,32 @@ impl MountedFiles {
         let left = (unwritten.appended.length() - submission.stored) as u64;
         let left = left.div_ceil(self.limits.block_size);
         let tried_before = submission.tried;
-        let mut copy_left = None;
+        let mut copied = None;
         let offset =
             self.change_file(known, unwritten, room, |transaction, inode, unwritten| {
                 // A transaction is run again only if it did not commit, so its earlier run does not
                 // count as an attempt.
                 submission.tried = tried_before;
-                let Some(mut record) = transaction.record(prefix)? else { return Ok((None, None)) };
+                let Some(mut record) = transaction.record(prefix)? else {
+                    return Ok((None, Filling::To(0)));
+                };
                 let receipt =
                     record.receipts.iter().find(|r| r.ticket == submission.ticket).copied();
                 if let Some(receipt) = receipt {
-                    return Ok((Some(receipt.offset), None));
+                    return Ok((Some(receipt.offset), Filling::To(0)));
                 }
-                copy_left = self.copy_up(transaction, inode, unwritten, u64::MAX, room)?;
-                if copy_left.is_some() || transaction.trim(inode, room.content)? != Trimmed::Nothing
-                {
-                    return Ok((None, None));
+                copied = self.copy_up(transaction, inode, unwritten, u64::MAX, room)?;
+                if copied.is_some() || transaction.trim(inode, room.content)? != Trimmed::Nothing {
+                    return Ok((None, Filling::To(copied.unwrap_or_default().batch)));
                 }
                 let offset = inode.attributes.size;
                 self.append_to(transaction, inode, unwritten, submission)?;
                 self.add_receipt(&mut record, Receipt { ticket: submission.ticket, offset })?;
                 transaction.store_record(&record);
                 submission.tried = Some((prefix, offset));
-                Ok((Some(offset), Some(left)))
+                Ok((Some(offset), Filling::Write { left }))
             })?;
-        unwritten.copy_left = copy_left.unwrap_or_default();
+        unwritten.copy_left = copied.unwrap_or_default().left;
         Ok(offset)
     }
 

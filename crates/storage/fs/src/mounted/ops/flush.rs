@@ -2,6 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::copy_up::CopyStep;
 use crate::attempt::{Attempt, Fault, Outcome, Refusal};
 use crate::format::{Kind, filler_id};
 use crate::model::Inode;
@@ -20,14 +21,20 @@ const COARSE_CAPACITIES: u64 = 2;
 /// What one transaction of a flush has done.
 enum Step {
     /// It freed blocks past the file's end, or copied some out of its blob. Those have to come first.
-    Prepared {
-        copy_left: u64,
-    },
+    Prepared(CopyStep),
     Wrote {
         patches: usize,
         is_changed: bool,
         needs_trimming: bool,
     },
+}
+
+/// How a transaction on a file is filled up, once its inode and its entry are written.
+pub(super) enum Filling {
+    /// It touches at least so many blocks.
+    To(u64),
+    /// It stores written bytes, of which so many blocks still wait then.
+    Write { left: u64 },
 }
 
 impl MountedFiles {
@@ -122,16 +129,17 @@ impl MountedFiles {
         let room = WriteRoom::of_next(&*self.volume.store, self.limits)?;
         let step = self.change_file(known, unwritten, room, |transaction, inode, unwritten| {
             let step = self.step(transaction, inode, unwritten, change, room)?;
-            let left = match step {
-                Step::Wrote { patches: patches @ 1.., .. } => {
-                    Some(unwritten.blocks(self.limits) - patches as u64)
+            let filling = match step {
+                Step::Wrote { patches: 0, .. } => Filling::To(0),
+                Step::Wrote { patches, .. } => {
+                    Filling::Write { left: unwritten.blocks(self.limits) - patches as u64 }
                 }
-                _ => None,
+                Step::Prepared(copied) => Filling::To(copied.batch),
             };
-            Ok((step, left))
+            Ok((step, filling))
         })?;
         match step {
-            Step::Prepared { copy_left } => unwritten.copy_left = copy_left,
+            Step::Prepared(copied) => unwritten.copy_left = copied.left,
             Step::Wrote { patches, .. } => {
                 self.edit_unwritten(known, unwritten, |all| all.patches.remove_first(patches))
             }
@@ -139,14 +147,13 @@ impl MountedFiles {
         Ok(step)
     }
 
-    /// Changes a file's inode and content in one transaction. If `act` stores written bytes, it
-    /// also returns how many blocks still wait then, and the transaction is padded.
+    /// Changes a file's inode and content in one transaction.
     pub(super) fn change_file<T>(
         &self,
         known: &KnownNode,
         unwritten: &mut Unwritten,
         room: WriteRoom,
-        mut act: impl FnMut(&mut Transaction<'_>, &mut Inode, &Unwritten) -> Attempt<(T, Option<u64>)>,
+        mut act: impl FnMut(&mut Transaction<'_>, &mut Inode, &Unwritten) -> Attempt<(T, Filling)>,
     ) -> Outcome<T> {
         let capacity = self.volume.store.usage()?.nominal;
         if !unwritten.is_empty() {
@@ -157,7 +164,7 @@ impl MountedFiles {
             let placed = self.known_nodes.placed(known.node);
             let mut inode = transaction.upgraded(&placed)?;
             let before = inode.changes;
-            let (value, left) = act(transaction, &mut inode, unwritten)?;
+            let (value, filling) = act(transaction, &mut inode, unwritten)?;
             // Freeing a file takes an access for each block of its extents, holes and all.
             let stored = inode.attributes.posix.map_or(0, |posix| posix.stored);
             if inode.extension.is_coarse && u64::from(stored) > capacity * COARSE_CAPACITIES {
@@ -165,8 +172,15 @@ impl MountedFiles {
             }
             inode.changes += 1;
             transaction.save(&placed, &inode)?;
-            let left = left.filter(|_| self.settings.is_padded);
-            Ok((value, before, left.map(|left| pad(transaction, made, left, room))))
+            let batch = match filling {
+                _ if !self.settings.is_padded => None,
+                Filling::Write { left } => Some(pad(transaction, made, left, room)),
+                Filling::To(blocks) => {
+                    fill_up(transaction, blocks);
+                    None
+                }
+            };
+            Ok((value, before, batch))
         })?;
         let mut cached_pages = known.cached_pages.lock();
         // The kernel's pages hold this change already, so they stay good if they were.
@@ -200,14 +214,14 @@ impl MountedFiles {
         }
         let kept = if unwritten.is_empty() { new_size } else { Some(u64::MAX) };
         if let Some(kept) = kept
-            && let Some(copy_left) = self.copy_up(transaction, inode, unwritten, kept, room)?
+            && let Some(copied) = self.copy_up(transaction, inode, unwritten, kept, room)?
         {
-            return Ok(Step::Prepared { copy_left });
+            return Ok(Step::Prepared(copied));
         }
         let room = room.content;
         if inode.attributes.kind == Kind::File && transaction.trim(inode, room)? != Trimmed::Nothing
         {
-            return Ok(Step::Prepared { copy_left: 0 });
+            return Ok(Step::Prepared(CopyStep::default()));
         }
         let patches = unwritten.patches.count().min(room as usize);
         if patches > 0 {
