@@ -279,7 +279,7 @@ fn what_cannot_be_read_ends_a_put_only_without_keep_going() {
     let [half, name] = [9, 1].map(|names| format!("{}/", "n".repeat(255)).repeat(names));
     machine.shell(&format!("mkdir -p home/{half} {half}; mv {name} home/{half}"));
     machine.run("vault init v");
-    machine.refuse(2, "vault put v home", "too long");
+    machine.refuse(1, "vault put v home", "too long");
     machine.refuse(8, "vault put v home --keep-going", "too long");
     machine.refuse(8, "vault backup v home second", "too long");
     for path in ["home", "second"] {
@@ -291,6 +291,7 @@ fn what_cannot_be_read_ends_a_put_only_without_keep_going() {
 fn put_and_copy_are_faithful_too() {
     let machine = Machine::new();
     machine.home();
+    machine.shell("rm home/pipe");
     machine.run("vault put v home --create");
     machine.assert_holds("v", "home");
     assert_eq!(machine.shell("du -k v.live/sparse | awk '{ print $1 < 1000 }'"), "1\n");

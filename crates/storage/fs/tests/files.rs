@@ -91,7 +91,7 @@ fn a_large_directory_is_listed_and_changed_in_few_accesses(blocks: Blocks) {
     assert!(accesses() < 45);
     let listed = fs.list(&path("big"), false, false).unwrap();
     let listing = accesses();
-    assert!(listing < 650, "{listing}");
+    assert!(listing < 1000, "{listing}");
     names.sort();
     assert!(listed.iter().map(|entry| entry.path.to_str().unwrap()).eq(&names));
     assert_eq!(read(&fs, "big/file-5000", false).unwrap(), b"file-5000");

@@ -15,6 +15,7 @@ use crate::protocol::Connection;
 use crate::ssh::Channel;
 use crate::token::Token;
 
+const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(300);
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 /// A server that has never answered is more likely misnamed than down for a moment.
@@ -32,6 +33,8 @@ pub(crate) struct Client {
     timeout: Duration,
     pub entropy: Entropy,
     link: Mutex<Option<Arc<Link>>>,
+    /// The last login that was refused. Servers ban a client that keeps trying.
+    refusal: Mutex<Option<(Instant, Failure)>>,
 }
 
 impl Client {
@@ -44,6 +47,7 @@ impl Client {
             timeout,
             entropy,
             link: Mutex::default(),
+            refusal: Mutex::default(),
         })
     }
 
@@ -57,7 +61,17 @@ impl Client {
         if let Some(link) = slot.as_ref().filter(|link| !link.connection.has_ended()) {
             return Ok(link.clone());
         }
-        let connection = Connection::start((self.dial)()?, self.timeout)?;
+        let mut refusal = self.refusal.lock();
+        if let Some((_, why)) =
+            refusal.as_ref().filter(|(at, _)| at.elapsed() < PAUSE_AFTER_REFUSAL)
+        {
+            return Err(why.clone());
+        }
+        let connection = (self.dial)().and_then(|channel| Connection::start(channel, self.timeout));
+        if let Err(why @ Failure::Fatal(ErrorKind::Unauthorized, _)) = &connection {
+            *refusal = Some((Instant::now(), why.clone()));
+        }
+        let connection = connection?;
         Ok(slot.insert(Arc::new(Link { connection, handles: Mutex::new(Handles::new()) })).clone())
     }
 

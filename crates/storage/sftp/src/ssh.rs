@@ -11,8 +11,10 @@ use crate::failure::{Attempt, Failure, plain_text};
 use crate::location::SftpLocation;
 
 /// A store needs none of these, whatever the user's configuration allows for a login.
-const OPTIONS: [&str; 6] = [
+const OPTIONS: [&str; 7] = [
     "-T",
+    // A master would take the sessions that have joined it along when it is ended.
+    "-oControlMaster=no",
     "-oForwardAgent=no",
     "-oForwardX11=no",
     "-oClearAllForwardings=yes",
@@ -32,7 +34,8 @@ const REFUSALS: [&str; 5] = [
 
 pub(crate) fn command(location: &SftpLocation) -> Command {
     let mut command = Command::new("ssh");
-    command.args(arguments(location));
+    // `SendEnv` could hand the password to the server.
+    command.args(arguments(location)).env_remove("VEILRAM_PASSWORD");
     command
 }
 

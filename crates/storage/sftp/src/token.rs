@@ -25,6 +25,8 @@ pub(crate) struct Token {
     is_lost: AtomicBool,
     /// Whether some other connection may still write to a log. It is locked while a log changes.
     pub are_logs_exposed: Mutex<bool>,
+    /// The last try at a copy of a log, which the next try removes.
+    pub log_copy: Mutex<Option<String>>,
 }
 
 struct Route {
@@ -45,6 +47,7 @@ impl Token {
             route: Mutex::new(Route { number: 0, connection: Weak::new() }),
             is_lost: AtomicBool::new(false),
             are_logs_exposed: Mutex::new(false),
+            log_copy: Mutex::default(),
         }
     }
 

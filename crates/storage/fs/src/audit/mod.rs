@@ -107,7 +107,10 @@ const CLASSES: [(&str, &[Action]); 20] = [
     ),
     (
         "forget",
-        &[Forget(&[("few/large", 101 * KIB)]), Forget(&[("many/middle", 99 * KIB), ("many/4", 5)])],
+        &[
+            Forget(&[("single/file", 101 * KIB)]),
+            Forget(&[("many/middle", 99 * KIB), ("many/4", 5)]),
+        ],
     ),
     ("rm, folders", &[Remove("flat"), Remove("single"), Remove("nested")]),
     ("ls", &[List("few"), List("many"), List("deep/er")]),

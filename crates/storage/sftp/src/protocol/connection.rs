@@ -1,6 +1,6 @@
 //! One connection, on which any number of threads have requests under way.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::io::{BufReader, Read, Write};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, OnceLock, Weak};
@@ -27,7 +27,7 @@ pub(crate) struct Connection {
 
 struct State {
     next_number: u32,
-    waiting: HashMap<u32, Sender<Reply>>,
+    waiting: BTreeMap<u32, Sender<Reply>>,
     heard_at: Instant,
     ended: Option<Failure>,
 }
@@ -48,7 +48,7 @@ impl Connection {
         // The greeting and its answer have the version where other packets have their number.
         let state = State {
             next_number: PROTOCOL_VERSION,
-            waiting: HashMap::new(),
+            waiting: BTreeMap::new(),
             heard_at: Instant::now(),
             ended: None,
         };
@@ -111,7 +111,10 @@ impl Connection {
 
     fn deliver(&self, reply: Reply) -> Attempt<()> {
         let mut state = self.state.lock();
-        state.heard_at = Instant::now();
+        // Answers to later requests must not keep one that is never answered waiting for ever.
+        if state.waiting.keys().next() == Some(&reply.number) {
+            state.heard_at = Instant::now();
+        }
         let waiter = state.waiting.remove(&reply.number).ok_or_else(Failure::garbled)?;
         // Not every answer is waited for.
         let _ = waiter.send(reply);

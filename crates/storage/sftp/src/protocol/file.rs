@@ -98,8 +98,14 @@ impl File {
     /// Copies the file durably, within the server if that can do so.
     pub fn copy_to(&self, copy: &Self) -> Attempt<()> {
         if self.connection.offers(COPY_DATA) {
-            let all = Request::extended(COPY_DATA).string(&self.handle).u64(0).u64(0);
-            self.connection.send(all.string(&copy.handle).u64(0), Reply::done).wait()?;
+            // The server is silent while it copies, so no step may come near the timeout.
+            let size = self.attributes().wait()?.size;
+            for offset in (0..size).step_by(STEP_SIZE as usize) {
+                let from = Request::extended(COPY_DATA).string(&self.handle).u64(offset);
+                let step = from.u64(STEP_SIZE.min(size - offset)).string(&copy.handle).u64(offset);
+                self.connection.send(step, Reply::done).wait()?;
+                copy.sync().wait()?;
+            }
             return copy.sync().wait();
         }
         let mut offset = 0;

@@ -1,7 +1,9 @@
 //! Servers that work, that refuse, and that talk nonsense.
 
 use std::fs;
-use std::io::{self, Cursor};
+use std::io::{self, Cursor, Read as _, Write};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use veilram_crypto::Stream;
@@ -133,4 +135,61 @@ fn damaged_replies_cause_no_panic() {
         let _ =
             (store.list(""), store.get("root", u64::MAX), store.size("root"), store.free_bytes());
     }
+}
+
+#[test]
+fn ssh_does_not_get_the_password() {
+    let command = crate::ssh::command(&"sftp://nas/v".parse().unwrap());
+    assert!(command.get_envs().eq([("VEILRAM_PASSWORD".as_ref(), None)]));
+}
+
+#[test]
+fn a_refused_login_is_not_repeated_at_once() {
+    static DIALS: AtomicUsize = AtomicUsize::new(0);
+    let refusing: Dial = Box::new(|| {
+        DIALS.fetch_add(1, SeqCst);
+        Err(crate::failure::Failure::Fatal(ErrorKind::Unauthorized, "refused".into()))
+    });
+    let store = store_in("/any".as_ref(), refusing);
+    (0..3).for_each(|_| assert_fails(&store, ErrorKind::Unauthorized, "refused"));
+    assert_eq!(DIALS.load(SeqCst), 1);
+}
+
+#[test]
+fn a_request_that_is_never_answered_times_out_while_others_are() {
+    static DIALS: AtomicUsize = AtomicUsize::new(0);
+    let forgetful: Dial = Box::new(|| {
+        let lost = if DIALS.fetch_add(1, SeqCst) == 0 { 1 } else { usize::MAX };
+        let mut channel = directly(&[])()?;
+        let (replies, mut passed_on) = std::io::pipe().unwrap();
+        let mut real = std::mem::replace(&mut channel.replies, Box::new(replies));
+        std::thread::spawn(move || {
+            (0..usize::MAX).try_for_each(|number| {
+                let mut length = [0; 4];
+                real.read_exact(&mut length)?;
+                let mut body = vec![0; u32::from_be_bytes(length) as usize];
+                real.read_exact(&mut body)?;
+                passed_on.write_all(&if number == lost {
+                    vec![]
+                } else {
+                    [&length, &*body].concat()
+                })
+            })
+        });
+        Ok(channel)
+    });
+    let folder = tempfile::tempdir().unwrap();
+    let location = format!("sftp://127.0.0.1{}", folder.path().display()).parse().unwrap();
+    let store = SftpStore::over(location, Duration::from_secs(1), forgetful).unwrap();
+    let keep_asking = || {
+        (0..3000).any(|_| {
+            assert_eq!(store.get("absent", 9).unwrap(), None);
+            std::thread::sleep(Duration::from_millis(10));
+            DIALS.load(SeqCst) > 1
+        })
+    };
+    std::thread::scope(|scope| {
+        let other = scope.spawn(keep_asking);
+        assert!(keep_asking() && other.join().unwrap());
+    });
 }

@@ -3,9 +3,11 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use super::flush::fill_up;
 use crate::attempt::{Attempt, Fault, Outcome, Retry};
 use crate::format::NodeId;
 use crate::mounted::state::MountedFiles;
+use crate::mounted::write_room::METADATA_BLOCKS;
 use crate::nodes::Transaction;
 
 /// A node that seems gone is looked for again, since a rename may have passed between two reads.
@@ -68,7 +70,10 @@ impl MountedFiles {
                         if entry.node == known.node
                             && transaction.superblock.detachments == detachments =>
                     {
-                        transaction.add_inode(folder.node, &entry)
+                        transaction.add_inode(folder.node, &entry)?;
+                        // Its size would show how many levels of pages the folder has.
+                        fill_up(transaction, METADATA_BLOCKS * u64::from(self.settings.is_padded));
+                        Ok(())
                     }
                     _ => Err(Fault::Changed),
                 }
