@@ -79,5 +79,5 @@ $(VENV)/test: Makefile | $(VENV)/bin/pip
 	touch $@
 
 $(VENV)/bench: Makefile | $(VENV)/bin/pip
-	$(VENV)/bin/pip install --quiet PyORAM==0.2.1 mpyc==0.11 numpy gmpy2
+	$(VENV)/bin/pip install --quiet PyORAM==0.2.1 mpyc==0.11 numpy gmpy2 pandas spu==0.9.5
 	touch $@

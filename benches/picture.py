@@ -9,10 +9,11 @@ from report import VEILRAM
 
 
 def main() -> None:
-    with tempfile.NamedTemporaryFile("r") as page:
-        line = [VEILRAM, "audit", "vault", "--html", page.name]
+    with tempfile.TemporaryDirectory() as folder:
+        page = Path(folder, "audit.html")
+        line = [VEILRAM, "audit", "vault", "--html", page]
         subprocess.run(line, check=True, stdout=subprocess.DEVNULL)
-        Path("docs/leak.svg").write_text(re.findall("<svg.*?</svg>", page.read())[0] + "\n")
+        Path("docs/leak.svg").write_text(re.findall("<svg.*?</svg>", page.read_text())[0] + "\n")
 
 
 if __name__ == "__main__":

@@ -65,16 +65,15 @@ def mpyc_seconds() -> float:
 
 def histogram(party: mpc.Party, _: Any) -> None:
     counts = party.array(MANY, bits=32)
-    for value in party.input_list(0, INDEXES, bits=17):
-        counts[value] += 1
+    counts.add_many(party.input_vector(0, INDEXES, bits=17), 1)
     expected = Counter(INDEXES)
     check(party.reveal(counts) == [expected[at] for at in range(MANY)])
 
 
 def batched_read(party: mpc.Party, _: Any) -> None:
     array = party.array(MANY, 64, VALUES, owner=0)
-    found = party.reveal(array.read_many(party.input_list(1, INDEXES, bits=17)))
-    check(found == [VALUES[at] for at in INDEXES])
+    found = party.reveal(array.read_many(party.input_vector(1, INDEXES, bits=17)))
+    check(found.tolist() == [VALUES[at] for at in INDEXES])
 
 
 def main() -> None:
@@ -83,7 +82,7 @@ def main() -> None:
     row("A read of 1,024 entries of 64 bits", *(f"{figure(1e3 * s)} ms" for s in (ours, theirs)))
     for work, program in [
         ("One batched read of 100,000 indexes", batched_read),
-        ("Counting 100,000 values into 100,000 bins", histogram),
+        ("Counting 100,000 values into 100,000 bins, by `add_many`", histogram),
     ]:
         start = time.perf_counter()
         mpc.run_local(program, [None] * 3)

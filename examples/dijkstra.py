@@ -25,47 +25,30 @@ def as_rows(places: int, edges: Sequence[Edge]) -> tuple[list[Edge], list[int]]:
     return rows, starts
 
 
-class Nearest:
-    """A tournament tree, which is a heap whose entries stay in place."""
-
-    def __init__(self, party: mpc.Party, places: int) -> None:
-        self.party, self.depth = party, max(places - 1, 1).bit_length()
-        empty = {"distance": FAR, "place": 0}
-        self.tree = party.array(2 << self.depth, {"distance": 32, "place": 16}, init=empty)
-
-    def set(self, place: mpc.Secret, distance: Any, when: Any) -> None:
-        # An index out of range writes nothing.
-        node = self.party.where(when, place + (1 << self.depth), FAR)
-        best = mpc.Record({"distance": distance, "place": place})
-        for _ in range(self.depth):
-            self.tree[node] = best
-            rival = self.tree[node ^ 1]
-            best, node = self.party.where(rival.distance < best.distance, rival, best), node >> 1
-        self.tree[node] = best
-
-
 def dijkstra(party: mpc.Party, mine: Any) -> Any:
     own_rows, own_starts = as_rows(*mine) if party.me == 0 else ([], [])
     count, places = party.publish(0, (len(own_rows), len(own_starts)))
     rows = party.array(count, EDGE, init=own_rows, owner=0)
     starts = party.array(places, init=own_starts, owner=0)
-    distances, nearest = party.array(places, init=FAR), Nearest(party, places)
+    distances, nearest = party.array(places, init=FAR), party.heap(count, key_bits=32, bits=16)
 
     source = party.input(1, mine, bits=16)
     distances[source] = 0
-    nearest.set(source, party.constant(0), when=True)
+    nearest.push(0, source)
     row, here, is_between = party.constant(0), party.constant(FAR), party.constant(1, bits=1)
-    for _ in range(count):
-        top = nearest.tree[1]
-        row, here = party.where(is_between, (starts[top.place], top.distance), (row + 1, here))
+    # A place is pushed whenever it gets nearer. Passing over an outdated item takes a step too.
+    for _ in range(2 * count - places):
+        distance, place = nearest.pop(when=is_between)
+        is_outdated = is_between & (distance != distances[place])
+        row, here = party.where(is_between, (starts[place], distance), (row + 1, here))
         # Sums are exact, so without this the row would be taken to grow with every step.
         row = row.resize(32)
-        nearest.set(top.place, party.constant(FAR), when=is_between)
         edge = rows[row]
         further, known = here + edge.length, distances[edge.to]
-        distances[edge.to] = party.where(further < known, further, known)
-        nearest.set(edge.to, further.resize(32), when=further < known)
-        is_between = edge.is_last
+        is_nearer = (further < known) & ~is_outdated
+        distances[edge.to] = party.where(is_nearer, further, known)
+        nearest.push(further.resize(32), edge.to, when=is_nearer)
+        is_between = edge.is_last | is_outdated
     found = party.reveal(distances, to=1)
     return found and [None if distance == FAR else distance for distance in found]
 

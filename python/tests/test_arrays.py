@@ -10,7 +10,7 @@ from conftest import ROOT
 
 from veilram import InvalidInputError, NotFoundError, TamperedError, mpc
 
-SCHEMES = [(2, "scan"), (2, "sqrt"), (2, "circuit"), (3, "scan"), (3, "giga")]
+SCHEMES = [(2, "scan"), (2, "sqrt"), (2, "circuit"), (3, "scan"), (3, "giga"), (3, "dpf")]
 
 
 @pytest.mark.parametrize(("parties", "scheme"), SCHEMES)

@@ -56,6 +56,14 @@ fn giga() {
 }
 
 #[test]
+fn dpf() {
+    catches(
+        "dpf",
+        &[("same-seed", ONE_BYTE), ("known-mask", ONE_BYTE), ("opened-secret", TWO_BYTES)],
+    );
+}
+
+#[test]
 fn sqrt() {
     catches("sqrt", &[("same-order", ONE_BYTE), ("known-order", ONE_BYTE)]);
 }
@@ -73,4 +81,16 @@ fn circuit() {
 #[test]
 fn socs() {
     catches("socs", &[("same-order", ONE_BYTE)]);
+}
+
+#[test]
+fn frames() {
+    let leaks = [
+        ("unshuffled-reveal", ONE_BYTE),
+        ("known-order", ONE_BYTE),
+        ("tied-keys", "successive rows"),
+        ("known-mask", ONE_BYTE),
+    ];
+    catches("frames", &leaks);
+    Machine::new().run("audit frames");
 }

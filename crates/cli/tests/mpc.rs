@@ -58,7 +58,7 @@ fn each_program_runs_locally_and_as_separate_processes() {
     for (program, inputs, expected, receivers) in [
         ("search", ["--sorted sorted", "--queries queries"], json!([1, null, 3]), 1..2),
         (
-            "bfs --from c",
+            "bfs --from c --share-names",
             ["--edges edges", "--more-edges more"],
             json!({"a": 2, "b": 1, "c": 0, "x": null, "y": null}),
             0..2,
@@ -234,6 +234,9 @@ fn every_shared_memory_is_benchmarked_with_right_answers() {
     let machine = Machine::new();
     for scheme in [
         "giga",
+        "dpf --dependent",
+        "dpf --batch 7 --empty",
+        "auto --parties 3 --dependent",
         "giga --prf aes --batch 7 --empty",
         "sqrt --rtt 0.1ms --bandwidth 1Gbit",
         "circuit --empty",
@@ -369,4 +372,78 @@ fn bfs_takes_no_column_and_no_vertex_on_a_guess() {
     let line = "mpc bfs --local --edges ours --more-edges theirs --from 1";
     machine.refuse(2, line, "2 and 2.0 may be one vertex");
     assert!(machine.run(&format!("{line} --exact-names")).ends_with("3\t-\n"));
+}
+
+#[test]
+fn bfs_tells_each_party_of_its_own_vertices_alone() {
+    let machine = with_files();
+    for (options, hops_of_a) in [("", json!(2)), ("--max-hops 1 ", json!(null))] {
+        let lines = ["--edges edges", "--more-edges more", "--parties 3"]
+            .map(|own| format!("bfs --from c {options}{own}"));
+        let results: Vec<_> =
+            apart(&machine, &lines.each_ref().map(String::as_str)).iter().map(result).collect();
+        assert_eq!(
+            results,
+            [
+                json!({"a": hops_of_a, "b": 1, "x": null, "y": null}),
+                json!({"b": 1, "c": 0}),
+                json!(null)
+            ]
+        );
+    }
+    machine.write("more", "from,to\nc,2.0\n");
+    let outputs =
+        apart(&machine, &["bfs --from c --edges edges", "bfs --from c --more-edges more"]);
+    assert!(text(&outputs[1].stderr).contains("--exact-names") && !outputs[0].status.success());
+}
+
+#[test]
+fn a_join_gives_totals_by_group_and_no_small_group() {
+    let machine = Machine::new();
+    machine.write(
+        "staff",
+        "Staff 2026\n\nE-Mail;Region\na@x;Süd\n B@x ;Su\u{308}d\nc@x;north\nd@x;Süd\n;Süd\ne@x;\n",
+    );
+    machine.write("pay", "pay,email\n-1.5,a@x\n10.25,b@x\nNA,d@x\n7,c@x\n100,\n3,e@x\n9,z@x\n");
+    let query = "join --group-by region --sum pay --median pay --mean pay --fold-case";
+    let (left, right) = ("--left staff --on e-mail", "--right pay --right-on email");
+    let expected = json!([{"region": "Süd", "count": 3, "sum_pay": "8.75", "mean_pay": "4.37500000", "median_pay": "4.375"}]);
+    let lines = [left, right, "--parties 3"].map(|own| format!("{query} --min-count 2 {own}"));
+    for parties in [2, 3] {
+        let outputs = apart(&machine, &lines.each_ref().map(String::as_str)[..parties]);
+        let results: Vec<_> = outputs.iter().map(result).collect();
+        assert_eq!(results, [expected.clone(), expected.clone(), json!(null)][..parties]);
+    }
+    let local = format!("mpc {query} {left} {right} --local");
+    assert_eq!(machine.json(&local)["result"], json!([]));
+    assert!(machine.run(&format!("{local} --min-count 3")).ends_with("\nSüd\t3\t-\t-\t-\n"));
+    let outputs = apart(&machine, &[&lines[0], &format!("{query} {right}")]);
+    assert!(
+        outputs
+            .iter()
+            .all(|output| text(&output.stderr).contains("the same program and parameters"))
+    );
+
+    machine.write("pay.jsonl", "{\"email\": \"a@x\"}\n{\"email\": \"c@x\", \"pay\": 2.50}\n");
+    let all = "mpc join --local --left staff --on e-mail --right-on email --sum pay --min-count 1 --right";
+    assert_eq!(machine.run(&format!("{all} pay.jsonl")), "count\tsum_pay\n2\t2.50\n");
+    // Five rows of one person are one person's data.
+    machine.write("pay", format!("email,pay\n{}c@x,\n", "a@x,1\n".repeat(5)));
+    let few = all.replace("count 1", "count 2");
+    assert_eq!(machine.run(&format!("{few} pay")), "count\tsum_pay\n6\t-\n");
+    assert_eq!(
+        machine.run(&format!("{} pay", all.replace(" --min-count 1", ""))),
+        "count\tsum_pay\n"
+    );
+    machine.write("staff", "e-mail\na@x\na@x\n");
+    for (content, cause) in [
+        ("email,pay\na@x,1\na@x,2\n", "comes twice"),
+        ("email,wage\na@x,1\n", "neither table has a column \"pay\""),
+        ("email,pay\na@x,1\nb@x,much\n", "line 3"),
+        ("email,pay\nNA,1\n", "--missing NA"),
+        ("email,pay\n17.0,1\n", "--exact-keys"),
+    ] {
+        machine.write("pay", content);
+        machine.refuse(2, &format!("{all} pay"), cause);
+    }
 }

@@ -3,11 +3,11 @@
 use parking_lot::{Mutex, MutexGuard};
 use pyo3::prelude::*;
 use veilram::{Error, Result};
-use veilram_circuit::{Uint, UserProgram, Value};
+use veilram_circuit::{Uint, UserProgram};
 use veilram_crypto::Entropy;
 use veilram_memory::socs::{Pick, SocsPlan};
 use veilram_memory::{Access, Demand, Init, Scheme, Setting, Shape};
-use veilram_runtime::{Language, new_array};
+use veilram_runtime::{Language, UserArray};
 
 use crate::bits::{Bits, unwrapped, values_of, wrapped};
 use crate::calls::{exception, in_run};
@@ -22,6 +22,7 @@ fn demand(shape: Shape, accesses: Option<u64>, is_filled: bool) -> Demand {
         reads: all / 2,
         changes: all - all / 2,
         is_filled,
+        batch: 1,
     })
 }
 
@@ -62,28 +63,23 @@ enum Content<'py> {
 
 #[pyclass(frozen)]
 pub struct Memory {
-    inner: Mutex<Box<dyn veilram_memory::Memory>>,
+    inner: Mutex<UserArray>,
     program: UserProgram,
-    serial: u64,
     #[pyo3(get)]
     scheme: &'static str,
 }
 
 impl Memory {
-    /// Adds a step on this array to the program's hash, and then carries it out.
-    fn step<T: Send>(
+    fn with<T: Send>(
         &self,
         py: Python,
-        step: &str,
-        operands: &[&Value],
-        work: impl FnOnce(&mut dyn veilram_memory::Memory) -> Result<T> + Send,
+        work: impl FnOnce(&mut UserArray) -> Result<T> + Send,
     ) -> PyResult<T> {
-        self.program.note(step, operands.iter().copied(), &[self.serial]);
-        in_run(py, &self.program, || work(&mut **lock_array(&self.inner)?))
+        in_run(py, &self.program, || work(&mut *lock_array(&self.inner)?))
     }
 
     fn result(&self, uint: Uint) -> Bits {
-        Bits(self.program.value(uint))
+        self.program.value(uint).into()
     }
 }
 
@@ -98,12 +94,10 @@ impl Memory {
         scheme: &str,
         accesses: Option<u64>,
     ) -> PyResult<Self> {
-        let Shape { entries, width } = shape;
-        let program = &party.program;
-        let given = &mut Vec::new();
-        let party = program.party();
+        let program = party.program();
+        let given;
         let demand = demand(shape, accesses, content.is_some());
-        program.note("array", [], &[entries, width as u64]);
+        program.note("array", [], &[shape.entries, shape.width as u64]);
         let init = match &content {
             None => Init::Zeros,
             Some(Content::Private(owner, bytes)) => {
@@ -111,45 +105,53 @@ impl Memory {
                 Init::Private { owner: *owner, bytes: bytes.as_bytes() }
             }
             Some(Content::Values(values)) => {
-                program.note("content", values_of(values), &[]);
-                *given = unwrapped(values);
-                Init::Values(given)
+                let values = values_of(values).map_err(exception)?;
+                program.note("content", values.iter().copied(), &[]);
+                given = in_run(py, program, || Ok(unwrapped(&values)))?;
+                Init::Values(&given)
             }
         };
         in_run(py, program, || {
-            let scheme = Scheme::from_name(scheme)?;
-            let (memory, scheme) = new_array(party, Language::Python, scheme, shape, init, demand)?;
+            let array = UserArray::new(
+                &party.bulk,
+                Language::Python,
+                Scheme::from_name(scheme)?,
+                shape,
+                init,
+                demand,
+            )?;
             Ok(Self {
-                inner: Mutex::new(memory),
+                scheme: array.scheme().name(),
+                inner: Mutex::new(array),
                 program: program.clone(),
-                serial: program.next_serial(),
-                scheme: scheme.name(),
             })
         })
     }
 
     fn read(&self, py: Python, index: &Bits) -> PyResult<Bits> {
-        let found = self.step(py, "read", &[&index.0], |array| array.read(index.uint()))?;
-        Ok(self.result(found))
+        self.with(py, |array| array.read(index.one()?).map(Bits::from))
     }
 
     fn write(&self, py: Python, index: &Bits, value: &Bits) -> PyResult<()> {
-        self.step(py, "write", &[&index.0, &value.0], |array| {
-            array.write(index.uint(), value.uint())
+        self.with(py, |array| {
+            let [index, value] = [index.one()?, value.one()?];
+            array.change("write", [index, value])?.write(index.uint(), value.uint())
         })
     }
 
     /// Replaces an entry by a function of it. If `change` raises, the run is called off, since the
     /// others may be anywhere in their own call of it.
     fn update(&self, py: Python, index: &Bits, change: Py<PyAny>) -> PyResult<Bits> {
+        let index = index.one().map_err(exception)?;
         let mut raised = None;
         let mut changed = |old: &Uint| {
-            let new: PyResult<Bits> = Python::attach(|py| {
-                Ok(change.call1(py, (self.result(old.clone()),))?.extract(py)?)
+            let new = Python::attach(|py| {
+                let new: Bits = change.call1(py, (self.result(old.clone()),))?.extract(py)?;
+                new.one().cloned().map_err(exception)
             });
             match new {
                 Ok(new) => {
-                    self.program.note("store", [&new.0], &[self.serial]);
+                    self.program.note("store", [&new], &[]);
                     new.uint().clone()
                 }
                 Err(error) => {
@@ -159,39 +161,51 @@ impl Memory {
                 }
             }
         };
-        let old =
-            self.step(py, "update", &[&index.0], |array| array.apply(index.uint(), &mut changed));
+        let old = self
+            .with(py, |array| array.change("update", [index])?.apply(index.uint(), &mut changed));
         raised.map_or(old.map(|old| self.result(old)), Err)
     }
 
     fn read_many(&self, py: Python, indexes: Vec<Bits>) -> PyResult<Vec<Bits>> {
-        let found = self.step(py, "read many", &values_of(&indexes), |array| {
-            array.read_many(&unwrapped(&indexes))
-        })?;
-        Ok(wrapped(&self.program, found))
+        self.with(py, |array| {
+            Ok(array.read_many(&values_of(&indexes)?)?.into_iter().map(Bits::from).collect())
+        })
     }
 
     /// Each step has an index, a bit that says whether to write, and a value.
-    fn batch(&self, py: Python, steps: Vec<(Bits, Bits, Bits)>) -> PyResult<Vec<Bits>> {
-        let access = |(index, write, value): &(Bits, Bits, Bits)| Access {
-            index: index.uint().clone(),
-            write: write.uint().bit(0),
-            value: value.uint().clone(),
-        };
-        let operands: Vec<_> =
-            steps.iter().flat_map(|(index, write, value)| [&index.0, &write.0, &value.0]).collect();
-        let found = self.step(py, "batch", &operands, |array| {
-            array.batch(&steps.iter().map(access).collect::<Vec<_>>())
-        })?;
-        Ok(wrapped(&self.program, found))
+    fn batch(&self, py: Python, steps: Vec<[Bits; 3]>) -> PyResult<Vec<Bits>> {
+        self.with(py, |array| {
+            let operands = values_of(steps.as_flattened())?;
+            let memory = array.change("batch", operands.iter().copied())?;
+            let accesses = operands.as_chunks().0.iter().map(|[index, write, value]| Access {
+                index: index.uint().clone(),
+                write: write.uint().bit(0),
+                value: value.uint().clone(),
+            });
+            Ok(wrapped(&self.program, memory.batch(&accesses.collect::<Vec<_>>())?))
+        })
+    }
+
+    fn read_vector(&self, py: Python, indexes: &Bits) -> PyResult<Bits> {
+        self.with(py, |array| array.read_vector(indexes.many()?).map(Bits::from))
+    }
+
+    fn write_vector(&self, py: Python, indexes: &Bits, values: &Bits, when: &Bits) -> PyResult<()> {
+        self.with(py, |array| array.write_vector(indexes.many()?, &values.0, &when.0))
+    }
+
+    fn add_vector(&self, py: Python, indexes: &Bits, values: &Bits) -> PyResult<()> {
+        self.with(py, |array| array.add_vector(indexes.many()?, &values.0))
     }
 
     /// Returns the entries from `first` up to `end`, in order.
     fn contents(&self, py: Python, first: u64, end: u64) -> PyResult<Vec<Bits>> {
-        self.program.note("range", [], &[first, end]);
-        let found = self
-            .step(py, "contents", &[], |array| array.contents(self.program.party(), first..end))?;
-        Ok(wrapped(&self.program, found))
+        self.with(py, |array| Ok(array.contents(first..end)?.into_iter().map(Bits::from).collect()))
+    }
+
+    /// Returns all entries, if that takes no access.
+    fn as_vector(&self, py: Python) -> PyResult<Option<Bits>> {
+        self.with(py, |array| Ok(array.as_vector()?.map(Bits::from)))
     }
 }
 
@@ -216,7 +230,7 @@ impl Socs {
         accesses: u32,
     ) -> PyResult<Self> {
         let plan = SocsPlan { shape, accesses, owner };
-        let program = &party.program;
+        let program = party.program();
         program.note("socs", [], &[shape.entries, shape.width as u64, owner as u64]);
         in_run(py, program, || {
             plan.check().and_then(|()| veilram_system::machine::check_memory(plan.memory()))?;
@@ -243,7 +257,8 @@ impl Socs {
         values: Vec<Bits>,
     ) -> PyResult<Vec<Bits>> {
         let picks: Vec<_> = picks.into_iter().map(|(index, write)| Pick { index, write }).collect();
-        self.program.note("access", values_of(&values), &[self.serial]);
+        let values = values_of(&values).map_err(exception)?;
+        self.program.note("access", values.iter().copied(), &[self.serial]);
         let found = in_run(py, &self.program, || {
             let party = self.program.party();
             lock_array(&self.inner)?.access_numbers(

@@ -5,7 +5,9 @@ mod backups;
 mod bits;
 mod calls;
 mod clients;
+mod collections;
 mod fork;
+mod frames;
 mod members;
 mod party;
 mod vault;
@@ -28,8 +30,10 @@ mod _native {
         backups::{at_snapshot, backup, diff, forget, restore, snapshots},
         bits::Bits,
         clients::{Library, Table},
+        collections::{Dictionary, Heap},
         command,
         fork::{after_fork_in_child, after_fork_in_parent, before_fork},
+        frames::{Frame, Series},
         members::{allow, members, rekey},
         party::{ConnectedParty, Party, Stop, connect_local, connect_remote},
         vault::{Vault, write_local_file},

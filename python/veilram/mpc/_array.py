@@ -14,7 +14,8 @@ from .._native import Bits
 from . import _shares
 from ._entry import Entry
 from ._inputs import listed
-from ._secret import Number, Secret, is_bool, lift, plain
+from ._secret import Number, Secret, is_bool, lift, plain_index
+from ._vector import Vector, of_numbers
 
 if TYPE_CHECKING:
     from ._party import Party
@@ -28,12 +29,6 @@ def checked_shape(shape: Shape) -> tuple[int, ...]:
     if not lengths or min(lengths) < 1 or math.prod(lengths) > 1 << 31:
         raise InvalidInputError(f"an array has 1 to 2**31 entries, so not the shape {shape}")
     return lengths
-
-
-def plain_index(index: Any, length: int) -> int:
-    if not -length <= plain(index) < length:
-        raise IndexError(f"an index is out of range for a length of {length}")
-    return plain(index) % length
 
 
 def listed_indexes(indexes: Iterable[Any]) -> list[Any]:
@@ -71,6 +66,7 @@ class Array(NoComparison):
     def __init__(self, party: Party, memory: _native.Memory, shape: tuple[int, ...], entry: Entry):
         """Use `party.array` or `party.load`."""
         self._party, self._memory, self._shape, self._entry = party._native, memory, shape, entry
+        self._is_rehearsal = party._is_rehearsal
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -143,15 +139,51 @@ class Array(NoComparison):
 
         return entry.from_bits(party, self._memory.update(self._place(index), changed))
 
-    def read_many(self, indexes: Iterable[Index]) -> list[Any]:
-        """Also `array[[i, j, k]]`. In a large array of three parties this is much faster."""
+    def _places(self, indexes: Any) -> Bits | None:
+        """Returns the flat indexes if they were given as a vector, or as one for each dimension."""
+        parts = indexes if isinstance(indexes, tuple) else (indexes,)
+        if isinstance(indexes, Vector):
+            indexes._check_is_no_mask()
+        return self._place(parts) if any(isinstance(part, Vector) for part in parts) else None
+
+    def _beside(self, values: Any) -> Any:
+        """A list becomes a vector. One number or record stands for its copies."""
+        is_list = hasattr(values, "__len__") and not self._entry.is_record
+        return of_numbers(self._party, values) if is_list else values
+
+    def read_many(self, indexes: Iterable[Index]) -> Any:
+        """Also `array[[i, j, k]]`. A list gives a list, and a vector a vector.
+
+        Many reads are far faster this way than one by one.
+        """
+        if places := self._places(indexes):
+            return self._entry.from_bits(self._party, self._memory.read_vector(places))
         found = self._memory.read_many([self._place(index) for index in listed_indexes(indexes)])
         return [self._entry.from_bits(self._party, raw) for raw in found]
 
-    def write_many(
-        self, indexes: Iterable[Index], values: Iterable[Any], when: Iterable[Number] | None = None
-    ) -> None:
+    def add_many(self, indexes: Iterable[Index], values: Any) -> None:
+        """Adds one number, or one for each index, to the entries. With 1 that is a histogram."""
+        party = self._party
+        if self._entry.is_record:
+            raise InvalidInputError("add_many is for an array of numbers, not of records")
+        places = self._places(indexes)
+        if not places:
+            raws = [self._place(index) for index in listed_indexes(indexes)]
+            places = party.vector(raws, max((raw.width for raw in raws), default=1))
+        self._memory.add_vector(places, self._entry.to_bits(party, self._beside(values)))
+
+    def write_many(self, indexes: Iterable[Index], values: Any, when: Any = None) -> None:
         """Writes as if in order, and with `when` only where its condition holds."""
+        if vector := self._places(indexes):
+            if self._entry.is_record and isinstance(values, list):
+                raise InvalidInputError("beside a vector of indexes, give a dict of vectors")
+            raw, when = (
+                self._entry.to_bits(self._party, self._beside(values)),
+                1 if when is None else when,
+            )
+            flag = of_numbers(self._party, when) if hasattr(when, "__len__") else when
+            self._memory.write_vector(vector, raw, lift(self._party, flag)._truth())
+            return
         party, places = self._party, [self._place(index) for index in listed_indexes(indexes)]
         flags = [1] * len(places) if when is None else listed(when)
         writes = [lift(party, flag)._truth() for flag in flags]
@@ -160,6 +192,11 @@ class Array(NoComparison):
         if not len(places) == len(writes) == len(entries):
             raise InvalidInputError("there must be one value and one condition for each index")
         self._memory.batch(list(zip(places, writes, entries, strict=True)))
+
+    def _as_vector(self) -> Vector | None:
+        """Returns all entries, if they are numbers and that takes no access."""
+        raw = None if self._entry.is_record else self._memory.as_vector()
+        return Vector(self._party, raw, self._entry.fields[0][2]) if raw else None
 
     def _chunks(self) -> Iterator[list[Bits]]:
         count, step = math.prod(self._shape), max(_shares.CHUNK_BITS // self._entry.width, 1)
@@ -174,7 +211,10 @@ class Array(NoComparison):
 
     def save(self, folder: Path) -> None:
         """Writes this party's shares into `folder`, for `party.load`. All parties call it."""
-        _shares.save(self._party, folder, self._shape, self._entry, self._chunks())
+        if self._is_rehearsal:
+            _shares.rehearse_saving(self._party, self._entry, self._chunks())
+        else:
+            _shares.save(self._party, folder, self._shape, self._entry, self._chunks())
 
 
 class _Row(NoComparison):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 import math
 import time
@@ -12,14 +13,17 @@ from .. import _native
 from .._convert import Path
 from .._errors import InvalidInputError, TamperedError
 from .._native import Bits
-from . import _shares
+from . import _schema, _shares, _vector
 from ._array import Array, Shape, _Row, checked_shape
 from ._bounds import checked_bits
+from ._collections import Dictionary, Heap
 from ._cost import Stats
 from ._entry import Entry, Record, Signs, Widths, as_fields, nested
+from ._frame import Frame, Groups, Series
 from ._inputs import as_json, check_keys, flattened, listed
-from ._secret import Number, Secret, lift, select
+from ._secret import Number, Secret, lift, select, to_integer
 from ._socs import SocsArray
+from ._vector import Vector
 
 _MAX_LIST = 1 << 26
 #: A secret bit takes 16 bytes in each party.
@@ -42,23 +46,26 @@ def _mapped(change: Callable[..., Any], first: Any, *others: Any) -> Any:
     return change(first, *others)
 
 
-def _number(secret: Secret, shown: bytes) -> int:
-    number = int.from_bytes(shown, "little")
-    return number - (secret.signed and number >> (secret.bits - 1) << secret.bits)
-
-
 def _spread(init: Any, shape: tuple[int, ...], entry: Entry) -> tuple[list[Any], int]:
     """Returns the entries of `init`, and how often they repeat to fill the array."""
     is_one = not hasattr(init, "__len__") or (entry.is_record and isinstance(init, Mapping))
     return ([init], math.prod(shape)) if is_one else (flattened(init, shape, entry.is_record), 1)
 
 
+@dataclasses.dataclass
+class _Shown:
+    """A part of a larger value that was revealed by itself."""
+
+    value: Any
+
+
 class Party:
     """What a program gets. All parties have to make the same calls, in the same order."""
 
-    def __init__(self, native: _native.Party) -> None:
+    def __init__(self, native: _native.Party, is_rehearsal: bool = False) -> None:
         """Use `mpc.run` or `mpc.run_local`."""
         self._native, self._start = native, time.perf_counter()
+        self._is_rehearsal = is_rehearsal
 
     @property
     def me(self) -> int:
@@ -72,7 +79,7 @@ class Party:
 
     @property
     def stats(self) -> Stats:
-        """This party's cost so far."""
+        """This party's cost so far. Gates that still wait for a reveal or an access are not in it."""
         sent, rounds, gates = self._native.cost()
         seconds = time.perf_counter() - self._start
         return Stats(seconds=seconds, bytes=sent, rounds=rounds, and_gates=gates)
@@ -128,24 +135,57 @@ class Party:
         raws = self._native.input(owner, b"".join(own), count, entry.width)
         return [entry.from_bits(self._native, raw) for raw in raws]
 
+    def input_vector(self, owner: int, values: Any, bits: int = 32, signed: bool = False) -> Vector:
+        """A list, a NumPy array or a Series of `owner` as a vector. Its length becomes public."""
+        entry = Entry(checked_bits(bits), bool(signed))
+        own = _vector.to_words(values, entry) if self._is(owner) else b""
+        entry.note(self._native)
+        return Vector(self._native, self._native.input_vector(owner, own, bits), bool(signed))
+
+    def vector(self, values: Iterable[Number]) -> Vector:
+        """A vector of secrets, and of numbers that all know."""
+        return _vector.of_numbers(self._native, values)
+
+    def frame(self, owner: int, table: Any, schema: Mapping[str, _schema.Kind]) -> Frame:
+        """A DataFrame, a list of dicts or a dict of lists of `owner`. The others' is ignored.
+
+        `schema` says which columns to take and what they hold. It and the number of rows are public.
+        """
+        kinds = _schema.described(schema)
+        cells = _schema.cells_of(table, schema) if self._is(owner) else []
+        return Frame(_native.Frame(self._native, owner, kinds, cells))
+
     def reveal(self, value: Any, to: int | None = None) -> Any:
-        """Shows a secret, a record, an array, or lists, tuples and dicts of them.
+        """Shows a secret, a vector, a frame, a record, an array, or lists, tuples and dicts of them.
 
         With `to`, only that party sees it, and the others get `None`. Nothing is shown unless all
         parties have taken the same steps.
         """
         if to is not None:
             self._is(to)
+        if isinstance(value, Vector):
+            return _vector.reveal(self._native, value, to)
+        if isinstance(value, Frame):
+            return value._reveal(to)
         if not isinstance(value, Secret):
             return self._reveal_all(value, to)
         self._native.note(bytes([value.signed]))
         shown = self._native.reveal([lift(self._native, value)._raw], to)
-        return None if shown is None else _number(value, shown)
+        return None if shown is None else to_integer(value, shown)
 
     def _reveal_all(self, value: Any, to: int | None) -> Any:
         hidden: list[Secret] = []
 
         def gather(item: Any) -> Any:
+            if isinstance(item, Vector | Frame):
+                return _Shown(self.reveal(item, to))
+            if isinstance(item, Series | Groups):
+                raise TypeError(
+                    'only a frame can be revealed, such as frame[["name"]] or that of agg'
+                )
+            if isinstance(item, Array) and (entries := item._as_vector()) is not None:
+                numbers = _vector.reveal_list(self._native, entries, to)
+                return _Shown(numbers and nested(numbers, item.shape))
             if isinstance(item, Array):
                 return _mapped(gather, nested(list(item._entries()), item.shape))
             if isinstance(item, _Row):
@@ -164,10 +204,12 @@ class Party:
 
         def opened(item: Any) -> Any:
             nonlocal end
+            if isinstance(item, _Shown):
+                return item.value
             if not isinstance(item, Secret) or shown is None:
                 return item
             start, end = end, end + (item.bits + 7) // 8
-            return _number(item, shown[start:end])
+            return to_integer(item, shown[start:end])
 
         return None if shown is None else _mapped(opened, form)
 
@@ -265,3 +307,30 @@ class Party:
         content = b"".join(map(entry.to_bytes, values))
         entry.note(self._native)
         return SocsArray(self, shape[0], entry, owner, content, accesses)
+
+    def heap(
+        self,
+        capacity: int,
+        key_bits: int = 32,
+        bits: Widths = 32,
+        *,
+        signed: Signs = False,
+        signed_keys: bool = False,
+    ) -> Heap:
+        """An empty heap for so many items, whose values are numbers or records."""
+        return Heap(
+            self._native, checked_shape(capacity)[0], key_bits, signed_keys, Entry(bits, signed)
+        )
+
+    def dict(
+        self,
+        capacity: int,
+        key_bits: int = 64,
+        bits: Widths = 32,
+        *,
+        signed: Signs = False,
+        signed_keys: bool = False,
+    ) -> Dictionary:
+        """An empty dictionary for so many entries, whose values are numbers or records."""
+        entry = Entry(bits, signed)
+        return Dictionary(self._native, checked_shape(capacity)[0], key_bits, signed_keys, entry)

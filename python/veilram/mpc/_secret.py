@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import Any, NoReturn, SupportsIndex, TypeAlias
+from typing import Any, ClassVar, NoReturn, SupportsIndex, TypeAlias
 
 from .. import _native
 from .._errors import InvalidInputError
@@ -23,6 +23,18 @@ def plain(value: Any) -> int:
     if type(value) is int:
         return value
     return int(value) if is_bool(value) else operator.index(value)
+
+
+def plain_index(index: Any, length: int) -> int:
+    if not -length <= plain(index) < length:
+        raise IndexError(f"an index is out of range for a length of {length}")
+    return plain(index) % length
+
+
+def to_integer(secret: Secret, shown: bytes) -> int:
+    """Returns the number that a reveal of this secret has given."""
+    number = int.from_bytes(shown, "little")
+    return number - (secret.signed and number >> (secret.bits - 1) << secret.bits)
 
 
 def lift(party: _native.Party, value: Number) -> Secret:
@@ -165,11 +177,15 @@ class Secret:
     # So that NumPy's numbers and pandas' columns leave the operation to this class.
     __array_ufunc__ = None
     __pandas_priority__ = 5000
+    #: The subclass that a result belongs to if an operand was a vector.
+    _vector_class: ClassVar[type[Secret]]
 
     def __init__(self, party: _native.Party, raw: Bits, signed: bool, bounds: Bounds | None = None):
         """Use `party.input` or `party.constant`."""
         self._party, self._raw, self._signed = party, raw, signed
         self._bounds = bounds or _bounds.of_width(raw.width, signed)
+        if raw.length is not None:
+            self.__class__ = self._vector_class
 
     @property
     def bits(self) -> int:
@@ -264,7 +280,8 @@ class Secret:
         return self._condition(less)
 
     def __gt__(self, other: Number) -> Secret:
-        return lift(self._party, other) < self
+        # The operator would give a vector on its right the first turn, and so come back here.
+        return Secret.__lt__(lift(self._party, other), self)
 
     def __le__(self, other: Number) -> Secret:
         return ~(self > other)

@@ -52,6 +52,12 @@ def _own_share(party: _native.Party, entry: Entry, values: list[Bits]) -> bytes:
     return party.reveal(values, last) or share
 
 
+def rehearse_saving(party: _native.Party, entry: Entry, chunks: Iterable[list[Bits]]) -> None:
+    """Sends what saving does and writes nothing, so that made-up data replaces no real shares."""
+    for values in chunks:
+        _own_share(party, entry, values)
+
+
 def save(
     party: _native.Party,
     folder: Path,

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 from .. import _native
 from .._errors import InvalidInputError
 from .._native import Bits
-from ._array import NoComparison, listed_indexes, plain_index
+from ._array import NoComparison, listed_indexes
 from ._entry import Entry
 from ._inputs import listed
-from ._secret import plain
+from ._secret import plain, plain_index
 
 if TYPE_CHECKING:
     from ._party import Party

@@ -9,9 +9,11 @@ pub enum Scheme {
     Vault,
     Library,
     Giga,
+    Dpf,
     Sqrt,
     Circuit,
     Socs,
+    Frames,
 }
 
 pub struct Audit {
@@ -30,6 +32,8 @@ const PARTIES: &str = "The watcher is one of the parties to a joint computation,
     sees all its own messages, and must not learn which entry is used, or whether it is written.";
 const SOCS: &str = "The watcher is one of three parties, each in turn. The chooser, party 1, knows \
     which entry is used and whether it is written. The owner and the helper must not learn that.";
+const FRAMES: &str = "The watcher is one of the parties to a join, each in turn. It sees all its own \
+    messages and the result, and must not learn which rows have matched, or how many.";
 
 impl Scheme {
     pub fn audit(self) -> Audit {
@@ -43,9 +47,13 @@ impl Scheme {
                 veilram_library::audit::LEAKS,
             ),
             Self::Giga => audit("giga", PARTIES, memory::giga, memory::GIGA_LEAKS),
+            Self::Dpf => audit("dpf", PARTIES, memory::dpf, memory::DPF_LEAKS),
             Self::Sqrt => audit("sqrt", PARTIES, memory::sqrt, memory::SQRT_LEAKS),
             Self::Circuit => audit("circuit", PARTIES, memory::circuit, memory::CIRCUIT_LEAKS),
             Self::Socs => audit("socs", SOCS, memory::socs, memory::SOCS_LEAKS),
+            Self::Frames => {
+                audit("frames", FRAMES, veilram_columns::audit::run, veilram_columns::audit::LEAKS)
+            }
         }
     }
 }

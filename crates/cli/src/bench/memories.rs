@@ -60,17 +60,21 @@ pub fn measure(args: &Args, entries: u32) -> Result<Measured> {
     let link = LinkProfile { rtt: args.rtt.unwrap_or_default(), bandwidth: args.bandwidth };
     let scheme = match args.scheme {
         Scheme::Giga => Kind::Giga,
+        Scheme::Dpf => Kind::Dpf,
+        Scheme::Auto => Kind::Auto,
         Scheme::Sqrt => Kind::Sqrt,
         Scheme::Circuit => Kind::Circuit,
         _ => Kind::Scan,
     };
-    let parties = args.parties.map_or(if scheme == Kind::Giga { 3 } else { 2 }, usize::from);
+    let parties = args.parties.map_or(if scheme.check(2).is_err() { 3 } else { 2 }, usize::from);
     check(args, shape, scheme, parties)?;
+    let scheme = scheme.resolve(shape, demand(args), Setting { parties, link });
     let runtime = Runtime::local(parties, RunOptions { link, ..RunOptions::default() })?;
     runtime.check_memory(scheme.estimate(shape, demand(args), Setting { parties, link }).memory)?;
     let mut all_results = runtime.run(|channels| {
         let mut results = compute(channels, |party| run_party(party, args, shape, scheme))?;
         results.details["parties"] = parties.into();
+        results.details["chosen"] = scheme.name().into();
         Ok(results)
     })?;
     all_results.sort_by_key(|results| std::cmp::Reverse(results.run.time));
@@ -89,7 +93,11 @@ pub fn measure(args: &Args, entries: u32) -> Result<Measured> {
 }
 
 fn demand(args: &Args) -> Demand {
-    Demand { is_filled: !args.empty, ..Demand::changes(args.accesses.into()) }
+    Demand {
+        is_filled: !args.empty,
+        batch: args.batch as usize,
+        ..Demand::changes(args.accesses.into())
+    }
 }
 
 fn check(args: &Args, shape: Shape, scheme: Kind, parties: usize) -> Result<()> {
@@ -162,16 +170,22 @@ fn drive(
     for first in (0..args.accesses).step_by(chunk) {
         let steps = first..args.accesses.min(first.saturating_add(chunk as u32));
         let mut inputs = Vec::new();
-        let mut expected = Vec::new();
+        let mut expected: Vec<Vec<u8>> = Vec::new();
         for step in steps.clone().filter(|_| party.is(OWNER)) {
             let entry = random.below(shape.entries as u32);
             let version = versions.entry(entry).or_insert(u32::from(!args.empty));
+            // The owner knows the last answer, and offsets the index so that the XOR of the two is `entry`.
+            let last = expected.last().filter(|_| args.dependent).map_or(&[][..], Vec::as_slice);
+            let offset =
+                last.iter().take(4).rfold(0, |number, &byte| number << 8 | u32::from(byte));
             expected.push(if *version == 0 {
                 vec![0; size as usize]
             } else {
                 content(entry, *version, size)
             });
-            inputs.extend(bits_of(&entry.to_le_bytes()).take(index_bits).chain([step % 2 == 1]));
+            inputs.extend(
+                bits_of(&(entry ^ offset).to_le_bytes()).take(index_bits).chain([step % 2 == 1]),
+            );
             inputs.extend(bits_of(&content(entry, *version + 1, size)));
             *version += step % 2;
         }
@@ -182,12 +196,15 @@ fn drive(
             write: inputs.bit(at + index_bits),
             value: inputs.slice(at + index_bits + 1..at + access_bits),
         };
-        let accesses: Vec<_> = (0..inputs.width()).step_by(access_bits).map(access).collect();
+        let mut accesses: Vec<_> = (0..inputs.width()).step_by(access_bits).map(access).collect();
 
         let mut found = Vec::new();
         results.run.add(party, || {
-            accesses.chunks(batch).try_for_each(|batch| {
+            accesses.chunks_mut(batch).try_for_each(|batch| {
                 let start = Instant::now();
+                if let Some(last) = found.last().filter(|_| args.dependent) {
+                    batch[0].index ^= &Uint::resize(last, index_bits);
+                }
                 found.extend(memory.batch(batch)?);
                 results.latencies.push(start.elapsed());
                 Ok(())

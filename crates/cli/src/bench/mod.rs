@@ -53,12 +53,15 @@ pub struct Args {
     /// The rate to allow from each party to each other, such as 1Gbit
     #[arg(long, value_name = "RATE", value_parser = units::rate)]
     bandwidth: Option<u64>,
-    /// The parties of scan and circuit [default: 2]
+    /// The parties of auto, scan and circuit [default: 2]
     #[arg(long, value_name = "2|3", value_parser = clap::value_parser!(u8).range(2..=3))]
     parties: Option<u8>,
     /// GigaDORAM's cipher [default: lowmc]
     #[arg(long)]
     prf: Option<Cipher>,
+    /// Derive each index from the last answer, so that no access of a shared memory can start early
+    #[arg(long, conflicts_with = "batch")]
+    dependent: bool,
     /// Start without filling the memory
     #[arg(long)]
     empty: bool,
@@ -110,6 +113,10 @@ enum Scheme {
     Library,
     /// GigaDORAM: three parties, of which at most one is curious and none cheats
     Giga,
+    /// Point functions, for slow links: three parties, as for GigaDORAM
+    Dpf,
+    /// The memory that a program would get
+    Auto,
     /// Square-root ORAM: two parties, of which neither cheats
     Sqrt,
     /// Circuit ORAM
@@ -176,6 +183,7 @@ impl Measured {
             "rtt_ms": args.rtt.unwrap_or_default().as_secs_f64() * 1000.0,
             "bandwidth": args.bandwidth,
             "empty": args.empty,
+            "dependent": args.dependent,
             "accesses": args.accesses,
             "seconds": self.time.as_secs_f64(),
             "per_second": accesses / self.time.as_secs_f64(),
@@ -200,6 +208,9 @@ pub fn run(args: &Args, output: Output) -> Result<()> {
     }
     if (args.layout.is_some() || args.cache.is_some()) && args.scheme != Scheme::Vault {
         return Err(Error::invalid("only the vault's benchmark takes --layout and --cache"));
+    }
+    if args.dependent && matches!(args.scheme, Scheme::Vault | Scheme::Library | Scheme::Socs) {
+        return Err(Error::invalid("only a memory with secret indexes takes --dependent"));
     }
     let mut reports = Vec::new();
     for &entries in &args.entries {

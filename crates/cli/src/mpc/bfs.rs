@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use veilram_error::{Error, Result};
-use veilram_input::{Edges, clean};
-use veilram_programs::{Bfs, Graph};
+use veilram_input::{Edges, clean, is_whole_float};
+use veilram_programs::{Bfs, Graph, Question};
 
 use super::by_name;
 use super::session::Session;
@@ -25,6 +25,12 @@ pub struct Args {
     /// Follow each edge only from its first name to its second
     #[arg(long)]
     directed: bool,
+    /// Count vertices that are further away as out of reach; for a few hops this is far faster
+    #[arg(long, value_name = "N")]
+    max_hops: Option<usize>,
+    /// Tell all parties the names, and parties 0 and 1 all hops, as --local does; all have to give it
+    #[arg(long)]
+    share_names: bool,
     /// The two columns of an edge's ends, if they have other headings
     #[arg(long, value_name = "FROM,TO", value_parser = two_names)]
     columns: Option<[String; 2]>,
@@ -63,22 +69,37 @@ impl Args {
         };
         let edges = [read(0, "--edges", &self.edges, self.columns.as_ref())?, more];
         let from = clean(&self.from);
-        let kind = if self.directed { "directed" } else { "undirected" };
-        session.run(&format!("{kind} bfs from {from}"), |party| {
+        let shares_names = self.share_names || session.is_local();
+        let question = Question {
+            start: &from,
+            is_directed: self.directed,
+            max_hops: self.max_hops,
+            shares_names,
+        };
+        session.run(&format!("bfs {question:?}"), |party| {
             let own = [0, 1].map(|owner| match &edges[owner] {
                 Some(Edges { names, pairs, .. }) if party.is(owner) => Graph { names, pairs },
                 _ => Graph::default(),
             });
-            let search = Bfs::prepare(party, own, &from, self.directed)?;
+            let search = Bfs::prepare(party, own, question, session.common.scheme)?;
             // The names are checked once in each process that has an input.
             if party.is(0) || (party.is(1) && !session.is_local()) {
-                self.check_names(search.names()).inspect_err(|_| party.call_off())?;
+                self.check_names(&search).inspect_err(|_| party.call_off())?;
             }
             session.finish(party, &search, by_name)
         })
     }
 
-    fn check_names(&self, names: &[String]) -> Result<()> {
+    fn check_names(&self, search: &Bfs<'_>) -> Result<()> {
+        let names = &search.known_names();
+        let is_in_doubt = |name: &&String| {
+            is_whole_float(name) && search.matches_in_secret() && !self.exact_names
+        };
+        if let Some(name) = names.iter().find(is_in_doubt) {
+            return Err(Error::invalid(format!(
+                "{name} would not match the other party's vertex without .0; remove that, or give --exact-names"
+            )));
+        }
         if let Some([first, second]) = Edges::differ_in_case(names) {
             note(format!("{first:?} and {second:?} count as two vertices"));
         }

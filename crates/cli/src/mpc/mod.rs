@@ -1,6 +1,7 @@
 //! `veilram mpc`: each program's arguments, its input files, and its result.
 
 mod bfs;
+mod join;
 mod session;
 mod sum;
 
@@ -43,6 +44,13 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Program {
+    /// Match two tables' rows by a key, and total them by group; parties 0 and 1 get the result
+    ///
+    /// Public are the numbers of rows, who has which column, its decimal places, and the longest group's
+    /// name to within 64 bytes. A third party, which gets no result, makes it far faster. Two runs that
+    /// differ by one person reveal that person's values.
+    #[command(after_help = TRUST)]
+    Join(join::Args),
     /// Find party 1's numbers in party 0's sorted list; only party 1 gets the result
     ///
     /// It is each query's first position, from 0, or null. The lengths of both lists are public.
@@ -60,9 +68,9 @@ enum Program {
         #[command(flatten)]
         dialect: DialectArgs,
     },
-    /// Count the hops to every vertex of a joint graph; parties 0 and 1 get the result
+    /// Count the hops to every vertex of a joint graph; parties 0 and 1 each get those of their own vertices
     ///
-    /// Each party's vertex names and number of edges are public, and so is the start.
+    /// Each party's numbers of vertices and edges are public, and so is the start.
     #[command(after_help = TRUST)]
     Bfs(bfs::Args),
     /// Find the proposer-optimal stable matching; parties 0 and 1 get the result
@@ -131,7 +139,8 @@ enum Program {
 }
 
 pub fn run(args: &Args, output: Output) -> Result<()> {
-    let usual_parties = if matches!(args.program, Program::Sum(_)) { 3 } else { 2 };
+    let usual_parties =
+        if matches!(args.program, Program::Sum(_) | Program::Join(_)) { 3 } else { 2 };
     let session = Session::new(&args.common, output, usual_parties)?;
     match &args.program {
         Program::Sum(sum) => sum.run(&session),
@@ -156,6 +165,7 @@ pub fn run(args: &Args, output: Output) -> Result<()> {
                 })
             })
         }
+        Program::Join(join) => join.run(&session),
         Program::Bfs(bfs) => bfs.run(&session),
         Program::Match { proposers, reviewers, dialect } => {
             let dialect = session.checked(dialect.get())?;

@@ -32,10 +32,10 @@ pub struct Common {
     /// Where to listen, if not at this party's address in the list
     #[arg(long, global = true, value_name = "HOST:PORT")]
     listen: Option<String>,
-    /// The number of parties [default: those in the list, or 2; sum has 3]
+    /// The number of parties [default: those in the list, or 2; join and sum have 3]
     #[arg(long, global = true, value_name = "2|3", value_parser = clap::value_parser!(u8).range(2..=3))]
     parties: Option<u8>,
-    /// The memory: auto, scan, sqrt (two parties), circuit or giga (three)
+    /// The memory: auto, scan, sqrt (two parties), circuit, giga or dpf (three)
     #[arg(long, global = true, default_value = "auto", value_parser = Scheme::from_name)]
     pub scheme: Scheme,
     /// Print the expected cost, without running

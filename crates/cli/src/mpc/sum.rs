@@ -45,9 +45,18 @@ pub struct Args {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Mark {
+pub enum Mark {
     Point,
     Comma,
+}
+
+impl Mark {
+    pub fn get(self) -> DecimalMark {
+        match self {
+            Self::Point => DecimalMark::Point,
+            Self::Comma => DecimalMark::Comma,
+        }
+    }
 }
 
 impl Args {
@@ -58,10 +67,7 @@ impl Args {
                 "sum runs on SOCS-ORAM alone, with three parties, of which the last only helps";
             return session.checked(Err(Error::invalid(message)));
         }
-        let mark = self.decimal.map(|mark| match mark {
-            Mark::Point => DecimalMark::Point,
-            Mark::Comma => DecimalMark::Comma,
-        });
+        let mark = self.decimal.map(Mark::get);
         let dialect = session.checked(self.dialect.get())?;
         let column = self.column.as_deref().unwrap_or_default();
         let table = session

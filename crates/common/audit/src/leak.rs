@@ -39,6 +39,12 @@ pub enum Leak {
     RareMessage,
     /// The workers' connections, which large steps use, carry shares without a mask.
     LaneMessage,
+    /// A frame is revealed without its shuffle.
+    UnshuffledReveal,
+    /// All point functions grow from the same seeds.
+    SameSeed,
+    /// A sort opens comparisons of keys that may be equal.
+    TiedKeys,
 }
 
 impl Leak {
@@ -63,6 +69,9 @@ impl Leak {
             Self::KnownOrder => "known-order",
             Self::RareMessage => "rare-message",
             Self::LaneMessage => "lane-message",
+            Self::UnshuffledReveal => "unshuffled-reveal",
+            Self::TiedKeys => "tied-keys",
+            Self::SameSeed => "same-seed",
         }
     }
 }

@@ -36,6 +36,11 @@ pub(crate) fn find(names: &[&str], wanted: &str) -> Result<usize, String> {
     }
 }
 
+/// Like [`find`], for a column that need not be there.
+pub(crate) fn find_any(names: &[&str], wanted: &str) -> Result<Option<usize>, String> {
+    names.iter().any(|name| folded(name) == folded(wanted)).then(|| find(names, wanted)).transpose()
+}
+
 pub(crate) fn list(names: &[&str]) -> String {
     let listed = names.iter().take(LISTED).map(|name| shown(name)).collect::<Vec<_>>().join(", ");
     match names.len().saturating_sub(LISTED) {

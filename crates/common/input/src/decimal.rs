@@ -63,6 +63,16 @@ impl Decimal {
         (!digits.is_empty() && is_digits(fraction)).then_some(Self { sign, digits, exponent })
     }
 
+    /// Returns the number's digits, and how many of them it was written with behind the mark.
+    pub fn units(&self) -> Option<(i128, u32)> {
+        let digits: i128 = self.digits.parse().ok()?;
+        let units = digits.checked_mul(10i128.checked_pow(self.exponent.max(0).unsigned_abs())?)?;
+        Some((
+            if self.sign == Sign::Minus { -units } else { units },
+            self.exponent.min(0).unsigned_abs(),
+        ))
+    }
+
     /// Returns the number in units of 10^-`DIGITS`, or `None` if it has too many digits on either
     /// side of the mark.
     pub fn scaled(&self) -> Option<BigInt> {

@@ -144,7 +144,7 @@ impl Edges {
     /// when pandas has turned one column into floats.
     pub fn differ_in_zeros(names: &[String]) -> Option<[&str; 2]> {
         names.iter().find_map(|name| {
-            let whole = name.strip_suffix(".0").filter(|whole| whole.parse::<i128>().is_ok())?;
+            let whole = name.strip_suffix(".0").filter(|_| crate::is_whole_float(name))?;
             names.binary_search_by(|other| other.as_str().cmp(whole)).ok().map(|_| [whole, name])
         })
     }

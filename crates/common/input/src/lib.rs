@@ -7,6 +7,7 @@
 //! The other modules each read one kind of file through those.
 
 mod amounts;
+mod cells;
 mod columns;
 mod decimal;
 mod delimited;
@@ -21,6 +22,7 @@ mod records;
 mod rows;
 mod separator;
 mod source;
+mod table;
 
 use std::fmt::Display;
 use std::path::Path;
@@ -34,6 +36,7 @@ pub use numbers::Numbers;
 pub use preferences::Preferences;
 pub use record::Record;
 pub use records::{Records, keys};
+pub use table::{KeyedTable, TableQuery, is_whole_float};
 use unicode_normalization::UnicodeNormalization;
 use veilram_error::{Error, Result};
 use veilram_system::machine::check_memory;

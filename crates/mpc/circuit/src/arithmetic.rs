@@ -2,7 +2,7 @@
 //!
 //! Where each layer costs a round the circuits are shallow, and elsewhere small.
 
-use crate::gates::{prefix_layers, xor};
+use crate::gates::prefix_layers;
 use crate::{Party, Wire};
 
 /// For a span of positions in a sum: whether it generates a carry, and whether it propagates one.
@@ -14,7 +14,7 @@ impl Party {
     pub(crate) fn add(&self, a: &[Wire], b: &[Wire], carry_in: Wire, carry_out: bool) -> Vec<Wire> {
         let used = if carry_out { a.len() } else { a.len().saturating_sub(1) };
         let carries = self.carries(&a[..used], &b[..used], carry_in, 1);
-        let mut sum = xor(&xor(a, b), &carries);
+        let mut sum = self.xor_rows(&self.xor_rows(a, b), &carries);
         sum.extend(carries.last().filter(|_| carry_out));
         sum
     }
@@ -37,11 +37,13 @@ impl Party {
                 (0..a.len()).step_by(count).try_for_each(|first| {
                     let (carry, next) = carries[first..][..2 * count].split_at_mut(count);
                     for at in 0..count {
-                        next[at] = a[first + at] ^ carry[at];
-                        right[at] = b[first + at] ^ carry[at];
+                        next[at] = self.xor(a[first + at], carry[at]);
+                        right[at] = self.xor(b[first + at], carry[at]);
                     }
                     engine.and(next, &right)?;
-                    next.iter_mut().zip(carry).for_each(|(next, carry)| *next ^= *carry);
+                    next.iter_mut()
+                        .zip(carry)
+                        .for_each(|(next, carry)| *next = self.xor(*next, *carry));
                     Ok(())
                 })
             });
@@ -64,11 +66,11 @@ impl Party {
         let lifted = |row: &[Wire]| -> Vec<Wire> {
             (0..)
                 .zip(row)
-                .map(|(at, wire)| if at < count { wire ^ carry_in } else { *wire })
+                .map(|(at, wire)| if at < count { self.xor(*wire, carry_in) } else { *wire })
                 .collect()
         };
         let makes = lifted(&self.and(lifted(a), &lifted(b)));
-        makes.into_iter().zip(xor(a, b)).map(CarrySpan::from).collect()
+        makes.into_iter().zip(self.xor_rows(a, b)).map(CarrySpan::from).collect()
     }
 
     /// Joins each lower span to the upper one, in one layer.
@@ -76,7 +78,9 @@ impl Party {
         let passes: Vec<_> = pairs.iter().flat_map(|[_, [_, passes]]| [*passes; 2]).collect();
         let products = self.and(pairs.iter().flat_map(|[lower, _]| *lower).collect(), &passes);
         let products = products.as_chunks().0.iter().zip(pairs);
-        products.map(|(&[passed, passes], [_, [makes, _]])| [makes ^ passed, passes]).collect()
+        products
+            .map(|(&[passed, passes], [_, [makes, _]])| [self.xor(*makes, passed), passes])
+            .collect()
     }
 
     /// Returns the last carry of each of `count` sums, whose spans are listed position by position.
@@ -108,9 +112,9 @@ impl Party {
         let span_at = |at: usize, number: &[Wire]| {
             let wire = number.get(at).copied().unwrap_or(0);
             if bound.unbounded_shr(at as u32) & 1 == 1 {
-                [wire ^ self.one(), wire]
+                [self.flip(wire), wire]
             } else {
-                [0, wire ^ self.one()]
+                [0, self.flip(wire)]
             }
         };
         // The bits below the bound's lowest one decide nothing.
@@ -138,13 +142,16 @@ impl Party {
                 adders.extend(
                     triples.iter().filter(|_| at + 1 < width).map(|&triple| (at + 1, triple)),
                 );
-                *column =
-                    triples.iter().map(|[x, y, z]| x ^ y ^ z).chain(rest.iter().copied()).collect();
+                *column = triples
+                    .iter()
+                    .map(|&[x, y, z]| self.xor(self.xor(x, y), z))
+                    .chain(rest.iter().copied())
+                    .collect();
             }
             let (left, right): (_, Vec<_>) =
-                adders.iter().map(|(_, [x, y, z])| (x ^ z, y ^ z)).unzip();
+                adders.iter().map(|&(_, [x, y, z])| (self.xor(x, z), self.xor(y, z))).unzip();
             for ((column, [_, _, z]), both) in adders.iter().zip(self.and(left, &right)) {
-                columns[*column].push(z ^ both);
+                columns[*column].push(self.xor(*z, both));
             }
         }
         let row = |at| {
@@ -154,18 +161,21 @@ impl Party {
     }
 
     /// Returns the quotient and the remainder, by long division. Dividing by zero gives all ones
-    /// and `a`.
+    /// and `a`. A divisor that is shorter than `a` must have a top bit of zero.
     pub(crate) fn divide(&self, a: &[Wire], b: &[Wire]) -> [Vec<Wire>; 2] {
         let mut quotient = a.to_vec();
-        let mut rest = vec![0; a.len()];
+        let mut rest = vec![0; b.len()];
         let negated = self.not(b);
         for digit in quotient.iter_mut().rev() {
-            // The rest is never more than the bits taken so far, so its top bit is still zero.
+            // The rest is below the divisor and the bits taken so far, so its top bit is still zero.
             rest.rotate_right(1);
             rest[0] = *digit;
             let difference = self.add(&rest, &negated, self.one(), true);
-            *digit = difference[a.len()];
-            rest = xor(&rest, &self.and(xor(&rest, &difference), &vec![*digit; a.len()]));
+            *digit = difference[b.len()];
+            rest = self.xor_rows(
+                &rest,
+                &self.and(self.xor_rows(&rest, &difference), &vec![*digit; b.len()]),
+            );
         }
         [quotient, rest]
     }

@@ -80,7 +80,7 @@ macro_rules! operator {
 }
 pub(crate) use operator;
 
-operator!(Bit, BitXor, bitxor, |a, b| Bit::from_wire(&a.party, a.wire ^ b.wire));
+operator!(Bit, BitXor, bitxor, |a, b| Bit::from_wire(&a.party, a.party.xor(a.wire, b.wire)));
 operator!(Bit, BitAnd, bitand, |a, b| Bit::from_wire(
     &a.party,
     a.party.and(vec![a.wire], &[b.wire])[0]
@@ -90,7 +90,7 @@ operator!(Bit, BitOr, bitor, |a, b| a ^ b ^ (a & b));
 impl Not for &Bit {
     type Output = Bit;
     fn not(self) -> Bit {
-        Bit::from_wire(&self.party, self.wire ^ self.party.one())
+        Bit::from_wire(&self.party, self.party.flip(self.wire))
     }
 }
 

@@ -7,8 +7,10 @@ use veilram_error::Result;
 
 /// What one party has of one secret bit: a share, or a garbled label.
 ///
-/// In every engine the XOR of two wires is the wire of the XOR, and 0 is the constant zero. So
-/// only AND needs the engine.
+/// In every engine 0 is the constant zero. In all but the one that records, the XOR of two wires is the
+/// wire of the XOR, so only AND needs the engine. Code that may be recorded calls [`Party::xor`].
+///
+/// [`Party::xor`]: crate::Party::xor
 pub type Wire = u128;
 
 /// Who learns a value.

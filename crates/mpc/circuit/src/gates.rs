@@ -2,10 +2,6 @@
 
 use crate::{Party, Wire};
 
-pub(crate) fn xor(left: &[Wire], right: &[Wire]) -> Vec<Wire> {
-    left.iter().zip(right).map(|(a, b)| a ^ b).collect()
-}
-
 /// Lays out Sklansky's parallel-prefix network for rows of `stride` wires. Each layer lists pairs
 /// of a lower wire and the upper one that it is joined into.
 pub(crate) fn prefix_layers(wires: usize, stride: usize) -> impl Iterator<Item = Vec<[usize; 2]>> {
@@ -29,9 +25,14 @@ impl Party {
         left
     }
 
+    #[inline(always)]
+    pub(crate) fn flip(&self, wire: Wire) -> Wire {
+        self.xor(wire, self.one())
+    }
+
     /// Flips each wire.
     pub fn not(&self, wires: &[Wire]) -> Vec<Wire> {
-        wires.iter().map(|wire| wire ^ self.one()).collect()
+        wires.iter().map(|&wire| self.flip(wire)).collect()
     }
 
     /// Returns each row where its bit is set, and zeros elsewhere.
@@ -64,7 +65,7 @@ impl Party {
     pub fn matches(&self, key: &[Wire], rows: &[Wire], stride: usize) -> Vec<Wire> {
         let mut same = Vec::with_capacity(rows.len() / stride * key.len());
         for (bit, flipped) in self.not(key).into_iter().enumerate() {
-            same.extend(rows.chunks_exact(stride).map(|row| row[bit] ^ flipped));
+            same.extend(rows.chunks_exact(stride).map(|row| self.xor(row[bit], flipped)));
         }
         self.all(same, rows.len() / stride)
     }
@@ -95,7 +96,7 @@ impl Party {
     pub fn firsts(&self, rows: &[Wire], stride: usize) -> Vec<Wire> {
         let none_yet = self.prefixes(self.not(rows), stride);
         let before = std::iter::repeat_n(self.one(), stride).chain(none_yet.iter().copied());
-        none_yet.iter().zip(before).map(|(now, before)| now ^ before).collect()
+        none_yet.iter().zip(before).map(|(&now, before)| self.xor(now, before)).collect()
     }
 
     /// Returns for each number below `count` whether `index` is that number. It decodes the index's
@@ -104,7 +105,7 @@ impl Party {
         let mut hot = match index {
             _ if count <= 1 => vec![self.none(index)],
             [] => vec![self.one()],
-            &[bit] => vec![bit ^ self.one(), bit],
+            &[bit] => vec![self.flip(bit), bit],
             _ => {
                 let needed = (count - 1).ilog2() as usize + 1;
                 let (low, high) = index.split_at((needed.min(index.len()) / 2).max(1));

@@ -3,11 +3,13 @@
 
 use std::any::Any;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use veilram_error::{Error, Result};
 
-use crate::{Cost, Engine, Wire};
+use crate::record::Recorder;
+use crate::{Cost, Engine, Record, Wire};
 
 /// One party of a computation. Every secret value carries a clone.
 ///
@@ -21,6 +23,8 @@ struct Inner {
     parties: usize,
     one: Wire,
     is_interactive: bool,
+    /// Where the gates go, if they are only written down.
+    record: Option<Arc<Mutex<Record>>>,
     state: Mutex<State>,
 }
 
@@ -33,12 +37,21 @@ struct State {
 
 impl Party {
     /// Starts computing on `engine`.
-    pub fn new(mut engine: impl Engine) -> Self {
+    pub fn new(engine: impl Engine) -> Self {
+        Self::start(engine, None)
+    }
+
+    /// Makes a party that adds its gates to `record`.
+    pub(crate) fn recording(record: Arc<Mutex<Record>>, is_interactive: bool) -> Self {
+        Self::start(Recorder { record: record.clone(), is_interactive }, Some(record))
+    }
+
+    fn start(mut engine: impl Engine, record: Option<Arc<Mutex<Record>>>) -> Self {
         let (me, parties) = engine.channels().map_or((0, 1), |c| (c.me(), c.parties()));
         let one = engine.one();
         let is_interactive = engine.is_interactive();
         let state = Mutex::new(State { engine: Box::new(engine), failure: None, condition: None });
-        Self(Arc::new(Inner { me, parties, one, is_interactive, state }))
+        Self(Arc::new(Inner { me, parties, one, is_interactive, record, state }))
     }
 
     /// Returns this party's number.
@@ -63,6 +76,34 @@ impl Party {
 
     pub(crate) fn is_interactive(&self) -> bool {
         self.0.is_interactive
+    }
+
+    /// Returns the wire of the XOR of two wires.
+    #[inline(always)]
+    pub fn xor(&self, a: Wire, b: Wire) -> Wire {
+        match &self.0.record {
+            None => a ^ b,
+            Some(record) => record.lock().xor(a, b),
+        }
+    }
+
+    /// Returns the XOR of each pair.
+    pub(crate) fn xor_rows(&self, left: &[Wire], right: &[Wire]) -> Vec<Wire> {
+        let pairs = left.iter().zip(right);
+        match self.0.record.as_ref().map(|record| record.lock()) {
+            None => pairs.map(|(a, b)| a ^ b).collect(),
+            Some(mut record) => pairs.map(|(&a, &b)| record.xor(a, b)).collect(),
+        }
+    }
+
+    /// Returns the cost so far, unless the engine stays busy for all of `patience`.
+    pub fn cost_within(&self, patience: Duration) -> Option<Cost> {
+        self.0.state.try_lock_for(patience).map(|state| state.engine.cost())
+    }
+
+    /// Keeps an error for the next call that can return it. That ends the computation.
+    pub fn fail(&self, error: Error) {
+        self.0.state.lock().failure.get_or_insert(error);
     }
 
     /// Returns the cost so far.

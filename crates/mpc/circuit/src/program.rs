@@ -4,6 +4,8 @@
 //! result that means nothing. Here every step goes into a hash, with its public numbers and the
 //! serial numbers of its operands. The parties compare their hashes in secret before anything is
 //! revealed, since a number that was taken for public may have been meant to be private.
+//!
+//! Where each layer of gates costs a round, the steps are only recorded until a value is needed.
 
 use std::sync::Arc;
 
@@ -11,7 +13,8 @@ use parking_lot::Mutex;
 use veilram_error::{Error, Result};
 use veilram_system::machine::check_memory;
 
-use crate::{Audience, Party, Uint, Wire};
+use crate::deferred::{Deferred, Number};
+use crate::{Audience, Bit, Party, Uint, Wire};
 
 /// Work on fewer wires is not checked against the free memory, since asking costs more than it.
 const FEW_WIRES: usize = 1 << 20;
@@ -24,6 +27,9 @@ struct Inner {
     party: Party,
     process: u32,
     steps: Mutex<Steps>,
+    deferred: Option<Mutex<Deferred>>,
+    /// The errors that may have happened, each with the secret bit that says whether it has.
+    alarms: Mutex<Vec<(Error, Uint)>>,
 }
 
 #[derive(Default)]
@@ -37,7 +43,7 @@ struct Steps {
 pub struct Value {
     program: UserProgram,
     serial: u64,
-    uint: Uint,
+    number: Number,
 }
 
 impl UserProgram {
@@ -47,7 +53,14 @@ impl UserProgram {
             engine.channels().into_iter().for_each(|net| net.runs_users_program = true);
             Ok(())
         })?;
-        Ok(Self(Arc::new(Inner { party, process: std::process::id(), steps: Mutex::default() })))
+        Ok(Self::built_in(party))
+    }
+
+    /// Begins a program of Veilram's own, whose steps differ only if a party breaks the protocol.
+    pub fn built_in(party: Party) -> Self {
+        let deferred = party.is_interactive().then(|| Mutex::new(Deferred::new()));
+        let (steps, alarms) = Default::default();
+        Self(Arc::new(Inner { party, process: std::process::id(), steps, deferred, alarms }))
     }
 
     /// Returns the party. Whoever computes on it directly has to [`note`](Self::note) that.
@@ -92,9 +105,7 @@ impl UserProgram {
         steps.hash.update(&[0; 8]);
         drop(steps);
         if !are_own {
-            let error = Error::invalid("a secret belongs to another party or another run");
-            // The party keeps the error for the next call that can return it.
-            let _ = self.party().with_engine(|_| Err::<(), _>(error));
+            self.party().fail(Error::invalid("a secret belongs to another party or another run"));
         }
     }
 
@@ -113,7 +124,45 @@ impl UserProgram {
 
     /// Gives a serial number to a result of the step that was noted last.
     pub fn value(&self, uint: Uint) -> Value {
-        Value { program: self.clone(), serial: self.next_serial(), uint }
+        self.numbered(Number::Ready(uint))
+    }
+
+    fn numbered(&self, number: Number) -> Value {
+        Value { program: self.clone(), serial: self.next_serial(), number }
+    }
+
+    /// Runs a circuit now, or defers it. One that `is_free` of ANDs waits only if an operand does.
+    fn compute(
+        &self,
+        operands: &[&Number],
+        is_free: bool,
+        circuit: impl FnOnce(&[&Uint]) -> Uint,
+    ) -> Number {
+        let ready: Vec<_> = operands.iter().map_while(|operand| operand.ready()).collect();
+        match &self.0.deferred {
+            Some(deferred) if !is_free || ready.len() < operands.len() => {
+                deferred.lock().add(self.party(), operands, circuit)
+            }
+            _ => Number::Ready(circuit(&ready)),
+        }
+    }
+
+    fn evaluated<'a>(&self, number: &'a Number) -> &'a Uint {
+        if let (None, Some(deferred)) = (number.ready(), &self.0.deferred) {
+            deferred.lock().evaluate(self.party());
+        }
+        number.ready().expect("evaluating keeps every promise")
+    }
+
+    /// Ends the run with `error` before anything more is revealed, if `has_happened` is set. All
+    /// parties learn that, and not which of the calls with this error it was.
+    pub fn fail_if(&self, error: Error, has_happened: &Bit) {
+        let new = has_happened.to_uint();
+        let mut alarms = self.0.alarms.lock();
+        match alarms.iter_mut().find(|(known, _)| known.to_string() == error.to_string()) {
+            Some((_, bit)) => *bit = &*bit | new,
+            None => alarms.push((error, new)),
+        }
     }
 
     /// Takes in a public number, little-endian, and cuts or extends it to `width` bits.
@@ -151,8 +200,20 @@ impl UserProgram {
             Audience::Only(party) => self.party().check_number(party).map(|()| party as u64)?,
         };
         self.note("reveal", values.iter().copied(), &[audience]);
+        self.party().check()?;
+        let (errors, bits): (Vec<_>, Vec<_>) = self.0.alarms.lock().drain(..).unzip();
+        if !errors.is_empty() {
+            let bits = Uint::join(self.party(), &bits);
+            let raised = self.open(&bits, Audience::All)?.unwrap_or_default();
+            if let Some((error, _)) = errors.into_iter().zip(raised).find(|&(_, is_set)| is_set) {
+                self.party().fail(error);
+            }
+        }
+        self.open(&Uint::join(self.party(), values.iter().map(|value| value.uint())), to)
+    }
+
+    fn open(&self, all: &Uint, to: Audience) -> Result<Option<Vec<bool>>> {
         let steps = self.0.steps.lock().hash.finalize();
-        let all = Uint::join(self.party(), values.iter().map(|value| &value.uint));
         self.party()
             .with_engine(|engine| engine.reveal_if_agreed(steps.as_bytes(), all.wires(), to))
     }
@@ -176,21 +237,73 @@ impl Value {
         &self.program
     }
 
-    /// Returns its wires. Whoever computes on them has to [`note`](UserProgram::note) that.
+    /// Returns its wires, and evaluates the gates that wait if it needs them. Whoever computes on them
+    /// has to [`note`](UserProgram::note) that.
     pub fn uint(&self) -> &Uint {
-        &self.uint
+        self.program.evaluated(&self.number)
     }
 
-    /// Notes a step on this value and `others`, and computes its result from this one's wires.
+    /// Returns the number of bits.
+    pub fn width(&self) -> usize {
+        match &self.number {
+            Number::Ready(uint) => uint.width(),
+            Number::Promised(promise) => promise.width(),
+        }
+    }
+
+    /// Whether [`Self::uint`] would return at once.
+    pub fn is_ready(&self) -> bool {
+        self.number.ready().is_some()
+    }
+
+    /// Notes a step on this value and `others`, and computes its result from the wires of all of them.
     pub fn step(
         &self,
-        step: &str,
+        step: Step<'_>,
         others: &[&Value],
-        numbers: &[u64],
-        circuit: impl FnOnce(&Uint) -> Uint,
+        circuit: impl FnOnce(&[&Uint]) -> Uint,
     ) -> Value {
-        self.program.note(step, std::iter::once(self).chain(others.iter().copied()), numbers);
-        self.program.value(circuit(&self.uint))
+        let program = &self.program;
+        let operands = || std::iter::once(self).chain(others.iter().copied());
+        program.note(step.name, operands(), step.numbers);
+        // That has ended the run if an operand is another program's, whose wires mean nothing here.
+        let stand_in = |value: &Value| Number::Ready(program.party().constant(0, value.width()));
+        let is_own = |value: &Value| Arc::ptr_eq(&value.program.0, &program.0);
+        let foreign: Option<Vec<_>> =
+            (!operands().all(is_own)).then(|| operands().map(stand_in).collect());
+        let numbers: Vec<_> = match &foreign {
+            Some(stand_ins) => stand_ins.iter().collect(),
+            None => operands().map(|value| &value.number).collect(),
+        };
+        program.numbered(program.compute(&numbers, step.is_free, circuit))
+    }
+}
+
+/// What a step is called in the hash, with its public numbers.
+#[derive(Clone, Copy)]
+pub struct Step<'a> {
+    /// No other step has this name.
+    pub name: &'a str,
+    /// The numbers that its circuit depends on.
+    pub numbers: &'a [u64],
+    /// It has no AND gates.
+    pub is_free: bool,
+}
+
+impl<'a> Step<'a> {
+    /// Describes a step with AND gates.
+    pub fn gates(name: &'a str) -> Self {
+        Self { name, numbers: &[], is_free: false }
+    }
+
+    /// Describes a step that only moves, flips and XORs bits.
+    pub fn free(name: &'a str) -> Self {
+        Self { name, numbers: &[], is_free: true }
+    }
+
+    /// Adds the public numbers.
+    pub fn with(self, numbers: &'a [u64]) -> Self {
+        Self { numbers, ..self }
     }
 }
 

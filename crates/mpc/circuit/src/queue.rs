@@ -44,7 +44,7 @@ impl Buffer {
         let places = SLOTS + 1 - items.len();
         let has = |count: usize| if count == 0 { party.one() } else { self.has(count).wire() };
         let is_end = party.and(
-            (0..places).map(|at| has(at) ^ has(at + 1)).collect(),
+            (0..places).map(|at| party.xor(has(at), has(at + 1))).collect(),
             &vec![condition.wire(); places],
         );
 
@@ -55,7 +55,7 @@ impl Buffer {
             slots[at * (self.width + 1)..]
                 .iter_mut()
                 .zip(masked)
-                .for_each(|(wire, masked)| *wire ^= masked);
+                .for_each(|(wire, masked)| *wire = party.xor(*wire, *masked));
         }
         self.slots = Uint::from_wires(&party, slots);
     }

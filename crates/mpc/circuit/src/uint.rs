@@ -6,7 +6,6 @@ use std::ops::{
 };
 
 use crate::bit::operator;
-use crate::gates::xor;
 use crate::{Bit, Party, Wire};
 
 /// A secret unsigned integer of a public width, with the arithmetic and bitwise operators.
@@ -122,11 +121,12 @@ impl Uint {
             .first()
             .map_or(Vec::new(), |[first, _]| first.party.carries(&a[..used], &b[..used], 0, N));
         std::array::from_fn(|number| {
+            let party = &pairs[number][0].party;
             let own_width = pairs[number][0].width().max(pairs[number][1].width());
             pairs[number][0].with(
                 (0..own_width)
                     .map(|bit| bit * N + number)
-                    .map(|at| a[at] ^ b[at] ^ carries[at])
+                    .map(|at| party.xor(party.xor(a[at], b[at]), carries[at]))
                     .collect(),
             )
         })
@@ -141,6 +141,20 @@ impl Uint {
     pub fn div_rem(&self, divisor: &Uint) -> [Uint; 2] {
         let [a, b] = self.aligned(divisor);
         self.party.divide(&a, &b).map(|wires| self.with(wires))
+    }
+
+    /// Returns the quotient by a narrower divisor, which is not zero, in fewer gates than `/` takes.
+    pub fn short_quotient(&self, divisor: &Uint) -> Uint {
+        let [quotient, _] =
+            self.party.divide(&self.wires, &divisor.resize(divisor.width() + 1).wires);
+        self.with(quotient)
+    }
+
+    /// Extends a number in two's complement with copies of its top bit, or cuts it.
+    pub fn sign_extend(&self, width: usize) -> Self {
+        let mut wires = self.wires.clone();
+        wires.resize(width, self.wires.last().copied().unwrap_or(0));
+        self.with(wires)
     }
 
     /// `self == 0`.
@@ -198,8 +212,9 @@ impl Bit {
     /// Returns `then` if this bit is set, and else `otherwise`.
     pub fn select(&self, then: &Uint, otherwise: &Uint) -> Uint {
         let [then, otherwise] = then.aligned(otherwise);
-        let change = self.party.and(xor(&then, &otherwise), &vec![self.wire(); then.len()]);
-        Uint::from_wires(&self.party, xor(&otherwise, &change))
+        let change =
+            self.party.and(self.party.xor_rows(&then, &otherwise), &vec![self.wire(); then.len()]);
+        Uint::from_wires(&self.party, self.party.xor_rows(&otherwise, &change))
     }
 
     /// Returns the bit as a number of width one.
@@ -235,7 +250,7 @@ macro_rules! from_circuit {
     };
 }
 
-from_circuit!(BitXor, bitxor, |party, a, b| xor(&a, &b));
+from_circuit!(BitXor, bitxor, |party, a, b| party.xor_rows(&a, &b));
 from_circuit!(BitAnd, bitand, |party, a, b| party.and(a.into_owned(), &b));
 from_circuit!(BitOr, bitor, |party, a, b| party.not(&party.and(party.not(&a), &party.not(&b))));
 from_circuit!(Add, add, |party, a, b| party.add(&a, &b, 0, false));
@@ -272,7 +287,10 @@ macro_rules! rewiring {
 impl BitXorAssign<&Uint> for Uint {
     fn bitxor_assign(&mut self, other: &Uint) {
         self.wires.resize(self.width().max(other.width()), 0);
-        self.wires.iter_mut().zip(&other.wires).for_each(|(wire, other)| *wire ^= other);
+        self.wires
+            .iter_mut()
+            .zip(&other.wires)
+            .for_each(|(wire, &other)| *wire = self.party.xor(*wire, other));
     }
 }
 

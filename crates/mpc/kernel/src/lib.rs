@@ -8,6 +8,7 @@ mod cipher;
 pub mod half_gates;
 mod isa;
 mod pages;
+pub mod point;
 mod prg;
 mod transpose;
 #[cfg(target_arch = "x86_64")]

@@ -9,7 +9,8 @@ use veilram_yao::Yao;
 
 use crate::giga::{self, Giga, Usage};
 use crate::{
-    CircuitOram, Demand, Estimate, Init, Memory, Setting, Shape, Sqrt, circuit, scan, sqrt,
+    CircuitOram, Demand, Dpf, Estimate, Init, Memory, Setting, Shape, Sqrt, circuit, dpf, scan,
+    sqrt,
 };
 
 /// Starts the engine for as many parties as the channels have.
@@ -33,19 +34,23 @@ pub enum Scheme {
     Circuit,
     /// GigaDORAM, for three parties.
     Giga,
+    /// Distributed point functions, for three parties.
+    Dpf,
 }
 
 impl Scheme {
     /// Returns the name that users give it.
     pub fn name(self) -> &'static str {
-        ["auto", "scan", "sqrt", "circuit", "giga"][self as usize]
+        ["auto", "scan", "sqrt", "circuit", "giga", "dpf"][self as usize]
     }
 
     /// Returns the scheme of that name.
     pub fn from_name(name: &str) -> Result<Self> {
-        let all = [Self::Auto, Self::Scan, Self::Sqrt, Self::Circuit, Self::Giga];
+        let all = [Self::Auto, Self::Scan, Self::Sqrt, Self::Circuit, Self::Giga, Self::Dpf];
         let found = all.into_iter().find(|scheme| scheme.name() == name);
-        found.ok_or_else(|| Error::invalid("the schemes are auto, scan, sqrt, circuit and giga"))
+        found.ok_or_else(|| {
+            Error::invalid("the schemes are auto, scan, sqrt, circuit, giga and dpf")
+        })
     }
 
     /// Refuses a scheme that is for another number of parties.
@@ -54,9 +59,10 @@ impl Scheme {
             (Self::Sqrt, 3) => {
                 Err(Error::invalid("the scheme sqrt is for two parties; three use giga"))
             }
-            (Self::Giga, ..3) => {
-                Err(Error::invalid("the scheme giga is for three parties; two use sqrt"))
-            }
+            (Self::Giga | Self::Dpf, ..3) => Err(Error::invalid(format!(
+                "the scheme {} is for three parties; two use sqrt",
+                self.name()
+            ))),
             _ => Ok(()),
         }
     }
@@ -64,9 +70,9 @@ impl Scheme {
     /// Returns the scheme that `Auto` stands for here. Any other scheme is returned as it is.
     pub fn resolve(self, shape: Shape, demand: Demand, setting: Setting) -> Self {
         let seconds = |scheme: &Self| setting.seconds(scheme.estimate(shape, demand, setting));
-        let all =
-            [Self::Scan, if setting.parties == 2 { Self::Sqrt } else { Self::Giga }, Self::Circuit];
-        let candidates = all.into_iter().filter(|_| self == Self::Auto);
+        let all = [Self::Scan, Self::Sqrt, Self::Giga, Self::Dpf, Self::Circuit];
+        let candidates =
+            all.into_iter().filter(|one| self == Self::Auto && one.check(setting.parties).is_ok());
         candidates.min_by(|a, b| seconds(a).total_cmp(&seconds(b))).unwrap_or(self)
     }
 
@@ -77,6 +83,7 @@ impl Scheme {
             Self::Scan => scan::estimate(shape, demand, setting),
             Self::Sqrt => sqrt::estimate(shape, demand, setting),
             Self::Circuit => circuit::estimate(shape, demand, setting),
+            Self::Dpf => dpf::estimate(shape, demand),
             Self::Giga => giga::estimate(shape, demand, setting),
         }
     }
@@ -99,7 +106,8 @@ impl Scheme {
         Ok(match scheme {
             Self::Sqrt => Box::new(Sqrt::new(party, shape, init)?),
             Self::Circuit => Box::new(CircuitOram::new(party, shape, init)?),
-            Self::Giga => Box::new(Giga::new(party, shape, init, Usage::default())?),
+            Self::Dpf => Box::new(Dpf::new(party, shape, init)?),
+            Self::Giga => Box::new(Giga::new(party, shape, init, Usage::of(demand))?),
             Self::Auto | Self::Scan => scan::array(party, shape, init, demand)?,
         })
     }

@@ -29,24 +29,26 @@ pub struct Demand {
     pub changes: u64,
     /// Whether it starts with anything but zeros.
     pub is_filled: bool,
+    /// How many of the accesses come at once.
+    pub batch: usize,
 }
 
 impl Demand {
     /// Describes so many reads of an array that starts with content.
     pub fn reads(reads: u64) -> Self {
-        Self { reads, changes: 0, is_filled: true }
+        Self { reads, changes: 0, is_filled: true, batch: 1 }
     }
 
     /// Describes so many changes to an array of zeros.
     pub fn changes(changes: u64) -> Self {
-        Self { reads: 0, changes, is_filled: false }
+        Self { reads: 0, changes, is_filled: false, batch: 1 }
     }
 
     /// Guesses a demand that the user has not stated: a read and a change for each entry, and at
     /// least 500 of each.
     pub fn usual(shape: Shape, is_filled: bool) -> Self {
         let each = shape.entries.max(500);
-        Self { reads: each, changes: each, is_filled }
+        Self { reads: each, changes: each, is_filled, batch: 1 }
     }
 
     pub(crate) fn accesses(self) -> u64 {

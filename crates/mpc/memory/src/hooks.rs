@@ -29,12 +29,17 @@ pub(crate) trait Hooks: Sync {
         fresh
     }
 
+    /// Picks a seed or the cipher's key for a point function. `fresh` is uniform.
+    fn point_seed(&self, fresh: u128) -> u128 {
+        fresh
+    }
+
     /// Runs when Circuit ORAM has opened the old leaf of `index`.
     fn on_path_read(&self, _party: &Party, _index: &Uint, _new_leaf: &Uint) -> Result<()> {
         Ok(())
     }
 
-    /// Runs before GigaDORAM seeks `keys`, when it has answered so many `queries`.
+    /// Runs before GigaDORAM or a point function seeks `keys`, when it has answered so many `queries`.
     fn on_query(&self, _engine: &mut Rep3, _keys: &Replicated, _queries: u64) -> Result<()> {
         Ok(())
     }

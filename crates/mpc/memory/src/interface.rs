@@ -72,7 +72,8 @@ pub enum Init<'a> {
 }
 
 impl Init<'_> {
-    pub(crate) fn check(self, party: &Party, shape: Shape) -> Result<()> {
+    /// Refuses content that does not have the shape.
+    pub fn check(self, party: &Party, shape: Shape) -> Result<()> {
         shape.check()?;
         let (found, expected) = match self {
             Self::Values(values) => (values.len() as u64, shape.entries),

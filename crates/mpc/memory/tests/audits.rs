@@ -16,6 +16,11 @@ fn giga() {
 }
 
 #[test]
+fn dpf() {
+    passes(audit::dpf, "tags of point functions never repeat");
+}
+
+#[test]
 fn sqrt() {
     passes(audit::sqrt, "places are uniform");
 }

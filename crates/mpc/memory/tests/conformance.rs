@@ -8,7 +8,8 @@ use veilram_crypto::Stream;
 use veilram_error::Result;
 use veilram_memory::giga::{Giga, GigaPlan, Prf, Usage};
 use veilram_memory::{
-    Access, CircuitOram, Init, Memory, Scan, Shape, SlicedScan, Sqrt, SqrtPlan, TransferScan,
+    Access, CircuitOram, Dpf, DpfPlan, Init, Memory, Scan, Shape, SlicedScan, Sqrt, SqrtPlan,
+    TransferScan,
 };
 
 /// Entries wider than 128 bits repeat their lowest 128.
@@ -271,4 +272,68 @@ fn giga_with_the_plans_that_it_chooses() {
             .map(drop)
         });
     }
+}
+
+#[test]
+fn dpf_at_every_small_size_and_with_every_split_of_the_index() {
+    for (turn, shape) in shapes().enumerate() {
+        let (low_bits, period) = (turn % (shape.index_bits() + 1), 1 + turn * 3);
+        for plan in [DpfPlan::choose(shape), DpfPlan { low_bits, period, pass: 1 + turn % 5 * 20 }]
+        {
+            three(|party| {
+                check(party, shape, 400, 70, |init| Dpf::with_plan(party, shape, init, plan))
+                    .map(drop)
+            });
+        }
+    }
+}
+
+/// Around one tile, and with a last one of a single row.
+#[test]
+fn dpf_over_several_tiles() {
+    for (entries, width) in [(8191, 3), (8192, 64), (8193, 65), (20_000, 17)] {
+        let shape = Shape { entries, width };
+        three(|party| {
+            let mut memory = check(party, shape, 500, 4, |init| Dpf::new(party, shape, init))?;
+            let last = party.constant(u128::from(entries) - 1, 20);
+            memory.write(&last, &party.constant(5, 3))?;
+            let ends =
+                [memory.read(&party.constant(u128::from(entries) - 2, 20))?, party.constant(5, 3)];
+            assert_eq!(
+                party.reveal(&memory.contents(party, entries - 2..entries)?)?,
+                party.reveal(&ends)?
+            );
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn dpf_reads_in_two_trips_and_writes_in_three() {
+    three(|party| {
+        let mut memory = Dpf::new(party, Shape { entries: 1 << 20, width: 64 }, Init::Zeros)?;
+        let mut found = party.constant(900_000, 64);
+        for (write, trips) in [(None, 2), (Some(party.bit(true)), 3)] {
+            party.agree("the count starts")?;
+            let before = party.cost().rounds;
+            for _ in 0..40 {
+                let (index, value) = (&found ^ 77, &found ^ 1_000_001);
+                found ^= &match write.clone() {
+                    None => memory.read(&index)?,
+                    Some(write) => memory.batch(&[Access { index, write, value }])?.remove(0),
+                };
+            }
+            assert!((party.cost().rounds - before).abs_diff(40 * trips) <= 1);
+        }
+        let mut trips_of_read = || {
+            let before = party.cost().rounds;
+            memory.read(&found).map(|_| party.cost().rounds - before)
+        };
+        let trips = (0..300).map(|_| trips_of_read()).collect::<Result<Vec<_>>>()?;
+        assert_eq!([trips[9], trips[299]], [3, 2]);
+        memory.write(&party.constant(900_000, 20), &party.constant(7, 3))?;
+        assert_eq!(party.reveal(&memory.contents(party, 900_000..900_002)?)?, [7, 0]);
+        assert_eq!(party.reveal(&[memory.read(&party.constant(900_000, 20))?])?, [7]);
+        Ok(())
+    });
 }

@@ -6,6 +6,7 @@
 
 mod bfs;
 mod circuit;
+mod join;
 pub mod limits;
 mod matching;
 mod program;
@@ -15,8 +16,9 @@ mod search;
 mod sha256;
 mod sum;
 
-pub use bfs::{Bfs, Graph};
+pub use bfs::{Bfs, Graph, Question};
 pub use circuit::Evaluation;
+pub use join::{Join, JoinQuery, JoinSide};
 pub use matching::Matching;
 pub use program::Program;
 pub use scrypt::{Scrypt, ScryptCost};

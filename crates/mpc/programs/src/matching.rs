@@ -2,10 +2,11 @@
 //! reviewers'. Both learn the proposer-optimal matching. The names on both sides are public.
 
 use veilram_circuit::{Party, Uint};
+use veilram_columns::bits_for;
 use veilram_error::Result;
 use veilram_memory::{Demand, Estimate, Init, Memory, Scheme, Setting, Shape};
 
-use crate::program::{Program, bits_for};
+use crate::program::Program;
 use crate::{limits, public};
 
 /// Leaves each reviewer holding its partner's offer, or zeros.

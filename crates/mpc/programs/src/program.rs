@@ -27,8 +27,3 @@ pub trait Program {
         arrays.sum::<Estimate>() + self.other_work(setting)
     }
 }
-
-/// Returns the bits that hold every number up to this one.
-pub(crate) fn bits_for(largest: usize) -> usize {
-    largest.max(1).ilog2() as usize + 1
-}

@@ -1,31 +1,48 @@
 //! Binary search. Party 0 has a sorted list, and party 1 learns where its queries are in it.
 //! The lengths of both lists are public.
 
-use veilram_circuit::{Audience, Party, Uint};
+use veilram_circuit::{Audience, Party, Step, Uint, UserProgram};
+use veilram_columns::bits_for;
 use veilram_error::Result;
 use veilram_memory::{Demand, Estimate, Init, Memory, Scheme, Setting, Shape};
 
-use crate::program::{Program, bits_for};
+use crate::program::Program;
 use crate::{limits, public};
 
-/// Returns one more than the first position of `query`, or zero if it is absent.
-fn binary_search(party: &Party, list: &mut dyn Memory, query: &Uint) -> Result<Uint> {
-    let length = list.shape().entries;
+/// So many queries go down the list side by side, and share their rounds.
+const QUERIES_AT_ONCE: usize = 1024;
+
+/// Returns for each query one more than its first position, or zero if it is absent. The list holds the
+/// complements of the numbers, so that an index past its end reads as the greatest number.
+fn binary_search(
+    program: &UserProgram,
+    list: &mut dyn Memory,
+    queries: &[Uint],
+) -> Result<Vec<Uint>> {
+    let (party, length) = (program.party(), list.shape().entries);
     let bits = bits_for(length as usize);
-    // `smaller` counts the entries that are known to be smaller than the query. Each step settles
-    // one bit of it.
-    let mut smaller = party.constant(0, bits);
-    let mut found = party.bit(false);
-    for step in (0..bits).rev().map(|bit| 1 << bit) {
-        let middle = &smaller ^ (step - 1);
-        let exists = middle.below(length.into());
-        let entry = list.read(&middle)?;
-        party.when(&exists, || {
-            party.when(&entry.less_than(query), || smaller.assign(&(&smaller ^ step)));
-            found.assign(&(&found | entry.equals(query)));
-        });
+    let mut step_all = |places: &[Uint], indexes: Vec<Uint>, circuit: &dyn Fn(&[&Uint]) -> Uint| {
+        let step = |((entry, query), place): ((Uint, &Uint), &Uint)| {
+            let [entry, query, place] =
+                [!entry, query.clone(), place.clone()].map(|uint| program.value(uint));
+            entry.step(Step::gates("compare"), &[&query, &place], circuit)
+        };
+        let deferred: Vec<_> =
+            list.read_many(&indexes)?.into_iter().zip(queries).zip(places).map(step).collect();
+        Ok(deferred.iter().map(|result| result.uint().clone()).collect::<Vec<_>>())
+    };
+    // Each place counts the entries that are known to be smaller than its query. A step settles one bit.
+    let mut places = vec![party.constant(0, bits); queries.len()];
+    for bit in (0..bits).rev() {
+        let middles = places.iter().map(|place| place ^ ((1 << bit) - 1)).collect();
+        places = step_all(&places, middles, &|x| {
+            x[2] ^ (x[0].less_than(x[1]).to_uint().resize(bits) << bit)
+        })?;
     }
-    Ok(found.select(&(smaller + 1), &party.constant(0, bits)))
+    step_all(&places, places.clone(), &|x| {
+        (x[0].equals(x[1]) & x[2].below(length.into()))
+            .select(&(x[2] + 1), &x[2].party().constant(0, bits))
+    })
 }
 
 /// The search, with this party's input.
@@ -54,7 +71,8 @@ impl<'a> Search<'a> {
     }
 
     fn demand(&self) -> Demand {
-        Demand::reads((self.query_count * bits_for(self.shape.entries as usize)) as u64)
+        let reads = self.query_count * (bits_for(self.shape.entries as usize) + 1);
+        Demand { batch: self.query_count.min(QUERIES_AT_ONCE), ..Demand::reads(reads as u64) }
     }
 }
 
@@ -67,16 +85,17 @@ impl Program for Search<'_> {
     }
 
     fn other_work(&self, setting: Setting) -> Estimate {
-        let steps = self.demand().reads as f64;
-        let bits = self.shape.index_bits();
-        setting.additions(1.5 * steps, self.shape.width)
-            + setting.additions(steps, bits)
-            + setting.gates(steps * (bits + self.shape.width / 2) as f64, 5.0 * steps)
-            + Estimate::memory((self.query_count * 32 * (self.shape.width + bits)) as f64)
+        let (width, bits) = (self.shape.width, bits_for(self.shape.entries as usize));
+        let steps = (self.query_count.div_ceil(QUERIES_AT_ONCE) * (bits + 1)) as f64;
+        let each = (self.query_count * (bits + 1)) as f64 / steps.max(1.0);
+        let gates = each * (width * if setting.parties == 2 { 1 } else { 3 }) as f64;
+        setting.gates(gates, bits_for(width) as f64) * steps
+            + Estimate::memory((self.query_count * 32 * (width + bits)) as f64)
     }
 
     fn run(&self, party: &Party, scheme: Scheme) -> Result<Option<Self::Output>> {
-        let bytes = self.shape.to_bytes(self.sorted);
+        let mut bytes = self.shape.to_bytes(self.sorted);
+        bytes.iter_mut().for_each(|byte| *byte = !*byte);
         let mut list = scheme.array(
             party,
             self.shape,
@@ -84,10 +103,10 @@ impl Program for Search<'_> {
             self.demand(),
         )?;
         let queries = public::input(party, 1, self.queries, self.query_count, self.shape.width)?;
-        let places: Vec<_> = queries
-            .iter()
-            .map(|query| binary_search(party, &mut *list, query))
-            .collect::<Result<_>>()?;
+        let (program, mut places) = (UserProgram::built_in(party.clone()), Vec::new());
+        for queries in queries.chunks(QUERIES_AT_ONCE) {
+            places.extend(binary_search(&program, &mut *list, queries)?);
+        }
         let places = party.reveal_to(&places, Audience::Only(1))?;
         Ok(places
             .map(|places| places.into_iter().map(|place| (place as u64).checked_sub(1)).collect()))

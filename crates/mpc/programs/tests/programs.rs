@@ -8,7 +8,7 @@ use veilram_circuit::{Clear, Party};
 use veilram_crypto::{Entropy, Stream};
 use veilram_error::Result;
 use veilram_memory::{Scheme, Setting, start_party};
-use veilram_programs::{Bfs, Graph, Matching, Program, Scrypt, ScryptCost, Search};
+use veilram_programs::{Bfs, Graph, Matching, Program, Question, Scrypt, ScryptCost, Search};
 
 type Way = (usize, Scheme);
 
@@ -20,6 +20,7 @@ const EVERY: &[Way] = &[
     (2, Scheme::Circuit),
     (3, Scheme::Scan),
     (3, Scheme::Giga),
+    (3, Scheme::Dpf),
     (3, Scheme::Circuit),
 ];
 
@@ -91,7 +92,8 @@ fn search() {
 }
 
 /// The vertices from 100 on are out of reach, and the parties' edges alternate.
-fn check_bfs(ways: &[Way], vertices: u32, count: u32, is_split: bool, is_directed: bool) {
+fn check_bfs(ways: &[Way], vertices: u32, count: u32, is_split: bool, max_hops: Option<usize>) {
+    let is_directed = count.is_multiple_of(3);
     let mut random = Stream::seeded(count.into());
     let mut edges = [Vec::new(), Vec::new()];
     for number in 0..count {
@@ -100,7 +102,7 @@ fn check_bfs(ways: &[Way], vertices: u32, count: u32, is_split: bool, is_directe
         });
         edges[usize::from(is_split && number % 2 == 1)].push(ends);
     }
-    let start = edges[0][0][0].clone();
+    let start = edges[usize::from(is_split && count % 4 == 2)][0][0].clone();
     let all = edges.concat();
     let graphs = edges.map(|pairs| {
         let names = Vec::from_iter(BTreeSet::from_iter(pairs.concat()));
@@ -120,23 +122,33 @@ fn check_bfs(ways: &[Way], vertices: u32, count: u32, is_split: bool, is_directe
             }
         }
     }
+    let is_near = |hops: &u64| max_hops.is_none_or(|most| *hops <= most as u64);
     let names = BTreeSet::from_iter(all.as_flattened());
-    let expected = names.into_iter().map(|name| (name.clone(), hops.get(name).copied())).collect();
-    check(ways, &[0, 1], expected, |party| {
-        let own = [0, 1].map(|owner| match party.is(owner) {
-            true => Graph { names: &graphs[owner].0, pairs: &graphs[owner].1 },
-            false => Graph::default(),
-        });
-        Bfs::prepare(party, own, &start, is_directed)
+    let expected = names
+        .into_iter()
+        .map(|name| (name.clone(), hops.get(name).copied().filter(is_near)))
+        .collect::<Vec<_>>();
+    let question = Question { start: &start, is_directed, max_hops, shares_names: true };
+    ways.iter().for_each(|&way| {
+        check(&[way], &[0, 1], expected.clone(), |party| {
+            let own = [0, 1].map(|owner| match party.is(owner) {
+                true => Graph { names: &graphs[owner].0, pairs: &graphs[owner].1 },
+                false => Graph::default(),
+            });
+            Bfs::prepare(party, own, question, way.1)
+        })
     });
 }
 
 #[test]
 fn bfs() {
-    (1..60)
-        .for_each(|count| check_bfs(CLEAR, 2 + count / 2, count, count % 2 == 0, count % 3 == 0));
-    check_bfs(EVERY, 7, 12, true, false);
-    check_bfs(FAST, 40, 70, false, true);
+    for count in 1..30 {
+        let max_hops = (count % 5 < 2).then_some(count as usize % 4);
+        check_bfs(&FAST[..1], 2 + count / 2, count, count % 2 == 0, max_hops);
+    }
+    check_bfs(EVERY, 7, 14, true, Some(2));
+    check_bfs(FAST, 40, 69, false, None);
+    check_bfs(FAST, 300, 700, true, Some(3));
 }
 
 /// Deferred acceptance in simultaneous rounds, which is not the program's order.

@@ -5,6 +5,7 @@
 
 use veilram_audit::Opening;
 use veilram_channels::{Channels, Flow};
+use veilram_circuit::Audience;
 use veilram_crypto::Entropy;
 use veilram_error::{Error, Result};
 use veilram_kernel::half_gates::Hash;
@@ -145,6 +146,11 @@ impl Rep3 {
         if is_next { next } else { previous }
     }
 
+    /// Returns a fresh block that all three parties know.
+    pub fn common_block(&mut self) -> u128 {
+        self.generators.common.block()
+    }
+
     /// Notes opened values for the audit, if it is recording.
     pub fn note(
         &mut self,
@@ -216,6 +222,22 @@ impl Rep3 {
         Ok(words)
     }
 
+    /// Shows a secret to the audience.
+    pub fn open_to(&mut self, value: &Replicated, to: Audience) -> Result<Option<Vec<u64>>> {
+        if to.includes(self.next()) {
+            self.channels.send(self.next(), &value.own);
+        }
+        if !to.includes(self.me()) {
+            return self.channels.flush().map(|()| None);
+        }
+        let mut words = self.channels.receive_vec(self.previous(), value.words())?;
+        self.channels.flush()?;
+        xor_into(&mut words, &value.own);
+        xor_into(&mut words, &value.next);
+        self.channels.transcribe(Flow::Opened, &words);
+        Ok(Some(words))
+    }
+
     /// Adds a fresh sharing of zero, which an additive share needs before another party sees it.
     pub fn blind(&mut self, additive: &mut [u64]) {
         let Generators { protocol: Neighbours { previous, next }, common, .. } =
@@ -261,10 +283,15 @@ impl Rep3 {
         self.reshare(self.and_additive([&a.own, &a.next], [&b.own, &b.next]))
     }
 
-    /// Sums the three of the nine products of shares that fall to this party.
     fn and_additive(&self, a: [&[u64]; 2], b: [&[u64]; 2]) -> Vec<u64> {
         let mut product = vec![0; a[0].len()];
-        self.isa.run(
+        Self::additive_and(self.isa, [a, b], &mut product);
+        product
+    }
+
+    /// Sums the three of the nine products of two secrets' shares that fall to a party.
+    pub fn additive_and(isa: Isa, [a, b]: [[&[u64]; 2]; 2], product: &mut [u64]) {
+        isa.run(
             #[inline(always)]
             || {
                 let operands = a[0].iter().zip(a[1]).zip(b[0].iter().zip(b[1]));
@@ -273,7 +300,6 @@ impl Rep3 {
                 }
             },
         );
-        product
     }
 
     /// Returns the AND of all rows of `stride` words, by a tree. There has to be at least one row.

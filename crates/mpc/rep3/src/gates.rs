@@ -1,11 +1,11 @@
 //! The three-party engine as an `Engine` of the circuit layer. A wire's two lowest bits are this
 //! party's two shares.
 
-use veilram_channels::{Channels, Flow};
+use veilram_channels::Channels;
 use veilram_circuit::{Audience, Cost, Engine, Wire};
 use veilram_error::Result;
 
-use crate::{Rep3, Replicated, bit_mask, xor_into};
+use crate::{Rep3, Replicated, bit_mask};
 
 impl Replicated {
     /// Packs rows of wires, each into `stride` words.
@@ -76,20 +76,8 @@ impl Engine for Rep3 {
     }
 
     fn reveal(&mut self, wires: &[Wire], to: Audience) -> Result<Option<Vec<bool>>> {
-        let shares = pack(wires);
-        let next = self.next();
-        if to.includes(next) {
-            self.channels.send(next, &shares.own);
-        }
-        if !to.includes(self.me()) {
-            return self.channels.flush().map(|()| None);
-        }
-        let mut words = self.channels.receive_vec(self.previous(), shares.words())?;
-        self.channels.flush()?;
-        xor_into(&mut words, &shares.own);
-        xor_into(&mut words, &shares.next);
-        self.channels.transcribe(Flow::Opened, &words);
-        Ok(Some((0..wires.len()).map(|at| bit_mask(&words, at) != 0).collect()))
+        let words = self.open_to(&pack(wires), to)?;
+        Ok(words.map(|words| (0..wires.len()).map(|at| bit_mask(&words, at) != 0).collect()))
     }
 
     fn reveal_if_agreed(

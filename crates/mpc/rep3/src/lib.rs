@@ -25,3 +25,4 @@ pub use matching::{Candidate, Matcher};
 pub use prf::{Prf, PrfKey};
 pub use replicated::{Replicated, bit_mask, xor_into};
 pub use sampler::Sampler;
+pub use shuffle::{SecretOrder, inverse};

@@ -16,8 +16,8 @@ pub enum Language {
 
 pub(crate) fn program_job(language: Language) -> &'static str {
     match language {
-        Language::Rust => "a Rust program, 2",
-        Language::Python => "a Python program, 2",
+        Language::Rust => "a Rust program, 3",
+        Language::Python => "a Python program, 3",
     }
 }
 
@@ -28,7 +28,7 @@ pub(crate) fn array_job(
     demand: Demand,
 ) -> String {
     let Shape { entries, width } = shape;
-    let Demand { reads, changes, is_filled } = demand;
+    let Demand { reads, changes, is_filled, .. } = demand;
     match language {
         Language::Rust => format!("an array of Shape {{ entries: {entries}, width: {width} }}"),
         Language::Python => format!(

@@ -4,8 +4,7 @@ use veilram_channels::Channels;
 use veilram_circuit::{Party, UserProgram};
 use veilram_crypto::Entropy;
 use veilram_error::Result;
-use veilram_memory::{Demand, Init, Memory, Scheme, Setting, Shape, start_party};
-use veilram_system::machine::check_memory;
+use veilram_memory::start_party;
 
 use crate::format::{self, Language};
 
@@ -45,50 +44,4 @@ pub fn run_program<T>(
     // A secret value that outlives the run would otherwise keep the connections open.
     program.party().leave();
     outcome
-}
-
-/// Sets up an array for a user's program, after checking that it fits in memory and that all
-/// parties ask for the same one. Returns it with the scheme that was chosen.
-pub fn new_array(
-    party: &Party,
-    language: Language,
-    scheme: Scheme,
-    shape: Shape,
-    init: Init<'_>,
-    demand: Demand,
-) -> Result<(Box<dyn Memory>, Scheme)> {
-    let setting = Setting::of(party)?;
-    shape.check()?;
-    scheme.check(party.parties())?;
-    let scheme = scheme.resolve(shape, demand, setting);
-    // An array of zeros may grow only as it is used. A Rust program cannot state its accesses, so
-    // its demand is a guess, and only what the set-up takes is a reason to refuse it.
-    let certain = match language {
-        Language::Rust => Demand { reads: 0, changes: 0, ..demand },
-        Language::Python => demand,
-    };
-    check_memory(scheme.estimate(shape, certain, setting).memory)?;
-    party.agree(&format::array_job(language, scheme, shape, demand))?;
-    Ok((scheme.array(party, shape, init, demand)?, scheme))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::{RunOptions, Runtime};
-
-    #[test]
-    fn an_array_that_does_not_fit_in_memory_is_refused() {
-        let shape = Shape { entries: 1 << 31, width: 1 << 19 };
-        for language in [Language::Rust, Language::Python] {
-            let outcome = Runtime::local(2, RunOptions::default()).unwrap().run(|channels| {
-                run_program(channels, language, |program| {
-                    let demand = Demand::changes(1);
-                    new_array(program.party(), language, Scheme::Scan, shape, Init::Zeros, demand)
-                        .map(drop)
-                })
-            });
-            assert!(outcome.unwrap_err().to_string().contains("MB of memory"));
-        }
-    }
 }

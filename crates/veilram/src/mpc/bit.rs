@@ -2,7 +2,7 @@
 
 use std::ops::{BitAnd, BitOr, BitXor, Not};
 
-use veilram_circuit::Value;
+use veilram_circuit::{Step, Value};
 
 use super::Uint;
 
@@ -13,8 +13,8 @@ pub struct Bit(pub(super) Value);
 impl Bit {
     /// Returns `then` if this bit is set, and else `otherwise`.
     pub fn select(&self, then: &Uint, otherwise: &Uint) -> Uint {
-        let chosen = self.0.step("select", &[&then.value, &otherwise.value], &[], |own| {
-            own.bit(0).select(then.value.uint(), otherwise.value.uint())
+        let chosen = self.0.step(Step::gates("select"), &[&then.value, &otherwise.value], |x| {
+            x[0].bit(0).select(x[1], x[2])
         });
         Uint::bounded(chosen, then.bound.zip(otherwise.bound).map(|(a, b)| a.max(b)))
     }
@@ -50,14 +50,14 @@ macro_rules! operator {
 }
 pub(super) use operator;
 
-operator!(Bit, BitXor, bitxor, |a, b| Bit(a.0.step("xor", &[&b.0], &[], |a| a ^ b.0.uint())));
-operator!(Bit, BitAnd, bitand, |a, b| Bit(a.0.step("and", &[&b.0], &[], |a| a & b.0.uint())));
-operator!(Bit, BitOr, bitor, |a, b| Bit(a.0.step("or", &[&b.0], &[], |a| a | b.0.uint())));
+operator!(Bit, BitXor, bitxor, |a, b| Bit(a.0.step(Step::free("xor"), &[&b.0], |x| x[0] ^ x[1])));
+operator!(Bit, BitAnd, bitand, |a, b| Bit(a.0.step(Step::gates("and"), &[&b.0], |x| x[0] & x[1])));
+operator!(Bit, BitOr, bitor, |a, b| Bit(a.0.step(Step::gates("or"), &[&b.0], |x| x[0] | x[1])));
 
 impl Not for &Bit {
     type Output = Bit;
     fn not(self) -> Bit {
-        Bit(self.0.step("not", &[], &[], |own| !own))
+        Bit(self.0.step(Step::free("not"), &[], |x| !x[0]))
     }
 }
 

@@ -4,7 +4,7 @@ use std::ops::{
     Add, BitAnd, BitOr, BitXor, BitXorAssign, Div, Mul, Not, Range, Rem, Shl, Shr, Sub,
 };
 
-use veilram_circuit::{Uint as Wires, Value};
+use veilram_circuit::{Step, Uint as Wires, Value};
 
 use super::Bit;
 use super::bit::operator;
@@ -42,7 +42,7 @@ impl Uint {
 
     /// Wraps a number that is at most `bound`, if one is given, and at most what its width holds.
     pub(super) fn bounded(value: Value, bound: Option<u128>) -> Self {
-        let unused = 128usize.checked_sub(value.uint().width());
+        let unused = 128usize.checked_sub(value.width());
         let all_ones = unused.map(|unused| u128::MAX.unbounded_shr(unused as u32));
         Self { value, bound: bound.into_iter().chain(all_ones).min() }
     }
@@ -58,23 +58,27 @@ impl Uint {
         other: &Self,
         circuit: impl FnOnce(&Wires, &Wires) -> Wires,
     ) -> Value {
-        self.value.step(step, &[&other.value], &[], |own| circuit(own, other.value.uint()))
+        self.value.step(Step::gates(step), &[&other.value], |x| circuit(x[0], x[1]))
+    }
+
+    fn rewired(&self, step: &str, numbers: &[u64], circuit: impl FnOnce(&Wires) -> Wires) -> Value {
+        self.value.step(Step::free(step).with(numbers), &[], |x| circuit(x[0]))
     }
 
     /// Returns the number of bits.
     pub fn width(&self) -> usize {
-        self.value.uint().width()
+        self.value.width()
     }
 
     /// Returns the bit of weight 2^`at`.
     pub fn bit(&self, at: usize) -> Bit {
-        Bit(self.value.step("bit", &[], &[at as u64], |own| own.bit(at).to_uint()))
+        Bit(self.rewired("bit", &[at as u64], |own| own.bit(at).to_uint()))
     }
 
     /// Returns these bits as a number. Those beyond the width are zero.
     pub fn slice(&self, bits: Range<usize>) -> Self {
         let ends = [bits.start as u64, bits.end as u64];
-        Self::bounded(self.value.step("slice", &[], &ends, |own| own.slice(bits)), self.bound)
+        Self::bounded(self.rewired("slice", &ends, |own| own.slice(bits)), self.bound)
     }
 
     /// Cuts the number to `width` bits, or extends it with zeros.
@@ -84,7 +88,7 @@ impl Uint {
 
     /// Rotates the number towards its high bits.
     pub fn rotate_left(&self, by: usize) -> Self {
-        Self::new(self.value.step("rotate", &[], &[by as u64], |own| own.rotate_left(by)))
+        Self::new(self.rewired("rotate", &[by as u64], |own| own.rotate_left(by)))
     }
 
     /// Returns the sum at the width of the wider operand, without what overflows.
@@ -113,14 +117,15 @@ impl Uint {
 
     /// Returns the quotient and the remainder, for the cost of one.
     pub fn div_rem(&self, divisor: &Uint) -> [Uint; 2] {
-        let program = self.value.program();
-        program.note("divide", [&self.value, &divisor.value], &[]);
-        self.value.uint().div_rem(divisor.value.uint()).map(|part| Self::new(program.value(part)))
+        let both =
+            Self::new(self.with("divide", divisor, |a, b| Wires::join(a.party(), &a.div_rem(b))));
+        let width = both.width() / 2;
+        [0, width].map(|first| both.slice(first..first + width))
     }
 
     /// `self == 0`.
     pub fn is_zero(&self) -> Bit {
-        Bit(self.value.step("is zero", &[], &[], |own| own.is_zero().to_uint()))
+        Bit(self.value.step(Step::gates("is zero"), &[], |x| x[0].is_zero().to_uint()))
     }
 
     /// `self == other`.
@@ -140,8 +145,7 @@ impl Uint {
 
     /// `self < bound`.
     pub fn below(&self, bound: u128) -> Bit {
-        let halves = [bound as u64, (bound >> 64) as u64];
-        Bit(self.value.step("below", &[], &halves, |own| own.below(bound).to_uint()))
+        self.less_than(&self.plain(bound))
     }
 }
 
@@ -179,19 +183,19 @@ macro_rules! rewiring {
         impl Not for $type {
             type Output = Uint;
             fn not(self) -> Uint {
-                Uint::new(self.value.step("not", &[], &[], |own| !own))
+                Uint::new(self.rewired("not", &[], |own| !own))
             }
         }
         impl Shl<usize> for $type {
             type Output = Uint;
             fn shl(self, by: usize) -> Uint {
-                Uint::new(self.value.step("shift left", &[], &[by as u64], |own| own << by))
+                Uint::new(self.rewired("shift left", &[by as u64], |own| own << by))
             }
         }
         impl Shr<usize> for $type {
             type Output = Uint;
             fn shr(self, by: usize) -> Uint {
-                Uint::new(self.value.step("shift right", &[], &[by as u64], |own| own >> by))
+                Uint::new(self.rewired("shift right", &[by as u64], |own| own >> by))
             }
         }
     };

@@ -93,6 +93,12 @@ impl Channels {
         self.link
     }
 
+    /// Makes the protocols plan for another link than the real one. All parties have to do so alike.
+    pub fn plan_for(&mut self, link: LinkProfile) {
+        self.link = link;
+        self.workers.iter_mut().for_each(|worker| worker.link = link);
+    }
+
     pub(crate) fn set_timeout(&mut self, timeout: Duration) {
         self.timeout = timeout;
         self.workers.iter_mut().for_each(|worker| worker.timeout = timeout);

@@ -6,7 +6,7 @@ use veilram_error::Result;
 use super::run::{Opened, Run};
 use super::workload::{ENTRIES, PLAN, SHAPE, Step};
 use crate::giga::{Giga, GigaMap, MapAccess, MapShape};
-use crate::{Access, CircuitOram, Init, Memory, Sqrt, SqrtPlan};
+use crate::{Access, CircuitOram, Dpf, DpfPlan, Init, Memory, Sqrt, SqrtPlan};
 
 fn content(run: &Run) -> Vec<Uint> {
     (0..ENTRIES).map(|entry| run.party.constant(entry.into(), SHAPE.width)).collect()
@@ -47,6 +47,17 @@ pub(super) fn giga_map(run: &Run) -> Opened {
         map.batch(&batch.iter().map(access).collect::<Result<Vec<_>>>()?)?;
     }
     Ok(None)
+}
+
+pub(super) fn dpf(run: &Run, batches: &[usize]) -> Opened {
+    let plan = DpfPlan { period: 5, ..DpfPlan::choose(SHAPE) };
+    let mut array = Dpf::with_plan(&run.party, SHAPE, Init::Values(&content(run)), plan)?;
+    array.instrument(run.hooks);
+    let first = run.number(run.steps[0].0)?;
+    array.read(&first)?;
+    drive(run, &mut array, batches)?;
+    array.exchange(&first, &mut |old| old ^ &first)?;
+    array.read(&first).map(|_| None)
 }
 
 pub(super) fn sqrt(run: &Run, plan: SqrtPlan) -> Opened {

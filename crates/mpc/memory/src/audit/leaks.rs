@@ -27,6 +27,7 @@ pub(super) fn hooks(leak: Option<Leak>) -> &'static dyn Hooks {
     match leak {
         Some(Leak::KnownOrder) => &KnownOrder,
         Some(Leak::SameOrder) => &SameOrder,
+        Some(Leak::SameSeed) => &SameSeed,
         Some(Leak::SameLeaf) => &SameLeaf,
         Some(Leak::PredictableLeaf) => &PredictableLeaf,
         Some(Leak::OpenedSecret) => &OpenedSecret,
@@ -88,6 +89,14 @@ impl Hooks for SameOrder {
     }
 
     fn order_seed(&self, _: u128) -> u128 {
+        0
+    }
+}
+
+struct SameSeed;
+
+impl Hooks for SameSeed {
+    fn point_seed(&self, _: u128) -> u128 {
         0
     }
 }

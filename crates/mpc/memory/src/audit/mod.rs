@@ -15,6 +15,7 @@ mod workload;
 use veilram_audit::{Check, Findings, Leak, Sight};
 use veilram_error::Result;
 
+pub use self::rerun::{Trial, compare_reruns};
 use self::run::{Coins, Setup};
 use self::view::{View, examine};
 use self::workload::{ENTRIES, WORKLOADS};
@@ -29,6 +30,8 @@ pub const GIGA_LEAKS: &[Leak] = &[
     Leak::RareMessage,
     Leak::LaneMessage,
 ];
+/// The leaks that [`dpf`] can plant.
+pub const DPF_LEAKS: &[Leak] = &[Leak::SameSeed, Leak::KnownMask, Leak::OpenedSecret];
 /// The leaks that [`sqrt`] can plant.
 pub const SQRT_LEAKS: &[Leak] = &[Leak::SameOrder, Leak::KnownOrder];
 /// The leaks that [`circuit`] can plant.
@@ -51,6 +54,18 @@ pub fn giga(seed: u64, leak: Option<Leak>) -> Result<Findings> {
         setup("the table service", 4, service::exercise),
     ];
     audit(&short, &long, seed, leak)
+}
+
+/// Audits the memory on point functions, with a folding after every five writes.
+pub fn dpf(seed: u64, leak: Option<Leak>) -> Result<Findings> {
+    let setups = |accesses| {
+        let setup = |name, exercise| Setup { name, parties: 3, accesses, exercise };
+        [
+            setup("singly", |run| exercise::dpf(run, &[1])),
+            setup("in batches", |run| exercise::dpf(run, &[4, 1, 3])),
+        ]
+    };
+    audit(&setups(16), &setups(800), seed, leak)
 }
 
 /// Audits square-root ORAM, with a partly empty last block in its position map.

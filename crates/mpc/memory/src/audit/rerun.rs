@@ -12,6 +12,7 @@ use std::collections::HashMap;
 
 use veilram_audit::{Check, Leak, Verdict};
 use veilram_channels::Flow;
+use veilram_circuit::Party;
 use veilram_error::Result;
 
 use super::run::{Coins, PartyRecord, Setup};
@@ -91,16 +92,51 @@ fn flatten(record: &PartyRecord) -> Vec<u8> {
     view
 }
 
-/// Checks each party's view in turn, until one shows a leak.
+/// Checks each party's view of a memory.
 pub(super) fn examine(setup: &Setup, seed: u64, leak: Option<Leak>) -> Result<Vec<Check>> {
+    for_each_observer(setup.name, setup.parties, seed, |workload, coins| {
+        setup.record(&PAIR[workload].steps(setup.accesses, 0), coins, THREADS, leak)
+    })
+}
+
+/// What one run of [`compare_reruns`] is to do.
+pub struct Trial {
+    /// Which of the two workloads it is, 0 or 1.
+    pub workload: usize,
+    /// The party whose view is examined. Its inputs and results have to be the same in both workloads.
+    pub observer: usize,
+    /// The party whose inputs may differ.
+    pub owner: usize,
+}
+
+/// Checks that no party's view of `exercise` tells its two workloads apart.
+pub fn compare_reruns(
+    name: &str,
+    parties: usize,
+    seed: u64,
+    leak: Option<Leak>,
+    exercise: &(dyn Fn(&Party, &Trial) -> Result<()> + Sync),
+) -> Result<Vec<Check>> {
+    for_each_observer(name, parties, seed, |workload, coins| {
+        let trial = Trial { workload, observer: coins.observer, owner: coins.owner(parties) };
+        coins.record(parties, THREADS, leak, |party| {
+            exercise(party, &trial).map(|()| Some(Vec::new()))
+        })
+    })
+}
+
+/// Checks each party's view in turn, until one shows a leak.
+fn for_each_observer(
+    name: &str,
+    parties: usize,
+    seed: u64,
+    record: impl Fn(usize, Coins) -> Result<Vec<PartyRecord>>,
+) -> Result<Vec<Check>> {
     let mut checks = Vec::new();
-    for observer in 0..setup.parties {
-        let subject =
-            format!("{}, repeated with the choices of party {observer} fixed", setup.name);
-        let view = |workload: usize, variation| {
-            let steps = PAIR[workload].steps(setup.accesses, 0);
-            let coins = Coins { seed, observer, variation };
-            Ok(flatten(&setup.record(&steps, coins, THREADS, leak)?[observer]))
+    for observer in 0..parties {
+        let subject = format!("{name}, repeated with the choices of party {observer} fixed");
+        let view = |workload, variation| {
+            Ok(flatten(&record(workload, Coins { seed, observer, variation })?[observer]))
         };
         checks.extend(
             judge(view)?.into_iter().map(|(claim, verdict)| Check::new(&subject, claim, verdict)),

@@ -72,6 +72,36 @@ impl Coins {
         engine.small_chunks = (threads > 1).then_some(SMALL_CHUNK);
         Ok(Party::new(engine))
     }
+
+    /// Returns the party whose inputs the workload is. It comes before the observer.
+    pub fn owner(self, parties: usize) -> usize {
+        (self.observer + parties - 1) % parties
+    }
+
+    /// Runs `exercise` as each party, and returns all that they saw.
+    pub fn record(
+        self,
+        parties: usize,
+        threads: usize,
+        leak: Option<Leak>,
+        exercise: impl Fn(&Party) -> Opened + Sync,
+    ) -> Result<Vec<PartyRecord>> {
+        let options = Options { threads, ..Options::default() };
+        run_local(parties, Transport::InProcess, &options, |mut channels| {
+            channels.transcript();
+            let party = self.start(channels, leak)?;
+            let opened = match exercise(&party)? {
+                Some(opened) => opened,
+                None => {
+                    party.with(|engine: &mut Rep3| Ok(engine.openings.take()))?.unwrap_or_default()
+                }
+            };
+            party.close()?;
+            let transcript =
+                party.with_engine(|engine| Ok(engine.channels().map(Channels::transcript)))?;
+            Ok(PartyRecord { transcript: transcript.unwrap_or_default(), opened })
+        })
+    }
 }
 
 impl Setup {
@@ -82,27 +112,9 @@ impl Setup {
         threads: usize,
         leak: Option<Leak>,
     ) -> Result<Vec<PartyRecord>> {
-        let options = Options { threads, ..Options::default() };
-        run_local(self.parties, Transport::InProcess, &options, |mut channels| {
-            channels.transcript();
-            let owner = (coins.observer + self.parties - 1) % self.parties;
-            let run = Run {
-                party: coins.start(channels, leak)?,
-                steps,
-                owner,
-                hooks: leaks::hooks(leak),
-            };
-            let opened = match (self.exercise)(&run)? {
-                Some(opened) => opened,
-                None => run
-                    .party
-                    .with(|engine: &mut Rep3| Ok(engine.openings.take()))?
-                    .unwrap_or_default(),
-            };
-            run.party.close()?;
-            let transcript =
-                run.party.with_engine(|engine| Ok(engine.channels().map(Channels::transcript)))?;
-            Ok(PartyRecord { transcript: transcript.unwrap_or_default(), opened })
+        let (owner, hooks) = (coins.owner(self.parties), leaks::hooks(leak));
+        coins.record(self.parties, threads, leak, |party| {
+            (self.exercise)(&Run { party: party.clone(), steps, owner, hooks })
         })
     }
 }

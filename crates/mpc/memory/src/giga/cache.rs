@@ -5,8 +5,8 @@ use veilram_error::Result;
 use veilram_kernel::transpose;
 use veilram_rep3::{Rep3, Replicated, bit_mask, xor_into};
 
-use super::matrix::{columns, combine};
 use super::row::{FLAGS, LIVE, RowLayout, Rows};
+use crate::matrix::{columns, combine};
 
 pub(super) struct Cache {
     layout: RowLayout,

@@ -6,8 +6,8 @@
 use veilram_error::{Error, ErrorKind, Result};
 use veilram_rep3::{BUILDER, Rep3, Replicated, bit_mask};
 
-use super::matrix::bit_column;
 use super::row::{RowLayout, Rows, alibi};
+use crate::matrix::bit_column;
 
 /// Which rows hold an entry, and what is public about their number.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -10,11 +10,11 @@ use veilram_rep3::{BUILDER, HOLDERS, Rep3, Replicated, bit_mask};
 use super::GigaPlan;
 use super::cache::Cache;
 use super::cleanse::{Occupancy, cleanse};
-use super::matrix::mask_rows;
-use super::repeats::Repeats;
 use super::row::{LIVE, RowLayout, Rows, alibi};
 use super::shuf_table::{ShufTable, TableSpec, live_blocks};
 use crate::hooks::{Hooks, Sound};
+use crate::matrix::mask_rows;
+use crate::repeats::Repeats;
 
 pub(crate) struct Hierarchy {
     layout: RowLayout,

@@ -45,7 +45,8 @@ pub struct GigaMap {
 }
 
 impl MapShape {
-    fn check(self) -> Result<()> {
+    /// Refuses a size beyond the limits.
+    pub fn check(self) -> Result<()> {
         if !(1..=127).contains(&self.key_bits) {
             return Err(Error::invalid(format!("a key has 1 to 127 bits, not {}", self.key_bits)));
         }
@@ -173,7 +174,7 @@ impl GigaMap {
             let values = pack(&values, layout.value_bits, layout.value_words());
             let valid = pack_bits(&vec![self.party.one(); pass.len()]);
             let [old, _] = self.party.with(|engine: &mut Rep3| {
-                let values = engine.reshare(super::matrix::mask_rows(
+                let values = engine.reshare(crate::matrix::mask_rows(
                     &values,
                     layout.value_words(),
                     &present,

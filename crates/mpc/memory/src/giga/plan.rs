@@ -120,7 +120,7 @@ pub(crate) fn estimate(shape: Shape, demand: Demand, setting: Setting) -> Estima
         RowLayout { key_bits: shape.index_bits(), value_bits: shape.width },
         setting.link,
     );
-    let plan = model.best(Usage::default(), ANY_LIFETIME);
+    let plan = model.best(Usage::of(demand), ANY_LIFETIME);
     let accesses = demand.accesses() as f64;
     let first = if demand.is_filled { model.entries } else { 0.0 };
     let dummies = if demand.is_filled { plan.period(plan.levels - 1) as f64 } else { 0.0 };
@@ -133,6 +133,13 @@ pub(crate) fn estimate(shape: Shape, demand: Demand, setting: Setting) -> Estima
 
 fn sent(bytes: f64, more_seconds: f64) -> Estimate {
     Estimate::traffic(bytes, bytes * BYTE + more_seconds)
+}
+
+impl Usage {
+    /// Plans for the demand's batches, of which larger ones would gain little.
+    pub(crate) fn of(demand: Demand) -> Self {
+        Self { batch: demand.batch.clamp(1, 256), ..Self::default() }
+    }
 }
 
 impl Model {

@@ -12,9 +12,9 @@ use veilram_rep3::{
 };
 
 use super::cuckoo::{self, EMPTY, fingerprint, slot};
-use super::matrix::columns;
 use super::row::{FLAGS, LIVE, RowLayout, Rows, alibi};
 use super::stash::geometry;
+use crate::matrix::columns;
 
 /// The bits of the PRF's output that are a tag. The rest hide the row's flags from the builder.
 const TAG: u128 = !((FLAGS as u128) << 64);

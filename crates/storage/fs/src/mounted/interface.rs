@@ -46,7 +46,7 @@ pub struct Stat {
 }
 
 /// The attributes to set.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[expect(missing_docs, reason = "they are fields of `Stat`")]
 pub struct AttributeChange {
     pub mode: Option<u32>,

@@ -5,9 +5,9 @@ use veilram_error::Result;
 use veilram_rep3::{Rep3, Replicated};
 
 use super::super::cleanse::{Occupancy, cleanse};
-use super::super::matrix::{bit_column, columns};
 use super::super::row::{LIVE, RowLayout, Rows};
 use super::super::{GigaPlan, Usage};
+use crate::matrix::{bit_column, columns};
 
 /// This flag says that the record holds an entry. In an operation that writes, it tells a put from
 /// a delete.

@@ -4,7 +4,7 @@
 use veilram_error::Result;
 use veilram_rep3::{BUILDER, HOLDERS, Rep3, Replicated, bit_mask};
 
-use super::super::matrix::bit_column;
+use crate::matrix::bit_column;
 
 /// Returns this party's summand of a public number.
 pub(super) fn public(engine: &Rep3, number: usize) -> u32 {

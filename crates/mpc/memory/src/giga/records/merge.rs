@@ -5,11 +5,11 @@ use veilram_error::Result;
 use veilram_kernel::transpose;
 use veilram_rep3::{BUILDER, HOLDERS, Matcher, Prf, Rep3, Replicated, bit_mask};
 
-use super::super::matrix::{bit_column, columns};
 use super::super::row::{LIVE, RowLayout, Rows};
 use super::super::shuf_table::{ShufTable, TableSpec, live_blocks};
 use super::content::{KEY_BITS, PRESENT, RecordShape, fresh_number};
 use super::counting;
+use crate::matrix::{bit_column, columns};
 
 const KEYS: RowLayout = RowLayout { key_bits: KEY_BITS, value_bits: 0 };
 

@@ -16,7 +16,7 @@ use veilram_rep3::{Rep3, Replicated, bit_mask};
 use super::GigaPlan;
 use super::cleanse::Occupancy;
 use super::hierarchy::{Fetched, Hierarchy};
-use super::matrix::bit_column;
+use crate::matrix::bit_column;
 pub use content::RecordShape;
 use content::{REFUSED, WRITES, fresh_number};
 pub use merge::{merge, repeats_a_key, share_rows};

@@ -13,6 +13,9 @@ use crate::mounted::known::KnownNode;
 use crate::mounted::state::MountedFiles;
 use crate::mounted::unwritten::Unwritten;
 
+/// A time of change that is so recent need not be renewed.
+const JUST_NOW: Duration = Duration::from_millis(500);
+
 impl MountedFiles {
     pub(super) fn check_size(&self, size: Option<u64>) -> Result<(), Refusal> {
         let fits = size.is_some_and(|size| size <= u64::from(u32::MAX) * self.limits.block_size);
@@ -106,6 +109,17 @@ impl MountedFiles {
     pub fn set(&self, id: InodeNumber, change: AttributeChange) -> Outcome<Stat> {
         self.check_size(change.size.or(Some(0)))?;
         let known = self.known_nodes.get(id)?;
+        // `rsync` gives each file that it has just made the mode that it has. That is worth no transaction.
+        if let Some(mode) = change.mode
+            && change == (AttributeChange { mode: change.mode, ..Default::default() })
+            && known.opens.load(Relaxed) > 0
+        {
+            let stat = self.stat_of(&known)?;
+            if stat.mode == mode & 0o7777 && stat.changed.elapsed().is_ok_and(|age| age < JUST_NOW)
+            {
+                return Ok(stat);
+            }
+        }
         let mut unwritten = known.unwritten.write();
         let both = change.after(unwritten.deferred.map(|(earlier, _)| earlier).unwrap_or_default());
         if change.size.is_none() && unwritten.written.is_some() && known.opens.load(Relaxed) > 0 {

@@ -6,7 +6,7 @@ use veilram_kernel::Isa;
 use veilram_rep3::{Replicated, bit_mask};
 
 /// Returns each of the equally long `rows` where its bit is set, and zeros elsewhere.
-pub(super) fn mask_rows(rows: &Replicated, stride: usize, bits: &Replicated) -> Vec<u64> {
+pub(crate) fn mask_rows(rows: &Replicated, stride: usize, bits: &Replicated) -> Vec<u64> {
     rows.product(bits, rows.words(), |rows, bits, sum| {
         for (at, (sum, row)) in
             sum.chunks_exact_mut(stride).zip(rows.chunks_exact(stride)).enumerate()
@@ -19,7 +19,7 @@ pub(super) fn mask_rows(rows: &Replicated, stride: usize, bits: &Replicated) -> 
 
 /// Returns for each of the `count` lines of `picks` the XOR of the rows whose bits it has set. Of
 /// each row's `stride` words, only `words` are used.
-pub(super) fn combine(
+pub(crate) fn combine(
     isa: Isa,
     picks: &Replicated,
     count: usize,
@@ -85,7 +85,7 @@ fn add_by_tables<'a>(
 }
 
 /// Returns some words of each of the rows.
-pub(super) fn columns(rows: &[u64], stride: usize, words: Range<usize>) -> Vec<u64> {
+pub(crate) fn columns(rows: &[u64], stride: usize, words: Range<usize>) -> Vec<u64> {
     let mut cut = Vec::with_capacity(rows.len() / stride.max(1) * words.len());
     rows.chunks_exact(stride.max(1))
         .for_each(|row| cut.extend(words.clone().map(|word| row[word])));
@@ -93,7 +93,7 @@ pub(super) fn columns(rows: &[u64], stride: usize, words: Range<usize>) -> Vec<u
 }
 
 /// Returns one bit of each of the rows, packed into words.
-pub(super) fn bit_column(rows: &[u64], stride: usize, bit: usize) -> Vec<u64> {
+pub(crate) fn bit_column(rows: &[u64], stride: usize, bit: usize) -> Vec<u64> {
     let word = |rows: &[u64]| {
         rows.chunks_exact(stride).rev().fold(0, |word, row| word << 1 | bit_mask(row, bit) & 1)
     };

@@ -7,9 +7,9 @@ use veilram_error::Result;
 use veilram_kernel::transpose;
 use veilram_rep3::{Rep3, Replicated, xor_into};
 
-use super::matrix::{combine, mask_rows};
+use crate::matrix::{combine, mask_rows};
 
-pub(super) struct Repeats {
+pub(crate) struct Repeats {
     count: usize,
     /// Each query has a line here, with a bit set for every query that has its key.
     same: Replicated,
@@ -80,7 +80,7 @@ impl Repeats {
         }
     }
 
-    /// Returns what each query finds, given what its key had before the batch.
+    /// Does what [`replay`] does.
     pub fn replay(
         &self,
         engine: &mut Rep3,
@@ -88,47 +88,56 @@ impl Repeats {
         writes: &Replicated,
         values: &Replicated,
     ) -> Result<Replicated> {
-        let count = self.count;
-        let line = self.count.div_ceil(64);
-        let stride = values.words() / self.count;
-        let isa = engine.isa();
-        if count == 1 {
-            return Ok(before);
-        }
-        let later = self.same.map(|same| {
-            (0..).zip(same).map(|(at, word)| word & from(at / line + 1, at % line)).collect()
-        });
-        let written = engine.reshare(mask_rows(&later, line, writes))?;
-
-        // After this loop, bit i of line q says that no query from q up to just before query i
-        // writes to the key of query i.
-        let mut unwritten = engine.not(&written);
-        for span in (0..).map(|level| 1 << level).take_while(|&span| span < count) {
-            let partner = |query: usize| ((query / span) | 1) * span;
-            let lower = || (0..count).filter(|&query| query & span == 0 && partner(query) < count);
-            let gather = |pick: &dyn Fn(usize) -> usize| {
-                unwritten.map(|lines| {
-                    lower()
-                        .flat_map(|query| &lines[pick(query) * line..][..line])
-                        .copied()
-                        .collect()
-                })
-            };
-            let joined = engine.and_words(&gather(&|query| query), &gather(&partner))?;
-            unwritten.update(&joined, |lines, joined| {
-                lower()
-                    .zip(joined.chunks(line))
-                    .for_each(|(query, new)| lines[query * line..][..line].copy_from_slice(new));
-            });
-        }
-        unwritten.append(&engine.public(vec![!0; line]));
-        // That bit changes from one line to the next exactly at the latest such write.
-        let latest = unwritten.map(|lines| {
-            let steps: Vec<_> = lines.iter().zip(&lines[line..]).map(|(a, b)| a ^ b).collect();
-            transpose(isa, &steps, count, count)
-        });
-        let mut found = combine(isa, &latest, count, values, stride, 0..stride);
-        xor_into(&mut found, &mask_rows(&before, stride, &unwritten.slice(0..line)));
-        engine.reshare(found)
+        replay(engine, &self.same, self.count, before, writes, values)
     }
+}
+
+/// Returns what each query finds, given what its key had before the batch. `same` has a line for each of the
+/// `count` queries, with a bit for each that has its key.
+pub(crate) fn replay(
+    engine: &mut Rep3,
+    same: &Replicated,
+    count: usize,
+    before: Replicated,
+    writes: &Replicated,
+    values: &Replicated,
+) -> Result<Replicated> {
+    let line = count.div_ceil(64);
+    let stride = values.words() / count;
+    let isa = engine.isa();
+    if count == 1 {
+        return Ok(before);
+    }
+    let later = same.map(|same| {
+        (0..).zip(same).map(|(at, word)| word & from(at / line + 1, at % line)).collect()
+    });
+    let written = engine.reshare(mask_rows(&later, line, writes))?;
+
+    // After this loop, bit i of line q says that no query from q up to just before query i
+    // writes to the key of query i.
+    let mut unwritten = engine.not(&written);
+    for span in (0..).map(|level| 1 << level).take_while(|&span| span < count) {
+        let partner = |query: usize| ((query / span) | 1) * span;
+        let lower = || (0..count).filter(|&query| query & span == 0 && partner(query) < count);
+        let gather = |pick: &dyn Fn(usize) -> usize| {
+            unwritten.map(|lines| {
+                lower().flat_map(|query| &lines[pick(query) * line..][..line]).copied().collect()
+            })
+        };
+        let joined = engine.and_words(&gather(&|query| query), &gather(&partner))?;
+        unwritten.update(&joined, |lines, joined| {
+            lower()
+                .zip(joined.chunks(line))
+                .for_each(|(query, new)| lines[query * line..][..line].copy_from_slice(new));
+        });
+    }
+    unwritten.append(&engine.public(vec![!0; line]));
+    // That bit changes from one line to the next exactly at the latest such write.
+    let latest = unwritten.map(|lines| {
+        let steps: Vec<_> = lines.iter().zip(&lines[line..]).map(|(a, b)| a ^ b).collect();
+        transpose(isa, &steps, count, count)
+    });
+    let mut found = combine(isa, &latest, count, values, stride, 0..stride);
+    xor_into(&mut found, &mask_rows(&before, stride, &unwritten.slice(0..line)));
+    engine.reshare(found)
 }
