@@ -59,7 +59,7 @@ def milliseconds_an_access(scheme: str, entries: int, rtt: int) -> float:
 
 
 def cell(entries: int, rtt: int) -> tuple[str, float, float]:
-    """What `auto` picks for long use, its time for an access, and how many times the least that is."""
+    """What `auto` picks for long use, its time for an access, and that over the least."""
     picked = mpc.estimate(entries, 64, accesses=2 * entries, parties=3, rtt=rtt / 1e3)["scheme"]
     schemes = [scheme for scheme in COLOURS if scheme != "scan" or entries <= LARGEST_SCAN]
     sizes = {

@@ -11,7 +11,7 @@ from report import VEILRAM
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         page = Path(folder, "audit.html")
-        line = [VEILRAM, "audit", "vault", "--html", page]
+        line = [VEILRAM, "audit", "vault", "--html", str(page)]
         subprocess.run(line, check=True, stdout=subprocess.DEVNULL)
         Path("docs/leak.svg").write_text(re.findall("<svg.*?</svg>", page.read_text())[0] + "\n")
 

@@ -25,8 +25,17 @@ PAY = {
 FIGURES = ["size", "count", "sum", "mean", "var", "min", "max", "median"]
 cases = pytest.mark.parametrize(
     ("parties", "seed", "rows"),
-    [(3, 0, (0, 0)), (2, 1, (0, 3)), (3, 2, (1, 1)), (3, 3, (9, 0)), (2, 4, (25, 40)), (3, 5, (40, 25)), (3, 6, (64, 65)), (3, 7, (900, 1500))],
-)  # fmt: skip
+    [
+        (3, 0, (0, 0)),
+        (2, 1, (0, 3)),
+        (3, 2, (1, 1)),
+        (3, 3, (9, 0)),
+        (2, 4, (25, 40)),
+        (3, 5, (40, 25)),
+        (3, 6, (64, 65)),
+        (3, 7, (900, 1500)),
+    ],
+)
 
 
 def tables(seed, rows):
@@ -185,9 +194,10 @@ def test_the_rows_of_one_person_count_once(parties, seed, rows):
     staff, pay = tables(seed, rows)
     both = merged(staff, pay, on="email").assign(all=0)
     for by in ["region"], []:
-        query = lambda a, b, by=by: (
-            a.merge(b, on="email").groupby(by).agg(min_count=3, per="email", **figures)
-        )  # noqa: E731
+
+        def query(a, b, by=by):
+            return a.merge(b, on="email").groupby(by).agg(min_count=3, per="email", **figures)
+
         groups = both.assign(known=both["email"].where(both["pay"].notna())).groupby(
             by or "all", observed=True
         )

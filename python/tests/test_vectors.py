@@ -48,7 +48,17 @@ def test_the_messages_do_not_depend_on_a_plain_number_or_on_what_was_dropped():
 
 
 @both
-@pytest.mark.parametrize(("count", "bits", "signed"), [(0, 5, True), (1, 1, False), (65, 70, True), (300, 32, False), (300, 17, True), (70, 64, False)])  # fmt: skip
+@pytest.mark.parametrize(
+    ("count", "bits", "signed"),
+    [
+        (0, 5, True),
+        (1, 1, False),
+        (65, 70, True),
+        (300, 32, False),
+        (300, 17, True),
+        (70, 64, False),
+    ],
+)
 def test_vectors_compute_as_python_does(parties, count, bits, signed):
     xs, ys = (drawn(seed, count, bits, signed) for seed in (count, bits))
     functions = [operator.add, operator.sub, operator.mul, operator.lt, operator.eq, operator.xor]

@@ -79,7 +79,7 @@ class Party:
 
     @property
     def stats(self) -> Stats:
-        """This party's cost so far. Gates that still wait for a reveal or an access are not in it."""
+        """This party's cost so far. Gates that still wait are not in it."""
         sent, rounds, gates = self._native.cost()
         seconds = time.perf_counter() - self._start
         return Stats(seconds=seconds, bytes=sent, rounds=rounds, and_gates=gates)
@@ -149,14 +149,14 @@ class Party:
     def frame(self, owner: int, table: Any, schema: Mapping[str, _schema.Kind]) -> Frame:
         """A DataFrame, a list of dicts or a dict of lists of `owner`. The others' is ignored.
 
-        `schema` says which columns to take and what they hold. It and the number of rows are public.
+        `schema` names the columns to take, and their kinds. It and the number of rows are public.
         """
         kinds = _schema.described(schema)
         cells = _schema.cells_of(table, schema) if self._is(owner) else []
         return Frame(_native.Frame(self._native, owner, kinds, cells))
 
     def reveal(self, value: Any, to: int | None = None) -> Any:
-        """Shows a secret, a vector, a frame, a record, an array, or lists, tuples and dicts of them.
+        """Shows a secret, a vector, a frame, a record or an array, also in lists and dicts.
 
         With `to`, only that party sees it, and the others get `None`. Nothing is shown unless all
         parties have taken the same steps.

@@ -39,7 +39,7 @@ class Vector(Secret):
     def _check_is_no_mask(self) -> None:
         if self._is_condition():
             raise InvalidInputError(
-                "a vector of conditions is no vector of indexes; use party.where or when= to choose, "
+                "a vector of conditions is no vector of indexes; use party.where or when=, "
                 "or .resize(2) for the indexes 0 and 1"
             )
 
