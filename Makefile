@@ -62,10 +62,10 @@ lint: $(VENV)/lint $(NODE_MODULES)
 
 # Rewrites docs/performance.md. Takes 45 minutes, 30 GB under /var/tmp, 16 GiB of memory, fio, restic, time and root.
 # ONLY="library socs" runs a part.
-bench: $(VENV)/bench .tools/bin/weed
+bench: $(VENV)/peers/ready .tools/bin/weed
 	cargo build --release --locked --workspace --lib --bins --bench table --examples
 	ln -sf ../../target/release/lib_native.so python/veilram/_native.abi3.so
-	PYTHONPATH=python $(VENV)/bin/python benches/all.py $(ONLY)
+	PYTHONPATH=python $(VENV)/peers/bin/python benches/all.py $(ONLY)
 
 $(VENV)/bin/pip:
 	python3 -m venv $(VENV)
@@ -78,6 +78,8 @@ $(VENV)/test: Makefile | $(VENV)/bin/pip
 	$(VENV)/bin/pip install --quiet 'pytest==9.*' 'fsspec==2026.9.*' numpy pandas
 	touch $@
 
-$(VENV)/bench: Makefile | $(VENV)/bin/pip
-	$(VENV)/bin/pip install --quiet PyORAM==0.2.1 mpyc==0.11 numpy gmpy2 pandas spu==0.9.5
+# The peers have an environment of their own, since SPU needs an old numpy.
+$(VENV)/peers/ready: Makefile
+	python3 -m venv $(VENV)/peers
+	$(VENV)/peers/bin/pip install --quiet PyORAM==0.2.1 mpyc==0.11 numpy gmpy2 pandas spu==0.9.5
 	touch $@

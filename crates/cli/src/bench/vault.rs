@@ -48,6 +48,8 @@ pub fn measure(args: &Args, entries: u32) -> Result<Measured> {
     if args.clients > entries {
         return Err(Error::invalid("each client needs an entry of its own"));
     }
+    // The vault's commands do this too.
+    veilram_kernel::use_one_heap();
     let folder = args.scratch_folder()?;
     let (mut connect, gauge) =
         (ConnectOptions::new(Duration::from_secs(30)), Arc::new(StorageGauge::default()));

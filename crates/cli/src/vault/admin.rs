@@ -6,10 +6,9 @@ use indicatif::HumanBytes;
 use serde_json::{Value, json};
 use veilram_error::{Error, ErrorKind, Result};
 use veilram_fs::{MIN_BLOCK_SIZE, SalvageFolder, VaultFiles};
-use veilram_system::files::lies_in;
 use veilram_vault::{Info, RecoveryKey, Secret, Vault};
 
-use super::flags::{Location, ShapeFlags};
+use super::flags::{Location, ShapeFlags, check_apart_from_storage};
 use super::get::note_lost_attributes;
 use super::own;
 use super::session::Session;
@@ -35,15 +34,6 @@ fn to_json(info: &Info) -> Value {
 
 fn capacity(info: &Info) -> HumanBytes {
     HumanBytes(info.capacity_blocks * info.block_size)
-}
-
-pub(super) fn check_apart_from_storage(path: &Path, at: &Location) -> Result<()> {
-    if lies_in(path, &at.vault) {
-        return Err(Error::invalid(
-            "the recovery file would hand the key to the storage; keep it elsewhere",
-        ));
-    }
-    Ok(())
 }
 
 fn new_recovery_file(path: &Path, at: &Location) -> Result<SecretFile> {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use veilram_error::{Error, Result};
 use veilram_fs::{Selection, VaultFiles, VaultPath};
+use veilram_system::files::lies_in;
 use veilram_system::text;
 use veilram_vault::{Head, LayoutName, ShapeRequest};
 
@@ -135,4 +136,13 @@ impl SnapshotFlag {
     pub fn apply(&self, fs: &VaultFiles, path: &VaultPath) -> Result<VaultFiles> {
         self.snapshot.as_ref().map_or_else(|| Ok(fs.clone()), |name| fs.at_snapshot(name, path))
     }
+}
+
+pub(super) fn check_apart_from_storage(path: &Path, at: &Location) -> Result<()> {
+    if lies_in(path, &at.vault) {
+        return Err(Error::invalid(
+            "the recovery file would hand the key to the storage; keep it elsewhere",
+        ));
+    }
+    Ok(())
 }

@@ -8,8 +8,7 @@ use veilram_fs::rekey_with_recovery_file;
 use veilram_tls::PublicKey;
 use veilram_vault::{Members, Rekeying, Vault};
 
-use super::admin::check_apart_from_storage;
-use super::flags::Location;
+use super::flags::{Location, check_apart_from_storage};
 use super::session::Session;
 use crate::output::{note, print, printable, with_progress};
 use crate::secret;

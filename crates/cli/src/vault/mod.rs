@@ -93,6 +93,10 @@ enum Command {
 }
 
 pub fn run(args: Args, output: Output) -> Result<()> {
+    // A server's threads work for different clients, and should not wait for each other's heap.
+    if !matches!(args.command, Command::Serve(_)) {
+        veilram_kernel::use_one_heap();
+    }
     let session = Session::new(args.common, output);
     match args.command {
         Command::Init(command) => command.run(&session),

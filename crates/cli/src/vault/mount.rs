@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
@@ -23,8 +22,6 @@ use crate::signals::on_termination;
 
 /// Set for the process that `--daemon` starts, which gets the password on its standard input.
 const DETACHED: &str = "VEILRAM_DETACHED";
-/// How many heaps the C library keeps for a process's threads. It is read when a program starts.
-const HEAP_COUNT: &str = "MALLOC_ARENA_MAX";
 
 #[derive(clap::Args)]
 pub struct Mount {
@@ -49,7 +46,6 @@ pub struct Mount {
 
 impl Mount {
     pub(super) fn run(&self, session: &Session) -> Result<()> {
-        restart_with_one_heap()?;
         self.check_folder()?;
         let server = session.require(&self.at)?;
         let name = super::own::mount_name_option(&*server)?;
@@ -125,18 +121,6 @@ fn this_command() -> io::Result<Command> {
     let mut command = Command::new(program);
     command.args(arguments);
     Ok(command)
-}
-
-/// Restarts the process with one heap. Any of a mount's many threads may make the next large batch.
-/// With a heap for each, every heap would keep that memory, and the process would take several
-/// times its budget.
-fn restart_with_one_heap() -> Result<()> {
-    if std::env::var_os(HEAP_COUNT).is_some() {
-        return Ok(());
-    }
-    this_command()
-        .and_then(|mut command| Err(command.env(HEAP_COUNT, "1").exec()))
-        .map_err(|cause| Error::io("cannot start the mount's process", cause))
 }
 
 /// Runs this command again in the background, and passes on what it says until it is ready.

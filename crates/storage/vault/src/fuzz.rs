@@ -5,8 +5,9 @@ use std::sync::Arc;
 use veilram_crypto::{Key, checksum};
 use veilram_store::MemoryStore;
 
-use crate::checkpoint::{Manifest, StoredRoot, parse_either};
+use crate::checkpoint::{Manifest, StoredRoot};
 use crate::context::{Context, Epoch};
+use crate::format::parse_either;
 use crate::format::{HistoryPage, MAGIC, Notice, decode};
 use crate::geometry::Geometry;
 use crate::keys::Keychain;

@@ -7,11 +7,12 @@ use veilram_crypto::{Entropy, Key};
 use veilram_error::{Error, ErrorKind, Result};
 
 use crate::batch::Batch;
-use crate::checkpoint::{Manifest, StoredRoot, open_manifest, parse_either};
+use crate::checkpoint::{Manifest, StoredRoot, open_manifest};
 use crate::clock::Clock;
 use crate::context::{Context, Mode};
 use crate::disk_cache::LocalCache;
 use crate::engine::{Engine, Posting};
+use crate::format::parse_either;
 use crate::history::Head;
 use crate::keys::{Keychain, Keys, PasswordKey, Secret, access_seed, vault_id};
 use crate::layout::{KeyedLoad, Load, StoredLayout};

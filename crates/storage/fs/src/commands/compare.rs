@@ -58,7 +58,7 @@ impl FileSystem {
         self.read_content(progress, |walker, _| {
             walker.wants_all_content = false;
             let top = walker.find(path)?;
-            let tree = walker.whole_tree(top)?;
+            let tree: Vec<_> = walker.whole_tree(top)?;
             let mut comparison =
                 Comparison { source, differences: Differences::default(), unreadable: Vec::new() };
             let mut alike = comparison.compare_attributes(&tree)?;

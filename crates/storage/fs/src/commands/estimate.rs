@@ -51,13 +51,14 @@ impl FileSystem {
         let accesses = self.accesses_or_scan()?;
         let mut blocks = &accesses;
         let mut walker = self.volume.walker(&mut blocks)?;
-        let tree = Retry::READ.run(|| walker.find(path).and_then(|top| walker.whole_tree(top)));
+        let tree =
+            Retry::READ.run(|| walker.find(path).and_then(|top| walker.whole_tree::<Vec<_>>(top)));
         let work = tree.map(|tree| {
             let mut files: Vec<_> = tree.iter().filter(|it| !it.attributes.is_folder()).collect();
             sort_for_reading(&mut files);
             let content = match &tree[..] {
                 [file] => content_accesses(&file.attributes, limits),
-                _ => reading_accesses(&files, limits),
+                _ => reading_accesses(&files[..], limits),
             };
             (&accesses).stops_for_scan(content);
             accesses.work_with_content(content)

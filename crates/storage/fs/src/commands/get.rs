@@ -28,7 +28,7 @@ impl FileSystem {
         self.read(|walker| {
             let (path, top) = walker.resolve(path)?.ok_or_else(|| path.missing())?;
             let mut found = match top.attributes.kind {
-                Kind::Folder if recursive => walker.whole_tree(top)?.split_off(1),
+                Kind::Folder if recursive => walker.whole_tree::<Vec<_>>(top)?.split_off(1),
                 Kind::Folder => walker.tree(top, 1)?.split_off(1),
                 _ => vec![FoundNode { path: path.name().unwrap_or_default().into(), ..top }],
             };

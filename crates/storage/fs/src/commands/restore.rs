@@ -6,6 +6,7 @@ use veilram_error::{Error, Result, Skipped};
 use super::file_system::FileSystem;
 use crate::format::Kind;
 use crate::local::extract;
+use crate::nodes::{NodeList, PackedNodes};
 use crate::path::VaultPath;
 use crate::totals::{Progress, Totals};
 
@@ -39,9 +40,9 @@ impl FileSystem {
             }
             walker.wants_all_content = !place.is_update();
             let mut partial = place.begin(top.attributes.kind == Kind::Folder)?;
-            let tree = walker.whole_tree(top)?;
+            let tree: PackedNodes = walker.whole_tree(top)?;
             place.check_sizes(|below| {
-                tree.iter().find(|found| found.path == below).map(|found| found.attributes.size)
+                tree.nodes().find(|found| found.path == below).map(|found| found.attributes.size)
             })?;
             let copied = extract(walker, &tree, partial.writer(), progress)?;
             Ok((partial, copied))

@@ -121,7 +121,7 @@ impl Lister<'_> {
         let is_salvage = self.salvaged.is_some();
         let is_entered = |found: &FoundNode| is_salvage || !found.attributes.extra.has_no_inode;
         let first = FoundNode::of(PathBuf::new(), &top);
-        let (mut tree, losses) =
+        let (mut tree, losses): (Vec<_>, _) =
             self.walk(|walker| walker.pruned_tree(first, usize::MAX, is_entered))?;
         losses.iter().for_each(|path| self.skip(shown.join(path), "it has lost entries"));
         let verdicts = match self.salvaged.filter(|salvaged| salvaged.has_gaps()) {

@@ -1,5 +1,6 @@
 //! Writing a tree of the vault to local disk.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fs::File;
@@ -13,7 +14,7 @@ use veilram_error::Result;
 
 use crate::attempt::{Attempt, Fault};
 use crate::format::{Blob, Kind, MOUNTER, StoredXattrs, decode};
-use crate::nodes::{FoundNode, Piece, Walker, sort_for_reading};
+use crate::nodes::{Chosen, FoundNode, NodeList, Piece, Walker, reading_place};
 use crate::totals::{Progress, Totals};
 
 /// The extended attributes of a tree, by their blobs.
@@ -25,40 +26,40 @@ type Xattrs = HashMap<Blob, StoredXattrs>;
 /// The content of a skipped file is fetched all the same, or the storage would learn its size.
 pub(crate) fn extract(
     walker: &mut Walker<'_>,
-    tree: &[FoundNode],
+    tree: &(impl NodeList + ?Sized),
     writer: &mut TreeWriter,
     progress: Progress<'_>,
 ) -> Attempt<Totals> {
-    let (folders, others): (Vec<_>, Vec<_>) = tree.iter().partition(|it| it.attributes.is_folder());
-    for folder in &folders {
-        writer.create_folder(&folder.path, 0o700)?;
-    }
-    let mut present = Vec::new();
-    let mut missing = Vec::new();
-    for found in others {
-        let is_present = writer.has_already(
-            &found.path,
-            &to_local(found, &Xattrs::new()),
-            found.attributes.size,
-        );
-        if is_present { &mut present } else { &mut missing }.push(found);
-    }
-    let (firsts, links) = find_links(&present, missing);
-    let (special, mut files): (Vec<_>, Vec<_>) =
-        firsts.into_iter().partition(|it| it.attributes.kind.is_special());
-    let xattrs = read_xattrs(walker, folders.iter().chain(&files).chain(&special).copied())?;
-    sort_for_reading(&mut files);
-    let is_whole = write_files(walker, &files, &xattrs, writer, progress)?;
-    let mut written = folders.clone();
-    for (file, is_whole) in files.into_iter().zip(is_whole) {
-        if is_whole {
-            written.push(file);
-        } else {
-            walker.lose(&file.path)?;
+    let (mut folders, mut present, mut missing) = (Vec::new(), Vec::new(), Vec::new());
+    for (index, found) in tree.nodes().enumerate() {
+        if found.attributes.is_folder() {
+            writer.create_folder(&found.path, 0o700)?;
+            folders.push(index);
         }
     }
-    for found in special {
-        let attributes = to_local(found, &xattrs);
+    for (index, found) in tree.nodes().enumerate().filter(|(_, it)| !it.attributes.is_folder()) {
+        let no_xattrs = Xattrs::new();
+        let is_present =
+            writer.has_already(&found.path, &to_local(&found, &no_xattrs), found.attributes.size);
+        if is_present { &mut present } else { &mut missing }.push(index);
+    }
+    let (firsts, links) = find_links(tree, &present, missing);
+    let (special, mut files): (Vec<_>, Vec<_>) =
+        firsts.into_iter().partition(|&index| tree.at(index).attributes.kind.is_special());
+    let all = folders.iter().chain(&files).chain(&special);
+    let xattrs = read_xattrs(walker, all.filter_map(|&at| tree.at(at).attributes.extra.xattrs))?;
+    files.sort_by_cached_key(|&index| reading_place(&tree.at(index)));
+    let is_whole = write_files(walker, &Chosen(tree, &files), &xattrs, writer, progress)?;
+    let mut written = folders.clone();
+    for (index, is_whole) in files.into_iter().zip(is_whole) {
+        if is_whole {
+            written.push(index);
+        } else {
+            walker.lose(&tree.at(index).path)?;
+        }
+    }
+    for found in Chosen(tree, &special).nodes() {
+        let attributes = to_local(&found, &xattrs);
         writer.create_special(
             &found.path,
             attributes.kind,
@@ -66,56 +67,60 @@ pub(crate) fn extract(
         )?;
         writer.set_attributes(&found.path, &attributes)?;
     }
-    for (first, link) in links {
+    for (first, index) in links {
+        let (first, link) = (tree.at(first), tree.at(index));
         if walker.losses.as_ref().is_some_and(|lost| lost.contains(&first.path)) {
             walker.lose(&link.path)?;
         } else {
-            writer.create_hard_link(&link.path, &first.path, &to_local(first, &xattrs))?;
-            written.push(link);
+            writer.create_hard_link(&link.path, &first.path, &to_local(&first, &xattrs))?;
+            written.push(index);
         }
     }
     writer.publish_files()?;
-    for folder in folders.iter().rev() {
-        writer.set_attributes(&folder.path, &to_local(folder, &xattrs))?;
+    for folder in folders.iter().rev().map(|&index| tree.at(index)) {
+        writer.set_attributes(&folder.path, &to_local(&folder, &xattrs))?;
     }
-    written.retain(|found| !writer.is_skipped(&found.path));
-    Ok(Totals::of(written.iter().map(|found| &found.attributes)))
+    written.retain(|&index| !writer.is_skipped(&tree.at(index).path));
+    Ok(totals_of(&Chosen(tree, &written)))
+}
+
+fn totals_of(list: &impl NodeList) -> Totals {
+    let mut totals = Totals::default();
+    list.nodes().for_each(|found| totals += Totals::of([&found.attributes]));
+    totals
 }
 
 /// Splits the `missing` files into those to write, and pairs of a file and another name for it.
-fn find_links<'a>(
-    present: &[&'a FoundNode],
-    missing: Vec<&'a FoundNode>,
-) -> (Vec<&'a FoundNode>, Vec<(&'a FoundNode, &'a FoundNode)>) {
+fn find_links(
+    tree: &(impl NodeList + ?Sized),
+    present: &[usize],
+    missing: Vec<usize>,
+) -> (Vec<usize>, Vec<(usize, usize)>) {
     let key_of = |found: &FoundNode| match found.attributes.is_linked() {
         true => Some(found.node.unlinked_name()),
         false => found.attributes.link_key(),
     };
-    let mut groups: HashMap<_, (&FoundNode, u32)> = HashMap::new();
-    for &found in present.iter().chain(&missing) {
-        if let Some(key) = key_of(found) {
-            groups.entry(key).or_insert((found, 0)).1 += 1;
+    let mut groups: HashMap<_, (usize, u32)> = HashMap::new();
+    for &index in present.iter().chain(&missing) {
+        if let Some(key) = key_of(&tree.at(index)) {
+            groups.entry(key).or_insert((index, 0)).1 += 1;
         }
     }
     let (mut firsts, mut links) = (Vec::new(), Vec::new());
-    for found in missing {
+    for index in missing {
+        let found = tree.at(index);
         // With more names than the file had, the tree holds two backups of it, which have to stay apart.
         let most = found.attributes.extra.link.map_or(u32::MAX, |link| link.names);
-        match key_of(found).map(|key| groups[&key]) {
-            Some((first, names)) if names <= most && !std::ptr::eq(first, found) => {
-                links.push((first, found))
-            }
-            _ => firsts.push(found),
+        match key_of(&found).map(|key| groups[&key]) {
+            Some((first, names)) if names <= most && first != index => links.push((first, index)),
+            _ => firsts.push(index),
         }
     }
     (firsts, links)
 }
 
-fn read_xattrs<'a>(
-    walker: &mut Walker<'_>,
-    all: impl Iterator<Item = &'a FoundNode>,
-) -> Attempt<Xattrs> {
-    let mut blobs: Vec<_> = all.filter_map(|found| found.attributes.extra.xattrs).collect();
+fn read_xattrs(walker: &mut Walker<'_>, blobs: impl Iterator<Item = Blob>) -> Attempt<Xattrs> {
+    let mut blobs: Vec<_> = blobs.collect();
     blobs.sort_by_key(|blob| (blob.stream, blob.offset));
     blobs.dedup();
     let mut xattrs = Xattrs::new();
@@ -134,23 +139,23 @@ fn read_xattrs<'a>(
 /// Returns for each file whether the vault had all of it. Only a salvage goes on if it had not.
 fn write_files(
     walker: &mut Walker<'_>,
-    files: &[&FoundNode],
+    files: &impl NodeList,
     xattrs: &Xattrs,
     writer: &mut TreeWriter,
     progress: Progress<'_>,
 ) -> Attempt<Vec<bool>> {
-    let total = Totals::of(files.iter().map(|file| &file.attributes)).bytes;
+    let total = totals_of(files).bytes;
     let is_salvage = walker.losses.is_some();
-    let mut is_whole = vec![true; files.len()];
+    let mut is_whole = vec![true; files.count()];
     let mut done = 0;
     let mut current: Option<(usize, Output<'_>)> = None;
-    let fetched = walker.contents(files, |at, piece| {
+    let fetched = walker.contents_within(files, 0..u64::MAX, |at, piece| {
         if let Some((_, previous)) = current.take_if(|(open, _)| *open != at) {
             previous.finish(writer, xattrs)?;
         }
         let (_, output) = match &mut current {
             Some(open) => open,
-            None => current.insert((at, Output::create(files[at], writer)?)),
+            None => current.insert((at, Output::create(files.at(at), writer)?)),
         };
         if let Piece::Gone = piece {
             is_whole[at] = false;
@@ -179,7 +184,7 @@ enum Sink {
 }
 
 struct Output<'a> {
-    found: &'a FoundNode,
+    found: Cow<'a, FoundNode>,
     sink: Sink,
     /// The bytes that were written so far.
     length: u64,
@@ -197,7 +202,7 @@ fn append(file: &mut BufWriter<File>, piece: &Piece<'_>, end: u64) -> io::Result
 }
 
 impl<'a> Output<'a> {
-    fn create(found: &'a FoundNode, writer: &mut TreeWriter) -> Result<Self> {
+    fn create(found: Cow<'a, FoundNode>, writer: &mut TreeWriter) -> Result<Self> {
         let buffer_size = found.attributes.size.min(1 << 20) as usize;
         let sink = match found.attributes.kind {
             Kind::Symlink => Sink::LinkTarget(Vec::new()),
@@ -245,7 +250,7 @@ impl<'a> Output<'a> {
             }
             _ => return Ok(()),
         }
-        writer.set_attributes(path, &to_local(self.found, xattrs))
+        writer.set_attributes(path, &to_local(&self.found, xattrs))
     }
 }
 

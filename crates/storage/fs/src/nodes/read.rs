@@ -9,7 +9,8 @@ use std::ops::Range;
 use veilram_error::Error;
 use veilram_vault::BlockId;
 
-use super::walk::{FoundNode, Walker, content_accesses, stopped_for_scan};
+use super::list::{FoundNode, NodeList};
+use super::walk::{Walker, content_accesses, stopped_for_scan};
 use crate::attempt::{Attempt, Fault};
 use crate::format::{Blob, NodeId};
 use crate::model::{BlobContent, BlobPart, BlockLimits, Body, Inode};
@@ -75,15 +76,19 @@ fn needs_inode(file: &FoundNode) -> bool {
     file.attributes.posix.is_some() && file.attributes.extra.content.is_none()
 }
 
-/// Puts files into the order in which those that share a block come together.
+/// In the order of these places, the files that share a block come together.
+pub(crate) fn reading_place(file: &FoundNode) -> Option<(NodeId, u64)> {
+    file.attributes.extra.content.map(|blob| (blob.stream, blob.offset))
+}
+
 pub(crate) fn sort_for_reading(files: &mut [&FoundNode]) {
-    files.sort_by_key(|file| file.attributes.extra.content.map(|blob| (blob.stream, blob.offset)));
+    files.sort_by_key(|file| reading_place(file));
 }
 
 /// Returns the accesses that reading all of these files takes, in this order.
-pub(crate) fn reading_accesses(files: &[&FoundNode], limits: BlockLimits) -> u64 {
+pub(crate) fn reading_accesses(files: &(impl NodeList + ?Sized), limits: BlockLimits) -> u64 {
     let mut last = None;
-    let of_file = |file: &&FoundNode| match file.attributes.extra.content {
+    let mut of_file = |file: &FoundNode| match file.attributes.extra.content {
         Some(blob) if blob.length == 0 => 0,
         Some(blob) => {
             let blocks = blob.blocks(limits);
@@ -92,24 +97,24 @@ pub(crate) fn reading_accesses(files: &[&FoundNode], limits: BlockLimits) -> u64
         }
         None => content_accesses(&file.attributes, limits) + u64::from(needs_inode(file)),
     };
-    files.iter().map(of_file).sum()
+    files.nodes().map(|file| of_file(&file)).sum()
 }
 
 /// Returns the accesses that reading `window` of these files takes after the first `inodes`.
 fn next_reads(
-    files: &[&FoundNode],
+    files: &(impl NodeList + ?Sized),
     inodes: &[Option<Inode>],
     window: &Range<u64>,
     limits: BlockLimits,
 ) -> NextReads {
-    let (blocks, class) = match (files, inodes) {
-        ([_], [Some(inode)]) => {
+    let (blocks, class) = match (files.count(), inodes) {
+        (1, [Some(inode)]) => {
             let blocks = content_accesses(&inode.attributes, limits);
             (blocks + u64::from(inode.extension.is_coarse), read_class(blocks))
         }
-        ([file], []) => (
+        (1, []) => (
             reading_accesses(files, limits),
-            read_class(content_accesses(&file.attributes, limits)),
+            read_class(content_accesses(&files.at(0).attributes, limits)),
         ),
         _ => {
             let blocks = reading_accesses(files, limits) - inodes.len() as u64;
@@ -132,7 +137,7 @@ impl Walker<'_> {
         bytes.try_reserve_exact(length as usize).map_err(|_| {
             Error::other(format!("{length} bytes of this file do not fit in memory"))
         })?;
-        self.contents_within(&[file], range, |_, piece| {
+        self.contents_within(&[file][..], range, |_, piece| {
             piece.write_to(&mut bytes).map(drop).map_err(|_| Fault::Changed)
         })?;
         Ok(bytes)
@@ -151,7 +156,7 @@ impl Walker<'_> {
     /// Like [`Self::contents`], but for the bytes in `window` alone.
     pub fn contents_within(
         &mut self,
-        files: &[&FoundNode],
+        files: &(impl NodeList + ?Sized),
         window: Range<u64>,
         mut take: impl FnMut(usize, Piece<'_>) -> Attempt<()>,
     ) -> Attempt<()> {
@@ -160,7 +165,9 @@ impl Walker<'_> {
         let take = &mut take;
         let mut queue =
             Queue { walker: self, take, window, steps, fetches: 0, last_part, last_block };
-        for (first, chunk) in (0..).step_by(limits.batch()).zip(files.chunks(limits.batch())) {
+        let mut rest = files.nodes();
+        for first in (0..files.count()).step_by(limits.batch()) {
+            let chunk: Vec<_> = rest.by_ref().take(limits.batch()).collect();
             let mounted = chunk.iter().filter(|file| needs_inode(file));
             let nodes: Vec<_> = mounted.map(|file| file.node).collect();
             let inodes = queue.walker.inodes(&nodes)?;
@@ -176,7 +183,7 @@ impl Walker<'_> {
                 queue.walker.blocks.prepare_for(next)?;
             }
             let mut inodes = inodes.into_iter();
-            for (at, file) in (first..).zip(chunk) {
+            for (at, file) in (first..).zip(&chunk) {
                 let size = file.attributes.size;
                 match (file.attributes.posix, limits.content_blocks(size)) {
                     _ if let Some(blob) = file.attributes.extra.content => {

@@ -2,6 +2,7 @@
 //!
 //! Readers take no lock. A directory's inode shows whether its pages changed meanwhile.
 
+use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -10,6 +11,7 @@ use std::path::{Path, PathBuf};
 use veilram_error::Error;
 
 use super::directory::{MAX_DEPTH, search_as_typed, search_folder};
+use super::list::{FoundNode, GrowingList};
 use super::view::View;
 use crate::attempt::{Attempt, Fault};
 use crate::format::{Blob, Kind, NodeId, PageRef, malformed, superblock_id};
@@ -18,20 +20,6 @@ use crate::model::{
 };
 use crate::padding::{BlockSource, NextReads};
 use crate::path::VaultPath;
-
-/// A node that a walk found, with its path below where the walk began.
-#[derive(Clone)]
-pub(crate) struct FoundNode {
-    pub path: PathBuf,
-    pub node: NodeId,
-    pub attributes: Attributes,
-}
-
-impl FoundNode {
-    pub fn of(path: PathBuf, entry: &Entry) -> Self {
-        Self { path, node: entry.node, attributes: entry.attributes }
-    }
-}
 
 /// Returns the blocks that decide on the class of this content, once a mounted file's inode is at hand.
 pub(crate) fn content_accesses(attributes: &Attributes, limits: BlockLimits) -> u64 {
@@ -300,15 +288,15 @@ impl<'a> Walker<'a> {
 
     /// Returns `top` and all below it. A rename meanwhile could hide a node from the walk, so the
     /// attempt then stops.
-    pub fn whole_tree(&mut self, top: FoundNode) -> Attempt<Vec<FoundNode>> {
+    pub fn whole_tree<L: GrowingList>(&mut self, top: FoundNode) -> Attempt<L> {
         if top.attributes.kind != Kind::Folder {
-            return Ok(vec![top]);
+            return self.pruned_tree(top, 0, |_| true);
         }
         self.root = None;
         self.blocks.prepare_for(NextReads::Tree)?;
         let cannot_change = self.view.is_some() || top.attributes.is_backed_up();
         let before = self.superblock()?.renames;
-        let tree = self.tree(top, usize::MAX)?;
+        let tree = self.pruned_tree(top, usize::MAX, |_| true)?;
         if self.superblock()?.renames == before || cannot_change {
             Ok(tree)
         } else {
@@ -322,32 +310,33 @@ impl<'a> Walker<'a> {
     }
 
     /// Like [`Self::tree`], but it does not enter the folders that `is_wanted` declines.
-    pub fn pruned_tree(
+    pub fn pruned_tree<L: GrowingList>(
         &mut self,
         top: FoundNode,
         depth: usize,
         is_wanted: impl Fn(&FoundNode) -> bool,
-    ) -> Attempt<Vec<FoundNode>> {
+    ) -> Attempt<L> {
         if top.attributes.kind == Kind::Folder {
             self.blocks.prepare_for(NextReads::Tree)?;
         }
-        let mut all = vec![top];
+        let mut all = L::default();
+        all.extend([top]);
         let mut level_start = 0;
         let (mut counted, mut content) = (1, 0);
         // A salvage may find a folder in two places, or inside itself, so each is entered only
         // once.
         let mut seen = HashSet::new();
         for _ in 0..depth {
-            let is_new_folder = |f: &&FoundNode| {
+            let is_new_folder = |f: &Cow<'_, FoundNode>| {
                 let is_passed_over = self.passed_over.is_some() && f.attributes.extra.has_no_inode;
                 f.attributes.is_folder() && !is_passed_over && is_wanted(f) && seen.insert(f.node)
             };
-            let folders: Vec<FoundNode> =
-                all[level_start..].iter().filter(is_new_folder).cloned().collect();
+            let level = (level_start..all.count()).map(|index| all.at(index));
+            let folders: Vec<_> = level.filter(is_new_folder).map(Cow::into_owned).collect();
             if folders.is_empty() {
                 break;
             }
-            level_start = all.len();
+            level_start = all.count();
             for chunk in folders.chunks(self.limits.batch()) {
                 let wanted: Vec<_> = chunk.iter().map(|it| (it.node, it.attributes)).collect();
                 let inodes = self.folders(&wanted)?;
@@ -369,13 +358,14 @@ impl<'a> Walker<'a> {
                         attributes: entry.attributes,
                     }));
                 }
-                let new = &all[std::mem::replace(&mut counted, all.len())..];
+                let new = std::mem::replace(&mut counted, all.count())..all.count();
                 let block_size = self.limits.block_size;
                 let bytes_of = |it: &FoundNode| match it.attributes.extra.content {
                     Some(blob) if !it.attributes.is_folder() => blob.length,
                     _ => content_accesses(&it.attributes, self.limits) * block_size,
                 };
-                content = new.iter().map(bytes_of).fold(content, u64::saturating_add);
+                content =
+                    new.map(|index| bytes_of(&all.at(index))).fold(content, u64::saturating_add);
                 if self.wants_all_content && self.blocks.stops_for_scan(content / block_size) {
                     return Err(stopped_for_scan());
                 }

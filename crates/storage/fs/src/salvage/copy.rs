@@ -168,7 +168,7 @@ impl Selection {
         let mut known = HashSet::new();
         for stray in strays.into_iter().filter(|stray| !named.contains(&stray.node)) {
             let is_catalogue = stray.node == CATALOGUE;
-            let tree = walker.pruned_tree(stray, usize::MAX, |found| {
+            let tree: Vec<_> = walker.pruned_tree(stray, usize::MAX, |found| {
                 !(is_catalogue && found.attributes.is_backed_up())
             })?;
             known.extend(tree.iter().flat_map(|found| found.attributes.own_blobs()));

@@ -11,5 +11,5 @@ mod state;
 mod unsynced;
 
 pub(crate) use manifest::{Manifest, Needs};
-pub(crate) use root::{StoredRoot, access_key_of, open_manifest, parse_either};
+pub(crate) use root::{StoredRoot, open_manifest};
 pub(crate) use state::{CHECKPOINT_PERIODS, CheckpointState, DurabilityTask};

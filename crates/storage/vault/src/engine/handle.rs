@@ -45,6 +45,18 @@ impl Engine {
         self.spawn("veilram-evict", Core::delete_cached_garbage, |core| &core.deleter)
     }
 
+    /// Posts all lingering results now.
+    pub fn settle(&self) -> Result<()> {
+        let post = || {
+            let mut state = self.core.state.lock();
+            while state.outbox.lingering_until().is_some() {
+                self.core.make_progress(&mut state, None)?;
+            }
+            Ok(())
+        };
+        self.core.stop_on_failure(post())
+    }
+
     fn spawn(&mut self, name: &str, job: Job, signal: fn(&Core) -> &Condvar) -> Result<()> {
         let core = self.core.clone();
         let body = move || {

@@ -8,7 +8,6 @@ use std::time::Duration;
 use veilram_error::Result;
 
 use super::core::{Core, Guard};
-use super::handle::Engine;
 use super::state::State;
 
 /// How long a result waits for the next access. Other instances may have to wait for it as long.
@@ -42,19 +41,5 @@ impl Core {
             false => self.make_progress(state, None)?,
         }
         Ok(true)
-    }
-}
-
-impl Engine {
-    /// Posts all lingering results now.
-    pub fn settle(&self) -> Result<()> {
-        let post = || {
-            let mut state = self.core.state.lock();
-            while state.outbox.lingering_until().is_some() {
-                self.core.make_progress(&mut state, None)?;
-            }
-            Ok(())
-        };
-        self.core.stop_on_failure(post())
     }
 }

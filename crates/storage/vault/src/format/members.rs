@@ -1,9 +1,7 @@
-//! What a root of version 4 adds: who has the master key, and who has changed that.
+//! Who has the master key, and who has changed that. A root before version 4 has the `KeySlot` alone.
 
 use serde::{Deserialize, Serialize};
 use veilram_crypto::PublicBytes;
-
-use super::root::KeySlot;
 
 /// This follows the rest of the root, in the clear.
 #[derive(Clone, Serialize, Deserialize)]
@@ -61,4 +59,15 @@ pub(crate) struct RosterNotice {
     pub roster: StoredRoster,
     pub lock: Lock,
     pub slot: KeySlot,
+}
+
+/// The master key, wrapped under a password, with the settings of Argon2id. A vault with a roster has only
+/// those settings here.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct KeySlot {
+    pub memory_kib: u32,
+    pub passes: u32,
+    pub lanes: u32,
+    pub salt: [u8; 16],
+    pub wrapped: Vec<u8>,
 }

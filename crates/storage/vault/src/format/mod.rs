@@ -6,14 +6,18 @@
 //! types. The layouts that are written by hand are in `record`, `log::entry`, `levels::run`
 //! and `partitions::header`.
 
+mod copies;
 mod levels;
 mod members;
 mod object;
 mod partitions;
 mod root;
 
+pub(crate) use copies::{access_key_of, damaged, parse_copy, parse_either};
 pub(crate) use levels::{Cycle, Levels, RunShape, StoredRun};
-pub(crate) use members::{KeyFacts, Lock, RosterChange, RosterNotice, SignedChange, StoredRoster};
+pub(crate) use members::{
+    KeyFacts, KeySlot, Lock, RosterChange, RosterNotice, SignedChange, StoredRoster,
+};
 pub use object::{Checksum, Cursor, Group, Object};
 pub(crate) use object::{FOLDERS, ROOT, altered};
 pub(crate) use partitions::{
@@ -21,6 +25,6 @@ pub(crate) use partitions::{
     StoredPartitionRun,
 };
 pub(crate) use root::{
-    Arrangement, Builder, ChainEnd, HistoryPage, KeySlot, MAGIC, Manifest, Notice, Root,
-    StoredLayout, VERSION_2, VERSION_3, VERSION_4, decode, decode_front, encode,
+    Arrangement, Builder, ChainEnd, HistoryPage, MAGIC, Manifest, Notice, Root, StoredLayout,
+    VERSION_2, VERSION_3, VERSION_4, decode, decode_front, encode,
 };

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use veilram_error::{Error, Result};
 
 use super::levels::Levels;
-use super::members::{Lock, RosterNotice};
+use super::members::{KeySlot, Lock, RosterNotice};
 use super::partitions::Partitions;
 use crate::names::{BuilderName, EntryTag, EpochName, PageName, VaultId, WriterName};
 use crate::numbers::{EntryNumber, Generation, Period, QueryNumber};
@@ -29,17 +29,6 @@ pub(crate) struct Root {
     /// This is stored after the rest, and only in version 4.
     #[serde(skip)]
     pub lock: Option<Lock>,
-}
-
-/// The master key, wrapped under a password, with the settings of Argon2id. A vault with a roster has only
-/// those settings here.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct KeySlot {
-    pub memory_kib: u32,
-    pub passes: u32,
-    pub lanes: u32,
-    pub salt: [u8; 16],
-    pub wrapped: Vec<u8>,
 }
 
 /// `checkpoint::Manifest` explains the fields.

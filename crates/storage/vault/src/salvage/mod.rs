@@ -15,8 +15,9 @@ use std::fs::File;
 use logs::LogGaps;
 use veilram_error::{Error, Result};
 
-use crate::checkpoint::{open_manifest, parse_either};
+use crate::checkpoint::open_manifest;
 use crate::context::Epoch;
+use crate::format::parse_either;
 use crate::layout::{Evidence, Standing};
 use crate::layouts;
 use crate::numbers::QueryNumber;

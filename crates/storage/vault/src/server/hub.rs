@@ -14,8 +14,8 @@ use veilram_store::{Store, StoreLock};
 
 use super::interface::{Fetch, LogReply, VaultServer};
 use super::local::LocalServer;
-use crate::checkpoint::access_key_of;
 use crate::clock::Clock;
+use crate::format::access_key_of;
 use crate::format::{Checksum, Cursor, Group, Object};
 use crate::names::SessionId;
 
