@@ -402,7 +402,7 @@ fn a_join_gives_totals_by_group_and_no_small_group() {
     let machine = Machine::new();
     machine.write(
         "staff",
-        "Staff 2026\n\nE-Mail;Region\na@x;Süd\n B@x ;Su\u{308}d\nc@x;north\nd@x;Süd\n;Süd\ne@x;\n",
+        "Staff 2026\n\nE-Mail;Region\na@x;Süd\n B@x ;Su\u{308}d\nc@x;north\nd@x;SÜD\n;Süd\ne@x;\n",
     );
     machine.write("pay", "pay,email\n-1.5,a@x\n10.25,b@x\nNA,d@x\n7,c@x\n100,\n3,e@x\n9,z@x\n");
     let query = "join --group-by region --sum pay --median pay --mean pay --fold-case";
@@ -446,4 +446,8 @@ fn a_join_gives_totals_by_group_and_no_small_group() {
         machine.write("pay", content);
         machine.refuse(2, &format!("{all} pay"), cause);
     }
+    machine.write("staff", "email,region\na@x,north\nb@x,North\n");
+    machine.write("pay", "email\na@x\nb@x\n");
+    let by_region = "mpc join --local --left staff --right pay --on email --group-by region";
+    machine.refuse(2, by_region, "differ only in letter case");
 }

@@ -1,5 +1,6 @@
 //! `veilram mpc join`.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 
 use serde_json::Value;
@@ -28,10 +29,10 @@ pub struct Args {
     /// The same for --right, if that file has another heading
     #[arg(long, value_name = "COLUMN")]
     right_on: Option<String>,
-    /// Match keys whatever their letter case
+    /// Match keys, and group names, whatever their letter case
     #[arg(long)]
     fold_case: bool,
-    /// Take keys such as 2.0 and NA as they are, which is otherwise refused
+    /// Take keys such as 2.0 and NA, and groups such as North and north, as they are, which is otherwise refused
     #[arg(long)]
     exact_keys: bool,
     /// The column, of either table, whose values are the groups
@@ -86,6 +87,24 @@ impl Args {
         })
     }
 
+    /// Group names that differ only in letter case would split a total, so they get their first spelling
+    /// or are refused.
+    fn unify_case(&self, names: &mut [String]) -> Result<()> {
+        let mut spellings = HashMap::new();
+        for name in names {
+            let first = spellings.entry(name.to_lowercase()).or_insert_with(|| name.clone());
+            if self.fold_case {
+                name.clone_from(first);
+            } else if name != first && !self.exact_keys {
+                return Err(Error::invalid(format!(
+                    "the groups {first:?} and {name:?} differ only in letter case; give \
+                     --fold-case if they are one, or --exact-keys if they are two"
+                )));
+            }
+        }
+        Ok(())
+    }
+
     pub fn run(&self, session: &Session) -> Result<()> {
         let has_scheme = session.common.scheme != Scheme::Auto;
         session.checked(if has_scheme {
@@ -106,7 +125,8 @@ impl Args {
                     missing: &self.missing,
                     has_exact_keys: self.exact_keys,
                 };
-                let table = KeyedTable::read(path, &dialect, &wanted)?;
+                let mut table = KeyedTable::read(path, &dialect, &wanted)?;
+                table.texts.iter_mut().flatten().try_for_each(|names| self.unify_case(names))?;
                 super::note_remarks(path, &table.remarks);
                 let has_capitals =
                     |key: &String| key.contains('@') && key.contains(char::is_uppercase);
