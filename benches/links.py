@@ -85,7 +85,7 @@ def chart() -> None:
             worst = max(worst, ratio)
     Path("docs/links.svg").write_text(svg(MARGIN + 5 * CELL_WIDTH + 10, bottom + 30, parts))
     print("\n![What auto picks, and its time for an access, by size and round trip](links.svg)")
-    print(f"\nIn its worst cell, `auto` takes {figure(worst)} times as long as the fastest scheme.")
+    print(f"\nIn its worst cell, `auto` takes {worst:.2f} times as long as the fastest scheme.")
 
 
 if __name__ == "__main__":
