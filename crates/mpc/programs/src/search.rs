@@ -1,7 +1,7 @@
 //! Binary search. Party 0 has a sorted list, and party 1 learns where its queries are in it.
 //! The lengths of both lists are public.
 
-use veilram_circuit::{Audience, Party, Step, Uint, UserProgram};
+use veilram_circuit::{Audience, Bit, Party, Step, Uint, UserProgram};
 use veilram_columns::bits_for;
 use veilram_error::Result;
 use veilram_memory::{Demand, Estimate, Init, Memory, Scheme, Setting, Shape};
@@ -21,28 +21,34 @@ fn binary_search(
 ) -> Result<Vec<Uint>> {
     let (party, length) = (program.party(), list.shape().entries);
     let bits = bits_for(length as usize);
-    let mut step_all = |places: &[Uint], indexes: Vec<Uint>, circuit: &dyn Fn(&[&Uint]) -> Uint| {
-        let step = |((entry, query), place): ((Uint, &Uint), &Uint)| {
-            let [entry, query, place] =
-                [!entry, query.clone(), place.clone()].map(|uint| program.value(uint));
-            entry.step(Step::gates("compare"), &[&query, &place], circuit)
-        };
-        let deferred: Vec<_> =
-            list.read_many(&indexes)?.into_iter().zip(queries).zip(places).map(step).collect();
-        Ok(deferred.iter().map(|result| result.uint().clone()).collect::<Vec<_>>())
-    };
-    // Each place counts the entries that are known to be smaller than its query. A step settles one bit.
-    let mut places = vec![party.constant(0, bits); queries.len()];
+    // A state's low bits count the entries that are known to be smaller than its query, and a step settles
+    // one of them. Its top bit says that an equal entry was met, as the one at the final place always is.
+    let mut states = vec![party.constant(0, bits + 1); queries.len()];
     for bit in (0..bits).rev() {
-        let middles = places.iter().map(|place| place ^ ((1 << bit) - 1)).collect();
-        places = step_all(&places, middles, &|x| {
-            x[2] ^ (x[0].less_than(x[1]).to_uint().resize(bits) << bit)
-        })?;
+        let circuit = |x: &[&Uint]| {
+            let flag = |is_set: Bit, at| is_set.to_uint().resize(bits + 1) << at;
+            let is_first_met = x[0].equals(x[1]) & !x[2].bit(bits);
+            x[2] ^ flag(x[0].less_than(x[1]), bit) ^ flag(is_first_met, bits)
+        };
+        let step = |((entry, query), state): ((Uint, &Uint), &Uint)| {
+            let [entry, query, state] =
+                [!entry, query.clone(), state.clone()].map(|uint| program.value(uint));
+            entry.step(Step::gates("compare"), &[&query, &state], circuit)
+        };
+        let middles: Vec<_> =
+            states.iter().map(|state| state.resize(bits) ^ ((1 << bit) - 1)).collect();
+        let deferred: Vec<_> =
+            list.read_many(&middles)?.into_iter().zip(queries).zip(&states).map(step).collect();
+        states = deferred.iter().map(|state| state.uint().clone()).collect();
     }
-    step_all(&places, places.clone(), &|x| {
-        (x[0].equals(x[1]) & x[2].below(length.into()))
-            .select(&(x[2] + 1), &x[2].party().constant(0, bits))
-    })
+    let answer = |x: &[&Uint]| {
+        let place = x[0].resize(bits);
+        (x[0].bit(bits) & place.below(length.into()))
+            .select(&(&place + 1), &place.party().constant(0, bits))
+    };
+    let finish = |state| program.value(state).step(Step::gates("answer"), &[], answer);
+    let deferred: Vec<_> = states.into_iter().map(finish).collect();
+    Ok(deferred.iter().map(|answer| answer.uint().clone()).collect())
 }
 
 /// The search, with this party's input.
@@ -71,7 +77,7 @@ impl<'a> Search<'a> {
     }
 
     fn demand(&self) -> Demand {
-        let reads = self.query_count * (bits_for(self.shape.entries as usize) + 1);
+        let reads = self.query_count * bits_for(self.shape.entries as usize);
         Demand { batch: self.query_count.min(QUERIES_AT_ONCE), ..Demand::reads(reads as u64) }
     }
 }
@@ -86,9 +92,9 @@ impl Program for Search<'_> {
 
     fn other_work(&self, setting: Setting) -> Estimate {
         let (width, bits) = (self.shape.width, bits_for(self.shape.entries as usize));
-        let steps = (self.query_count.div_ceil(QUERIES_AT_ONCE) * (bits + 1)) as f64;
-        let each = (self.query_count * (bits + 1)) as f64 / steps.max(1.0);
-        let gates = each * (width * if setting.parties == 2 { 1 } else { 3 }) as f64;
+        let steps = (self.query_count.div_ceil(QUERIES_AT_ONCE) * bits) as f64;
+        let each = (self.query_count * bits) as f64 / steps.max(1.0);
+        let gates = each * (width * if setting.parties == 2 { 2 } else { 4 }) as f64;
         setting.gates(gates, bits_for(width) as f64) * steps
             + Estimate::memory((self.query_count * 32 * (width + bits)) as f64)
     }
