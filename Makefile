@@ -60,7 +60,7 @@ lint: $(VENV)/lint $(NODE_MODULES)
 	$(VENV)/bin/mypy
 	npm --prefix clients/js run lint
 
-# Rewrites docs/performance.md. Takes 45 minutes, 30 GB under /var/tmp, 16 GiB of memory, fio, restic, time and root.
+# Rewrites docs/performance.md. Takes about 80 minutes, 30 GB under /var/tmp, 16 GiB of memory, fio, restic, time and root.
 # ONLY="library socs" runs a part.
 bench: $(VENV)/peers/ready .tools/bin/weed
 	cargo build --release --locked --workspace --lib --bins --bench table --examples
