@@ -89,7 +89,8 @@ fn frames() {
         ("unshuffled-reveal", ONE_BYTE),
         ("known-order", ONE_BYTE),
         ("tied-keys", "successive rows"),
-        ("known-mask", ONE_BYTE),
+        // The seed decides whether one byte or a pair shows this first.
+        ("known-mask", "This does not hold: no "),
     ];
     catches("frames", &leaks);
     Machine::new().run("audit frames");
