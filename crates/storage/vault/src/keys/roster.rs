@@ -65,6 +65,8 @@ pub(crate) struct Roster {
     pub access_key: PublicBytes,
     /// For each key, who has let it in.
     sponsors: HashMap<PublicBytes, Sponsors>,
+    /// Every key that was ever allowed, with its name in lower case.
+    allowed: Vec<(String, PublicBytes)>,
     /// The hash before each change, and the one after the last.
     hashes: Vec<[u8; 32]>,
 }
@@ -72,8 +74,10 @@ pub(crate) struct Roster {
 #[derive(Clone, Default)]
 struct Sponsors {
     signer: PublicBytes,
-    /// The signer and its own sponsors. Any member can sign with the access key, so that stands for all.
-    all: HashSet<PublicBytes>,
+    /// The signer and its own sponsors, as far back as each has signed with a key of its own.
+    proven: HashSet<PublicBytes>,
+    /// Those, and all who may be behind a signature of the access key, which any member can make.
+    possible: HashSet<PublicBytes>,
 }
 
 fn message(
@@ -87,9 +91,10 @@ fn message(
 
 impl Roster {
     pub fn empty(id: VaultId) -> Self {
-        let (password, password_set_by, members, access_key, sponsors) = Default::default();
+        let (password, password_set_by, members, access_key, sponsors, allowed) =
+            Default::default();
         let hashes = vec![checksum(&id.0)];
-        Self { password, password_set_by, members, access_key, sponsors, hashes }
+        Self { password, password_set_by, members, access_key, sponsors, allowed, hashes }
     }
 
     pub fn verify(stored: &StoredRoster, id: VaultId) -> Result<Self> {
@@ -107,34 +112,46 @@ impl Roster {
         member.map(|member| &member.name[..]).or((*key == self.password).then_some(PASSWORD))
     }
 
-    /// Whether `sponsor` has itself signed the change that brought `key` in.
-    pub fn was_let_in_by(&self, key: &PublicBytes, sponsor: &PublicBytes) -> bool {
-        self.sponsors.get(key).is_some_and(|sponsors| sponsors.signer == *sponsor)
+    /// Returns every key that this name has had, since a member can swap its own by way of a second one.
+    pub fn keys_named(&self, name: &str) -> Vec<PublicBytes> {
+        let name = name.to_lowercase();
+        self.allowed.iter().filter(|(other, _)| *other == name).map(|(_, key)| *key).collect()
     }
 
-    /// Whether `key` came in through `sponsor`, other than by way of the key that is `trusted`.
+    /// Whether `key` is `sponsor`, or that has itself signed the change that brought it in.
+    pub fn was_let_in_by(&self, key: &PublicBytes, sponsor: &PublicBytes) -> bool {
+        key == sponsor || self.sponsors.get(key).is_some_and(|sponsors| sponsors.signer == *sponsor)
+    }
+
+    /// Whether `key` is `sponsor` or may have come in through it, other than by way of the key that is
+    /// `trusted`.
     pub fn owes_its_place(
         &self,
         key: &PublicBytes,
         sponsor: &PublicBytes,
         trusted: &PublicBytes,
     ) -> bool {
-        let came_through =
-            |key, other| self.sponsors.get(key).is_some_and(|it| it.all.contains(other));
+        let may_have_come_through =
+            |key, other| self.sponsors.get(key).is_some_and(|it| it.possible.contains(other));
         let is_vouched_for = key == trusted
-            || (came_through(key, trusted)
-                && came_through(trusted, sponsor)
-                && !came_through(sponsor, trusted));
-        key != sponsor && came_through(key, sponsor) && !is_vouched_for
+            || (self.sponsors.get(key).is_some_and(|it| it.proven.contains(trusted))
+                && may_have_come_through(trusted, sponsor)
+                && !may_have_come_through(sponsor, trusted));
+        (key == sponsor || may_have_come_through(key, sponsor)) && !is_vouched_for
     }
 
     fn note_sponsors(&mut self, key: PublicBytes, signer: PublicBytes) {
-        let mut all = self.sponsors.get(&signer).map(|it| it.all.clone()).unwrap_or_default();
-        match self.name_of(&signer) {
-            Some(_) => drop(all.insert(signer)),
-            None => all.extend(self.members.iter().map(|member| member.public_key)),
+        let of = |key: &PublicBytes| self.sponsors.get(key).cloned().unwrap_or_default();
+        let (proven, suspects) = match self.name_of(&signer) {
+            Some(_) => (of(&signer).proven.into_iter().chain([signer]).collect(), vec![signer]),
+            None => (HashSet::new(), self.members.iter().map(|it| it.public_key).collect()),
+        };
+        // A key that is brought in again keeps its past.
+        let mut possible = of(&key).possible;
+        for suspect in suspects {
+            possible.extend(of(&suspect).possible.into_iter().chain([suspect]));
         }
-        self.sponsors.insert(key, Sponsors { signer, all });
+        self.sponsors.insert(key, Sponsors { signer, proven, possible });
     }
 
     /// Takes in the next change, and returns whether its signer had the right to it.
@@ -157,6 +174,7 @@ impl Roster {
             }
             RosterChange::Allow { name: new, key } => {
                 self.note_sponsors(key, *signer);
+                self.allowed.push((new.to_lowercase(), key));
                 let allowed_by = name.clone().unwrap_or_default();
                 self.members.push(Member { name: new, public_key: key, allowed_by });
                 keeps_master && name.is_some()
@@ -215,6 +233,19 @@ mod tests {
         let signature =
             seed.sign(&message(&roster.mark().hash, &change, &access_key, &seed.public()));
         SignedChange { change, access_key, signer: seed.public(), signature }
+    }
+
+    #[test]
+    fn a_members_own_key_is_traced_to_it_when_it_stands_as_the_password() {
+        let [password, ann, bob, access] = [1, 2, 3, 4].map(|it| Key::from_bytes([it; 32]));
+        let mut roster = Roster::empty(VaultId(access.hash(&[])));
+        roster.sign(RosterChange::Password(password.public()), access.public(), &password);
+        for (name, key) in [("ann", ann.public()), ("bob", bob.public())] {
+            roster.sign(RosterChange::Allow { name: name.into(), key }, access.public(), &password);
+        }
+        assert!(!roster.was_let_in_by(&roster.password, &bob.public()));
+        roster.sign(RosterChange::Password(bob.public()), access.public(), &access);
+        assert!(roster.was_let_in_by(&roster.password, &bob.public()));
     }
 
     #[test]

@@ -193,15 +193,18 @@ impl Amendment<'_> {
         revoked: &PublicBytes,
         signer: &PublicBytes,
     ) -> Result<()> {
-        let roster = &self.roster;
-        let is_doubtful = |key| roster.owes_its_place(key, revoked, signer);
-        if roster.was_let_in_by(&roster.password, revoked) || is_doubtful(&roster.password) {
+        let (roster, own_keys) = (&self.roster, self.roster.keys_named(name));
+        let is_doubtful = |key| own_keys.iter().any(|own| roster.owes_its_place(key, own, signer));
+        let has_set_password =
+            own_keys.iter().any(|own| roster.was_let_in_by(&roster.password, own));
+        if has_set_password || is_doubtful(&roster.password) {
             let message = format!(
                 "{name} may have set the present password, and would get the new key by it"
             );
             return Err(Error::invalid(message).with_remedy(Remedy::NameNewPassword));
         }
-        let doubtful = roster.members.iter().filter(|member| is_doubtful(&member.public_key));
+        let others = roster.members.iter().filter(|member| member.public_key != *revoked);
+        let doubtful = others.filter(|member| is_doubtful(&member.public_key));
         let doubtful: Vec<_> = doubtful.map(|member| &member.name[..]).collect();
         if !doubtful.is_empty() && !keeps_allowed {
             let message = format!(

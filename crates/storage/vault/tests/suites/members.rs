@@ -283,6 +283,33 @@ fn a_member_who_has_set_the_password_is_not_revoked_while_that_stays() {
 }
 
 #[test]
+fn a_password_that_came_by_the_recovery_key_is_vouched_for_by_no_member() {
+    let (mut rig, _) = shared_vault(14);
+    let bob = open_as(&mut rig, "bob").unwrap();
+    bob.allow("cat", key_of("cat").public()).unwrap();
+    let recovery = bob.recovery_key().unwrap();
+    drop(bob);
+    open_with(&mut rig, Secret::Recovery(&recovery)).unwrap().change_password(b"bob's").unwrap();
+    let keep = &mut |_: &RecoveryKey| Ok(());
+    let rekeying =
+        Rekeying { revoked: Some("bob"), keep_recovery_key: Some(keep), ..Rekeying::default() };
+    let error = open_as(&mut rig, "cat").unwrap().rekey(rekeying).unwrap_err();
+    assert_eq!(error.remedy(), Some(Remedy::NameNewPassword));
+}
+
+#[test]
+fn a_member_that_swaps_its_key_keeps_no_way_in() {
+    let (mut rig, _) = shared_vault(15);
+    open_as(&mut rig, "bob").unwrap().allow("spare", key_of("spare").public()).unwrap();
+    let spare = open_as(&mut rig, "spare").unwrap();
+    revoke(&spare, "bob").unwrap();
+    spare.allow("Bob", key_of("decoy").public()).unwrap();
+    drop(spare);
+    let error = revoke(&open_as(&mut rig, "ann").unwrap(), "bob").unwrap_err();
+    assert!(error.to_string().contains("has let in spare"), "{error}");
+}
+
+#[test]
 fn a_member_keeps_no_way_in_through_those_whom_it_has_let_in() {
     let (mut rig, _) = shared_vault(13);
     open_as(&mut rig, "bob").unwrap().allow("cat", key_of("cat").public()).unwrap();
