@@ -7,6 +7,7 @@ export default defineConfig(
   { ignores: ["dist", "page/dist"] },
   js.configs.recommended,
   { files: ["**/*.js"], languageOptions: { globals: globals.nodeBuiltin } },
+  { files: ["library-page/*.js"], languageOptions: { globals: globals.browser } },
   {
     files: ["**/*.ts"],
     extends: [typescript.configs.strictTypeChecked],

@@ -84,9 +84,12 @@ class Library:
         self._native = native
 
     @classmethod
-    def connect(cls, address: str, identity: Path, *, timeout: float = TIMEOUT) -> Library:
-        """`address` may be `@FILE`. `identity` is a file from `veilram keygen`."""
-        return cls(_native.Library(address, identity, timeout))
+    def connect(cls, address: str, identity: Path, *, policy: Path | None = None, timeout: float = TIMEOUT) -> Library:
+        """`address` may be `@FILE`. `identity` is a file from `veilram keygen`.
+
+        With a `policy`, the gateway has to be attested, and its quote has to pass that.
+        """
+        return cls(_native.Library(address, identity, policy, timeout))
 
     def close(self) -> None:
         """Drops the connection."""
@@ -108,3 +111,11 @@ class Library:
     def read_bytes(self, name: str) -> bytes:
         """The content of a file."""
         return self._native.read_bytes(name)
+
+    def write_bytes(self, name: str, content: bytes) -> None:
+        """Uploads a file, and replaces one of that name. The reader needs the right to write."""
+        self._native.write_bytes(name, content)
+
+    def remove(self, name: str) -> None:
+        """Removes a file. The reader needs the right to write."""
+        self._native.remove(name)

@@ -5,6 +5,7 @@ mod address_file;
 mod audit;
 mod bench;
 mod dialect;
+mod excludes;
 mod hints;
 mod keygen;
 mod library;

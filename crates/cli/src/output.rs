@@ -8,6 +8,8 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::{Value, json};
 use veilram_error::{Error, ErrorKind, Result, Skipped};
 
+use crate::hints::with_hint;
+
 pub const READY: &str = "ready: ";
 
 #[derive(Clone, Copy)]
@@ -29,6 +31,15 @@ impl Output {
         }
         tell("", message);
         Ok(())
+    }
+
+    /// Ends with `error`. With `--json`, that is printed beside what `json` says of it.
+    pub fn fail_with(self, mut json: Value, error: Error) -> Result<()> {
+        if self.json {
+            json["error"] = error_json(&error);
+            print(json.to_string())?;
+        }
+        Err(error)
     }
 
     /// [`Self::done`] for a command that goes on past what it cannot do. Each entry that it left
@@ -64,6 +75,11 @@ impl Output {
         };
         Err(Error::new(ErrorKind::Incomplete, left_out))
     }
+}
+
+/// Returns what `--json` says of a failure.
+pub fn error_json(error: &Error) -> Value {
+    json!({"kind": error.kind().name(), "message": with_hint(error), "exit": error.kind().exit_code()})
 }
 
 /// Prints a line on standard output. It is no failure if the reader has seen enough and closed the

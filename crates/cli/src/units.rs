@@ -1,6 +1,9 @@
 //! Sizes, times and rates as people write them.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
 
 /// Parses a decimal number and a unit, and returns the number times the unit's factor, rounded
 /// down. It computes in integers, because floating point would get some sizes wrong by a byte.
@@ -40,11 +43,25 @@ pub fn time(text: &str) -> Result<Duration, String> {
         "" | "s" => Some(1_000_000),
         "m" | "min" => Some(60_000_000),
         "h" => Some(3_600_000_000),
+        "d" => Some(86_400_000_000),
         _ => None,
     };
     scaled(text, factor)
         .map(Duration::from_micros)
-        .ok_or_else(|| "write a time such as 50ms, 30s or 2m".into())
+        .ok_or_else(|| "write a time such as 50ms, 30s, 2m or 7d".into())
+}
+
+/// Parses a date, or a date with a time. Without an offset, it is this machine's local time.
+pub fn moment(text: &str) -> Result<SystemTime, jiff::Error> {
+    let local =
+        |_| Ok(text.parse::<jiff::civil::DateTime>()?.to_zoned(TimeZone::system())?.timestamp());
+    text.parse::<Timestamp>().or_else(local).map(Into::into)
+}
+
+/// Writes seconds since 1970 as a local date and time, if the calendar has them.
+pub fn local_time(seconds: i64) -> Option<String> {
+    let time = Timestamp::from_second(seconds).ok()?.to_zoned(TimeZone::system());
+    Some(time.strftime("%Y-%m-%d %H:%M").to_string())
 }
 
 /// Parses the time of a simulated round trip.

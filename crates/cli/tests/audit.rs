@@ -38,6 +38,17 @@ fn vault() {
 }
 
 #[test]
+fn in_the_library() {
+    let leaks = [
+        ("same-order", "unrelated to those before the refresh"),
+        ("waiting-elsewhere", "does not go where evictions were lately"),
+        ("answered-from-cache", "takes as long"),
+        ("joined-read", "a probe of its own"),
+    ];
+    catches("library", &leaks);
+}
+
+#[test]
 fn library() {
     catches("library", &[("same-order", "unrelated")]);
 }

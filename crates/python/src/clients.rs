@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
-use veilram_library::Reader;
+use veilram_library::{Policy, Reader};
 use veilram_tls::Identity;
 
 use crate::calls::{Handle, between_forks, seconds};
@@ -64,10 +64,17 @@ pub struct Library(Handle<Mutex<Reader>>);
 #[pymethods]
 impl Library {
     #[new]
-    fn new(py: Python, address: String, identity: PathBuf, timeout: f64) -> PyResult<Self> {
+    fn new(
+        py: Python,
+        address: String,
+        identity: PathBuf,
+        policy: Option<PathBuf>,
+        timeout: f64,
+    ) -> PyResult<Self> {
         let timeout = seconds(timeout)?;
         let reader = between_forks(py, move |_| {
-            Reader::connect(&address, Identity::load(&identity)?, timeout)
+            let policy = policy.map(|path| Policy::load(&path, &[])).transpose()?;
+            Reader::connect_with(&address, Identity::load(&identity)?, policy, timeout)
         })?;
         Ok(Self(Handle::new(Mutex::new(reader))))
     }
@@ -84,6 +91,18 @@ impl Library {
     fn read_bytes(&self, py: Python, name: String) -> PyResult<Vec<u8>> {
         self.0.call(py, move |reader, interrupt| {
             reader.lock().read(&name, &mut |_, _| interrupt.check())
+        })
+    }
+
+    fn write_bytes(&self, py: Python, name: String, content: Vec<u8>) -> PyResult<()> {
+        self.0.call(py, move |reader, interrupt| {
+            reader.lock().write(&name, &content, &mut |_, _| interrupt.check())
+        })
+    }
+
+    fn remove(&self, py: Python, name: String) -> PyResult<()> {
+        self.0.call(py, move |reader, interrupt| {
+            reader.lock().remove(&name, false, &mut |_, _| interrupt.check()).map(drop)
         })
     }
 }

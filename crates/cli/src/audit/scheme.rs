@@ -27,7 +27,7 @@ pub struct Audit {
 const VAULT: &str = "The watcher is whoever runs the storage. It sees every request and every \
     stored byte, and must not learn which file or block is used, or whether it is read or written.";
 const LIBRARY: &str = "The watcher is whoever runs the storage behind the gateway. It sees every \
-    request, and must not learn which file a reader fetches.";
+    request, may have the help of a reader, and must not learn which file another reader fetches.";
 const PARTIES: &str = "The watcher is one of the parties to a joint computation, each in turn. It \
     sees all its own messages, and must not learn which entry is used, or whether it is written.";
 const SOCS: &str = "The watcher is one of three parties, each in turn. The chooser, party 1, knows \

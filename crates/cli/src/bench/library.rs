@@ -1,18 +1,23 @@
 //! The library's benchmark: a file for each entry, on a folder on disk, read over TLS.
 
-use std::io::Cursor;
+use std::io::{Cursor, Read};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use clap::ValueEnum;
 use serde_json::json;
 use veilram_crypto::{Entropy, Stream};
 use veilram_error::{Error, Result};
-use veilram_library::{Address, BlockLayout, Gateway, PrivateFolder, Publication, Reader};
+use veilram_library::{
+    Address, BlockLayout, Date, Document, Gateway, PrivateFolder, Publication, Reader, Resources,
+    Rights,
+};
 use veilram_store::{FolderStore, Meter, Observed};
 use veilram_tls::{Identity, Listener};
 
 use super::gauges::StorageGauge;
 use super::{Args, Measured, content, write_content};
+use crate::library::Layout;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -22,7 +27,13 @@ pub fn measure(args: &Args, entries: u32) -> Result<Measured> {
             "the library's benchmark takes no --rtt, --bandwidth or --empty",
         ));
     }
-    let layout = BlockLayout { block_size: args.entry_size, ..BlockLayout::default() };
+    let named =
+        args.layout.as_deref().map_or(Ok(Layout::Auto), |name| Layout::from_str(name, true));
+    let arrangement =
+        named.map_err(|_| Error::invalid("the layout must be auto, arrays or partitions"))?.into();
+    let layout = BlockLayout { block_size: args.entry_size, arrangement, ..BlockLayout::default() };
+    // The gateway's command does this too.
+    veilram_kernel::use_one_heap();
     let scratch = layout.check().and_then(|()| args.scratch_folder())?;
     let folder = PrivateFolder::create(&scratch.path().join("gateway"), None)?;
     let (meter, gauge) = (Arc::new(Meter::default()), Arc::new(StorageGauge::default()));
@@ -30,29 +41,29 @@ pub fn measure(args: &Args, entries: u32) -> Result<Measured> {
     let store = Observed::wrap(store, meter.clone());
 
     let start = Instant::now();
-    let files = (0..entries).map(|entry| (entry.to_string(), args.entry_size));
+    let document = |entry: u32| Document::new(entry.to_string(), args.entry_size, Date::UNKNOWN);
+    let files: Vec<_> = (0..entries).map(document).collect();
     let open = |name: &str| {
         let entry = name.parse().expect("the names are numbers");
-        Ok(Cursor::new(content(entry, 1, args.entry_size)))
+        Ok(Box::new(Cursor::new(content(entry, 1, args.entry_size))) as Box<dyn Read>)
     };
-    folder.publish(
-        store.clone(),
-        Publication { layout, force: false, files, open },
-        &mut |_| Ok(()),
-    )?;
-    let gateway = Arc::new(Gateway::open(&folder, store, args.ram, &|_, _| Ok(()))?);
+    folder.publish(store.clone(), Publication::new(layout, &files, &open), &mut |_, _| Ok(()))?;
+    let resources = Resources { ram: args.ram, cache: args.cache.unwrap_or(0) };
+    let gateway = Arc::new(Gateway::open(&folder, store, resources, &|_, _| Ok(()))?);
+    gateway.settle()?;
     let init_time = start.elapsed();
     let init = meter.traffic();
 
     let listener = Listener::bind("127.0.0.1:0")?;
     let host = listener.socket_address()?.to_string();
-    let address = Address { host, key: folder.identity()?.public_key() }.to_string();
+    let address =
+        Address { host, key: folder.identity()?.public_key(), is_attested: false }.to_string();
     let stopper = listener.stopper()?;
-    let served = (gateway.clone(), folder.clone());
-    std::thread::spawn(|| veilram_library::serve(listener, served.0, served.1, TIMEOUT));
+    let served = gateway.clone();
+    std::thread::spawn(|| veilram_library::serve(listener, served, TIMEOUT));
     let connect = |_| {
         let identity = Identity::generate(&Entropy::from_os()?)?;
-        folder.allow(identity.public_key(), "")?;
+        folder.allow(identity.public_key(), &Rights::default())?;
         Reader::connect(&address, identity, TIMEOUT)
     };
     let readers = (0..args.clients).map(connect).collect::<Result<Vec<_>>>()?;
@@ -61,8 +72,8 @@ pub fn measure(args: &Args, entries: u32) -> Result<Measured> {
     let clients = super::in_parallel((0..).zip(readers), |(number, reader)| {
         read(reader, args, entries, number, start)
     });
-    // The refresh that is still due counts too.
-    let ended = gateway.rest();
+    // The refresh or the evictions that are still due count too.
+    let ended = gateway.rest()?;
     let time = start.elapsed();
     let traffic = meter.traffic();
     stopper.stop();
@@ -80,6 +91,7 @@ pub fn measure(args: &Args, entries: u32) -> Result<Measured> {
         details: json!({
             "ram": args.ram,
             "offered_per_second": args.rate,
+            "layout": gateway.arrangement(),
             "period": gateway.round_reads(),
             "refreshes": ended,
             "peak_stored_bytes": gauge.peak(),

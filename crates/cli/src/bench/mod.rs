@@ -41,10 +41,10 @@ pub struct Args {
     /// The memory budget of the vault or the library
     #[arg(long, default_value = "256MiB", value_name = "SIZE", value_parser = units::size)]
     ram: u64,
-    /// The vault's layout: partitions or levels [default: partitions, if their index fits --ram]
+    /// The layout: partitions or levels for the vault; auto, arrays or partitions for the library
     #[arg(long)]
-    layout: Option<veilram_vault::LayoutName>,
-    /// The cache on disk of the vault's partitions [default: none]
+    layout: Option<String>,
+    /// The cache on disk of the partitions [default: none]
     #[arg(long, value_name = "SIZE", value_parser = units::size)]
     cache: Option<u64>,
     /// The round-trip time to simulate between the parties, such as 2ms; a vault is then behind `vault serve`
@@ -206,8 +206,12 @@ pub fn run(args: &Args, output: Output) -> Result<()> {
     if args.rate.is_some() && args.scheme != Scheme::Library {
         return Err(Error::invalid("only the library's benchmark takes --rate"));
     }
-    if (args.layout.is_some() || args.cache.is_some()) && args.scheme != Scheme::Vault {
-        return Err(Error::invalid("only the vault's benchmark takes --layout and --cache"));
+    if (args.layout.is_some() || args.cache.is_some())
+        && !matches!(args.scheme, Scheme::Vault | Scheme::Library)
+    {
+        return Err(Error::invalid(
+            "only the benchmarks of the vault and the library take --layout and --cache",
+        ));
     }
     if args.dependent && matches!(args.scheme, Scheme::Vault | Scheme::Library | Scheme::Socs) {
         return Err(Error::invalid("only a memory with secret indexes takes --dependent"));

@@ -129,7 +129,7 @@ fn shape(args: &Args, entries: u32) -> Result<Shape> {
     let partitions =
         || request(LayoutName::Partitions, args.cache.or(Some(0))).resolve(0, args.ram);
     let levels = || request(LayoutName::Levels, args.cache).resolve(0, args.ram);
-    match args.layout {
+    match args.layout.as_deref().map(str::parse).transpose()? {
         Some(LayoutName::Levels) => levels(),
         None if args.cache.is_none() => partitions().or_else(|_| levels()),
         _ => partitions(),

@@ -1,5 +1,6 @@
 //! `library publish`.
 
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -9,12 +10,16 @@ use indicatif::HumanBytes;
 use serde_json::{Value, json};
 use veilram_error::{Error, ErrorKind, Result, Skipped};
 use veilram_library::{
-    BlockLayout, Changes, Classes, Documents, Padding, PrivateFolder, Publication, Summary,
+    Arrangement, BlockLayout, Changes, Classes, Documents, Padding, PrivateFolder, Publication,
+    Summary,
 };
 use veilram_remote::Location;
+use veilram_store::{BlobStore, Meter, Observed};
 use veilram_system::files::lies_in;
 
-use super::owner::open_store;
+use super::attest::remind_to_provision;
+use super::store::open_store;
+use crate::excludes::Excludes;
 use crate::output::{Output, count, note, with_progress};
 use crate::signals::on_termination;
 use crate::units;
@@ -40,9 +45,40 @@ pub struct Publish {
     /// Also publish the files and folders whose names start with a dot
     #[arg(long)]
     hidden: bool,
-    /// Go on even if this removes over half of the library's files
+    /// How the gateway keeps the blocks [default: as before, or auto]
+    #[arg(long)]
+    layout: Option<Layout>,
+    #[command(flatten)]
+    excludes: Excludes,
+    /// Say what would change, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Write the whole collection anew, which hides how much has changed and erases what was removed
+    #[arg(long)]
+    rewrite: bool,
+    /// Go on even if this removes readers' uploads, or over half of the library's files
     #[arg(long)]
     force: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Layout {
+    /// Whichever moves fewer blocks with the gateway's --ram
+    Auto,
+    /// Two shuffled arrays, which are best while the collection is a few times the memory
+    Arrays,
+    /// Partitions, whose cost hardly grows with the collection
+    Partitions,
+}
+
+impl From<Layout> for Arrangement {
+    fn from(layout: Layout) -> Self {
+        match layout {
+            Layout::Auto => Self::Auto,
+            Layout::Arrays => Self::Arrays,
+            Layout::Partitions => Self::Partitions,
+        }
+    }
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -69,54 +105,54 @@ impl Publish {
             Pad::Max => Padding::Max,
             Pad::None => Padding::None,
         });
-        let layout =
-            BlockLayout { block_size: self.block_size.unwrap_or(before.block_size), padding };
+        let layout = BlockLayout {
+            block_size: self.block_size.unwrap_or(before.block_size),
+            padding,
+            arrangement: self.layout.map_or(before.arrangement, Into::into),
+        };
         layout.check()?;
         let store = self.store(known.as_ref())?;
-        let documents = Documents::find(&self.folder, self.hidden)?;
+        let documents = Documents::find(&self.folder, self.hidden, &self.excludes.patterns()?)?;
         note_left_out(&documents);
         if documents.files.is_empty() {
             return Err(Error::invalid(format!("{} holds no files", self.folder.display())));
         }
-        layout.check_files(documents.files.iter().cloned())?;
-
-        let folder = known.map_or_else(|| self.create(store, timeout), Ok)?;
-        let done = self.publish(&folder, layout, &documents, timeout)?;
-        if done.changes.is_previous_lost {
-            note("the edition before was damaged or gone, so every file counts as added");
-        } else if published.is_some() && !output.json {
-            note_changes(&done.changes);
-        }
-        output.done(&as_json(&done, layout, &documents), as_text(&done, layout))
-    }
-
-    /// Publishes the documents. A signal ends this with an error, so that what was written is
-    /// deleted.
-    fn publish(
-        &self,
-        folder: &PrivateFolder,
-        layout: BlockLayout,
-        documents: &Documents,
-        timeout: Duration,
-    ) -> Result<Summary> {
-        let may_create = self.force || folder.layout()?.is_none();
-        let store = open_store(&folder.store()?, timeout, may_create)?;
-        let is_stopped = Arc::new(AtomicBool::new(false));
-        let flag = is_stopped.clone();
-        on_termination(move || flag.store(true, Relaxed))?;
-        let total = documents.files.iter().map(|(_, size)| size).sum();
+        let open = |name: &str| Ok(Box::new(documents.open(name)?) as Box<dyn Read>);
         let publication = Publication {
             layout,
             force: self.force,
-            files: documents.files.iter().cloned(),
-            open: |name: &str| documents.open(name),
+            rewrite: self.rewrite,
+            files: &documents.files,
+            open: &open,
         };
-        with_progress("publishing", |show| {
-            folder.publish(store, publication, &mut |done| {
-                show(done, total);
-                if is_stopped.load(Relaxed) { Err(Error::other("interrupted")) } else { Ok(()) }
-            })
-        })
+        publication.check()?;
+
+        let meter = Arc::new(Meter::default());
+        let metered = |folder: &PrivateFolder, may_create| -> Result<Arc<dyn BlobStore>> {
+            Ok(Observed::wrap(open_store(&folder.store()?, timeout, may_create)?, meter.clone()))
+        };
+        let done = if self.dry_run {
+            let library =
+                known.as_ref().map(|folder| Ok::<_, Error>((folder, metered(folder, false)?)));
+            publication.preview(library.transpose()?)?
+        } else {
+            let folder = known.map_or_else(|| self.create(store, timeout), Ok)?;
+            let store = metered(&folder, self.force || published.is_none())?;
+            publish(&folder, store, publication).inspect(|_| remind_to_provision(&folder))?
+        };
+        if done.changes.is_previous_lost {
+            note("the edition before was damaged or gone, so every file counts as added");
+        } else if (published.is_some() || self.dry_run) && !output.json {
+            note_changes(&done.changes);
+        }
+        let mut json = as_json(&done, layout, &documents);
+        json["dry_run"] = self.dry_run.into();
+        json["read_bytes"] = meter.traffic().read_bytes.into();
+        json["written_bytes"] = meter.traffic().written_bytes.into();
+        output.done(
+            &json,
+            as_text(&done, layout, if self.dry_run { "Would publish" } else { "Published" }),
+        )
     }
 
     /// Checks that `--store` fits the other arguments, and returns it as it is to be recorded.
@@ -168,8 +204,25 @@ impl Publish {
     }
 }
 
+/// A signal ends this with an error, so that what was written is deleted.
+fn publish(
+    folder: &PrivateFolder,
+    store: Arc<dyn BlobStore>,
+    publication: Publication,
+) -> Result<Summary> {
+    let is_stopped = Arc::new(AtomicBool::new(false));
+    let flag = is_stopped.clone();
+    on_termination(move || flag.store(true, Relaxed))?;
+    with_progress("publishing", |show| {
+        folder.publish(store, publication, &mut |done, total| {
+            show(done, total);
+            if is_stopped.load(Relaxed) { Err(Error::other("interrupted")) } else { Ok(()) }
+        })
+    })
+}
+
 fn as_json(done: &Summary, layout: BlockLayout, documents: &Documents) -> Value {
-    let Summary { bytes, files, folders, changes } = done;
+    let Summary { bytes, files, folders, changes, uploads, is_rewritten } = done;
     let excluded: Vec<_> = (documents.excluded.iter())
         .map(|entry| json!({"path": entry.path.to_string_lossy(), "cause": entry.cause}))
         .collect();
@@ -179,6 +232,9 @@ fn as_json(done: &Summary, layout: BlockLayout, documents: &Documents) -> Value 
         "blocks": files.blocks,
         "block_size": layout.block_size,
         "pad": layout.padding,
+        "layout": layout.arrangement,
+        "rewritten": is_rewritten,
+        "uploads": uploads,
         "classes": files.count,
         "padded_blocks": files.padded_blocks,
         "most_padding_blocks": files.most_padding,
@@ -199,16 +255,19 @@ fn as_json(done: &Summary, layout: BlockLayout, documents: &Documents) -> Value 
     })
 }
 
-fn as_text(done: &Summary, layout: BlockLayout) -> String {
+fn as_text(done: &Summary, layout: BlockLayout, verb: &str) -> String {
     let Changes { added, changed, removed, .. } = &done.changes;
     let mut text = format!(
-        "Published {}, {}: {} added, {} changed, {} removed.",
+        "{verb} {}, {}: {} added, {} changed, {} removed.",
         count(done.files.members, "file"),
         HumanBytes(done.bytes),
         added.len(),
         changed.len(),
         removed.len()
     );
+    if done.uploads > 0 {
+        text += &format!(" Among the files: {} by readers.", count(done.uploads, "upload"));
+    }
     for (classes, noun) in [(done.files, "file"), (done.folders, "folder")] {
         if classes.members > 0 {
             text += &describe_padding(classes, noun, layout);
@@ -227,7 +286,7 @@ fn describe_padding(classes: Classes, noun: &str, layout: BlockLayout) -> String
     )
 }
 
-fn note_left_out(documents: &Documents) {
+pub fn note_left_out(documents: &Documents) {
     for Skipped { path, cause } in &documents.excluded {
         note(format_args!("{} is left out: {cause}", path.display()));
     }

@@ -1,32 +1,39 @@
-//! A reader's commands.
+//! A reader's commands, but for `get`.
 
-use std::collections::HashSet;
-use std::io::{self, Write};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde_json::json;
-use veilram_destination::{Destination, Guard, PathDestination, Stream, is_stdout, signals};
-use veilram_error::{Error, ErrorKind, Result, Skipped};
-use veilram_library::{Fetched, Member, Reader};
-use veilram_system::files::cannot;
+use veilram_error::{Error, Result};
+use veilram_library::{Documents, Listed, Reader, lies_below, plain_name};
 use veilram_tls::Identity;
 
-use super::spool::Spool;
+use super::attest::Collateral;
+use super::publish::note_left_out;
+use crate::excludes::Excludes;
 use crate::output::{Output, count, printable, with_progress};
+use crate::units;
 
 #[derive(clap::Args)]
-struct Target {
+pub struct Target {
     /// The gateway's address, or @FILE for a file that holds it
     address: String,
     /// The reader's private key, from `keygen`
     #[arg(long, value_name = "FILE")]
-    identity: PathBuf,
+    pub identity: PathBuf,
+    /// Speak only to an attested gateway whose quote passes this policy
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+    #[command(flatten)]
+    collateral: Collateral,
 }
 
 impl Target {
-    fn connect(&self, timeout: Duration) -> Result<Reader> {
-        Reader::connect(&self.address, Identity::load(&self.identity)?, timeout)
+    pub fn connect(&self, timeout: Duration) -> Result<Reader> {
+        let policy =
+            self.policy.as_ref().map(|path| self.collateral.with_policy(path)).transpose()?;
+        Reader::connect_with(&self.address, Identity::load(&self.identity)?, policy, timeout)
     }
 }
 
@@ -34,152 +41,108 @@ impl Target {
 pub struct Ls {
     #[command(flatten)]
     target: Target,
-    /// Show sizes too
+    /// List only this file, or the files below this folder
+    path: Option<String>,
+    /// Show sizes and dates too
     #[arg(short)]
     long: bool,
 }
 
 impl Ls {
     pub fn run(&self, timeout: Duration, output: Output) -> Result<()> {
-        let files = self.target.connect(timeout)?.list()?;
-        let size = |size| if self.long { format!("{size:>12}  ") } else { String::new() };
-        let lines: Vec<_> =
-            files.iter().map(|file| size(file.size) + &printable(&file.name)).collect();
-        output.result(&json!({"files": files}), lines.join("\n"))
+        let path = plain_name(self.path.as_deref().unwrap_or_default())?;
+        // The whole listing is fetched, so that its size says nothing about the path.
+        let mut files = self.target.connect(timeout)?.list()?;
+        files.retain(|file| lies_below(&file.name, &path));
+        if files.is_empty() && !path.is_empty() {
+            return Err(Error::not_found(format!("the library has no file or folder {path:?}")));
+        }
+        let line = |file: &Listed| match self.long {
+            true => {
+                let date =
+                    file.modified.seconds().and_then(units::local_time).unwrap_or("-".into());
+                format!("{:>12}  {date:16}  {}", file.size, printable(&file.name))
+            }
+            false => printable(&file.name),
+        };
+        let row = |file: &Listed| json!({"name": file.name, "size": file.size, "modified": file.modified.seconds()});
+        let rows: Vec<_> = files.iter().filter(|_| output.json).map(row).collect();
+        output
+            .result(&json!({"files": rows}), files.iter().map(line).collect::<Vec<_>>().join("\n"))
     }
 }
 
 #[derive(clap::Args)]
-pub struct Get {
+pub struct Put {
     #[command(flatten)]
     target: Target,
-    /// Its path below the published folder; . is all of it
-    name: String,
-    /// The copy's own name, a pipe, a device, or - for standard output [default: the last part of NAME]
-    dest: Option<PathBuf>,
-    /// Replace a file that is there
+    /// The file or the folder
+    source: PathBuf,
+    /// Its path in the library; with / at the end, the folder to put it in [default: the last part of SOURCE]
+    name: Option<String>,
+    /// Replace files that are there
     #[arg(long)]
     force: bool,
+    /// Also upload the files and folders whose names start with a dot
+    #[arg(long)]
+    hidden: bool,
+    #[command(flatten)]
+    excludes: Excludes,
 }
 
-impl Get {
+impl Put {
+    fn name(&self) -> Result<String> {
+        let given = self.name.as_deref().unwrap_or("/");
+        let is_in_top = plain_name(given)?.is_empty() && !self.source.is_dir();
+        if !given.ends_with('/') && !is_in_top {
+            return plain_name(given);
+        }
+        let own = Path::file_name(&self.source).and_then(|name| name.to_str());
+        let own =
+            own.ok_or_else(|| Error::invalid("this source has no name in UTF-8, so give a NAME"))?;
+        plain_name(&format!("{given}/{own}"))
+    }
+
     pub fn run(&self, timeout: Duration, output: Output) -> Result<()> {
-        let parts: Vec<_> =
-            self.name.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
-        if parts.contains(&"..") {
-            return Err(Error::invalid("a name in a library has no `..` in it"));
-        }
-        let name = parts.join("/");
-        let dest = (self.dest.as_deref().or(parts.last().map(Path::new)))
-            .ok_or_else(|| Error::invalid("give DEST, a name for the copy"))?;
-        if output.json && is_stdout(dest) {
-            return Err(Error::invalid("--json and the file cannot share standard output"));
-        }
-        let (files, bytes, skipped) = match self.open(dest)? {
-            Destination::Stream(stream) => (1, self.stream(&name, stream, timeout)?, Vec::new()),
-            Destination::Path(place) => self.copy(&name, dest, &place, timeout)?,
+        let name = self.name()?;
+        let documents = match self.source.is_dir() {
+            true => Documents::find(&self.source, self.hidden, &self.excludes.patterns()?)?,
+            false => Documents::one_file(&self.source)?,
         };
-        if is_stdout(dest) {
-            return Ok(());
+        note_left_out(&documents);
+        if documents.files.is_empty() {
+            return Err(Error::invalid(format!("{} holds no files", self.source.display())));
         }
-        let message = format!("Fetched {} to {}.", count(files, "file"), dest.display());
-        output.done_except(json!({"files": files, "bytes": bytes}), message, &skipped)
-    }
-
-    fn open(&self, dest: &Path) -> Result<Destination> {
-        refuse_folder(dest)?;
-        let guard = Guard::default().protect(&self.target.identity, "the reader's key");
-        Destination::open(dest, self.force, guard)
-    }
-
-    /// Fetches into a spool in `folder`, and hangs up. So the time that the copying then takes,
-    /// which depends on the files, shows to nobody.
-    fn fetch(
-        &self,
-        name: &str,
-        with_folders: bool,
-        folder: &Path,
-        timeout: Duration,
-    ) -> Result<(Spool, Fetched)> {
-        let mut spool = Spool::new(folder)?;
-        let fetched = with_progress("fetching", |show| {
-            self.target.connect(timeout)?.fetch(
-                name,
-                with_folders,
-                &mut spool,
-                &mut |done, total| {
-                    show(done, total);
-                    Ok(())
-                },
-            )
+        let open = |name: &str| Ok(Box::new(documents.open(name)?) as Box<dyn Read>);
+        let files = with_progress("uploading", |show| {
+            let mut reader = self.target.connect(timeout)?;
+            reader.put(&name, (&documents.files, &open), self.force, &mut |done, total| {
+                show(done, total);
+                Ok(())
+            })
         })?;
-        spool.flush().map_err(cannot("write in", folder))?;
-        Ok((spool, fetched))
-    }
-
-    /// Fetches a file to a stream, and returns its size. The spool is needed since a fetch may
-    /// begin again, and a pipe cannot.
-    fn stream(&self, name: &str, mut stream: Stream, timeout: Duration) -> Result<u64> {
-        let (mut spool, Fetched { size, .. }) =
-            self.fetch(name, false, &std::env::temp_dir(), timeout)?;
-        match spool.copy_out(0, size, &mut stream).and_then(|()| stream.flush()) {
-            Ok(()) => stream.finish().map(|()| size),
-            // A reader that has seen enough, such as `head`, is no failure.
-            Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => Ok(size),
-            Err(cause) => Err(cannot("write", stream.path())(cause)),
-        }
-    }
-
-    /// Fetches a file or a folder to the disk. Returns the number of files that were written, their
-    /// bytes, and what was left out.
-    fn copy(
-        &self,
-        name: &str,
-        dest: &Path,
-        place: &PathDestination,
-        timeout: Duration,
-    ) -> Result<(u64, u64, Vec<Skipped>)> {
-        // A library holds no key files, so the copy cannot be the same as one that it would replace.
-        place.check_sizes(|_| None)?;
-        signals::remove_partial_copies_on_signal()?;
-        let full = std::path::absolute(dest).map_err(cannot("write", dest))?;
-        let beside = full.ancestors().skip(1).find(|above| above.is_dir()).unwrap_or(&full);
-        let (mut spool, Fetched { size, members }) = self.fetch(name, true, beside, timeout)?;
-
-        let mut partial = place.begin(members.is_some())?;
-        let members = members.unwrap_or_else(|| vec![Member { name: "".into(), offset: 0, size }]);
-        let writer = partial.writer();
-        let mut made = HashSet::new();
-        let mut files = 0;
-        let mut bytes = 0;
-        for Member { name, offset, size } in &members {
-            let below = Path::new(name);
-            let missing: Vec<_> =
-                below.ancestors().skip(1).take_while(|it| made.insert(*it)).collect();
-            for folder in missing.into_iter().rev() {
-                writer.create_folder(folder, 0o777)?;
-            }
-            if let Some(mut file) = writer.create_file(below, 0o666)? {
-                let written = spool.copy_out(*offset, *size, &mut file);
-                writer.finish_file(below, file, written)?;
-            }
-            if !writer.is_skipped(below) {
-                files += 1;
-                bytes += size;
-            }
-        }
-        drop(spool);
-        refuse_folder(dest)?;
-        Ok((files, bytes, partial.publish()?))
+        let bytes: u64 = documents.files.iter().map(|document| document.file.size).sum();
+        let message = format!("Uploaded {} to /{name}.", count(files, "file"));
+        output.done(&json!({"name": name, "files": files, "bytes": bytes}), message)
     }
 }
 
-/// `--force` replaces a file, and never a folder with all that is in it.
-fn refuse_folder(dest: &Path) -> Result<()> {
-    let without_slash: PathBuf = dest.components().collect();
-    if is_stdout(dest) || !without_slash.symlink_metadata().is_ok_and(|found| found.is_dir()) {
-        return Ok(());
+#[derive(clap::Args)]
+pub struct Rm {
+    #[command(flatten)]
+    target: Target,
+    /// Its path in the library
+    name: String,
+    /// Remove a folder with all that is in it
+    #[arg(short, long)]
+    recursive: bool,
+}
+
+impl Rm {
+    pub fn run(&self, timeout: Duration, output: Output) -> Result<()> {
+        let name = plain_name(&self.name)?;
+        let files =
+            self.target.connect(timeout)?.remove(&name, self.recursive, &mut |_, _| Ok(()))?;
+        output.done(&json!({"files": files}), format!("Removed {}.", count(files, "file")))
     }
-    let why = "exists, and a folder is never replaced; name the copy itself";
-    Err(Error::new(ErrorKind::AlreadyExists, format!("{} {why}", dest.display())))
 }

@@ -4,14 +4,14 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 use indicatif::HumanBytes;
-use jiff::tz::TimeZone;
 use serde_json::{Value, json};
 use veilram_error::{Error, Result};
 use veilram_fs::{BackupOptions, BackupReport, Differences};
 
-use super::flags::{Excludes, Location, Padding, SnapshotFlag, path_for};
+use super::flags::{Location, Padding, SnapshotFlag, path_for};
 use super::own;
 use super::session::Session;
+use crate::excludes::Excludes;
 use crate::output::{count, note, printable, with_progress};
 
 #[derive(clap::Args)]
@@ -43,16 +43,10 @@ pub struct Backup {
     #[arg(long, value_name = "NAME")]
     host: Option<String>,
     /// The snapshot's time, such as "2026-12-31 23:00" [default: now]
-    #[arg(long, value_parser = parse_time)]
+    #[arg(long, value_parser = crate::units::moment)]
     time: Option<SystemTime>,
     #[command(flatten)]
     padding: Padding,
-}
-
-fn parse_time(text: &str) -> Result<SystemTime, jiff::Error> {
-    let local =
-        |_| Ok(text.parse::<jiff::civil::DateTime>()?.to_zoned(TimeZone::system())?.timestamp());
-    text.parse::<jiff::Timestamp>().or_else(local).map(Into::into)
 }
 
 impl Backup {

@@ -4,15 +4,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use veilram_error::{Error, Result};
-use veilram_fs::{Selection, VaultFiles, VaultPath};
+use veilram_fs::{VaultFiles, VaultPath};
 use veilram_system::files::lies_in;
-use veilram_system::text;
 use veilram_vault::{Head, LayoutName, ShapeRequest};
 
 use crate::secret::PasswordArgs;
 use crate::units;
-
-const MAX_PATTERNS_SIZE: u64 = 16 << 20;
 
 #[derive(Clone, clap::Args)]
 pub(super) struct Common {
@@ -100,28 +97,6 @@ pub(super) fn path_for(source: &Path, given: Option<&Path>) -> Result<VaultPath>
     let name = || source.file_name().map(PathBuf::from).or_else(real).filter(|_| !is_dash(source));
     let path = given.map(PathBuf::from).or_else(name);
     VaultPath::parse(path.ok_or_else(|| Error::invalid("this source has no name, so give a PATH"))?)
-}
-
-#[derive(clap::Args)]
-#[group(skip)]
-pub(super) struct Excludes {
-    /// Leave out what matches this pattern, in gitignore's syntax; it may be given several times
-    #[arg(short, long, value_name = "GLOB")]
-    exclude: Vec<String>,
-    /// Read such patterns from a file, one on each line; those of --exclude come after them
-    #[arg(long, value_name = "FILE", alias = "exclude-file")]
-    exclude_from: Vec<PathBuf>,
-}
-
-impl Excludes {
-    pub fn select<'a>(&self, top: &Path) -> Result<Selection<'a>> {
-        let mut patterns = Vec::new();
-        for file in &self.exclude_from {
-            patterns.extend(text::read(file, MAX_PATTERNS_SIZE)?.lines().map(String::from));
-        }
-        patterns.extend(self.exclude.iter().cloned());
-        Selection::new(top, &patterns)
-    }
 }
 
 #[derive(clap::Args)]

@@ -154,9 +154,7 @@ fn long_line(Listed { path, attributes, target, .. }: &Listed) -> String {
         if attributes.mode & (0o400_u32 >> at) != 0 { letter } else { '-' }
     };
     let mode: String = "rwxrwxrwx".chars().enumerate().map(permission).collect();
-    let time = jiff::Timestamp::from_second(attributes.seconds).map(|time| {
-        time.to_zoned(jiff::tz::TimeZone::system()).strftime("%Y-%m-%d %H:%M").to_string()
-    });
+    let time = crate::units::local_time(attributes.seconds);
     let target = target.as_ref().map(|target| format!(" -> {}", target.display()));
     format!(
         "{}{mode} {:>12} {:16} {}{}",

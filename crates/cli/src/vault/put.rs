@@ -8,9 +8,10 @@ use veilram_error::{Error, Result};
 use veilram_fs::{Existing, PutOptions, PutReport, Selection, Source, VaultFiles, VaultPath};
 use veilram_vault::{DEFAULT_BLOCK_SIZE, Forecast, ShapeRequest};
 
-use super::flags::{Excludes, Location, Padding, is_dash, path_for};
+use super::flags::{Location, Padding, is_dash, path_for};
 use super::own;
 use super::session::Session;
+use crate::excludes::Excludes;
 use crate::output::{note, with_progress};
 
 /// From this size on, a put points to `--bulk`.

@@ -23,6 +23,10 @@ pub enum Leak {
     UnevenTurns,
     /// A shuffle leaves everything in the same order.
     SameOrder,
+    /// A gateway answers at once with a block that it has read lately.
+    AnsweredFromCache,
+    /// A gateway lets a read wait for another of the same block, and share its answer.
+    JoinedRead,
     /// A key that was found is hidden by the same noise every time.
     SameNoise,
     /// An entry stays on its path.
@@ -61,6 +65,8 @@ impl Leak {
             Self::SkippedTurns => "skipped-turns",
             Self::UnevenTurns => "uneven-turns",
             Self::SameOrder => "same-order",
+            Self::AnsweredFromCache => "answered-from-cache",
+            Self::JoinedRead => "joined-read",
             Self::SameNoise => "same-noise",
             Self::SameLeaf => "same-leaf",
             Self::PredictableLeaf => "predictable-leaf",

@@ -45,6 +45,21 @@ impl ErrorKind {
             Self::Incomplete => 8,
         }
     }
+
+    /// The word that stands for this kind in JSON.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Other => "other",
+            Self::InvalidInput => "invalid_input",
+            Self::AlreadyExists => "already_exists",
+            Self::NotFound => "not_found",
+            Self::Unauthorized => "unauthorized",
+            Self::Tampered => "tampered",
+            Self::Unreachable => "unreachable",
+            Self::Full => "full",
+            Self::Incomplete => "incomplete",
+        }
+    }
 }
 
 /// What the user can change to get past a failure. The command and Python each word it for their

@@ -98,6 +98,28 @@ pub fn read_if_there(path: &Path) -> Result<Option<Vec<u8>>> {
     }
 }
 
+/// Removes a file durably, and says whether it was there. Of two that try at once, only one is told so.
+pub fn remove_if_there(path: &Path) -> Result<bool> {
+    match fs::remove_file(path) {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(false),
+        removed => {
+            removed.and_then(|()| sync_parent(path)).map(|()| true).map_err(cannot("remove", path))
+        }
+    }
+}
+
+/// Returns the names in a folder, sorted. A folder that is missing has none.
+pub fn names_in(folder: &Path) -> Result<Vec<String>> {
+    let entries = match fs::read_dir(folder) {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries.map_err(cannot("list", folder))?,
+    };
+    let names = entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
+    let mut names: Vec<_> = names.collect::<io::Result<_>>().map_err(cannot("list", folder))?;
+    names.sort();
+    Ok(names)
+}
+
 /// Returns how many more bytes this process may write on the disk of `folder`, if that disk tells.
 pub fn free_bytes(folder: &Path) -> Option<u64> {
     // A file system that does not count its blocks reports none.

@@ -15,4 +15,4 @@ pub use listener::{ConnectionSlot, Listener, Stopper};
 pub use pins::Pins;
 pub use pipe::Pipe;
 pub use rustls::Error as TlsError;
-pub use stream::{TlsStream, dial};
+pub use stream::{TlsStream, dial, is_hang_up};

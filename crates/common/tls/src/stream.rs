@@ -64,21 +64,27 @@ impl TlsStream {
     }
 }
 
-/// Connects to a server at `HOST:PORT`, which may then be silent for `timeout`.
+/// Connects to a server at `HOST:PORT`, which may then be silent for `timeout`. Without a `server` any key
+/// gets through, and [`TlsStream::peer_key`] tells which it was.
 pub fn dial(
     host: &str,
     own: &Identity,
-    server: PublicKey,
+    server: impl Into<Option<PublicKey>>,
     timeout: Duration,
 ) -> io::Result<TlsStream> {
     // A process's first hello seeds the random generator, which takes tens of milliseconds. It is
     // made first, or many clients on one machine would use up the server's time for a handshake.
-    let tls = Pins::new(vec![server]).client(own);
+    let tls = Pins::new(server.into().map(|key| vec![key])).client(own);
     let mut socket = Err(io::Error::other("its name has no address"));
     for candidate in host.to_socket_addrs().map_err(io::Error::other)? {
         socket = socket.or_else(|_| TcpStream::connect_timeout(&candidate, timeout));
     }
     TlsStream::new(socket?, tls).map(|stream| TlsStream { silence: timeout, ..stream })
+}
+
+/// Whether an error says only that the peer has closed the connection.
+pub fn is_hang_up(cause: &io::Error) -> bool {
+    matches!(cause.kind(), ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset)
 }
 
 /// Turns TLS's errors about keys into a `PermissionDenied` that says which side refused.

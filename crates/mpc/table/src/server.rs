@@ -57,7 +57,7 @@ impl Server {
 
     /// Returns the address at which the server listens for clients.
     pub fn address(&self) -> SocketAddr {
-        self.listener.address
+        self.listener.server.address
     }
 
     /// Reads the certificate for browsers again. If that fails, the old one stays.

@@ -154,6 +154,16 @@ impl TreeWriter {
         false
     }
 
+    /// Skips a file if an update finds something under its name that has to stay, whatever its age.
+    pub fn skip_if_guarded(&mut self, below: &Path) {
+        let path = join(&self.top, below);
+        if !self.skips(below)
+            && let Some(cause) = self.update.as_ref().and_then(|update| update.obstacle(&path))
+        {
+            self.skip(below, cause);
+        }
+    }
+
     fn create<T>(
         &mut self,
         below: &Path,

@@ -60,16 +60,22 @@ impl Update {
         {
             return Comparison::Same;
         }
-        let cause = match self.guard.inspect(path) {
-            _ if old.is_dir() => "a folder has its name".into(),
-            _ if modified > new.modified && !self.replaces_newer => {
-                "the disk has a newer version; --update with --force replaces it".into()
-            }
-            Ok(keys) if keys.is_empty() => return Comparison::Outdated,
-            Ok(keys) => format!("it would replace {}", keys[0].what),
-            Err(error) => error.to_string(),
-        };
-        Comparison::Stays(cause)
+        if !old.is_dir() && modified > new.modified && !self.replaces_newer {
+            let cause = "the disk has a newer version; --update with --force replaces it";
+            return Comparison::Stays(cause.into());
+        }
+        self.obstacle(path).map_or(Comparison::Outdated, Comparison::Stays)
+    }
+
+    /// Says why no file may replace what is at `path`, if none may.
+    pub fn obstacle(&self, path: &Path) -> Option<String> {
+        if path.symlink_metadata().ok()?.is_dir() {
+            return Some("a folder has its name".into());
+        }
+        match self.guard.inspect(path) {
+            Ok(keys) => keys.first().map(|key| format!("it would replace {}", key.what)),
+            Err(error) => Some(error.to_string()),
+        }
     }
 
     /// Makes a folder that exists ready to be written to, and removes what killed runs left in it.

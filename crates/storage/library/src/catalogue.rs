@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use unicode_normalization::{UnicodeNormalization, is_nfc};
+use veilram_error::Error;
 
-use crate::format::{Entry, Found, Listed, Padding};
+use crate::format::{Entry, Found, Listed, Padding, Rights};
 
 /// The files that a name stands for.
 pub(crate) struct Selection {
@@ -49,6 +50,15 @@ impl Catalogue {
         composed.sort();
         let fewest_reads = entries.iter().map(|entry| entry.reads).min().unwrap_or(1);
         Self { folders: folder_sizes(&entries, padding), entries, composed, fewest_reads }
+    }
+
+    /// Returns the catalogue of a reader who is limited to folders. Its classes are made anew: the network
+    /// may know who is reading, and a class of the whole collection may have only one file in those folders.
+    pub fn limited_to(&self, rights: &Rights, padding: Padding) -> Self {
+        let open = self.entries.iter().filter(|entry| rights.covers(&entry.file.name));
+        let mut entries: Vec<_> = open.cloned().collect();
+        padding.classify(&mut entries);
+        Self::new(entries, padding)
     }
 
     /// Finds what a name stands for. One that stands for nothing is read like a file of the
@@ -110,9 +120,22 @@ impl Catalogue {
     /// while it is encoded.
     pub fn memory(&self) -> u64 {
         let entries: usize =
-            self.entries.iter().map(|entry| 3 * (48 + entry.file.name.len())).sum();
+            self.entries.iter().map(|entry| 3 * (64 + entry.file.name.len())).sum();
         let composed: usize = self.composed.iter().map(|(name, _)| 48 + name.len()).sum();
         (entries + composed + 64 * self.folders.len()) as u64
+    }
+}
+
+impl Found {
+    /// Returns the error for a name that stands for nothing, or for several.
+    pub fn failure(self, name: &str) -> Error {
+        match self {
+            Self::Several => Error::invalid(format!(
+                "several names in the library differ from {name:?} only in how their accents are \
+                 encoded; copy the one that you want from the listing"
+            )),
+            _ => Error::not_found(format!("the library has no file {name:?}")),
+        }
     }
 }
 

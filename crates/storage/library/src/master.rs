@@ -1,91 +1,115 @@
-//! Writing the master copy of an edition: the files' blocks in order, and the catalogue.
+//! Reading the master copy: the blocks of all its volumes, numbered through.
+//!
+//! It is never probed. Every reader takes whole volumes, in their order.
 
-use std::io::{self, Read};
+use std::ops::Range;
 use std::sync::Arc;
 
+use veilram_crypto::TAG_SIZE;
 use veilram_error::{Error, Result};
 use veilram_store::BlobStore;
 
 use crate::edition::Edition;
-use crate::format::{Contents, Digest, Entry, Listed};
-use crate::limits::check_block_count;
+use crate::format::{FolderId, MASTERS, UPDATES, Volume};
 use crate::slots::Slots;
 
-/// Writes a master, file by file.
-pub(crate) struct MasterWriter {
-    edition: Edition,
-    slots: Slots,
-    files: Vec<(Entry, Digest)>,
-    /// The object that is being filled.
-    buffer: Vec<u8>,
-    blocks: u64,
+pub(crate) struct Master {
+    pub store: Arc<dyn BlobStore>,
+    /// The size of a block.
+    pub size: usize,
+    pub count: u64,
+    pub volumes: Vec<Volume>,
+    /// The number of each volume's first block.
+    starts: Vec<u64>,
 }
 
-impl MasterWriter {
-    pub fn new(edition: Edition, store: &Arc<dyn BlobStore>) -> Self {
-        let slots = edition.slots(store);
-        Self { edition, slots, files: Vec::new(), buffer: Vec::new(), blocks: 0 }
+impl Master {
+    /// `earlier` are the volumes that the edition's catalogue names.
+    pub fn new(store: &Arc<dyn BlobStore>, edition: &Edition, earlier: &[Volume]) -> Self {
+        let volumes: Vec<_> = earlier.iter().cloned().chain([edition.volume()]).collect();
+        let mut count = 0;
+        let start = |volume: &Volume| {
+            count += volume.blocks;
+            count - volume.blocks
+        };
+        let starts = volumes.iter().map(start).collect();
+        let size = edition.layout().block_size as usize;
+        Self { store: store.clone(), size, count, volumes, starts }
     }
 
-    /// Adds a file. `progress` is told the bytes of each block, and an error from it ends the
-    /// writing.
-    pub fn add(
-        &mut self,
-        name: &str,
-        content: &mut dyn Read,
-        progress: &mut dyn FnMut(u64) -> Result<()>,
-    ) -> Result<()> {
-        let first = self.blocks;
-        let block_size = self.slots.size as u64;
-        let mut hasher = blake3::Hasher::new();
-        let failed = |cause: io::Error| Error::io(format!("cannot read {name}"), cause);
-        // The first block that is not full is the file's last.
-        while hasher.count() == (self.blocks - first) * block_size {
-            let start = self.buffer.len();
-            let length = content.take(block_size).read_to_end(&mut self.buffer).map_err(failed)?;
-            if length == 0 && self.blocks > first {
-                break;
-            }
-            hasher.update(&self.buffer[start..]);
-            self.buffer.resize(start + self.slots.sealed_size(), 0);
-            self.blocks += 1;
-            // The file may have grown since the limits were checked.
-            check_block_count(self.blocks)?;
-            progress(length as u64)?;
-            if self.blocks.is_multiple_of(self.slots.per_object) {
-                self.write_object()?;
-            }
-        }
-        let file = Listed { name: name.to_owned(), size: hasher.count() };
-        let blocks = self.blocks - first;
-        self.files
-            .push((Entry { file, first, blocks, reads: blocks }, Digest(hasher.finalize().into())));
-        Ok(())
+    pub fn sealed_size(&self) -> usize {
+        self.size + TAG_SIZE
     }
 
-    fn write_object(&mut self) -> Result<()> {
-        if !self.buffer.is_empty() {
-            self.slots.write(self.slots.object(self.blocks - 1).start, &mut self.buffer)?;
-            self.buffer.clear();
-        }
-        Ok(())
+    pub fn ids(&self) -> impl Iterator<Item = FolderId> {
+        self.volumes.iter().map(Volume::id)
     }
 
-    /// Chooses the size classes, writes the catalogue, and makes it all durable.
-    pub fn finish(mut self) -> Result<(Edition, Contents)> {
-        self.write_object()?;
-        let Self { mut edition, slots, mut files, blocks, .. } = self;
-        files.sort_by(|(a, _), (b, _)| a.file.name.cmp(&b.file.name));
-        let sizes: Vec<_> = files.iter().map(|(entry, _)| entry.blocks).collect();
-        for ((entry, _), reads) in files.iter_mut().zip(edition.layout().padding.apply(&sizes)) {
-            entry.reads = reads;
+    /// Returns how many blocks there are up to the end of a volume, if it is one of this master's.
+    pub fn end_of(&self, volume: FolderId) -> Option<u64> {
+        let index = self.ids().position(|id| id == volume)?;
+        Some(self.starts[index] + self.volumes[index].blocks)
+    }
+
+    /// Returns the volume that holds a block, and the number of its first one.
+    fn volume_of(&self, block: u64) -> (Slots, u64) {
+        let index = self.starts.partition_point(|&start| start <= block) - 1;
+        let parent = if index == 0 { MASTERS } else { UPDATES };
+        (self.volumes[index].slots(&self.store, parent, self.size as u64), self.starts[index])
+    }
+
+    /// Returns the blocks from `first` to the end of its object.
+    fn rest_of_object(&self, first: u64) -> Range<u64> {
+        let (slots, start) = self.volume_of(first);
+        first..start + slots.object(first - start).end
+    }
+
+    /// Cuts a range of blocks where objects end.
+    pub fn objects(&self, blocks: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+        let from = move |first| {
+            (first < blocks.end).then(|| first..self.rest_of_object(first).end.min(blocks.end))
+        };
+        std::iter::successors(from(blocks.start), move |before| from(before.end))
+    }
+
+    /// Reads blocks of one object. Each is followed by room for its tag.
+    pub fn read(&self, blocks: &Range<u64>, buffer: &mut Vec<u8>) -> Result<()> {
+        let (slots, start) = self.volume_of(blocks.start);
+        buffer.resize((blocks.end - blocks.start) as usize * self.sealed_size(), 0);
+        slots.read(std::slice::from_ref(&(blocks.start - start..blocks.end - start)), buffer)
+    }
+
+    /// Returns a cursor at block `first`.
+    pub fn blocks_from(&self, first: u64) -> Blocks<'_> {
+        Blocks {
+            master: self,
+            next: first,
+            loaded: first..first,
+            buffer: Vec::new(),
+            failure: None,
         }
-        let (entries, digests) = files.into_iter().unzip();
-        let contents = Contents { entries, digests };
-        edition.stored.blocks = blocks;
-        edition.write_contents(&*slots.store, &contents)?;
-        let objects = slots.objects(0..blocks).map(|object| slots.name(object.start));
-        slots.store.sync(&objects.chain([edition.catalogue_name()]).collect::<Vec<_>>())?;
-        Ok((edition, contents))
+    }
+}
+
+/// Gives the master's blocks one by one.
+pub(crate) struct Blocks<'a> {
+    master: &'a Master,
+    next: u64,
+    loaded: Range<u64>,
+    buffer: Vec<u8>,
+    /// Why the loaded object could not be read.
+    failure: Option<Error>,
+}
+
+impl Blocks<'_> {
+    /// Returns the next block, of which there has to be one. It moves on after a failure too.
+    pub fn next(&mut self) -> Result<&[u8]> {
+        if self.next == self.loaded.end {
+            self.loaded = self.master.rest_of_object(self.next);
+            self.failure = self.master.read(&self.loaded, &mut self.buffer).err();
+        }
+        let start = (self.next - self.loaded.start) as usize * self.master.sealed_size();
+        self.next += 1;
+        self.failure.clone().map_or(Ok(&self.buffer[start..][..self.master.size]), Err)
     }
 }

@@ -1,11 +1,28 @@
 //! Size classes. The store can count the reads of a fetch, so it learns the class and no more.
 
-use crate::format::Padding;
+use crate::format::{Entry, Padding};
 
 /// The fewest members of a class that [`Padding::Auto`] makes.
 const MIN_CLASS: usize = 8;
 
 impl Padding {
+    /// Puts the entries into classes among themselves.
+    pub(crate) fn classify(self, entries: &mut [Entry]) {
+        let sizes: Vec<_> = entries.iter().map(|entry| entry.blocks).collect();
+        for (entry, reads) in entries.iter_mut().zip(self.apply(&sizes)) {
+            entry.reads = reads;
+        }
+    }
+
+    /// Returns the blocks of an update that writes the entries from block `first` on. The classes of its
+    /// files are added up and rounded, and one that writes none looks like a file of the smallest class.
+    pub(crate) fn of_update(self, entries: &[Entry], first: u64) -> u64 {
+        let written = entries.iter().filter(|entry| entry.first >= first).map(|entry| entry.reads);
+        let smallest = entries.iter().map(|entry| entry.reads).min().unwrap_or(1);
+        let blocks = written.sum::<u64>().max(smallest);
+        if self == Self::None { blocks } else { blocks.next_power_of_two() }
+    }
+
     /// Returns the padded size for each of `sizes`, which are in blocks.
     pub(crate) fn apply(self, sizes: &[u64]) -> Vec<u64> {
         match self {

@@ -1,14 +1,18 @@
 //! Sending and receiving messages. Every request has one size, whatever it names.
 
 use std::io::{self, Read, Write};
+use std::time::{Duration, Instant};
 
-use veilram_error::Result;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use veilram_error::{Error, Result};
 
-use crate::format::{PROTOCOL_VERSION, Reply, Request};
+use crate::format::{ErrorCode, PROTOCOL_VERSION, Reply, Request};
 use crate::limits::{MAX_FILES, MAX_NAME, MAX_NAME_BYTES};
 
 const REQUEST_BYTES: usize = MAX_NAME + 8;
-const MAX_REPLY: u64 = (MAX_NAME_BYTES + 16 * MAX_FILES) as u64;
+const MAX_MESSAGE: u64 = (MAX_NAME_BYTES + 32 * MAX_FILES) as u64;
+const KEEP_ALIVE: Duration = Duration::from_millis(500);
 
 pub(crate) fn malformed(what: &str) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, what)
@@ -28,20 +32,53 @@ impl Request {
         stream.read_exact(&mut bytes)?;
         Ok(match postcard::from_bytes(&bytes) {
             Ok((PROTOCOL_VERSION, request)) => Ok(request),
-            _ => Err(veilram_error::Error::other(format!(
+            _ => Err(Error::other(format!(
                 "the gateway speaks version {PROTOCOL_VERSION} of the protocol; upgrade the older Veilram"
             ))),
         })
     }
 }
 
+/// Returns a message as it is sent, behind its 32-bit length.
+pub(crate) fn encode(message: &impl Serialize) -> Vec<u8> {
+    let mut bytes = postcard::to_extend(message, vec![0; 4]).expect("a vector has room");
+    let length = bytes.len() as u32 - 4;
+    bytes[..4].copy_from_slice(&length.to_le_bytes());
+    bytes
+}
+
+/// Reads what [`encode`] made.
+pub(crate) fn receive<T: DeserializeOwned>(stream: &mut impl Read) -> io::Result<T> {
+    let mut length = [0; 4];
+    let mut bytes = Vec::new();
+    stream.read_exact(&mut length)?;
+    let length = u64::from(u32::from_le_bytes(length));
+    if length > MAX_MESSAGE {
+        return Err(malformed("a message that is too long"));
+    }
+    if (stream.take(length).read_to_end(&mut bytes)? as u64) < length {
+        return Err(io::ErrorKind::UnexpectedEof.into());
+    }
+    postcard::from_bytes(&bytes).map_err(|_| malformed("a message that cannot be read"))
+}
+
 impl Reply {
-    /// Returns the reply as it is sent, behind its 32-bit length.
+    pub fn of_error(error: &Error) -> Self {
+        Self::Failed { code: ErrorCode::of(error.kind()), message: error.to_string() }
+    }
+
+    /// Turns a failure back into an error.
+    pub fn unless_failed(self) -> Result<Self> {
+        match self {
+            Self::Failed { code, message } => {
+                Err(Error::new(code.kind(), message.chars().take(1000).collect::<String>()))
+            }
+            reply => Ok(reply),
+        }
+    }
+
     pub fn encode(&self) -> Vec<u8> {
-        let mut bytes = postcard::to_extend(self, vec![0; 4]).expect("a vector has room");
-        let length = bytes.len() as u32 - 4;
-        bytes[..4].copy_from_slice(&length.to_le_bytes());
-        bytes
+        encode(self)
     }
 
     pub fn send(&self, stream: &mut impl Write) -> io::Result<()> {
@@ -49,17 +86,24 @@ impl Reply {
     }
 
     pub fn receive(stream: &mut impl Read) -> io::Result<Self> {
-        let mut length = [0; 4];
-        let mut bytes = Vec::new();
-        stream.read_exact(&mut length)?;
-        let length = u64::from(u32::from_le_bytes(length));
-        if length > MAX_REPLY {
-            return Err(malformed("a reply that is too long"));
+        receive(stream)
+    }
+}
+
+/// Tells the other side now and then that long work is going on.
+pub(crate) struct KeepAlive(Instant);
+
+impl KeepAlive {
+    pub fn new() -> Self {
+        Self(Instant::now())
+    }
+
+    pub fn tick(&mut self, stream: &mut impl Write) -> Result<()> {
+        if self.0.elapsed() < KEEP_ALIVE {
+            return Ok(());
         }
-        if (stream.take(length).read_to_end(&mut bytes)? as u64) < length {
-            return Err(io::ErrorKind::UnexpectedEof.into());
-        }
-        postcard::from_bytes(&bytes).map_err(|_| malformed("a reply that cannot be read"))
+        self.0 = Instant::now();
+        Reply::Wait.send(stream).map_err(|cause| Error::io("cannot reach the other side", cause))
     }
 }
 
@@ -68,13 +112,13 @@ mod tests {
     use veilram_error::ErrorKind;
 
     use super::*;
-    use crate::format::{ErrorCode, Found, Listed, Start};
+    use crate::format::{Date, Found, Listed, Start};
 
     #[test]
-    fn requests_have_the_bytes_of_version_2() {
+    fn requests_have_the_bytes_of_version_3() {
         let get = Request::Get { name: "ab".into(), with_folders: true };
         for (request, start) in
-            [(Request::Hello, "0200"), (Request::List, "0201"), (get, "020202616201")]
+            [(Request::Hello, "0300"), (Request::List, "0301"), (get, "030202616201")]
         {
             let mut sent = Vec::new();
             request.send(&mut sent).unwrap();
@@ -82,26 +126,31 @@ mod tests {
         }
     }
 
-    /// Only `Start` differs from version 1, whose readers can so be told to upgrade.
+    /// `Failed` is the same in every version, so that older readers can be told to upgrade.
     #[test]
-    fn replies_have_the_bytes_of_version_2() {
+    fn replies_have_the_bytes_of_version_3() {
+        let modified = Date::new(7, 9);
         let start = |found| {
             Reply::Start(Start {
                 found,
                 size: 300,
                 first_file: 1,
                 files: 2,
+                modified,
                 blocks: 5,
                 block_size: 64,
             })
         };
-        let listing = Reply::Listing(vec![Listed { name: "a".into(), size: 300 }]);
+        let listing = Reply::Listing(vec![Listed { name: "a".into(), size: 300, modified }]);
         for (reply, expected) in [
             (Reply::Welcome, "01000000 00"),
             (Reply::Wait, "01000000 01"),
             (Reply::Failed { code: ErrorCode::OTHER, message: "x".into() }, "04000000 02 01 0178"),
-            (listing, "06000000 03 01 0161 ac02"),
-            (start(Found::Folder), "14000000 04 01 2c01000000000000 01000000 02000000 05 40"),
+            (listing, "12000000 03 01 0161 ac02 0700000000000000 09000000"),
+            (
+                start(Found::Folder),
+                "20000000 04 01 2c01000000000000 01000000 02000000 0700000000000000 09000000 05 40",
+            ),
             (Reply::Block, "01000000 05"),
         ] {
             assert_eq!(hex::encode(reply.encode()), expected.replace(' ', ""));

@@ -2,117 +2,22 @@
 
 mod common;
 
-use std::io::{self, Cursor};
-use std::net::{Shutdown, TcpListener, TcpStream};
-use std::sync::Arc;
-use std::thread::{self, JoinHandle};
-use std::time::Duration;
-
-use common::{BLOCK, Files, Library, files};
-use veilram_crypto::Entropy;
+use common::served::{Served, below, fetch, relay};
+use common::{Files, Library, files};
 use veilram_error::{ErrorKind, Result};
-use veilram_library::{Address, Gateway, Reader};
 use veilram_store::{Fault, Operation};
-use veilram_tls::{Identity, Listener, Stopper};
-
-const TIMEOUT: Duration = Duration::from_secs(120);
-
-struct Served {
-    library: Library,
-    gateway: Arc<Gateway>,
-    host: String,
-    identity: Identity,
-    stopper: Stopper,
-}
-
-impl Served {
-    fn new(files: &Files) -> Self {
-        Self::with_block_size(files, BLOCK)
-    }
-
-    fn with_block_size(files: &Files, block_size: usize) -> Self {
-        let library = Library { block_size, ..Library::new() };
-        library.publish(files).unwrap();
-        let identity = Identity::generate(&Entropy::seeded(1)).unwrap();
-        let folder = library.folder.clone();
-        folder.allow(identity.public_key(), "").unwrap();
-        let gateway = Gateway::open(&folder, library.store.clone(), 64 << 20, &|_, _| Ok(()));
-        let gateway = Arc::new(gateway.unwrap());
-        let listener = Listener::bind("127.0.0.1:0").unwrap();
-        let host = listener.socket_address().unwrap().to_string();
-        let stopper = listener.stopper().unwrap();
-        let serving = gateway.clone();
-        let maintained = gateway.clone();
-        thread::spawn(move || veilram_library::serve(listener, serving, folder, TIMEOUT));
-        thread::spawn(move || maintained.maintain(&|_| {}));
-        Self { library, gateway, host, identity, stopper }
-    }
-
-    fn reader_at(&self, host: String) -> Reader {
-        let address = Address { host, key: self.library.folder.identity().unwrap().public_key() };
-        Reader::connect(&address.to_string(), self.identity.clone(), TIMEOUT).unwrap()
-    }
-
-    fn reader(&self) -> Reader {
-        self.reader_at(self.host.clone())
-    }
-}
-
-impl Drop for Served {
-    fn drop(&mut self) {
-        self.stopper.stop();
-        self.gateway.stop();
-    }
-}
-
-/// A folder's files, or a file under the empty name. `meanwhile` is called between the blocks.
-fn fetch(reader: &mut Reader, name: &str, mut meanwhile: impl FnMut(u64)) -> Result<Files> {
-    let mut bytes = Vec::new();
-    let fetched = reader.fetch(name, true, &mut Cursor::new(&mut bytes), &mut |done, _| {
-        meanwhile(done);
-        Ok(())
-    })?;
-    let part = |offset: u64, size: u64| bytes[offset as usize..][..size as usize].to_vec();
-    Ok(match fetched.members {
-        None => [(String::new(), part(0, fetched.size))].into(),
-        Some(all) => all.into_iter().map(|it| (it.name, part(it.offset, it.size))).collect(),
-    })
-}
-
-fn below(files: &Files, prefix: &str) -> Files {
-    let strip = |(name, content): (&String, &Vec<u8>)| {
-        Some((name.strip_prefix(prefix)?.to_owned(), content.clone()))
-    };
-    files.iter().filter_map(strip).collect()
-}
-
-/// Relays one connection, and then returns the bytes that went up and down.
-fn relay(to: String) -> (String, JoinHandle<[u64; 2]>) {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let host = listener.local_addr().unwrap().to_string();
-    let pump = |mut from: &TcpStream, mut to: &TcpStream| {
-        let bytes = io::copy(&mut from, &mut to).unwrap();
-        let _ = to.shutdown(Shutdown::Write);
-        bytes
-    };
-    let counts = thread::spawn(move || {
-        let near = listener.accept().unwrap().0;
-        let far = TcpStream::connect(to).unwrap();
-        thread::scope(|scope| {
-            let up = scope.spawn(|| pump(&near, &far));
-            let down = pump(&far, &near);
-            [up.join().unwrap(), down]
-        })
-    });
-    (host, counts)
-}
 
 /// The requests that the store gets, without their random slots, and the bytes on the network.
 type View = (Vec<(Operation, u64)>, [u64; 2]);
 
 /// Each fetch has a new gateway, and is shorter than a round. So no refresh mixes with its reads.
 fn watch(files: &Files, name: &str) -> (View, Result<Files>) {
-    let served = Served::new(files);
+    watch_limited(files, name, &[])
+}
+
+fn watch_limited(files: &Files, name: &str, folders: &[&str]) -> (View, Result<Files>) {
+    let served = Served::new(Library::new(), files);
+    served.limit_to(folders);
     let (host, counts) = relay(served.host.clone());
     served.library.recorder.take();
     let fetched = fetch(&mut served.reader_at(host), name, |_| {});
@@ -167,7 +72,8 @@ fn a_folder_comes_from_one_edition_or_is_an_error() {
     let edition = |folder: &str, byte: u8| -> Files {
         (0..6).map(|name| (format!("{folder}/{name}"), vec![byte; 4 << 20])).collect()
     };
-    let served = Served::with_block_size(&edition("shelf", 1), 256 << 10);
+    let served =
+        Served::new(Library { block_size: 256 << 10, ..Library::new() }, &edition("shelf", 1));
     let fetch_during = |new: &Files| {
         let mut pending = Some(new);
         fetch(&mut served.reader(), "shelf", |done| {
@@ -198,7 +104,7 @@ fn names_are_found_composed_or_not_if_only_one_matches() {
         "a\u{30a}",
     ];
     let files = files(names.map(|name| (name, 1)));
-    let served = Served::new(&files);
+    let served = Served::new(Library::new(), &files);
     let mut reader = served.reader();
     for (typed, stored) in [
         ("cafe\u{301}", names[0]),
@@ -229,10 +135,25 @@ fn names_are_found_composed_or_not_if_only_one_matches() {
 
 #[test]
 fn a_full_store_is_neither_tampering_nor_the_readers_full_disk() {
-    let served = Served::new(&files([("a", 100)]));
+    let served = Served::new(Library::new(), &files([("a", 100)]));
     served.library.memory.fail_after(0, Fault::DiskFull);
     let mut reader = served.reader();
     let error = (0..9).find_map(|_| reader.read("a", &mut |_, _| Ok(())).err()).unwrap();
     assert_eq!(error.kind(), ErrorKind::Unreachable, "{error}");
     assert!(error.to_string().contains("full"), "{error}");
+}
+
+/// In the whole collection `small` is in a class with the other folder's files, and `large` is not.
+#[test]
+fn a_limited_readers_files_are_padded_among_themselves_and_others_look_absent() {
+    let others = (0..16).map(|number| (format!("theirs/{number}"), 1 + number / 8 * 30));
+    let files = files(others.chain([("own/small".to_owned(), 1), ("own/large".to_owned(), 31)]));
+    assert_ne!(watch(&files, "own/small").0, watch(&files, "own/large").0);
+    let [small, large, theirs, absent] = ["own/small", "own/large", "theirs/0", "absent"]
+        .map(|name| watch_limited(&files, name, &["own"]));
+    assert!([&large, &theirs, &absent].iter().all(|other| other.0 == small.0));
+    assert!(small.1.unwrap()[""] == files["own/small"]);
+    assert_eq!(theirs.1.unwrap_err().kind(), ErrorKind::NotFound);
+    let all = watch_limited(&files, "", &["own", "their"]).1.unwrap();
+    assert!(all.keys().eq(["own/large", "own/small"]));
 }

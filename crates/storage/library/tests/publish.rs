@@ -2,16 +2,16 @@
 
 mod common;
 
-use std::io::{Empty, repeat};
+use std::io::{Read, repeat};
 
-use common::{Library, files};
+use common::{Library, document, files};
 use veilram_crypto::Stream;
 use veilram_error::{ErrorKind, Result};
 use veilram_library::{BlockLayout, Gateway, Publication};
 use veilram_store::{BlobStore, Fault};
 
 fn open(library: &Library) -> Result<Gateway> {
-    Gateway::open(&library.folder, library.store.clone(), 4 << 20, &|_, _| Ok(()))
+    library.open(4 << 20)
 }
 
 /// Tries every way to give the largest file a class, and so on with the files that are left.
@@ -57,14 +57,15 @@ fn limits_are_refused_before_the_store_is_touched() {
             let digits = number.to_string();
             "n".repeat(usize::saturating_sub(name_length, digits.len())) + &digits
         };
-        let files = (0..count).map(|number| (name(number), size));
-        let open = |_: &str| -> Result<Empty> { panic!("a file was opened") };
-        let publication = Publication { layout, force: false, files, open };
-        let error = library.folder.publish(library.store.clone(), publication, &mut |_| Ok(()));
+        let files: Vec<_> = (0..count).map(|number| document(&name(number), size)).collect();
+        let publication = Publication::new(layout, &files, &|_| panic!("a file was opened"));
+        let error = library.folder.publish(library.store.clone(), publication, &mut |_, _| Ok(()));
         assert!(error.unwrap_err().to_string().contains(cause), "{cause}");
         assert_eq!(library.recorder.take(), []);
     }
-    layout.check_files([("largest".to_owned(), 64 << 28)].into_iter()).unwrap();
+    Publication::new(layout, &[document("largest", 64 << 28)], &|_| unreachable!())
+        .check()
+        .unwrap();
 }
 
 #[test]
@@ -94,10 +95,11 @@ fn what_a_killed_publish_left_goes_before_the_next_one_writes() {
     library.publish(&files([("old", 3)])).unwrap();
     let editions = || library.memory.list("master").unwrap().len();
     let publish = |progress: &mut dyn FnMut(u64) -> Result<()>| {
-        let files = [("old".to_owned(), 0)].into_iter();
-        let open = |_: &str| Ok(repeat(0));
-        let publication = Publication { layout: BlockLayout::default(), force: false, files, open };
-        library.folder.publish(library.store.clone(), publication, progress).unwrap_err();
+        let files = [document("old", 0)];
+        let open = |_: &str| Ok(Box::new(repeat(0)) as Box<dyn Read>);
+        let publication = Publication::new(BlockLayout::default(), &files, &open);
+        let mut writing = |done, _| if done > 0 { progress(done) } else { Ok(()) };
+        library.folder.publish(library.store.clone(), publication, &mut writing).unwrap_err();
     };
     publish(&mut |done| {
         if done == 5 << 20 {

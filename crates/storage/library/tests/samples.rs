@@ -4,13 +4,15 @@
 //! paddings, readers with and without a name, names that are not ASCII, and the files that a
 //! gateway leaves behind.
 
-use std::io::Cursor;
+use std::io::{Cursor, Read};
 use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
-use veilram_library::{Address, Gateway, Padding, PrivateFolder, Publication, Reader};
+use veilram_library::{
+    Address, Date, Document, Gateway, Padding, PrivateFolder, Publication, Reader, Resources,
+};
 use veilram_store::{BlobStore, FolderStore};
 use veilram_tls::{Identity, Listener};
 
@@ -30,14 +32,16 @@ fn published_files() -> Vec<(String, Vec<u8>)> {
 
 /// Serves the library to the sample's reader. Returns how many blocks each file's fetch took.
 fn read_all(folder: &PrivateFolder, store: Arc<FolderStore>, reader: Identity) -> Vec<u64> {
-    let gateway = Arc::new(Gateway::open(folder, store, 8 << 20, &|_, _| Ok(())).unwrap());
+    let gateway = Arc::new(
+        Gateway::open(folder, store, Resources { ram: 8 << 20, cache: 0 }, &|_, _| Ok(())).unwrap(),
+    );
     let listener = Listener::bind("127.0.0.1:0").unwrap();
     let host = listener.socket_address().unwrap().to_string();
-    let address = Address { host, key: folder.identity().unwrap().public_key() };
+    let address =
+        Address { host, key: folder.identity().unwrap().public_key(), is_attested: false };
     let stopper = listener.stopper().unwrap();
     let serving = gateway.clone();
-    let folder = folder.clone();
-    let server = std::thread::spawn(|| veilram_library::serve(listener, serving, folder, TIMEOUT));
+    let server = std::thread::spawn(|| veilram_library::serve(listener, serving, TIMEOUT));
 
     let mut reader = Reader::connect(&address.to_string(), reader, TIMEOUT).unwrap();
     assert_eq!(reader.list().unwrap().len(), published_files().len());
@@ -69,7 +73,7 @@ fn version_1_is_served_with_its_padding_and_readers_and_can_be_replaced() {
         let layout = folder.layout().unwrap().unwrap();
         assert_eq!(layout.padding, padding);
         let readers = folder.readers().unwrap();
-        assert!(readers.iter().map(|(_, name)| name).eq(["", "Ada Lövelace"]));
+        assert!(readers.iter().map(|(_, rights)| &rights.name).eq(["", "Ada Lövelace"]));
 
         // The settings hold the path that the store had when the sample was made.
         let store = copy.join(folder.store().unwrap().file_name().unwrap());
@@ -78,13 +82,16 @@ fn version_1_is_served_with_its_padding_and_readers_and_can_be_replaced() {
         assert_eq!(read_all(&folder, store.clone(), reader), blocks);
 
         let files = published_files();
-        let publication = Publication {
-            layout,
-            force: false,
-            files: files.iter().map(|(name, content)| (name.clone(), content.len() as u64)),
-            open: |name: &str| Ok(&files.iter().find(|file| file.0 == name).unwrap().1[..]),
+        let document = |(name, content): &(String, Vec<u8>)| {
+            Document::new(name.clone(), content.len() as u64, Date::UNKNOWN)
         };
-        let changes = folder.publish(store.clone(), publication, &mut |_| Ok(())).unwrap().changes;
+        let documents: Vec<_> = files.iter().map(document).collect();
+        let open = |name: &str| {
+            Ok(Box::new(&files.iter().find(|file| file.0 == name).unwrap().1[..]) as Box<dyn Read>)
+        };
+        let publication = Publication::new(layout, &documents, &open);
+        let changes =
+            folder.publish(store.clone(), publication, &mut |_, _| Ok(())).unwrap().changes;
         assert_eq!([changes.added, changes.changed, changes.removed].concat(), [""; 0]);
         assert_eq!(store.list("master").unwrap().len(), 1);
     }

@@ -1,18 +1,15 @@
 //! A server's two certificates: one for its own key, which commands pin, and one for browsers.
 
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use parking_lot::RwLock;
 use rcgen::{CertificateParams, DnType, KeyPair};
 use rustls::crypto::aws_lc_rs;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
+use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
-use rustls::{ServerConfig, version};
 use veilram_error::{Error, Result};
-use veilram_system::files::{cannot, replace};
+use veilram_http::CertificateFiles;
+use veilram_system::files::replace;
 
 use crate::folder::ServerFolder;
 use crate::format::PINNED_NAME;
@@ -25,17 +22,15 @@ const SELF_SIGNED: &str = "browser.pem";
 #[derive(Debug)]
 pub(crate) struct Certificates {
     pinned: Arc<CertifiedKey>,
-    for_browsers: RwLock<Arc<CertifiedKey>>,
-    /// The files that hold the chain and the key for browsers.
-    files: [PathBuf; 2],
+    for_browsers: CertificateFiles,
 }
 
 impl ResolvesServerCert for Certificates {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        Some(match hello.server_name() {
-            Some(PINNED_NAME) => self.pinned.clone(),
-            _ => self.for_browsers.read().clone(),
-        })
+        match hello.server_name() {
+            Some(PINNED_NAME) => Some(self.pinned.clone()),
+            _ => self.for_browsers.resolve(hello),
+        }
     }
 }
 
@@ -71,37 +66,10 @@ impl Certificates {
             )?;
         }
         let files = options.certificate.clone().unwrap_or([own.clone(), own]);
-        Ok(Self { pinned, for_browsers: RwLock::new(read_pem(&files)?.into()), files })
+        Ok(Self { pinned, for_browsers: CertificateFiles::load(files)? })
     }
 
     pub fn reload(&self) -> Result<()> {
-        read_pem(&self.files).map(|renewed| *self.for_browsers.write() = renewed.into())
+        self.for_browsers.reload()
     }
-
-    pub fn config(self: Arc<Self>) -> Result<Arc<ServerConfig>> {
-        let builder = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into());
-        let builder = builder.with_protocol_versions(&[&version::TLS13]).map_err(failed)?;
-        let mut config = builder.with_no_client_auth().with_cert_resolver(self);
-        config.alpn_protocols = vec![b"http/1.1".into()];
-        Ok(Arc::new(config))
-    }
-}
-
-fn read_pem([chain_path, key_path]: &[PathBuf; 2]) -> Result<CertifiedKey> {
-    let chain_path = chain_path.as_path();
-    let key_path = key_path.as_path();
-    let read = |path| std::fs::read(path).map_err(cannot("read", path));
-    let lacks =
-        |path: &Path, what| Error::invalid(format!("{} has no {what} in PEM", path.display()));
-    let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&read(chain_path)?).collect();
-    let chain = chain
-        .ok()
-        .filter(|chain| !chain.is_empty())
-        .ok_or_else(|| lacks(chain_path, "certificate"))?;
-    let key = PrivateKeyDer::from_pem_slice(&read(key_path)?)
-        .map_err(|_| lacks(key_path, "unencrypted private key"))?;
-    CertifiedKey::from_der(chain, key, &aws_lc_rs::default_provider()).map_err(|cause| {
-        let [key, chain] = [key_path, chain_path].map(Path::display);
-        Error::invalid(format!("{key} is no usable key for {chain}: {cause}")).with_source(cause)
-    })
 }

@@ -1,7 +1,7 @@
 //! The routes of `docs/table-api.md`.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
@@ -12,8 +12,8 @@ use hyper::{Method, Request, Response, StatusCode};
 use serde_json::json;
 use tokio::time::timeout;
 use veilram_error::{Error, Result};
+use veilram_http::{BINARY, JSON, LastUse};
 
-use super::connections::LastUse;
 use super::limits::{Limits, Permit};
 use crate::folder::Caller;
 use crate::format::{
@@ -21,7 +21,7 @@ use crate::format::{
     TableSize,
 };
 use crate::options::ServeOptions;
-use crate::service::{Metrics, Refusal, Service, Work};
+use crate::service::{Event, Metrics, Refusal, Service, Work};
 
 const BODY_TIME: Duration = Duration::from_secs(60);
 /// How long the rest of a refused body is read and discarded. A client that is still sending would
@@ -30,8 +30,6 @@ const DISCARD_TIME: Duration = Duration::from_secs(5);
 /// The position is rounded down to a multiple of this, so that clients cannot watch each other's
 /// activity closely.
 const POSITION_STEP: u64 = 1 << 16;
-const JSON: &str = "application/json";
-const BINARY: &str = "application/octet-stream";
 
 /// A route's answer is a content type and a body, or else a refusal.
 type Outcome = Result<(&'static str, Vec<u8>), Refusal>;
@@ -40,23 +38,12 @@ pub(super) struct Routes {
     service: Arc<Service>,
     limits: Limits,
     origins: Vec<String>,
-    started: Instant,
 }
 
-impl Routes {
-    pub fn new(service: Arc<Service>, options: &ServeOptions) -> Result<Self> {
-        let origins =
-            options.origins.iter().map(|origin| parse_origin(origin)).collect::<Result<_>>()?;
-        Ok(Self {
-            service,
-            limits: Limits::new(options.rate_limit),
-            origins,
-            started: Instant::now(),
-        })
-    }
+impl veilram_http::Routes for Routes {
+    type Body = Full<Bytes>;
 
-    /// Answers a request. If its token is valid, the time is noted in `last_use`.
-    pub async fn respond(
+    async fn respond(
         &self,
         request: Request<Incoming>,
         last_use: &LastUse,
@@ -81,6 +68,18 @@ impl Routes {
         }
         self.admit_origin(&head, headers);
         response
+    }
+
+    fn warn(&self, warning: String) {
+        (self.service.report)(Event::Note(warning));
+    }
+}
+
+impl Routes {
+    pub fn new(service: Arc<Service>, options: &ServeOptions) -> Result<Self> {
+        let origins =
+            options.origins.iter().map(|origin| parse_origin(origin)).collect::<Result<_>>()?;
+        Ok(Self { service, limits: Limits::new(options.rate_limit), origins })
     }
 
     /// Adds the CORS headers, if the request comes from a page of an allowed origin.
@@ -115,7 +114,7 @@ impl Routes {
             }
             (_, ["v1", path @ ..]) => {
                 let caller = self.authenticate(head)?;
-                last_use.set(self.started.elapsed());
+                last_use.renew();
                 let permit = self.limits.enter(&caller.name)?;
                 let size = inbox.size()?;
                 ApiRequest {

@@ -5,7 +5,7 @@ use std::fs::{self, Metadata};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use veilram_destination::Patterns;
 use veilram_error::{Error, Result};
 
 /// Says why an entry is left out on purpose, if it is. It is given the entry's canonical path, and
@@ -17,7 +17,7 @@ pub type Exclude<'a> = &'a dyn Fn(&Path, Option<&Metadata>) -> Result<Option<&'s
 pub struct Selection<'a> {
     pub(crate) top: PathBuf,
     real_top: PathBuf,
-    patterns: Gitignore,
+    patterns: Patterns,
     /// Leaves out what belongs to the vault itself.
     pub exclude: Option<Exclude<'a>>,
     /// Whether folders on other file systems are taken without their content.
@@ -34,24 +34,10 @@ pub(crate) enum Selected {
 }
 
 impl<'a> Selection<'a> {
-    /// Takes all of `top` but what the patterns exclude. They have gitignore's syntax, and count from
-    /// `top`. One that begins with the whole path of `top` counts from there too.
+    /// Takes all of `top` but what the patterns exclude.
     pub fn new(top: &Path, patterns: &[String]) -> Result<Self> {
         let real_top = top.canonicalize().unwrap_or_else(|_| top.to_owned());
-        let tops = [real_top.clone(), std::path::absolute(top).unwrap_or_default()];
-        let invalid =
-            |cause: ignore::Error| Error::invalid(format!("cannot exclude by a pattern: {cause}"));
-        let mut builder = GitignoreBuilder::new(".");
-        for pattern in patterns {
-            let (negation, glob) = pattern.split_at(usize::from(pattern.starts_with('!')));
-            let below = tops
-                .iter()
-                .filter_map(|top| glob.strip_prefix(top.to_str()?.trim_end_matches('/')));
-            for glob in below.filter(|rest| rest.starts_with('/')).chain([glob]) {
-                builder.add_line(None, &format!("{negation}{glob}")).map_err(invalid)?;
-            }
-        }
-        let patterns = builder.build().map_err(invalid)?;
+        let patterns = Patterns::new(top, patterns)?;
         Ok(Self {
             top: top.to_owned(),
             real_top,
@@ -76,7 +62,7 @@ impl<'a> Selection<'a> {
         let is_top = below.as_os_str().is_empty();
         let found = fs::symlink_metadata(self.unfollowed(below));
         let is_folder = found.as_ref().is_ok_and(Metadata::is_dir);
-        if !is_top && self.patterns.matched(below, is_folder).is_ignore() {
+        if !is_top && self.patterns.exclude(below, is_folder) {
             return Ok(Selected::Excluded);
         }
         let Some(exclude) = self.exclude else { return Ok(Selected::Taken(found)) };
@@ -94,8 +80,7 @@ impl<'a> Selection<'a> {
     /// Returns whether the patterns exclude an entry or a folder above it.
     pub(crate) fn is_excluded(&self, below: &Path, is_folder: bool) -> bool {
         let mut above = below.ancestors().skip(1).filter(|up| !up.as_os_str().is_empty());
-        self.patterns.matched(below, is_folder).is_ignore()
-            || above.any(|up| self.patterns.matched(up, true).is_ignore())
+        self.patterns.exclude(below, is_folder) || above.any(|up| self.patterns.exclude(up, true))
     }
 }
 

@@ -4,11 +4,11 @@
 //! itself, and then writes one line to the file `serving`: the format's version, the edition's
 //! name, and the code and message of an error if it cannot serve the edition.
 
-use std::fs::File;
+use std::fs::{File, TryLockError};
 use std::time::Duration;
 
 use veilram_error::{Error, Result};
-use veilram_system::files::{open_lock, read_if_there, replace};
+use veilram_system::files::{cannot, open_lock, read_if_there, replace};
 
 use super::PrivateFolder;
 use crate::edition::Edition;
@@ -46,6 +46,22 @@ impl PrivateFolder {
 
     pub(crate) fn lock_to_publish(&self) -> Result<File> {
         self.lock("publish.lock", "`publish`")
+    }
+
+    /// Waits until no other `publish` or upload is changing the edition.
+    pub(crate) fn lock_to_change(
+        &self,
+        keep_waiting: &mut dyn FnMut() -> Result<()>,
+    ) -> Result<File> {
+        let file = self.lock_file("change.lock")?;
+        while let Err(failure) = file.try_lock() {
+            if let TryLockError::Error(cause) = failure {
+                return Err(cannot("lock", &self.0)(cause));
+            }
+            keep_waiting()?;
+            std::thread::sleep(POLL_INTERVAL);
+        }
+        Ok(file)
     }
 
     pub(crate) fn lock_to_serve(&self) -> Result<File> {

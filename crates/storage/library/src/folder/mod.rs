@@ -1,7 +1,9 @@
 //! The gateway's private folder: its key, the current edition, and the readers.
 
 mod handover;
+mod invitations;
 mod owned;
+mod partitions;
 mod readers;
 
 use std::fs::{self, File};
@@ -11,16 +13,21 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use veilram_crypto::Entropy;
 use veilram_error::{Error, Result};
-use veilram_system::files::{cannot, new_folder, parse_toml, replace, sync_parent};
+use veilram_system::files::{
+    cannot, new_folder, parse_toml, remove_if_there, replace, sync_parent,
+};
 use veilram_tls::Identity;
 use zeroize::Zeroizing;
 
 pub(crate) use self::handover::{GatewayStatus, POLL_INTERVAL};
-use self::owned::OwnedFolders;
+pub(crate) use self::owned::OwnedFolders;
+pub(crate) use self::partitions::PartitionsFolder;
 use crate::edition::Edition;
 use crate::format::{BlockLayout, Settings, VERSION};
 
 const SETTINGS: &str = "library.toml";
+const DAMAGED: &str = "damaged";
+const PROVISIONED: &str = "provisioned";
 const MAX_SETTINGS_BYTES: usize = 1 << 16;
 
 /// The gateway's private folder. Whoever can read it can read the collection.
@@ -118,7 +125,35 @@ impl PrivateFolder {
 
     /// Returns the folders that this library made below `parent` in its store.
     pub(crate) fn owned(&self, parent: &'static str) -> OwnedFolders {
-        OwnedFolders { records: self.0.join("owned"), parent }
+        OwnedFolders::new(&self.0, parent)
+    }
+
+    /// Makes a file without a name. It may hold documents, since whoever can read this folder can read them.
+    pub(crate) fn scratch_file(&self) -> Result<File> {
+        tempfile::tempfile_in(&self.0).map_err(cannot("write in", &self.0))
+    }
+
+    pub(crate) fn free_bytes(&self) -> Option<u64> {
+        veilram_system::files::free_bytes(&self.0)
+    }
+
+    /// Notes whether the master may be damaged, so that the next `publish` writes all of it anew.
+    pub(crate) fn set_damaged(&self, is_damaged: bool) -> Result<()> {
+        let path = self.0.join(DAMAGED);
+        if is_damaged { replace(path, "") } else { remove_if_there(&path).map(drop) }
+    }
+
+    pub(crate) fn is_damaged(&self) -> bool {
+        self.0.join(DAMAGED).exists()
+    }
+
+    pub(crate) fn note_provisioned(&self) -> Result<()> {
+        replace(self.0.join(PROVISIONED), "")
+    }
+
+    /// Whether an attested gateway was ever given this library. Such a one learns of no change by itself.
+    pub fn was_provisioned(&self) -> bool {
+        self.0.join(PROVISIONED).exists()
     }
 
     /// Returns the gateway's key, which is made at the first call.

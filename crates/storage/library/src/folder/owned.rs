@@ -3,25 +3,29 @@
 //! A store may also hold another library or somebody's files, and its listing cannot be trusted.
 //! So a folder is recorded in the private folder before it is written, and no other is deleted.
 
-use std::fs;
-use std::io::ErrorKind::NotFound;
-use std::path::PathBuf;
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
 
 use veilram_error::Result;
 use veilram_store::BlobStore;
-use veilram_system::files::{cannot, replace, sync_parent};
+use veilram_system::files::{cannot, names_in, remove_if_there, replace, sync_parent};
 
 use crate::format::FolderId;
 
 /// The library's own folders below one folder of the store.
 pub(crate) struct OwnedFolders {
     /// The local folder that holds an empty file `PARENT-ID` for each.
-    pub records: PathBuf,
+    records: PathBuf,
     /// The store's folder that they lie in.
-    pub parent: &'static str,
+    parent: &'static str,
 }
 
 impl OwnedFolders {
+    /// The records lie below the local folder `home`.
+    pub fn new(home: &Path, parent: &'static str) -> Self {
+        Self { records: home.join("owned"), parent }
+    }
+
     fn record(&self, id: FolderId) -> PathBuf {
         self.records.join(format!("{}-{id}", self.parent))
     }
@@ -38,24 +42,21 @@ impl OwnedFolders {
     /// Deletes a folder that was claimed, and then its record.
     pub fn delete(&self, store: &dyn BlobStore, id: FolderId) -> Result<()> {
         store.delete(&format!("{}/{id}", self.parent))?;
-        match fs::remove_file(self.record(id)) {
-            Err(cause) if cause.kind() == NotFound => Ok(()),
-            removed => removed.map_err(cannot("remove", &self.record(id))),
-        }
+        remove_if_there(&self.record(id)).map(drop)
     }
 
-    /// Deletes every recorded folder but `kept`.
-    pub fn delete_all_but(&self, store: &dyn BlobStore, kept: Option<FolderId>) -> Result<()> {
-        let records = match fs::read_dir(&self.records) {
-            Err(cause) if cause.kind() == NotFound => return Ok(()),
-            records => records.map_err(cannot("list", &self.records))?,
-        };
-        for record in records {
-            let name = record.map_err(cannot("list", &self.records))?.file_name();
-            if let Some((parent, id)) = name.to_string_lossy().split_once('-')
+    /// Deletes every recorded folder but those that are `kept`.
+    pub fn delete_all_but(
+        &self,
+        store: &dyn BlobStore,
+        kept: impl IntoIterator<Item = FolderId>,
+    ) -> Result<()> {
+        let kept: HashSet<_> = kept.into_iter().collect();
+        for name in names_in(&self.records)? {
+            if let Some((parent, id)) = name.split_once('-')
                 && parent == self.parent
                 && let Some(id) = FolderId::parse(id)
-                && Some(id) != kept
+                && !kept.contains(&id)
             {
                 self.delete(store, id)?;
             }

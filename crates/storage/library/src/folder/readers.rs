@@ -1,59 +1,79 @@
-//! The readers who are let in. Each has a file that is named after its key, and holds its name.
+//! The readers who are let in. Each has a file `KEY.json` with its rights.
+//!
+//! Before version 3 a reader had a file `KEY` with its name alone. Rights have another file name, so that an
+//! older gateway shuts a limited reader out rather than opening all to it.
 
-use std::fs;
-use std::path::PathBuf;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use veilram_error::{Error, Result};
-use veilram_system::files::{cannot, read_if_there, replace, sync_parent};
+use veilram_system::files::{
+    cannot, names_in, read_if_there, remove_if_there, replace, sync_parent,
+};
 use veilram_tls::PublicKey;
 
 use super::PrivateFolder;
+use crate::format::Rights;
 
 const READERS: &str = "readers";
-const MAX_READER_NAME: usize = 256;
+
+/// Writes a file, and makes its folder if need be.
+pub(super) fn write_json(path: PathBuf, value: &impl Serialize) -> Result<()> {
+    let folder = path.parent().unwrap_or(&path);
+    veilram_system::owner::create_folders(folder, 0o777)
+        .and_then(|()| sync_parent(folder))
+        .map_err(cannot("create", folder))?;
+    let text = serde_json::to_vec(value).map_err(|cause| Error::other(cause.to_string()))?;
+    replace(path, text)
+}
+
+pub(super) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    let damaged = |cause| Error::invalid(format!("{} cannot be read: {cause}", path.display()));
+    read_if_there(path)?.map(|text| serde_json::from_slice(&text).map_err(damaged)).transpose()
+}
 
 impl PrivateFolder {
-    fn reader_path(&self, key: PublicKey) -> PathBuf {
-        self.0.join(READERS).join(key.to_string())
+    /// Returns the paths of a reader's rights, and of its name alone.
+    fn reader_paths(&self, key: PublicKey) -> [PathBuf; 2] {
+        [".json", ""].map(|ending| self.0.join(READERS).join(format!("{key}{ending}")))
     }
 
-    /// Registers a reader, or renames one.
-    pub fn allow(&self, key: PublicKey, name: &str) -> Result<()> {
-        if name.len() > MAX_READER_NAME || name.contains(char::is_control) {
-            return Err(Error::invalid("a reader's name is one line of up to 256 bytes"));
-        }
-        let folder = self.0.join(READERS);
-        veilram_system::owner::create_folders(&folder, 0o777)
-            .and_then(|()| sync_parent(&folder))
-            .map_err(cannot("create", &folder))?;
-        replace(self.reader_path(key), name)
+    /// Registers a reader, or changes its rights.
+    pub fn allow(&self, key: PublicKey, rights: &Rights) -> Result<()> {
+        let [path, unlimited] = self.reader_paths(key);
+        write_json(path, rights)?;
+        remove_if_there(&unlimited).map(drop)
     }
 
     /// Shuts a reader out, from its next block on.
     pub fn revoke(&self, key: PublicKey) -> Result<()> {
-        let path = self.reader_path(key);
-        fs::remove_file(&path).and_then(|()| sync_parent(&path)).map_err(cannot("remove", &path))
+        self.reader_paths(key).iter().rev().try_for_each(|path| remove_if_there(path).map(drop))
     }
 
-    pub(crate) fn is_allowed(&self, key: PublicKey) -> bool {
-        self.reader_path(key).is_file()
+    /// Returns what a key may do, if it is a reader's.
+    pub fn rights(&self, key: PublicKey) -> Result<Option<Rights>> {
+        let [path, unlimited] = self.reader_paths(key);
+        if let Some(rights) = read_json(&path)? {
+            return Ok(Some(rights));
+        }
+        let name = read_if_there(&unlimited)?;
+        Ok(name.map(|name| Rights {
+            name: String::from_utf8_lossy(&name).into(),
+            ..Rights::default()
+        }))
     }
 
-    /// Returns the readers' keys and names, sorted by name.
-    pub fn readers(&self) -> Result<Vec<(PublicKey, String)>> {
-        let folder = self.0.join(READERS);
+    /// Returns the readers' keys and rights, sorted by name.
+    pub fn readers(&self) -> Result<Vec<(PublicKey, Rights)>> {
+        let files = names_in(&self.0.join(READERS))?;
+        let keys: BTreeSet<_> = files.iter().map(|file| file.trim_end_matches(".json")).collect();
         let mut readers = Vec::new();
-        if !folder.exists() {
-            return Ok(readers);
+        for key in keys.into_iter().filter_map(|key| key.parse().ok()) {
+            readers.extend(self.rights(key)?.map(|rights| (key, rights)));
         }
-        for entry in fs::read_dir(&folder).map_err(cannot("list", &folder))? {
-            let entry = entry.map_err(cannot("list", &folder))?;
-            if let Ok(key) = entry.file_name().to_string_lossy().parse::<PublicKey>() {
-                let name = read_if_there(&entry.path())?;
-                readers.extend(name.map(|name| (key, String::from_utf8_lossy(&name).into_owned())));
-            }
-        }
-        readers.sort_by_cached_key(|(key, name)| (name.clone(), key.to_string()));
+        readers.sort_by(|(_, a), (_, b)| a.name.cmp(&b.name));
         Ok(readers)
     }
 }

@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::error_code::ErrorCode;
-use super::stored::Listed;
+use super::stored::{Date, Listed, Rights, StoredEdition};
 
-pub(crate) const PROTOCOL_VERSION: u8 = 2;
+pub(crate) const PROTOCOL_VERSION: u8 = 3;
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Request {
@@ -17,6 +17,23 @@ pub(crate) enum Request {
         /// Whether the name may be a folder's.
         with_folders: bool,
     },
+    /// After a `Welcome`, 2^`size_bits` bytes follow: a message that lists the files by their paths below
+    /// `name`, their contents, and zeros.
+    Put {
+        name: String,
+        may_replace: bool,
+        size_bits: u8,
+    },
+    Remove {
+        name: String,
+        with_folders: bool,
+    },
+    /// Anybody may ask an attested gateway for these. With a nonce, they include a quote.
+    Credentials {
+        nonce: Option<[u8; 32]>,
+    },
+    /// After a `Welcome`, a message with a [`Provision`] follows.
+    Provision,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -35,6 +52,38 @@ pub(crate) enum Reply {
     Start(Start),
     /// The block's bytes follow the message.
     Block,
+    /// So many files were stored or removed, or are served after a provision.
+    Done {
+        files: u64,
+    },
+    Credentials(Credentials),
+}
+
+/// What an attested gateway shows of itself.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Credentials {
+    /// It has none before it is provisioned.
+    pub endorsement: Option<Endorsement>,
+    pub quote: Vec<u8>,
+    pub collateral: Vec<Vec<u8>>,
+}
+
+/// The owner's word that a TLS key is that of the library's gateway.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Endorsement {
+    /// In seconds since 1970.
+    pub valid_until: i64,
+    pub signature: Vec<u8>,
+}
+
+/// All that an attested gateway needs.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Provision {
+    pub edition_version: u32,
+    pub edition: StoredEdition,
+    pub readers: Vec<([u8; 32], Rights)>,
+    pub endorsement: Endorsement,
+    pub collateral: Vec<Vec<u8>>,
 }
 
 /// What the blocks of a fetch hold. The secret fields have a fixed width on the wire.
@@ -49,6 +98,8 @@ pub(crate) struct Start {
     pub first_file: u32,
     #[serde(with = "postcard::fixint::le")]
     pub files: u32,
+    /// The date of a file. Those of a folder's files are in the listing.
+    pub modified: Date,
     /// The number of blocks that follow, with the padding.
     pub blocks: u64,
     pub block_size: u64,

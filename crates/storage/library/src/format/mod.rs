@@ -8,8 +8,11 @@ mod messages;
 mod stored;
 
 pub(crate) use error_code::ErrorCode;
-pub(crate) use messages::{Found, PROTOCOL_VERSION, Reply, Request, Start};
-pub use stored::{BlockLayout, Listed, Padding};
+pub(crate) use messages::{
+    Credentials, Endorsement, Found, PROTOCOL_VERSION, Provision, Reply, Request, Start,
+};
+pub use stored::{Arrangement, BlockLayout, Date, Listed, Padding, Rights};
 pub(crate) use stored::{
-    Contents, Digest, Entry, FolderId, MASTERS, Settings, StoredEdition, VERSION, WORK,
+    Contents, Digest, Entry, FolderId, Invitation, MASTERS, PartitionsRecord, Settings, Source,
+    StoredEdition, UPDATES, UndatedEntry, VERSION, Volume, WORK,
 };

@@ -2,7 +2,7 @@
 
 use veilram_error::{Error, Result};
 
-use crate::edition::Edition;
+use crate::master::Master;
 
 /// A smaller collection is filled up to this, so that its rounds have some length.
 const MIN_BYTES: u64 = 4 << 20;
@@ -12,6 +12,15 @@ const INDEX_BYTES: u64 = 80;
 const OBJECT_BYTES: u64 = 1 << 20;
 /// A store that is far away gets at least so many requests at once.
 const REMOTE_THREADS: usize = 8;
+
+/// What a gateway may use of its machine.
+#[derive(Clone, Copy, Debug)]
+pub struct Resources {
+    /// The memory, in bytes.
+    pub ram: u64,
+    /// The bytes on its disk for the cache of the partitions. With 0, that lies in memory.
+    pub cache: u64,
+}
 
 #[derive(Clone, Copy)]
 pub(super) struct MemoryBudget {
@@ -28,9 +37,10 @@ pub(super) struct MemoryBudget {
 }
 
 impl MemoryBudget {
-    pub fn new(ram: u64, edition: &Edition, catalogue_bytes: u64, is_remote: bool) -> Result<Self> {
-        let block_size = edition.layout().block_size;
-        let slots = edition.stored.blocks.max((MIN_BYTES / block_size).clamp(4, 256));
+    pub fn new(ram: u64, master: &Master, catalogue_bytes: u64) -> Result<Self> {
+        let block_size = master.size as u64;
+        let is_remote = master.store.is_shared();
+        let slots = master.count.max((MIN_BYTES / block_size).clamp(4, 256));
         // This counts twice, since two editions are held during an update.
         let fixed = 2 * (catalogue_bytes + slots * INDEX_BYTES);
         let least = fixed + (16 * block_size).max(1 << 20);
@@ -51,6 +61,11 @@ impl MemoryBudget {
         let free = ram - fixed - threads as u64 * per_object * block_size;
         let round_reads = (free / 2 / block_size).min(slots / 2) as usize;
         Ok(Self { slots, block_size: block_size as usize, per_object, threads, round_reads, free })
+    }
+
+    /// Returns the blocks that move for each read: a refresh reads and writes the array once in a round.
+    pub fn blocks_per_read(self) -> u64 {
+        2 * self.slots / self.round_reads.max(1) as u64
     }
 }
 

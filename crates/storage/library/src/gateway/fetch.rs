@@ -2,13 +2,15 @@
 //!
 //! The store and the network see one run of equal reads, whose number is the padded size.
 
+use std::sync::Arc;
+
 use veilram_crypto::{Entropy, Key, Stream};
-use veilram_error::{Error, ErrorKind, Result};
+use veilram_error::Result;
 
 use super::Gateway;
-use super::served::ServedEdition;
+use super::served::{ServedEdition, View};
 use crate::catalogue::Selection;
-use crate::format::{FolderId, Found, Start};
+use crate::format::{Date, Found, Rights, Start};
 
 /// What [`Gateway::fetch`] gives.
 pub(crate) enum FetchPart<'a> {
@@ -16,7 +18,7 @@ pub(crate) enum FetchPart<'a> {
     Wait,
     /// The encoded listing, which comes before the start of a folder.
     Listing(&'a [u8]),
-    /// The fetch begins, or begins again because the library was republished.
+    /// The fetch begins, or begins again because the master was written anew.
     Start(Start),
     /// The next block.
     Block(&'a [u8]),
@@ -24,106 +26,96 @@ pub(crate) enum FetchPart<'a> {
 
 /// How far a fetch has come in one edition.
 struct FetchState {
-    edition: FolderId,
-    /// The selection's files are those that have blocks left to read.
+    served: Arc<ServedEdition>,
+    view: Arc<View>,
     selection: Selection,
     has_listing: bool,
-    /// The blocks that were read of the first of those files.
-    blocks_of_file: u64,
-    /// All blocks that were read, with the padding.
-    done: u64,
 }
 
 impl FetchState {
-    /// Starts a fetch. If a new edition has removed the name, as many blocks are read as `before`,
-    /// so that the number of reads does not show that the name is one of those that are gone.
-    fn new(served: &ServedEdition, mut selection: Selection, before: Option<Self>) -> Self {
-        let mut has_listing = selection.found == Found::Folder;
-        if let Some(before) = before.filter(|_| selection.files.is_empty()) {
-            selection.reads = before.selection.reads;
-            has_listing = before.has_listing;
-        }
-        Self { edition: served.edition.id(), selection, has_listing, blocks_of_file: 0, done: 0 }
-    }
-
-    fn start(&self, served: &ServedEdition) -> Start {
+    fn start(&self) -> Start {
         let Selection { found, files, reads, blocks } = &self.selection;
-        let block_size = served.edition.layout().block_size;
-        let size = match found {
-            Found::File => served.catalogue.entries[files.start].file.size,
-            _ => blocks * block_size,
-        };
-        let first_file = files.start as u32;
-        let files = files.len() as u32;
-        Start { found: *found, size, first_file, files, blocks: *reads, block_size }
-    }
-
-    /// Returns the next block, unless only padding is left.
-    fn block(&self, served: &ServedEdition) -> Option<u32> {
-        let entry = served.catalogue.entries[self.selection.files.clone()].first()?;
-        Some((entry.first + self.blocks_of_file) as u32)
-    }
-
-    fn advance(&mut self, served: &ServedEdition) {
-        self.done += 1;
-        self.blocks_of_file += 1;
-        let entry = served.catalogue.entries[self.selection.files.clone()].first();
-        if entry.is_some_and(|entry| entry.blocks == self.blocks_of_file) {
-            self.selection.files.start += 1;
-            self.blocks_of_file = 0;
+        let block_size = self.served.edition.layout().block_size;
+        let file = (*found == Found::File).then(|| &self.view.catalogue.entries[files.start].file);
+        Start {
+            found: *found,
+            size: file.map_or(blocks * block_size, |file| file.size),
+            first_file: files.start as u32,
+            files: files.len() as u32,
+            modified: file.map_or(Date::UNKNOWN, |file| file.modified),
+            blocks: *reads,
+            block_size,
         }
+    }
+
+    /// Returns the blocks to read: those of the files, and then random ones.
+    fn blocks(&self, random: &mut Stream) -> impl Iterator<Item = u32> {
+        let entries = self.view.catalogue.entries[self.selection.files.clone()].iter();
+        let mut own = entries.flat_map(|entry| entry.first..entry.first + entry.blocks);
+        (0..self.selection.reads).map(move |_| {
+            let padding = random.below(self.served.blocks as u32);
+            own.next().map_or(padding, |block| block as u32)
+        })
     }
 }
 
 impl Gateway {
-    /// Reads what `name` stands for. A new edition begins the fetch again, whether or not it
-    /// changed those files. `buffer` is for reuse.
+    /// Reads what `name` stands for, from one edition. If that edition's source is replaced, the fetch begins
+    /// again, whether or not its files have changed. `buffer` is for reuse.
     pub(crate) fn fetch(
         &self,
-        name: &str,
-        with_folders: bool,
+        rights: &Rights,
+        (name, with_folders): (&str, bool),
         buffer: &mut Vec<u8>,
         sink: &mut dyn FnMut(FetchPart) -> Result<()>,
     ) -> Result<()> {
-        let mut random = Stream::new(&Key::from_bytes(Entropy::from_os()?.bytes()), 0);
-        let mut current: Option<FetchState> = None;
+        let mut before: Option<FetchState> = None;
         loop {
-            self.check_running()?;
             let served = self.served();
-            let mut state = match current {
-                Some(state) if state.edition == served.edition.id() => state,
-                before => {
-                    let selection = served.catalogue.select(name, with_folders);
-                    let state = FetchState::new(&served, selection, before);
-                    if state.has_listing {
-                        sink(FetchPart::Listing(&served.listing))?;
-                    }
-                    sink(FetchPart::Start(state.start(&served)))?;
-                    state
-                }
-            };
-            let padding = random.below(served.rounds.budget.slots as u32);
-            let wanted = state.block(&served).unwrap_or(padding);
-            match served.rounds.read(wanted, buffer).map_err(for_reader)? {
-                Some(block) => {
-                    sink(FetchPart::Block(block))?;
-                    state.advance(&served);
-                }
-                None => sink(FetchPart::Wait)?,
+            let view = served.view(rights);
+            let mut selection = view.catalogue.select(name, with_folders);
+            let mut has_listing = selection.found == Found::Folder;
+            // The number of reads must not show that the name is one of those that a new edition has removed.
+            if let Some(before) = before.filter(|_| selection.files.is_empty()) {
+                selection.reads = before.selection.reads;
+                has_listing = before.has_listing;
             }
-            if state.done == state.selection.reads {
+            let state = FetchState { served, view, selection, has_listing };
+            if self.fetch_from(&state, buffer, sink)? {
                 return Ok(());
             }
-            current = Some(state);
+            before = Some(state);
         }
     }
-}
 
-/// A store that is full, or that refuses the gateway, must not look like the reader's own trouble.
-fn for_reader(error: Error) -> Error {
-    match error.kind() {
-        ErrorKind::Tampered => error,
-        _ => Error::new(ErrorKind::Unreachable, format!("the gateway cannot serve now: {error}"))
-            .with_source(error),
+    /// Returns false if the source was replaced before the end.
+    fn fetch_from(
+        &self,
+        state: &FetchState,
+        buffer: &mut Vec<u8>,
+        sink: &mut dyn FnMut(FetchPart) -> Result<()>,
+    ) -> Result<bool> {
+        if state.has_listing {
+            sink(FetchPart::Listing(&state.view.listing))?;
+        }
+        sink(FetchPart::Start(state.start()))?;
+        let source = &state.served.source;
+        let mut random = Stream::new(&Key::from_bytes(Entropy::from_os()?.bytes()), 0);
+        let mut blocks = state.blocks(&mut random);
+        let mut batch = Vec::new();
+        loop {
+            batch.extend(blocks.by_ref().take(source.batch() - batch.len()));
+            if batch.is_empty() {
+                return Ok(true);
+            }
+            self.check_running()?;
+            if self.served().source.id() != source.id() {
+                return Ok(false);
+            }
+            match source.read(&batch, buffer, &mut |block| sink(FetchPart::Block(block)))? {
+                true => batch.clear(),
+                false => sink(FetchPart::Wait)?,
+            }
+        }
     }
 }

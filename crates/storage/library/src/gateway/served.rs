@@ -1,69 +1,75 @@
-//! One edition with its arrays, as the gateway serves it.
+//! One edition as the gateway serves it, and the parts of it that readers see.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use veilram_crypto::Entropy;
-use veilram_error::{Error, Result};
+use parking_lot::Mutex;
+use veilram_error::Result;
 use veilram_store::BlobStore;
 
-use super::array::Array;
-use super::budget::MemoryBudget;
-use super::refresh::Sound;
-use super::rounds::Rounds;
-use super::shuffle::{ArrayBuilder, Progress};
+use super::shuffle::Progress;
+use super::source::{Source, Workshop};
 use crate::catalogue::Catalogue;
 use crate::edition::Edition;
-use crate::folder::PrivateFolder;
-use crate::format::{FolderId, Reply, WORK};
+use crate::format::{Reply, Rights};
+use crate::master::Master;
+
+/// The views of limited readers are forgotten once there are so many.
+const MOST_VIEWS: usize = 32;
+
+/// The files that a reader may see.
+pub(crate) struct View {
+    pub catalogue: Catalogue,
+    /// The listing, encoded as it is sent.
+    pub listing: Vec<u8>,
+}
+
+impl View {
+    fn new(catalogue: Catalogue) -> Arc<Self> {
+        Arc::new(Self { listing: Reply::Listing(catalogue.listing()).encode(), catalogue })
+    }
+}
 
 /// One edition, ready to be read.
 pub(super) struct ServedEdition {
     pub edition: Edition,
-    pub catalogue: Catalogue,
-    /// The listing, encoded as it is sent.
-    pub listing: Arc<Vec<u8>>,
-    pub rounds: Arc<Rounds>,
-    /// Names the folder below [`WORK`] that holds the arrays.
-    pub work_id: FolderId,
+    pub source: Source,
+    /// The number of the master's blocks.
+    pub blocks: u64,
+    whole: Arc<View>,
+    limited: Mutex<HashMap<Vec<String>, Arc<View>>>,
 }
 
 impl ServedEdition {
-    /// Shuffles the master into new arrays, and starts the thread that refreshes them. The shuffle
-    /// leaves `in_use` bytes of the `ram` to the edition that is still being served.
+    /// Reads the catalogue, and gets a source ready.
     pub fn build(
-        private: &PrivateFolder,
-        store: &Arc<dyn BlobStore>,
+        workshop: &Workshop,
         edition: Edition,
-        ram: u64,
-        in_use: u64,
+        current: Option<&Source>,
         progress: Progress,
     ) -> Result<Self> {
-        let catalogue = edition.catalogue(&**store)?;
-        let entropy = Entropy::from_os()?;
-        let budget = MemoryBudget::new(ram, &edition, catalogue.memory(), store.is_shared())?;
-        let work = private.owned(WORK);
-        let work_id = FolderId(entropy.bytes());
-        let folder = work.claim(work_id)?;
-        let discard = |_: &Error| drop(work.delete(&**store, work_id));
-        let memory = budget.free.saturating_sub(in_use).max(budget.free / 8);
-        let master = edition.slots(store);
-        let builder = ArrayBuilder::new(&master, &folder, (budget, memory), &entropy, progress);
-        let reserve = |arrays: [Array; 2]| match store.is_shared() {
-            true => Ok(arrays),
-            false => builder.reserve(&arrays[0].slots).map(|()| arrays),
-        };
-        let arrays = builder.run().and_then(reserve).inspect_err(discard)?;
-        let rounds = Arc::new(Rounds::new(arrays, folder, budget, entropy));
-        let refresher = rounds.clone();
-        (std::thread::Builder::new().spawn(move || refresher.keep_fresh(&Sound)))
-            .map_err(|cause| Error::io("cannot start a thread", cause))
-            .inspect_err(discard)?;
-        Ok(Self {
-            edition,
-            listing: Reply::Listing(catalogue.listing()).encode().into(),
-            catalogue,
-            rounds,
-            work_id,
-        })
+        let store: Arc<dyn BlobStore> = workshop.store.clone();
+        let contents = edition.contents(&*store)?;
+        let master = Master::new(&store, &edition, &contents.earlier);
+        let layout = edition.layout();
+        let catalogue = Catalogue::new(contents.entries, layout.padding);
+        drop(contents.sources);
+        let needs = (layout.arrangement, catalogue.memory());
+        let source = workshop.source_for(&master, needs, current, progress)?;
+        let whole = View::new(catalogue);
+        Ok(Self { edition, source, blocks: master.count, whole, limited: Mutex::default() })
+    }
+
+    pub fn view(&self, rights: &Rights) -> Arc<View> {
+        if rights.folders.is_empty() {
+            return self.whole.clone();
+        }
+        let mut views = self.limited.lock();
+        if views.len() > MOST_VIEWS {
+            views.clear();
+        }
+        let padding = self.edition.layout().padding;
+        let make = || View::new(self.whole.catalogue.limited_to(rights, padding));
+        views.entry(rights.folders.clone()).or_insert_with(make).clone()
     }
 }

@@ -15,12 +15,13 @@ use super::array::Array;
 use super::budget::{MemoryBudget, returnable};
 use super::tiling::{POSITION, Tiling};
 use super::workers::for_each_in_order;
+use crate::master::Master;
 use crate::slots::{Slots, explain_missing};
 
 const TILE_OBJECT_BYTES: u64 = 2 << 20;
 
 /// A callback that is told the bytes done and the bytes in all. An error from it ends the shuffle.
-pub(super) type Progress<'a> = &'a (dyn Fn(u64, u64) -> Result<()> + Sync);
+pub(crate) type Progress<'a> = &'a (dyn Fn(u64, u64) -> Result<()> + Sync);
 
 /// The store's folder for the cells of one stripe's shuffle.
 struct Cells<'a> {
@@ -50,7 +51,7 @@ impl Scratch for Cells<'_> {
 type Buffers = (Vec<u8>, Vec<u8>);
 
 pub(super) struct ArrayBuilder<'a> {
-    master: &'a Slots,
+    master: &'a Master,
     folder: &'a str,
     budget: MemoryBudget,
     tiling: Tiling,
@@ -62,7 +63,7 @@ pub(super) struct ArrayBuilder<'a> {
 impl<'a> ArrayBuilder<'a> {
     /// Prepares to work below `folder`, in `memory` bytes.
     pub fn new(
-        master: &'a Slots,
+        master: &'a Master,
         folder: &'a str,
         (budget, memory): (MemoryBudget, u64),
         entropy: &'a Entropy,
@@ -154,8 +155,7 @@ impl<'a> ArrayBuilder<'a> {
                 cut.fill(0);
             }
             for object in master.objects(range.start..range.end.min(master.count)) {
-                blocks.resize((object.end - object.start) as usize * master.sealed_size(), 0);
-                master.read(std::slice::from_ref(&object), blocks)?;
+                master.read(&object, blocks)?;
                 for (at, block) in
                     (object.start - range.start..).zip(blocks.chunks(master.sealed_size()))
                 {

@@ -8,7 +8,7 @@ use veilram_error::ErrorKind;
 use veilram_store::{BlobStore, MemoryStore, Observed, Observer, Operation};
 
 use super::array::Array;
-use super::audit::{self, BLOCK_SIZE, BLOCKS, BUDGET, MEMORY};
+use super::audit::arrays::{self as audit, BLOCK_SIZE, BLOCKS, BUDGET, MEMORY};
 use super::budget::MemoryBudget;
 use super::refresh::{Refresh, Sound};
 use super::rounds::Rounds;
@@ -180,18 +180,4 @@ fn an_array_that_is_replayed_from_before_its_refresh_is_refused() {
         (right, replayed)
     });
     assert_eq!(outcome, (true, Err(ErrorKind::Tampered)));
-}
-
-#[test]
-fn the_audit_passes_and_catches_the_leaky_variant() {
-    let failed = |leaky: bool| {
-        audit::run(1, leaky.then_some(audit::LEAKS[0]))
-            .unwrap()
-            .checks
-            .into_iter()
-            .filter(|check| !check.passed)
-            .collect::<Vec<_>>()
-    };
-    assert!(failed(false).is_empty(), "{:?}", failed(false));
-    assert!(!failed(true).is_empty());
 }

@@ -1,13 +1,18 @@
-//! Comparing a new edition with the one that it replaces.
+//! Comparing the documents with the edition that they replace.
+//!
+//! A reader's upload is no part of the owner's folder, so it stays until the owner's own file is in its way.
 
-use std::sync::Arc;
+use std::collections::HashSet;
+use std::io;
 
-use veilram_error::{Error, ErrorKind, Result};
-use veilram_store::BlobStore;
+use veilram_error::{Error, Result};
 
+use super::documents::Document;
 use crate::catalogue::position;
-use crate::edition::Edition;
-use crate::format::{Contents, Digest, Entry};
+use crate::format::{Contents, Digest, Entry, Source};
+
+/// Gives the content for a name.
+pub type Open<'a> = &'a dyn Fn(&str) -> Result<Box<dyn io::Read + 'a>>;
 
 /// The names that differ between two editions, sorted.
 #[derive(Clone, Debug, Default)]
@@ -22,98 +27,122 @@ pub struct Changes {
     pub is_previous_lost: bool,
 }
 
-/// The edition that is being replaced.
+/// What a publication has to do.
 #[derive(Default)]
-pub(crate) struct PreviousEdition {
-    contents: Contents,
-    is_lost: bool,
+pub(super) struct Plan<'a> {
+    /// The documents that the master holds already, with their new dates and stamps.
+    pub unchanged: Vec<(Entry, Source)>,
+    /// The old entries that are uploads and stay, by their indexes.
+    pub uploads: Vec<usize>,
+    /// The documents that the master lacks.
+    pub written: Vec<&'a Document>,
+    pub changes: Changes,
 }
 
-impl PreviousEdition {
-    /// Reads the edition's catalogue. A damaged edition is no error, since publishing again is how
-    /// it is mended. One that is gone needs `force`: its disk may only be unmounted, and a new
-    /// edition would discard its key.
-    pub fn load(edition: &Edition, store: &Arc<dyn BlobStore>, force: bool) -> Result<Self> {
-        let lost = Self { is_lost: true, ..Self::default() };
-        if store.size(&edition.catalogue_name())?.is_none() {
-            let why = "the store does not hold this library; check that its disk is mounted, or add \
-                       --force to publish all anew";
-            return if force { Ok(lost) } else { Err(Error::new(ErrorKind::Unreachable, why)) };
-        }
-        let Some(mut contents) = unless_tampered(edition.contents(&**store))? else {
-            return Ok(lost);
-        };
-        if edition.version == 1 {
-            let digests = read_digests(edition, &contents.entries, store);
-            contents.digests = unless_tampered(digests)?.unwrap_or_default();
-        }
-        Ok(Self { contents, is_lost: false })
-    }
+/// Returns the folders that hold a name, but for the top.
+pub(super) fn folders_above(name: &str) -> impl Iterator<Item = &str> {
+    name.match_indices('/').map(|(at, _)| &name[..at])
+}
 
-    /// Refuses new names that leave out over half of the files, which is what a wrong folder does.
-    pub fn check_most_are_kept(&self, names: impl Iterator<Item = String>) -> Result<()> {
-        let entries = &self.contents.entries;
-        let removed = entries.len() - names.filter_map(|name| position(entries, &name)).count();
-        if 2 * removed <= entries.len() {
-            return Ok(());
-        }
-        Err(Error::invalid(format!(
-            "this would remove {removed} of the library's {} files; check that it is the right \
-             folder, and then add --force",
-            entries.len()
-        )))
-    }
-
-    pub fn compare(&self, new: &Contents) -> Changes {
-        let old = &self.contents;
-        let mut changes = Changes { is_previous_lost: self.is_lost, ..Changes::default() };
-        for (Entry { file, .. }, digest) in new.entries.iter().zip(&new.digests) {
-            match position(&old.entries, &file.name) {
-                None => changes.added.push(file.name.clone()),
-                Some(index) if old.digests.get(index) == Some(digest) => {}
-                Some(_) => changes.changed.push(file.name.clone()),
+impl<'a> Plan<'a> {
+    /// Only with `force` may it replace an upload, or remove over half of the files.
+    pub fn new(
+        old: &Contents,
+        documents: &'a [Document],
+        open: Open,
+        force: bool,
+        keep_going: &mut dyn FnMut() -> Result<()>,
+    ) -> Result<Self> {
+        let mut plan = Self::default();
+        let mut is_named = vec![false; old.entries.len()];
+        let mut in_the_way = Vec::new();
+        for document in documents {
+            keep_going()?;
+            let name = &document.file.name;
+            let Some(index) = position(&old.entries, name) else {
+                plan.changes.added.push(name.clone());
+                plan.written.push(document);
+                continue;
+            };
+            is_named[index] = true;
+            let (entry, source) = (&old.entries[index], old.sources[index]);
+            let has_size = entry.file.size == document.file.size;
+            let digest = match source.stamp {
+                Some(stamp) if has_size && document.stamp == Some(stamp) => source.digest,
+                _ if has_size || source.is_upload => Some(digest_of(name, open, keep_going)?),
+                _ => None,
+            };
+            if has_size && digest.is_some() && digest == source.digest {
+                let source = Source { digest, stamp: document.stamp, ..Source::default() };
+                plan.unchanged
+                    .push((Entry { file: document.file.clone(), ..entry.clone() }, source));
+            } else if source.is_upload && digest == source.replaced {
+                plan.uploads.push(index);
+            } else {
+                in_the_way.extend(source.is_upload.then_some(name));
+                plan.changes.changed.push(name.clone());
+                plan.written.push(document);
             }
         }
-        let old_names = old.entries.iter().map(|entry| &entry.file.name);
-        changes.removed.extend(old_names.filter(|n| position(&new.entries, n).is_none()).cloned());
-        changes
-    }
-}
 
-fn unless_tampered<T>(outcome: Result<T>) -> Result<Option<T>> {
-    match outcome {
-        Err(error) if error.kind() == ErrorKind::Tampered => Ok(None),
-        outcome => outcome.map(Some),
-    }
-}
-
-/// Hashes the files of an edition that recorded no digests. It reads whole objects in their order,
-/// so the store does not see where files end.
-fn read_digests(
-    edition: &Edition,
-    entries: &[Entry],
-    store: &Arc<dyn BlobStore>,
-) -> Result<Vec<Digest>> {
-    let slots = edition.slots(store);
-    let mut order: Vec<_> = (0..entries.len()).collect();
-    order.sort_by_key(|&index| entries[index].first);
-    let mut digests = vec![Digest::default(); entries.len()];
-    let mut loaded = 0..0;
-    let mut buffer = Vec::new();
-    for index in order {
-        let Entry { file, first, blocks, .. } = &entries[index];
-        let mut hasher = blake3::Hasher::new();
-        for block in *first..first + blocks {
-            if !loaded.contains(&block) {
-                loaded = slots.object(block);
-                buffer.resize((loaded.end - loaded.start) as usize * slots.sealed_size(), 0);
-                slots.read(std::slice::from_ref(&loaded), &mut buffer)?;
+        let names = || documents.iter().map(|document| document.file.name.as_str());
+        let has_uploads = old.sources.iter().any(|source| source.is_upload);
+        let files: HashSet<_> = names().take_while(|_| has_uploads).collect();
+        let folders: HashSet<_> = files.iter().copied().flat_map(folders_above).collect();
+        for index in (0..old.entries.len()).filter(|&index| !is_named[index]) {
+            let name = &old.entries[index].file.name;
+            let is_upload = old.sources[index].is_upload;
+            let clashes =
+                folders.contains(name.as_str()) || folders_above(name).any(|it| files.contains(it));
+            if is_upload && !clashes {
+                plan.uploads.push(index);
+            } else {
+                in_the_way.extend(is_upload.then_some(name));
+                plan.changes.removed.push(name.clone());
             }
-            let start = (block - loaded.start) as usize * slots.sealed_size();
-            let length = (file.size - hasher.count()).min(slots.size as u64);
-            hasher.update(&buffer[start..][..length as usize]);
         }
-        digests[index] = Digest(hasher.finalize().into());
+        if !force {
+            check_no_upload_is_lost(&in_the_way)?;
+            check_most_are_kept(plan.changes.removed.len(), old)?;
+        }
+        plan.changes.added.sort();
+        plan.changes.changed.sort();
+        Ok(plan)
     }
-    Ok(digests)
+}
+
+fn digest_of(name: &str, open: Open, keep_going: &mut dyn FnMut() -> Result<()>) -> Result<Digest> {
+    const STEP_BYTES: u64 = 16 << 20;
+    let mut content = open(name)?;
+    let mut hasher = blake3::Hasher::new();
+    loop {
+        let before = hasher.count();
+        (hasher.update_reader(io::Read::take(&mut content, STEP_BYTES)))
+            .map_err(|cause| Error::io(format!("cannot read {name}"), cause))?;
+        if hasher.count() - before < STEP_BYTES {
+            return Ok(Digest(hasher.finalize().into()));
+        }
+        keep_going()?;
+    }
+}
+
+fn check_no_upload_is_lost(names: &[&String]) -> Result<()> {
+    let Some(first) = names.first() else { return Ok(()) };
+    Err(Error::invalid(format!(
+        "this would lose {} of the readers' uploads, such as {first:?}; fetch what you need of them, \
+         and then add --force",
+        names.len()
+    )))
+}
+
+/// Refuses to leave out over half of the owner's files, which is what a wrong folder does.
+fn check_most_are_kept(removed: usize, old: &Contents) -> Result<()> {
+    let published = old.sources.iter().filter(|it| !it.is_upload || it.replaced.is_some()).count();
+    if 2 * removed <= published {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "this would remove {removed} of the library's {published} files; check that it is the right \
+         folder, and then add --force"
+    )))
 }

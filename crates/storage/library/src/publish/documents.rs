@@ -1,16 +1,48 @@
 //! Finding the files to publish, and leaving out those that readers must not get.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags, openat};
-use veilram_destination::{cause_of_walk, is_key_file, own_folder};
+use veilram_destination::{Patterns, cause_of_walk, is_key_file, own_folder};
 use veilram_error::{Error, Result, Skipped};
+use veilram_system::clock::unix_seconds;
 use veilram_system::files::cannot;
 use walkdir::{DirEntry, WalkDir};
 
+use crate::format::{Date, Listed};
 use crate::limits::{check_file_count, check_name};
+
+/// A file may change again within one tick of its disk's clock, so times as recent as this prove nothing.
+const COARSEST_CLOCK_SECONDS: i64 = 2;
+
+/// A file that is to be published.
+#[derive(Clone, Debug)]
+pub struct Document {
+    /// Its name, its date, and its size as it was found.
+    pub file: Listed,
+    /// It changes whenever the file does. A file without one is read to see whether it has.
+    pub(crate) stamp: Option<u64>,
+}
+
+impl Document {
+    /// Describes content that is no file on a disk.
+    pub fn new(name: String, size: u64, modified: Date) -> Self {
+        Self { file: Listed { name, size, modified }, stamp: None }
+    }
+
+    fn of_file(name: &str, about: &Metadata) -> Self {
+        let times = [about.mtime(), about.mtime_nsec(), about.ctime(), about.ctime_nsec()];
+        let facts = [&times.map(i64::to_le_bytes)[..], &[about.ino().to_le_bytes()]].concat();
+        let stamp =
+            u64::from_le_bytes(veilram_crypto::checksum(facts.as_flattened()).as_chunks().0[0]);
+        let is_settled = about.ctime().max(about.mtime()) < unix_seconds() - COARSEST_CLOCK_SECONDS;
+        let modified = Date::new(about.mtime(), about.mtime_nsec() as u32);
+        Self { stamp: is_settled.then_some(stamp), ..Self::new(name.into(), about.len(), modified) }
+    }
+}
 
 /// Says what a file or a folder is, if it holds Veilram's keys, state or storage.
 fn private_kind(path: &Path) -> Result<Option<&'static str>> {
@@ -20,11 +52,15 @@ fn private_kind(path: &Path) -> Result<Option<&'static str>> {
     Ok(own_folder(path))
 }
 
+fn never_published(path: &Path, what: &str) -> Error {
+    Error::invalid(format!("{} is {what}, which is never published", path.display()))
+}
+
 /// The files below a folder.
 pub struct Documents {
     root: PathBuf,
-    /// The files' paths below the folder and their sizes, sorted.
-    pub files: Vec<(String, u64)>,
+    /// The files, sorted by their paths below the folder.
+    pub files: Vec<Document>,
     /// How many hidden files and folders were left out. A folder counts once.
     pub hidden: u64,
     /// What is never published: keys and the folders that hold them, links and special files.
@@ -32,14 +68,26 @@ pub struct Documents {
 }
 
 impl Documents {
-    /// Walks the folder. A name that starts with a dot is left out, unless `with_hidden`.
-    pub fn find(root: &Path, with_hidden: bool) -> Result<Self> {
+    /// Takes a single file, under the empty name.
+    pub fn one_file(path: &Path) -> Result<Self> {
+        let about = path.metadata().map_err(cannot("read", path))?;
+        let what = if about.is_file() { private_kind(path)? } else { Some("a special file") };
+        if let Some(what) = what {
+            return Err(never_published(path, what));
+        }
+        let files = vec![Document::of_file("", &about)];
+        Ok(Self { root: path.to_owned(), files, hidden: 0, excluded: Vec::new() })
+    }
+
+    /// Walks the folder. What the patterns exclude is left out, and so is a name that starts with a dot, unless
+    /// `with_hidden`.
+    pub fn find(root: &Path, with_hidden: bool, patterns: &[String]) -> Result<Self> {
+        let patterns = Patterns::new(root, patterns)?;
         if root.is_file() {
             return Err(Error::invalid(format!("{} is a file; name a folder", root.display())));
         }
         if let Some(what) = private_kind(root)? {
-            let why = format!("{} is {what}, which is never published", root.display());
-            return Err(Error::invalid(why));
+            return Err(never_published(root, what));
         }
         let mut found =
             Self { root: root.to_owned(), files: Vec::new(), hidden: 0, excluded: Vec::new() };
@@ -50,13 +98,15 @@ impl Documents {
                 cannot("list", error.path().unwrap_or(root))(cause_of_walk(error))
             })?;
             let is_hidden = !with_hidden && entry.file_name().as_encoded_bytes().starts_with(b".");
-            found.hidden += u64::from(is_hidden);
-            let is_published = !is_hidden && found.add(&entry)?;
+            let below = entry.path().strip_prefix(root).unwrap_or(entry.path());
+            let is_wanted = !patterns.exclude(below, entry.file_type().is_dir());
+            found.hidden += u64::from(is_wanted && is_hidden);
+            let is_published = is_wanted && !is_hidden && found.add(&entry)?;
             if !is_published && entry.file_type().is_dir() {
                 walk.skip_current_dir();
             }
         }
-        found.files.sort();
+        found.files.sort_by(|a, b| a.file.name.cmp(&b.file.name));
         found.excluded.sort();
         Ok(found)
     }
@@ -82,7 +132,7 @@ impl Documents {
             return exclude(what);
         }
         if about.is_file() {
-            self.files.push((name.to_owned(), about.len()));
+            self.files.push(Document::of_file(name, &about));
             check_file_count(self.files.len())?;
         }
         Ok(true)
@@ -98,7 +148,7 @@ impl Documents {
     fn open_below(&self, name: &str) -> io::Result<File> {
         let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
         let step = |above: File, part| openat(above, part, flags, Mode::empty()).map(File::from);
-        let file = name.split('/').try_fold(File::open(&self.root)?, step)?;
+        let file = name.split_terminator('/').try_fold(File::open(&self.root)?, step)?;
         if file.metadata()?.is_file() {
             Ok(file)
         } else {

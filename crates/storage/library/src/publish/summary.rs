@@ -16,6 +16,10 @@ pub struct Summary {
     pub folders: Classes,
     /// The difference from the edition before.
     pub changes: Changes,
+    /// How many of the files are readers' uploads.
+    pub uploads: u64,
+    /// Whether the whole master is written, and not only what has changed.
+    pub is_rewritten: bool,
 }
 
 /// How files, or folders, are padded. Sizes are in blocks.
@@ -38,12 +42,19 @@ pub struct Classes {
 }
 
 impl Summary {
-    pub(crate) fn new(catalogue: &Catalogue, changes: Changes) -> Self {
+    pub(crate) fn new(
+        catalogue: &Catalogue,
+        changes: Changes,
+        uploads: u64,
+        is_rewritten: bool,
+    ) -> Self {
         Self {
             bytes: catalogue.entries.iter().map(|entry| entry.file.size).sum(),
             files: Classes::new(catalogue.entries.iter().map(|entry| (entry.blocks, entry.reads))),
             folders: Classes::new(catalogue.padded_folders().map(|size| (size.blocks, size.reads))),
             changes,
+            uploads,
+            is_rewritten,
         }
     }
 }

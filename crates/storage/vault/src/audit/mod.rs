@@ -30,6 +30,12 @@ pub fn run(seed: u64, leak: Option<Leak>) -> Result<Findings> {
     run_on(|_| true, seed, leak)
 }
 
+/// The same for the partitions of a single instance.
+pub fn run_on_partitions(seed: u64, leak: Option<Leak>) -> Result<Findings> {
+    let mut findings = Findings::default();
+    examine::<PartitionsTrace>(&SETUPS[0], seed, leak, &mut findings).map(|()| findings)
+}
+
 /// The same for the layouts that `is_wanted`.
 pub fn run_on(
     is_wanted: impl Fn(LayoutKind) -> bool,

@@ -133,8 +133,10 @@ impl Partitions {
             self.records.write(cell, bytes, buffer);
         }
         let Some(key) = record.map(Record::key) else { return };
+        // This is made either way, or the time would show that a later query wants the same block.
+        let copy = std::hint::black_box(bytes.to_vec());
         if self.index.get(key) != Some(version) {
-            self.awaited.insert(key, bytes.to_vec());
+            self.awaited.insert(key, copy);
             return;
         }
         self.awaited.remove(&key);

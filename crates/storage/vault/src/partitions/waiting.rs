@@ -18,6 +18,7 @@ use crate::record::Record;
 
 /// Memory grows by so many bytes at a time, so that no cell ever moves.
 const CHUNK_BYTES: usize = 1 << 20;
+const VERSION_SIZE: usize = 8;
 
 /// Where a waiting record lies.
 #[derive(Clone, Copy)]
@@ -33,7 +34,8 @@ pub(super) struct WaitingRecords {
 
 enum Backing {
     Memory(Mutex<Vec<Box<[u8]>>>),
-    /// The key is this process's own, and a version is written once, so versions serve as nonces.
+    /// The key is this process's own, and a version is written once, so versions serve as nonces. Each cell
+    /// ends with its version, so that a read which only pads opens a cell as quickly as any other.
     Disk {
         file: Arc<File>,
         key: Key,
@@ -53,7 +55,7 @@ impl WaitingRecords {
 
     /// Returns a buffer for [`Self::read`] and [`Self::write`].
     pub fn buffer(&self) -> Vec<u8> {
-        vec![0; self.record_size + TAG_SIZE]
+        vec![0; self.record_size + TAG_SIZE + VERSION_SIZE]
     }
 
     /// Returns a cell's chunk, and its offset there.
@@ -63,7 +65,7 @@ impl WaitingRecords {
     }
 
     fn offset_on_disk(&self, cell: Cell) -> u64 {
-        u64::from(cell.number) * (self.record_size + TAG_SIZE) as u64
+        u64::from(cell.number) * (self.record_size + TAG_SIZE + VERSION_SIZE) as u64
     }
 
     pub fn write(&self, cell: Cell, record: &[u8], buffer: &mut [u8]) {
@@ -78,7 +80,9 @@ impl WaitingRecords {
             }
             Backing::Disk { file, key, refused } => {
                 buffer[..self.record_size].copy_from_slice(record);
-                key.seal(&nonce([cell.version.0]), &[], buffer);
+                let (sealed, version) = buffer.split_at_mut(self.record_size + TAG_SIZE);
+                key.seal(&nonce([cell.version.0]), &[], sealed);
+                version.copy_from_slice(&cell.version.0.to_le_bytes());
                 match file.write_all_at(buffer, self.offset_on_disk(cell)) {
                     Ok(()) => refused.lock().remove(&cell.number),
                     Err(_) => refused.lock().insert(cell.number, buffer.to_vec()),
@@ -108,7 +112,9 @@ impl WaitingRecords {
                     Err(cause) if cause.kind() != ErrorKind::UnexpectedEof => {
                         return Err(Error::io("cannot read this machine's cache", cause));
                     }
-                    _ => key.open(&nonce([cell.version.0]), &[], buffer).ok(),
+                    _ => buffer.split_last_chunk_mut().and_then(|(sealed, version)| {
+                        key.open(&nonce([u64::from_le_bytes(*version)]), &[], sealed).ok()
+                    }),
                 }
             }
         };

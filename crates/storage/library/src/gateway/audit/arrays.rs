@@ -1,4 +1,4 @@
-//! The leak test: what the store sees of the gateway under very different workloads.
+//! What the store sees of the arrays under very different workloads.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -8,21 +8,21 @@ use veilram_crypto::{Entropy, Stream};
 use veilram_error::Result;
 use veilram_store::{BlobStore, Event, MemoryStore, Observed, Operation, Recorder};
 
-use super::budget::MemoryBudget;
-use super::refresh::{Sampler, Sound};
-use super::rounds::Rounds;
-use super::shuffle::ArrayBuilder;
-use super::workers::for_each_in_order;
 use crate::edition::Edition;
-use crate::format::BlockLayout;
-use crate::master::MasterWriter;
-use crate::slots::Slots;
+use crate::format::{BlockLayout, Contents};
+use crate::gateway::budget::MemoryBudget;
+use crate::gateway::refresh::{Sampler, Sound};
+use crate::gateway::rounds::Rounds;
+use crate::gateway::shuffle::ArrayBuilder;
+use crate::gateway::workers::for_each_in_order;
+use crate::master::Master;
+use crate::volume::{BlockSink, VolumeWriter};
 
-pub(super) const BLOCKS: u32 = 256;
-pub(super) const BLOCK_SIZE: usize = 1024;
+pub(in crate::gateway) const BLOCKS: u32 = 256;
+pub(in crate::gateway) const BLOCK_SIZE: usize = 1024;
 const ROUND: usize = 16;
 const ROUNDS: usize = 120;
-pub(super) const BUDGET: MemoryBudget = MemoryBudget {
+pub(in crate::gateway) const BUDGET: MemoryBudget = MemoryBudget {
     slots: BLOCKS as u64,
     block_size: BLOCK_SIZE,
     per_object: 8,
@@ -32,7 +32,7 @@ pub(super) const BUDGET: MemoryBudget = MemoryBudget {
 };
 /// This is so little that the shuffle needs several stripes and columns, which these blocks fill
 /// exactly.
-pub(super) const MEMORY: u64 = 32 << 10;
+pub(in crate::gateway) const MEMORY: u64 = 32 << 10;
 
 /// A name, the number of readers, and the block that each wants at a step of the round.
 type Workload = (&'static str, usize, fn(u32, &mut Stream) -> u32);
@@ -45,12 +45,12 @@ const WORKLOADS: [Workload; 4] = [
 ];
 
 /// Writes a master in which block `b` is full of the byte `b`.
-pub(super) fn master(store: &Arc<dyn BlobStore>, entropy: &Entropy) -> Result<Slots> {
+pub(in crate::gateway) fn master(store: &Arc<dyn BlobStore>, entropy: &Entropy) -> Result<Master> {
     let layout = BlockLayout { block_size: BLOCK_SIZE as u64, ..BlockLayout::default() };
-    let mut writer = MasterWriter::new(Edition::new(layout, entropy), store);
+    let mut writer = VolumeWriter::new(Edition::new(layout, false, entropy), store);
     let content: Vec<_> = (0..BLOCKS).flat_map(|block| [block as u8; BLOCK_SIZE]).collect();
     writer.add("all", &mut &content[..], &mut |_| Ok(()))?;
-    Ok(writer.finish()?.0.slots(store))
+    Ok(Master::new(store, &writer.finish(&Contents::default())?, &[]))
 }
 
 /// The requests that the store sees.
@@ -182,11 +182,8 @@ impl Sampler for SameOrder {
     }
 }
 
-/// The leaks that [`run`] can plant.
-pub const LEAKS: &[Leak] = &[Leak::SameOrder];
-
 /// Runs every workload.
-pub fn run(seed: u64, leak: Option<Leak>) -> Result<Findings> {
+pub(super) fn run(seed: u64, leak: Option<Leak>) -> Result<Findings> {
     let sampler: &dyn Sampler = if leak == Some(Leak::SameOrder) { &SameOrder } else { &Sound };
     let views =
         (0..).zip(WORKLOADS).map(|(number, workload)| watch(seed * 4 + number, workload, sampler));

@@ -3,26 +3,29 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
 
 use tokio::task::{self, AbortHandle, JoinSet};
 
-/// When a connection last showed a valid token, in microseconds since the server started. It is
-/// zero while the connection is anonymous.
+/// Counts the valid requests of all connections, which puts them in order.
+static USES: AtomicU64 = AtomicU64::new(1);
+
+/// The number of the last request in which a connection showed a valid token. It is zero while the
+/// connection is anonymous.
 #[derive(Default)]
-pub(super) struct LastUse(AtomicU64);
+pub struct LastUse(AtomicU64);
 
 impl LastUse {
-    pub fn set(&self, uptime: Duration) {
-        self.0.store(uptime.as_micros() as u64, Ordering::Relaxed);
+    /// Notes that the connection has just shown a valid token.
+    pub fn renew(&self) {
+        self.0.store(USES.fetch_add(1, Ordering::Relaxed), Ordering::Relaxed);
     }
 
-    fn micros(&self) -> u64 {
+    fn number(&self) -> u64 {
         self.0.load(Ordering::Relaxed)
     }
 
     fn is_anonymous(&self) -> bool {
-        self.micros() == 0
+        self.number() == 0
     }
 }
 
@@ -68,7 +71,7 @@ impl OpenConnections {
         let anonymous = self.by_task.values().filter(|open| open.last_use.is_anonymous()).count();
         let spares_anonymous = anonymous < self.by_task.len() / 4;
         let rank = |open: &&Connection| {
-            (spares_anonymous && open.last_use.is_anonymous(), open.last_use.micros(), open.number)
+            (spares_anonymous && open.last_use.is_anonymous(), open.last_use.number(), open.number)
         };
         let idlest = self.by_task.values().min_by_key(rank).map(|open| open.task.id());
         if let Some(connection) = idlest.and_then(|id| self.by_task.remove(&id)) {

@@ -1,13 +1,17 @@
 //! A reader's connection to the gateway.
 
+mod upload;
+
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::time::Duration;
 
-use veilram_error::{Error, ErrorKind, Result};
-use veilram_tls::{Identity, TlsError, TlsStream, dial};
+use veilram_attestation::Policy;
+use veilram_error::{Error, Result};
+use veilram_tls::{Identity, TlsStream};
 
 use crate::Address;
-use crate::format::{Found, Listed, Reply, Request, Start};
+use crate::connection::{Endpoint, exchange, lost};
+use crate::format::{Date, Found, Listed, Reply, Request, Start};
 use crate::limits::{MAX_BLOCK_SIZE, MAX_NAME, blocks_for, is_safe_name};
 use crate::wire::malformed;
 
@@ -20,6 +24,8 @@ type Progress<'a> = &'a mut dyn FnMut(u64, u64) -> Result<()>;
 pub struct Fetched {
     /// The bytes before the padding. For a file, they are its content.
     pub size: u64,
+    /// The date of a file.
+    pub modified: Date,
     /// The files, if the name is a folder's.
     pub members: Option<Vec<Member>>,
 }
@@ -33,12 +39,15 @@ pub struct Member {
     pub offset: u64,
     /// The file's size, in bytes.
     pub size: u64,
+    /// When it was last changed.
+    pub modified: Date,
 }
 
 /// One reader. It connects again when it has to.
 pub struct Reader {
     address: String,
     identity: Identity,
+    policy: Option<Policy>,
     timeout: Duration,
     /// The connection, while no request is under way.
     idle: Option<TlsStream>,
@@ -48,7 +57,18 @@ impl Reader {
     /// Connects to the gateway at `address`, which may be `@FILE`. The gateway may be silent for
     /// `timeout`.
     pub fn connect(address: &str, identity: Identity, timeout: Duration) -> Result<Self> {
-        let mut reader = Self { address: Address::anchor(address)?, identity, timeout, idle: None };
+        Self::connect_with(address, identity, None, timeout)
+    }
+
+    /// With a policy, it speaks only to an attested gateway whose quote passes that.
+    pub fn connect_with(
+        address: &str,
+        identity: Identity,
+        policy: Option<Policy>,
+        timeout: Duration,
+    ) -> Result<Self> {
+        let address = Address::anchor(address)?;
+        let mut reader = Self { address, identity, policy, timeout, idle: None };
         reader.idle = Some(reader.ask(&Request::Hello)?.0);
         Ok(reader)
     }
@@ -56,44 +76,35 @@ impl Reader {
     /// Sends a request, and waits for the first reply. An idle connection that has broken is
     /// replaced.
     fn ask(&mut self, request: &Request) -> Result<(TlsStream, Reply)> {
-        let exchange = |mut stream: TlsStream| {
-            request.send(&mut stream)?;
-            Reply::receive(&mut stream).map(|reply| (stream, reply))
-        };
-        let (stream, reply) = match self.idle.take().map(exchange) {
-            Some(Ok(answered)) => answered,
+        match self.idle.take().map(|stream| exchange(stream, request)) {
+            Some(Ok((stream, reply))) => return Ok((stream, reply.unless_failed()?)),
             Some(Err(cause)) if cause.kind() == io::ErrorKind::TimedOut => {
                 return Err(self.lost(cause));
             }
-            _ => {
-                let address = Address::find(&self.address)
-                    .map_err(|cause| Error::invalid(cause.to_string()).with_source(cause))?;
-                let stream = dial(&address.host, &self.identity, address.key, self.timeout);
-                // Whatever does not even speak TLS is some other service, so that is no sign of
-                // tampering.
-                let not_tls = |cause: io::Error| match cause
-                    .get_ref()
-                    .is_some_and(|inner| inner.is::<TlsError>())
-                {
-                    true => io::Error::other(cause),
-                    false => cause,
-                };
-                stream.and_then(exchange).map_err(|cause| self.lost(not_tls(cause)))?
+            _ => {}
+        }
+        let address = Address::find(&self.address)
+            .map_err(|cause| Error::invalid(cause.to_string()).with_source(cause))?;
+        let endpoint = Endpoint { host: &address.host, timeout: self.timeout };
+        let key = match (address.is_attested, &self.policy) {
+            (true, policy) => endpoint.endorsed_key(address.key, policy.as_ref())?,
+            (false, None) => address.key,
+            (false, Some(_)) => {
+                return Err(Error::tampered(
+                    "the address is that of a gateway that is not attested",
+                ));
             }
         };
-        Ok((stream, unless_failed(reply)?))
+        endpoint.ask(&self.identity, Some(key), request)
+    }
+
+    fn host(&self) -> String {
+        Address::host_of(&self.address).unwrap_or(self.address.clone())
     }
 
     /// Returns the error for a connection that has failed.
     fn lost(&self, cause: io::Error) -> Error {
-        let host =
-            Address::find(&self.address).map_or(self.address.clone(), |address| address.host);
-        let (kind, what) = match cause.kind() {
-            io::ErrorKind::PermissionDenied => (ErrorKind::Unauthorized, "is not the expected one"),
-            io::ErrorKind::InvalidData => (ErrorKind::Tampered, "sent something impossible"),
-            _ => (ErrorKind::Unreachable, "does not answer"),
-        };
-        Error::new(kind, format!("the gateway at {host} {what}: {cause}")).with_source(cause)
+        lost(&self.host(), cause)
     }
 
     /// Returns all files, sorted by name. No name leads out of a folder that it is joined to.
@@ -132,17 +143,9 @@ impl Reader {
                 let members = members(name, start, &listing).filter(|_| with_folders);
                 Some(members.ok_or_else(|| self.lost(malformed("a folder that it did not list")))?)
             }
-            Found::Nothing => {
-                return Err(Error::not_found(format!("the library has no file {name:?}")));
-            }
-            Found::Several => {
-                return Err(Error::invalid(format!(
-                    "several names in the library differ from {name:?} only in how their accents \
-                     are encoded; copy the one that you want from the listing"
-                )));
-            }
+            Found::Nothing | Found::Several => return Err(start.found.failure(name)),
         };
-        Ok(Fetched { size: start.size, members })
+        Ok(Fetched { size: start.size, modified: start.modified, members })
     }
 
     /// Writes the blocks of a fetch to `target`. Returns their description and the last listing.
@@ -188,7 +191,8 @@ impl Reader {
                 _ => return Err(self.lost(malformed("a reply out of turn"))),
             }
             progress(done, total)?;
-            reply = unless_failed(Reply::receive(&mut stream).map_err(|cause| self.lost(cause))?)?;
+            reply =
+                Reply::receive(&mut stream).map_err(|cause| self.lost(cause))?.unless_failed()?;
         }
     }
 
@@ -232,25 +236,22 @@ fn members(name: &str, start: Start, listing: &[Listed]) -> Option<Vec<Member>> 
     let mut offset = 0u64;
     for file in listing.get(start.first_file as usize..)?.get(..start.files as usize)? {
         let below = file.name.splitn(depth + 1, '/').nth(depth).filter(|it| is_safe_name(it))?;
-        members.push(Member { name: below.to_owned(), offset, size: file.size });
+        members.push(Member {
+            name: below.to_owned(),
+            offset,
+            size: file.size,
+            modified: file.modified,
+        });
         let length = blocks_for(file.size, start.block_size).checked_mul(start.block_size)?;
         offset = offset.checked_add(length)?;
     }
     (offset == start.size).then_some(members)
 }
 
-fn unless_failed(reply: Reply) -> Result<Reply> {
-    match reply {
-        Reply::Failed { code, message } => {
-            Err(Error::new(code.kind(), message.chars().take(1000).collect::<String>()))
-        }
-        reply => Ok(reply),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use veilram_crypto::Entropy;
+    use veilram_error::ErrorKind;
     use veilram_tls::Listener;
 
     use super::*;
@@ -262,6 +263,7 @@ mod tests {
         let address = Address {
             host: listener.socket_address().unwrap().to_string(),
             key: identity.public_key(),
+            is_attested: false,
         };
         let own = identity.clone();
         let stopper = listener.stopper().unwrap();
@@ -271,17 +273,25 @@ mod tests {
                 let mut stream = TlsStream::accept(socket, &own, None)?;
                 let start = |size, blocks, block_size| {
                     let found = Found::File;
-                    Reply::Start(Start { found, size, first_file: 0, files: 1, blocks, block_size })
+                    Reply::Start(Start {
+                        found,
+                        size,
+                        first_file: 0,
+                        files: 1,
+                        modified: Date::UNKNOWN,
+                        blocks,
+                        block_size,
+                    })
                 };
                 let reply = match Request::receive(&mut stream)?.unwrap() {
                     Request::Hello => Reply::Welcome,
                     Request::List => {
                         let name = names.lock().unwrap().pop().unwrap().into();
-                        Reply::Listing(vec![Listed { name, size: 0 }])
+                        Reply::Listing(vec![Listed { name, size: 0, modified: Date::UNKNOWN }])
                     }
                     Request::Get { name, .. } if name == "short" => start(9, 1, 8),
                     Request::Get { name, .. } if name == "huge" => start(9, 1, 1 << 40),
-                    Request::Get { .. } => Reply::Block,
+                    _ => Reply::Block,
                 };
                 reply.send(&mut stream)
             })
