@@ -211,7 +211,7 @@ fn altered_or_replayed_storage_is_exit_5_and_mends_itself() {
         assert!(output.stdout == machine.read("docs/mpc.md") || output.status.code() == Some(5));
         output.status.success()
     });
-    machine.run("library publish gateway docs");
+    machine.run("library publish gateway docs --rewrite");
     let (code, log) = gateway.stop();
     assert!(code == Some(0) && log.contains("altered") && !log.contains("mpc.md"), "{log}");
 
@@ -280,6 +280,20 @@ fn the_committed_samples_open_and_can_be_updated() {
         assert_eq!(report["pad"], "auto");
         assert_eq!(machine.shell("ls gateway/store/master | wc -l"), "1\n");
     }
+}
+
+#[test]
+fn the_sample_of_version_3_keeps_its_updates_uploads_and_rights() {
+    let machine = Machine::new();
+    machine.copy(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/samples/library-3"), "gateway");
+    let _gateway = machine.start(SERVE, None);
+    let as_reader =
+        |line: &str| machine.run(&format!("library {line} --identity gateway/reader.key"));
+    assert_eq!(as_reader("ls @address"), "shelf/changed\nshelf/long.txt\nshelf/upload\n");
+    assert_eq!(as_reader("get @address shelf/changed -"), "second\n");
+    assert_eq!(as_reader("get @address shelf/upload -"), "a reader's\n");
+    assert_eq!(as_reader("get @address shelf/long.txt -"), "0123456789".repeat(30));
+    as_reader("rm @address shelf/upload");
 }
 
 #[test]

@@ -33,12 +33,15 @@ pub fn remind_to_provision(folder: &PrivateFolder) {
     }
 }
 
+pub fn note_unchecked(quote: &Verified) {
+    for what in &quote.unchecked {
+        note(format_args!("{what} was not checked, since none was given"));
+    }
+}
+
 /// Returns a quote that has passed as JSON, and says what was not checked.
 fn report(quote: &Verified) -> Value {
-    quote
-        .unchecked
-        .iter()
-        .for_each(|what| note(format_args!("{what} was not checked, since none was given")));
+    note_unchecked(quote);
     json!({
         "platform": quote.platform,
         "measurement": hex::encode(quote.measurement),

@@ -56,9 +56,12 @@ pub struct Publish {
     /// Write the whole collection anew, which hides how much has changed and erases what was removed
     #[arg(long)]
     rewrite: bool,
-    /// Go on even if this removes readers' uploads, or over half of the library's files
+    /// Go on even if this removes over half of the library's files
     #[arg(long)]
     force: bool,
+    /// Give up those of the readers' uploads that are damaged, or in the way of the folder's files
+    #[arg(long)]
+    drop_uploads: bool,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -121,6 +124,7 @@ impl Publish {
         let publication = Publication {
             layout,
             force: self.force,
+            drops_uploads: self.drop_uploads,
             rewrite: self.rewrite,
             files: &documents.files,
             open: &open,

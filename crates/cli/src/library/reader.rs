@@ -9,7 +9,7 @@ use veilram_error::{Error, Result};
 use veilram_library::{Documents, Listed, Reader, lies_below, plain_name};
 use veilram_tls::Identity;
 
-use super::attest::Collateral;
+use super::attest::{Collateral, note_unchecked};
 use super::publish::note_left_out;
 use crate::excludes::Excludes;
 use crate::output::{Output, count, printable, with_progress};
@@ -33,7 +33,10 @@ impl Target {
     pub fn connect(&self, timeout: Duration) -> Result<Reader> {
         let policy =
             self.policy.as_ref().map(|path| self.collateral.with_policy(path)).transpose()?;
-        Reader::connect_with(&self.address, Identity::load(&self.identity)?, policy, timeout)
+        let reader =
+            Reader::connect_with(&self.address, Identity::load(&self.identity)?, policy, timeout)?;
+        reader.quote.iter().for_each(note_unchecked);
+        Ok(reader)
     }
 }
 

@@ -38,6 +38,9 @@ pub struct Serve {
     /// The room in DIR for the cache of the partitions; a new size counts from their next build
     #[arg(long, default_value = "1GiB", value_name = "SIZE", value_parser = units::size, conflicts_with = "attest")]
     cache: u64,
+    /// Build the partitions anew, as is needed once DIR has been set back to an earlier state
+    #[arg(long, conflicts_with = "attest")]
+    rebuild: bool,
     /// Also serve the readers' page here
     #[arg(long, value_name = "HOST:PORT")]
     web: Option<String>,
@@ -98,6 +101,9 @@ impl Serve {
     fn run_plain(&self, timeout: Duration) -> Result<()> {
         let folder = PrivateFolder::open(&self.dir)?;
         let certificate = self.certificate()?;
+        if self.rebuild {
+            folder.give_up_partitions()?;
+        }
         let store = open_store(&folder.store()?, timeout, false)?;
         let (listener, host) = self.bind()?;
         let bound = listener.socket_address()?;

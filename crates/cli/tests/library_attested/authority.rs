@@ -19,6 +19,7 @@ pub const POLICY_FLAGS: usize = 0x0A;
 pub const VMPL: usize = 0x30;
 pub const REPORT_DATA: usize = 0x50;
 pub const MEASURED: usize = 0x90;
+pub const LAUNCH_SNP_LEVEL: usize = 0x1F6;
 const CHIP_ID: usize = 0x1A0;
 const SIGNATURE: usize = 0x2A0;
 

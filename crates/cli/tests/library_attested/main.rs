@@ -5,7 +5,7 @@ mod authority;
 mod common;
 mod vectors;
 
-use authority::{Authority, MEASURED, POLICY_FLAGS, REPORT_DATA, VMPL};
+use authority::{Authority, LAUNCH_SNP_LEVEL, MEASURED, POLICY_FLAGS, REPORT_DATA, VMPL};
 use common::service::Service;
 use common::{Machine, text};
 
@@ -43,7 +43,7 @@ fn the_owner_provisions_and_readers_check_the_quote() {
     machine.refuse(2, "library ls @host --identity ada", "names no owner");
     assert_eq!(machine.json(PROVISION)["readers"], 1);
     assert_eq!(machine.run(GET), "Dear reader");
-    assert_eq!(machine.run(&format!("{GET} --policy policy.toml")), "Dear reader");
+    machine.refuse(0, &format!("{GET} --policy policy.toml"), "revocation list was not checked");
     // A reader needs no collateral of its own, since the gateway passes the owner's on.
     machine.write("bare.toml", text(&machine.read("policy.toml")).split_once('\n').unwrap().1);
     assert_eq!(machine.run(&format!("{GET} --policy bare.toml")), "Dear reader");
@@ -83,8 +83,15 @@ fn a_faulty_quote_gets_no_key_and_no_reader() {
     authority.set_fault(|_| {});
     machine.refuse(5, &format!("{PROVISION} --collateral revoked.crl"), "revoked");
     machine.refuse(5, &format!("{PROVISION} --collateral old.crl"), "expired");
-    machine.write("recent.toml", text(&machine.read("policy.toml")) + "min_tcb = { snp = 9 }");
-    machine.refuse(5, "library provision owner @host --policy recent.toml", "min_tcb");
+    // The processor's key has the level 8.
+    for (least, at_launch) in [(9, 9), (8, 7)] {
+        authority.set_fault(move |report| report[LAUNCH_SNP_LEVEL] = at_launch);
+        machine.write(
+            "recent.toml",
+            text(&machine.read("policy.toml")) + &format!("min_tcb.snp = {least}"),
+        );
+        machine.refuse(5, "library provision owner @host --policy recent.toml", "min_tcb");
+    }
     // Without the stand-in's root, the same chain leads nowhere.
     let output = machine.command(PROVISION).env_remove("VEILRAM_TEST_AUTHORITY").output().unwrap();
     assert!(output.status.code() == Some(5) && text(&output.stderr).contains("root of AMD's"));

@@ -14,7 +14,7 @@ mod verdict;
 
 pub use binding::{Expected, report_data};
 pub use kernel::QuoteSource;
-pub use policy::{Policy, read_binary};
+pub use policy::{MAX_COLLATERAL, Policy, read_binary};
 use veilram_error::Result;
 pub use verdict::Verified;
 

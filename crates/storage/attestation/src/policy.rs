@@ -12,6 +12,8 @@ use veilram_system::files::cannot;
 use veilram_system::text;
 
 const MAX_FILE: u64 = 1 << 20;
+/// The most files of collateral.
+pub const MAX_COLLATERAL: usize = 16;
 
 /// The images that are trusted, and the collateral to check quotes with.
 pub struct Policy {
@@ -107,6 +109,9 @@ impl Policy {
                 "has to give all four RTMRs of a TDX image, as `rtmrs`: the MRTD covers only the \
                  firmware, and not what it starts",
             ));
+        }
+        if collateral.len() + more.len() > MAX_COLLATERAL {
+            return Err(bad(&format!("comes with more than {MAX_COLLATERAL} files of collateral")));
         }
         let beside = collateral.iter().map(|name| path.with_file_name("").join(name));
         let files = beside.chain(more.iter().cloned());

@@ -4,6 +4,7 @@
 use aws_lc_rs::digest::{SHA256, digest};
 use aws_lc_rs::signature::{ECDSA_P384_SHA384_FIXED, UnparsedPublicKey};
 use sev::firmware::guest::AttestationReport;
+use sev::firmware::host::TcbVersion;
 use sev::parser::ByteParser;
 use veilram_error::Result;
 use x509_parser::der_parser::der::parse_der_integer;
@@ -61,10 +62,15 @@ pub(crate) fn verify(
         unchecked.push("AMD's revocation list");
     }
     // Old firmware may have lost its key, and could then claim any level. So the key's own level counts.
-    let level = patch_level(processor);
-    let is_recent = |image: &&SnpImage| image.min_tcb.is_none_or(|least| level.reaches(least));
+    // So does the level at the launch, when the firmware measured the VM.
+    let TcbVersion { fmc, bootloader, tee, snp, microcode } = report.launch_tcb;
+    let [fmc, bootloader, microcode] = [fmc, bootloader, microcode].map(Option::unwrap_or_default);
+    let levels = [patch_level(processor), PatchLevel { fmc, bootloader, tee, snp, microcode }];
+    let is_recent = |image: &&SnpImage| {
+        image.min_tcb.is_none_or(|least| levels.iter().all(|level| level.reaches(least)))
+    };
     let image = (images.into_iter().find(is_recent)).ok_or_else(|| {
-        refused(format!("the processor's {level:?} is below the policy's min_tcb"))
+        refused(format!("the policy's min_tcb is not reached by both of {levels:?}"))
     })?;
     unchecked.extend(image.min_tcb.is_none().then_some("the least patch level"));
     let AttestationReport { measurement, report_data, .. } = report;
@@ -83,8 +89,10 @@ fn is_root(certificate: &X509Certificate<'_>) -> bool {
     let is_stand_in = |folder: std::path::PathBuf| {
         std::fs::read(folder.join("root.der")).is_ok_and(|root| root == key)
     };
-    ROOTS.contains(&hex::encode(digest(&SHA256, key)).as_str())
-        || stand_in::folder().is_some_and(is_stand_in)
+    let is_known = ROOTS.contains(&hex::encode(digest(&SHA256, key)).as_str())
+        || stand_in::folder().is_some_and(is_stand_in);
+    // Under another name, AMD's key would not be matched with its revocation list.
+    is_known && certificate.verify_signature(None).is_ok()
 }
 
 /// Returns the key that has signed the report, the key that has signed that one, and the root.

@@ -90,6 +90,17 @@ impl Catalogue {
         Some(Selection { found: Found::Folder, files, blocks: size.blocks, reads: size.reads })
     }
 
+    /// Returns a new file's name with its folders spelt as they are stored, so that it joins those.
+    pub fn in_stored_folders(&self, name: &str) -> String {
+        let stored = name.rmatch_indices('/').find_map(|(at, _)| {
+            let selection = self.select(&name[..at], true);
+            let first = &self.entries[selection.files].first()?.file.name;
+            let parts: Vec<_> = first.split('/').take(name[..at].split('/').count()).collect();
+            Some(parts.join("/") + &name[at..])
+        });
+        stored.unwrap_or(name.into())
+    }
+
     /// Returns the names under which a file or a folder with this composed name may be stored.
     fn stored_spellings<'a>(&'a self, composed: &'a str) -> BTreeSet<&'a str> {
         let parts = composed.split('/').count();
@@ -153,6 +164,7 @@ fn with_prefix<T>(items: &[T], prefix: &str, name: impl Fn(&T) -> &String) -> Ra
 fn folder_sizes(entries: &[Entry], padding: Padding) -> BTreeMap<(usize, usize), FolderSize> {
     let mut ranges = BTreeSet::new();
     let mut blocks_before = vec![0];
+    let mut published_before = vec![0];
     let mut previous = "";
     for (index, entry) in entries.iter().enumerate() {
         let name = &entry.file.name;
@@ -163,6 +175,7 @@ fn folder_sizes(entries: &[Entry], padding: Padding) -> BTreeMap<(usize, usize),
             ranges.insert((files.start, files.end));
         }
         blocks_before.push(blocks_before[index] + entry.blocks);
+        published_before.push(published_before[index] + u64::from(!entry.is_upload));
         previous = name;
     }
 
@@ -174,10 +187,13 @@ fn folder_sizes(entries: &[Entry], padding: Padding) -> BTreeMap<(usize, usize),
     let apart = if ranges.len() > 2 { ranges.take(&all) } else { None };
     let mut sizes = BTreeMap::new();
     for ranges in [ranges, BTreeSet::from_iter(apart)] {
-        let blocks: Vec<_> =
-            ranges.iter().map(|&(start, end)| blocks_before[end] - blocks_before[start]).collect();
-        let padded = blocks.iter().zip(padding.apply(&blocks));
-        let padded = padded.map(|(&blocks, reads)| FolderSize { blocks, reads });
+        let size = |&(start, end): &(usize, usize)| {
+            let has_only_uploads = published_before[start] == published_before[end];
+            (blocks_before[end] - blocks_before[start], has_only_uploads)
+        };
+        let blocks: Vec<_> = ranges.iter().map(size).collect();
+        let padded = blocks.iter().zip(padding.apply_with_uploads(&blocks));
+        let padded = padded.map(|(&(blocks, _), reads)| FolderSize { blocks, reads });
         sizes.extend(ranges.into_iter().zip(padded).filter(|(_, size)| size.blocks > 0));
     }
     sizes

@@ -85,11 +85,10 @@ impl Endpoint<'_> {
         let nonce = policy.map(|_| entropy.bytes());
         let (stream, reply) =
             self.ask(&Identity::generate(&entropy)?, None, &Request::Credentials { nonce })?;
-        let (Some(key), Reply::Credentials(Credentials { endorsement, quote, collateral })) =
-            (stream.peer_key(), reply)
-        else {
+        let (Some(key), Reply::Credentials(credentials)) = (stream.peer_key(), reply) else {
             return Err(lost(self.host, malformed("a reply out of turn")));
         };
+        let Credentials { endorsement, quote, collateral } = *credentials;
         let expected = Expected { key: Some(key.0), nonce };
         let verified =
             policy.map(|policy| policy.verify(&quote, &collateral, unix_seconds(), expected));
@@ -98,8 +97,12 @@ impl Endpoint<'_> {
 
     /// Returns the TLS key of an attested gateway that `owner` vouches for. Anybody can provision a genuine
     /// gateway, so a quote alone would not do.
-    pub fn endorsed_key(self, owner: PublicKey, policy: Option<&Policy>) -> Result<PublicKey> {
-        let Shown { key, endorsement, .. } = self.inspect(policy)?;
+    pub fn endorsed_key(
+        self,
+        owner: PublicKey,
+        policy: Option<&Policy>,
+    ) -> Result<(PublicKey, Option<Verified>)> {
+        let Shown { key, endorsement, verified } = self.inspect(policy)?;
         let refused =
             |kind, why| Err(Error::new(kind, format!("the gateway at {} {why}", self.host)));
         match endorsement {
@@ -112,7 +115,7 @@ impl Endpoint<'_> {
                 ErrorKind::Tampered,
                 "has a provision that has run out; its owner has to renew it",
             ),
-            Some(_) => Ok(key),
+            Some(_) => Ok((key, verified)),
         }
     }
 }

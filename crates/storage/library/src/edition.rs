@@ -134,6 +134,7 @@ fn undated(entries: Vec<UndatedEntry>, digests: Vec<Digest>) -> Contents {
         first,
         blocks,
         reads,
+        is_upload: false,
     };
     Contents { entries: entries.into_iter().map(entry).collect(), sources, earlier: Vec::new() }
 }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use veilram_crypto::TAG_SIZE;
-use veilram_error::{Error, Result};
+use veilram_error::{ErrorKind, Result};
 use veilram_store::BlobStore;
 
 use crate::edition::Edition;
@@ -86,7 +86,7 @@ impl Master {
             next: first,
             loaded: first..first,
             buffer: Vec::new(),
-            failure: None,
+            is_spoilt: false,
         }
     }
 }
@@ -97,19 +97,28 @@ pub(crate) struct Blocks<'a> {
     next: u64,
     loaded: Range<u64>,
     buffer: Vec<u8>,
-    /// Why the loaded object could not be read.
-    failure: Option<Error>,
+    /// Whether the loaded object has a damaged block.
+    is_spoilt: bool,
 }
 
 impl Blocks<'_> {
-    /// Returns the next block, of which there has to be one. It moves on after a failure too.
+    /// Returns the next block, of which there has to be one. It moves on after a damaged one too.
     pub fn next(&mut self) -> Result<&[u8]> {
         if self.next == self.loaded.end {
             self.loaded = self.master.rest_of_object(self.next);
-            self.failure = self.master.read(&self.loaded, &mut self.buffer).err();
+            self.is_spoilt = match self.master.read(&self.loaded, &mut self.buffer) {
+                Err(error) if error.kind() == ErrorKind::Tampered => true,
+                outcome => outcome.map(|()| false)?,
+            };
         }
-        let start = (self.next - self.loaded.start) as usize * self.master.sealed_size();
+        let number = self.next;
         self.next += 1;
-        self.failure.clone().map_or(Ok(&self.buffer[start..][..self.master.size]), Err)
+        let mut start = (number - self.loaded.start) as usize * self.master.sealed_size();
+        if self.is_spoilt {
+            // The object's other blocks may be whole, so each is read by itself.
+            self.master.read(&(number..number + 1), &mut self.buffer)?;
+            start = 0;
+        }
+        Ok(&self.buffer[start..][..self.master.size])
     }
 }

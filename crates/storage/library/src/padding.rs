@@ -1,5 +1,7 @@
 //! Size classes. The store can count the reads of a fetch, so it learns the class and no more.
 
+use std::collections::BTreeSet;
+
 use crate::format::{Entry, Padding};
 
 /// The fewest members of a class that [`Padding::Auto`] makes.
@@ -8,10 +10,44 @@ const MIN_CLASS: usize = 8;
 impl Padding {
     /// Puts the entries into classes among themselves.
     pub(crate) fn classify(self, entries: &mut [Entry]) {
-        let sizes: Vec<_> = entries.iter().map(|entry| entry.blocks).collect();
-        for (entry, reads) in entries.iter_mut().zip(self.apply(&sizes)) {
+        let sizes: Vec<_> = entries.iter().map(|entry| (entry.blocks, entry.is_upload)).collect();
+        for (entry, reads) in entries.iter_mut().zip(self.apply_with_uploads(&sizes)) {
             entry.reads = reads;
         }
+    }
+
+    /// Like [`Self::apply`], for sizes of which some are marked as uploads. Those never count towards a class, or
+    /// a reader could upload seven files of each size and so leave every file of the owner's alone in its class.
+    pub(crate) fn apply_with_uploads(self, sizes: &[(u64, bool)]) -> Vec<u64> {
+        let sizes_where = |is_wanted: &dyn Fn(u64, bool) -> bool| -> Vec<u64> {
+            sizes
+                .iter()
+                .filter(|&&(size, is_upload)| is_wanted(size, is_upload))
+                .map(|it| it.0)
+                .collect()
+        };
+        if self != Self::Auto {
+            return self.apply(&sizes_where(&|_, _| true));
+        }
+        let published = self.apply(&sizes_where(&|_, is_upload| !is_upload));
+        let classes: BTreeSet<_> = published.iter().copied().collect();
+        let class_of = |size| classes.range(size..).next().copied();
+        let beyond =
+            self.apply(&sizes_where(&|size, is_upload| is_upload && class_of(size).is_none()));
+        let mut published = published.iter().copied();
+        let mut beyond = beyond.into_iter().map(u64::next_power_of_two);
+        let padded = |&(size, is_upload): &(u64, bool)| match is_upload {
+            true => class_of(size).or_else(|| beyond.next()),
+            false => published.next(),
+        };
+        sizes.iter().filter_map(padded).collect()
+    }
+
+    /// Returns the blocks of a whole master. They are rounded up by at most a 32nd, so that the difference
+    /// between two masters does not give the size of a file.
+    pub(crate) fn of_master(self, blocks: u64) -> u64 {
+        let step = if self == Self::None { 1 } else { 1 << blocks.max(32).ilog2() >> 5 };
+        blocks.next_multiple_of(step)
     }
 
     /// Returns the blocks of an update that writes the entries from block `first` on. The classes of its

@@ -49,7 +49,9 @@ impl PrivateFolder {
             edition: edition.stored,
             readers: self.readers()?.into_iter().map(|(key, rights)| (key.0, rights)).collect(),
             endorsement: Endorsement::new(&owner, key, valid_until),
-            collateral: policy.collateral.clone(),
+            collateral: std::array::from_fn(|at| {
+                policy.collateral.get(at).cloned().unwrap_or_default()
+            }),
         };
         // This connection is pinned to the key that the quote binds.
         let (mut stream, _) = endpoint.ask(&owner, Some(key), &Request::Provision)?;

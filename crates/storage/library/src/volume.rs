@@ -49,6 +49,15 @@ pub(crate) trait BlockSink {
     }
 }
 
+/// Fills a sink up to so many blocks. The zeros take the same work as a file's content.
+pub(crate) fn pad(sink: &mut impl BlockSink, blocks: u64, step: Step) -> Result<()> {
+    if blocks <= sink.count() {
+        return Ok(());
+    }
+    let mut zeros = io::repeat(0).take((blocks - sink.count()) * sink.block_size() as u64);
+    sink.add("padding", &mut zeros, &mut |_| step(0)).map(drop)
+}
+
 /// Blocks in a file on the trusted machine.
 pub(crate) struct Staged {
     pub file: File,
@@ -119,7 +128,7 @@ impl VolumeWriter {
         self.write_object()?;
         let Self { mut edition, slots, blocks, .. } = self;
         edition.stored.blocks = blocks;
-        edition.stored.uploads = contents.sources.iter().filter(|it| it.is_upload).count() as u64;
+        edition.stored.uploads = contents.entries.iter().filter(|it| it.is_upload).count() as u64;
         edition.write_contents(&*slots.store, contents)?;
         let objects = slots.objects(0..blocks).map(|object| slots.name(object.start));
         slots.store.sync(&objects.chain([edition.catalogue_name()]).collect::<Vec<_>>())?;

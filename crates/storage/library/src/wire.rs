@@ -6,12 +6,14 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use veilram_error::{Error, Result};
+use zeroize::Zeroizing;
 
-use crate::format::{ErrorCode, PROTOCOL_VERSION, Reply, Request};
+use crate::format::{ErrorCode, Listed, PROTOCOL_VERSION, Provision, Reply, Request};
 use crate::limits::{MAX_FILES, MAX_NAME, MAX_NAME_BYTES};
 
 const REQUEST_BYTES: usize = MAX_NAME + 8;
 const MAX_MESSAGE: u64 = (MAX_NAME_BYTES + 32 * MAX_FILES) as u64;
+const MAX_PROVISION: u64 = 16 << 20;
 const KEEP_ALIVE: Duration = Duration::from_millis(500);
 
 pub(crate) fn malformed(what: &str) -> io::Error {
@@ -47,19 +49,37 @@ pub(crate) fn encode(message: &impl Serialize) -> Vec<u8> {
     bytes
 }
 
-/// Reads what [`encode`] made.
-pub(crate) fn receive<T: DeserializeOwned>(stream: &mut impl Read) -> io::Result<T> {
+/// Reads the bytes of what [`encode`] made, which may be at most so many.
+fn receive_bytes(stream: &mut impl Read, most: u64) -> io::Result<Vec<u8>> {
     let mut length = [0; 4];
     let mut bytes = Vec::new();
     stream.read_exact(&mut length)?;
     let length = u64::from(u32::from_le_bytes(length));
-    if length > MAX_MESSAGE {
+    if length > most {
         return Err(malformed("a message that is too long"));
     }
-    if (stream.take(length).read_to_end(&mut bytes)? as u64) < length {
-        return Err(io::ErrorKind::UnexpectedEof.into());
+    match (stream.take(length).read_to_end(&mut bytes)? as u64) < length {
+        true => Err(io::ErrorKind::UnexpectedEof.into()),
+        false => Ok(bytes),
     }
-    postcard::from_bytes(&bytes).map_err(|_| malformed("a message that cannot be read"))
+}
+
+fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
+    postcard::from_bytes(bytes).map_err(|_| malformed("a message that cannot be read"))
+}
+
+pub(crate) fn receive_provision(stream: &mut impl Read) -> io::Result<Provision> {
+    decode(&Zeroizing::new(receive_bytes(stream, MAX_PROVISION)?))
+}
+
+/// Reads the list of an upload's files, each of whose names is to be `prefix` bytes longer.
+pub(crate) fn receive_files(stream: &mut impl Read, prefix: usize) -> io::Result<Vec<Listed>> {
+    let bytes = receive_bytes(stream, MAX_MESSAGE)?;
+    // A list starts with its length.
+    match decode::<usize>(&bytes)? {
+        count if count <= MAX_FILES && count * prefix <= MAX_NAME_BYTES => decode(&bytes),
+        _ => Err(malformed("more files or longer names than a library takes")),
+    }
 }
 
 impl Reply {
@@ -86,7 +106,7 @@ impl Reply {
     }
 
     pub fn receive(stream: &mut impl Read) -> io::Result<Self> {
-        receive(stream)
+        decode(&receive_bytes(stream, MAX_MESSAGE)?)
     }
 }
 
@@ -112,7 +132,7 @@ mod tests {
     use veilram_error::ErrorKind;
 
     use super::*;
-    use crate::format::{Date, Found, Listed, Start};
+    use crate::format::{Date, Found, Start};
 
     #[test]
     fn requests_have_the_bytes_of_version_3() {
@@ -157,6 +177,14 @@ mod tests {
         }
         let kinds = [Found::File, Found::Folder, Found::Nothing, Found::Several];
         assert_eq!(kinds.map(|found| start(found).encode()[5]), [0, 1, 2, 3]);
+    }
+
+    #[test]
+    fn an_uploads_list_is_refused_before_its_names_are_joined() {
+        let list =
+            encode(&vec![Listed { name: String::new(), size: 0, modified: Date::UNKNOWN }; 40_000]);
+        assert_eq!(receive_files(&mut &list[..], 100).unwrap().len(), 40_000);
+        assert!(receive_files(&mut &list[..], MAX_NAME).is_err());
     }
 
     #[test]

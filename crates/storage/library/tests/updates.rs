@@ -69,7 +69,7 @@ fn random_changes_and_restarts_agree_with_a_plain_model() {
                 _ => {
                     let library = served.stop();
                     own.insert(old, content);
-                    library.publish(&own).unwrap();
+                    rewrites += u32::from(library.publish(&own).unwrap().is_rewritten);
                     served = Served::start(library);
                 }
             }
@@ -141,7 +141,7 @@ fn an_upload_stays_until_the_owners_file_is_in_its_way() {
     own.insert("notes".into(), b"mine".into());
     assert_eq!(served.library.publish(&own).unwrap().uploads, 1);
     own.insert("0/0".into(), b"the owner's".into());
-    served.library.force = true;
+    served.library.drops_uploads = true;
     assert_eq!(served.library.publish(&own).unwrap().changes.changed, ["0/0"]);
     assert!(everything(&served) == own);
 }
@@ -186,7 +186,8 @@ fn a_restart_resumes_without_reading_the_master_unless_the_store_has_gone_back()
     assert!(!restart());
 
     // A private folder that comes back from a backup must not resume, even with a store that fits it.
-    let script = "cp -R gateway copy; rm -r gateway; mv copy gateway";
+    let script =
+        "for head in gateway/partitions/*/heads/*; do cp -p $head copy; mv copy $head; done";
     let mut copying = std::process::Command::new("sh");
     assert!(
         copying
@@ -227,8 +228,9 @@ fn check_names_damaged_files_and_publish_mends_them_but_drops_no_upload_unasked(
 
     spoil(&library, |name| name.starts_with("master") && name.ends_with("/0"));
     assert_eq!(damaged(&library).len(), 65);
-    assert_eq!(library.publish(&collection()).unwrap_err().kind(), ErrorKind::Tampered);
     library.force = true;
+    assert_eq!(library.publish(&collection()).unwrap_err().kind(), ErrorKind::Tampered);
+    library.drops_uploads = true;
     assert_eq!(library.publish(&collection()).unwrap().changes.removed, ["upload"]);
 }
 
@@ -252,4 +254,49 @@ fn an_update_that_is_cut_off_at_any_write_leaves_one_edition_or_the_other() {
             1 + usize::from(is_published)
         );
     }
+}
+
+#[test]
+fn force_gives_up_no_upload_and_one_bad_block_costs_only_its_own_file() {
+    let served = Served::new(Library::in_partitions(), &collection());
+    let names = ["a", "b"].map(|name| common::document(name, 1));
+    served
+        .reader()
+        .put("inbox", (&names, &|_| Ok(Box::new(&b"x"[..]))), false, &mut quiet)
+        .unwrap();
+    let library = Library { force: true, ..served.stop() };
+    let whole = library.memory.snapshot();
+    let mut objects = whole.clone();
+    objects.retain(|name, _| !(name.starts_with("updates") && name.ends_with("catalogue")));
+    library.memory.restore(objects);
+    assert!(
+        library
+            .publish(&collection())
+            .unwrap_err()
+            .to_string()
+            .contains("2 of the readers' uploads")
+    );
+
+    let mut objects = whole;
+    objects.iter_mut().find(|(name, _)| name.starts_with("updates")).unwrap().1[0] ^= 1;
+    library.memory.restore(objects);
+    assert_eq!(
+        library.folder.check(library.store.clone(), &mut |_, _| {}).unwrap().damaged_files,
+        ["inbox/a"]
+    );
+}
+
+#[test]
+fn uploads_leave_the_owners_classes_alone_and_join_its_folders() {
+    let own = files((1..=8).map(|blocks| (format!("cafe\u{301}/{blocks}"), blocks)));
+    let served = Served::new(Library::in_partitions(), &own);
+    let junk: Vec<_> = (0..8).map(|number| common::document(&format!("junk{number}"), 0)).collect();
+    served
+        .reader()
+        .put("caf\u{e9}", (&junk, &|_| Ok(Box::new(std::io::empty()))), false, &mut quiet)
+        .unwrap();
+    let mut padded = std::io::Cursor::new(Vec::new());
+    served.reader().fetch("caf\u{e9}/1", false, &mut padded, &mut quiet).unwrap();
+    assert_eq!(padded.into_inner().len(), 8 * BLOCK);
+    assert_eq!(fetch(&mut served.reader(), "caf\u{e9}", |_| {}).unwrap().len(), 16);
 }

@@ -4,6 +4,7 @@ use std::fs;
 use std::io::ErrorKind::NotFound;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::time::UNIX_EPOCH;
 
 use veilram_error::{Error, Result};
 use veilram_system::files::{
@@ -28,6 +29,12 @@ impl PrivateFolder {
         PartitionsFolder { id, path: self.0.join(PARTITIONS).join(id.to_string()) }
     }
 
+    /// Has the next start build its partitions anew. No gateway may be running.
+    pub fn give_up_partitions(&self) -> Result<()> {
+        let _alone = self.lock_to_serve()?;
+        self.all_partitions()?.iter().try_for_each(PartitionsFolder::give_up)
+    }
+
     pub(crate) fn all_partitions(&self) -> Result<Vec<PartitionsFolder>> {
         let names = names_in(&self.0.join(PARTITIONS))?;
         Ok(names.iter().filter_map(|name| Some(self.partitions(FolderId::parse(name)?))).collect())
@@ -35,16 +42,19 @@ impl PrivateFolder {
 }
 
 impl PartitionsFolder {
-    /// Returns what tells this very folder from a copy.
+    /// Returns what tells the vault's very head file, which is only ever written in place, from a copy.
     fn fingerprint(&self) -> Result<String> {
-        let found = self.path.metadata().map_err(cannot("read", &self.path))?;
-        let made =
-            found.created().ok().and_then(|at| at.duration_since(std::time::UNIX_EPOCH).ok());
-        Ok(format!("{} {}", found.ino(), made.unwrap_or_default().as_nanos()))
+        let heads = self.path.join("heads");
+        let describe = |name: String| {
+            let found = heads.join(name).metadata().map_err(cannot("read", &heads))?;
+            let made = found.created().ok().and_then(|at| at.duration_since(UNIX_EPOCH).ok());
+            Ok(format!("{} {}", found.ino(), made.unwrap_or_default().as_nanos()))
+        };
+        names_in(&heads)?.into_iter().map(describe).collect()
     }
 
     pub fn save(&self, record: &PartitionsRecord) -> Result<()> {
-        let record = PartitionsRecord { folder: self.fingerprint()?, ..record.clone() };
+        let record = PartitionsRecord { head_file: self.fingerprint()?, ..record.clone() };
         let text = toml::to_string(&record).map_err(|cause| Error::other(cause.to_string()))?;
         replace(self.path.join(RECORD), Zeroizing::new(text))
     }
@@ -55,7 +65,8 @@ impl PartitionsFolder {
         let path = self.path.join(RECORD);
         let text = Zeroizing::new(read_if_there(&path).ok()??);
         let record: PartitionsRecord = parse_toml(str::from_utf8(&text).ok()?, &path).ok()?;
-        (record.version == VERSION && record.folder == self.fingerprint().ok()?).then_some(record)
+        (record.version == VERSION && record.head_file == self.fingerprint().ok()?)
+            .then_some(record)
     }
 
     /// Makes sure that these partitions are never resumed.

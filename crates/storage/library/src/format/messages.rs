@@ -1,6 +1,7 @@
 //! What a reader and the gateway say inside TLS.
 
 use serde::{Deserialize, Serialize};
+use veilram_attestation::MAX_COLLATERAL;
 
 use super::error_code::ErrorCode;
 use super::stored::{Date, Listed, Rights, StoredEdition};
@@ -56,8 +57,11 @@ pub(crate) enum Reply {
     Done {
         files: u64,
     },
-    Credentials(Credentials),
+    Credentials(Box<Credentials>),
 }
+
+/// The files that a quote is checked with. The last ones may be empty.
+pub(crate) type Collateral = [Vec<u8>; MAX_COLLATERAL];
 
 /// What an attested gateway shows of itself.
 #[derive(Debug, Serialize, Deserialize)]
@@ -65,7 +69,7 @@ pub(crate) struct Credentials {
     /// It has none before it is provisioned.
     pub endorsement: Option<Endorsement>,
     pub quote: Vec<u8>,
-    pub collateral: Vec<Vec<u8>>,
+    pub collateral: Collateral,
 }
 
 /// The owner's word that a TLS key is that of the library's gateway.
@@ -83,7 +87,7 @@ pub(crate) struct Provision {
     pub edition: StoredEdition,
     pub readers: Vec<([u8; 32], Rights)>,
     pub endorsement: Endorsement,
-    pub collateral: Vec<Vec<u8>>,
+    pub collateral: Collateral,
 }
 
 /// What the blocks of a fetch hold. The secret fields have a fixed width on the wire.

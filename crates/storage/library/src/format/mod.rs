@@ -9,7 +9,7 @@ mod stored;
 
 pub(crate) use error_code::ErrorCode;
 pub(crate) use messages::{
-    Credentials, Endorsement, Found, PROTOCOL_VERSION, Provision, Reply, Request, Start,
+    Collateral, Credentials, Endorsement, Found, PROTOCOL_VERSION, Provision, Reply, Request, Start,
 };
 pub use stored::{Arrangement, BlockLayout, Date, Listed, Padding, Rights};
 pub(crate) use stored::{

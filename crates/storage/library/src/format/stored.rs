@@ -76,8 +76,8 @@ pub(crate) struct PartitionsRecord {
     pub loaded: u64,
     /// The name of the last volume that was copied in.
     pub volume: String,
-    /// Tells the folder that holds this record from a copy of it.
-    pub folder: String,
+    /// Tells the file of the vault's head from a copy of it.
+    pub head_file: String,
 }
 
 /// What a reader may do. It is the content of `readers/KEY.json`.
@@ -156,7 +156,7 @@ pub(crate) struct Contents {
     pub earlier: Vec<Volume>,
 }
 
-/// Version 1 stored a list of these: a name, a size, and an [`Entry`]'s three numbers. Version 2 added a list
+/// Version 1 stored a list of these: a name, a size, and the three numbers of an [`Entry`]. Version 2 added a list
 /// of digests.
 pub(crate) type UndatedEntry = (String, u64, u64, u64, u64);
 
@@ -167,8 +167,6 @@ pub(crate) struct Source {
     pub digest: Option<Digest>,
     /// A hash of the published file's inode and times, by which it is known to be unchanged.
     pub stamp: Option<u64>,
-    /// Whether a reader has uploaded it.
-    pub is_upload: bool,
     /// The content that the owner had published under this name, before an upload replaced it.
     pub replaced: Option<Digest>,
 }
@@ -234,6 +232,8 @@ pub(crate) struct Entry {
     pub blocks: u64,
     /// The number of blocks that a fetch of the file reads, with the padding.
     pub reads: u64,
+    /// Whether a reader has uploaded it.
+    pub is_upload: bool,
 }
 
 /// Writes and reads a key as hex digits, by way of buffers that are wiped.

@@ -118,9 +118,9 @@ impl Partitions {
             Ok(id_of(done - 1))
         };
         vault.load(Load { count: master.count, next: &mut next })?;
-        let (volume, folder) = Default::default();
+        let (volume, head_file) = Default::default();
         let record =
-            PartitionsRecord { version: VERSION, key, loaded: master.count, volume, folder };
+            PartitionsRecord { version: VERSION, key, loaded: master.count, volume, head_file };
         let built = Self::new(site, vault, record);
         built.note_copied(master).map(|()| built)
     }

@@ -45,12 +45,12 @@ pub(super) fn folders_above(name: &str) -> impl Iterator<Item = &str> {
 }
 
 impl<'a> Plan<'a> {
-    /// Only with `force` may it replace an upload, or remove over half of the files.
+    /// Only with `drops_uploads` may it replace an upload, and only with `force` remove over half of the files.
     pub fn new(
         old: &Contents,
         documents: &'a [Document],
         open: Open,
-        force: bool,
+        (force, drops_uploads): (bool, bool),
         keep_going: &mut dyn FnMut() -> Result<()>,
     ) -> Result<Self> {
         let mut plan = Self::default();
@@ -69,41 +69,47 @@ impl<'a> Plan<'a> {
             let has_size = entry.file.size == document.file.size;
             let digest = match source.stamp {
                 Some(stamp) if has_size && document.stamp == Some(stamp) => source.digest,
-                _ if has_size || source.is_upload => Some(digest_of(name, open, keep_going)?),
+                _ if has_size || entry.is_upload => Some(digest_of(name, open, keep_going)?),
                 _ => None,
             };
             if has_size && digest.is_some() && digest == source.digest {
                 let source = Source { digest, stamp: document.stamp, ..Source::default() };
-                plan.unchanged
-                    .push((Entry { file: document.file.clone(), ..entry.clone() }, source));
-            } else if source.is_upload && digest == source.replaced {
+                plan.unchanged.push((
+                    Entry { file: document.file.clone(), is_upload: false, ..entry.clone() },
+                    source,
+                ));
+            } else if entry.is_upload && digest == source.replaced {
                 plan.uploads.push(index);
             } else {
-                in_the_way.extend(source.is_upload.then_some(name));
+                in_the_way.extend(entry.is_upload.then_some(name));
                 plan.changes.changed.push(name.clone());
                 plan.written.push(document);
             }
         }
 
+        let mut removed = 0;
         let names = || documents.iter().map(|document| document.file.name.as_str());
-        let has_uploads = old.sources.iter().any(|source| source.is_upload);
+        let has_uploads = old.entries.iter().any(|entry| entry.is_upload);
         let files: HashSet<_> = names().take_while(|_| has_uploads).collect();
         let folders: HashSet<_> = files.iter().copied().flat_map(folders_above).collect();
         for index in (0..old.entries.len()).filter(|&index| !is_named[index]) {
             let name = &old.entries[index].file.name;
-            let is_upload = old.sources[index].is_upload;
+            let is_upload = old.entries[index].is_upload;
             let clashes =
                 folders.contains(name.as_str()) || folders_above(name).any(|it| files.contains(it));
             if is_upload && !clashes {
                 plan.uploads.push(index);
             } else {
                 in_the_way.extend(is_upload.then_some(name));
+                removed += usize::from(!is_upload);
                 plan.changes.removed.push(name.clone());
             }
         }
-        if !force {
+        if !drops_uploads {
             check_no_upload_is_lost(&in_the_way)?;
-            check_most_are_kept(plan.changes.removed.len(), old)?;
+        }
+        if !force {
+            check_most_are_kept(removed, old)?;
         }
         plan.changes.added.sort();
         plan.changes.changed.sort();
@@ -130,14 +136,16 @@ fn check_no_upload_is_lost(names: &[&String]) -> Result<()> {
     let Some(first) = names.first() else { return Ok(()) };
     Err(Error::invalid(format!(
         "this would lose {} of the readers' uploads, such as {first:?}; fetch what you need of them, \
-         and then add --force",
+         and then add --drop-uploads",
         names.len()
     )))
 }
 
 /// Refuses to leave out over half of the owner's files, which is what a wrong folder does.
 fn check_most_are_kept(removed: usize, old: &Contents) -> Result<()> {
-    let published = old.sources.iter().filter(|it| !it.is_upload || it.replaced.is_some()).count();
+    let files = old.entries.iter().zip(&old.sources);
+    let published =
+        files.filter(|(entry, source)| !entry.is_upload || source.replaced.is_some()).count();
     if 2 * removed <= published {
         return Ok(());
     }

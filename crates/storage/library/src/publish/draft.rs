@@ -1,6 +1,6 @@
 //! A new edition while it is put together.
 
-use std::io::{self, Read, Seek};
+use std::io::{Read, Seek};
 use std::sync::Arc;
 
 use veilram_crypto::Entropy;
@@ -12,7 +12,7 @@ use crate::edition::Edition;
 use crate::folder::PrivateFolder;
 use crate::format::{BlockLayout, Contents, Entry, Listed, Source};
 use crate::limits::{blocks_for, check_block_count};
-use crate::volume::{BlockSink, Staged, Step, VolumeWriter, scratch_failed};
+use crate::volume::{BlockSink, Staged, Step, VolumeWriter, pad, scratch_failed};
 
 /// The files of an edition, and where the blocks of the new ones go.
 pub(super) struct Draft<Sink> {
@@ -34,22 +34,22 @@ pub(super) fn contents_of(mut files: Vec<(Entry, Source)>, layout: BlockLayout) 
 /// Returns the entry of a file that starts at block `first`.
 pub(super) fn entry_at(first: u64, file: Listed, layout: BlockLayout) -> Entry {
     let blocks = blocks_for(file.size, layout.block_size);
-    Entry { file, first, blocks, reads: blocks }
+    Entry { file, first, blocks, reads: blocks, is_upload: false }
 }
 
 impl<Sink: BlockSink> Draft<Sink> {
-    /// Adds a file with its content, which decides its size and digest.
+    /// Adds a file of the owner's or an upload. Its content decides its size and digest.
     pub fn add(
         &mut self,
         file: &Listed,
-        source: Source,
+        (source, is_upload): (Source, bool),
         content: &mut dyn Read,
         step: Step,
     ) -> Result<()> {
         let first = self.first + self.sink.count();
         let (size, digest) = self.sink.add(&file.name, content, step)?;
         let entry = entry_at(first, Listed { size, ..file.clone() }, self.edition.layout());
-        self.files.push((entry, Source { digest: Some(digest), ..source }));
+        self.files.push((Entry { is_upload, ..entry }, Source { digest: Some(digest), ..source }));
         Ok(())
     }
 }
@@ -61,7 +61,9 @@ impl Draft<VolumeWriter> {
         Self { edition, files: Vec::new(), sink, first: 0 }
     }
 
-    pub fn finish(self) -> Result<(Edition, Contents)> {
+    pub fn finish(mut self, step: Step) -> Result<(Edition, Contents)> {
+        let blocks = self.edition.layout().padding.of_master(self.sink.count());
+        pad(&mut self.sink, blocks, step)?;
         let contents = contents_of(self.files, self.edition.layout());
         Ok((self.sink.finish(&contents)?, contents))
     }
@@ -87,10 +89,7 @@ impl Draft<Staged> {
         contents.earlier = previous.master.volumes.clone();
         let blocks = layout.padding.of_update(&contents.entries, self.first);
         check_block_count(self.first + blocks)?;
-        if blocks > self.sink.count {
-            let mut zeros = io::repeat(0).take((blocks - self.sink.count) * layout.block_size);
-            self.sink.add("padding", &mut zeros, &mut |_| step(0))?;
-        }
+        pad(&mut self.sink, blocks, step)?;
 
         let mut writer = VolumeWriter::new(self.edition, &previous.master.store);
         let mut block = vec![0; self.sink.block_size];

@@ -29,9 +29,11 @@ const UPDATES_SHARE: u64 = 4;
 pub struct Publication<'a> {
     /// See [`BlockLayout`].
     pub layout: BlockLayout,
-    /// Whether uploads or over half of the library's files may be removed, and whether an edition that is
-    /// missing from the store may be replaced.
+    /// Whether over half of the library's files may be removed, and whether an edition that is missing from
+    /// the store may be replaced.
     pub force: bool,
+    /// Whether readers' uploads may be given up, if they are damaged or in the way of the owner's files.
+    pub drops_uploads: bool,
     /// Whether to write the whole master anew, however little has changed.
     pub rewrite: bool,
     /// No name comes twice.
@@ -43,7 +45,7 @@ pub struct Publication<'a> {
 impl<'a> Publication<'a> {
     /// Makes one that neither forces nor rewrites.
     pub fn new(layout: BlockLayout, files: &'a [Document], open: Open<'a>) -> Self {
-        Self { layout, force: false, rewrite: false, files, open }
+        Self { layout, force: false, drops_uploads: false, rewrite: false, files, open }
     }
 
     /// Refuses files that are beyond a library's limits.
@@ -60,7 +62,7 @@ impl<'a> Publication<'a> {
         let Some((folder, store)) = library else {
             return Ok(self.prepare(None, false, &mut |_| Ok(()))?.summary(None));
         };
-        let previous = folder.previous(&store, self.force, &mut |_| Ok(()))?;
+        let previous = folder.previous(&store, self, &mut |_| Ok(()))?;
         Ok(self.prepare(previous, folder.is_damaged(), &mut |_| Ok(()))?.summary(None))
     }
 
@@ -75,7 +77,10 @@ impl<'a> Publication<'a> {
         let previous = found.flatten();
         let nothing = Contents::default();
         let old = previous.as_ref().map_or(&nothing, |previous| &previous.contents);
-        let mut plan = Plan::new(old, self.files, self.open, self.force, &mut || step(0))?;
+        let mut plan =
+            Plan::new(old, self.files, self.open, (self.force, self.drops_uploads), &mut || {
+                step(0)
+            })?;
         plan.changes.is_previous_lost = is_lost;
 
         let first = previous.as_ref().map_or(0, |previous| previous.master.count);
@@ -129,7 +134,7 @@ impl PrivateFolder {
         publication.check()?;
         let _alone = self.lock_to_publish()?;
         let _changing = self.lock_to_change(&mut || progress(0, 0))?;
-        let previous = self.previous(&store, publication.force, &mut |_| progress(0, 0))?;
+        let previous = self.previous(&store, &publication, &mut |_| progress(0, 0))?;
         let mut prepared =
             publication.prepare(previous, self.is_damaged(), &mut |_| progress(0, 0))?;
         self.delete_leftovers(
@@ -152,31 +157,36 @@ impl PrivateFolder {
 
     /// Loads the current edition, if there is one. A damaged one is no error, since publishing again is how it
     /// is mended. One that is gone needs `force`: its disk may only be unmounted, and a new edition would
-    /// discard its key. So does one with uploads.
+    /// discard its key.
     fn previous(
         &self,
         store: &Arc<dyn BlobStore>,
-        force: bool,
+        publication: &Publication,
         step: Step,
     ) -> Result<Option<Option<Previous>>> {
         let Some(edition) = self.edition_if_any()? else { return Ok(None) };
+        let uploads = edition.stored.uploads;
+        let lost = |kind, why: &str| match uploads == 0 || publication.drops_uploads {
+            true => Ok(Some(None)),
+            false => Err(Error::new(
+                kind,
+                format!(
+                    "{why}, and with it {uploads} of the readers' uploads; restore the store, or give them up with --drop-uploads"
+                ),
+            )),
+        };
         if store.size(&edition.catalogue_name())?.is_none() {
             let why = "the store does not hold this library; check that its disk is mounted, or add \
                        --force to publish all anew";
-            return if force {
-                Ok(Some(None))
-            } else {
-                Err(Error::new(ErrorKind::Unreachable, why))
+            return match publication.force {
+                true => lost(ErrorKind::Unreachable, "the store has lost the catalogue"),
+                false => Err(Error::new(ErrorKind::Unreachable, why)),
             };
         }
-        let uploads = edition.stored.uploads;
         match Previous::load(edition, store) {
-            Err(error) if error.kind() == ErrorKind::Tampered && uploads > 0 && !force => {
-                Err(Error::tampered(format!(
-                    "{error}, and {uploads} uploads are lost with it; restore the store, or add --force"
-                )))
+            Err(error) if error.kind() == ErrorKind::Tampered => {
+                lost(error.kind(), &error.to_string())
             }
-            Err(error) if error.kind() == ErrorKind::Tampered => Ok(Some(None)),
             loaded => Ok(Some(Some(loaded?.with_digests(step)?))),
         }
     }
@@ -191,8 +201,8 @@ impl Prepared<'_> {
     }
 
     fn summary(self, written: Option<Contents>) -> Summary {
-        let Contents { entries, sources, .. } = written.unwrap_or(self.expected);
-        let uploads = sources.iter().filter(|source| source.is_upload).count() as u64;
+        let Contents { entries, .. } = written.unwrap_or(self.expected);
+        let uploads = entries.iter().filter(|entry| entry.is_upload).count() as u64;
         let catalogue = Catalogue::new(entries, self.publication.layout.padding);
         Summary::new(&catalogue, self.plan.changes, uploads, !self.is_update)
     }
@@ -203,7 +213,7 @@ impl Prepared<'_> {
         draft.files.extend(self.plan.uploads.iter().map(|&index| previous.file(index)));
         for Document { file, stamp } in &self.plan.written {
             let source = Source { stamp: *stamp, ..Source::default() };
-            draft.add(file, source, &mut (self.publication.open)(&file.name)?, step)?;
+            draft.add(file, (source, false), &mut (self.publication.open)(&file.name)?, step)?;
         }
         let edition = draft.edition.clone();
         folder
@@ -228,7 +238,7 @@ impl Prepared<'_> {
                 spool.seek(SeekFrom::Start(offset)).map_err(scratch_failed)?;
                 draft.add(
                     file,
-                    previous.contents.sources[index],
+                    (previous.contents.sources[index], true),
                     &mut (&spool).take(file.size),
                     step,
                 )?;
@@ -236,10 +246,15 @@ impl Prepared<'_> {
             for Document { file, stamp } in self.publication.files {
                 if !shadowed.contains(&file.name) {
                     let source = Source { stamp: *stamp, ..Source::default() };
-                    draft.add(file, source, &mut (self.publication.open)(&file.name)?, step)?;
+                    draft.add(
+                        file,
+                        (source, false),
+                        &mut (self.publication.open)(&file.name)?,
+                        step,
+                    )?;
                 }
             }
-            draft.finish()
+            draft.finish(step)
         };
         let contents = folder.switch_to(&**store, &edition, step, write)?;
         folder.set_damaged(false).map(|()| contents)
@@ -273,10 +288,10 @@ impl Prepared<'_> {
             step(0)
         })?;
         let names: Vec<_> = lost.iter().map(|&index| entries[index].file.name.clone()).collect();
-        if let Some(first) = names.first().filter(|_| !self.publication.force) {
+        if let Some(first) = names.first().filter(|_| !self.publication.drops_uploads) {
             return Err(Error::tampered(format!(
                 "{} of the readers' uploads are damaged in the store, such as {first:?}; fetch them from \
-                 a gateway that still runs, and then add --force",
+                 a gateway that still runs, and then add --drop-uploads",
                 names.len()
             )));
         }

@@ -1,5 +1,6 @@
 //! A reader's changes. The gateway appends them to the master, as `publish` does with the owner's.
 
+use std::cell::Cell;
 use std::collections::HashSet;
 use std::io::Read;
 use std::sync::Arc;
@@ -8,11 +9,11 @@ use veilram_error::{Error, ErrorKind, Result};
 use veilram_store::BlobStore;
 
 use super::changes::folders_above;
-use super::draft::Draft;
+use super::draft::{Draft, entry_at};
 use super::previous::Previous;
 use crate::catalogue::{Catalogue, position};
 use crate::folder::PrivateFolder;
-use crate::format::{Found, Listed, Source};
+use crate::format::{Entry, Found, Listed, Source};
 use crate::volume::{Staged, Step};
 
 /// What a reader asks for. Its rights have been checked.
@@ -43,14 +44,21 @@ impl PrivateFolder {
         let mut draft = Draft::of_update(self, &previous, previous.edition.layout())?;
         let files = match amendment {
             Amendment::Put { files, may_replace, content } => {
-                put(&mut draft, &previous, files, may_replace, content, step)?
+                put(&mut draft, &previous, files, (may_replace, self.free_bytes()), content, step)?
             }
             Amendment::Remove { name, with_folders } => {
                 remove(&mut draft, &previous, name, with_folders)?
             }
         };
         let edition = draft.edition.clone();
-        self.switch_to(&**store, &edition, step, |step| draft.finish(&previous, step))?;
+        // Once the edition is committed, the reader's leaving must not keep it from being taken back.
+        let is_written = Cell::new(false);
+        let step = &mut |bytes| match step(bytes) {
+            Err(error) if is_written.get() && error.kind() != ErrorKind::Unreachable => Ok(()),
+            outcome => outcome,
+        };
+        let write = |step: Step| draft.finish(&previous, step).inspect(|_| is_written.set(true));
+        self.switch_to(&**store, &edition, step, write)?;
         Ok(files as u64)
     }
 }
@@ -63,7 +71,7 @@ fn put(
     draft: &mut Draft<Staged>,
     previous: &Previous,
     mut files: Vec<Listed>,
-    may_replace: bool,
+    (may_replace, free_bytes): (bool, Option<u64>),
     content: &mut dyn Read,
     step: Step,
 ) -> Result<usize> {
@@ -89,7 +97,7 @@ fn put(
                     file.name
                 )));
             }
-            Found::Nothing => {}
+            Found::Nothing => file.name = catalogue.in_stored_folders(&file.name),
         }
     }
     let names: HashSet<_> = files.iter().map(|file| file.name.as_str()).collect();
@@ -105,11 +113,33 @@ fn put(
         (0..old.entries.len()).filter(|&at| !names.contains(old.entries[at].file.name.as_str()));
     draft.files.extend(kept.map(|index| previous.file(index)));
     draft.edition.layout().check_files(draft.files.iter().map(|it| &it.0.file).chain(&files))?;
+    let layout = draft.edition.layout();
+    let first = previous.master.count;
+    let new =
+        files.iter().map(|file| Entry { is_upload: true, ..entry_at(first, file.clone(), layout) });
+    let mut expected: Vec<_> =
+        draft.files.iter().map(|(entry, _)| entry.clone()).chain(new).collect();
+    layout.padding.classify(&mut expected);
+    let bytes = layout.padding.of_update(&expected, first).saturating_mul(layout.block_size);
+    // The master takes the blocks once, and the gateway's own copy up to three times.
+    let rooms = [(free_bytes, 1), (previous.master.store.free_bytes(), 4)];
+    if rooms.into_iter().any(|(free, copies)| free.is_some_and(|free| free / copies < bytes)) {
+        return Err(Error::new(
+            ErrorKind::Full,
+            "the library has no room for this upload with its padding",
+        ));
+    }
     for file in &files {
-        let before = position(&old.entries, &file.name).map(|index| old.sources[index]);
-        let replaced = before.and_then(|it| if it.is_upload { it.replaced } else { it.digest });
-        let source = Source { is_upload: true, replaced, ..Source::default() };
-        draft.add(file, source, &mut content.take(file.size), step)?;
+        let replaced = position(&old.entries, &file.name).and_then(|index| {
+            let source = old.sources[index];
+            if old.entries[index].is_upload { source.replaced } else { source.digest }
+        });
+        draft.add(
+            file,
+            (Source { replaced, ..Source::default() }, true),
+            &mut content.take(file.size),
+            step,
+        )?;
         if draft.files.last().is_none_or(|(entry, _)| entry.file.size != file.size) {
             return Err(Error::invalid("the upload is shorter than its files"));
         }

@@ -5,7 +5,7 @@ mod upload;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::time::Duration;
 
-use veilram_attestation::Policy;
+use veilram_attestation::{Policy, Verified};
 use veilram_error::{Error, Result};
 use veilram_tls::{Identity, TlsStream};
 
@@ -48,6 +48,8 @@ pub struct Reader {
     address: String,
     identity: Identity,
     policy: Option<Policy>,
+    /// The last quote that has passed the policy.
+    pub quote: Option<Verified>,
     timeout: Duration,
     /// The connection, while no request is under way.
     idle: Option<TlsStream>,
@@ -68,7 +70,7 @@ impl Reader {
         timeout: Duration,
     ) -> Result<Self> {
         let address = Address::anchor(address)?;
-        let mut reader = Self { address, identity, policy, timeout, idle: None };
+        let mut reader = Self { address, identity, policy, quote: None, timeout, idle: None };
         reader.idle = Some(reader.ask(&Request::Hello)?.0);
         Ok(reader)
     }
@@ -87,7 +89,11 @@ impl Reader {
             .map_err(|cause| Error::invalid(cause.to_string()).with_source(cause))?;
         let endpoint = Endpoint { host: &address.host, timeout: self.timeout };
         let key = match (address.is_attested, &self.policy) {
-            (true, policy) => endpoint.endorsed_key(address.key, policy.as_ref())?,
+            (true, policy) => {
+                let key;
+                (key, self.quote) = endpoint.endorsed_key(address.key, policy.as_ref())?;
+                key
+            }
             (false, None) => address.key,
             (false, Some(_)) => {
                 return Err(Error::tampered(

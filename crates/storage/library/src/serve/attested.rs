@@ -18,16 +18,18 @@ use veilram_tls::{Identity, PublicKey, TlsStream};
 
 use crate::edition::Edition;
 use crate::folder::{OwnedFolders, POLL_INTERVAL, PrivateFolder};
-use crate::format::{Credentials, Endorsement, FolderId, Provision, Reply, Rights, WORK};
+use crate::format::{
+    Collateral, Credentials, Endorsement, FolderId, Provision, Reply, Rights, WORK,
+};
 use crate::gateway::{Gateway, Home, Resources};
-use crate::wire::{KeepAlive, receive};
+use crate::wire::{KeepAlive, receive_provision};
 
 /// What the owner has last said.
 struct Orders {
     edition: Edition,
     readers: HashMap<PublicKey, Rights>,
     endorsement: Endorsement,
-    collateral: Vec<Vec<u8>>,
+    collateral: Collateral,
 }
 
 struct MemoryHome {
@@ -147,7 +149,7 @@ impl AttestedGateway {
         let Provision { edition_version, edition, readers, endorsement, collateral } =
             Reply::Welcome
                 .send(stream)
-                .and_then(|()| receive(stream))
+                .and_then(|()| receive_provision(stream))
                 .map_err(|cause| Error::io("cannot read the provision", cause))?;
         stream.deadline = None;
         let edition = Edition { version: edition_version, stored: edition };

@@ -67,7 +67,7 @@ impl ReaderService {
         let gateway = match (&self.backing, &request) {
             (Backing::Attested(attested), Ok(Request::Credentials { nonce })) => {
                 return match attested.credentials(*nonce) {
-                    Ok(credentials) => Reply::Credentials(credentials).send(&mut stream),
+                    Ok(credentials) => Reply::Credentials(credentials.into()).send(&mut stream),
                     Err(error) => refuse(&mut stream, error),
                 };
             }

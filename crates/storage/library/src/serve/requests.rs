@@ -7,12 +7,12 @@ use veilram_error::{Error, ErrorKind, Result};
 use veilram_tls::TlsStream;
 
 use super::session::Session;
-use crate::format::{Listed, Reply, Request};
+use crate::format::{Reply, Request};
 use crate::gateway::FetchPart;
 use crate::limits::{UPLOAD_BITS, check_name};
 use crate::publish::Amendment;
 use crate::volume::scratch_failed;
-use crate::wire::{KeepAlive, receive};
+use crate::wire::{KeepAlive, receive_files};
 
 const IDLE_TIME: Duration = Duration::from_secs(600);
 
@@ -105,7 +105,7 @@ impl<'a> Conversation<'a> {
         }
         // It is held as it arrives, and again as padded blocks.
         let size = 1u64 << size_bits;
-        if folder.free_bytes().is_some_and(|free| free < 3 * size) {
+        if folder.free_bytes().is_some_and(|free| free < 2 * size) {
             return Err(Error::new(
                 ErrorKind::Full,
                 "the gateway's disk has no room for this upload",
@@ -121,8 +121,8 @@ impl<'a> Conversation<'a> {
 
         spool.rewind().map_err(scratch_failed)?;
         let mut content = BufReader::new(spool);
-        let mut files: Vec<Listed> = receive(&mut content)
-            .map_err(|_| Error::invalid("the upload does not begin with a list of its files"))?;
+        let mut files = receive_files(&mut content, name.len() + 1)
+            .map_err(|cause| Error::invalid(format!("the upload begins with {cause}")))?;
         for file in &mut files {
             let parts = [name, &file.name].into_iter().filter(|part| !part.is_empty());
             file.name = parts.collect::<Vec<_>>().join("/");

@@ -36,6 +36,7 @@ pub struct Library {
     pub block_size: usize,
     pub arrangement: Arrangement,
     pub force: bool,
+    pub drops_uploads: bool,
     pub memory: Arc<MemoryStore>,
     pub recorder: Arc<Recorder>,
     pub store: Arc<dyn Store>,
@@ -61,6 +62,7 @@ impl Library {
             block_size: BLOCK,
             arrangement: Arrangement::Auto,
             force: true,
+            drops_uploads: false,
             memory,
             recorder,
             store,
@@ -76,8 +78,11 @@ impl Library {
         let documents: Vec<_> =
             files.iter().map(|(name, content)| document(name, content.len() as u64)).collect();
         let open = |name: &str| Ok(Box::new(&files[name][..]) as Box<dyn Read>);
-        let publication =
-            Publication { force: self.force, ..Publication::new(layout, &documents, &open) };
+        let publication = Publication {
+            force: self.force,
+            drops_uploads: self.drops_uploads,
+            ..Publication::new(layout, &documents, &open)
+        };
         self.folder.publish(self.store.clone(), publication, &mut |_, _| Ok(()))
     }
 
