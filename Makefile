@@ -75,7 +75,7 @@ $(VENV)/lint: Makefile | $(VENV)/bin/pip
 	touch $@
 
 $(VENV)/test: Makefile | $(VENV)/bin/pip
-	$(VENV)/bin/pip install --quiet 'pytest==9.*' 'fsspec==2026.9.*' numpy pandas
+	$(VENV)/bin/pip install --quiet 'pytest==9.*' 'fsspec==2026.9.*' numpy pandas openpyxl odfpy pyarrow
 	touch $@
 
 # The peers have an environment of their own, since SPU needs an old numpy.

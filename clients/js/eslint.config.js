@@ -4,7 +4,7 @@ import globals from "globals";
 import typescript from "typescript-eslint";
 
 export default defineConfig(
-  { ignores: ["dist", "page/dist"] },
+  { ignores: ["dist", "page/bundle.js"] },
   js.configs.recommended,
   { files: ["**/*.js"], languageOptions: { globals: globals.nodeBuiltin } },
   { files: ["library-page/*.js"], languageOptions: { globals: globals.browser } },

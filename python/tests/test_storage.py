@@ -78,6 +78,19 @@ def test_a_table_is_like_a_dict(table_servers):
             table.get("é")
 
 
+def test_a_table_has_atomic_operations_a_count_and_an_export(table_servers):
+    with Table.connect("demo/client.toml") as table:
+        assert table and len(table) == 0
+        assert [table.put_if_absent("a", value) for value in ("1", "2")] == [True, False]
+        assert [table.compare_and_swap("a", old, b"\xff") for old in ("2", "1")] == [False, True]
+        assert [table.add("n"), table.add("n", -3)] == [1, -2]
+        for key, amount in ("a", 1), ("n", -(2**63)), ("n", 2**63):
+            with pytest.raises(veilram.InvalidInputError, match="nothing changed"):
+                table.add(key, amount)
+        assert (len(table), table.export()) == (2, {"a": b"\xff", "n": b"-2"})
+        assert table.compare_and_swap("a", b"\xff", None) and "a" not in table
+
+
 def test_a_reader_lists_and_reads_until_it_is_revoked(gateway):
     with Library.connect("@address", identity="reader.key") as library:
         assert library.files() == {"letter.txt": 12}

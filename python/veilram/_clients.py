@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from . import _native
 from ._convert import TIMEOUT, Data, Path, text_as_bytes
-from ._errors import MissingKeyError
+from ._errors import InvalidInputError, MissingKeyError
 
 
 class Table:
@@ -53,6 +53,39 @@ class Table:
         if isinstance(keys, str):
             raise TypeError("delete_many takes a list of keys")
         return self._native.delete_many(list(keys))
+
+    def put_if_absent(self, key: str, value: str | Data) -> bool:
+        """Stores a value if the key is absent, atomically, and says whether it did."""
+        return self._native.compare_and_swap(key, None, text_as_bytes(value))
+
+    def compare_and_swap(self, key: str, expected: str | Data | None, value: str | Data | None) -> bool:
+        """Stores a value if the key has the expected one, atomically, and says whether it did.
+
+        `None` stands for an absent key, so this can also delete.
+        """
+        old, new = (None if it is None else text_as_bytes(it) for it in (expected, value))
+        return self._native.compare_and_swap(key, old, new)
+
+    def add(self, key: str, amount: int = 1) -> int:
+        """Adds to a decimal integer, or to 0 if the key is absent, atomically. It returns the sum.
+
+        If the value is no number, or the sum does not fit, it raises `InvalidInputError`.
+        """
+        if not -(2**63) <= amount < 2**63:
+            raise InvalidInputError("an amount is a signed integer of 64 bits; nothing changed")
+        return self._native.add(key, amount)
+
+    def export(self) -> dict[str | bytes, bytes]:
+        """All entries of one state. A key whose text was not kept comes as its hash, in bytes."""
+        return dict(self._native.export())
+
+    def __len__(self) -> int:
+        """It is exact if the token may export, and else rounded up, as of the last snapshot."""
+        return self._native.count()
+
+    def __bool__(self) -> bool:
+        """A rounded count must not decide an `if`."""
+        return True
 
     def get(self, key: str, default: bytes | None = None) -> bytes | None:
         """A key's value, or `default`."""

@@ -1,6 +1,7 @@
 // The boxes that the user types in. Nothing here erases text that exists nowhere else.
 
 import { elements } from "./elements.js";
+import { showFields } from "./fields.js";
 
 /** The text that was last looked up or saved. */
 let storedText = "";
@@ -14,6 +15,7 @@ export function offerText(text: string): void {
   if (!hasUnsavedText()) {
     elements.value.value = text;
     noteSaved();
+    showFields();
   }
 }
 
@@ -26,6 +28,26 @@ export function readValue(): Uint8Array {
     throw new Error("the value has half of a character; type it again");
   }
   return new TextEncoder().encode(elements.value.value);
+}
+
+export function readAmount(): bigint {
+  const text = elements.amount.value.trim().replace("−", "-");
+  if (!/^[+-]?\d+$/.test(text)) {
+    throw new Error("the amount is no whole number; type one such as 5 or -1");
+  }
+  return BigInt(text);
+}
+
+/** Each line is a key, a tab or else a comma, and the value. */
+export function readEntries(): [string, string][] {
+  const lines = elements.entries.value.split("\n");
+  return lines.flatMap((line, index): [string, string][] => {
+    const at = line.indexOf(line.includes("\t") ? "\t" : ",");
+    if (at < 0 && line.trim() !== "") {
+      throw new Error(`line ${index + 1} has no tab or comma after its key; nothing was saved`);
+    }
+    return line.trim() === "" ? [] : [[line.slice(0, at), line.slice(at + 1)]];
+  });
 }
 
 export function readKey(): string {

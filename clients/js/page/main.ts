@@ -1,36 +1,49 @@
-// What the page's buttons do. Each action gives the sentence that reports it.
+// What the page's buttons do. Each action makes one request, and gives the sentence that reports it.
 //
-// A write first reads what it replaces, so that it can be undone. A look-up therefore reads twice,
-// or the servers could tell the two apart by counting requests.
+// A write takes effect only if the key still has the value that was last seen here. So nothing is
+// replaced unseen, and every change can be undone.
 
-import { Table, VeilramError } from "veilram";
+import { VeilramError } from "../src/error.js";
+import type { Content } from "../src/records.js";
 import { asText, hex } from "./bytes.js";
 import { elements } from "./elements.js";
-import { hasUnsavedText, noteSaved, offerText, readKey, readValue } from "./form.js";
-import { showChange, showEditor, showSetup, showShares, showStatus, showStored } from "./view.js";
+import { showFields } from "./fields.js";
+import * as form from "./form.js";
+import { Table, troubles } from "./relay.js";
+import { showChange, showShares, showStatus, showStored, showTable } from "./view.js";
+
+type Action = (table: Table) => Promise<string>;
 
 /** The failures after which a write has certainly not taken effect. */
 const REFUSALS = ["bad-input", "not-authorised", "full"];
+/** After so long without an answer, the page asks which server is silent. */
+const PATIENCE_MS = 1000;
 
 /** A write that was sent, and whose answer did not come back. */
 class Doubt extends Error {
-  readonly check: () => Promise<string>;
+  readonly check: Action;
 
-  constructor(cause: string, check: () => Promise<string>) {
-    super(`The write may have happened, but that is not certain: ${cause}.`);
+  constructor(cause: string, check: Action) {
+    super(cause);
     this.check = check;
   }
 }
 
-elements.connect.onclick = () => act(() => connect(elements.config.value));
-elements.configFile.onchange = async () => {
-  const file = elements.configFile.files?.[0];
-  if (file) {
-    await act(async () => connect(await file.text()));
-    // Otherwise picking the same file again would do nothing.
-    elements.configFile.value = "";
-  }
+/** The value that each key had when it was last seen. A key that was never seen counts as absent. */
+const seen = new Map<string, Content>();
+let connection = new AbortController();
+let connected: Table | undefined;
+
+elements.lookUp.onclick = () => act((table) => lookUp(table, form.readKey()));
+elements.save.onclick = () => act(save);
+elements.delete.onclick = () => act(remove);
+elements.add.onclick = () => act(add);
+elements.saveAll.onclick = () => act(saveAll);
+elements.count.onclick = () => act(count);
+elements.cancel.onclick = () => {
+  connection.abort();
 };
+elements.asText.onchange = showFields;
 elements.key.onkeydown = (event) => {
   if (event.key === "Enter" && !event.isComposing) {
     elements.lookUp.click();
@@ -40,38 +53,28 @@ elements.key.oninput = () => {
   showStored(null);
 };
 addEventListener("beforeunload", (event) => {
-  if (hasUnsavedText()) {
+  if (form.hasUnsavedText() || elements.entries.value !== "") {
     event.preventDefault();
   }
 });
+void act(() => Promise.resolve("Connected to all three servers."));
 
-async function connect(config: string): Promise<string> {
-  const table = await Table.connect(config, { onShares: showShares });
-  elements.lookUp.onclick = () => act(() => lookUp(table));
-  elements.save.onclick = () => act(() => save(table));
-  elements.delete.onclick = () => act(() => remove(table));
-  elements.disconnect.onclick = () => {
-    table.close();
-    showSetup();
-    showStatus("done", "Disconnected. What you typed will be there when you connect again.");
-    elements.config.focus();
-  };
-  showEditor(table);
-  return "Connected to all three servers.";
+function lastSeen(key: string): Content {
+  return seen.get(key.normalize()) ?? null;
 }
 
-async function readTwice(table: Table, key: string): Promise<Uint8Array | null> {
-  await table.getBytes(key);
-  return table.getBytes(key);
-}
-
-async function lookUp(table: Table): Promise<string> {
-  showStored(null);
-  const value = await readTwice(table, readKey());
-  const text = value && asText(value);
-  const kept = hasUnsavedText() ? " The text that you typed is still in its box." : "";
-  offerText(text ?? "");
+function see(key: string, value: Content): void {
+  seen.set(key.normalize(), value);
   showStored(value);
+}
+
+async function lookUp(table: Table, key: string): Promise<string> {
+  showStored(null);
+  const value = await table.getBytes(key);
+  const text = value && asText(value);
+  const kept = form.hasUnsavedText() ? " The text that you typed is still in its box." : "";
+  form.offerText(text ?? "");
+  see(key, value);
   if (value === null) {
     return `There is no such key.${kept}`;
   }
@@ -83,78 +86,131 @@ async function lookUp(table: Table): Promise<string> {
 }
 
 async function save(table: Table): Promise<string> {
-  const value = readValue();
-  const old = await replace(table, readKey(), value);
-  noteSaved();
-  showStored(value);
+  const [key, value] = [form.readKey(), form.readValue()];
+  const old = lastSeen(key);
+  await replace(table, key, old, value, "Your text is still in its box; save again to replace that");
+  form.noteSaved();
   return old === null || isSame(old, value) ? "Saved." : "Saved. The old value is below, to undo.";
 }
 
 async function remove(table: Table): Promise<string> {
-  const key = readKey();
+  const key = form.readKey();
   // An older table may hold a blank key. It cannot be stored again, so Undo could not bring it back.
   if (key.trim() === "" && !confirm("A blank key cannot be stored again. Delete it for good?")) {
     return "Nothing was deleted.";
   }
-  const old = await replace(table, key, null);
-  showStored(null);
+  const old = lastSeen(key);
+  await replace(table, key, old, null, "Press Delete again to delete that");
   return old === null ? "There was no such key." : "Deleted.";
 }
 
-/** Stores a value, or with `null` deletes the key. Lists the change, and gives the old value. */
-async function replace(table: Table, key: string, value: Uint8Array | null) {
-  const old = await table.getBytes(key);
+async function add(table: Table): Promise<string> {
+  const key = form.readKey();
+  const sum = String(await write(table.add(key, form.readAmount()), (again) => lookUp(again, key)));
+  form.offerText(sum);
+  see(key, new TextEncoder().encode(sum));
+  return `Added. The value is now ${sum}.`;
+}
+
+async function saveAll(table: Table): Promise<string> {
+  const entries = form.readEntries();
+  await write(table.putMany(entries), async (again) => {
+    const found = await again.getMany(entries.map(([key]) => key));
+    const saved = entries.filter(([, value], index) => found[index] === value);
+    return `${saved.length} of the ${entries.length} keys have your value.`;
+  });
+  elements.entries.value = "";
+  return `Saved ${entries.length} ${entries.length === 1 ? "key" : "keys"}.`;
+}
+
+async function count(table: Table): Promise<string> {
+  const note = "Unless your token may export, that is rounded up, and is as of the last snapshot.";
+  return `The table has ${(await table.count()).toLocaleString("en")} keys. ${note}`;
+}
+
+/** Puts `value` in the place of `old`, and lists the change. */
+async function replace(table: Table, key: string, old: Content, value: Content, advice: string) {
+  const name = JSON.stringify(key);
   const list = (isCertain: boolean) => {
     const verb = old === null ? "added" : value === null ? "deleted" : "changed";
-    const sentence = `You ${isCertain ? "" : "may have "}${verb} ${JSON.stringify(key)}.`;
+    const sentence = `You ${isCertain ? "" : "may have "}${verb} ${name}.`;
     const held = old === null ? "" : old.length === 0 ? " It was empty." : " It held:";
+    const undo = (again: Table) => replace(again, key, value, old, "So this cannot be undone");
     if (!isSame(old, value)) {
-      showChange(sentence + held, old, () => act(() => undo(table, key, old)));
+      showChange(sentence + held, old, () => act((again) => undo(again).then(() => "Undone.")));
     }
   };
-  try {
-    await (value ? table.put(key, value) : table.delete(key));
-  } catch (error) {
-    if (!(error instanceof VeilramError) || REFUSALS.includes(error.code)) {
-      throw error;
+  const check = async (again: Table) => {
+    see(key, await again.getBytes(key));
+    return isSame(lastSeen(key), value)
+      ? `It happened: ${name} is as you wanted it.`
+      : `${name} is not as you wanted it. You can try again.`;
+  };
+  const wasSeen = seen.has(key.normalize());
+  const answer = await write(table.exchange(key, old, value), check).catch((error: unknown) => {
+    if (error instanceof Doubt) {
+      list(false);
     }
-    list(false);
-    throw new Doubt(error.message, () => check(table, key, value));
+    throw error;
+  });
+  see(key, answer.failed ? answer.value : value);
+  if (answer.failed) {
+    const cause = wasSeen ? `someone else has changed ${name}` : `${name} has a value already`;
+    const now = answer.value ? "Its value is shown above" : "It has no value now";
+    throw new Error(`${cause}, so nothing was written. ${now}. ${advice}`);
   }
   list(true);
-  return old;
 }
 
-async function undo(table: Table, key: string, old: Uint8Array | null): Promise<string> {
-  showStored(null);
-  await replace(table, key, old);
-  return "Undone.";
+async function write<T>(request: Promise<T>, check: Action): Promise<T> {
+  try {
+    return await request;
+  } catch (error) {
+    const isCertain = !(error instanceof VeilramError) || REFUSALS.includes(error.code);
+    throw isCertain ? error : new Doubt(error.message, check);
+  }
 }
 
-async function check(table: Table, key: string, wanted: Uint8Array | null): Promise<string> {
-  const name = JSON.stringify(key);
-  return isSame(await readTwice(table, key), wanted)
-    ? `It happened: ${name} is as you wanted it.`
-    : `${name} is not as you wanted it. You can try again.`;
-}
-
-function isSame(a: Uint8Array | null, b: Uint8Array | null): boolean {
+function isSame(a: Content, b: Content): boolean {
   return (a && hex(a)) === (b && hex(b));
 }
 
-async function act(action: () => Promise<string>): Promise<void> {
+async function act(action: Action): Promise<void> {
   const focused = document.activeElement;
+  let trouble = "";
+  let isOver = false;
   showStatus("busy", "Asking the three servers…");
+  const watch = setInterval(() => {
+    void troubles().then((found) => {
+      trouble = found;
+      if (found && !isOver) {
+        showStatus("busy", `Still waiting: ${found}.`);
+      }
+    });
+  }, PATIENCE_MS);
   try {
-    showStatus("done", await action());
+    connected ??= await Table.connect({ onShares: showShares, signal: connection.signal });
+    showTable(connected);
+    showStatus("done", await action(connected));
   } catch (error) {
-    const cause = error instanceof Error ? error.message : String(error);
-    showStatus("failed", error instanceof Doubt ? cause : `Failed: ${cause}.`);
+    const isSilence = error instanceof Doubt || (error as VeilramError).code === "unreachable";
+    const cause = connection.signal.aborted
+      ? "you have cancelled it"
+      : (isSilence && trouble) || (error as Error).message;
     if (error instanceof Doubt) {
+      showStatus("failed", `The write may have happened, but that is not certain: ${cause}.`);
       elements.doubt.hidden = false;
       elements.check.onclick = () => act(error.check);
+    } else {
+      showStatus("failed", `Failed: ${cause}.`);
     }
   }
+  isOver = true;
+  clearInterval(watch);
+  if (connection.signal.aborted) {
+    [connection, connected] = [new AbortController(), undefined];
+  }
   // Disabling the controls took the focus away.
-  (focused instanceof HTMLElement && focused.offsetParent ? focused : elements.key).focus();
+  const isShown = focused instanceof HTMLElement && focused.offsetParent;
+  (isShown ? focused : elements.key).focus({ preventScroll: true });
 }

@@ -1,27 +1,15 @@
 // Shows things. Whatever comes from outside goes through `textContent`, and so is never markup.
 
-import type { Share, Table } from "veilram";
+import type { Share } from "../src/session.js";
 import { hex, legible } from "./bytes.js";
 import { elements } from "./elements.js";
+import type { Table } from "./relay.js";
 
-export function showEditor({ capacity, valueSize }: Table): void {
+export function showTable({ capacity, valueSize, readOnly }: Table): void {
   const [keys, bytes] = [capacity.toLocaleString("en"), valueSize.toLocaleString("en")];
   elements.sizes.textContent = `Up to ${keys} keys, with ${bytes} bytes each`;
-  // The tokens need not stay on the screen.
-  elements.config.value = "";
-  elements.setup.hidden = true;
-  elements.editor.hidden = false;
-}
-
-/** What was typed stays, and so do the old values. They can no longer be put back with a click. */
-export function showSetup(): void {
-  showStored(null);
-  for (const undo of elements.changes.querySelectorAll("button")) {
-    undo.remove();
-  }
-  elements.sent.hidden = true;
-  elements.editor.hidden = true;
-  elements.setup.hidden = false;
+  elements.readOnly.hidden = !readOnly;
+  elements.writing.disabled = readOnly;
 }
 
 export function showStored(value: Uint8Array | null): void {
@@ -31,6 +19,7 @@ export function showStored(value: Uint8Array | null): void {
 
 export function showStatus(state: "busy" | "done" | "failed", message: string): void {
   elements.controls.disabled = elements.changes.disabled = state === "busy";
+  elements.cancel.hidden = state !== "busy";
   elements.doubt.hidden = true;
   elements.status.dataset.state = state;
   elements.status.textContent = message;

@@ -1,6 +1,6 @@
 // The package in browsers.
 
-import type { Config } from "./config.js";
+import { type Config, readConfig } from "./config.js";
 import { FetchTransport } from "./fetch-transport.js";
 import { type Options, Session } from "./session.js";
 import { BaseTable } from "./table.js";
@@ -13,6 +13,7 @@ export type { Options, Share } from "./session.js";
 export class Table extends BaseTable {
   /** Connects with client.toml's text or fields. The browser checks the servers' certificates. */
   static async connect(config: Config | string, options: Options = {}): Promise<Table> {
-    return new Table(await Session.open(config, options, (all) => new FetchTransport(all)));
+    const servers = readConfig(config);
+    return new Table(await Session.open(servers, options, (all) => new FetchTransport(all)));
   }
 }

@@ -17,7 +17,7 @@ const queues = new Map<string, Queue>();
 
 export class FetchTransport implements Transport {
   readonly queue: Queue;
-  readonly advice =
+  readonly advice: string =
     "check that all three servers run, with a --tls-cert that this browser trusts " +
     "and with --allow-origin for this page";
 
@@ -32,18 +32,22 @@ export class FetchTransport implements Transport {
   }
 
   async send(server: Server, message: Message, signal: AbortSignal): Promise<Reply> {
-    const { path, body } = message;
-    const response = await fetch(`https://${server.address}${path}`, {
+    const { path, body, method = "GET" } = message;
+    const response = await fetch(this.url(server, path), {
       // A POST is never cached, and "no-store" would cost it a CORS preflight every time.
-      ...(body ? { method: "POST", body } : { cache: "no-store" }),
+      ...(body ? { method: "POST", body } : { method, cache: "no-store" }),
       headers: headersOf(server, message),
       credentials: "omit",
       // A redirect could hand one server another's share.
       redirect: "error",
-      referrerPolicy: "no-referrer",
+      referrerPolicy: "same-origin",
       signal,
     });
     return { status: response.status, body: new Uint8Array(await response.arrayBuffer()) };
+  }
+
+  protected url({ address }: Server, path: string): string {
+    return `https://${address}${path}`;
   }
 
   closeIdle(): void {

@@ -4,14 +4,14 @@ import type { Server } from "./config.js";
 import { VeilramError } from "./error.js";
 import type { Exchange } from "./exchange.js";
 import { field, parseJson } from "./fields.js";
-import { KEY_BYTES, recordBytes } from "./records.js";
+import { lengths, type Sizes } from "./records.js";
 import { brokeProtocol } from "./replies.js";
 import { type Bytes, mapThree } from "./shares.js";
 import { MAX_BODY_BYTES } from "./transport.js";
 
-export interface Layout {
+export interface Layout extends Sizes {
   readonly capacity: number;
-  readonly valueSize: number;
+  readonly readOnly: boolean;
   readonly maxOperations: number;
   /** The table has made at least so many operations. */
   readonly position: number;
@@ -19,18 +19,19 @@ export interface Layout {
 
 export async function fetchLayout(exchange: Exchange): Promise<Layout> {
   const { servers } = exchange;
-  const bodies = await exchange.run(() => mapThree(servers, () => ({ path: "/v1/table" })));
+  const bodies = await exchange.run(() => mapThree(servers, () => ({ path: "/v2/table" })));
   const layouts = mapThree(servers, (server, index) => readLayout(server, bodies[index]));
-  const { valueSize } = layouts[0];
+  const { keySize, valueSize } = layouts[0];
   // The capacities differ for a moment while the table grows.
   const capacity = Math.min(...layouts.map((layout) => layout.capacity));
-  if (layouts.some((other) => other.valueSize !== valueSize)) {
-    const cause = "the three servers disagree on the value size";
+  if (layouts.some((other) => other.valueSize !== valueSize || other.keySize !== keySize)) {
+    const cause = "the three servers disagree on the value size or the key size";
     throw new VeilramError("bad-input", `${cause}; check that client.toml is for one table`);
   }
   const maxOperations = Math.min(...layouts.map((layout) => layout.maxOperations));
   const position = Math.min(...layouts.map((layout) => layout.position));
-  return { capacity, valueSize, maxOperations, position };
+  const readOnly = layouts.some((layout) => layout.readOnly);
+  return { capacity, keySize, valueSize, readOnly, maxOperations, position };
 }
 
 function readLayout(server: Server, body: Bytes): Layout {
@@ -43,15 +44,13 @@ function readLayout(server: Server, body: Bytes): Layout {
     return number;
   };
   const valueSize = count("value_size", 0);
-  const fitting = Math.floor(MAX_BODY_BYTES / (KEY_BYTES + recordBytes(valueSize)));
+  const keySize = count("key_size", 0);
+  const fitting = Math.floor(MAX_BODY_BYTES / lengths({ keySize, valueSize }).operation);
   if (fitting === 0) {
     throw brokeProtocol(server, "its value_size does not fit in a request");
   }
-  if (field(description, "position") === undefined) {
-    const cause = `the server at ${server.address} runs an older Veilram`;
-    throw new VeilramError("bad-input", `${cause}; ask the operators to upgrade`);
-  }
   const position = count("position", 0);
   const maxOperations = Math.min(count("max_operations", 1), fitting);
-  return { capacity: count("capacity", 0), valueSize, maxOperations, position };
+  const readOnly = field(description, "read_only") === true;
+  return { capacity: count("capacity", 0), keySize, valueSize, readOnly, maxOperations, position };
 }

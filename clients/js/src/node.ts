@@ -1,6 +1,6 @@
 // The package in Node.
 
-import type { Config } from "./config.js";
+import { type Config, readConfig } from "./config.js";
 import { PinnedTransport } from "./pinned-transport.js";
 import { type Options, Session } from "./session.js";
 import { BaseTable } from "./table.js";
@@ -13,6 +13,6 @@ export type { Options, Share } from "./session.js";
 export class Table extends BaseTable {
   /** Connects with client.toml's text or fields. Each server must prove its `public_key`. */
   static async connect(config: Config | string, options: Options = {}): Promise<Table> {
-    return new Table(await Session.open(config, options, () => new PinnedTransport()));
+    return new Table(await Session.open(readConfig(config), options, () => new PinnedTransport()));
   }
 }

@@ -33,7 +33,7 @@ export class PinnedTransport implements Transport {
       agent: this.#agent,
       host: server.host,
       port: server.port,
-      method: body ? "POST" : "GET",
+      method: message.method ?? (body ? "POST" : "GET"),
       path,
       headers: {
         ...headersOf(server, message),

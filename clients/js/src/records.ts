@@ -3,27 +3,45 @@
 import { VeilramError } from "./error.js";
 import type { Bytes } from "./shares.js";
 
-export type Operation = "get" | "put" | "delete";
+/** A value, or `null` for its absence. */
+export type Content = Uint8Array | null;
+
+export type Operation =
+  | { readonly kind: "get" }
+  | { readonly kind: "set"; readonly value: Content }
+  | { readonly kind: "swap"; readonly value: Content; readonly expected: Content }
+  | { readonly kind: "add"; readonly amount: bigint };
+
+export interface Sizes {
+  readonly keySize: number;
+  readonly valueSize: number;
+}
 
 export interface Answer {
-  /** What the key held before the operation. */
+  /** What the key held before a plain operation, or after the others. */
   readonly value: Bytes | null;
+  readonly sum: bigint;
   /** Whether the attempt that took effect found the key. */
   readonly existed: boolean;
   readonly full: boolean;
   readonly readOnly: boolean;
+  readonly failed: boolean;
+  readonly overflowed: boolean;
 }
 
-export const KEY_BYTES = 16;
-
-const KEY_DOMAIN = "veilram table key 1\0";
+const HASH_BYTES = 16;
+const SUM_BYTES = 8;
 const TRAILER_BYTES = 4;
+const KEY_DOMAIN = "veilram table key 1\0";
 const LENGTH_MASK = 0xffffff;
-const OPERATION_FLAGS = { get: 0x00, put: 0xc0, delete: 0x40 };
-const ANSWER_FLAGS = { found: 0x80, existed: 0x40, full: 0x20, readOnly: 0x10 };
+const PRESENT = 0x80;
+const KINDS = { get: 0x00, set: 0x40, swap: 0x20, add: 0x10 };
 
-export function recordBytes(valueSize: number): number {
-  return Math.ceil((valueSize + TRAILER_BYTES) / 8) * 8;
+/** Gives the bytes of each part, and of each whole. */
+export function lengths({ keySize, valueSize }: Sizes) {
+  const value = Math.ceil((valueSize + TRAILER_BYTES) / 8) * 8;
+  const row = HASH_BYTES + Math.ceil(keySize / 8) * 8 + value;
+  return { value, row, operation: row + value, answer: SUM_BYTES + value };
 }
 
 /** Refuses what UTF-8 cannot hold, which an encoder would silently turn into U+FFFD. */
@@ -38,50 +56,81 @@ export function checkText(text: unknown, what: "key" | "value"): asserts text is
   }
 }
 
-export async function encodeOperation(
-  valueSize: number,
-  operation: Operation,
-  key: string,
-  value: string | Uint8Array,
-): Promise<Bytes> {
-  checkText(key, "key");
-  const content = valueBytes(value, valueSize);
-  const encoded = new Uint8Array(KEY_BYTES + recordBytes(valueSize));
-  // Copied before the first `await`, after which the caller may reuse its buffer.
-  encoded.set(content, KEY_BYTES);
-  const view = new DataView(encoded.buffer);
-  view.setUint32(encoded.length - TRAILER_BYTES, content.length, true);
-  view.setUint8(encoded.length - 1, OPERATION_FLAGS[operation]);
+export function keyBytes(key: string): Bytes {
+  return new TextEncoder().encode(key.normalize("NFC"));
+}
 
-  const text = new TextEncoder().encode(KEY_DOMAIN + key.normalize("NFC"));
-  encoded.set(new Uint8Array(await crypto.subtle.digest("SHA-256", text), 0, KEY_BYTES));
-  view.setUint8(KEY_BYTES - 1, view.getUint8(KEY_BYTES - 1) & 0x7f);
+async function hashOf(key: string): Promise<Bytes> {
+  const digest = await crypto.subtle.digest("SHA-256", keyBytes(KEY_DOMAIN + key));
+  return new Uint8Array(digest, 0, HASH_BYTES).map((byte, at) => (at === 15 ? byte & 0x7f : byte));
+}
+
+function writeValue(to: Bytes, value: Content, flags: number): void {
+  const trailer = (value?.length ?? 0) | ((flags | (value ? PRESENT : 0)) << 24);
+  to.set(value ?? []);
+  new DataView(to.buffer, to.byteOffset).setInt32(to.length - TRAILER_BYTES, trailer, true);
+}
+
+/** The key and the value have to fit. */
+export async function encodeOperation(sizes: Sizes, key: string, operation: Operation) {
+  const { value: valueBytes, row, operation: length } = lengths(sizes);
+  const encoded = new Uint8Array(length);
+  const value = "value" in operation ? operation.value : null;
+  encoded.set(await hashOf(key));
+  if (sizes.keySize > 0 && (value || operation.kind === "add")) {
+    encoded.set(keyBytes(key), HASH_BYTES);
+  }
+  writeValue(encoded.subarray(row - valueBytes, row), value, KINDS[operation.kind]);
+  if (operation.kind === "add") {
+    new DataView(encoded.buffer).setBigInt64(row, operation.amount, true);
+  } else if (operation.kind === "swap" && (operation.expected?.length ?? 0) > sizes.valueSize) {
+    // No value is as long as this one, so the condition fails, and looks like any other.
+    encoded.set([0xff, 0xff, 0xff, PRESENT], length - TRAILER_BYTES);
+  } else if (operation.kind === "swap") {
+    writeValue(encoded.subarray(row), operation.expected, 0);
+  }
   return encoded;
 }
 
-export function decodeAnswer(valueSize: number, record: Bytes): Answer {
-  const view = new DataView(record.buffer, record.byteOffset, record.length);
-  const length = view.getUint32(record.length - TRAILER_BYTES, true) & LENGTH_MASK;
-  const has = (flag: number) => (view.getUint8(record.length - 1) & flag) !== 0;
+function readValue({ valueSize }: Sizes, bytes: Bytes): [Bytes | null, number] {
+  const view = new DataView(bytes.buffer, bytes.byteOffset);
+  const trailer = view.getUint32(bytes.length - TRAILER_BYTES, true);
+  const flags = trailer >>> 24;
+  return [flags & PRESENT ? bytes.slice(0, Math.min(trailer & LENGTH_MASK, valueSize)) : null, flags];
+}
+
+export function decodeAnswer(sizes: Sizes, answer: Bytes): Answer {
+  const [value, flags] = readValue(sizes, answer.subarray(SUM_BYTES));
+  const has = (flag: number) => (flags & flag) !== 0;
   return {
-    value: has(ANSWER_FLAGS.found) ? record.slice(0, Math.min(length, valueSize)) : null,
-    existed: has(ANSWER_FLAGS.existed),
-    full: has(ANSWER_FLAGS.full),
-    readOnly: has(ANSWER_FLAGS.readOnly),
+    value,
+    sum: new DataView(answer.buffer, answer.byteOffset).getBigInt64(0, true),
+    existed: has(0x40),
+    full: has(0x20),
+    readOnly: has(0x10),
+    failed: has(0x08),
+    overflowed: has(0x04),
   };
 }
 
-export function valueBytes(value: unknown, valueSize: number): Uint8Array {
-  let bytes: Uint8Array;
+/** Reads a row of an export, if it holds an entry. The text counts only if it has the row's hash. */
+export async function decodeRow(sizes: Sizes, row: Bytes): Promise<[string | Bytes, Bytes] | null> {
+  const start = row.length - lengths(sizes).value;
+  const [value] = readValue(sizes, row.subarray(start));
+  if (!value) {
+    return null;
+  }
+  const decoder = new TextDecoder("utf-8", { ignoreBOM: true });
+  const text = decoder.decode(row.subarray(HASH_BYTES, start)).replace(/\0+$/, "");
+  const isKept = text !== "" && (await hashOf(text)).every((byte, at) => byte === row[at]);
+  return [isKept ? text : row.slice(0, HASH_BYTES), value];
+}
+
+/** Copies the value, since the caller may reuse its buffer while earlier entries are sent. */
+export function toBytes(value: unknown): Uint8Array {
   if (value instanceof Uint8Array) {
-    bytes = value;
-  } else {
-    checkText(value, "value");
-    bytes = new TextEncoder().encode(value);
+    return Uint8Array.from(value);
   }
-  if (bytes.length > valueSize) {
-    const cause = `the value has ${bytes.length} bytes, and this table allows ${valueSize}`;
-    throw new VeilramError("bad-input", `${cause}; shorten it or spread it over several keys`);
-  }
-  return bytes;
+  checkText(value, "value");
+  return new TextEncoder().encode(value);
 }

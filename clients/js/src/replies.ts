@@ -7,7 +7,7 @@ import type { Bytes } from "./shares.js";
 import type { Reply } from "./transport.js";
 
 const RETRYABLE = [429, 503, 504];
-const MALFORMED = [400, 404, 405, 411, 413];
+const MALFORMED = [400, 405, 411, 413];
 const MAX_QUOTED_CHARACTERS = 300;
 
 /** The servers can no longer tell whether an earlier attempt of the request took effect. */
@@ -25,6 +25,12 @@ export function accept(server: Server, { status, body }: Reply): Bytes {
   const cause = `the server at ${server.address} refused the request with ${answer}`;
   if (status === 401 || status === 403) {
     throw new VeilramError("not-authorised", `${cause}; ask its operator for a new token`);
+  }
+  if (status === 404) {
+    throw new VeilramError("bad-input", `${cause}; if it runs an older Veilram, ask it to upgrade`);
+  }
+  if (status === 410) {
+    throw new VeilramError("unreachable", cause);
   }
   if (status === 409) {
     throw new TooLate("unreachable", cause);

@@ -1,19 +1,21 @@
 // Carries out requests on shares. Each server sees random bytes, and how many operations they hold.
 
-import { type Config, readConfig } from "./config.js";
+import type { Server } from "./config.js";
 import { VeilramError } from "./error.js";
 import { Exchange } from "./exchange.js";
 import { fetchLayout, type Layout } from "./layout.js";
-import { type Answer, decodeAnswer, recordBytes } from "./records.js";
+import { type Answer, decodeAnswer, lengths } from "./records.js";
 import { brokeProtocol, TooLate } from "./replies.js";
 import { type Bytes, combine, concat, mapThree, randomBytes, split, type Three } from "./shares.js";
-import type { OpenTransport } from "./transport.js";
+import { MAX_BODY_BYTES, type Message, type OpenTransport } from "./transport.js";
 
 export interface Options {
   /** How long to keep trying one request. The default is 30,000. */
   readonly timeoutMs?: number;
   /** Gets the three shares of each attempt before they leave. Together they are the request. */
   readonly onShares?: (shares: readonly Share[]) => void;
+  /** Closes the table, also while it is connecting. */
+  readonly signal?: AbortSignal;
 }
 
 /** One server's part of the operations in a request. */
@@ -39,17 +41,18 @@ export class Session {
   #positionAskedMs = performance.now();
 
   static async open(
-    config: Config | string,
-    { timeoutMs = DEFAULT_TIMEOUT_MS, onShares }: Options,
+    servers: Three<Server>,
+    { timeoutMs = DEFAULT_TIMEOUT_MS, onShares, signal }: Options,
     openTransport: OpenTransport,
   ): Promise<Session> {
     if (!Number.isFinite(timeoutMs) || timeoutMs < 1 || timeoutMs > MAX_TIMEOUT_MS) {
       const message = `timeoutMs is out of range; pass a number from 1 to ${MAX_TIMEOUT_MS}`;
       throw new VeilramError("bad-input", message);
     }
-    const servers = readConfig(config);
     const exchange = new Exchange(servers, openTransport(servers), timeoutMs);
+    signal?.addEventListener("abort", exchange.close.bind(exchange));
     try {
+      signal?.throwIfAborted();
       return new Session(exchange, await fetchLayout(exchange), onShares);
     } catch (error) {
       exchange.close();
@@ -66,16 +69,54 @@ export class Session {
 
   /** Takes at most `maxOperations` operations, and gives the answer to each by its index. */
   async request(operations: readonly Bytes[]): Promise<(index: number) => Answer> {
-    const { servers } = this.#exchange;
-    const bodies = await this.#send(concat(operations));
-    const { valueSize } = this.layout;
-    const size = recordBytes(valueSize);
-    const misfit = servers.find((_, index) => bodies[index]?.length !== size * operations.length);
+    const size = lengths(this.layout).answer;
+    const answers = this.#join(await this.#send(concat(operations)), size * operations.length);
+    return (index) => decodeAnswer(this.layout, answers.subarray(index * size, (index + 1) * size));
+  }
+
+  async count(): Promise<number> {
+    const parts = await this.#ask(() => ({ path: "/v2/count", body: randomBytes(2 * NONCE_BYTES) }));
+    return toNumber(this.#join(parts, 8));
+  }
+
+  /** Gives the rows of one state, of which some hold no entry. */
+  async *rows(): AsyncGenerator<Bytes> {
+    let path = "";
+    const counts = await this.#ask(() => {
+      const body = randomBytes(2 * NONCE_BYTES);
+      const digits = Array.from(body.subarray(NONCE_BYTES), (byte) => (256 + byte).toString(16));
+      path = `/v2/exports/${digits.map((three) => three.slice(1)).join("")}`;
+      return { path: "/v2/exports", body };
+    });
+    // The XOR of three equal numbers is that number.
+    const total = toNumber(this.#join(counts, 8));
+    const size = lengths(this.layout).row;
+    for (let done = 0; done < total; ) {
+      const count = Math.min(total - done, Math.floor(MAX_BODY_BYTES / size));
+      const page = this.#join(await this.#ask(() => ({ path: `${path}/${done}` })), count * size);
+      for (let start = 0; start < page.length; start += size) {
+        yield page.subarray(start, start + size);
+      }
+      done += count;
+    }
+    // The servers drop it by themselves in the end, so a failure here does not matter.
+    await this.#ask(() => ({ path, method: "DELETE" })).catch(() => undefined);
+  }
+
+  /** Sends all three servers the same message. */
+  #ask(draw: () => Message): Promise<Three<Bytes>> {
+    return this.#exchange.run(() => {
+      const message = draw();
+      return [message, message, message];
+    });
+  }
+
+  #join(parts: Three<Bytes>, length: number): Bytes {
+    const misfit = this.#exchange.servers.find((_, index) => parts[index]?.length !== length);
     if (misfit) {
       throw brokeProtocol(misfit, "its answer has the wrong length");
     }
-    const records = combine(bodies);
-    return (index) => decodeAnswer(valueSize, records.subarray(index * size, (index + 1) * size));
+    return combine(parts);
   }
 
   close(): void {
@@ -96,7 +137,7 @@ export class Session {
           mapThree(servers, ({ address }, index) => ({ address, bytes: parts[index].slice() })),
         );
         return mapThree(parts, (part) => ({
-          path: "/v1/requests",
+          path: "/v2/requests",
           body: concat([id, attempt, part]),
           since,
         }));
@@ -124,4 +165,8 @@ export class Session {
     }
     return this.#position;
   }
+}
+
+function toNumber(bytes: Bytes): number {
+  return Number(new DataView(bytes.buffer).getBigUint64(0, true));
 }

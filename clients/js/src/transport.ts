@@ -6,7 +6,8 @@ import type { Bytes, Three } from "./shares.js";
 
 export interface Message {
   readonly path: string;
-  /** Makes it a POST. */
+  /** The default is POST with a body, and else GET. */
+  readonly method?: "DELETE";
   readonly body?: Bytes;
   /** The table's position before the request's first attempt, so that a late retry is refused. */
   readonly since?: number;

@@ -1,29 +1,19 @@
 // Node and the page against three processes of the real command.
 
 import assert from "node:assert/strict";
-import { Buffer } from "node:buffer";
 import { readdirSync, readFileSync } from "node:fs";
 import { basename, join } from "node:path";
 import { after, before, describe, test } from "node:test";
 import { parse as parseCsv } from "csv-parse/sync";
 import { parse as parseToml } from "smol-toml";
 import { Table } from "veilram";
-import { servePage } from "../page/server.js";
-import { assertShownAsText, HTML, launch, Visitor } from "./support/browser.js";
-import { webCertificate } from "./support/certificates.js";
-import { xor } from "./support/mock.js";
-import {
-  chromiumProgram,
-  opensslProgram,
-  outsideVectors,
-  veilramProgram,
-} from "./support/outside.js";
+import { BROWSERS, Visitor } from "./support/browser.js";
+import { chromiumProgram, outsideVectors, veilramProgram } from "./support/outside.js";
 import { Service } from "./support/service.js";
 
 const veilram = veilramProgram();
-const openssl = opensslProgram();
 const chromium = chromiumProgram();
-const noBrowser = !chromium || !openssl;
+const noBrowser = !chromium;
 
 /** Files to load, with the rows that must come back. */
 function samples() {
@@ -45,24 +35,22 @@ function samples() {
 
 describe("the real servers", { skip: !veilram }, () => {
   const service = new Service(veilram);
-  let site, browser, table;
+  let link, browser, table;
   before(async () => {
-    const certificate = noBrowser ? undefined : webCertificate();
-    site = await servePage(0);
     // The longest row of the country codes takes nearly 3,000 bytes.
-    await service.start({ capacity: 300, valueSize: 3000, origin: site.origin, certificate });
+    await service.start({ capacity: 300, valueSize: 3000 });
     table = await Table.connect(service.config);
-    browser = certificate && (await launch(chromium, certificate));
+    link = await service.page();
+    browser = chromium && (await BROWSERS.Chromium[1](chromium));
   });
   after(async () => {
     table?.close();
-    site?.close();
     await Promise.all([browser?.close(), service.stop()]);
   });
 
   async function visit(t) {
-    const visitor = await Visitor.open(t, browser, site.origin);
-    assert.match(await visitor.pick(service.configFile), /^Connected/);
+    const visitor = await Visitor.open(t, browser, link);
+    assert.match(await visitor.status(), /^Connected/);
     return visitor;
   }
 
@@ -119,22 +107,27 @@ describe("the real servers", { skip: !veilram }, () => {
     }
   });
 
-  test("the page edits a key, and shows HTML as text", { skip: noBrowser }, async (t) => {
-    const visitor = await visit(t);
-    assert.equal(await visitor.save("html", HTML), "Saved.");
-    const shares = (await visitor.shares()).map((share) => Buffer.from(share, "hex"));
-    assert.deepEqual(shares.map((share) => share.includes(HTML)), [false, false, false]);
-    assert.equal(xor(shares).indexOf(HTML), 16);
-    assert.equal(await table.get("html"), HTML);
-    await assertShownAsText(visitor, "html");
-    assert.equal(await visitor.delete("html"), "Deleted.");
-    assert.equal(await table.get("html"), null);
-  });
-
-  test("the page can read a refusal", { skip: noBrowser }, async (t) => {
-    const [first, second] = parseToml(service.config).server;
-    const visitor = await Visitor.open(t, browser, site.origin);
-    assert.match(await visitor.paste(service.config.replace(first.token, second.token)), /401/);
+  test("conditions and adds are atomic, and an export has what they left", async () => {
+    await service.load(await service.write("none.csv", "id,value\n"), "--replace");
+    const wins = await Promise.all([1, 2, 3, 4].map((who) => table.putIfAbsent("token", `${who}`)));
+    assert.equal(wins.filter(Boolean).length, 1);
+    assert.equal(await table.compareAndSwap("token", "x".repeat(4000), "no"), false);
+    assert.equal(await table.compareAndSwap("token", `${wins.indexOf(true) + 1}`, null), true);
+    const sums = await Promise.all(Array.from({ length: 20 }, () => table.add("n", 1)));
+    assert.deepEqual(sums.sort((a, b) => a - b), Array.from({ length: 20 }, (_, at) => at + 1));
+    assert.equal(await table.add("n", 2n ** 62n), 2n ** 62n + 20n);
+    await assert.rejects(table.add("n", 2n ** 62n), { code: "bad-input", message: /overflow/ });
+    await assert.rejects(table.add("n", 0.5), { code: "bad-input" });
+    await table.put("cafe\u0301", Uint8Array.of(255));
+    await assert.rejects(table.add("café", 1), { code: "bad-input", message: /no decimal/ });
+    await assert.rejects(table.put("k".repeat(65), ""), { message: /--key-size 64/ });
+    const entries = new Map();
+    for await (const [key, value] of table.export()) {
+      entries.set(key, value);
+    }
+    const n = new TextEncoder().encode(`${2n ** 62n + 20n}`);
+    assert.deepEqual(entries, new Map([["n", n], ["caf\u00e9", Uint8Array.of(255)]]));
+    assert.equal(await table.count(), 2);
   });
 });
 

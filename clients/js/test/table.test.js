@@ -37,14 +37,14 @@ describe("a table", { skip: !opensslProgram() }, () => {
     mock.servers[0].bodies = [];
     assert.deepEqual(await table.getMany([]), []);
     assert.deepEqual(await table.getMany(keys), keys.map((key) => (key === "k0" ? null : key)));
-    assert.deepEqual(mock.servers[0].bodies.map((body) => (body.length - 32) / 24), [8, 8, 3]);
+    assert.deepEqual(mock.servers[0].bodies.map((body) => (body.length - 32) / 32), [8, 8, 3]);
   });
 
   test("keeps a body within 1 MiB", async (t) => {
     const mock = await startMock(t, { valueSize: 400_004 });
     const table = await Table.connect(mock.config);
     assert.deepEqual(await table.getMany(["a", "b", "c"]), [null, null, null]);
-    assert.deepEqual(mock.servers[0].bodies.map((body) => (body.length - 32) / 400_024), [2, 1]);
+    assert.deepEqual(mock.servers[0].bodies.map((body) => (body.length - 32) / 400_032), [2, 1]);
   });
 
   test("refuses bad input before sending anything", async (t) => {
@@ -89,7 +89,7 @@ describe("a table", { skip: !opensslProgram() }, () => {
     mock.servers.forEach(({ entry: { address }, bodies }, index) => {
       const sent = bodies.map((body) => ({ address, bytes: new Uint8Array(body.subarray(32)) }));
       assert.deepEqual(shown.map((shares) => shares[index]), sent);
-      assert.deepEqual(bodies.map((body) => body.length), [120, 120, 120]);
+      assert.deepEqual(bodies.map((body) => body.length), [192, 192, 192]);
     });
   });
 
@@ -98,16 +98,16 @@ describe("a table", { skip: !opensslProgram() }, () => {
     const describeAs = (text) => mock.servers[1].faults.push((response) => response.end(text));
     describeAs("<html>");
     await assert.rejects(Table.connect(mock.config), { code: "tampered" });
-    describeAs(JSON.stringify({ capacity: 100, value_size: 64, max_operations: 0, position: 0 }));
+    describeAs(JSON.stringify({ capacity: 100, key_size: 0, value_size: 64, max_operations: 0, position: 0 }));
     await assert.rejects(Table.connect(mock.config), { message: /no valid max_operations/ });
-    describeAs(JSON.stringify({ capacity: 100, value_size: 63, max_operations: 8, position: 0 }));
+    describeAs(JSON.stringify({ capacity: 100, key_size: 0, value_size: 63, max_operations: 8, position: 0 }));
     await assert.rejects(Table.connect(mock.config), { code: "bad-input", message: /disagree/ });
   });
 
   test("refuses an answer of the wrong length", async (t) => {
     const mock = await startMock(t);
     const table = await Table.connect(mock.config);
-    for (const [length, message] of [[71, /wrong length/], [2 << 20, /longer than 1 MiB/]]) {
+    for (const [length, message] of [[79, /wrong length/], [2 << 20, /longer than 1 MiB/]]) {
       mock.servers[2].faults.push(async (response, answer) => {
         await answer();
         response.end(Buffer.alloc(length));

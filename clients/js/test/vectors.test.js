@@ -6,25 +6,23 @@ import { decodeAnswer, encodeOperation } from "../dist/records.js";
 import { combine, split } from "../dist/shares.js";
 
 const vectors = JSON.parse(readFileSync(new URL("vectors.json", import.meta.url), "utf8"));
-const bytes = (text) => new Uint8Array(Buffer.from(text, "hex"));
+const bytes = (text) => (text === null ? null : new Uint8Array(Buffer.from(text, "hex")));
+const sizes = ({ key_size, value_size }) => ({ keySize: key_size, valueSize: value_size });
 const hex = (array) => Buffer.from(array).toString("hex");
 
 test("operations are encoded as in the vectors", async () => {
   assert.ok(vectors.operations.length > 0);
-  for (const { value_size, operation, key, value, encoded } of vectors.operations) {
-    assert.equal(hex(await encodeOperation(value_size, operation, key, bytes(value))), encoded);
+  for (const { operation: kind, key, value, expected, amount, ...rest } of vectors.operations) {
+    const operation = { kind, value: bytes(value), expected: bytes(expected), amount: BigInt(amount ?? 0) };
+    assert.equal(hex(await encodeOperation(sizes(rest), key, operation)), rest.encoded);
   }
 });
 
 test("answers are decoded as in the vectors", () => {
   assert.ok(vectors.answers.length > 0);
-  for (const { value_size, parts, value, existed, full, read_only } of vectors.answers) {
-    assert.deepEqual(decodeAnswer(value_size, combine(parts.map(bytes))), {
-      value: value === null ? null : bytes(value),
-      existed,
-      full,
-      readOnly: read_only,
-    });
+  for (const { parts, value, sum, existed, full, read_only: readOnly, failed, ...rest } of vectors.answers) {
+    const expected = { value: bytes(value), sum: BigInt(sum), existed, full, readOnly, failed, overflowed: false };
+    assert.deepEqual(decodeAnswer(sizes(rest), combine(parts.map(bytes))), expected);
   }
 });
 

@@ -13,6 +13,9 @@ pub struct DialectArgs {
     /// The first row is data; the columns are named 1, 2, 3 and so on
     #[arg(long)]
     no_header: bool,
+    /// The sheet of a workbook that has several
+    #[arg(long, value_name = "NAME")]
+    sheet: Option<String>,
     /// Leave out these odd rows, which are otherwise refused
     #[arg(long, value_name = "ROWS", value_delimiter = ',', value_parser = odd_row())]
     skip: Vec<OddRow>,
@@ -39,6 +42,12 @@ impl DialectArgs {
         }
         let skip = self.skip.clone();
         let keep = self.keep.clone();
-        Ok(Dialect { encoding: self.encoding, has_no_header: self.no_header, skip, keep })
+        Ok(Dialect {
+            encoding: self.encoding,
+            has_no_header: self.no_header,
+            sheet: self.sheet.clone(),
+            skip,
+            keep,
+        })
     }
 }

@@ -210,7 +210,7 @@ fn an_interrupted_load_leaves_the_old_content() {
     let client = trio.client("client");
     let staged = || {
         let mut load = client.load(Default::default()).unwrap();
-        (0..15_000).for_each(|row| load.add(row, &row.to_string(), b"new").unwrap());
+        (0..15_000).for_each(|row| load.add(row, &*row.to_string(), b"new").unwrap());
         load
     };
     std::mem::forget(staged());

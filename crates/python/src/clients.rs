@@ -13,6 +13,12 @@ use crate::calls::{Handle, between_forks, seconds};
 /// The keys between two looks for an interrupt.
 const BATCH: usize = 4096;
 
+#[derive(IntoPyObject)]
+enum ExportedKey {
+    Text(String),
+    Hash(Vec<u8>),
+}
+
 #[pyclass(frozen)]
 pub struct Table(Handle<veilram::Table>);
 
@@ -44,6 +50,36 @@ impl Table {
             entries
                 .chunks(BATCH)
                 .try_for_each(|some| interrupt.check().and_then(|()| table.put_many(some)))
+        })
+    }
+
+    fn compare_and_swap(
+        &self,
+        py: Python,
+        key: String,
+        expected: Option<PyBackedBytes>,
+        value: Option<PyBackedBytes>,
+    ) -> PyResult<bool> {
+        self.0.call(py, move |table, _| {
+            table.compare_and_swap(&key, expected.as_deref(), value.as_deref())
+        })
+    }
+
+    fn add(&self, py: Python, key: String, amount: i64) -> PyResult<i64> {
+        self.0.call(py, move |table, _| table.add(&key, amount))
+    }
+
+    fn count(&self, py: Python) -> PyResult<u64> {
+        self.0.call(py, |table, _| table.len())
+    }
+
+    fn export(&self, py: Python) -> PyResult<Vec<(ExportedKey, Vec<u8>)>> {
+        let convert = |(key, value)| match key {
+            veilram::TableKey::Text(text) => (ExportedKey::Text(text), value),
+            veilram::TableKey::Hash(hash) => (ExportedKey::Hash(hash.into()), value),
+        };
+        self.0.call(py, move |table, interrupt| {
+            table.export()?.map(|entry| interrupt.check().and(entry).map(convert)).collect()
         })
     }
 

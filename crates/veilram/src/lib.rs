@@ -55,7 +55,7 @@ mod vault;
 #[cfg(feature = "library")]
 pub use library::Library;
 #[cfg(feature = "table")]
-pub use table::Table;
+pub use table::{Table, TableKey};
 #[cfg(feature = "vault")]
 pub use vault::{BackupOptions, Member, Metadata, RekeyOptions, Vault, VaultOptions};
 pub use veilram_error::{Error, ErrorKind, Result, Skipped};

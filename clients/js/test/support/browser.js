@@ -1,7 +1,8 @@
-// The page in Chromium, and the steps that a user takes on it.
+// The page in a browser, and the steps that a user takes on it.
 
 import assert from "node:assert/strict";
-import { chromium } from "playwright-core";
+import { chromium, firefox } from "playwright-core";
+import { chromiumProgram, firefoxProgram } from "./outside.js";
 
 /** Starts a browser that trusts one certificate beyond its own. */
 export function launch(executablePath, { fingerprint }) {
@@ -9,10 +10,16 @@ export function launch(executablePath, { fingerprint }) {
   return chromium.launch({ executablePath, args });
 }
 
+/** The browsers as users have them, with every check on. */
+export const BROWSERS = {
+  Chromium: [chromiumProgram, (executablePath) => chromium.launch({ executablePath })],
+  Firefox: [firefoxProgram, (executablePath) => firefox.launch({ channel: "moz-firefox", executablePath })],
+};
+
 export class Visitor {
   /** Opens the page in a tab that ends with the test, which fails if the page broke its policy. */
-  static async open(test, browser, origin) {
-    const tab = await browser.newPage();
+  static async open(test, browser, origin, viewport) {
+    const tab = await browser.newPage({ viewport });
     const problems = [];
     tab.on("pageerror", (error) => problems.push(error.message));
     tab.on("console", (message) => {
@@ -21,7 +28,7 @@ export class Visitor {
       }
     });
     test.after(async () => {
-      await tab.close();
+      await tab.context().close();
       assert.deepEqual(problems, []);
     });
     await tab.goto(origin);
@@ -30,16 +37,6 @@ export class Visitor {
 
   constructor(tab) {
     this.tab = tab;
-  }
-
-  async paste(config) {
-    await this.tab.fill("#config", config);
-    return this.press("#connect");
-  }
-
-  async pick(file) {
-    await this.tab.setInputFiles("#config-file", file);
-    return this.status();
   }
 
   /** Gives the value on show, or `null` if there is none. */
@@ -51,6 +48,7 @@ export class Visitor {
 
   async save(key, value) {
     await this.#enter(key);
+    await this.tab.setChecked("#as-text", true);
     await this.tab.fill("#value", value);
     return this.press("#save");
   }

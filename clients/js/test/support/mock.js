@@ -1,4 +1,4 @@
-// Three servers in one process that follow docs/table-api.md, keep the table in the clear, and
+// Three servers in one process that follow docs/table-api.md, know only the plain operations, and
 // misbehave on demand.
 
 import { Buffer } from "node:buffer";
@@ -67,17 +67,18 @@ class Mock {
   }
 
   #run(id, operations) {
-    const size = 16 + ((this.valueSize + 4 + 7) & ~7);
+    const valueBytes = (this.valueSize + 4 + 7) & ~7;
+    const size = 16 + 2 * valueBytes;
     const records = [];
     for (let start = 0; start < operations.length; start += size) {
       const key = operations.toString("hex", start, start + 16);
-      const record = operations.subarray(start + 16, start + size);
+      const record = operations.subarray(start + 16, start + 16 + valueBytes);
       const old = this.#content.get(key);
       const name = `${id} ${start}`;
       this.#outcomes.set(name, this.#outcomes.get(name) ?? this.#apply(key, record));
       const answer = old ? Buffer.from(old) : randomBytes(record.length);
       answer[answer.length - 1] = (old ? 0x80 : 0) | this.#outcomes.get(name);
-      records.push(answer);
+      records.push(Buffer.alloc(8), answer);
     }
     return Buffer.concat(records);
   }
@@ -176,7 +177,7 @@ class MockServer {
 
   #describe() {
     const { capacity, valueSize, maxOperations, readOnly, position } = this.#mock;
-    const sizes = { capacity, value_size: valueSize, max_operations: maxOperations };
+    const sizes = { capacity, key_size: 0, value_size: valueSize, max_operations: maxOperations };
     return JSON.stringify({ ...sizes, read_only: readOnly, position });
   }
 }

@@ -29,6 +29,11 @@ export function chromiumProgram() {
   return find([process.env.CHROMIUM ?? "/usr/bin/chromium"], "Chromium, or its path in CHROMIUM");
 }
 
+export function firefoxProgram() {
+  const paths = process.env.FIREFOX ? [process.env.FIREFOX] : ["/usr/bin/firefox-esr", "/usr/bin/firefox"];
+  return find(paths, "Firefox, or its path in FIREFOX");
+}
+
 export function veilramProgram() {
   const path = resolve(process.env.VEILRAM_BIN ?? join(checkout, "target/debug/veilram"));
   return find([path], "the program veilram, from `cargo build` or at VEILRAM_BIN");

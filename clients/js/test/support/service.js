@@ -21,7 +21,7 @@ export class Service {
     this.#program = program;
   }
 
-  async start({ capacity, valueSize, origin, certificate }) {
+  async start({ capacity, valueSize, allowing }) {
     this.folder = await mkdtemp(join(tmpdir(), "veilram-js-"));
     const table = join(this.folder, "table");
     const sizes = ["--capacity", capacity, "--value-size", valueSize];
@@ -29,10 +29,10 @@ export class Service {
     this.configFile = join(table, "client.toml");
     this.config = await readFile(this.configFile, "utf8");
 
-    const options = origin ? ["--allow-origin", origin] : [];
-    if (certificate) {
-      options.push("--tls-cert", await this.write("cert.pem", certificate.cert));
-      options.push("--tls-key", await this.write("key.pem", certificate.key));
+    const options = allowing ? ["--allow-origin", allowing.origin] : [];
+    if (allowing) {
+      options.push("--tls-cert", await this.write("cert.pem", allowing.certificate.cert));
+      options.push("--tls-key", await this.write("key.pem", allowing.certificate.key));
     }
     await Promise.all([0, 1, 2].map((n) => this.#serve(join(table, `server-${n}`), options)));
   }
@@ -42,6 +42,19 @@ export class Service {
     const options = { env: this.#environment(), timeout: PATIENCE_MS };
     const command = ["table", ...words.map(String)];
     return (await promisify(execFile)(this.#program, command, options)).stdout;
+  }
+
+  /** Starts `table page`, and gives its link. */
+  async page(configFile = this.configFile) {
+    const settings = { env: this.#environment(), stdio: ["ignore", "pipe", "ignore"] };
+    const child = spawn(this.#program, ["table", "page", configFile], settings);
+    this.#servers.push({ child, closed: once(child, "close") });
+    return String((await once(child.stdout, "data"))[0]).trim();
+  }
+
+  /** Sends one of the three servers a signal. */
+  signal(number, name) {
+    this.#servers[number].child.kill(name);
   }
 
   load(file, ...options) {

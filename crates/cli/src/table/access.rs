@@ -9,7 +9,7 @@ use veilram_crypto::Entropy;
 use veilram_error::{ErrorKind, Result};
 use veilram_system::files::{cannot, read_if_there, replace};
 use veilram_system::owner::create_folders;
-use veilram_table::{ServerFolder, is_healthy};
+use veilram_table::{Rights, ServerFolder, is_healthy};
 use veilram_vault::state_dir;
 
 use super::servers;
@@ -30,15 +30,26 @@ pub struct Allow {
     /// Let it write too, which a new name may by default; a known name keeps its rights
     #[arg(long, conflicts_with = "read_only")]
     read_write: bool,
+    /// Let it export the whole table, and learn the exact count, if all three operators do
+    #[arg(long)]
+    export: bool,
+    /// Take that right from a known name
+    #[arg(long, conflicts_with = "export")]
+    no_export: bool,
 }
 
 impl Allow {
     pub fn run(self, output: Output) -> Result<()> {
         let servers = servers(&self.dir)?;
         let rights = (self.read_only || self.read_write).then_some(self.read_only);
-        let tokens = servers.iter().map(|server| server.allow(&self.name, rights));
+        let change = |old: Rights| Rights {
+            read_only: rights.unwrap_or(old.read_only),
+            may_export: self.export || old.may_export && !self.no_export,
+        };
+        let tokens = servers.iter().map(|server| server.allow(&self.name, change));
         let tokens = tokens.collect::<Result<Vec<_>>>()?;
-        let read_only = tokens.iter().any(|token| token.read_only);
+        let read_only = tokens.iter().any(|token| token.rights.read_only);
+        let may_export = tokens.iter().all(|token| token.rights.may_export);
         if read_only && rights.is_none() {
             note("this client stays read-only; --read-write lets it write");
         }
@@ -46,7 +57,7 @@ impl Allow {
             make_revocation_durable(&servers)?;
         }
         let toml: String = tokens.into_iter().map(|token| token.entry).collect();
-        let json = json!({"name": self.name, "read_only": read_only, "client_toml": toml});
+        let json = json!({"name": self.name, "read_only": read_only, "export": may_export, "client_toml": toml});
         output.result(&json, toml.strip_suffix('\n').unwrap_or(&toml))
     }
 }

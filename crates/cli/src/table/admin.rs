@@ -7,10 +7,14 @@ use serde_json::{Value, json};
 use veilram_channels::Peers;
 use veilram_destination::check_outside_storage;
 use veilram_error::{Error, ErrorKind, Result, Skipped};
-use veilram_table::{LocalTable, ServerFolder, TableSize, back_up, is_healthy, restore_backup};
+use veilram_table::{
+    LocalTable, Rights, ServerFolder, TableSize, back_up, is_healthy, restore_backup,
+};
 use veilram_tls::Identity;
 
+use super::load::{Entries, NO_ROWS};
 use super::{access, servers};
+use crate::dialect::DialectArgs;
 use crate::output::{Output, count, printable};
 use crate::{machine, units};
 
@@ -43,11 +47,23 @@ pub struct Init {
     /// A new or empty folder
     dir: PathBuf,
     /// The most entries
-    #[arg(long, value_name = "N")]
-    capacity: u64,
+    #[arg(long, value_name = "N", required_unless_present = "sizes_from")]
+    capacity: Option<u64>,
     /// The most bytes in a value
+    #[arg(long, value_name = "SIZE", value_parser = units::size, required_unless_present = "sizes_from")]
+    value_size: Option<u64>,
+    /// The most bytes in a key, whose text is kept for `export`; 0 keeps only hashes, of any key [default: 64]
     #[arg(long, value_name = "SIZE", value_parser = units::size)]
-    value_size: u64,
+    key_size: Option<u64>,
+    /// Take the sizes that are not given from a file that is to be loaded, with room to grow
+    #[arg(long, value_name = "FILE")]
+    sizes_from: Option<PathBuf>,
+    /// That file's column of keys
+    #[arg(long, value_name = "NAME", requires = "sizes_from")]
+    key_column: Option<String>,
+    /// That file is an export
+    #[arg(long, requires = "sizes_from", conflicts_with = "key_column")]
+    exported: bool,
     #[command(flatten)]
     server: IdentityArgs,
     /// Make all three servers and a client.toml here, for trying it out; this hides nothing
@@ -56,12 +72,38 @@ pub struct Init {
     /// The first of the six ports of a local table
     #[arg(long, value_name = "P", default_value = "7400", conflicts_with = "peers")]
     base_port: u16,
+    #[command(flatten)]
+    dialect: DialectArgs,
 }
 
 impl Init {
+    /// A file gets twice its rows, and a quarter more than its longest value. The sizes are public, so they are rounded.
+    fn size(&self) -> Result<TableSize> {
+        let needed = match &self.sizes_from {
+            Some(path) => Entries::open(
+                path,
+                &self.dialect.get()?,
+                self.key_column.as_deref(),
+                self.exported,
+            )?
+            .measure(NO_ROWS)?,
+            None => NO_ROWS,
+        };
+        let roomy = (needed.value_size + needed.value_size / 4)
+            .max(1)
+            .next_multiple_of(32)
+            .min(TableSize::MAX_VALUE_SIZE);
+        let size = TableSize {
+            capacity: self.capacity.unwrap_or((2 * needed.capacity).max(1).next_multiple_of(1000)),
+            value_size: self.value_size.unwrap_or(roomy.max(needed.value_size)),
+            key_size: self.key_size.unwrap_or(needed.key_size.max(1).next_multiple_of(64)),
+        };
+        size.check()
+    }
+
     pub fn run(self, output: Output) -> Result<()> {
         check_outside_storage(&self.dir)?;
-        let size = TableSize { capacity: self.capacity, value_size: self.value_size }.check()?;
+        let size = self.size()?;
         machine::check_memory(size.memory() * if self.local { 3.0 } else { 1.0 })?;
         let mut json = json!(size);
         let made = match self.server.create(&self.dir, Some(size)).transpose()? {
@@ -75,7 +117,16 @@ impl Init {
                 format!("a table of three servers, and {}", client.display())
             }
         };
-        output.done(&json, format!("Made {made}. {}", next_step(&self.dir)))
+        output.done(
+            &json,
+            format!(
+                "Made {made}, with --capacity {} --value-size {} --key-size {}. {}",
+                size.capacity,
+                size.value_size,
+                size.key_size,
+                next_step(&self.dir)
+            ),
+        )
     }
 }
 
@@ -92,7 +143,7 @@ impl Status {
         let serving = all.iter().all(|server| server["serving"] == true);
         let capacity = &all[0]["capacity"];
         let value_size = &all[0]["value_size"];
-        let json = json!({"serving": serving, "capacity": capacity, "value_size": value_size, "servers": all});
+        let json = json!({"serving": serving, "capacity": capacity, "value_size": value_size, "key_size": all[0]["key_size"], "servers": all});
         output.result(&json, texts.join("\n\n"))?;
         if serving {
             Ok(())
@@ -116,8 +167,8 @@ fn report(folder: &ServerFolder) -> Result<(Value, String)> {
         (true, true) => "serving",
     };
     let mut lines = vec![format!("server {}   {state}, at {}", folder.me, folder.client_address())];
-    if let Some(TableSize { capacity, value_size }) = size {
-        lines.push(format!("capacity   {capacity} values of up to {value_size} bytes"));
+    if let Some(size @ TableSize { capacity, .. }) = size {
+        lines.push(format!("capacity   {size}"));
         let pending = agreed.filter(|agreed| agreed.capacity > capacity);
         lines.extend(
             pending.map(|to| format!("growing    to {}, once all three agree", to.capacity)),
@@ -127,14 +178,17 @@ fn report(folder: &ServerFolder) -> Result<(Value, String)> {
         format!("stored     {}, from snapshot {}", HumanBytes(stored.bytes), stored.snapshot)
     }));
     let mut clients = Vec::new();
-    for (name, read_only) in tokens.clients() {
-        let note = if read_only { " (read-only)" } else { "" };
+    for (name, Rights { read_only, may_export }) in tokens.clients() {
+        let note = [(read_only, " (read-only)"), (may_export, " (may export)")]
+            .map(|(has, what)| if has { what } else { "" })
+            .concat();
         lines.push(format!("client     {}{note}", printable(name)));
-        clients.push(json!({"name": name, "read_only": read_only}));
+        clients.push(json!({"name": name, "read_only": read_only, "export": may_export}));
     }
     let json = json!({
         "server": folder.me, "address": folder.client_address(), "running": running, "serving": serving,
         "capacity": size.map(|size| size.capacity), "value_size": size.map(|size| size.value_size),
+        "key_size": size.map(|size| size.key_size),
         "agreed_capacity": agreed.map(|size| size.capacity),
         "snapshot": stored.as_ref().map(|stored| stored.snapshot),
         "stored_bytes": stored.map(|stored| stored.bytes), "clients": clients,
@@ -234,5 +288,31 @@ impl Grow {
             self.capacity
         );
         output.done(&json!({"capacity": self.capacity}), message)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Replace {
+    /// The server's folder
+    dir: PathBuf,
+    /// The new list of the three servers, the same for all
+    #[arg(long, value_name = "FILE")]
+    peers: PathBuf,
+    /// This server's new private key, if it is the one whose key changes
+    #[arg(long, value_name = "FILE")]
+    identity: Option<PathBuf>,
+}
+
+impl Replace {
+    pub fn run(self, output: Output) -> Result<()> {
+        let identity = self.identity.as_deref().map(Identity::load).transpose()?;
+        let replaced = ServerFolder::replace(&self.dir, Peers::load(&self.peers)?, identity)?;
+        let message = replaced.map_or("Took the new list, in which no key has changed.".into(), |server| {
+            format!(
+                "Server {server} has a new key. Once all three serve with this list, they draw fresh shares. Then take a \
+                 new backup, destroy the older ones, and have the clients put that server's address and key in client.toml."
+            )
+        });
+        output.done(&json!({"replaced": replaced}), message)
     }
 }

@@ -8,98 +8,33 @@ use std::time::Duration;
 use serde_json::json;
 use veilram_error::{Error, ErrorKind, Result};
 use veilram_input::{Record, Records};
-use veilram_table::{Client, OnDuplicate};
+use veilram_table::Client;
 
 use crate::dialect::DialectArgs;
-use crate::output::{Output, count, note, printable, with_progress};
+use crate::output::{Output, count, note, printable};
 use crate::units;
 
 #[derive(clap::Args)]
-struct Connection {
+pub(super) struct Connection {
     /// A client.toml
-    client: PathBuf,
+    pub client: PathBuf,
     /// How long a server may be missing or silent
     #[arg(long, default_value = "30s", value_name = "TIME", value_parser = units::time)]
-    timeout: Duration,
+    pub timeout: Duration,
 }
 
 impl Connection {
-    fn open(&self) -> Result<Client> {
+    pub fn open(&self) -> Result<Client> {
         Client::connect(&self.client, self.timeout).map_err(as_bad_input)
     }
 }
 
 /// Turns a missing file into bad input, because exit code 3 has to mean that a key is absent.
-fn as_bad_input(error: Error) -> Error {
+pub(super) fn as_bad_input(error: Error) -> Error {
     if error.kind() == ErrorKind::NotFound {
         Error::invalid(error.to_string()).with_source(error)
     } else {
         error
-    }
-}
-
-#[derive(clap::Args)]
-pub struct Load {
-    #[command(flatten)]
-    connection: Connection,
-    /// CSV or TSV with a header, or JSON Lines; - is standard input
-    file: PathBuf,
-    /// The column of the keys [default: the first, behind any row numbers]
-    #[arg(long, value_name = "NAME")]
-    key_column: Option<String>,
-    /// Make these rows the whole content, instead of adding and overwriting
-    #[arg(long)]
-    replace: bool,
-    /// Which row counts if a key comes again
-    #[arg(long, value_name = "WHICH", default_value = "error")]
-    on_duplicate: Duplicate,
-    #[command(flatten)]
-    dialect: DialectArgs,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Duplicate {
-    Error,
-    First,
-    Last,
-}
-
-impl Load {
-    pub fn run(self, output: Output) -> Result<()> {
-        let name = self.file.display();
-        let mut records =
-            Records::open(&self.file, &self.dialect.get()?, self.key_column.as_deref())
-                .map_err(as_bad_input)?;
-        let client = self.connection.open()?;
-        let mut load = client.load(match self.on_duplicate {
-            Duplicate::Error => OnDuplicate::Error,
-            Duplicate::First => OnDuplicate::First,
-            Duplicate::Last => OnDuplicate::Last,
-        })?;
-        let in_file = |error: Error| match error.kind() {
-            ErrorKind::InvalidInput => {
-                Error::invalid(format!("{name}, {error}")).with_source(error)
-            }
-            _ => error,
-        };
-        with_progress("sending", |show| {
-            while let Some(record) = records.next().transpose()? {
-                load.add(record.line, &record.key, record.value.as_bytes()).map_err(in_file)?;
-                if record.line % 256 == 0 {
-                    let (done, total) = records.progress();
-                    show(done, total.unwrap_or(0));
-                }
-            }
-            Ok::<_, Error>(())
-        })?;
-        records.remarks().iter().for_each(note);
-        let rows =
-            with_progress("the servers are building the table", |_| load.finish(self.replace))?;
-        let effect = if self.replace { ", in place of the old content" } else { "" };
-        output.done(
-            &json!({"rows": rows, "replaced": self.replace}),
-            format!("Loaded {}{effect}.", count(rows, "row")),
-        )
     }
 }
 
@@ -204,10 +139,16 @@ pub struct Put {
     /// The value as a file's exact bytes; - is standard input
     #[arg(long, value_name = "FILE", conflicts_with = "value")]
     value_file: Option<PathBuf>,
-    /// Many entries, as CSV or JSON Lines with the columns key and value; unlike a load, they look
+    /// Many entries, as a table with the columns key and value; unlike a load, they look
     /// like a get of as many keys
     #[arg(long, value_name = "FILE", conflicts_with_all = ["key", "key_file", "value_file"])]
     entries_file: Option<PathBuf>,
+    /// Store it only if the key is absent, atomically; exit 2 if it is there
+    #[arg(long, conflicts_with_all = ["entries_file", "if_value"])]
+    if_absent: bool,
+    /// Store it only if the key has this value, atomically; exit 2 if it has not
+    #[arg(long, value_name = "OLD", conflicts_with = "entries_file", allow_hyphen_values = true)]
+    if_value: Option<String>,
     #[command(flatten)]
     dialect: DialectArgs,
 }
@@ -227,7 +168,21 @@ impl Put {
             Some(path) => self.read_entries(path)?,
             None => vec![self.read_entry()?],
         };
-        self.connection.open()?.put_many(&entries)?;
+        let client = self.connection.open()?;
+        let expected = self.if_value.as_ref().map(String::as_bytes);
+        if !self.if_absent && expected.is_none() {
+            client.put_many(&entries)?;
+        } else if !client.compare_and_swap(&entries[0].0, expected, Some(&entries[0].1))? {
+            return Err(match expected {
+                None => Error::new(
+                    ErrorKind::AlreadyExists,
+                    "the key is there already; nothing changed",
+                ),
+                Some(_) => {
+                    Error::invalid("the key is absent, or has another value; nothing changed")
+                }
+            });
+        }
         let bytes: usize = entries.iter().map(|(_, value)| value.len()).sum();
         output.done(&json!({"bytes": bytes}), format!("Stored {}.", count(bytes as u64, "byte")))
     }
@@ -309,5 +264,46 @@ impl Delete {
         }
         check_present(&self.keys, self.connection.open()?.delete_many(&self.keys)?.into_iter())?;
         output.done(&json!({"deleted": true}), "Deleted.")
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Add {
+    #[command(flatten)]
+    connection: Connection,
+    /// The key, whose value is a decimal integer; an absent one counts as 0
+    #[arg(allow_negative_numbers = true)]
+    key: String,
+    /// An integer of 64 bits, which may be negative
+    #[arg(allow_negative_numbers = true)]
+    amount: i64,
+}
+
+impl Add {
+    pub fn run(self, output: Output) -> Result<()> {
+        let sum = self.connection.open()?.add(&self.key, self.amount)?;
+        output.result(&json!({"value": sum}), sum.to_string())
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Count {
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Count {
+    pub fn run(self, output: Output) -> Result<()> {
+        let client = self.connection.open()?;
+        let (entries, is_exact) = (client.count()?, client.may_export());
+        if !is_exact && !output.json {
+            note(
+                "this is rounded up to a twentieth of the capacity, and is as of the last snapshot",
+            );
+        }
+        output.result(
+            &json!({"count": entries, "exact": is_exact, "capacity": client.size().capacity}),
+            entries.to_string(),
+        )
     }
 }

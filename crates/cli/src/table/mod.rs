@@ -3,6 +3,9 @@
 mod access;
 mod admin;
 mod client;
+mod export;
+mod load;
+mod page;
 mod serve;
 
 use std::path::Path;
@@ -14,7 +17,7 @@ use crate::output::Output;
 
 pub const TRUST: &str = "Each of the three servers is trusted to follow the protocol, and no two \
     to pool what they see. One alone learns who sends how many operations and when, and the size \
-    of a load, but no key, no value, and not whether it was a get, a put or a delete. No outside \
+    of a load, but no key, no value, and not what kind an operation was or whether it failed. No outside \
     party has audited this code.";
 
 #[derive(clap::Args)]
@@ -45,9 +48,11 @@ enum Command {
     Restore(admin::Restore),
     /// Agree to a larger capacity; the table grows once all three operators have
     Grow(admin::Grow),
-    /// Store each row of a CSV, TSV or JSON Lines file as a JSON object, all or none
+    /// Take a new list of peers, to replace an operator or a server's key; the three then draw fresh shares
+    Replace(admin::Replace),
+    /// Store each row of a file as a JSON object, all or none
     #[command(after_help = TRUST)]
-    Load(client::Load),
+    Load(load::Load),
     /// Print the values of keys
     #[command(after_help = TRUST)]
     Get(client::Get),
@@ -57,6 +62,16 @@ enum Command {
     /// Remove keys
     #[command(after_help = TRUST)]
     Delete(client::Delete),
+    /// Add to a number, atomically, and print the sum
+    #[command(after_help = TRUST)]
+    Add(client::Add),
+    /// Write all entries of one state as JSON Lines; it needs a token made with `allow --export`
+    Export(export::Export),
+    /// Print the number of entries; it is exact only for a token that may export
+    Count(client::Count),
+    /// Serve the web page to this machine alone
+    #[command(after_help = TRUST)]
+    Page(page::Args),
 }
 
 pub fn run(args: Args, output: Output) -> Result<()> {
@@ -69,6 +84,11 @@ pub fn run(args: Args, output: Output) -> Result<()> {
         Command::Backup(args) => args.run(output),
         Command::Restore(args) => args.run(output),
         Command::Grow(args) => args.run(output),
+        Command::Replace(args) => args.run(output),
+        Command::Add(args) => args.run(output),
+        Command::Export(args) => args.run(output),
+        Command::Count(args) => args.run(output),
+        Command::Page(args) => args.run(output),
         Command::Load(args) => args.run(output),
         Command::Get(args) => args.run(output),
         Command::Put(args) => args.run(output),

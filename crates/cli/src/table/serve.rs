@@ -80,11 +80,17 @@ impl Args {
             let me = folder.me;
             Server::start(folder, &options, move |event| drop(tell.send(Some((me, event)))))
         };
-        let servers = folders.into_iter().map(start).collect::<Result<Vec<_>>>()?;
-        let addresses: Vec<_> = servers.iter().map(|server| server.address().to_string()).collect();
+        let mut servers = folders.into_iter().map(start).collect::<Result<Vec<_>>>()?;
 
         let mut serving = [false; 3];
         while !servers.iter().any(Server::has_failed) {
+            if servers.iter().any(Server::is_replaced) {
+                note("the list of peers has changed, so the server starts again");
+                servers.iter().for_each(Server::stop);
+                servers.clear();
+                servers =
+                    super::servers(&self.dir)?.into_iter().map(start).collect::<Result<_>>()?;
+            }
             if must_reload.swap(false, Relaxed) && options.certificate.is_some() {
                 match servers.iter().try_for_each(Server::reload_certificate) {
                     Ok(()) => note("the certificate was read again"),
@@ -100,6 +106,8 @@ impl Args {
                 Ok(Some((me, Event::Serving))) => {
                     serving[me] = true;
                     if serving.iter().filter(|&&is| is).count() == here {
+                        let addresses: Vec<_> =
+                            servers.iter().map(|server| server.address().to_string()).collect();
                         announce(format!("serving clients at {}", addresses.join(", ")));
                         serving = [false; 3];
                     }

@@ -5,7 +5,7 @@ use std::path::Path;
 use num_bigint::{BigInt, Sign};
 use veilram_error::{Error, Result};
 
-use crate::cells::{Cells, MOST_ROWS, find_mark};
+use crate::cells::{Cells, MOST_ROWS, Point, find_mark};
 use crate::decimal::{self, DIGITS, Decimal, DecimalMark};
 use crate::delimited::RowRules;
 use crate::records::KeyedFile;
@@ -39,27 +39,26 @@ impl Amounts {
         let mut cells = Cells::default();
         let mut remarks = Vec::new();
         let mut is_json = false;
-        let point_is_usual =
-            match KeyedFile::open(source, dialect, RowRules::Numbered, Some(column))? {
-                KeyedFile::Delimited(mut table, column) => {
-                    while table.advance()? {
-                        cells.push(&name, table.row().line, table.row().cell(column))?;
-                    }
-                    remarks = table.remarks;
-                    table.separator == b',' && table.header.columns.len() > 1
+        let point = match KeyedFile::open(source, dialect, RowRules::Numbered, Some(column))? {
+            KeyedFile::Delimited(mut table, column) => {
+                while table.advance()? {
+                    cells.push(&name, table.row().line, table.row().cell(column))?;
                 }
-                KeyedFile::JsonLines(mut lines) => {
-                    while let Some(record) = lines.next()? {
-                        cells.push(&name, record.line, &record.key)?;
-                    }
-                    is_json = true;
-                    true
+                remarks = table.remarks;
+                table.point
+            }
+            KeyedFile::JsonLines(mut lines) => {
+                while let Some(record) = lines.next()? {
+                    cells.push(&name, record.line, &record.key)?;
                 }
-            };
+                is_json = true;
+                Point::Usual
+            }
+        };
         if cells.count == 0 {
             return Err(Error::invalid(format!("{} has no rows", name.display())));
         }
-        let mark = mark.map_or_else(|| find_mark(&name, &cells, point_is_usual), Ok)?;
+        let mark = find_mark(&name, &cells, mark, point)?;
         if is_json && mark == DecimalMark::Comma {
             let why = "is JSON, whose numbers need a decimal point, also in quotes";
             return Err(Error::invalid(format!("{} {why}", name.display())));

@@ -6,7 +6,7 @@ use std::path::Path;
 use veilram_error::Result;
 
 use crate::decimal::{Decimal, DecimalMark};
-use crate::{clean, fault, make_room, shown};
+use crate::{clean, currency, fault, make_room, shown};
 
 /// No number within the limits needs a longer cell.
 const CELL_BYTES: usize = 128;
@@ -22,6 +22,8 @@ pub(crate) struct Cells {
     /// The index and the line of each cell that does not stand in the line after its predecessor.
     jumps: Vec<(usize, u64)>,
     next_line: u64,
+    /// The first currency, which has been taken off the cells.
+    currency: Option<String>,
 }
 
 impl Cells {
@@ -33,6 +35,21 @@ impl Cells {
         if cell.len() > CELL_BYTES || cell.contains('\0') {
             return Err(fault(path, line, format!("{} is not a number", shown(&cell))));
         }
+        let cell = match currency::split(&cell) {
+            None => cell,
+            Some((currency, amount)) => {
+                match self.currency.get_or_insert_with(|| currency.into()) {
+                    first if first == currency => amount.into(),
+                    first => {
+                        return Err(fault(
+                            path,
+                            line,
+                            format!("this amount is in {currency}, and an earlier one in {first}"),
+                        ));
+                    }
+                }
+            }
+        };
         if line != self.next_line {
             make_room(&mut self.jumps, 1)?;
             self.jumps.push((self.count, line));
@@ -57,10 +74,43 @@ impl Cells {
     }
 }
 
+/// What a file's format says about its decimal mark.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Point {
+    /// Nothing speaks for a point.
+    Open,
+    /// A point is usual, as it is between commas and in JSON.
+    Usual,
+    /// The file's own numbers have been written with a point, but it may hold others as text.
+    OfNumbers,
+}
+
+/// Settles the decimal mark, unless it is `given`.
+pub(crate) fn find_mark(
+    path: &Path,
+    cells: &Cells,
+    given: Option<DecimalMark>,
+    point: Point,
+) -> Result<DecimalMark> {
+    let mark = given.map_or_else(|| infer_mark(path, cells, point != Point::Open), Ok)?;
+    let has_only_a_point = |(_, cell): &(u64, &str)| cell.contains('.') && !cell.contains(',');
+    match cells
+        .iter()
+        .filter(|_| point == Point::OfNumbers && mark == DecimalMark::Comma)
+        .find(has_only_a_point)
+    {
+        Some((line, _)) => Err(fault(
+            path,
+            line,
+            "this may be a number among texts with a decimal comma; make all of them numbers",
+        )),
+        None => Ok(mark),
+    }
+}
+
 /// Finds the decimal mark from the first cell that can be read in only one way. If there is no such
-/// cell, `1.234` is taken to have a decimal point only where `point_is_usual`, which is between
-/// commas and in JSON. `1,234` is never guessed at.
-pub(crate) fn find_mark(path: &Path, cells: &Cells, point_is_usual: bool) -> Result<DecimalMark> {
+/// cell, `1.234` is taken to have a decimal point only where `point_is_usual`. `1,234` is never guessed at.
+fn infer_mark(path: &Path, cells: &Cells, point_is_usual: bool) -> Result<DecimalMark> {
     let marked = || cells.iter().filter(|(_, cell)| cell.contains(['.', ',']));
     let only_reading = |(_, cell): (u64, &str)| match [DecimalMark::Point, DecimalMark::Comma]
         .map(|mark| Decimal::parse(cell, mark).map(|_| mark))

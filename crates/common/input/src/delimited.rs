@@ -5,6 +5,7 @@ use std::fmt::Display;
 
 use veilram_error::{Error, Result};
 
+use crate::cells::Point;
 use crate::header::{self, Header, TITLE_ROWS};
 use crate::rows::{Row, Rows, Split};
 use crate::source::{SAMPLE_BYTES, SAMPLE_ROWS, Source, Text};
@@ -39,6 +40,7 @@ pub(crate) struct DelimitedFile {
     rules: RowRules,
     /// Whether a Markdown code fence stands above the header, so that one below is no data.
     is_fenced: bool,
+    pub point: Point,
 }
 
 impl DelimitedFile {
@@ -55,6 +57,7 @@ impl DelimitedFile {
             false => header::position(sample, is_expected),
         };
         let separator = separator::find(&source, rules == RowRules::EdgeList, find_top)?;
+        let is_converted = source.is_converted;
         let mut rows = source.rows(Split::At(separator));
         let mut ahead = read_ahead(&mut rows, separator)?;
         let sample: Vec<_> = ahead.iter().filter(|row| !row.is_blank()).cloned().collect();
@@ -77,7 +80,13 @@ impl DelimitedFile {
             let line = top.line;
             format!("the header is in line {line}; skipped what is above it, from {text} on")
         });
+        let point = match separator {
+            _ if is_converted => Point::OfNumbers,
+            b',' if header.columns.len() > 1 => Point::Usual,
+            _ => Point::Open,
+        };
         Ok(Self {
+            point,
             header,
             remarks: Vec::from_iter(remark),
             separator,

@@ -9,6 +9,8 @@ pub struct Dialect {
     pub encoding: Option<&'static Encoding>,
     /// Whether the first row is data. The columns are then named 1, 2, 3 and so on.
     pub has_no_header: bool,
+    /// The sheet of a workbook that has several.
+    pub sheet: Option<String>,
     /// The odd rows to leave out.
     pub skip: Vec<OddRow>,
     /// The odd rows to take for data. Those that are in neither list are refused.

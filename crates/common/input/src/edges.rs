@@ -9,6 +9,7 @@ use veilram_system::machine::check_memory;
 use crate::columns::{self, folded};
 use crate::delimited::{DelimitedFile, RowRules};
 use crate::header::{Header, has_word};
+use crate::json_lines::as_csv;
 use crate::rows::Row;
 use crate::source::Source;
 use crate::{Dialect, make_room};
@@ -115,7 +116,7 @@ impl Edges {
             None => named_ends(&Header::new(row, &[])).is_some(),
         };
         let mut table = DelimitedFile::open(
-            Source::open(path, dialect)?,
+            as_csv(Source::open(path, dialect)?)?,
             dialect,
             RowRules::EdgeList,
             &is_expected,

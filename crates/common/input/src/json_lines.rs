@@ -1,4 +1,4 @@
-//! Records from JSON Lines.
+//! Records from JSON Lines, or from an array of objects.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -9,14 +9,59 @@ use veilram_error::Result;
 
 use crate::record::Record;
 use crate::rows::{Row, Rows, Split};
-use crate::source::{Source, Text};
-use crate::{COLUMN_LIMIT, columns, shown};
+use crate::source::{Source, Text, extension};
+use crate::{COLUMN_LIMIT, columns, json_array, shown};
 
 /// Whether a first line opens an object, or an array of them.
-pub(crate) fn is_json(line: &str) -> bool {
+fn opens_json(line: &str) -> bool {
     let inside = line.trim_start_matches(['[', ' ', '\t']);
     let is_members = |rest: &str| rest.is_empty() || rest.starts_with(['"', '}']);
     inside.is_empty() || inside.strip_prefix('{').is_some_and(|rest| is_members(rest.trim()))
+}
+
+pub(crate) fn is_json(source: &Source) -> bool {
+    let starts_as_json =
+        source.sample(Split::Lines).first().is_some_and(|line| opens_json(&line.written));
+    !source.is_converted
+        && (starts_as_json || matches!(&*extension(&source.name), "jsonl" | "ndjson" | "json"))
+}
+
+fn without_array(source: Source) -> Result<Source> {
+    match source.starts_with(b'[') {
+        true => source.convert(false, |source, to| json_array::write_lines(source.text(), to)),
+        false => Ok(source),
+    }
+}
+
+/// Turns JSON into CSV with the first object's members as its columns. Any other source stays as it is.
+pub(crate) fn as_csv(source: Source) -> Result<Source> {
+    if !is_json(&source) {
+        return Ok(source);
+    }
+    without_array(source)?.convert(true, |source, to| {
+        let (mut lines, mut line, mut names) =
+            (source.rows(Split::Lines), Row::default(), Vec::new());
+        let mut csv =
+            csv::WriterBuilder::new().quote_style(csv::QuoteStyle::Always).from_writer(to);
+        while lines.read_filled(&mut line)? {
+            let at_line = |why: String| format!("line {}: {why}", line.line);
+            let object = Object::parse(&line.written).map_err(at_line)?;
+            if names.is_empty() {
+                names.extend(object.names().into_iter().map(String::from));
+                csv.write_record(&names)?;
+            }
+            let mut cells = vec![Cow::default(); names.len()];
+            for (name, value) in object.0.iter().filter(|(_, value)| value.get() != "null") {
+                let place = names.iter().position(|known| known == name);
+                let place = place
+                    .ok_or_else(|| at_line(format!("the first object has no {}", shown(name))))?;
+                cells[place] = as_text(value)
+                    .ok_or_else(|| at_line(format!("{} is not text", shown(name))))?;
+            }
+            csv.write_record(cells.iter().map(|cell| cell.as_bytes()))?;
+        }
+        Ok(csv.flush()?)
+    })
 }
 
 pub(crate) struct JsonLines {
@@ -30,7 +75,7 @@ pub(crate) struct JsonLines {
 impl JsonLines {
     /// Reads the first object, and settles the name of the key by it.
     pub fn open(source: Source, key_column: Option<&str>) -> Result<Self> {
-        let mut lines = source.rows(Split::Lines);
+        let mut lines = without_array(source)?.rows(Split::Lines);
         let mut line = Row::default();
         if !lines.read_filled(&mut line)? {
             return Err(lines.error("is empty"));
@@ -88,7 +133,7 @@ struct Object<'a>(Vec<(String, &'a RawValue)>);
 
 impl<'a> Object<'a> {
     fn parse(line: &'a str) -> Result<Self, String> {
-        let advice = "write one whole object a line, as `jq -c '.[]'` does for an array";
+        let advice = "write one whole object a line, or one array of objects";
         // Joined files have a byte-order mark at each seam.
         let line = line.trim_start_matches('\u{feff}');
         if !line.trim_start().starts_with('{') {

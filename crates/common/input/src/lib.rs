@@ -3,17 +3,20 @@
 //! Any line end and separator, titles and blank rows give the same result as a clean file. What is
 //! ambiguous is an error that names the file, the line and the option that settles it.
 //!
-//! `source` decodes a file, `rows` splits it, and `delimited` finds its header and judges its rows.
+//! `formats` unpacks a file, `source` decodes it, `rows` splits it, and `delimited` finds its header and judges its rows.
 //! The other modules each read one kind of file through those.
 
 mod amounts;
 mod cells;
 mod columns;
+mod currency;
 mod decimal;
 mod delimited;
 mod dialect;
 mod edges;
+mod formats;
 mod header;
+mod json_array;
 mod json_lines;
 mod numbers;
 mod preferences;
@@ -35,7 +38,7 @@ pub use encoding_rs::Encoding;
 pub use numbers::Numbers;
 pub use preferences::Preferences;
 pub use record::Record;
-pub use records::{Records, keys};
+pub use records::{Records, keys, lines};
 pub use table::{KeyedTable, TableQuery, is_whole_float};
 use unicode_normalization::UnicodeNormalization;
 use veilram_error::{Error, Result};

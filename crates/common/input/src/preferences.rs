@@ -8,6 +8,7 @@ use veilram_error::Result;
 use crate::columns::folded;
 use crate::delimited::{DelimitedFile, RowRules};
 use crate::header::{Header, has_word};
+use crate::json_lines::as_csv;
 use crate::rows::Row;
 use crate::source::Source;
 use crate::{Dialect, fault};
@@ -79,7 +80,7 @@ impl Preferences {
         let is_expected =
             |row: &Row| row.width() > 1 && name_column(&Header::new(row, &[])).is_ok();
         let mut table = DelimitedFile::open(
-            Source::open(path, dialect)?,
+            as_csv(Source::open(path, dialect)?)?,
             dialect,
             RowRules::Ragged,
             &is_expected,

@@ -10,7 +10,7 @@ use crate::header::{has_word, is_fence, looks_like_data};
 use crate::json_lines::{JsonLines, is_json};
 use crate::record::Record;
 use crate::rows::{Row, Split};
-use crate::source::{Progress, Source, extension};
+use crate::source::{Progress, Source};
 use crate::{Dialect, columns, fault, shown};
 
 /// Words that make a first cell a heading, whatever else is in doubt.
@@ -34,9 +34,7 @@ impl KeyedFile {
         rules: RowRules,
         key: Option<&str>,
     ) -> Result<Self> {
-        let starts_as_json =
-            source.sample(Split::Lines).first().is_some_and(|l| is_json(&l.written));
-        if starts_as_json || matches!(&*extension(&source.name), "jsonl" | "ndjson" | "json") {
+        if is_json(&source) {
             return Ok(Self::JsonLines(JsonLines::open(source, key)?.into()));
         }
         let wanted = key.map(columns::folded).filter(|wanted| !wanted.is_empty());
@@ -204,12 +202,28 @@ impl FusedIterator for Records {}
 /// Reads one key from each line of a file, or of standard input for `-`. Keys are taken as they
 /// stand, and blank lines are skipped.
 pub fn keys(path: &Path, dialect: &Dialect) -> Result<Vec<String>> {
-    let mut lines = Source::open(path, dialect)?.rows(Split::Lines);
     let mut keys = Vec::new();
-    let mut line = Row::default();
-    while lines.read_filled(&mut line)? {
+    for line in lines(path, dialect)? {
         crate::make_room(&mut keys, 1)?;
-        keys.push(line.written.clone());
+        keys.push(line?.1);
     }
     Ok(keys)
+}
+
+/// Reads the lines that are not blank, each with its number. A workbook or a Parquet file has to have one column.
+pub fn lines(
+    path: &Path,
+    dialect: &Dialect,
+) -> Result<impl Iterator<Item = Result<(u64, String)>> + use<>> {
+    let source = Source::open(path, &Dialect { has_no_header: true, ..dialect.clone() })?;
+    let is_converted = source.is_converted;
+    let (mut rows, mut row) =
+        (source.rows(if is_converted { Split::At(b',') } else { Split::Lines }), Row::default());
+    let mut next = move || match (rows.read_filled(&mut row)?, is_converted) {
+        (false, _) => Ok(None),
+        (true, true) if row.width() > 1 => Err(rows.fault(row.line, "a list has only one column")),
+        (true, true) => Ok(Some((row.line, row.cell(0).into()))),
+        (true, false) => Ok(Some((row.line, row.written.clone()))),
+    };
+    Ok(std::iter::from_fn(move || next().transpose()))
 }

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use csv::{Reader, ReaderBuilder, StringRecord};
 use veilram_error::{Error, Result};
-use veilram_system::files::cannot;
 
+use crate::formats::unreadable;
 use crate::{COLUMN_LIMIT, ROW_LIMIT, fault};
 
 /// Room for the line ends around a row that has the most bytes.
@@ -176,7 +176,7 @@ impl<R: Read> Rows<R> {
                 Err(csv::ErrorKind::Io(cause)) if cause.kind() == io::ErrorKind::FileTooLarge => {
                     true
                 }
-                Err(csv::ErrorKind::Io(cause)) => return Err(cannot("read", &self.name)(cause)),
+                Err(csv::ErrorKind::Io(cause)) => return Err(unreadable(&self.name, cause)),
                 // Bad UTF-8 is found again below, with its line.
                 Ok(true) | Err(_) => false,
             };

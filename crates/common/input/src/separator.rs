@@ -21,6 +21,9 @@ pub(crate) fn find(
     allows_spaces: bool,
     find_top: impl Fn(&[Row]) -> usize,
 ) -> Result<u8> {
+    if source.is_converted {
+        return Ok(b',');
+    }
     if let Some(stated) = source.sample(Split::Lines).first().and_then(stated) {
         return Ok(stated);
     }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use veilram_error::{Error, Result};
 
-use crate::cells::{Cells, MOST_ROWS, find_mark};
+use crate::cells::{Cells, MOST_ROWS, Point, find_mark};
 use crate::decimal::{Decimal, DecimalMark};
 use crate::delimited::RowRules;
 use crate::records::KeyedFile;
@@ -77,10 +77,7 @@ impl KeyedTable {
                     let row = table.row();
                     reader.add(row.line, row.cell(key), |at| row.cell(table.header.columns[at]))?;
                 }
-                reader.finish(
-                    table.separator == b',' && table.header.columns.len() > 1,
-                    table.remarks,
-                )
+                reader.finish(table.point, table.remarks)
             }
             KeyedFile::JsonLines(mut lines) => {
                 // An object may lack any member, so the table has a column if any row does.
@@ -115,7 +112,7 @@ impl KeyedTable {
                     .numbers
                     .iter_mut()
                     .for_each(|column| drop(column.take_if(|(at, _)| !is_there[*at])));
-                reader.finish(true, Vec::new())
+                reader.finish(Point::Usual, Vec::new())
             }
         }
     }
@@ -170,7 +167,7 @@ impl<'a> Reader<'a> {
         })
     }
 
-    fn finish(self, point_is_usual: bool, mut remarks: Vec<String>) -> Result<KeyedTable> {
+    fn finish(self, point: Point, mut remarks: Vec<String>) -> Result<KeyedTable> {
         if let Some(text) =
             self.texts.iter().flatten().flat_map(|(_, texts)| texts).find(|text| is_absent(text))
         {
@@ -180,10 +177,7 @@ impl<'a> Reader<'a> {
             ));
         }
         let numbers = |(_, cells): (usize, Cells)| {
-            let mark = self
-                .query
-                .mark
-                .map_or_else(|| find_mark(&self.path, &cells, point_is_usual), Ok)?;
+            let mark = find_mark(&self.path, &cells, self.query.mark, point)?;
             let style = if mark == DecimalMark::Point { "point" } else { "comma" };
             let number = |(line, cell): (u64, &str)| match Decimal::parse(cell, mark)
                 .and_then(|number| number.units())

@@ -5,8 +5,13 @@ use std::path::Path;
 use veilram_error::Result;
 use veilram_input::{Amounts, Dialect, Edges, Encoding, Numbers, OddRow, Preferences};
 
-const PLAIN: &Dialect =
-    &Dialect { encoding: None, has_no_header: false, skip: Vec::new(), keep: Vec::new() };
+const PLAIN: &Dialect = &Dialect {
+    encoding: None,
+    has_no_header: false,
+    sheet: None,
+    skip: Vec::new(),
+    keep: Vec::new(),
+};
 
 fn headless() -> Dialect {
     Dialect { has_no_header: true, ..Dialect::default() }

@@ -69,12 +69,23 @@ impl AtomicFile {
         self.file.as_file().write_all(bytes).map_err(cannot("write", &self.path))
     }
 
+    /// Waits until what has been written is on the disk.
+    pub fn sync(&self) -> Result<()> {
+        self.file.as_file().sync_data().map_err(cannot("write", &self.path))
+    }
+
     /// Gives the file its name, and returns once the content and the name are durable.
     pub fn finish(self) -> Result<()> {
-        let failed = cannot("write", &self.path);
+        let path = self.path.clone();
+        self.finish_as(&path)
+    }
+
+    /// Does that with another name in the same folder.
+    pub fn finish_as(self, path: &Path) -> Result<()> {
+        let failed = cannot("write", path);
         self.file.as_file().sync_all().map_err(&failed)?;
-        self.file.persist(&self.path).map_err(|failure| failed(failure.error))?;
-        sync_parent(&self.path).map_err(failed)
+        self.file.persist(path).map_err(|failure| failed(failure.error))?;
+        sync_parent(path).map_err(failed)
     }
 }
 

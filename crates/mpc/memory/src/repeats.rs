@@ -48,8 +48,8 @@ impl Repeats {
         Ok(Self { count, same, firsts, lasts })
     }
 
-    /// Gives every occurrence of a key the value of its first one. The other occurrences have to
-    /// come with zeros.
+    /// Gives every occurrence of a key the value of the one that has any. The others have to come
+    /// with zeros.
     pub fn spread(&self, engine: &mut Rep3, values: Replicated) -> Result<Replicated> {
         let stride = values.words() / self.count;
         match self.count {
@@ -60,24 +60,9 @@ impl Repeats {
         }
     }
 
-    /// Returns for each query whether any query with its key has its bit set.
-    pub fn any(&self, engine: &mut Rep3, bits: &Replicated) -> Result<Replicated> {
-        if self.count == 1 {
-            return Ok(bits.clone());
-        }
-        let line = self.count.div_ceil(64);
-        let set = engine.reshare(mask_rows(&self.same, line, bits))?;
-        let none = engine.all(engine.not(&set), line)?;
-        Ok(engine.not(&none))
-    }
-
-    /// Does what `any` does in one round, provided that only first occurrences have their bit set.
-    pub fn spread_bits(&self, engine: &mut Rep3, bits: Replicated) -> Result<Replicated> {
-        let line = self.count.div_ceil(64);
-        match self.count {
-            1 => Ok(bits),
-            _ => engine.reshare(combine(engine.isa(), &bits, 1, &self.same, line, 0..line)),
-        }
+    /// Returns a line for each query, with a bit set for every query that has its key.
+    pub fn lines(&self) -> &Replicated {
+        if self.count == 1 { &self.firsts } else { &self.same }
     }
 
     /// Does what [`replay`] does.

@@ -14,12 +14,14 @@ const PLAN: GigaPlan = GigaPlan {
     cache: 100,
     levels: 2,
     amplification: 4,
-    batch: 100,
+    batch: 64,
     garbled_batch: 3,
 };
 const PRESENT: u64 = 1 << 63;
 const WRITES: u64 = 1 << 62;
 const REFUSED: u64 = 1 << 61;
+
+const SHAPE: RecordShape = RecordShape { capacity: 1, key_words: 0, value_size: 8 };
 
 type Model = BTreeMap<u64, u64>;
 
@@ -34,7 +36,7 @@ fn on_three(program: impl Fn(&mut Rep3) -> Result<()> + Sync) {
 
 /// Each row is a key, a value and flags. Bits that have no meaning are set, to be ignored.
 fn parts(engine: &mut Rep3, rows: &[[u64; 3]]) -> Vec<u64> {
-    let words = rows.iter().flat_map(|&[key, value, flags]| [key, !key, value, flags | 0x3f << 56]);
+    let words = rows.iter().flat_map(|&[key, value, flags]| [key, !key, value, flags | 0x0f << 56]);
     let mut parts = engine.public(words.collect()).own;
     engine.blind(&mut parts);
     parts
@@ -69,7 +71,7 @@ fn expect(model: &mut Model, capacity: usize, pass: &[[u64; 3]]) -> Vec<(Option<
 #[test]
 fn operations_replays_and_snapshots_agree_with_a_map_that_fills_up() {
     on_three(|engine| {
-        let shape = RecordShape { capacity: 40, words: 2 };
+        let shape = RecordShape { capacity: 40, ..SHAPE };
         let mut random = Stream::seeded(5);
         let mut model = Model::new();
         let mut content = Replicated::default();
@@ -79,17 +81,19 @@ fn operations_replays_and_snapshots_agree_with_a_map_that_fills_up() {
             let mut log = Replicated::default();
             let mut done = 0;
             for _ in 0..passes {
-                let count = [1, 2, 9, 100][random.below(4) as usize].min(100 - done % 100);
+                let count = [1, 2, 9, 64][random.below(4) as usize].min(100 - done % 100);
                 let may_write: Vec<_> = (0..count).map(|_| random.below(8) > 0).collect();
                 let kinds = [0, PRESENT, WRITES, PRESENT | WRITES, PRESENT | WRITES];
                 let mut draw = |bound| u64::from(random.below(bound));
                 let mut pass: Vec<_> =
                     (0..count).map(|_| [draw(70), draw(999), kinds[draw(5) as usize]]).collect();
-                let parts = parts(engine, &pass);
+                let rows = parts(engine, &pass);
+                let parts = rows.chunks(4).flat_map(|row| [row, &[7, 7]].concat()).collect();
                 let served = records.serve(engine, parts, &may_write)?;
                 pass.iter_mut().zip(&may_write).for_each(|(op, &may)| op[2] *= u64::from(may));
                 let answers = engine.open(&served.answers)?;
-                let answers = answers.chunks(2).map(|answer| {
+                let answers = answers.chunks(3).map(|answer| {
+                    let answer = &answer[1..];
                     assert_eq!(answer[1] & !(PRESENT | REFUSED), 0);
                     ((answer[1] & PRESENT != 0).then_some(answer[0]), answer[1] & REFUSED != 0)
                 });
@@ -118,7 +122,7 @@ fn operations_replays_and_snapshots_agree_with_a_map_that_fills_up() {
 fn a_load_overwrites_and_adds_or_changes_nothing() {
     on_three(|engine| {
         for scale in [1, 1000] {
-            let shape = RecordShape { capacity: 10 * scale as usize, words: 2 };
+            let shape = RecordShape { capacity: 10 * scale as usize, ..SHAPE };
             let mut model = Model::new();
             let mut content = Replicated::default();
             let loads = [
@@ -153,8 +157,9 @@ fn a_load_overwrites_and_adds_or_changes_nothing() {
 #[test]
 fn every_shape_has_a_plan_that_outlives_its_largest_request() {
     for capacity in [1, 1000, 1 << 20, 1 << 28] {
-        for (words, least) in [(1, 16 << 10), (9, 16 << 10), (8193, 64)] {
-            let plan = RecordShape { capacity, words }.plan(LinkProfile::default());
+        for (value_size, least) in [(1, 16 << 10), (64, 16 << 10), (65536, 64)] {
+            let plan =
+                RecordShape { capacity, key_words: 8, value_size }.plan(LinkProfile::default());
             assert!(plan.period(plan.levels - 1) >= least.max(capacity as u64 / 4), "{plan:?}");
         }
     }

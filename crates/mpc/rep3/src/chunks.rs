@@ -88,6 +88,11 @@ impl Rep3 {
         outcome.map_err(|error| self.channels.fail(error))
     }
 
+    /// Makes a second engine on one worker's channels, which can run beside this one.
+    pub fn detach(&mut self) -> Option<Rep3> {
+        Some(Rep3::assemble(self.channels.detach_worker()?, self.isa, self.generators.fork()))
+    }
+
     /// Whether this is an engine that `in_chunks` has made for a worker thread.
     pub fn is_worker(&self) -> bool {
         self.is_worker

@@ -24,9 +24,9 @@ mod shares;
 #[cfg(test)]
 mod tests;
 
-pub use client::{Client, Load, OnDuplicate, is_healthy};
-pub use folder::{LocalTable, NewToken, ServerFolder, Tokens, back_up, restore_backup};
-pub use format::TableSize;
+pub use client::{Client, Export, Load, OnDuplicate, Page, is_healthy};
+pub use folder::{LocalTable, NewToken, Rights, ServerFolder, Tokens, back_up, restore_backup};
+pub use format::{Key, KeyHash, TableSize};
 pub use options::ServeOptions;
 pub use server::Server;
 pub use service::Event;

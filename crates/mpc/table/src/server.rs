@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use veilram_channels::PeerConnector;
+use veilram_channels::{Options, PeerConnector};
 use veilram_error::{Error, ErrorKind, Result};
 
 use crate::folder::ServerFolder;
@@ -45,7 +45,8 @@ impl Server {
         let connector = PeerConnector::open(
             folder.peers.clone(),
             folder.identity.clone(),
-            options.peers.clone(),
+            // One more connection serves the snapshots.
+            Options { threads: options.peers.threads.max(1) + 1, ..options.peers.clone() },
         )?;
         let service = Arc::new(Service::new(folder, lock, Box::new(report)));
         let listener = Listener::start(service.clone(), options)?;
@@ -68,6 +69,13 @@ impl Server {
     /// Asks the server to stop after its current batch.
     pub fn stop(&self) {
         self.service.stop.store(true, Ordering::Relaxed);
+    }
+
+    /// Whether the folder has got other peers or another key, with which a new server has to be started.
+    pub fn is_replaced(&self) -> bool {
+        let folder = &self.service.folder;
+        ServerFolder::open(&folder.path)
+            .is_ok_and(|now| now.peers.to_toml() != folder.peers.to_toml())
     }
 
     /// Whether the server has ended by itself, which only a bug makes it do.
@@ -98,7 +106,7 @@ fn wait_for_lock(folder: &ServerFolder) -> Result<File> {
     Err(Error::invalid(format!("{} is being served already", folder.path.display())))
 }
 
-fn run_sessions(service: &Service, connector: &PeerConnector) {
+fn run_sessions(service: &Arc<Service>, connector: &PeerConnector) {
     let mut last_cause = String::new();
     let is_stopped = || service.stop.load(Ordering::Relaxed);
     while !is_stopped() {

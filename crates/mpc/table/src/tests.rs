@@ -102,7 +102,10 @@ fn a_released_table_keeps_its_content_its_clients_and_its_pending_growth() {
     assert_eq!(reader.put("b", b"new").unwrap_err().kind(), ErrorKind::Unauthorized);
     assert_eq!(sample.connect("former").err().unwrap().kind(), ErrorKind::Unauthorized);
     let tokens = folders[2].tokens().unwrap();
-    assert_eq!(Vec::from_iter(tokens.clients()), [("local", false), ("reader", true)]);
+    assert_eq!(
+        Vec::from_iter(tokens.clients().map(|(name, rights)| (name, rights.read_only))),
+        [("local", false), ("reader", true)]
+    );
 
     folders[1..].iter().for_each(|folder| folder.grow(12).unwrap());
     let start = Instant::now();
@@ -147,7 +150,7 @@ fn a_table_with_backups_is_served_and_takes_loads_after_a_restore() {
     assert_values(&client, ["loaded", "put"], [Some("second"), Some("third")]);
     let load = |replaces| {
         let mut load = client.load(OnDuplicate::Error).unwrap();
-        (0..7).for_each(|row| load.add(row, &row.to_string(), b"row").unwrap());
+        (0..7).for_each(|row| load.add(row, &*row.to_string(), b"row").unwrap());
         load.finish(replaces).map_err(|error| error.kind())
     };
     assert_eq!(load(false), Err(ErrorKind::Full));

@@ -56,17 +56,29 @@ impl Destination {
 
     /// Makes `bytes` the whole content.
     pub fn write(self, bytes: &[u8]) -> Result<()> {
+        self.fill(0o777, |to| Ok(to.write_all(bytes)))
+    }
+
+    /// Makes what `fill` writes the whole content. That returns a failure of its source as the outer error, and
+    /// one of the writer as the inner. A file gets no more than these `permissions`.
+    pub fn fill(
+        self,
+        permissions: u32,
+        fill: impl FnOnce(&mut (dyn Write + Send)) -> Result<std::io::Result<()>>,
+    ) -> Result<()> {
         match self {
             Self::Stream(mut stream) => {
-                stream.write_all(bytes).map_err(cannot("write", stream.path()))?;
+                fill(&mut stream)?.map_err(cannot("write", stream.path()))?;
                 stream.finish()
             }
             Self::Path(place) => {
                 let mut partial = place.begin(false)?;
                 let top = Path::new("");
                 let writer = partial.writer();
-                if let Some(mut file) = writer.create_file(top, place.mode_of_file())? {
-                    let written = file.write_all(bytes);
+                if let Some(mut file) =
+                    writer.create_file(top, place.mode_of_file() & permissions)?
+                {
+                    let written = fill(&mut file)?;
                     writer.finish_file(top, file, written)?;
                 }
                 partial.publish().map(drop)

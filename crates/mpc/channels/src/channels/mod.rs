@@ -239,6 +239,11 @@ impl Channels {
         std::mem::take(&mut self.workers)
     }
 
+    /// Takes one worker's channels away for good, if there is a worker.
+    pub fn detach_worker(&mut self) -> Option<Channels> {
+        self.workers.pop()
+    }
+
     /// Takes a worker's channels back, and counts what they carried. They have to be returned in
     /// the order in which they were lent.
     pub fn return_worker(&mut self, mut worker: Channels) {

@@ -8,6 +8,7 @@ use veilram_rep3::{Rep3, Replicated, bit_mask, xor_into};
 use super::row::{FLAGS, LIVE, RowLayout, Rows};
 use crate::matrix::{columns, combine};
 
+#[derive(Clone)]
 pub(super) struct Cache {
     layout: RowLayout,
     /// The rows as they were stored. Their live flags go stale, and the last plane has the true

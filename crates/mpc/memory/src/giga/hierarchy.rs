@@ -16,6 +16,7 @@ use crate::hooks::{Hooks, Sound};
 use crate::matrix::mask_rows;
 use crate::repeats::Repeats;
 
+#[derive(Clone)]
 pub(crate) struct Hierarchy {
     layout: RowLayout,
     pub plan: GigaPlan,

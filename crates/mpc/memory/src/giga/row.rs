@@ -52,6 +52,7 @@ impl RowLayout {
 }
 
 /// Rows on their way into a table, as halves.
+#[derive(Clone)]
 pub(super) struct Rows {
     pub half: Vec<u64>,
     pub count: usize,

@@ -4,6 +4,8 @@
 //! query's tag, and the place that it reads: a row's, or a fresh dummy's. Neither sees what the
 //! other does, and each part alone is uniform.
 
+use std::sync::Arc;
+
 use veilram_error::{Error, Result};
 use veilram_kernel::Prg;
 use veilram_kernel::half_gates::colour;
@@ -39,14 +41,16 @@ pub(super) struct TableSpec {
     pub checks_keys: bool,
 }
 
+/// A clone shares the large parts, and may only be extracted.
+#[derive(Clone)]
 pub(super) struct ShufTable {
     spec: TableSpec,
     pub key: PrfKey,
     /// The slots on each side of the cuckoo table.
     side: usize,
     /// The cuckoo table, and after it each dummy's place.
-    slots: Slots,
-    rows: Rows,
+    slots: Arc<Slots>,
+    rows: Arc<Rows>,
     /// Only the holders have this: a bit for each place that was read or stashed.
     is_taken: Vec<u64>,
     taken: usize,
@@ -174,7 +178,16 @@ impl ShufTable {
             };
         let slots = deal(engine, 2 * side + spec.lifetime, content)?;
         let is_taken = engine.zero_half(rows.count.div_ceil(64));
-        let mut table = Self { spec, key, side, slots, rows, is_taken, taken: 0, queries: 0 };
+        let mut table = Self {
+            spec,
+            key,
+            side,
+            slots: slots.into(),
+            rows: rows.into(),
+            is_taken,
+            taken: 0,
+            queries: 0,
+        };
 
         // Safe to reveal: the holders do not know the shuffle, and the stash always has one size.
         let stashed = match placement {
@@ -281,11 +294,12 @@ impl ShufTable {
 
     /// Returns the rows that were neither read nor stashed. Unused dummies are among them, as
     /// blanks.
-    pub fn extract(mut self) -> Rows {
-        self.rows.retain(self.spec.layout, self.rows.count - self.taken, |place| {
+    pub fn extract(self) -> Rows {
+        let mut rows = Arc::unwrap_or_clone(self.rows);
+        rows.retain(self.spec.layout, rows.count - self.taken, |place| {
             bit_mask(&self.is_taken, place) == 0
         });
-        self.rows
+        rows
     }
 }
 

@@ -3,13 +3,15 @@
 use veilram_error::{Error, ErrorKind};
 
 /// Each variant holds the error that the user sees if the client gives up.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) enum CallError {
     /// The servers cannot tell whether an earlier attempt took effect, and have done nothing with
     /// this one (HTTP 409).
     TooOld(Error),
-    /// A server no longer has a load's rows, so the load has changed nothing (HTTP 410).
+    /// A server no longer has the rows of a load or an export, so nothing has changed (HTTP 410).
     RowsGone(Error),
+    /// A server does not have the listed key.
+    OtherKey(Error),
     Other(Error),
 }
 
@@ -20,7 +22,10 @@ impl CallError {
     }
 
     pub fn into_error(self) -> Error {
-        let (Self::TooOld(error) | Self::RowsGone(error) | Self::Other(error)) = self;
+        let (Self::TooOld(error)
+        | Self::RowsGone(error)
+        | Self::OtherKey(error)
+        | Self::Other(error)) = self;
         error
     }
 

@@ -10,7 +10,7 @@ use futures_util::future::try_join_all;
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper::header::{self, HeaderValue};
-use hyper::{Method, Request};
+use hyper::{Method, Request, StatusCode};
 use hyper_util::rt::TokioIo;
 use rustls::ClientConfig;
 use tokio::net::TcpStream;
@@ -29,7 +29,7 @@ const PROBE_TIME: Duration = Duration::from_secs(2);
 /// How often a call waits for its timeout again, because the servers are only busy.
 const MAX_EXTENSIONS: usize = 20;
 
-type Connection = SendRequest<Full<Bytes>>;
+pub(super) type Connection = SendRequest<Full<Bytes>>;
 
 /// An HTTP request without its body. It is the same for all three servers.
 #[derive(Clone)]
@@ -47,7 +47,7 @@ impl<'a> RequestHead<'a> {
 
 /// One server as the client knows it: its address, its key, and the token for it.
 pub(crate) struct Endpoint {
-    address: String,
+    pub address: String,
     pub key: PublicKey,
     host: HeaderValue,
     token: Option<HeaderValue>,
@@ -77,22 +77,20 @@ impl Endpoint {
         .with_source(cause)
     }
 
-    async fn connect(&self) -> Result<Connection> {
+    async fn connect(&self) -> Result<Connection, CallError> {
         let socket = TcpStream::connect(&self.address).await.map_err(|cause| self.lost(cause))?;
         socket.set_nodelay(true).map_err(|cause| self.lost(cause))?;
         let name = PINNED_NAME.try_into().expect("it is a name");
-        let stream =
-            TlsConnector::from(self.tls.clone()).connect(name, socket).await.map_err(|cause| {
-                match cause.get_ref().and_then(|inner| inner.downcast_ref()) {
-                    Some(rustls::Error::InvalidCertificate(_)) => self
-                        .error(
-                            ErrorKind::Unauthorized,
-                            "has another key than the listed one, so nothing was sent to it",
-                        )
-                        .with_source(cause),
-                    _ => self.lost(cause),
+        let stream = TlsConnector::from(self.tls.clone()).connect(name, socket).await.map_err(|cause| {
+            match cause.get_ref().and_then(|inner| inner.downcast_ref()) {
+                Some(rustls::Error::InvalidCertificate(_)) => {
+                    let what = "has another key than the listed one, so nothing was sent to it; if its operator has \
+                                announced a new key, put that in client.toml";
+                    CallError::OtherKey(self.error(ErrorKind::Unauthorized, what).with_source(cause))
                 }
-            })?;
+                _ => self.lost(cause).into(),
+            }
+        })?;
         let (connection, traffic) =
             http1::handshake(TokioIo::new(stream)).await.map_err(|cause| self.lost(cause))?;
         tokio::spawn(traffic);
@@ -105,6 +103,17 @@ impl Endpoint {
         head: &RequestHead<'_>,
         body: Vec<u8>,
     ) -> Result<Bytes, CallError> {
+        let (status, body) = self.send(kept, head, body).await?;
+        if status == StatusCode::OK { Ok(body) } else { Err(self.refusal(status.as_u16(), &body)) }
+    }
+
+    /// Returns the server's answer, whatever its status.
+    pub(super) async fn send(
+        &self,
+        kept: &mut Option<Connection>,
+        head: &RequestHead<'_>,
+        body: Vec<u8>,
+    ) -> Result<(StatusCode, Bytes), CallError> {
         let connection = match kept {
             Some(connection) => connection,
             None => kept.insert(self.connect().await?),
@@ -120,10 +129,10 @@ impl Endpoint {
         let request = request.body(body.into()).expect("the path and the headers are valid");
         connection.ready().await.map_err(|cause| self.lost(cause))?;
         let response = connection.send_request(request).await.map_err(|cause| self.lost(cause))?;
-        let status = response.status().as_u16();
+        let status = response.status();
         let body = Limited::new(response.into_body(), BODY_LIMIT).collect().await;
         let body = body.map_err(|cause| self.lost(std::io::Error::other(cause)))?.to_bytes();
-        if status == 200 { Ok(body) } else { Err(self.refusal(status, &body)) }
+        Ok((status, body))
     }
 
     fn refusal(&self, status: u16, body: &[u8]) -> CallError {
@@ -132,6 +141,9 @@ impl Endpoint {
         match status {
             400 | 413 => error(ErrorKind::InvalidInput).into(),
             401 | 403 => error(ErrorKind::Unauthorized).into(),
+            404 if said.error == "there is no such route" => self
+                .error(ErrorKind::Other, "runs an older Veilram; its operator has to upgrade")
+                .into(),
             409 => CallError::TooOld(error(ErrorKind::Unreachable)),
             410 => CallError::RowsGone(error(ErrorKind::Unreachable)),
             429 | 502..=504 => error(ErrorKind::Unreachable).into(),
@@ -140,12 +152,24 @@ impl Endpoint {
         }
     }
 
+    /// Says why the server gives no answer at all. One that only waits for another has no trouble of its own.
+    pub(super) async fn trouble(&self) -> Option<String> {
+        let head = RequestHead::new(Method::GET, "/healthz");
+        match timeout(PROBE_TIME, self.send(&mut None, &head, Vec::new())).await {
+            Ok(answer) => answer.err().map(|failure| failure.into_error().to_string()),
+            Err(_) => Some(self.silent().to_string()),
+        }
+    }
+
+    fn silent(&self) -> Error {
+        self.error(ErrorKind::Unreachable, "is silent; check that it runs")
+    }
+
     /// Asks on a new connection whether the server is serving.
     async fn probe(&self) -> Result<()> {
         let head = RequestHead::new(Method::GET, "/healthz");
         let Ok(answer) = timeout(PROBE_TIME, self.call(&mut None, &head, Vec::new())).await else {
-            let error = self.error(ErrorKind::Unreachable, "is silent; check that it runs");
-            return Err(error.with_remedy(Remedy::RaiseTimeout));
+            return Err(self.silent().with_remedy(Remedy::RaiseTimeout));
         };
         answer.map(drop).map_err(CallError::into_error)
     }
@@ -169,7 +193,7 @@ impl ConnectionSet {
 
     /// Sends each server its body, and returns the three answers.
     ///
-    /// A large table pauses for its snapshots, so this waits beyond `time_limit` as long as all
+    /// A large table pauses for a load, so this waits beyond `time_limit` as long as all
     /// three servers say that they serve. But a reused connection may have been dropped on the way
     /// without notice. In that case the result is `None`, and the caller tries again on new ones.
     pub fn call(

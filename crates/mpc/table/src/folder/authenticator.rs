@@ -34,6 +34,7 @@ impl ClientName {
 pub(crate) struct Caller {
     pub name: ClientName,
     pub read_only: bool,
+    pub may_export: bool,
     token: Arc<TokenHash>,
 }
 
@@ -83,7 +84,12 @@ impl CachedList {
             let name = ClientName::new(&name);
             callers.insert(
                 hash.clone(),
-                Caller { name, read_only: entry.read_only, token: hash.into() },
+                Caller {
+                    name,
+                    read_only: entry.read_only,
+                    may_export: entry.may_export,
+                    token: hash.into(),
+                },
             );
         }
         Ok(Self { stamp: Some(stamp), _file: Some(file), callers, revision })

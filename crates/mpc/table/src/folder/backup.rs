@@ -88,11 +88,10 @@ impl ServerFolder {
         Ok(latest)
     }
 
-    /// Notes that the table resumes at `step`. A backup of a later snapshot is then of a history that
-    /// was given up, although a new snapshot may get the same step.
-    pub(crate) fn outdate_backups_after(&self, step: Step) -> Result<()> {
+    /// Notes that backups of these snapshots fit no later one, because their history or their shares were given up.
+    pub(crate) fn outdate_backups(&self, is_given_up: impl Fn(Step) -> bool) -> Result<()> {
         let mut backups = self.backups()?;
-        backups.0.iter_mut().for_each(|latest| latest.is_outdated |= latest.snapshot > step);
+        backups.0.iter_mut().for_each(|latest| latest.is_outdated |= is_given_up(latest.snapshot));
         self.merge_backups(backups).map(drop)
     }
 
@@ -212,7 +211,9 @@ fn copy(from: &ServerFolder, to: &Path) -> Result<()> {
 fn copy_settings(from: &ServerFolder, to: &Path, backups: Backups) -> Result<()> {
     backups.save(to)?;
     let copy = ServerFolder { path: to.into(), ..from.clone() };
-    let lists = (0..3).map(|server| [from.kept_for(server), copy.kept_for(server)]);
+    let lists =
+        (0..3).flat_map(|server| from.kept_for(server).into_iter().zip(copy.kept_for(server)));
+    let lists = lists.map(<[_; 2]>::from);
     for [from, to] in lists.chain([[&from.path, to].map(|folder| folder.join(tokens::FILE))]) {
         read_if_there(&from)?.map_or(Ok(()), |bytes| replace(to, bytes))?;
     }

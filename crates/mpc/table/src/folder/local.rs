@@ -9,7 +9,7 @@ use veilram_system::files::{cannot, is_vacant, new_folder, read_if_there, replac
 use veilram_system::owner::create_folders;
 use veilram_tls::Identity;
 
-use super::{PEERS, ServerFolder};
+use super::{PEERS, Rights, ServerFolder};
 use crate::format::TableSize;
 
 const CLIENT: &str = "client.toml";
@@ -38,8 +38,12 @@ impl LocalTable {
             peers.push(Peer { address: address(me), public_key, client_address });
         }
         replace(path.join(PEERS), Peers::new(peers)?.to_toml())?;
-        let entries = (0..3)
-            .map(|me| local.make_server(me, Some(size))?.allow("local", None).map(|new| new.entry));
+        let entries = (0..3).map(|me| {
+            local
+                .make_server(me, Some(size))?
+                .allow("local", |rights| Rights { may_export: true, ..rights })
+                .map(|new| new.entry)
+        });
         replace(local.client_path(), entries.collect::<Result<String>>()?).map(|()| local)
     }
 

@@ -3,6 +3,7 @@
 mod authenticator;
 mod backup;
 mod local;
+mod replace;
 mod tokens;
 
 use std::fs::{File, TryLockError};
@@ -21,11 +22,14 @@ pub(crate) use authenticator::{Authenticator, Caller, ClientName};
 pub(crate) use backup::Backups;
 pub use backup::{back_up, restore_backup};
 pub use local::LocalTable;
-pub use tokens::{NewToken, Tokens};
+pub use tokens::{NewToken, Rights, Tokens};
 
 const SETTINGS: &str = "server.toml";
 const PEERS: &str = "peers.toml";
 const IDENTITY: &str = "identity.key";
+/// Browsers do not accept Ed25519, so they get a certificate for a P-256 key. It is kept in this
+/// file, so that a user has to accept it only once.
+pub(crate) const SELF_SIGNED: &str = "browser.pem";
 
 /// One server's folder.
 #[derive(Clone)]

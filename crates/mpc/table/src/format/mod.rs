@@ -7,20 +7,24 @@
 
 mod api;
 mod ids;
+mod operation;
 pub(crate) mod peer;
 mod record;
 pub(crate) mod settings;
 mod size;
+mod version;
 
-pub(crate) use api::{
-    Answer, Attempt, Description, EXISTED, ErrorBody, FOUND, FULL, KeyHash, LoadCommit, Operation,
-    PINNED_NAME, READ_ONLY, SINCE_HEADER,
-};
+pub(crate) use api::{Attempt, Description, ErrorBody, LoadCommit, PINNED_NAME, SINCE_HEADER};
 pub(crate) use ids::{
     AttemptId, ClientId, LoadId, Position, RequestId, ScopedRequestId, SessionId, Step, TableId,
 };
+pub(crate) use operation::{
+    Answer, EXISTED, FAILED, FOUND, FULL, OVERFLOWED, Operation, READ_ONLY,
+};
+pub use operation::{Key, KeyHash};
 pub(crate) use record::{
     CHECK_BYTES, FileHeader, MAX_WORDS, OutcomesEntry, Record, RecordKind, StateId, TableHeader,
 };
 pub(crate) use size::BODY_LIMIT;
 pub use size::TableSize;
+pub(crate) use version::ApiVersion;

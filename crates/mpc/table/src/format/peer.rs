@@ -7,7 +7,7 @@ use super::ids::{ClientId, Position, RequestId, Step};
 use super::record::TableHeader;
 
 /// The servers compare this when a session starts, so it changes with any of these messages.
-pub(crate) const PROTOCOL: &str = "table service 2";
+pub(crate) const PROTOCOL: &str = "table service 3";
 
 /// What a server has on its disk. The list of its states follows in a message of its own.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -28,6 +28,10 @@ pub(crate) struct ServerStatus {
     pub capacity: u64,
     /// 1 if its list of clients or of backups has changed, and otherwise 0.
     pub has_news: u64,
+    /// 1 if it finds that the last snapshot is old, and otherwise 0.
+    pub wants_snapshot: u64,
+    /// 1 if the snapshot that it takes beside the requests is ready, and otherwise 0.
+    pub is_renewed: u64,
 }
 
 /// What is public about one server's part of a proposed attempt. It is all zeros if the server
@@ -41,7 +45,9 @@ pub(crate) struct PartSummary {
     pub count: u64,
     pub kind: PartKind,
     /// 1 if the client's token at this server is read-only, and otherwise 0.
-    pub read_only: u32,
+    pub read_only: u16,
+    /// The same for whether that token may export.
+    pub may_export: u16,
     pub since: Position,
 }
 
@@ -54,6 +60,8 @@ impl PartKind {
     pub const OPERATIONS: Self = Self(1);
     pub const ADDING_LOAD: Self = Self(2);
     pub const REPLACING_LOAD: Self = Self(3);
+    pub const COUNT: Self = Self(4);
+    pub const EXPORT: Self = Self(5);
 }
 
 /// What a server knows of one server's latest backup.

@@ -24,8 +24,11 @@ pub(crate) struct FileHeader {
 }
 
 impl FileHeader {
+    /// The version that is written. It can hold every record of version 1.
+    pub const VERSION: u8 = 2;
+
     pub fn new(server: usize) -> Self {
-        Self { magic: *MAGIC, version: 1, server: server as u8 }
+        Self { magic: *MAGIC, version: Self::VERSION, server: server as u8 }
     }
 
     pub fn has_magic(&self) -> bool {
@@ -41,12 +44,14 @@ pub(crate) enum RecordKind {
     Rows = 2,
     /// Holds the row that each operation of a batch left.
     Changes = 3,
-    /// Holds an [`OutcomesEntry`] for each request, and the shared flags of their operations.
-    Outcomes = 4,
+    /// Version 1 wrote this for [`Self::Outcomes`]. It has no sums.
+    Flags = 4,
     /// Holds a [`StateId`], and ends a snapshot or a batch.
     State = 5,
     /// Says that all three servers have synced the state before it.
     Confirmed = 6,
+    /// Holds an [`OutcomesEntry`] for each request, and the shared sums and flags of their operations.
+    Outcomes = 7,
 }
 
 /// The public part of a file's first record.
@@ -56,11 +61,29 @@ pub(crate) struct TableHeader {
     pub id: TableId,
     pub capacity: u64,
     pub value_size: u64,
+    /// Version 1 lacks this field and the next, which then count as zero.
+    pub key_size: u64,
+    /// A hash of the keys of the three servers among which the shares were drawn.
+    pub operators: [u64; 2],
 }
 
 impl TableHeader {
+    pub fn new(id: TableId, size: TableSize, operators: [u64; 2]) -> Self {
+        let TableSize { capacity, value_size, key_size } = size;
+        Self { id, capacity, value_size, key_size, operators }
+    }
+
+    pub fn read(record: &Record) -> Option<Self> {
+        if record.kind != RecordKind::Begin {
+            return None;
+        }
+        let lacking: &[u64] = if record.public.len() == 4 { &[0; 3] } else { &[] };
+        let words: [u64; 7] = [&record.public, lacking].concat().try_into().ok()?;
+        Some(bytemuck::cast(words))
+    }
+
     pub fn size(self) -> TableSize {
-        TableSize { capacity: self.capacity, value_size: self.value_size }
+        TableSize { capacity: self.capacity, value_size: self.value_size, key_size: self.key_size }
     }
 }
 
@@ -136,6 +159,7 @@ impl Record {
             RecordKind::Begin,
             RecordKind::Rows,
             RecordKind::Changes,
+            RecordKind::Flags,
             RecordKind::Outcomes,
             RecordKind::State,
             RecordKind::Confirmed,

@@ -52,6 +52,8 @@ pub(crate) struct TokenEntry {
     /// A revoked client keeps an entry without a hash, so that an older copy cannot revive it.
     pub hash: Option<TokenHash>,
     pub read_only: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub may_export: bool,
     /// When the entry was last changed, in microseconds since 1970.
     pub changed_micros: u64,
 }

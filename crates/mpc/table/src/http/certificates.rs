@@ -11,13 +11,9 @@ use veilram_error::{Error, Result};
 use veilram_http::CertificateFiles;
 use veilram_system::files::replace;
 
-use crate::folder::ServerFolder;
+use crate::folder::{SELF_SIGNED, ServerFolder};
 use crate::format::PINNED_NAME;
 use crate::options::ServeOptions;
-
-/// Browsers do not accept Ed25519, so they get a certificate for a P-256 key. It is kept in this
-/// file, so that a user has to accept it only once.
-const SELF_SIGNED: &str = "browser.pem";
 
 #[derive(Debug)]
 pub(crate) struct Certificates {

@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::time::Instant;
 
 use parking_lot::Mutex;
+use veilram_http::Refusal;
 
 use crate::folder::ClientName;
-use crate::service::Refusal;
+use crate::service::refusal;
 
 const MAX_REQUESTS: usize = 1024;
 const MAX_BYTES: usize = 64 << 20;
@@ -53,7 +54,7 @@ impl Limits {
         };
         match self.with(client, count) {
             ..=MAX_REQUESTS => Ok(permit),
-            _ => Err(Refusal::too_many(format!("a client may have {MAX_REQUESTS} requests open"))),
+            _ => Err(refusal::too_many(format!("a client may have {MAX_REQUESTS} requests open"))),
         }
     }
 }
@@ -68,7 +69,7 @@ impl Permit<'_> {
         };
         match self.limits.with(&self.client, count) {
             ..=MAX_BYTES => Ok(()),
-            _ => Err(Refusal::too_many(format!(
+            _ => Err(refusal::too_many(format!(
                 "a client's open requests may have {MAX_BYTES} bytes"
             ))),
         }
@@ -81,7 +82,7 @@ impl Permit<'_> {
             let since = std::mem::replace(&mut used.credited, Instant::now());
             used.credit = rate.min(used.credit + rate * (used.credited - since).as_secs_f64());
             if used.credit < 1.0 {
-                return Err(Refusal::too_many(format!(
+                return Err(refusal::too_many(format!(
                     "a client may make {rate} operations a second"
                 )));
             }

@@ -1,5 +1,6 @@
 //! The HTTPS side of a server, which accepts the clients' connections and answers their requests.
 
+mod api;
 mod certificates;
 mod limits;
 mod routes;

@@ -1,38 +1,29 @@
-//! The routes of `docs/table-api.md`.
+//! What comes before and after a route: the token, the limits, CORS, health and metrics.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
-use hyper::body::{Body, Incoming};
+use hyper::body::Incoming;
 use hyper::header::{self, HeaderMap, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{Method, Request, Response, StatusCode};
 use serde_json::json;
 use tokio::time::timeout;
 use veilram_error::{Error, Result};
-use veilram_http::{BINARY, JSON, LastUse};
+use veilram_http::{BINARY, JSON, LastUse, Refusal, response};
 
-use super::limits::{Limits, Permit};
+use super::api::{ApiRequest, Outcome, wrong_method};
+use super::limits::Limits;
 use crate::folder::Caller;
-use crate::format::{
-    Attempt, BODY_LIMIT, Description, ErrorBody, LoadCommit, LoadId, Position, SINCE_HEADER,
-    TableSize,
-};
+use crate::format::{ApiVersion, Position, SINCE_HEADER};
 use crate::options::ServeOptions;
-use crate::service::{Event, Metrics, Refusal, Service, Work};
+use crate::service::{Event, Metrics, Service, refusal};
 
-const BODY_TIME: Duration = Duration::from_secs(60);
 /// How long the rest of a refused body is read and discarded. A client that is still sending would
 /// otherwise see a broken connection, and not the reason.
 const DISCARD_TIME: Duration = Duration::from_secs(5);
-/// The position is rounded down to a multiple of this, so that clients cannot watch each other's
-/// activity closely.
-const POSITION_STEP: u64 = 1 << 16;
-
-/// A route's answer is a content type and a body, or else a refusal.
-type Outcome = Result<(&'static str, Vec<u8>), Refusal>;
 
 pub(super) struct Routes {
     service: Arc<Service>,
@@ -49,20 +40,17 @@ impl veilram_http::Routes for Routes {
         last_use: &LastUse,
     ) -> Response<Full<Bytes>> {
         let (head, mut body) = request.into_parts();
-        let (status, (content_type, content)) = match self.route(&head, &mut body, last_use).await {
-            Ok(answer) => (StatusCode::OK, answer),
-            Err(Refusal { status, message }) => {
+        let mut response = match self.route(&head, &mut body, last_use).await {
+            Ok((content_type, content)) => response(content_type, Full::from(content)),
+            Err(refusal) => {
                 let discard = async { while let Some(Ok(_)) = body.frame().await {} };
                 let _ = timeout(DISCARD_TIME, discard).await;
-                (status, (JSON, json!(ErrorBody { error: message }).to_string().into()))
+                refusal.into_response()
             }
         };
+        let status = response.status();
         self.service.metrics.count_response(status);
-        let mut response = Response::new(Full::from(content));
-        *response.status_mut() = status;
         let headers = response.headers_mut();
-        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
-        headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
         if status == StatusCode::UNAUTHORIZED {
             headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
@@ -106,13 +94,13 @@ impl Routes {
             ("OPTIONS", _) => Ok((BINARY, Vec::new())),
             ("GET" | "HEAD", ["healthz"]) => match inbox.size() {
                 Ok(_) => Ok((JSON, json!({"status": "serving"}).to_string().into())),
-                Err(_) => Err(Refusal::unavailable("the three servers are not together")),
+                Err(_) => Err(refusal::unavailable("the three servers are not together")),
             },
             ("GET" | "HEAD", ["metrics"]) => {
                 self.authenticate(head)?;
                 Ok((Metrics::CONTENT_TYPE, self.service.metrics.render(inbox.size().ok()).into()))
             }
-            (_, ["v1", path @ ..]) => {
+            (_, [version @ ("v1" | "v2"), path @ ..]) => {
                 let caller = self.authenticate(head)?;
                 last_use.renew();
                 let permit = self.limits.enter(&caller.name)?;
@@ -121,6 +109,7 @@ impl Routes {
                     service: &self.service,
                     caller,
                     permit,
+                    version: if *version == "v1" { ApiVersion::V1 } else { ApiVersion::V2 },
                     size,
                     since: since(head)?,
                     body,
@@ -129,7 +118,7 @@ impl Routes {
                 .await
             }
             (_, ["healthz" | "metrics"]) => Err(wrong_method()),
-            _ => Err(no_route()),
+            _ => Err(Refusal::no_route()),
         }
     }
 
@@ -144,125 +133,13 @@ impl Routes {
         let caller = self.service.authenticator.authenticate(token.trim()).map_err(|error| {
             // The cause names a path on the server, which a stranger must not learn.
             tracing::warn!(%error, "the list of clients cannot be read");
-            Refusal::unavailable("the server cannot read its list of clients")
+            refusal::unavailable("the server cannot read its list of clients")
         })?;
         caller.ok_or_else(|| match self.service.inbox.size() {
-            Ok(_) => Refusal::no_token(),
+            Ok(_) => refusal::no_token(),
             // The token may be good: a server that is being restored has yet to get its list back.
-            Err(_) => Refusal::unavailable("the three servers are not together"),
+            Err(_) => refusal::unavailable("the three servers are not together"),
         })
-    }
-}
-
-/// A request to a route under `/v1`, whose token is valid.
-struct ApiRequest<'a> {
-    service: &'a Service,
-    caller: Caller,
-    permit: Permit<'a>,
-    size: TableSize,
-    since: Position,
-    body: &'a mut Incoming,
-}
-
-impl ApiRequest<'_> {
-    async fn route(mut self, method: &str, path: &[&str]) -> Outcome {
-        let size = self.size;
-        let service = self.service;
-        if path.first() == Some(&"loads") && self.caller.read_only {
-            return Err(Refusal::new(StatusCode::FORBIDDEN, "the token is read-only"));
-        }
-        match (method, path) {
-            ("GET", ["table"]) => {
-                let description = Description {
-                    size,
-                    max_operations: size.max_operations(),
-                    read_only: self.caller.read_only,
-                    position: Position(service.position().0 / POSITION_STEP * POSITION_STEP),
-                };
-                Ok((JSON, json!(description).to_string().into()))
-            }
-            ("POST", ["requests"]) => {
-                let body = self
-                    .read(Attempt::BYTES + size.max_operations() * size.operation_bytes())
-                    .await?;
-                let (attempt, operations) =
-                    Attempt::decode(&body).ok_or_else(|| self.no_operations())?;
-                let words = self.operations(operations)?;
-                self.permit.spend(words.len() / size.shape().stride())?;
-                self.submit(attempt, Work::Operations(words)).await
-            }
-            ("PUT", ["loads", id, first]) => {
-                let first =
-                    first.parse().map_err(|_| Refusal::malformed("the row is no number"))?;
-                let id = load_id(id)?;
-                let body = self.read(BODY_LIMIT).await?;
-                service.loads.stage(&self.caller, id, first, &self.operations(&body)?, size)?;
-                Ok((BINARY, Vec::new()))
-            }
-            ("POST", ["loads", id]) => {
-                let id = load_id(id)?;
-                let body = self.read(LoadCommit::BYTES).await?;
-                let Some(LoadCommit { attempt, rows, replaces }) = LoadCommit::decode(&body) else {
-                    return Err(Refusal::malformed(
-                        "the body is an id, an attempt, 8 bytes of rows and a 0 or a 1",
-                    ));
-                };
-                self.submit(attempt, Work::Load { id, rows, replaces }).await
-            }
-            ("DELETE", ["loads", id]) => {
-                service.loads.take(&self.caller, load_id(id)?);
-                Ok((BINARY, Vec::new()))
-            }
-            (_, ["table" | "requests"] | ["loads", _] | ["loads", _, _]) => Err(wrong_method()),
-            _ => Err(no_route()),
-        }
-    }
-
-    /// Reads the whole body, which may have `limit` bytes, and charges it to the client.
-    async fn read(&mut self, limit: usize) -> Result<Vec<u8>, Refusal> {
-        match self.body.size_hint().exact() {
-            None => {
-                return Err(Refusal::new(
-                    StatusCode::LENGTH_REQUIRED,
-                    "the body needs a Content-Length",
-                ));
-            }
-            Some(length) if length > limit as u64 => {
-                let message = format!("this body may have {limit} bytes, not {length}");
-                return Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, message));
-            }
-            Some(_) => {}
-        }
-        let read = async {
-            let mut bytes = Vec::new();
-            while let Some(frame) = self.body.frame().await {
-                let frame = frame
-                    .map_err(|cause| Refusal::malformed(format!("the body breaks off: {cause}")))?;
-                let data = frame.into_data().unwrap_or_default();
-                self.permit.charge_bytes(data.len())?;
-                bytes.extend_from_slice(&data);
-            }
-            Ok(bytes)
-        };
-        let late = |_| Refusal::new(StatusCode::GATEWAY_TIMEOUT, "the body did not arrive in time");
-        timeout(BODY_TIME, read).await.map_err(late)?
-    }
-
-    /// Checks that the bytes are one or more whole operations, and returns them as words.
-    fn operations(&self, bytes: &[u8]) -> Result<Vec<u64>, Refusal> {
-        match !bytes.is_empty() && bytes.len().is_multiple_of(self.size.operation_bytes()) {
-            true => Ok(bytemuck::pod_collect_to_vec(bytes)),
-            false => Err(self.no_operations()),
-        }
-    }
-
-    fn no_operations(&self) -> Refusal {
-        let each = self.size.operation_bytes();
-        Refusal::malformed(format!("the body has no whole operations of {each} bytes"))
-    }
-
-    async fn submit(self, attempt: Attempt, work: Work) -> Outcome {
-        Ok((BINARY, self.service.inbox.submit(attempt, self.since, self.caller, work).await?))
     }
 }
 
@@ -270,22 +147,7 @@ impl ApiRequest<'_> {
 fn since(head: &Parts) -> Result<Position, Refusal> {
     let Some(value) = head.headers.get(SINCE_HEADER) else { return Ok(Position::MAX) };
     let number = value.to_str().ok().and_then(|digits| digits.parse().ok());
-    number.map(Position).ok_or_else(|| Refusal::malformed("Veilram-Since is no number"))
-}
-
-fn load_id(digits: &str) -> Result<LoadId, Refusal> {
-    let mut id = LoadId::default();
-    hex::decode_to_slice(digits, &mut id.0)
-        .map_err(|_| Refusal::malformed("a load's name is 32 hex digits"))?;
-    Ok(id)
-}
-
-fn no_route() -> Refusal {
-    Refusal::new(StatusCode::NOT_FOUND, "there is no such route")
-}
-
-fn wrong_method() -> Refusal {
-    Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "this route takes another method")
+    number.map(Position).ok_or_else(|| refusal::malformed("Veilram-Since is no number"))
 }
 
 /// Spells an origin as a browser sends it: in lower case, and without a final slash or a default

@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 use hyper::StatusCode;
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::oneshot;
+use veilram_http::Refusal;
 
-use super::refusal::Refusal;
+use super::refusal;
 use crate::folder::Caller;
 use crate::format::{Attempt, AttemptId, LoadId, Position, RequestId, TableSize};
 
@@ -18,6 +19,7 @@ const GRACE: Duration = Duration::from_millis(1);
 /// After a load, the next load waits as long as that one took, but no longer than this. Other
 /// requests are served in between.
 const LONGEST_LOAD_DELAY: Duration = Duration::from_secs(5);
+const LONGEST_LINGER: Duration = Duration::from_millis(20);
 /// The leader proposes at most this many attempts in a round.
 pub(crate) const MAX_PROPOSAL: usize = 1024;
 
@@ -27,6 +29,10 @@ pub(crate) enum Work {
     Operations(Vec<u64>),
     /// Apply a load whose rows have been staged.
     Load { id: LoadId, rows: u64, replaces: bool },
+    /// Tell the number of entries.
+    Count,
+    /// Take a snapshot, and keep it to be fetched under this attempt.
+    Export(AttemptId),
 }
 
 pub(crate) type Reply = Result<Vec<u8>, Refusal>;
@@ -63,6 +69,8 @@ struct Waiting {
     parts: HashMap<AttemptId, Part>,
     /// No load is proposed before this time.
     next_load: Instant,
+    /// Until this time, the leader waits for so many parts.
+    expected: (Instant, usize),
 }
 
 /// Waits for the reply to a part, and takes the part out of the inbox if its client hangs up first.
@@ -85,7 +93,7 @@ impl Drop for PendingReply<'_> {
 
 impl Waiting {
     fn size(&self) -> Result<TableSize, Refusal> {
-        self.serving.clone().map_err(Refusal::unavailable)
+        self.serving.clone().map_err(refusal::unavailable)
     }
 }
 
@@ -97,6 +105,7 @@ impl Inbox {
                 serving,
                 parts: HashMap::new(),
                 next_load: Instant::now(),
+                expected: (Instant::now(), 0),
             }),
             arrival: Condvar::new(),
         }
@@ -115,7 +124,7 @@ impl Inbox {
     pub fn close(&self, why: &str) {
         let mut waiting = self.waiting.lock();
         waiting.serving = Err(why.into());
-        waiting.parts.drain().for_each(|(_, part)| part.answer(Err(Refusal::unavailable(why))));
+        waiting.parts.drain().for_each(|(_, part)| part.answer(Err(refusal::unavailable(why))));
     }
 
     /// Adds a part, and waits for its reply.
@@ -128,19 +137,22 @@ impl Inbox {
     ) -> Reply {
         let (reply, answer) = oneshot::channel();
         let now = Instant::now();
-        {
+        let is_awaited = {
             let mut waiting = self.waiting.lock();
             waiting.size()?;
             let due = if matches!(work, Work::Load { .. }) { waiting.next_load } else { now };
             waiting
                 .parts
                 .insert(attempt, Part { request, since, caller, work, reply, arrived: now, due });
+            waiting.parts.len() >= waiting.expected.1 || now >= waiting.expected.0
+        };
+        if is_awaited {
+            self.arrival.notify_one();
         }
-        self.arrival.notify_one();
         let mut pending = PendingReply { inbox: self, attempt, answer };
         (&mut pending.answer)
             .await
-            .unwrap_or_else(|_| Err(Refusal::unavailable("the servers have lost each other")))
+            .unwrap_or_else(|_| Err(refusal::unavailable("the servers have lost each other")))
     }
 
     /// Keeps the next load from being proposed until `pause` has passed.
@@ -153,11 +165,25 @@ impl Inbox {
         loads.for_each(|part| part.due = until);
     }
 
+    /// Has the next proposal wait briefly for the clients of a batch that took `time`, which tend to come back at
+    /// once. A batch's rounds and its sync cost the same, however many requests it has.
+    pub(crate) fn expect(&self, requests: usize, time: Duration) {
+        let mut waiting = self.waiting.lock();
+        waiting.expected =
+            (Instant::now() + time.min(LONGEST_LINGER), waiting.parts.len() + requests);
+    }
+
     /// Chooses the attempts for the next round, which only the leader does. Returns none if no part
     /// falls due within `timeout`.
     pub(crate) fn propose(&self, timeout: Duration) -> Vec<AttemptId> {
         let deadline = Instant::now() + timeout;
         let mut waiting = self.waiting.lock();
+        let (until, expected) = waiting.expected;
+        self.arrival.wait_while_until(
+            &mut waiting,
+            |waiting| waiting.parts.len() < expected,
+            until,
+        );
         loop {
             let until = waiting.parts.values().map(|part| part.due).fold(deadline, Instant::min);
             if until <= Instant::now() {
@@ -220,6 +246,7 @@ impl Inbox {
 fn incomplete() -> Refusal {
     Refusal::new(
         StatusCode::GATEWAY_TIMEOUT,
+        "timeout",
         "the request's other parts did not reach their servers in time",
     )
 }

@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 
 use hyper::StatusCode;
 use parking_lot::Mutex;
+use veilram_http::Refusal;
 
-use super::refusal::Refusal;
+use super::refusal;
 use crate::folder::{Caller, ClientName};
 use crate::format::{LoadId, TableSize};
 
@@ -52,13 +53,13 @@ impl StagedLoads {
                 "the load has more rows than the table's capacity of {}; nothing changed",
                 size.capacity
             );
-            return Err(Refusal::new(StatusCode::INSUFFICIENT_STORAGE, message));
+            return Err(Refusal::new(StatusCode::INSUFFICIENT_STORAGE, "full", message));
         }
         let mut loads = self.staged.lock();
         let first = first as usize * stride;
         let staged = loads.get(&key).map_or(0, |load| load.words.len());
         if first > staged {
-            return Err(Refusal::load_is_gone(self.was_evicted(caller, id)));
+            return Err(refusal::load_is_gone(self.was_evicted(caller, id)));
         }
         let load =
             loads.entry(key).or_insert(Staged { words: Vec::new(), touched: Instant::now() });

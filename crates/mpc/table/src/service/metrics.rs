@@ -47,7 +47,7 @@ impl Metrics {
             operations: add(
                 all,
                 "operations",
-                "Gets, puts and deletes together",
+                "Operations of all kinds together",
                 Counter::default(),
             ),
             batches: add(
@@ -56,7 +56,12 @@ impl Metrics {
                 "The time of a batch, with its sync",
                 seconds(0.0005),
             ),
-            pauses: add(all, "pause_seconds", "Pauses for a snapshot or a load", seconds(0.05)),
+            pauses: add(
+                all,
+                "pause_seconds",
+                "Pauses for a load, or for the switch to a snapshot",
+                seconds(0.01),
+            ),
             longest_pause: add(
                 all,
                 "longest_pause_seconds",

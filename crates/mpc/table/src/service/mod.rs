@@ -1,21 +1,22 @@
 //! The state that the two sides of a server share. `http` puts the clients' requests in, and
 //! `session` takes them out and answers them.
 
+mod exports;
 mod inbox;
 mod loads;
 mod metrics;
-mod refusal;
+pub(crate) mod refusal;
 
 use std::fs::File;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use crate::folder::{Authenticator, ServerFolder};
 use crate::format::Position;
+use exports::Exports;
 use inbox::Inbox;
 pub(crate) use inbox::{MAX_PROPOSAL, Part, Work};
 use loads::StagedLoads;
 pub(crate) use metrics::Metrics;
-pub(crate) use refusal::Refusal;
 
 /// What a server has to tell its operator. It never holds a key or a value.
 pub enum Event {
@@ -32,6 +33,7 @@ pub(crate) struct Service {
     pub authenticator: Authenticator,
     pub inbox: Inbox,
     pub loads: StagedLoads,
+    pub exports: Exports,
     pub metrics: Metrics,
     pub stop: AtomicBool,
     pub report: Reporter,
@@ -47,6 +49,7 @@ impl Service {
             folder,
             inbox: Inbox::new(),
             loads: StagedLoads::default(),
+            exports: Exports::default(),
             metrics: Metrics::new(),
             stop: AtomicBool::new(false),
             report,

@@ -1,45 +1,41 @@
-//! The error that a server answers a client's request with: an HTTP status and a message.
+//! The refusals that a server answers a client's request with. `docs/table-api.md` lists their codes.
 
 use hyper::StatusCode;
+use veilram_http::Refusal;
 
-pub(crate) struct Refusal {
-    pub status: StatusCode,
-    pub message: String,
+pub fn malformed(message: impl Into<String>) -> Refusal {
+    Refusal::new(StatusCode::BAD_REQUEST, "malformed", message)
 }
 
-impl Refusal {
-    pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
-        Self { status, message: message.into() }
-    }
+pub fn no_token() -> Refusal {
+    let message = "the token is missing, wrong or revoked; ask the operator for a new one";
+    Refusal::new(StatusCode::UNAUTHORIZED, "no_token", message)
+}
 
-    pub fn malformed(message: impl Into<String>) -> Self {
-        Self::new(StatusCode::BAD_REQUEST, message)
-    }
+pub fn no_export_right() -> Refusal {
+    let message =
+        "the token may not export; all three operators have to make it with `table allow --export`";
+    Refusal::new(StatusCode::FORBIDDEN, "no_export_right", message)
+}
 
-    pub fn no_token() -> Self {
-        let message = "the token is missing, wrong or revoked; ask the operator for a new one";
-        Self::new(StatusCode::UNAUTHORIZED, message)
-    }
+pub fn unavailable(message: impl Into<String>) -> Refusal {
+    Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "not_serving", message)
+}
 
-    pub fn unavailable(message: impl Into<String>) -> Self {
-        Self::new(StatusCode::SERVICE_UNAVAILABLE, message)
-    }
+pub fn too_many(message: impl Into<String>) -> Refusal {
+    Refusal::new(StatusCode::TOO_MANY_REQUESTS, "too_many", message)
+}
 
-    pub fn too_many(message: impl Into<String>) -> Self {
-        Self::new(StatusCode::TOO_MANY_REQUESTS, message)
-    }
+pub fn too_old() -> Refusal {
+    let message = "so many operations came between that the servers cannot tell whether an \
+                   earlier attempt of this request took effect";
+    Refusal::new(StatusCode::CONFLICT, "too_old", message)
+}
 
-    pub fn too_old() -> Self {
-        let message = "so many operations came between that the servers cannot tell whether an \
-                       earlier attempt of this request took effect";
-        Self::new(StatusCode::CONFLICT, message)
-    }
-
-    pub fn load_is_gone(was_evicted: bool) -> Self {
-        let cause = match was_evicted {
-            true => "there were too many loads at once: at most 64, of twice the capacity together",
-            false => "the load's rows are gone, after a restart or a long pause",
-        };
-        Self::new(StatusCode::GONE, format!("{cause}; nothing changed, so load again"))
-    }
+pub fn load_is_gone(was_evicted: bool) -> Refusal {
+    let cause = match was_evicted {
+        true => "there were too many loads at once: at most 64, of twice the capacity together",
+        false => "the load's rows are gone, after a restart or a long pause",
+    };
+    Refusal::new(StatusCode::GONE, "gone", format!("{cause}; nothing changed, so load again"))
 }

@@ -38,13 +38,11 @@ pub(super) fn choose(offers: &[Offer]) -> Result<Recovery> {
     let latest = shared.max_by_key(|state| (state.step, state.session)).copied();
 
     // Capacities differ while a table grows, so they have to match only when it is created.
-    let differ = |a: &TableSize, b: &TableSize| {
-        a.value_size != b.value_size || latest.is_none() && is_new && a != b
-    };
+    let differ =
+        |a: &TableSize, b: &TableSize| !a.has_rows_of(*b) || latest.is_none() && is_new && a != b;
     if let Some([a, b]) = sizes.array_windows().find(|[a, b]| differ(a, b)) {
         return Err(Error::invalid(format!(
-            "one server was made for {} values of {} bytes, and another for {} of {}; make them alike",
-            a.capacity, a.value_size, b.capacity, b.value_size
+            "one server was made for {a}, and another for {b}; make them alike"
         )));
     }
     let tables = offers.iter().filter(|offer| offer.has_history).filter_map(|offer| offer.table);
@@ -87,7 +85,7 @@ mod tests {
     use super::*;
     use crate::format::SessionId;
 
-    const SIZE: TableSize = TableSize { capacity: 10, value_size: 8 };
+    const SIZE: TableSize = TableSize { capacity: 10, value_size: 8, key_size: 0 };
 
     fn state(step: u64) -> StateId {
         StateId { step: Step(step), session: SessionId([1, 1]) }

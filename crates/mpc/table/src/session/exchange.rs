@@ -26,18 +26,22 @@ pub(super) fn receive_any<T: Pod>(net: &mut Channels, from: usize, most: usize) 
 }
 
 /// Each server sends the other two the sealed lists that it keeps for them, and merges those that
-/// it gets back into its own.
+/// it gets back into its own. The halves of the key come with them, for a server that has replaced another.
 pub(super) fn return_tokens(net: &mut Channels, folder: &ServerFolder) -> Result<()> {
     for peer in net.others() {
-        let kept = read_if_there(&folder.kept_for(peer))?;
-        send_any(
-            net,
-            peer,
-            &kept.filter(|kept| kept.len() <= MAX_SEALED_TOKENS).unwrap_or_default(),
-        );
+        for path in folder.kept_for(peer) {
+            let kept = read_if_there(&path)?.filter(|kept| kept.len() <= MAX_SEALED_TOKENS);
+            send_any(net, peer, &kept.unwrap_or_default());
+        }
     }
-    net.others()
-        .try_for_each(|peer| folder.merge_tokens(receive_any(net, peer, MAX_SEALED_TOKENS)?))
+    let mut returned = Vec::new();
+    for peer in net.others() {
+        returned.push([
+            receive_any(net, peer, MAX_SEALED_TOKENS)?,
+            receive_any(net, peer, MAX_SEALED_TOKENS)?,
+        ]);
+    }
+    folder.merge_tokens(returned)
 }
 
 /// Each server leaves a sealed copy of its present list with the other two.
@@ -48,9 +52,14 @@ pub(super) fn deposit_tokens(
 ) -> Result<()> {
     let tokens = folder.tokens()?;
     let sealed = folder.seal_tokens(&tokens, entropy);
-    net.others().for_each(|peer| send_any(net, peer, &sealed));
+    for (peer, half) in net.others().zip(folder.halves_of_tokens_key()) {
+        send_any(net, peer, &sealed);
+        send_any(net, peer, &half);
+    }
     for peer in net.others() {
-        replace(folder.kept_for(peer), receive_any::<u8>(net, peer, MAX_SEALED_TOKENS)?)?;
+        for path in folder.kept_for(peer) {
+            replace(path, receive_any::<u8>(net, peer, MAX_SEALED_TOKENS)?)?;
+        }
     }
     // The list counts as deposited only once both others have said that they stored it.
     net.gather(b"kept")?;

@@ -8,9 +8,11 @@ mod exchange;
 mod recent;
 mod recover;
 mod round;
+mod snapshot;
 mod work;
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
@@ -23,22 +25,29 @@ use veilram_rep3::{Rep3, Replicated};
 
 use crate::format::peer::{PROTOCOL, ServerStatus};
 use crate::format::{
-    MAX_WORDS, Record, RecordKind, SessionId, StateId, Step, TableHeader, TableId, TableSize,
+    Record, RecordKind, SessionId, StateId, Step, TableHeader, TableId, TableSize,
 };
-use crate::service::{Event, Service};
+use crate::service::{Event, Part, Service};
 use crate::shares::{BatchLog, Inventory, SnapshotWriter, StateLocation};
 use choice::Recovery;
 use recent::RecentRequests;
 pub(crate) use recover::StoredContent;
+use snapshot::{Renewal, Renewed};
 
 /// An idle session runs a round this often, and looks at the folder's settings as often.
 const HEARTBEAT: Duration = Duration::from_millis(250);
 /// The round that confirms the last batch comes after this time, if no request comes first.
 const CONFIRMATION: Duration = Duration::from_millis(10);
+/// A table that has been used takes a snapshot at least this often, since the rounded count is as of the last one.
+const SNAPSHOT_AGE: Duration = Duration::from_secs(3600);
 
 struct Session<'a> {
-    service: &'a Service,
+    service: &'a Arc<Service>,
     engine: &'a mut Rep3,
+    /// The second engine, while no snapshot is being taken on it.
+    spare_engine: Option<Rep3>,
+    renewal: Option<Renewal>,
+    renewed_at: Instant,
     entropy: &'a Entropy,
     header: TableHeader,
     /// The latest step, under this session's id.
@@ -48,7 +57,7 @@ struct Session<'a> {
 }
 
 /// Serves until something fails or the server stops, and returns the cause.
-pub(crate) fn run(service: &Service, channels: Channels) -> Error {
+pub(crate) fn run(service: &Arc<Service>, channels: Channels) -> Error {
     let start = || {
         let entropy = Entropy::from_os()?;
         Ok((Rep3::new(channels, &entropy)?, entropy))
@@ -66,13 +75,14 @@ pub(crate) fn run(service: &Service, channels: Channels) -> Error {
 impl<'a> Session<'a> {
     /// Agrees with the other two servers on a state, and rebuilds the memory that has its content.
     fn recover(
-        service: &'a Service,
+        service: &'a Arc<Service>,
         engine: &'a mut Rep3,
         entropy: &'a Entropy,
     ) -> Result<(Self, Records)> {
         let folder = &service.folder;
         let me = engine.me();
         engine.net().agree(PROTOCOL)?;
+        let spare_engine = engine.detach();
         let coins = engine.random_words(4);
         let coins = engine.open(&coins)?;
         let session_id = SessionId([coins[0], coins[1]]);
@@ -87,23 +97,17 @@ impl<'a> Session<'a> {
         let inventory = net.while_busy(|| Inventory::take(&folder.path, me))?;
         let offers = recover::exchange_offers(net, agreed_size, &inventory)?;
         let (location, step) = match choice::choose(&offers)? {
-            Recovery::Create(TableSize { capacity, value_size }) => {
-                let header = TableHeader { id: new_table_id, capacity, value_size };
-                let state = StateId { step: Step::FIRST, session: session_id };
-                let location = write_snapshot(
-                    service,
-                    header,
-                    &Replicated::default(),
-                    &RecentRequests::default(),
-                    state,
-                )?;
-                (location, state.step)
+            Recovery::Create(size) => {
+                let header = TableHeader::new(new_table_id, size, folder.operators());
+                let outcomes = snapshot::outcomes(&RecentRequests::default());
+                let draft = snapshot::draft(folder, header, &Replicated::default(), outcomes)?;
+                (finish(draft, StateId { step: Step::FIRST, session: session_id })?, Step::FIRST)
             }
             Recovery::Resume(state, lacking) => {
                 (catch_up(service, net, &inventory, state, lacking)?, state.step)
             }
         };
-        folder.outdate_backups_after(step)?;
+        folder.outdate_backups(|snapshot| snapshot > step)?;
         let (stored, log) =
             net.while_busy(|| (StoredContent::read(&location, me), BatchLog::resume(location)));
         let StoredContent { header, rows, changes, recent } = stored?;
@@ -111,9 +115,25 @@ impl<'a> Session<'a> {
             folder.save_size(Some(header.size()))?;
         }
         let state = StateId { step, session: session_id };
-        let mut session = Self { service, engine, entropy, header, state, log: log?, recent };
-        let mut records = session.build(rows)?;
+        let (renewal, renewed_at) = (None, Instant::now());
+        let mut session = Self {
+            service,
+            engine,
+            spare_engine,
+            renewal,
+            renewed_at,
+            entropy,
+            header,
+            state,
+            log: log?,
+            recent,
+        };
+        session.confirm_snapshot()?;
+        let mut records = snapshot::build(session.engine, header, rows)?;
         records.replay(session.engine, &changes)?;
+        if header.operators != folder.operators() {
+            records = session.refresh(records)?;
+        }
         Ok((session, records))
     }
 
@@ -121,29 +141,81 @@ impl<'a> Session<'a> {
         self.header.size()
     }
 
-    /// Waits until all three servers hold the log's file, retires the older files, and builds the
-    /// memory from the snapshot's rows.
-    fn build(&mut self, rows: Replicated) -> Result<Records> {
-        let wanted = exchange::share_backups(self.engine.net(), &self.service.folder)?;
-        let log = &mut self.log;
-        self.engine.net().while_busy(|| log.confirm_snapshot(&wanted))?;
-        let shape = self.size().shape();
-        let plan = shape.plan(self.engine.net().link());
-        let records = Records::open(self.engine, shape, plan, rows)?;
-        self.engine.net().flush().map(|()| records)
+    /// Draws fresh shares of everything, and lets go of the old ones, so that a server that has been replaced
+    /// holds nothing that fits.
+    fn refresh(&mut self, records: Records) -> Result<Records> {
+        let since = Instant::now();
+        let rows = records.drain(self.engine)?;
+        self.recent.refresh(self.engine)?;
+        self.header.operators = self.service.folder.operators();
+        self.service.folder.outdate_backups(|_| true)?;
+        let records = self.renew(rows, since)?;
+        let note = "the three servers have drawn fresh shares; take a new backup, and destroy the older ones";
+        (self.service.report)(Event::Note(note.into()));
+        Ok(records)
     }
 
-    /// Makes these rows the content, by writing a snapshot and building a new memory. The pause for
-    /// clients began at `since`.
-    fn renew(&mut self, rows: Replicated, since: Instant) -> Result<Records> {
+    /// Waits until all three servers hold the log's file, and retires the older files.
+    fn confirm_snapshot(&mut self) -> Result<()> {
+        let wanted = exchange::share_backups(self.engine.net(), &self.service.folder)?;
+        self.engine.net().while_busy(|| self.log.confirm_snapshot(&wanted))
+    }
+
+    /// Makes a draft the file of the next step. Returns the old file, which frees its room when it is dropped.
+    fn switch_to(&mut self, draft: SnapshotWriter) -> Result<BatchLog> {
         self.state.step.advance();
-        let Self { service, header, state, ref recent, .. } = *self;
-        let write =
-            || write_snapshot(service, header, &rows, recent, state).and_then(BatchLog::resume);
-        self.log = self.engine.net().while_busy(write)?;
-        let records = self.build(rows)?;
-        service.metrics.count_pause(since.elapsed());
+        self.renewed_at = Instant::now();
+        let log = self
+            .engine
+            .net()
+            .while_busy(|| finish(draft, self.state).and_then(BatchLog::resume))?;
+        let old = std::mem::replace(&mut self.log, log);
+        self.confirm_snapshot().map(|()| old)
+    }
+
+    /// Makes these rows the content, while the requests wait. They have done so since `since`.
+    fn renew(&mut self, rows: Replicated, since: Instant) -> Result<Records> {
+        let outcomes = snapshot::outcomes(&self.recent);
+        let draft = self
+            .engine
+            .net()
+            .while_busy(|| snapshot::draft(&self.service.folder, self.header, &rows, outcomes))?;
+        self.switch_to(draft)?;
+        let records = snapshot::build(self.engine, self.header, rows)?;
+        self.service.metrics.count_pause(since.elapsed());
         Ok(records)
+    }
+
+    fn start_renewal(
+        &mut self,
+        records: &Records,
+        capacity: u64,
+        exports: Vec<Part>,
+    ) -> Result<()> {
+        let engine = self
+            .spare_engine
+            .take()
+            .ok_or_else(|| Error::other("the servers have no second connection"))?;
+        let header = TableHeader { capacity, ..self.header };
+        let content = (records.freeze(), &self.recent);
+        self.renewal =
+            Some(Renewal::start(self.service.clone(), engine, header, content, exports)?);
+        Ok(())
+    }
+
+    /// Switches to the snapshot that is being taken, if there is one, and waits for it if need be.
+    fn finish_renewal(&mut self, records: &mut Records) -> Result<()> {
+        let Some(renewal) = self.renewal.take() else { return Ok(()) };
+        let since = Instant::now();
+        let Renewed { engine, header, records: renewed, draft } =
+            self.engine.net().while_busy(|| renewal.finish())?;
+        (self.spare_engine, self.header) = (Some(engine), header);
+        let old = (self.switch_to(draft)?, std::mem::replace(records, renewed));
+        // Freeing them takes a while. If no thread can be started, it happens here.
+        let _ = std::thread::Builder::new().spawn(|| drop(old));
+        self.service.inbox.open(self.size());
+        self.service.metrics.count_pause(since.elapsed());
+        Ok(())
     }
 
     /// Runs one round after another. Whatever decides the next step of the protocol is the same at
@@ -154,26 +226,32 @@ impl<'a> Session<'a> {
         let mut settings_read_at: Option<Instant> = None;
         let mut shared_lists = None;
         let mut capacity = self.header.capacity;
-        let mut is_open = false;
+        let (mut is_open, mut is_old) = (false, false);
+        let mut exports = Vec::new();
         loop {
             if service.stop.load(Ordering::Relaxed) {
                 let message = format!("server {} was stopped", service.folder.me);
                 return Err(Error::new(ErrorKind::Unreachable, message));
             }
-            // A new snapshot is due if the table has to grow, or if the memory might not have room
-            // for one more batch.
-            if capacity > self.header.capacity
-                || records.room() < round::batch_limit(self.size()) as u64
-            {
-                let since = Instant::now();
-                let rows = records.drain(self.engine)?;
-                self.header.capacity = capacity;
-                records = self.renew(rows, since)?;
-                service.inbox.open(self.size());
+            // A snapshot starts while a quarter of the memory's life is left. The requests wait for it only if
+            // there might be no room for one more batch.
+            let is_spent = records.room() < round::batch_limit(self.size()) as u64;
+            let is_due = records.room() < records.lifetime() / 4 || capacity > self.header.capacity;
+            if self.renewal.is_none() && (is_spent || is_due || is_old || !exports.is_empty()) {
+                self.start_renewal(&records, capacity, std::mem::take(&mut exports))?;
             }
+            if is_spent {
+                is_old = false;
+                self.finish_renewal(&mut records)?;
+                continue;
+            }
+            let is_stale = records.operations() > 0 && self.renewed_at.elapsed() > SNAPSHOT_AGE;
+            status.wants_snapshot = u64::from(is_stale && self.renewal.is_none());
+            status.is_renewed = u64::from(self.renewal.as_ref().is_some_and(Renewal::is_ready));
             if settings_read_at.is_none_or(|time| time.elapsed() >= HEARTBEAT) {
                 settings_read_at = Some(Instant::now());
                 service.loads.drop_idle();
+                service.exports.drop_idle();
                 status.capacity = service.folder.size()?.map_or(0, |size| size.capacity);
                 let lists = Some((service.authenticator.revision()?, service.folder.backups()?));
                 status.has_news = u64::from(std::mem::replace(&mut shared_lists, lists) != lists);
@@ -203,6 +281,12 @@ impl<'a> Session<'a> {
             self.recent.trim();
             round.refuse_too_old(&self.recent);
             self.run_batch(&mut records, round.operations)?;
+            self.run_counts(&records, round.counts)?;
+            exports.extend(round.exports.into_iter().map(|request| request.part));
+            is_old = round.statuses.iter().any(|status| status.wants_snapshot != 0);
+            if round.statuses.iter().all(|status| status.is_renewed != 0) {
+                self.finish_renewal(&mut records)?;
+            }
             if let Some(load) = round.load {
                 let since = Instant::now();
                 records = self.run_load(records, load)?;
@@ -230,25 +314,7 @@ fn catch_up(
         .map(|()| location)
 }
 
-fn write_snapshot(
-    service: &Service,
-    header: TableHeader,
-    rows: &Replicated,
-    recent: &RecentRequests,
-    state: StateId,
-) -> Result<StateLocation> {
-    let stride = header.size().shape().stride();
-    let chunk = MAX_WORDS / 8 / stride * stride;
-    let mut snapshot = SnapshotWriter::start(&service.folder.path, service.folder.me, state.step)?;
-    snapshot.push(&Record::public(RecordKind::Begin, header))?;
-    for first in (0..rows.words()).step_by(chunk) {
-        snapshot.push(&Record::secret(
-            RecordKind::Rows,
-            rows.slice(first..rows.words().min(first + chunk)),
-        ))?;
-    }
-    snapshot.push(&recent.origin())?;
-    recent.records(0).try_for_each(|record| snapshot.push(&record))?;
-    snapshot.push(&Record::public(RecordKind::State, state))?;
-    snapshot.finish()
+fn finish(mut draft: SnapshotWriter, state: StateId) -> Result<StateLocation> {
+    draft.push(&Record::public(RecordKind::State, state))?;
+    draft.finish(state.step)
 }

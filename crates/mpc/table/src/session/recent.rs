@@ -3,21 +3,29 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use veilram_rep3::Replicated;
+use veilram_error::Result;
+use veilram_rep3::{Rep3, Replicated};
 
 use crate::format::{OutcomesEntry, Position, Record, RecordKind, ScopedRequestId};
 
 /// A request is kept until this many operations have followed it.
 const WINDOW: usize = 1 << 20;
 /// One record holds at most this many requests.
-const CHUNK: usize = 1 << 14;
+const CHUNK: usize = 1 << 11;
 
-/// This server's two shares of an operation's flags.
-pub(super) type Outcome = [u8; 2];
+/// This server's two shares of an operation's flags, and after them of its sum.
+pub(super) type Outcome = [[u8; 9]; 2];
+
+/// Returns one share of an outcome.
+pub(super) fn outcome_share(flags: u8, sum: u64) -> [u8; 9] {
+    let mut share = [flags; 9];
+    share[1..].copy_from_slice(&sum.to_le_bytes());
+    share
+}
 
 #[derive(Default)]
 pub(crate) struct RecentRequests {
-    order: VecDeque<ScopedRequestId>,
+    order: VecDeque<OutcomesEntry>,
     spans: HashMap<ScopedRequestId, Span>,
     /// The outcomes of the requests in `order`, one after another.
     outcomes: VecDeque<Outcome>,
@@ -71,7 +79,7 @@ impl RecentRequests {
         if !self.knows(&id) {
             let first = self.forgotten + self.outcomes.len();
             self.spans.insert(id, Span { first, count: outcomes.len() });
-            self.order.push_back(id);
+            self.order.push_back(OutcomesEntry { request: id, operations: outcomes.len() as u64 });
             self.outcomes.extend(outcomes);
         }
     }
@@ -79,8 +87,8 @@ impl RecentRequests {
     /// Forgets the requests that have left the window. What remains depends only on the requests,
     /// and not on when this was called, so a server that has restarted agrees with the others.
     pub fn trim(&mut self) {
-        while let Some(id) = self.order.front().copied() {
-            let count = self.spans[&id].count;
+        while let Some(OutcomesEntry { request: id, operations }) = self.order.front().copied() {
+            let count = operations as usize;
             if self.outcomes.len() - count < WINDOW {
                 break;
             }
@@ -91,21 +99,40 @@ impl RecentRequests {
         }
     }
 
-    /// Encodes the requests from number `first` on, counted from the oldest that is kept.
-    pub fn records(&self, first: usize) -> impl Iterator<Item = Record> {
-        (first..self.order.len()).step_by(CHUNK).map(|first| {
-            let mut public = Vec::new();
-            let mut shares = [Vec::new(), Vec::new()];
-            for id in self.order.range(first..).take(CHUNK) {
-                let entry = OutcomesEntry { request: *id, operations: self.spans[id].count as u64 };
-                public.extend(bytemuck::cast::<_, [u64; 3]>(entry));
-                for outcome in self.outcomes(id) {
-                    shares.iter_mut().zip(outcome).for_each(|(share, byte)| share.push(byte));
-                }
+    /// Encodes the requests from number `first` on, counted from the oldest that is kept. It takes a quick copy,
+    /// so that the encoding can happen on another thread.
+    pub fn records(&self, first: usize) -> impl Iterator<Item = Record> + Send + use<> {
+        let entries: Vec<_> = self.order.range(first..).copied().collect();
+        let operations = |entries: &[OutcomesEntry]| {
+            entries.iter().map(|entry| entry.operations as usize).sum::<usize>()
+        };
+        let outcomes: Vec<_> =
+            self.outcomes.range(self.outcomes.len() - operations(&entries)..).copied().collect();
+        let mut done = 0;
+        (0..entries.len()).step_by(CHUNK).map(move |first| {
+            let entries = &entries[first..entries.len().min(first + CHUNK)];
+            let outcomes = &outcomes[done..][..operations(entries)];
+            done += outcomes.len();
+            let [own, next] = [0, 1].map(|share| packed(outcomes.iter(), share));
+            Record {
+                kind: RecordKind::Outcomes,
+                public: bytemuck::cast_slice(entries).into(),
+                shares: Replicated { own, next },
             }
-            let [own, next] = shares.map(|bytes| bytemuck::pod_collect_to_vec(&bytes));
-            Record { kind: RecordKind::Outcomes, public, shares: Replicated { own, next } }
         })
+    }
+
+    /// Draws fresh shares of all outcomes.
+    pub fn refresh(&mut self, engine: &mut Rep3) -> Result<()> {
+        let Replicated { own, next } = engine.reshare(packed(self.outcomes.iter(), 0))?;
+        for (share, words) in [own, next].iter().enumerate() {
+            let fresh = bytemuck::cast_slice::<_, u8>(words).as_chunks().0;
+            self.outcomes
+                .iter_mut()
+                .zip(fresh)
+                .for_each(|(outcome, fresh)| outcome[share] = *fresh);
+        }
+        Ok(())
     }
 
     /// Takes in a record from [`Self::origin`] or [`Self::records`]. Returns `None` if it is
@@ -123,13 +150,20 @@ impl RecentRequests {
                 self.forgotten = forgotten as usize;
                 continue;
             }
-            let own = own.split_off(..entry.operations as usize)?;
-            let next = next.split_off(..entry.operations as usize)?;
-            self.note(entry.request, own.iter().zip(next).map(|(&own, &next)| [own, next]));
+            let each = if record.kind == RecordKind::Flags { 1 } else { 9 };
+            let bytes = (entry.operations as usize).checked_mul(each)?;
+            let both =
+                own.split_off(..bytes)?.chunks(each).zip(next.split_off(..bytes)?.chunks(each));
+            let widened = |bytes: &[u8]| bytes.try_into().unwrap_or(outcome_share(bytes[0], 0));
+            self.note(entry.request, both.map(|(own, next)| [own, next].map(widened)));
         }
         self.trim();
         Some(())
     }
+}
+
+fn packed<'a>(outcomes: impl Iterator<Item = &'a Outcome>, share: usize) -> Vec<u64> {
+    bytemuck::pod_collect_to_vec(&outcomes.map(|outcome| outcome[share]).collect::<Vec<_>>())
 }
 
 #[cfg(test)]
@@ -140,18 +174,21 @@ mod tests {
     fn a_request_is_kept_for_exactly_the_window_and_through_its_records() {
         let id = |number: u128| ScopedRequestId(number.to_le_bytes());
         let mut recent = RecentRequests::default();
-        recent.note(id(0), [[1, 2], [3, 4], [5, 6]].into_iter());
-        recent.note(id(0), [[9, 9]].into_iter());
-        (1..=20_000).for_each(|number| recent.note(id(number), [[7, 8]].into_iter()));
-        recent.note(id(1 << 40), std::iter::repeat_n([0, 0], WINDOW - 20_001));
+        recent.note(id(0), [[[1; 9], [2; 9]], [[3; 9], [4; 9]], [[5; 9], [6; 9]]].into_iter());
+        recent.note(id(0), [[[9; 9], [9; 9]]].into_iter());
+        (1..=20_000).for_each(|number| recent.note(id(number), [[[7; 9], [8; 9]]].into_iter()));
+        recent.note(id(1 << 40), std::iter::repeat_n([[0; 9], [0; 9]], WINDOW - 20_001));
 
         let mut read = RecentRequests::default();
         recent.records(0).for_each(|record| read.absorb(&record).unwrap());
-        assert_eq!(read.outcomes(&id(0)).collect::<Vec<_>>(), [[1, 2], [3, 4], [5, 6]]);
-        read.note(id(1 << 41), [[0, 0]].into_iter());
+        assert_eq!(
+            read.outcomes(&id(0)).collect::<Vec<_>>(),
+            [[[1; 9], [2; 9]], [[3; 9], [4; 9]], [[5; 9], [6; 9]]]
+        );
+        read.note(id(1 << 41), [[[0; 9], [0; 9]]].into_iter());
         read.trim();
         assert!(!read.knows(&id(0)));
-        assert_eq!(read.outcomes(&id(1)).collect::<Vec<_>>(), [[7, 8]]);
+        assert_eq!(read.outcomes(&id(1)).collect::<Vec<_>>(), [[[7; 9], [8; 9]]]);
 
         let mut again = RecentRequests::default();
         [read.origin()].into_iter().chain(read.records(0)).for_each(|r| again.absorb(&r).unwrap());

@@ -25,9 +25,8 @@ pub(super) fn exchange_offers(
     size: Option<TableSize>,
     inventory: &Inventory,
 ) -> Result<Vec<Offer>> {
-    let TableSize { capacity, value_size } =
-        size.unwrap_or(TableSize { capacity: 0, value_size: 0 });
-    let table = TableHeader { id: inventory.table.unwrap_or_default(), capacity, value_size };
+    let size = size.unwrap_or(TableHeader::zeroed().size());
+    let table = TableHeader::new(inventory.table.unwrap_or_default(), size, [0; 2]);
     let own = OfferHeader {
         table,
         has_history: inventory.has_history.into(),
@@ -93,8 +92,8 @@ pub(super) fn be_restored(
     goal: StateId,
 ) -> Result<StateLocation> {
     let helpers = [(folder.me + 2) % 3, (folder.me + 1) % 3];
-    let mut snapshot =
-        SnapshotWriter::start(&folder.path, folder.me, from_both(net, helpers, 1)?[0])?;
+    let first_step = from_both(net, helpers, 1)?[0];
+    let mut snapshot = SnapshotWriter::start(&folder.path, folder.me)?;
     loop {
         let header = from_both(net, helpers, 4)?;
         let (kind, public, words) =
@@ -108,7 +107,7 @@ pub(super) fn be_restored(
         let record = Record { kind, public, shares };
         snapshot.push(&record)?;
         if record.read_as(RecordKind::State) == Some(goal) {
-            return net.while_busy(|| snapshot.finish());
+            return net.while_busy(|| snapshot.finish(first_step));
         }
     }
 }
@@ -152,7 +151,7 @@ impl StoredContent {
     /// Takes in the file's next record. Returns `None` if that record cannot come here.
     pub fn absorb(&mut self, record: &Record) -> Option<()> {
         if self.header.capacity == 0 {
-            self.header = record.read_as(RecordKind::Begin)?;
+            self.header = TableHeader::read(record)?;
             return self.header.size().check().ok().map(drop);
         }
         let shape = self.header.size().shape();
@@ -161,7 +160,7 @@ impl StoredContent {
         match record.kind {
             RecordKind::Rows => (is_whole && fits).then(|| self.rows.append(&record.shares)),
             RecordKind::Changes => is_whole.then(|| self.changes.append(&record.shares)),
-            RecordKind::Outcomes => self.recent.absorb(record),
+            RecordKind::Flags | RecordKind::Outcomes => self.recent.absorb(record),
             RecordKind::State => Some(()),
             RecordKind::Begin | RecordKind::Confirmed => None,
         }

@@ -1,4 +1,4 @@
-//! Carrying out a batch or a load. A server answers only after it has synced the result, and a
+//! Carrying out a batch, a count or a load. A server answers only after it has synced the result, and a
 //! client needs all three answers.
 
 use std::collections::HashSet;
@@ -9,22 +9,25 @@ use veilram_memory::giga::records::{Records, merge, repeats_a_key, share_rows};
 use veilram_rep3::Replicated;
 
 use super::Session;
+use super::recent::outcome_share;
 use super::round::Request;
-use crate::format::{FOUND, FULL, READ_ONLY, Record, RecordKind};
-use crate::service::{Refusal, Work};
+use crate::format::{FAILED, FOUND, FULL, OVERFLOWED, READ_ONLY, Record, RecordKind};
+use crate::service::{Work, refusal};
 
-/// Turns a share of the flags that the memory gives into a share of what every retry has to be
-/// told: `FOUND` becomes `EXISTED`, and `FULL` stays. Shifts and masks are linear, so they work on
-/// each share alone.
-fn outcome(last_word: u64) -> u8 {
-    let flags = (last_word >> 56) as u8;
-    (flags & FOUND) >> 1 | flags & FULL
+/// Turns a share of an answer into a share of what every retry has to be told: the sum and the flags, of which
+/// `FOUND` becomes `EXISTED`. Shifts and masks are linear, so they work on each share alone.
+fn outcome(answer: &[u64], more_flags: u64) -> [u8; 9] {
+    let flags = (answer[answer.len() - 1] >> 56) as u8;
+    outcome_share(
+        ((flags & FOUND) >> 1) ^ flags & (FULL | FAILED | OVERFLOWED) ^ more_flags as u8,
+        answer[0],
+    )
 }
 
 fn words_of(request: &Request) -> &[u64] {
     match &request.part.work {
         Work::Operations(words) => words,
-        Work::Load { .. } => &[],
+        _ => &[],
     }
 }
 
@@ -48,7 +51,7 @@ impl Session<'_> {
         for request in &requests {
             let is_first = !self.recent.knows(&request.id) && seen.insert(request.id);
             parts.extend_from_slice(words_of(request));
-            may_write.resize(parts.len() / shape.stride(), is_first && !request.read_only);
+            may_write.resize(parts.len() / shape.operation_words(), is_first && !request.read_only);
         }
         let served = records.serve(self.engine, parts, &may_write)?;
 
@@ -60,25 +63,26 @@ impl Session<'_> {
         let mut first = 0;
         for request in &requests {
             let id = request.id;
-            let count = words_of(request).len() / shape.stride();
-            let Replicated { mut own, next } =
-                served.answers.slice(first..first + count * shape.words);
-            // A record's flags are the top byte of its last word.
-            let last_words = (1..count + 1).map(|record| record * shape.words - 1);
+            let (count, each) =
+                (words_of(request).len() / shape.operation_words(), shape.answer_words());
+            let Replicated { mut own, next } = served.answers.slice(first..first + count * each);
             let read_only =
                 self.engine.public(vec![u64::from(request.read_only) * u64::from(READ_ONLY)]);
-            let [own_flag, next_flag] = [read_only.own[0] as u8, read_only.next[0] as u8];
+            let both = own.chunks(each).zip(next.chunks(each));
             self.recent.note(
                 id,
-                last_words
-                    .clone()
-                    .map(|at| [outcome(own[at]) ^ own_flag, outcome(next[at]) ^ next_flag]),
+                both.map(|(own, next)| {
+                    [outcome(own, read_only.own[0]), outcome(next, read_only.next[0])]
+                }),
             );
-            // `FOUND` goes with the value that this attempt has read. The other flags are those of
-            // the first attempt, which is the one that took effect.
-            let noted = self.recent.outcomes(&id).map(|[own, _]| own).chain(std::iter::repeat(0));
-            for (at, noted) in last_words.zip(noted) {
-                own[at] = own[at] & !(u64::from(!FOUND) << 56) | u64::from(noted) << 56;
+            // `FOUND` goes with the value that this attempt has read. The sum and the other flags are
+            // those of the first attempt, which is the one that took effect.
+            let noted =
+                self.recent.outcomes(&id).map(|[own, _]| own).chain(std::iter::repeat([0; 9]));
+            for (answer, [flags, sum @ ..]) in own.chunks_mut(each).zip(noted) {
+                answer[0] = u64::from_le_bytes(sum);
+                answer[each - 1] =
+                    answer[each - 1] & !(u64::from(!FOUND) << 56) | u64::from(flags) << 56;
             }
             veilram_rep3::xor_into(&mut own, &masks[first..]);
             first += own.len();
@@ -90,12 +94,31 @@ impl Session<'_> {
         entry.extend(self.recent.records(known));
         entry.push(Record::public(RecordKind::State, self.state));
         self.log.append(&entry)?;
+        if let Some(renewal) = &self.renewal {
+            entry.pop();
+            renewal.follow(entry);
+        }
         self.service.metrics.count_batch(may_write.len(), start.elapsed());
+        self.service.inbox.expect(requests.len(), start.elapsed());
         requests
             .into_iter()
             .zip(answers)
             .for_each(|(request, answer)| request.part.answer(Ok(answer)));
         Ok(())
+    }
+
+    /// Tells the exact number of entries to those who may export, and the rounded one to the others.
+    pub(super) fn run_counts(&mut self, records: &Records, requests: Vec<Request>) -> Result<()> {
+        if requests.is_empty() {
+            return Ok(());
+        }
+        let counts = records.count(self.engine)?.own;
+        for Request { part, may_export, .. } in requests {
+            let mut answer = [counts[usize::from(!may_export)]];
+            self.engine.blind(&mut answer);
+            part.answer(Ok(answer[0].to_le_bytes().into()));
+        }
+        self.engine.net().flush()
     }
 
     /// Applies a load as a new snapshot, and returns the memory to go on with. A retry of a load
@@ -112,24 +135,25 @@ impl Session<'_> {
             let was_evicted = self.service.loads.was_evicted(&part.caller, load);
             let told = self.engine.net().gather(&[has_rows, was_evicted].map(u8::from))?;
             if told.iter().any(|told| told[0] == 0) {
-                part.answer(Err(Refusal::load_is_gone(told.iter().any(|told| told[1] != 0))));
+                part.answer(Err(refusal::load_is_gone(told.iter().any(|told| told[1] != 0))));
                 return Ok(records);
             }
             let new = share_rows(self.engine, shape, &parts)?;
             drop(parts);
             if repeats_a_key(self.engine, shape, &new)? {
-                part.answer(Err(Refusal::malformed("the load has a key twice")));
+                part.answer(Err(refusal::malformed("the load has a key twice")));
                 return Ok(records);
             }
+            self.finish_renewal(&mut records)?;
             let kept = Some(records).filter(|_| !replaces);
             let old =
                 kept.map_or(Ok(Replicated::default()), |records| records.drain(self.engine))?;
             let (rows, refused) = merge(self.engine, shape, old, new)?;
-            let flag = |bit: &[u64]| (bit[0] & 1) as u8 * FULL;
+            let flag = |bit: &[u64]| outcome_share((bit[0] & 1) as u8 * FULL, 0);
             self.recent.note(id, [[flag(&refused.own), flag(&refused.next)]].into_iter());
             records = self.renew(rows, since)?;
         }
-        let mut answer = [self.recent.outcomes(&id).next().map_or(0, |[own, _]| own.into())];
+        let mut answer = [self.recent.outcomes(&id).next().map_or(0, |[own, _]| own[0].into())];
         self.engine.blind(&mut answer);
         part.answer(Ok(vec![answer[0] as u8]));
         Ok(records)

@@ -27,7 +27,7 @@ pub(crate) fn copy_kept(folder: &Path, me: usize, step: Step, to: &Path) -> Resu
 }
 
 fn copy(mut reader: RecordReader, me: usize, step: Step, to: &Path) -> Result<()> {
-    let mut copy = SnapshotWriter::start(to, me, step)?;
+    let mut copy = SnapshotWriter::start(to, me)?;
     let mut has_state = false;
     let length = reader.length()?;
     while reader.offset < length {
@@ -40,5 +40,5 @@ fn copy(mut reader: RecordReader, me: usize, step: Step, to: &Path) -> Result<()
     if !has_state || reader.is_confirmed_beyond(length)? {
         return Err(reader.damaged());
     }
-    copy.finish().map(drop)
+    copy.finish(step).map(drop)
 }

@@ -44,7 +44,7 @@ impl Inventory {
             let mut last = None;
             let file = inventory.files.len();
             while let Some(record) = reader.next()? {
-                if let Some(header) = record.read_as::<TableHeader>(RecordKind::Begin) {
+                if let Some(header) = TableHeader::read(&record) {
                     inventory.table = Some(header.id);
                 } else if let Some(state) = record.read_as::<StateId>(RecordKind::State) {
                     inventory.states.push(FoundState { id: state, file, end: reader.offset });
@@ -87,7 +87,7 @@ pub struct SnapshotSummary {
 
 pub(crate) fn summary(folder: &Path, me: usize) -> Result<Option<SnapshotSummary>> {
     let Some((Step(snapshot), mut reader)) = open_all(folder, me)?.pop() else { return Ok(None) };
-    let header = reader.next()?.and_then(|record| record.read_as::<TableHeader>(RecordKind::Begin));
+    let header = reader.next()?.and_then(|record| TableHeader::read(&record));
     let bytes = fs::metadata(&reader.path).map_or(0, |file| file.len());
     Ok(Some(SnapshotSummary {
         size: header.ok_or_else(|| reader.damaged())?.size(),

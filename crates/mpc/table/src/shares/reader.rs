@@ -35,7 +35,9 @@ impl RecordReader {
         // A damaged header is no error: the file has no records, and the other servers restore it.
         reader.is_done = !is_whole || !header.has_magic();
         if !reader.is_done {
-            check_version(header.version.into(), path)?;
+            if header.version != FileHeader::VERSION {
+                check_version(header.version.into(), path)?;
+            }
             if usize::from(header.server) != me {
                 return Err(Error::invalid(format!(
                     "{} belongs to server {}, and this is server {me}; was peers.toml reordered?",

@@ -10,35 +10,35 @@ use veilram_system::files::{AtomicFile, cannot};
 use super::files::{self, KEPT_PREFIX, PREFIX, StateLocation};
 use crate::format::{FileHeader, Record, Step};
 
+/// A large file is synced after every so many bytes, so that the batches' syncs never wait behind all of it.
+const SYNC_BYTES: u64 = 8 << 20;
+
 /// Writes a new file of shares, which gets its name only when it is finished.
 pub(crate) struct SnapshotWriter {
     file: AtomicFile,
-    first_step: Step,
     end: u64,
 }
 
 impl SnapshotWriter {
-    /// `first_step` is the step of the file's first state.
-    pub fn start(folder: &Path, me: usize, first_step: Step) -> Result<Self> {
-        let mut file = AtomicFile::new(folder.join(format!("{PREFIX}{first_step}")))?;
+    pub fn start(folder: &Path, me: usize) -> Result<Self> {
+        let mut file = AtomicFile::new(folder.join(format!("{PREFIX}next")))?;
         file.write(bytemuck::bytes_of(&FileHeader::new(me)))?;
-        Ok(Self { file, first_step, end: size_of::<FileHeader>() as u64 })
+        Ok(Self { file, end: size_of::<FileHeader>() as u64 })
     }
 
     pub fn push(&mut self, record: &Record) -> Result<()> {
         let mut bytes = Vec::new();
         record.encode(&mut bytes);
+        let start = self.end;
         self.end += bytes.len() as u64;
-        self.file.write(&bytes)
+        self.file.write(&bytes)?;
+        if start / SYNC_BYTES == self.end / SYNC_BYTES { Ok(()) } else { self.file.sync() }
     }
 
-    pub fn finish(self) -> Result<StateLocation> {
-        let location = StateLocation {
-            path: self.file.path().into(),
-            first_step: self.first_step,
-            end: self.end,
-        };
-        self.file.finish().map(|()| location)
+    /// `first_step` is the step of the file's first state.
+    pub fn finish(self, first_step: Step) -> Result<StateLocation> {
+        let path = self.file.path().with_file_name(format!("{PREFIX}{first_step}"));
+        self.file.finish_as(&path).map(|()| StateLocation { path, first_step, end: self.end })
     }
 }
 

@@ -16,6 +16,4 @@ pub(crate) use interface::{
     Evidence, Inspect, KeyedLoad, Layout, Lookup, Pace, Preload, Probes, Rebuild, Rebuilt,
     SCAN_TASKS, SalvageSink, ScanSink, Standing, Step, StepId, Steps, WentLive,
 };
-pub(crate) use workspace::{
-    Cells, LocalCells, ReadOnly, Sink, WorkerPool, Workspace, large_vec, sized,
-};
+pub(crate) use workspace::{Cells, ReadOnly, Sink, WorkerPool, Workspace, large_vec, sized};

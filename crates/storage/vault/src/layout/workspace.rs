@@ -1,8 +1,5 @@
 //! What a merge step works with: threads with their buffers, and somewhere to write.
 
-use std::collections::HashMap;
-use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::panic::resume_unwind;
 use std::sync::OnceLock;
 
@@ -64,36 +61,6 @@ impl Scratch for Cells<'_> {
         self.server.stream(Object::cells(self.name, piece), offset, buffer)?;
         self.sink.note_read(buffer.len() as u64);
         Ok(())
-    }
-}
-
-/// The same on this machine's disk, which saves all their traffic. The cells are sealed as ever.
-pub(crate) struct LocalCells {
-    file: File,
-    /// Where each piece starts, and where the file ends.
-    places: Mutex<(HashMap<Piece, u64>, u64)>,
-}
-
-impl LocalCells {
-    pub fn new(file: File) -> Self {
-        Self { file, places: Mutex::default() }
-    }
-}
-
-impl Scratch for LocalCells {
-    fn put(&self, piece: Piece, bytes: &[u8]) -> Result<()> {
-        let (starts, end) = &mut *self.places.lock();
-        starts.insert(piece, *end);
-        (self.file.write_all_at(bytes, *end))
-            .map_err(|cause| Error::io("cannot write this machine's cache", cause))?;
-        *end += bytes.len() as u64;
-        Ok(())
-    }
-
-    fn get(&self, piece: Piece, offset: u64, buffer: &mut [u8]) -> Result<()> {
-        let start = self.places.lock().0[&piece];
-        (self.file.read_exact_at(buffer, start + offset))
-            .map_err(|cause| Error::io("cannot read this machine's cache", cause))
     }
 }
 

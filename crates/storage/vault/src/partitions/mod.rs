@@ -30,6 +30,7 @@ mod queries;
 mod rebuild;
 mod run;
 mod schedule;
+mod spill;
 mod state;
 mod waiting;
 

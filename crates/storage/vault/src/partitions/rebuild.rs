@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use veilram_crypto::Key;
 use veilram_error::{Error, Result};
 use veilram_shuffle::{Scratch, Shuffle, ShuffleInput, ShufflePlan};
 
@@ -15,15 +16,14 @@ use super::partition::{HeldRun, Partition};
 use super::plan::check_budget;
 use super::run::{Run, record_room};
 use super::schedule::Schedule;
+use super::spill::{Spill, SpillShape};
 use super::state::Partitions;
 use super::waiting::{Cell, WaitingRecords};
 use crate::batch::check_size;
 use crate::context::Epoch;
 use crate::format::Group;
 use crate::geometry::{Geometry, bits_to_split};
-use crate::layout::{
-    Cells, KeyedLoad, LocalCells, Rebuild, Rebuilt, Sink, WorkerPool, Workspace, large_vec,
-};
+use crate::layout::{Cells, KeyedLoad, Rebuild, Rebuilt, Sink, WorkerPool, Workspace, large_vec};
 use crate::log::LogPosition;
 use crate::names::{RunName, ShuffleName};
 use crate::numbers::QueryNumber;
@@ -112,16 +112,10 @@ impl Rebuild for PartitionsRebuild {
         check_budget(&self.epoch, schedule.plan, schedule.loaded, self.index.count() as u64)?;
         // The shuffle needs the memory that evictions had.
         workspace.arena = Vec::new();
-        let fits_here =
-            self.plan.shuffle.traffic().written_bytes < context.disk_cache.scratch_room();
-        let file = fits_here.then(|| context.disk_cache.scratch_file()).flatten();
-        let scratch: Box<dyn Scratch> = match file {
-            Some(file) => Box::new(LocalCells::new(file)),
-            None => Box::new(Cells { server: &*context.server, name: self.shuffle, sink }),
-        };
+        let cells = Cells { server: &*context.server, name: self.shuffle, sink };
         let mut index = std::mem::take(&mut self.index);
         index.reserve(schedule.loaded + schedule.geometry.tick(), 0);
-        let partitions = self.write(load, &mut index, &*scratch, &workspace.workers, sink)?;
+        let partitions = self.write(load, &mut index, &cells, &workspace.workers, sink)?;
         let held = partitions.iter().flat_map(|partition| &partition.runs);
         if held.map(|held| held.versions.len()).sum::<usize>() != index.count() {
             return Err(Error::other(
@@ -167,6 +161,21 @@ impl PartitionsRebuild {
         }
     }
 
+    /// Returns a spill to stand in for the shuffle, if this machine has room for one. That saves all its traffic.
+    fn spill(&self, key: &Key) -> Option<Spill> {
+        let (plan, cache) = (&self.plan, &self.epoch.context.disk_cache);
+        let (record_size, columns) = (self.epoch.geometry.record_size(), plan.shuffle.columns());
+        let column_records = record_room(plan.schedule.loaded, columns.ilog2());
+        let bytes = (plan.old_rows + plan.new_rows) * plan.row_records * record_size as u64;
+        let file =
+            (columns > 1 && bytes < cache.scratch_room()).then(|| cache.scratch_file())??;
+        Some(Spill::new(
+            SpillShape { record_size, row_records: plan.row_records, columns, column_records },
+            file,
+            key.clone(),
+        ))
+    }
+
     /// Each column of the shuffle comes out as the records of one or more new partitions.
     fn write(
         &self,
@@ -186,13 +195,25 @@ impl PartitionsRebuild {
                 _ => self.read_old_row(row, index, records, workers, sink),
             };
         let mut records = large_vec(2 * plan.row_records as usize * epoch.geometry.record_size());
-        for step in 0..plan.shuffle.steps() {
-            shuffle.scatter(step, &mut read_row, &mut records)?;
+        let mut spill = self.spill(key);
+        match &mut spill {
+            None => (0..plan.shuffle.steps())
+                .try_for_each(|step| shuffle.scatter(step, &mut read_row, &mut records))?,
+            Some(spill) => {
+                for row in 0..plan.old_rows + plan.new_rows {
+                    records.clear();
+                    read_row(row, &mut records).and_then(|()| spill.scatter(&records, label))?;
+                }
+            }
         }
         let mut partitions = Vec::new();
         let per_column = self.bases.len() / plan.shuffle.columns() as usize;
         for (column, bases) in (0..).zip(self.bases.chunks(per_column)) {
-            shuffle.gather(column, &mut read_row, &mut records)?;
+            records.clear();
+            match &mut spill {
+                None => shuffle.gather(column, &mut read_row, &mut records)?,
+                Some(spill) => spill.gather(column, &mut records)?,
+            }
             let mut by_base = vec![Vec::new(); per_column];
             for bytes in records.chunks_exact(epoch.geometry.record_size()) {
                 let partition = plan.schedule.partition_of(label(bytes)) as usize;

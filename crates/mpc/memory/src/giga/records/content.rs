@@ -14,8 +14,16 @@ use crate::matrix::{bit_column, columns};
 pub(super) const PRESENT: u64 = 1 << 63;
 /// This flag says that an operation writes.
 pub(super) const WRITES: u64 = 1 << 62;
-/// This flag in an answer says that a put found no room.
+/// This flag says that an operation writes if the key has the value of its operand.
+pub(super) const CONDITIONAL: u64 = 1 << 61;
+/// This flag says that an operation adds its operand's first word. It outranks the other two.
+pub(super) const ADDS: u64 = 1 << 60;
+/// This flag in an answer says that a new key found no room.
 pub(super) const REFUSED: u64 = 1 << 61;
+/// This flag in an answer says that a condition or an add has failed.
+pub(super) const FAILED: u64 = 1 << 59;
+/// This flag in an answer says that an add has failed although the value was a number.
+pub(super) const OVERFLOWED: u64 = 1 << 58;
 
 pub(super) const KEY_BITS: usize = 127;
 /// The bits of a record's last word that are stored.
@@ -32,14 +40,52 @@ const SHORTEST_LIFETIME_WORDS: usize = 2 << 20;
 pub struct RecordShape {
     /// The most entries, below 2^30.
     pub capacity: usize,
-    /// The words of a record.
-    pub words: usize,
+    /// The words of a key's text, with which a record starts.
+    pub key_words: usize,
+    /// The most bytes in a value.
+    pub value_size: usize,
 }
 
 impl RecordShape {
-    /// Returns the words of a row or of an operation.
+    /// Returns the words of a value, which end with 3 bytes of length and a byte of flags.
+    pub fn value_words(self) -> usize {
+        (self.value_size + 4).div_ceil(8)
+    }
+
+    /// Returns the words of a record, which is a key's text and a value.
+    pub fn words(self) -> usize {
+        self.key_words + self.value_words()
+    }
+
+    /// Returns the words of a row, which is a key and a record.
     pub fn stride(self) -> usize {
-        2 + self.words
+        2 + self.words()
+    }
+
+    /// Returns the words of an operation, which is a row and an operand of a value's size.
+    pub fn operation_words(self) -> usize {
+        self.stride() + self.value_words()
+    }
+
+    /// Returns the words of an answer, which is a sum and a value.
+    pub fn answer_words(self) -> usize {
+        1 + self.value_words()
+    }
+
+    pub(super) fn values(self, records: &Replicated) -> Replicated {
+        records.map(|records| columns(records, self.words(), self.key_words..self.words()))
+    }
+
+    /// Clears the values' flags, but for [`PRESENT`].
+    pub(super) fn without_flags(self, values: &Replicated) -> Replicated {
+        values.map(|values| {
+            let mut values = values.to_vec();
+            values
+                .chunks_mut(self.value_words())
+                .flat_map(|value| value.last_mut())
+                .for_each(|last| *last &= KEPT);
+            values
+        })
     }
 
     /// Returns the plan for these records. The bottom level lives for a quarter of the capacity or
@@ -59,11 +105,11 @@ impl RecordShape {
     }
 
     pub(super) fn layout(self) -> RowLayout {
-        RowLayout { key_bits: KEY_BITS, value_bits: 64 * self.words }
+        RowLayout { key_bits: KEY_BITS, value_bits: 64 * self.words() }
     }
 
     /// Returns the position of a flag's bit within a row.
-    pub(super) fn flag_bit(self, flag: u64) -> usize {
+    fn flag_bit(self, flag: u64) -> usize {
         64 * (self.stride() - 1) + flag.ilog2() as usize
     }
 
@@ -90,7 +136,7 @@ impl RecordShape {
 
     pub(super) fn join(self, keys: &Replicated, records: &Replicated) -> Replicated {
         keys.zip(records, |keys, records| {
-            let rows = keys.chunks_exact(2).zip(records.chunks_exact(self.words));
+            let rows = keys.chunks_exact(2).zip(records.chunks_exact(self.words()));
             rows.flat_map(|(key, record)| key.iter().chain(record)).copied().collect()
         })
     }

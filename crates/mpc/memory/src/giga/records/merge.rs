@@ -8,7 +8,8 @@ use veilram_rep3::{BUILDER, HOLDERS, Matcher, Prf, Rep3, Replicated, bit_mask};
 use super::super::row::{LIVE, RowLayout, Rows};
 use super::super::shuf_table::{ShufTable, TableSpec, live_blocks};
 use super::content::{KEY_BITS, PRESENT, RecordShape, fresh_number};
-use super::counting;
+use super::numbers::{self, COUNT_BITS};
+use super::rounds::{Bits, Rounds};
 use crate::matrix::{bit_column, columns};
 
 const KEYS: RowLayout = RowLayout { key_bits: KEY_BITS, value_bits: 0 };
@@ -74,9 +75,11 @@ pub fn merge(
         return Ok((old, Replicated::zeros(1)));
     }
     let staying = not_overwritten(engine, shape, &old, &new)?;
-    let entries = counting::count(engine, &staying, old_rows)?;
-    let free = counting::public(engine, shape.capacity - new_rows).wrapping_sub(entries);
-    let refused = counting::are_negative(engine, &[free])?;
+    let entries = numbers::count(engine, &staying, old_rows)?;
+    let free = numbers::public(engine, (shape.capacity - new_rows) as i128) - entries;
+    let refused = Rounds::run(engine, 1, async |rounds| {
+        Ok(Bits::join(&[numbers::are_negative(rounds, [free], COUNT_BITS).await.within(1)]))
+    })?;
 
     let overwritten = staying ^ &shape.present(&old);
     let fits = engine.not(&refused).map(|fits| vec![bit_mask(fits, 0); overwritten.words()]);

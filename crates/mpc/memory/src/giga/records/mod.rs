@@ -1,39 +1,57 @@
 //! The table service's memory: a map of fixed-size records that refuses a put when it is full.
 //!
 //! The parties learn the number of operations, how they are batched, and which were barred from
-//! writing. They do not learn the number of entries, or whether a put was refused.
+//! writing. They do not learn the number of entries, an operation's kind, or whether it failed.
 //!
-//! An operation and a row of [content](RecordShape) are both a key of two words and a record. The
-//! top byte of a record holds flags.
+//! [`RecordShape`] says how rows, operations and answers are laid out.
 
 mod content;
-mod counting;
+mod decide;
+mod decimal;
 mod merge;
+mod numbers;
+mod rounds;
 
 use veilram_error::Result;
-use veilram_rep3::{Rep3, Replicated, bit_mask};
+use veilram_rep3::{Rep3, Replicated};
 
 use super::GigaPlan;
 use super::cleanse::Occupancy;
 use super::hierarchy::{Fetched, Hierarchy};
-use crate::matrix::bit_column;
+use crate::matrix::{bit_column, columns, mask_rows};
 pub use content::RecordShape;
-use content::{REFUSED, WRITES, fresh_number};
+use content::fresh_number;
+use decide::{Decision, Pass};
 pub use merge::{merge, repeats_a_key, share_rows};
+use numbers::{COUNT_BITS, Number};
+use rounds::{Bits, LANES, Rounds, xor_all};
+
+/// The rounded count is a multiple of this part of the capacity.
+const COUNT_STEPS: usize = 20;
 
 /// The records, ready for operations.
 pub struct Records {
     shape: RecordShape,
     pub(crate) hierarchy: Hierarchy,
     first_rows: usize,
-    /// This party's summand of the number of entries.
-    entries: u32,
+    entries: Number,
+    first_entries: Number,
+}
+
+/// The records as they were at one moment. They share their rows with those that carry on.
+pub struct Frozen(Records);
+
+impl Frozen {
+    /// Does what [`Records::drain`] does. It may run on another engine, beside further operations.
+    pub fn drain(self, engine: &mut Rep3) -> Result<Replicated> {
+        self.0.drain(engine)
+    }
 }
 
 /// What a batch of operations gives.
 #[derive(Default)]
 pub struct Served {
-    /// The record that each operation found, with the flag of a refused put.
+    /// For each operation the sum that it made, and the value that it found with the flags of its outcome.
     pub answers: Replicated,
     /// The row that each operation left, for `replay`.
     pub changes: Replicated,
@@ -49,7 +67,7 @@ impl Records {
     ) -> Result<Self> {
         plan.check()?;
         let first_rows = content.words() / shape.stride();
-        let entries = counting::count(engine, &shape.present(&content), first_rows)?;
+        let entries = numbers::count(engine, &shape.present(&content), first_rows)?;
         let capacity = shape.capacity as u64;
         let mut hierarchy = Hierarchy::new(shape.layout(), plan, Occupancy::Present, capacity);
         hierarchy.tables_built = fresh_number(engine);
@@ -57,15 +75,45 @@ impl Records {
             let rows = shape.to_rows(engine, content);
             hierarchy.fill(engine, rows)?;
         }
-        Ok(Self { shape, hierarchy, first_rows, entries })
+        Ok(Self { shape, hierarchy, first_rows, entries, first_entries: entries })
     }
 
     /// Returns how many operations are left before the bottom level falls due. Its rebuild gathers
     /// the whole content anyway, so a caller who wants a snapshot calls `drain` and `open` in its
     /// place.
     pub fn room(&self) -> u64 {
-        let Hierarchy { plan, queries, .. } = self.hierarchy;
-        plan.period(plan.levels - 1).saturating_sub(queries + 1)
+        self.lifetime().saturating_sub(self.operations() + 1)
+    }
+
+    /// Returns how many operations the bottom level answers.
+    pub fn lifetime(&self) -> u64 {
+        self.hierarchy.plan.period(self.hierarchy.plan.levels - 1)
+    }
+
+    /// Returns how many operations have been served or replayed.
+    pub fn operations(&self) -> u64 {
+        self.hierarchy.queries
+    }
+
+    /// Returns the present content, to be drained later.
+    pub fn freeze(&self) -> Frozen {
+        Frozen(Self { hierarchy: self.hierarchy.clone(), ..*self })
+    }
+
+    /// Returns two words: the number of entries, and the number that `open` was given, rounded up to a twentieth
+    /// of the capacity.
+    pub fn count(&self, engine: &mut Rep3) -> Result<Replicated> {
+        let step = |at: usize| (at * self.shape.capacity).div_ceil(COUNT_STEPS);
+        let mut numbers: Vec<_> = (0..COUNT_STEPS)
+            .map(|at| numbers::public(engine, step(at) as i128) - self.first_entries)
+            .collect();
+        numbers.push(self.entries);
+        Rounds::run(engine, numbers.len(), async |rounds| {
+            let planes = numbers::to_binary(rounds, numbers, COUNT_BITS).await;
+            let exceeded = (0..COUNT_STEPS)
+                .map(|at| planes[COUNT_BITS - 1].lane(at).within((step(at) ^ step(at + 1)) as u64));
+            Ok(Bits::join(&[Bits::of(&rounds.rows(&planes))[COUNT_STEPS], xor_all(exceeded)]))
+        })
     }
 
     /// Carries out operations, of which each party has one XOR share. Every string of bits is a
@@ -80,25 +128,54 @@ impl Records {
         let operations = engine.reshare(parts)?;
         let mut served = Served::default();
         let mut done = 0;
-        while let Some(pass) = self.next_pass(&operations, done) {
-            let count = pass.words() / shape.stride();
-            let writes = pass.map(|pass| {
-                let mut bits = bit_column(pass, shape.stride(), shape.flag_bit(WRITES));
-                (0..count).for_each(|at| {
-                    bits[at / 64] &= !(u64::from(!may_write[done + at]) << (at % 64))
-                });
-                bits
+        while let Some(pass) = self.next_pass(&operations, shape.operation_words(), done) {
+            let count = pass.words() / shape.operation_words();
+            let part = |words: std::ops::Range<usize>| {
+                pass.map(|pass| columns(pass, shape.operation_words(), words.clone()))
+            };
+            let [keys, records] = shape.split(&part(0..shape.stride()));
+            let operands = part(shape.stride()..shape.operation_words());
+            let flags = part(shape.stride() - 1..shape.stride()).map(|flags| {
+                flags
+                    .iter()
+                    .zip(&may_write[done..])
+                    .map(|(&flags, &may)| flags * u64::from(may))
+                    .collect()
             });
-            let [keys, records] = shape.split(&pass);
-            let fetched = self.fetch(engine, keys.clone())?;
-            let puts = engine.and_words(&writes, &shape.present(&pass))?;
-            let refused = self.refuse(engine, &fetched, &puts)?;
-            let [mut found, left] = self.apply(engine, fetched, &(writes ^ &refused), records)?;
-            found.update(&refused, |found, refused| {
-                let flags = found.iter_mut().skip(shape.words - 1).step_by(shape.words);
-                flags.enumerate().for_each(|(at, flags)| *flags ^= REFUSED & bit_mask(refused, at));
+            let mut fetched = self.fetch(engine, keys.clone())?;
+            let present = self.holds_entry(&fetched.values);
+            let free = numbers::public(engine, shape.capacity as i128) - self.entries;
+            let Decision { change, writes, flags, sums } =
+                Rounds::run(engine, count, async |rounds| {
+                    let (same, firsts) =
+                        (Bits::of(fetched.repeats.lines()), Bits::of(&fetched.repeats.firsts)[0]);
+                    let flags = rounds.planes(&flags, 64);
+                    Pass {
+                        rounds,
+                        shape,
+                        flags,
+                        asked: &records,
+                        operands: &operands,
+                        found: &fetched.values,
+                        same,
+                        firsts,
+                        free,
+                    }
+                    .decide()
+                    .await
+                })?;
+            fetched.values ^= &fetched.repeats.spread(engine, change)?;
+            let [found, left] = self.apply(engine, fetched, present, &writes, records)?;
+            let mut answers = sums.zip(&shape.values(&found), |sums, values| {
+                let both = sums.chunks(1).zip(values.chunks(shape.value_words()));
+                both.flat_map(|(sum, value)| sum.iter().chain(value)).copied().collect()
             });
-            served.answers.append(&found);
+            answers.update(&flags, |answers, flags| {
+                let lasts =
+                    answers.chunks_mut(shape.answer_words()).flat_map(|answer| answer.last_mut());
+                lasts.zip(flags).for_each(|(last, flags)| *last ^= flags);
+            });
+            served.answers.append(&answers);
             served.changes.append(&shape.join(&keys, &left));
             done += count;
         }
@@ -108,11 +185,12 @@ impl Records {
     /// Applies the changes of earlier batches.
     pub fn replay(&mut self, engine: &mut Rep3, changes: &Replicated) -> Result<()> {
         let mut done = 0;
-        while let Some(pass) = self.next_pass(changes, done) {
+        while let Some(pass) = self.next_pass(changes, self.shape.stride(), done) {
             let count = pass.words() / self.shape.stride();
             let [keys, records] = self.shape.split(&pass);
             let fetched = self.fetch(engine, keys)?;
-            self.apply(engine, fetched, &ones(engine, count), records)?;
+            let present = self.holds_entry(&fetched.values);
+            self.apply(engine, fetched, present, &ones(engine, count), records)?;
             done += count;
         }
         Ok(())
@@ -125,9 +203,8 @@ impl Records {
         self.shape.compact(engine, rows, bound)
     }
 
-    fn next_pass(&self, rows: &Replicated, done: usize) -> Option<Replicated> {
-        let stride = self.shape.stride();
-        let count = self.hierarchy.room().min(rows.words() / stride - done);
+    fn next_pass(&self, rows: &Replicated, stride: usize, done: usize) -> Option<Replicated> {
+        let count = self.hierarchy.room().min(LANES).min(rows.words() / stride - done);
         (count > 0).then(|| rows.slice(done * stride..(done + count) * stride))
     }
 
@@ -138,60 +215,30 @@ impl Records {
     }
 
     fn holds_entry(&self, records: &Replicated) -> Replicated {
-        records.map(|records| bit_column(records, self.shape.words, 64 * self.shape.words - 1))
-    }
-
-    /// Returns a bit for each operation, which is set if it is a put that finds no room. New keys
-    /// claim room in the order of their first occurrence, and what a pass deletes is free only
-    /// after that pass.
-    fn refuse(
-        &self,
-        engine: &mut Rep3,
-        fetched: &Fetched,
-        puts: &Replicated,
-    ) -> Result<Replicated> {
-        let repeats = &fetched.repeats;
-        let count = fetched.values.words() / self.shape.words;
-        // A key claims room at its first occurrence, if it is absent and any operation puts it.
-        let mut terms = repeats.any(engine, puts)?;
-        terms.append(&engine.not(&self.holds_entry(&fetched.values)));
-        terms.append(&repeats.firsts);
-        let claims = engine.all(terms, count.div_ceil(64))?;
-
-        let mut free = counting::public(engine, self.shape.capacity).wrapping_sub(self.entries);
-        let mut left = counting::summands(engine, &claims, count)?;
-        for claim in &mut left {
-            free = free.wrapping_sub(*claim);
-            *claim = free;
-        }
-        let overdrawn = counting::are_negative(engine, &left)?;
-        let denied = engine.and_words(&claims, &overdrawn)?;
-        let denied = repeats.spread_bits(engine, denied)?;
-        engine.and_words(&denied, puts)
+        records.map(|records| bit_column(records, self.shape.words(), 64 * self.shape.words() - 1))
     }
 
     /// Carries out the writes, and keeps count of the entries. The count changes by what each key's
-    /// last operation leaves, less what its first one found.
+    /// last operation leaves, less what was `present` for its first one.
     fn apply(
         &mut self,
         engine: &mut Rep3,
         fetched: Fetched,
+        mut present: Replicated,
         writes: &Replicated,
         records: Replicated,
     ) -> Result<[Replicated; 2]> {
-        let mut present = self.holds_entry(&fetched.values);
         let mut counted = fetched.repeats.firsts.clone();
         counted.append(&fetched.repeats.lasts);
         let [found, left] = self.hierarchy.resolve(engine, fetched, writes, records)?;
         present.append(&self.holds_entry(&left));
         let counted = engine.and_words(&counted, &present)?;
 
-        let count = found.words() / self.shape.words;
-        let line = 32 * counted.words();
-        let summands = counting::summands(engine, &counted, line + count)?;
-        let before = counting::sum(&summands[..count]);
-        let after = counting::sum(&summands[line..]);
-        self.entries = self.entries.wrapping_add(after).wrapping_sub(before);
+        let count = found.words() / self.shape.words();
+        let summands =
+            numbers::summands(engine, counted, 2 * count, |at| at % count + at / count * LANES)?;
+        self.entries +=
+            summands[count..].iter().sum::<Number>() - summands[..count].iter().sum::<Number>();
         Ok([found, left])
     }
 }
@@ -200,4 +247,13 @@ impl Records {
 fn ones(engine: &Rep3, count: usize) -> Replicated {
     let word = |word: usize| !(!0u64).unbounded_shl((count - 64 * word).min(64) as u32);
     engine.public((0..count.div_ceil(64)).map(word).collect())
+}
+
+/// Returns this party's fresh XOR share of content, in which the rows without an entry are zeros.
+pub fn export(engine: &mut Rep3, shape: RecordShape, content: &Replicated) -> Vec<u64> {
+    let rows = content.words() / shape.stride();
+    let mut part = engine
+        .compute_locally(rows, || mask_rows(content, shape.stride(), &shape.present(content)));
+    engine.blind(&mut part);
+    part
 }

@@ -96,7 +96,7 @@ impl Subject {
         match self.leak {
             Some(Leak::AnsweredFromCache) if is_recent => {}
             Some(Leak::JoinedRead) if is_joined() => {
-                drop(wait_until(|| !is_joined(), Duration::MAX))
+                wait_until(|| !is_joined(), Duration::MAX);
             }
             _ => {
                 *self.under_way.lock() = Some(block);
