@@ -3,7 +3,7 @@
 VENV := .venv
 NODE_MODULES := clients/js/node_modules/.package-lock.json
 
-.PHONY: test tools lint bench check-install fuzz soak soak-schedules
+.PHONY: test tools lint bench dist check-install check-macos fuzz soak soak-schedules
 
 test: $(NODE_MODULES) $(VENV)/test
 	cargo build --workspace --all-targets --locked
@@ -28,7 +28,21 @@ soak-schedules:
 soak: soak-schedules
 	cargo test --workspace --locked --bench soak
 
-check-install:
+# Makes a wheel and an archive of the command in dist/. They need a C library as new as this machine's, and no Rust.
+dist: $(VENV)/bin/pip
+	rm -rf dist
+	$(VENV)/bin/pip wheel --quiet --no-deps --wheel-dir dist .
+	cargo build --release --locked
+	python3 scripts/pack.py target/release/veilram dist
+
+# Type-checks all but the mount. The dependencies' C is not compiled, since that would need Apple's tools.
+MACOS := aarch64-apple-darwin
+check-macos:
+	rustup target add $(MACOS)
+	CC_aarch64_apple_darwin=$(CURDIR)/scripts/no_cc.sh AR_aarch64_apple_darwin=$(CURDIR)/scripts/no_cc.sh SDKROOT=/ \
+		cargo check --locked --target $(MACOS) --workspace --exclude veilram-mount --exclude veilram-testkit
+
+check-install: dist
 	python3 scripts/check_install.py
 
 $(NODE_MODULES): clients/js/package-lock.json

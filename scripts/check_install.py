@@ -1,4 +1,4 @@
-"""Installs the last commit in each of five ways, outside the checkout, and runs a job from each."""
+"""Installs from `make dist` and from the last commit, outside the checkout, and runs a job from each."""
 
 import json
 import os
@@ -110,6 +110,20 @@ def with_cargo(folder: Path) -> None:
             server.wait()
 
 
+def from_dist(scratch: Path) -> None:
+    """Rust is off the path meanwhile."""
+    path = os.environ["PATH"]
+    folders = [folder for folder in path.split(os.pathsep) if not Path(folder, "cargo").exists()]
+    os.environ["PATH"] = os.pathsep.join(folders)
+    [wheel], [archive] = (ROOT.glob(f"dist/veilram-*.{kind}") for kind in ("whl", "tar.gz"))
+    with_pip(scratch / "wheel", str(wheel))
+    print(f"ok: {wheel.name}", flush=True)
+    run(scratch / "archive", "tar", "--extract", "--strip-components=1", "--file", archive)
+    main_job(scratch / "archive", scratch / "archive/veilram")
+    print(f"ok: {archive.name}", flush=True)
+    os.environ["PATH"] = path
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
@@ -117,10 +131,7 @@ def main() -> None:
         os.environ.pop("PYTHONPATH", None)
         # The builds share their dependencies.
         os.environ.setdefault("CARGO_TARGET_DIR", str(ROOT / "target"))
-        run(scratch, sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", ROOT)
-        [wheel] = scratch.glob("veilram-*-abi3-*.whl")
-        with_pip(scratch / "wheel", str(wheel))
-        print(f"ok: {wheel.name}", flush=True)
+        from_dist(scratch)
         with_pip(scratch / "git", f"git+{URL}")
         print("ok: pip install git+URL", flush=True)
         with_cargo(scratch / "cargo")

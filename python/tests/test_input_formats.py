@@ -64,7 +64,7 @@ def test_a_workbook_arrives_as_it_is_seen(table_servers):
         (777, "General", "12345678901234567891"),
         (501, "00000", "00501"),
         (0.1 + 0.2, "General", "0.3"),
-        (1200.5, '"$"#,##0.00', "1200.50"),
+        (1200.5, '"$"#,##0.00', "$1200.50"),
         (0.075, "0.0%", "7.5%"),
         (datetime.date(2024, 2, 29), "dd/mm/yyyy", "2024-02-29"),
         (datetime.datetime(2024, 1, 5, 13, 30), "m/d/yy h:mm", "2024-01-05 13:30:00"),
@@ -96,6 +96,9 @@ def test_what_a_workbook_leaves_open_is_refused():
     ]:
         workbook([["name", "amount"], *(["x", cell] for cell in cells)]).save("book.xlsx")
         refuses(total("book.xlsx", 0, 1), cause)
+    formats = {"A2": '"$"#,##0.00', "A3": "[$€-407]#,##0.00"}
+    workbook([["amount"], [1], [2]], formats).save("book.xlsx")
+    refuses(total("book.xlsx", 0, 1), "an earlier one in $")
     book = workbook([["name", "amount"], ["a", 1.234], ["b", None], [], ["c", 2]])
     book.create_sheet("Other").append(["amount"])
     book.save("book.xlsx")
@@ -115,7 +118,9 @@ def test_an_opendocument_workbook_keeps_what_its_formats_add(table_servers):
 
     cells = {
         "00501": cell("00501", valuetype="float", value="501"),
-        "1200.50": cell("1.200,50 €", valuetype="currency", value="1200.5"),
+        "00000": cell("00000", valuetype="float", value="0"),
+        "012.345-6": cell("012.345-6", valuetype="float", value="123456"),
+        "1200.50 €": cell("1.200,50 €", valuetype="currency", value="1200.5"),
         "3.125": cell("3,1", valuetype="float", value="3.125"),
         "7%": cell("7 %", valuetype="percentage", value="0.07"),
         "2024-02-29": cell("29.02.24", valuetype="date", datevalue="2024-02-29"),
@@ -180,5 +185,10 @@ def test_limits_hold_after_unpacking():
     whole[size : size + 4] = (3 << 30).to_bytes(4, "little")
     Path("book.xlsx").write_bytes(whole)
     refuses(total("book.xlsx", 0), "2 GiB")
+
+
+def test_what_parquet_has_rounded_or_nested_is_refused():
+    pandas.DataFrame({"amount": [1234567890123456789, None]}).to_parquet("t.parquet")
+    refuses(total("t.parquet", 0), "long number")
     pandas.DataFrame({"amount": [[1, 2]]}).to_parquet("t.parquet")
     refuses(total("t.parquet", 0), "holds lists")

@@ -491,7 +491,8 @@ function decodeAnswer(sizes, answer) {
     full: has(32),
     readOnly: has(16),
     failed: has(8),
-    overflowed: has(4)
+    overflowed: has(4),
+    crowded: has(2)
   };
 }
 async function decodeRow(sizes, row) {
@@ -738,6 +739,10 @@ var BaseTable = class {
     }
     this.#checkKey(key);
     const answer = await this.#writeOne([key, { kind: "add", amount: BigInt(amount) }]);
+    if (answer.crowded) {
+      const cause = "concurrent adds to this key overflowed, so this one was not tried";
+      throw new VeilramError("bad-input", `${cause}; nothing changed`);
+    }
     if (answer.failed) {
       const cause = answer.overflowed ? "the sum would overflow" : "the value is no decimal integer";
       throw new VeilramError("bad-input", `${cause}; nothing changed`);
@@ -1039,6 +1044,10 @@ async function saveAll(table) {
     const saved = entries.filter(([, value], index) => found[index] === value);
     return `${saved.length} of the ${entries.length} keys have your value.`;
   });
+  for (const [key, value] of entries) {
+    seen.set(key.normalize(), new TextEncoder().encode(value));
+  }
+  showStored(null);
   elements.entries.value = "";
   return `Saved ${entries.length} ${entries.length === 1 ? "key" : "keys"}.`;
 }

@@ -1,7 +1,7 @@
 // What the page's buttons do. Each action makes one request, and gives the sentence that reports it.
 //
-// A write takes effect only if the key still has the value that was last seen here. So nothing is
-// replaced unseen, and every change can be undone.
+// A save or a delete takes effect only if the key still has the value that was last seen here. So it
+// replaces nothing unseen, and can be undone.
 
 import { VeilramError } from "../src/error.js";
 import type { Content } from "../src/records.js";
@@ -119,6 +119,10 @@ async function saveAll(table: Table): Promise<string> {
     const saved = entries.filter(([, value], index) => found[index] === value);
     return `${saved.length} of the ${entries.length} keys have your value.`;
   });
+  for (const [key, value] of entries) {
+    seen.set(key.normalize(), new TextEncoder().encode(value));
+  }
+  showStored(null);
   elements.entries.value = "";
   return `Saved ${entries.length} ${entries.length === 1 ? "key" : "keys"}.`;
 }

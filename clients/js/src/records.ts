@@ -27,6 +27,8 @@ export interface Answer {
   readonly readOnly: boolean;
   readonly failed: boolean;
   readonly overflowed: boolean;
+  /** Whether the add was not tried, because concurrent ones had overflowed. */
+  readonly crowded: boolean;
 }
 
 const HASH_BYTES = 16;
@@ -110,6 +112,7 @@ export function decodeAnswer(sizes: Sizes, answer: Bytes): Answer {
     readOnly: has(0x10),
     failed: has(0x08),
     overflowed: has(0x04),
+    crowded: has(0x02),
   };
 }
 

@@ -90,6 +90,10 @@ export abstract class BaseTable {
     }
     this.#checkKey(key);
     const answer = await this.#writeOne([key, { kind: "add", amount: BigInt(amount) }]);
+    if (answer.crowded) {
+      const cause = "concurrent adds to this key overflowed, so this one was not tried";
+      throw new VeilramError("bad-input", `${cause}; nothing changed`);
+    }
     if (answer.failed) {
       const cause = answer.overflowed ? "the sum would overflow" : "the value is no decimal integer";
       throw new VeilramError("bad-input", `${cause}; nothing changed`);

@@ -21,7 +21,7 @@ test("operations are encoded as in the vectors", async () => {
 test("answers are decoded as in the vectors", () => {
   assert.ok(vectors.answers.length > 0);
   for (const { parts, value, sum, existed, full, read_only: readOnly, failed, ...rest } of vectors.answers) {
-    const expected = { value: bytes(value), sum: BigInt(sum), existed, full, readOnly, failed, overflowed: false };
+    const expected = { value: bytes(value), sum: BigInt(sum), existed, full, readOnly, failed, overflowed: false, crowded: false };
     assert.deepEqual(decodeAnswer(sizes(rest), combine(parts.map(bytes))), expected);
   }
 });

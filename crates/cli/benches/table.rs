@@ -42,10 +42,11 @@ fn restart(trio: &mut Trio, what: &str) {
     println!("| Restart {what} | {:.1} s |", start.elapsed().as_secs_f64());
 }
 
-/// Each client has its own rows, and makes one operation at a time, half of them puts.
-fn operate(client: &Client, versions: &mut [u64], clients: usize, operations: usize) {
+/// Each thread has its own rows, and makes one operation at a time, half of them puts.
+fn operate(connected: &[Client], versions: &mut [u64], clients: usize, operations: usize) {
     let (start, share) = (Instant::now(), versions.len() / clients);
     let work = |number: usize, versions: &mut [u64]| {
+        let client = &connected[number % connected.len()];
         let mut random = Stream::seeded((number + operations) as u64);
         let one = |_| {
             let (at, start) = (random.below(share as u32) as usize, Instant::now());
@@ -67,13 +68,37 @@ fn operate(client: &Client, versions: &mut [u64], clients: usize, operations: us
         threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
     });
     times.sort();
+    let how = if connected.len() < clients { " threads of one client" } else { "" };
     let rate = times.len() as f64 / start.elapsed().as_secs_f64();
     let [median, high, most] =
         [50, 99, 100].map(|percent| times[(times.len() - 1) * percent / 100].as_secs_f64() * 1e3);
     println!(
-        "| {} operations by {clients} | {rate:.0} a second; {median:.1} ms (median), {high:.1} ms (99%), {most:.0} ms (slowest) |",
+        "| {} operations by {clients}{how} | {rate:.0} a second; {median:.1} ms (median), {high:.1} ms (99%), {most:.0} ms (slowest) |",
         times.len()
     );
+}
+
+/// Exports while the threads write, and checks that a new table which loads the export gives the same one.
+fn export(trio: &Trio, client: &[Client], versions: &mut [u64]) {
+    trio.allow("owner", "--export");
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let start = Instant::now();
+            trio.machine.run("table export owner first");
+            println!(
+                "| Export them, beside the next line's operations | {:.1} s |",
+                start.elapsed().as_secs_f64()
+            );
+        });
+        operate(client, versions, 64, versions.len() / 10);
+    });
+    let copy = Trio::started(versions.len() as u64, VALUE_SIZE);
+    copy.allow("owner", "--export");
+    copy.machine.copy(trio.machine.path("first"), "first");
+    copy.machine.run("table load owner first --exported");
+    copy.machine.run("table export owner second");
+    let lines = copy.machine.shell("sort first > a; sort second | cmp - a && wc -l < a");
+    assert_eq!(lines.trim(), versions.len().to_string());
 }
 
 fn main() {
@@ -86,9 +111,9 @@ fn main() {
     load(&trio, "", &format!("Load {rows} rows"));
     restart(&mut trio, "after the load");
 
-    let (client, mut versions) = (trio.client("client"), vec![0; rows as usize]);
+    let (client, mut versions) = ([trio.client("client")], vec![0; rows as usize]);
     operate(&client, &mut versions, 1, 3000);
-    // Long enough to pass a snapshot, and to end shortly before the next.
+    // This is long enough to pass a snapshot.
     let before = trio.metric(0, "operations_total");
     operate(&client, &mut versions, 64, rows as usize / 2);
     let stored = trio.machine.json("table status s0")["servers"][0]["stored_bytes"].take();
@@ -101,6 +126,9 @@ fn main() {
     );
     restart(&mut trio, "with that log");
     operate(&client, &mut versions, 64, 6400);
+    let clients: Vec<_> = (0..64).map(|_| trio.client("client")).collect();
+    operate(&clients, &mut versions, 64, rows as usize / 3);
+    export(&trio, &client, &mut versions);
     load(&trio, "", "Load them again, over the full table");
     restart(&mut trio, "after the load");
 }

@@ -6,9 +6,12 @@ mod audit;
 mod bench;
 mod dialect;
 mod excludes;
+mod help;
 mod hints;
 mod keygen;
 mod library;
+mod logs;
+mod monitor;
 mod mpc;
 mod output;
 mod secret;
@@ -20,8 +23,9 @@ mod vault;
 use std::ffi::OsString;
 use std::io::Write;
 use std::sync::OnceLock;
+use std::time::Instant;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use output::Output;
 use veilram_error::{Error, Result};
 use veilram_system::machine;
@@ -35,9 +39,12 @@ static COMMAND_LINE: OnceLock<Vec<OsString>> = OnceLock::new();
 struct Cli {
     #[command(subcommand)]
     part: Part,
-    /// Print the result as one JSON object
+    /// Print the result, or the failure, as one JSON object
     #[arg(long, global = true)]
     json: bool,
+    /// Log to standard error, and with -vv in detail; VEILRAM_LOG=info or debug does the same
+    #[arg(short, long, global = true, action = clap::ArgAction::Count)]
+    verbose: u8,
 }
 
 const EXIT_CODES: &str = "Exit codes: 0 done, 1 other failure, 2 bad usage or input, 3 not found, \
@@ -69,22 +76,53 @@ enum Part {
     Bench(bench::Args),
     /// Run a scheme's leak test: exit 0 if it finds no leak, and 5 if it does
     Audit(audit::Args),
+    /// Print a shell's script for completing this command
+    Completions(help::Completions),
+    /// Write the man pages to a folder
+    Man(help::Man),
 }
 
 /// Runs the command, and returns its exit code. `launcher` is the program that is running it, with
 /// any arguments of its own.
 pub fn main(launcher: Vec<OsString>, arguments: Vec<OsString>) -> u8 {
     COMMAND_LINE.get_or_init(|| [launcher, arguments.clone()].concat());
-    let cli = Cli::parse_from(std::iter::once("veilram".into()).chain(arguments));
-    let output = Output { json: cli.json };
-    raise_open_file_limit();
-    let outcome = run(cli.part, output);
+    let wants_json = arguments.iter().take_while(|word| *word != "--").any(|word| word == "--json");
+    let matches =
+        Cli::command().try_get_matches_from(std::iter::once("veilram".into()).chain(arguments));
+    let code = match matches.and_then(|matches| Ok((Cli::from_arg_matches(&matches)?, matches))) {
+        Ok((cli, matches)) => run_and_report(cli, &matches),
+        Err(usage) => report_usage(&usage, Output { json: wants_json }),
+    };
     // A Rust executable flushes standard output as it exits, but the Python interpreter does not do
     // so for us.
     let _ = std::io::stdout().flush();
-    outcome
-        .inspect_err(|error| output::note(hints::with_hint(error)))
-        .map_or_else(|error| error.kind().exit_code(), |()| 0)
+    code
+}
+
+/// Prints the help, or what is wrong with the command line.
+fn report_usage(usage: &clap::Error, output: Output) -> u8 {
+    let _ = usage.print();
+    let text = usage.to_string();
+    let cause = text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
+    let error = Error::invalid(Vec::from_iter(cause.split_whitespace()).join(" "));
+    let _ = output.finish(usage.use_stderr().then_some(&error));
+    usage.exit_code() as u8
+}
+
+fn run_and_report(cli: Cli, matches: &clap::ArgMatches) -> u8 {
+    let (output, start) = (Output { json: cli.json }, Instant::now());
+    raise_open_file_limit();
+    let outcome = logs::start(cli.verbose).and_then(|()| {
+        let words = std::iter::successors(matches.subcommand(), |(_, rest)| rest.subcommand());
+        let command = Vec::from_iter(words.map(|(word, _)| word)).join(" ");
+        tracing::info!(command, version = env!("CARGO_PKG_VERSION"), "the command has begun");
+        run(cli.part, output)
+    });
+    let printed = output.finish(outcome.as_ref().err());
+    let failure = outcome.and(printed).err().inspect(|error| output::note(hints::with_hint(error)));
+    let exit = failure.map_or(0, |error| error.kind().exit_code());
+    tracing::info!(exit, time = ?start.elapsed(), "the command has ended");
+    exit
 }
 
 fn run(part: Part, output: Output) -> Result<()> {
@@ -101,13 +139,24 @@ fn run(part: Part, output: Output) -> Result<()> {
         Part::Keygen(args) => keygen::run(&args, output),
         Part::Bench(args) => bench::run(&args, output),
         Part::Audit(args) => audit::run(&args, output),
+        Part::Completions(args) => args.run(Cli::command(), output),
+        Part::Man(args) => args.run(Cli::command(), output),
     }
 }
 
 /// Keeps the keys out of core dumps, and from the user's other processes.
+#[cfg(target_os = "linux")]
 fn forbid_dumps() -> Result<()> {
     use rustix::process::{DumpableBehavior, set_dumpable_behavior};
     set_dumpable_behavior(DumpableBehavior::NotDumpable)
+        .map_err(|cause| Error::io("cannot turn core dumps off", cause.into()))
+}
+
+/// Keeps the keys out of core dumps.
+#[cfg(not(target_os = "linux"))]
+fn forbid_dumps() -> Result<()> {
+    use rustix::process::{Resource, Rlimit, setrlimit};
+    setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })
         .map_err(|cause| Error::io("cannot turn core dumps off", cause.into()))
 }
 

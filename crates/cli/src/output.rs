@@ -5,12 +5,16 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use veilram_error::{Error, ErrorKind, Result, Skipped};
 
 use crate::hints::with_hint;
 
 pub const READY: &str = "ready: ";
+
+/// The result in JSON waits here until the command ends, since a failure has to be in the same object.
+static RESULT: Mutex<Option<Value>> = Mutex::new(None);
 
 #[derive(Clone, Copy)]
 pub struct Output {
@@ -20,26 +24,33 @@ pub struct Output {
 impl Output {
     /// Prints a result on standard output, as JSON if `--json` was given and otherwise as text.
     pub fn result(self, json: &Value, text: impl Display) -> Result<()> {
-        print(if self.json { json.to_string() } else { text.to_string() })
+        if !self.json {
+            return print(text.to_string());
+        }
+        *RESULT.lock() = Some(json.clone());
+        Ok(())
     }
 
     /// Reports the end of a command whose only result is its effect: as JSON, or else in a message
     /// on standard error.
     pub fn done(self, json: &Value, message: impl Display) -> Result<()> {
         if self.json {
-            return print(json.to_string());
+            return self.result(json, "");
         }
         tell("", message);
         Ok(())
     }
 
-    /// Ends with `error`. With `--json`, that is printed beside what `json` says of it.
-    pub fn fail_with(self, mut json: Value, error: Error) -> Result<()> {
-        if self.json {
-            json["error"] = error_json(&error);
-            print(json.to_string())?;
+    /// Ends the command. With `--json`, this prints one object, with the result and the `error` if there are any.
+    pub fn finish(self, error: Option<&Error>) -> Result<()> {
+        let mut json = RESULT.lock().take();
+        if let Some(error) = error.filter(|_| self.json) {
+            let kind = error.kind();
+            json.take_if(|json| !json.is_object());
+            json.get_or_insert_default()["error"] =
+                json!({"kind": kind.name(), "message": with_hint(error), "exit": kind.exit_code()});
         }
-        Err(error)
+        json.map_or(Ok(()), |json| print(json.to_string()))
     }
 
     /// [`Self::done`] for a command that goes on past what it cannot do. Each entry that it left
@@ -75,11 +86,6 @@ impl Output {
         };
         Err(Error::new(ErrorKind::Incomplete, left_out))
     }
-}
-
-/// Returns what `--json` says of a failure.
-pub fn error_json(error: &Error) -> Value {
-    json!({"kind": error.kind().name(), "message": with_hint(error), "exit": error.kind().exit_code()})
 }
 
 /// Prints a line on standard output. It is no failure if the reader has seen enough and closed the

@@ -214,9 +214,9 @@ fn a_retry_that_the_servers_may_have_forgotten_is_refused() {
     for me in 0..3 {
         let name = format!("s{me}/shares-0");
         let mut file = trio.machine.read(&name);
-        file[96..104].copy_from_slice(&(5u64 << 16).to_le_bytes());
-        let check = veilram_crypto::checksum(&file[80..120]);
-        file[120..136].copy_from_slice(&check[..16]);
+        file[120..128].copy_from_slice(&(5u64 << 16).to_le_bytes());
+        let check = veilram_crypto::checksum(&file[104..144]);
+        file[144..160].copy_from_slice(&check[..16]);
         trio.machine.write(name, file);
     }
     trio.start_all();
@@ -243,7 +243,7 @@ fn loads_past_the_limit_are_told_why() {
     let client = trio.client("client");
     let staged = |_| {
         let mut load = client.load(Default::default()).unwrap();
-        (0..45_000).for_each(|row| load.add(row, &row.to_string(), b"").unwrap());
+        (0..45_000).for_each(|row| load.add(row, &*row.to_string(), b"").unwrap());
         load
     };
     let outcomes = [0; 3].map(staged).map(|load| load.finish(true));

@@ -32,7 +32,7 @@ impl Check {
         if !damage.is_empty() {
             damaged_files.iter().for_each(|name| note(format_args!("damaged: {name}")));
             let error = Error::tampered(format!("there is damage in {}", damage.join("; and in ")));
-            return output.fail_with(json, error);
+            return output.result(&json, "").and(Err(error));
         }
         let also = if has_checked_partitions { " and the partitions are" } else { " is" };
         let size = HumanBytes(bytes);

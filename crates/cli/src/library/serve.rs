@@ -1,22 +1,24 @@
 //! `library serve`.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use veilram_attestation::QuoteSource;
-use veilram_error::{Error, Result};
+use veilram_error::{Error, ErrorKind, Result};
 use veilram_http::CertificateFiles;
 use veilram_library::{Address, AttestedGateway, Gateway, PrivateFolder, Resources, serve_page};
 use veilram_tls::Listener;
 
 use super::store::open_store;
+use crate::monitor::MonitorArgs;
 use crate::output::{announce, note, with_progress};
 use crate::signals::{on_termination, on_termination_or_reload};
 use crate::{address_file, units};
 
+const METRICS_PREFIX: &str = "veilram_library";
 const RELOAD_POLL: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
@@ -59,6 +61,8 @@ pub struct Serve {
     /// With --attest, the library's store [default: DIR/store]
     #[arg(long, requires = "attest")]
     store: Option<PathBuf>,
+    #[command(flatten)]
+    monitor: MonitorArgs,
 }
 
 /// Parses the page's URL, and drops a slash at its end.
@@ -104,9 +108,15 @@ impl Serve {
         if self.rebuild {
             folder.give_up_partitions()?;
         }
-        let store = open_store(&folder.store()?, timeout, false)?;
+        let store = self.monitor.watch(open_store(&folder.store()?, timeout, false)?);
         let (listener, host) = self.bind()?;
         let bound = listener.socket_address()?;
+        let ready_gateway = Arc::new(OnceLock::<Arc<Gateway>>::new());
+        let watched = ready_gateway.clone();
+        let starting = || Err(Error::new(ErrorKind::Unreachable, "the gateway is starting"));
+        let check_health =
+            move || watched.get().map_or_else(starting, |gateway| gateway.check_health());
+        let _monitor = self.monitor.start(METRICS_PREFIX, listener.counts(), check_health)?;
         let is_stopped = Arc::new(AtomicBool::new(false));
         let stopper = listener.stopper()?;
         let flag = is_stopped.clone();
@@ -129,6 +139,7 @@ impl Serve {
             Err(_) if is_stopped.load(Relaxed) => return Ok(()),
             opened => Arc::new(opened?),
         };
+        ready_gateway.get_or_init(|| gateway.clone());
 
         let mut ready = match gateway.round_reads() {
             Some(reads) => format!("serving on {bound}, in rounds of {reads} reads"),
@@ -175,7 +186,11 @@ impl Serve {
             )));
         }
         let own_store = || std::path::Path::new(".").join(&self.dir).join("store");
-        let store = open_store(&self.store.clone().unwrap_or_else(own_store), timeout, false)?;
+        let store = self.monitor.watch(open_store(
+            &self.store.clone().unwrap_or_else(own_store),
+            timeout,
+            false,
+        )?);
         let (listener, host) = self.bind()?;
         address_file::write(&self.address_file, &Address::without_owner(&host))?;
         let file = self.address_file.clone();
@@ -192,6 +207,10 @@ impl Serve {
             on_provision,
         );
         let gateway = Arc::new(gateway?);
+        let watched = gateway.clone();
+        let _monitor = self
+            .monitor
+            .start(METRICS_PREFIX, listener.counts(), move || watched.gateway()?.check_health())?;
         let stopper = listener.stopper()?;
         on_termination(move || stopper.stop())?;
         announce(format_args!(

@@ -87,6 +87,9 @@ pub struct Export {
 
 impl Export {
     pub fn run(self, output: Output) -> Result<()> {
+        if output.json && is_stdout(&self.file) {
+            return Err(Error::invalid("--json and the export cannot share standard output"));
+        }
         let guard = Guard::default().protect(&self.connection.client, "the client's file");
         let destination = Destination::open(&self.file, self.force, guard)?;
         signals::remove_partial_copies_on_signal()?;

@@ -31,6 +31,7 @@ impl Args {
         let (stop, stopped) = mpsc::channel();
         signals::on_termination(move || stop.send(()).unwrap_or_default())?;
         output.result(&json!({"url": page.link}), &page.link)?;
+        output.finish(None)?;
         announce("open this link in a browser on this machine; Ctrl-C ends the page");
         // Other users can see a program's arguments, so the browser gets the link through a private file.
         let wants_browser = !self.no_open && std::io::stdout().is_terminal();

@@ -7,6 +7,7 @@ mod flags;
 mod get;
 mod list;
 mod members;
+#[cfg(target_os = "linux")]
 mod mount;
 mod names;
 mod own;
@@ -62,6 +63,7 @@ enum Command {
     /// Make a folder
     Mkdir(names::MakeFolder),
     /// Show the vault as a folder, for ordinary programs to use
+    #[cfg(target_os = "linux")]
     Mount(mount::Mount),
     /// Serve a folder or a bucket to several machines at once; needs no password
     ///
@@ -112,6 +114,7 @@ pub fn run(args: Args, output: Output) -> Result<()> {
         Command::Rm(command) => command.run(&session),
         Command::Mv(command) => command.run(&session),
         Command::Mkdir(command) => command.run(&session),
+        #[cfg(target_os = "linux")]
         Command::Mount(command) => command.run(&session),
         Command::Serve(command) => command.run(&session),
         Command::Check(command) => command.run(&session),

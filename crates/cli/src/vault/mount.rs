@@ -130,7 +130,7 @@ fn start_daemon(password: &[u8]) -> Result<()> {
             .env(DETACHED, "1")
             .env_remove("VEILRAM_PASSWORD")
             .stdin(Stdio::piped())
-            .stdout(Stdio::null())
+            .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .spawn()?;
         // If the child has ended already, its message says why.
@@ -142,7 +142,9 @@ fn start_daemon(password: &[u8]) -> Result<()> {
                 return Ok(());
             }
         }
-        std::process::exit(child.wait()?.code().filter(|&code| code != 0).unwrap_or(1))
+        let ended = child.wait_with_output()?;
+        io::stdout().write_all(&ended.stdout)?;
+        std::process::exit(ended.status.code().filter(|&code| code != 0).unwrap_or(1))
     };
     start().map_err(|cause| Error::io("cannot start the mount's process", cause))
 }

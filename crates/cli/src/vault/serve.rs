@@ -12,6 +12,7 @@ use veilram_vault::state_dir;
 
 use super::session::Session;
 use crate::address_file;
+use crate::monitor::MonitorArgs;
 use crate::output::{announce, note};
 use crate::signals::on_termination;
 
@@ -28,6 +29,8 @@ pub struct Serve {
     /// What clients connect to, if that is not --listen
     #[arg(long, value_name = "HOST:PORT")]
     advertise: Option<String>,
+    #[command(flatten)]
+    monitor: MonitorArgs,
 }
 
 impl Serve {
@@ -47,7 +50,15 @@ impl Serve {
             Some(path) => Identity::load(path)?,
             None => own_identity(&location)?,
         };
-        let server = Server::bind(store, identity.clone(), &self.listen, session.connect.timeout)?;
+        let server = Server::bind(
+            self.monitor.watch(store.clone()),
+            identity.clone(),
+            &self.listen,
+            session.connect.timeout,
+        )?;
+        let _monitor = self
+            .monitor
+            .start("veilram_vault", server.counts(), move || store.list("").map(drop))?;
         let bound = server.socket_address()?;
         let host = address_file::advertised(self.advertise.as_deref(), &self.listen, bound)?;
         address_file::write(&self.address_file, &Address::of(&identity, host).to_text())?;

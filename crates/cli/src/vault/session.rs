@@ -96,7 +96,9 @@ impl Session {
     }
 
     pub fn unlock_blocks(&self, at: &Location, secret: Secret<'_>) -> Result<Vault> {
-        Vault::open(self.server(at)?, secret, self.settings(at)?)
+        let vault = Vault::open(self.server(at)?, secret, self.settings(at)?)?;
+        tracing::info!(block_size = vault.block_size(), is_shared = vault.is_shared(), time = ?self.start.elapsed(), "the vault is open");
+        Ok(vault)
     }
 
     pub fn open(&self, at: &Location) -> Result<VaultFiles> {

@@ -13,6 +13,8 @@ use veilram_error::{Error, ErrorKind};
 pub const JSON: &str = "application/json";
 /// The content type of plain bytes.
 pub const BINARY: &str = "application/octet-stream";
+/// The content type of metrics for Prometheus.
+pub const METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 const BODY_TIME: Duration = Duration::from_secs(60);
 
 /// An answer other than 200.

@@ -265,7 +265,7 @@ fn json_lines() {
     ] {
         refuses(file("jsonl", format!("{{\"k\":0}}\n{second}\n")), None, cause);
     }
-    refuses(file("txt", "[\n{\"k\":1}\n]"), None, "line 1: this is not a JSON object");
+    refuses(file("txt", "[\n{\"k\":1}, 7\n]"), None, "line 2: this is not a JSON object");
     refuses(file("jsonl", "{}"), None, "line 1: the object is empty");
 }
 

@@ -11,7 +11,7 @@ mod stream;
 pub use accepting::{ACCEPT_PAUSE, AcceptWarnings, widen_backlog};
 pub use address::is_host_and_port;
 pub use identity::{Identity, PublicKey};
-pub use listener::{ConnectionSlot, Listener, Stopper};
+pub use listener::{ConnectionCounts, ConnectionSlot, Listener, Stopper};
 pub use pins::Pins;
 pub use pipe::Pipe;
 pub use rustls::Error as TlsError;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -20,6 +21,8 @@ const MAX_CLIENTS: usize = 1024;
 const MAX_STRANGERS: usize = MAX_CLIENTS;
 /// While the server is short of descriptors or threads, a stranger keeps its own only this long.
 const STRANGER_TIME_IN_SHORTAGE: Duration = Duration::from_secs(2);
+/// Anybody can make a connection fail, so the log takes at most so many of them in a second.
+const LOGGED_FAILURES: u64 = 100;
 
 /// The open connections, by the order in which they came.
 #[derive(Default)]
@@ -27,6 +30,26 @@ struct Sockets {
     strangers: BTreeMap<u64, Stranger>,
     clients: BTreeMap<u64, Arc<TcpStream>>,
     is_stopped: bool,
+    counts: Arc<ConnectionCounts>,
+    /// When the current second of the log began, and how many connections have failed in it.
+    failures: Option<(Instant, u64)>,
+}
+
+/// What a listener has seen.
+#[derive(Default)]
+pub struct ConnectionCounts {
+    accepted: AtomicU64,
+    ended: AtomicU64,
+    failed: AtomicU64,
+}
+
+impl ConnectionCounts {
+    /// Returns how many connections are open, were accepted, and have failed.
+    pub fn get(&self) -> [u64; 3] {
+        let [ended, accepted, failed] =
+            [&self.ended, &self.accepted, &self.failed].map(|count| count.load(Relaxed));
+        [accepted.saturating_sub(ended), accepted, failed]
+    }
 }
 
 struct Stranger {
@@ -65,8 +88,13 @@ impl Listener {
         Ok(Stopper(Self(socket, self.1.clone())))
     }
 
+    /// Returns the counts of its connections, which it keeps up to date.
+    pub fn counts(&self) -> Arc<ConnectionCounts> {
+        self.1.lock().counts.clone()
+    }
+
     /// Accepts connections until it is stopped, and calls `converse` for each on a new thread.
-    /// While it cannot accept, it says why on standard error.
+    /// While it cannot accept, it says why on standard error. The error of a connection goes to the log.
     pub fn run(
         self,
         converse: impl Fn(TcpStream, &ConnectionSlot) -> io::Result<()> + Send + Sync + 'static,
@@ -77,7 +105,7 @@ impl Listener {
         for number in 0.. {
             // Without a free descriptor, `accept` fails even if nobody is waiting.
             let _ = poll(&mut [PollFd::new(&self.0, PollFlags::IN)], None);
-            let Some((socket, _)) = self.retry(&mut warnings, || self.0.accept()) else { break };
+            let Some((socket, peer)) = self.retry(&mut warnings, || self.0.accept()) else { break };
             let Some(copy) = self.retry(&mut warnings, || socket.try_clone()) else { break };
 
             let mut sockets = self.1.lock();
@@ -90,6 +118,7 @@ impl Listener {
             }
             let stranger = Stranger { socket: Arc::new(copy), accepted: Instant::now() };
             sockets.strangers.insert(number, stranger);
+            sockets.counts.accepted.fetch_add(1, Relaxed);
             drop(sockets);
             if is_full && max_strangers < MAX_STRANGERS {
                 warn(warnings.about_limit(max_strangers));
@@ -98,8 +127,15 @@ impl Listener {
             let converse = converse.clone();
             let slot = ConnectionSlot(number, self.1.clone());
             let serve = move || {
-                let _ = converse(socket, &slot);
+                tracing::debug!(%peer, "a connection has begun");
+                let failure = converse(socket, &slot).err().filter(|_| slot.count_failure());
                 slot.let_stranger_read();
+                // A log that nobody reads must not keep the connection's place.
+                drop(slot);
+                match failure {
+                    Some(cause) => tracing::warn!(%peer, "a connection has failed: {cause}"),
+                    None => tracing::debug!(%peer, "a connection has ended"),
+                }
             };
             if let Err(cause) =
                 std::thread::Builder::new().name("veilram-client".into()).spawn(serve)
@@ -181,6 +217,19 @@ impl ConnectionSlot {
         Ok(())
     }
 
+    /// Counts a failure, and returns whether it is to be logged. What the server's own stop cuts off is none.
+    fn count_failure(&self) -> bool {
+        let mut sockets = self.1.lock();
+        if sockets.is_stopped {
+            return false;
+        }
+        sockets.counts.failed.fetch_add(1, Relaxed);
+        sockets.failures.take_if(|(since, _)| since.elapsed() >= Duration::from_secs(1));
+        let (_, failures) = sockets.failures.get_or_insert((Instant::now(), 0));
+        *failures += 1;
+        *failures <= LOGGED_FAILURES
+    }
+
     /// Gives a refused stranger a moment to read why. Closing a socket with unread bytes would
     /// destroy the TLS alert that says so.
     fn let_stranger_read(&self) {
@@ -198,5 +247,6 @@ impl Drop for ConnectionSlot {
         let mut sockets = self.1.lock();
         sockets.strangers.remove(&self.0);
         sockets.clients.remove(&self.0);
+        sockets.counts.ended.fetch_add(1, Relaxed);
     }
 }

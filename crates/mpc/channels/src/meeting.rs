@@ -59,6 +59,7 @@ impl Meeting<'_> {
         let keys: String = self.peers.all().iter().map(|p| p.public_key.to_string()).collect();
         let list = hex::encode(&veilram_crypto::checksum(keys.as_bytes())[..8]);
         channels.agree(&format!("{} parties, with the list of keys {list}", channels.parties()))?;
+        tracing::info!(party = self.me, "the parties have met");
         let offers = channels.gather(&[offered_threads.min(MAX_THREADS) as u8])?;
         channels.flush()?;
         for _ in 1..offers.concat().into_iter().min().unwrap_or(1) {

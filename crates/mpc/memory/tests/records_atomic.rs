@@ -20,6 +20,7 @@ const PLAN: GigaPlan = GigaPlan {
 const FULL: u8 = 0x20;
 const FAILED: u8 = 0x08;
 const OVERFLOWED: u8 = 0x04;
+const CROWDED: u8 = 0x02;
 
 type Value = Option<Vec<u8>>;
 type Model = BTreeMap<u64, Vec<u8>>;
@@ -114,9 +115,10 @@ fn check(
     for ((key, operation), (sum, _, flags)) in both() {
         let Operation::Add(amount) = *operation else { continue };
         let expected = add(shape, before.get(key), amount).and_then(|_| {
-            let sum = add(shape, model.get(key), amount);
-            spoilt.extend(sum.is_err().then_some(*key));
-            if spoilt.contains(key) { Err(FAILED | OVERFLOWED) } else { sum }
+            if spoilt.contains(key) {
+                return Err(FAILED | CROWDED);
+            }
+            add(shape, model.get(key), amount).inspect_err(|_| spoilt.push(*key))
         });
         assert_eq!(
             (*sum, *flags),

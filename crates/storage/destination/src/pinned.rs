@@ -21,7 +21,10 @@ pub(crate) struct Pinned {
     descriptor: Option<OwnedFd>,
 }
 
+#[cfg(target_os = "linux")]
 const LOOK: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+#[cfg(not(target_os = "linux"))]
+const LOOK: OFlags = OFlags::CLOEXEC;
 
 fn path_to(descriptor: &OwnedFd) -> PathBuf {
     format!("/proc/self/fd/{}", descriptor.as_raw_fd()).into()
@@ -29,6 +32,11 @@ fn path_to(descriptor: &OwnedFd) -> PathBuf {
 
 impl Anchor {
     pub fn above(top: &Path) -> io::Result<Self> {
+        if cfg!(not(target_os = "linux")) && rustix::process::geteuid().is_root() {
+            return Err(io::Error::other(
+                "only on Linux can root safely write into a folder that is in use",
+            ));
+        }
         let folder = top.parent().unwrap_or(top).to_owned();
         let open = || openat(CWD, Path::new(".").join(&folder), LOOK, Mode::empty());
         let descriptor = rustix::process::geteuid().is_root().then(open).transpose()?;

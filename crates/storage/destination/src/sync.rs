@@ -22,11 +22,12 @@ pub(crate) fn sync_tree(top: &Path) -> io::Result<()> {
     match File::open(top) {
         Ok(file) if found.is_file() => file.sync_all(),
         // A sync of the whole file system never reaches one that FUSE serves.
-        Ok(_) if is_on_fuse(top) => {
+        #[cfg(target_os = "linux")]
+        Ok(folder) if !is_on_fuse(top) => Ok(rustix::fs::syncfs(folder)?),
+        Ok(_) => {
             fs::read_dir(top)?.try_for_each(|entry| sync_tree(&entry?.path()))?;
             sync_folder(top)
         }
-        Ok(folder) => Ok(rustix::fs::syncfs(folder)?),
         // The entry's mode may forbid opening it, and then only a sync of everything helps.
         Err(_) => {
             rustix::fs::sync();

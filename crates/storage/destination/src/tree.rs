@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{CWD, FileType, Mode, OFlags};
+use rustix::fs::{FileType, OFlags};
 use rustix::io::Errno;
 use veilram_error::{Error, Result, Skipped};
 use veilram_system::files::{cannot, close};
@@ -219,7 +219,13 @@ impl TreeWriter {
 
     /// Makes a pipe, a socket's name or a device.
     pub fn create_special(&mut self, below: &Path, kind: FileType, device: u32) -> Result<()> {
-        let make = |path: &Path| rustix::fs::mknodat(CWD, path, kind, Mode::RUSR, device.into());
+        #[cfg(target_os = "linux")]
+        let make = |path: &Path| {
+            rustix::fs::mknodat(rustix::fs::CWD, path, kind, rustix::fs::Mode::RUSR, device.into())
+        };
+        // Other systems leave the entry out, as a disk does that has no such kind.
+        #[cfg(not(target_os = "linux"))]
+        let make = |_: &Path| Err::<(), _>((rustix::io::Errno::PERM, kind, device).0);
         self.create(below, false, |path, _| Ok(make(path)?)).map(drop)
     }
 

@@ -8,7 +8,9 @@ use std::time::Duration;
 use veilram_crypto::{PublicBytes, verify};
 use veilram_error::{Error, Result};
 use veilram_store::Store;
-use veilram_tls::{ConnectionSlot, Identity, Listener, PublicKey, Stopper, TlsStream};
+use veilram_tls::{
+    ConnectionCounts, ConnectionSlot, Identity, Listener, PublicKey, Stopper, TlsStream,
+};
 use veilram_vault::server::{Fetch, Hub, HubConnection, LogReply, Object, SessionId, VaultServer};
 
 use crate::format::{
@@ -58,6 +60,11 @@ impl Server {
         self.listener.socket_address()
     }
 
+    /// Returns the counts of its connections.
+    pub fn counts(&self) -> Arc<ConnectionCounts> {
+        self.listener.counts()
+    }
+
     /// Returns what stops the server. Clients that are cut off repeat their requests when a server
     /// is back.
     pub fn stopper(&self) -> Result<Stopper> {
@@ -85,7 +92,8 @@ impl VaultService {
         let admitted = check_version(&hello)
             .and_then(|()| if is_open { client.admit().map(drop) } else { Ok(()) });
         if let Err(error) = admitted {
-            return wire::send(&mut stream, &Reply::failed(&error), &[]).map(drop);
+            wire::send(&mut stream, &Reply::failed(&error), &[])?;
+            return Err(io::Error::other(error));
         }
         stream.silence = self.timeout;
         wire::send(&mut stream, &Reply::Done, &[DEMANDS_PROOF])?;
@@ -144,7 +152,7 @@ impl Client<'_> {
             wire::send(stream, &reply, &body)?;
             // A revoked member must not keep the places of those who are admitted.
             if is_stranger && self.connection.is_some() && !self.may_stay() {
-                return Ok(());
+                return Err(io::Error::other("it is no longer a member"));
             }
         }
     }

@@ -3,6 +3,11 @@
 //! What a format adds to an id or to a fraction is kept. What it hides or groups is not, so that no digit is lost
 //! and the decimal mark is always a point.
 
+use crate::currency;
+
+/// From here on, floating point lacks some whole numbers.
+pub(super) const INEXACT: f64 = (1u64 << 53) as f64;
+
 /// Writes a number with the 15 digits that a spreadsheet shows, or a whole number with all of them.
 pub(super) fn plain(number: f64) -> String {
     let shown = format!("{number:.14e}").parse().ok().filter(|_| number.fract() != 0.0);
@@ -19,25 +24,56 @@ pub(super) fn with_decimals(mut text: String, decimals: usize) -> String {
     text + &"0".repeat(missing)
 }
 
-/// Splits the first section of one of Excel's formats into its characters, each with whether it is a literal.
-fn tokens(format: &str) -> Vec<(char, bool)> {
-    let (mut rest, mut tokens) = (format.chars(), Vec::new());
+/// Whether a number meets a condition such as `<=999`. Whatever else stands in brackets is none.
+fn meets(number: f64, condition: &str) -> bool {
+    let (relation, bound) = condition.split_at(condition.find(|c| !"<=>".contains(c)).unwrap_or(0));
+    match bound
+        .trim()
+        .parse::<f64>()
+        .ok()
+        .filter(|_| !relation.is_empty())
+        .and_then(|bound| number.partial_cmp(&bound))
+    {
+        None => true,
+        Some(order) => relation.contains(['<', '=', '>'][(order as i8 + 1) as usize]),
+    }
+}
+
+/// Splits the section of one of Excel's formats that applies into its characters, each with whether it is a literal.
+fn tokens(number: f64, format: &str) -> Vec<(char, bool)> {
+    let (mut rest, mut tokens, mut applies) = (format.chars(), Vec::new(), true);
     while let Some(next) = rest.next() {
         match next {
-            ';' => break,
+            ';' if applies => break,
+            ';' => (tokens, applies) = (Vec::new(), true),
             '"' => tokens.extend(rest.by_ref().take_while(|&c| c != '"').map(|c| (c, true))),
             '\\' => tokens.extend(rest.next().map(|c| (c, true))),
-            '[' => drop(rest.find(|&c| c == ']')),
-            '_' | '*' => drop(rest.next()),
+            '[' => {
+                let inside: String = rest.by_ref().take_while(|&c| c != ']').collect();
+                let currency =
+                    inside.strip_prefix('$').unwrap_or_default().chars().take_while(|&c| c != '-');
+                tokens.extend(currency.map(|c| (c, true)));
+                applies &= meets(number, &inside);
+            }
+            '_' | '*' => _ = rest.next(),
             _ => tokens.push((next, !"0#?.,%/Ee@".contains(next))),
         }
     }
-    tokens
+    if applies { tokens } else { Vec::new() }
+}
+
+/// Gives an amount the currency of a sample, on the same side. Without it, two currencies would add up.
+pub(super) fn with_currency(amount: String, sample: &str) -> String {
+    match currency::split(sample.trim()) {
+        Some((sign, _)) if sample.trim().ends_with(sign) => format!("{amount} {sign}"),
+        Some((sign, _)) => format!("{sign}{amount}"),
+        None => amount,
+    }
 }
 
 /// Writes a number that has one of Excel's formats.
 pub(super) fn formatted(number: f64, format: &str) -> String {
-    let tokens = tokens(format);
+    let tokens = tokens(number, format);
     let code: String =
         tokens.iter().filter(|(_, is_literal)| !is_literal).map(|(c, _)| c).collect();
     let decimals =
@@ -53,7 +89,9 @@ pub(super) fn formatted(number: f64, format: &str) -> String {
         || number < 0.0
         || number.fract() != 0.0
     {
-        return with_decimals(plain(number), decimals);
+        let sample: String =
+            tokens.iter().map(|&(c, is_literal)| if is_literal { c } else { '0' }).collect();
+        return with_currency(with_decimals(plain(number), decimals), &sample);
     }
     // A pattern such as 00000 or 000-0000 is filled from the right, and its first place takes all that is left.
     let (mut digits, mut places, mut reversed) = (plain(number), code.len(), String::new());
@@ -104,7 +142,10 @@ mod tests {
             (1234567.0, "000", "1234567"),
             (12345678.0, r"000\-00\-0000", "012-34-5678"),
             (42.0, r#""ID-"0000"#, "ID-0042"),
-            (-1200.5, r###""$"#,##0.00_);[Red]\("$"#,##0.00\)"###, "-1200.50"),
+            (-1200.5, r###""$"#,##0.00_);[Red]\("$"#,##0.00\)"###, "$-1200.50"),
+            (5.0, "#,##0.00\\ [$€-407]", "5.00 €"),
+            (2125551234.0, r"[<=9999999]###\-####;\(###\)\ ###\-####", "(212) 555-1234"),
+            (5551234.0, r"[<=9999999]###\-####;\(###\)\ ###\-####", "555-1234"),
             (3.125, "0.0", "3.125"),
             (0.07, "0.0%", "7.0%"),
         ] {

@@ -8,7 +8,7 @@ use quick_xml::escape::{resolve_xml_entity, unescape};
 use quick_xml::events::{BytesStart, Event};
 
 use super::Failure;
-use super::number::{clock, moment, plain, with_decimals};
+use super::number::{INEXACT, clock, moment, plain, with_currency, with_decimals};
 use super::sheet::{Archive, Cell, MOST_ROWS, Visit, Workbook, at};
 use crate::{COLUMN_LIMIT, ROW_LIMIT};
 
@@ -37,14 +37,18 @@ fn number(value: &str, shown: &str, is_percentage: bool) -> Result<String, Failu
         match value.parse::<i128>() {
             _ if is_percentage => plain(value.parse::<f64>()? * 100.0),
             Ok(whole) => whole.to_string(),
-            Err(_) if value.parse::<f64>()?.abs() >= 1e16 => return Err(
+            Err(_) if value.parse::<f64>()?.abs() >= INEXACT => return Err(
                 "has a long number whose last digits the workbook has not kept; enter it as text"
                     .into(),
             ),
             Err(_) => plain(value.parse()?),
         };
-    let is_id = !shown.contains(['.', ',', '\'', '\u{a0}', '\u{202f}'])
-        && digits.trim_start_matches('0') == text;
+    // Marks between the digits of a whole number are only groups, unless it has leading zeros or a dash too.
+    let has_marks = shown.contains(['.', ',', '\'', '\u{a0}', '\u{202f}']);
+    let is_pattern = text != "0" && (digits.starts_with('0') || shown.contains('-'));
+    let has_its_digits =
+        !digits.is_empty() && digits.trim_start_matches('0') == text.trim_start_matches('0');
+    let is_id = has_its_digits && (!has_marks || is_pattern);
     if is_id && !is_percentage {
         return Ok(shown.trim().into());
     }
@@ -53,7 +57,7 @@ fn number(value: &str, shown: &str, is_percentage: bool) -> Result<String, Failu
         .strip_prefix(&text.replace(['-', '.'], ""))
         .is_some_and(|rest| rest.bytes().all(|digit| digit == b'0'));
     let decimals = if is_padded && !shown.contains('E') { digits.len() - whole_digits } else { 0 };
-    Ok(with_decimals(text, decimals) + if is_percentage { "%" } else { "" })
+    Ok(with_currency(with_decimals(text, decimals), shown) + if is_percentage { "%" } else { "" })
 }
 
 fn text_of(cell: &Attributes, shown: String) -> Result<String, Failure> {
@@ -102,7 +106,7 @@ impl Ods {
                         "table-properties"
                             if found.get("display").is_some_and(|shows| shows == "false") =>
                         {
-                            drop(hidden_styles.insert(style.clone()))
+                            hidden_styles.extend([style.clone()])
                         }
                         "table" => {
                             let name = found.remove("name").unwrap_or_default();

@@ -10,7 +10,7 @@ use parquet::schema::types::Type;
 use veilram_system::machine::check_memory;
 
 use super::Failure;
-use super::number::{clock, moment};
+use super::number::{INEXACT, clock, moment};
 use crate::shown;
 
 /// Writes a moment. One that is tied to UTC says so.
@@ -23,10 +23,20 @@ fn timestamp(nanoseconds: i128, column: &Type) -> Result<String, Failure> {
 }
 
 fn text(field: Field, column: &Type) -> Result<String, Failure> {
+    let rounded = || {
+        let why = "has a long number whose last digits floating point has not kept; store it as integers, decimals or text";
+        format!("the column {} {why}", shown(column.name())).into()
+    };
     Ok(match (field, column.get_basic_info().logical_type_ref()) {
         (Field::Null, _) => String::new(),
         (Field::Str(text), _) => text,
         // pandas writes a missing number as NaN, and a column of whole numbers that has one as floating point.
+        (Field::Double(number), _) if number.is_finite() && number.abs() >= INEXACT => {
+            return Err(rounded());
+        }
+        (Field::Float(number), _) if number.is_finite() && number.abs() >= 16_777_216.0 => {
+            return Err(rounded());
+        }
         (Field::Double(number), _) => {
             if number.is_nan() {
                 String::new()

@@ -8,11 +8,8 @@ use calamine::{DataRef, ExcelDateTime, Reader, SheetType, SheetVisible};
 use quick_xml::events::Event;
 
 use super::Failure;
-use super::number::{clock, formatted, moment};
+use super::number::{INEXACT, clock, formatted, moment};
 use super::sheet::{Archive, Cell, Visit, Workbook, at, name};
-
-/// From here on, floating point lacks some whole numbers.
-const INEXACT: f64 = (1u64 << 53) as f64;
 
 /// For a cell's name and its value in floating point, the digits in the file. They are `None` if two sheets differ.
 type LongNumbers = HashMap<(String, u64), Option<String>>;

@@ -141,6 +141,10 @@ impl Caller {
                     Some(pause)
                         if failure.is_transient() && start.elapsed() + pause < self.timeout =>
                     {
+                        tracing::info!(
+                            ?pause,
+                            "the servers have not all answered, so the request is sent again"
+                        );
                         std::thread::sleep(pause);
                         self.reload();
                     }

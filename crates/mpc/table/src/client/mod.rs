@@ -19,7 +19,8 @@ use hyper::Method;
 use veilram_error::{Error, ErrorKind, Result};
 
 use crate::format::{
-    Answer, Description, EXISTED, FAILED, FULL, OVERFLOWED, Operation, READ_ONLY, TableSize,
+    Answer, CROWDED, Description, EXISTED, FAILED, FULL, OVERFLOWED, Operation, READ_ONLY,
+    TableSize,
 };
 use caller::Caller;
 pub use export::Export;
@@ -107,6 +108,9 @@ impl Client {
         let Answer { sum, flags, .. } = self.write_one(key, Operation::Add(amount))?;
         let why = match self.size.value_size {
             _ if flags & FAILED == 0 => return Ok(sum),
+            _ if flags & CROWDED != 0 => {
+                "concurrent adds to this key overflowed, so this one was not tried".into()
+            }
             _ if flags & OVERFLOWED == 0 => "the value is no decimal integer".into(),
             bytes @ ..20 => format!("the sum would overflow this table's values of {bytes} bytes"),
             _ => "the sum would overflow a signed integer of 64 bits".into(),

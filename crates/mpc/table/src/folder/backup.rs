@@ -88,10 +88,11 @@ impl ServerFolder {
         Ok(latest)
     }
 
-    /// Notes that backups of these snapshots fit no later one, because their history or their shares were given up.
-    pub(crate) fn outdate_backups(&self, is_given_up: impl Fn(Step) -> bool) -> Result<()> {
+    /// Notes that the table resumes at `step`. A backup of a later snapshot is then of a history that
+    /// was given up, although a new snapshot may get the same step.
+    pub(crate) fn outdate_backups_after(&self, step: Step) -> Result<()> {
         let mut backups = self.backups()?;
-        backups.0.iter_mut().for_each(|latest| latest.is_outdated |= is_given_up(latest.snapshot));
+        backups.0.iter_mut().for_each(|latest| latest.is_outdated |= latest.snapshot > step);
         self.merge_backups(backups).map(drop)
     }
 

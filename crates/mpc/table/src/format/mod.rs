@@ -19,7 +19,7 @@ pub(crate) use ids::{
     AttemptId, ClientId, LoadId, Position, RequestId, ScopedRequestId, SessionId, Step, TableId,
 };
 pub(crate) use operation::{
-    Answer, EXISTED, FAILED, FOUND, FULL, OVERFLOWED, Operation, READ_ONLY,
+    Answer, CROWDED, EXISTED, FAILED, FOUND, FULL, OVERFLOWED, Operation, READ_ONLY,
 };
 pub use operation::{Key, KeyHash};
 pub(crate) use record::{

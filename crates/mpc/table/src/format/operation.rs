@@ -18,6 +18,8 @@ pub(crate) const READ_ONLY: u8 = 0x10;
 pub(crate) const FAILED: u8 = 0x08;
 /// In an answer's flags: the add has failed because its sum does not fit.
 pub(crate) const OVERFLOWED: u8 = 0x04;
+/// In an answer's flags: the add was not tried, because concurrent adds had overflowed before it.
+pub(crate) const CROWDED: u8 = 0x02;
 
 /// These are an operation's flags.
 pub(super) const WRITES: u8 = 0x40;

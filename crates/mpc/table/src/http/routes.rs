@@ -12,14 +12,14 @@ use hyper::{Method, Request, Response, StatusCode};
 use serde_json::json;
 use tokio::time::timeout;
 use veilram_error::{Error, Result};
-use veilram_http::{BINARY, JSON, LastUse, Refusal, response};
+use veilram_http::{BINARY, JSON, LastUse, METRICS, Refusal, response};
 
 use super::api::{ApiRequest, Outcome, wrong_method};
 use super::limits::Limits;
 use crate::folder::Caller;
 use crate::format::{ApiVersion, Position, SINCE_HEADER};
 use crate::options::ServeOptions;
-use crate::service::{Event, Metrics, Service, refusal};
+use crate::service::{Event, Service, refusal};
 
 /// How long the rest of a refused body is read and discarded. A client that is still sending would
 /// otherwise see a broken connection, and not the reason.
@@ -98,7 +98,7 @@ impl Routes {
             },
             ("GET" | "HEAD", ["metrics"]) => {
                 self.authenticate(head)?;
-                Ok((Metrics::CONTENT_TYPE, self.service.metrics.render(inbox.size().ok()).into()))
+                Ok((METRICS, self.service.metrics.render(inbox.size().ok()).into()))
             }
             (_, [version @ ("v1" | "v2"), path @ ..]) => {
                 let caller = self.authenticate(head)?;

@@ -29,8 +29,6 @@ fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metri
 }
 
 impl Metrics {
-    pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-
     pub fn new() -> Self {
         let mut registry = Registry::with_prefix("veilram_table");
         let all = &mut registry;

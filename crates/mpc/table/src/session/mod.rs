@@ -107,9 +107,10 @@ impl<'a> Session<'a> {
                 (catch_up(service, net, &inventory, state, lacking)?, state.step)
             }
         };
-        folder.outdate_backups(|snapshot| snapshot > step)?;
+        tracing::info!(%step, "the three servers have agreed on a state");
+        folder.outdate_backups_after(step)?;
         let (stored, log) =
-            net.while_busy(|| (StoredContent::read(&location, me), BatchLog::resume(location)));
+            net.while_busy(|| (StoredContent::read(&location, me), BatchLog::resume(location, me)));
         let StoredContent { header, rows, changes, recent } = stored?;
         if agreed_size.is_none() {
             folder.save_size(Some(header.size()))?;
@@ -148,7 +149,6 @@ impl<'a> Session<'a> {
         let rows = records.drain(self.engine)?;
         self.recent.refresh(self.engine)?;
         self.header.operators = self.service.folder.operators();
-        self.service.folder.outdate_backups(|_| true)?;
         let records = self.renew(rows, since)?;
         let note = "the three servers have drawn fresh shares; take a new backup, and destroy the older ones";
         (self.service.report)(Event::Note(note.into()));
@@ -165,10 +165,9 @@ impl<'a> Session<'a> {
     fn switch_to(&mut self, draft: SnapshotWriter) -> Result<BatchLog> {
         self.state.step.advance();
         self.renewed_at = Instant::now();
-        let log = self
-            .engine
-            .net()
-            .while_busy(|| finish(draft, self.state).and_then(BatchLog::resume))?;
+        let log = self.engine.net().while_busy(|| {
+            finish(draft, self.state).and_then(|at| BatchLog::resume(at, self.service.folder.me))
+        })?;
         let old = std::mem::replace(&mut self.log, log);
         self.confirm_snapshot().map(|()| old)
     }
@@ -196,6 +195,7 @@ impl<'a> Session<'a> {
             .spare_engine
             .take()
             .ok_or_else(|| Error::other("the servers have no second connection"))?;
+        tracing::info!(capacity, exports = exports.len(), "a snapshot has begun");
         let header = TableHeader { capacity, ..self.header };
         let content = (records.freeze(), &self.recent);
         self.renewal =
@@ -213,6 +213,7 @@ impl<'a> Session<'a> {
         let old = (self.switch_to(draft)?, std::mem::replace(records, renewed));
         // Freeing them takes a while. If no thread can be started, it happens here.
         let _ = std::thread::Builder::new().spawn(|| drop(old));
+        tracing::info!(pause = ?since.elapsed(), "the snapshot has taken over");
         self.service.inbox.open(self.size());
         self.service.metrics.count_pause(since.elapsed());
         Ok(())

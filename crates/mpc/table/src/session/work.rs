@@ -11,7 +11,7 @@ use veilram_rep3::Replicated;
 use super::Session;
 use super::recent::outcome_share;
 use super::round::Request;
-use crate::format::{FAILED, FOUND, FULL, OVERFLOWED, READ_ONLY, Record, RecordKind};
+use crate::format::{CROWDED, FAILED, FOUND, FULL, OVERFLOWED, READ_ONLY, Record, RecordKind};
 use crate::service::{Work, refusal};
 
 /// Turns a share of an answer into a share of what every retry has to be told: the sum and the flags, of which
@@ -19,7 +19,7 @@ use crate::service::{Work, refusal};
 fn outcome(answer: &[u64], more_flags: u64) -> [u8; 9] {
     let flags = (answer[answer.len() - 1] >> 56) as u8;
     outcome_share(
-        ((flags & FOUND) >> 1) ^ flags & (FULL | FAILED | OVERFLOWED) ^ more_flags as u8,
+        ((flags & FOUND) >> 1) ^ flags & (FULL | FAILED | OVERFLOWED | CROWDED) ^ more_flags as u8,
         answer[0],
     )
 }
@@ -99,6 +99,7 @@ impl Session<'_> {
             renewal.follow(entry);
         }
         self.service.metrics.count_batch(may_write.len(), start.elapsed());
+        tracing::debug!(requests = requests.len(), operations = may_write.len(), time = ?start.elapsed(), "a batch is durable");
         self.service.inbox.expect(requests.len(), start.elapsed());
         requests
             .into_iter()
@@ -148,7 +149,7 @@ impl Session<'_> {
             let kept = Some(records).filter(|_| !replaces);
             let old =
                 kept.map_or(Ok(Replicated::default()), |records| records.drain(self.engine))?;
-            let (rows, refused) = merge(self.engine, shape, old, new)?;
+            let (rows, refused) = merge(self.engine, self.size().shape(), old, new)?;
             let flag = |bit: &[u64]| outcome_share((bit[0] & 1) as u8 * FULL, 0);
             self.recent.note(id, [[flag(&refused.own), flag(&refused.next)]].into_iter());
             records = self.renew(rows, since)?;

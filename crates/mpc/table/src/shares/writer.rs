@@ -8,7 +8,8 @@ use veilram_error::Result;
 use veilram_system::files::{AtomicFile, cannot};
 
 use super::files::{self, KEPT_PREFIX, PREFIX, StateLocation};
-use crate::format::{FileHeader, Record, Step};
+use super::reader::RecordReader;
+use crate::format::{FileHeader, Record, Step, TableHeader};
 
 /// A large file is synced after every so many bytes, so that the batches' syncs never wait behind all of it.
 const SYNC_BYTES: u64 = 8 << 20;
@@ -46,6 +47,7 @@ impl SnapshotWriter {
 pub(crate) struct BatchLog {
     file: File,
     path: PathBuf,
+    me: usize,
     end: u64,
     /// Whether the file ends with a confirmation that this log has written.
     pub is_confirmed: bool,
@@ -53,11 +55,11 @@ pub(crate) struct BatchLog {
 
 impl BatchLog {
     /// Continues from a state, and drops whatever follows that state in its file.
-    pub fn resume(StateLocation { path, end, .. }: StateLocation) -> Result<Self> {
+    pub fn resume(StateLocation { path, end, .. }: StateLocation, me: usize) -> Result<Self> {
         let file = OpenOptions::new().write(true).open(&path);
         let cut =
             file.and_then(|file| file.set_len(end).and_then(|()| file.sync_all()).map(|()| file));
-        Ok(Self { file: cut.map_err(cannot("write", &path))?, path, end, is_confirmed: false })
+        Ok(Self { file: cut.map_err(cannot("write", &path))?, path, me, end, is_confirmed: false })
     }
 
     /// Appends the records, and returns once they are durable.
@@ -104,11 +106,18 @@ impl BatchLog {
         self.keep_only(wanted)
     }
 
-    /// Removes the kept files that no backup needs any more.
+    /// Removes the kept files that no backup needs any more. Those that other operators have shared go too,
+    /// whoever needs them, since they would fit the disk of a server that has been replaced.
     pub fn keep_only(&self, wanted: &[Step]) -> Result<()> {
-        let kept = files::list(self.folder(), KEPT_PREFIX)?.into_iter();
+        let operators = |path: &Path| {
+            let first = RecordReader::open(path, self.me).ok()?.next().ok()??;
+            TableHeader::read(&first).map(|header| header.operators)
+        };
         let mut unwanted =
-            kept.filter(|(_, step)| !step.is_some_and(|step| wanted.contains(&step)));
+            files::list(self.folder(), KEPT_PREFIX)?.into_iter().filter(|(path, step)| {
+                !step.is_some_and(|step| wanted.contains(&step))
+                    || operators(path) != operators(&self.path)
+            });
         unwanted.try_for_each(|(path, _)| fs::remove_file(&path).map_err(cannot("remove", &path)))
     }
 

@@ -99,6 +99,7 @@ impl Gateway {
             sink(FetchPart::Listing(&state.view.listing))?;
         }
         sink(FetchPart::Start(state.start()))?;
+        tracing::debug!("a fetch has begun");
         let source = &state.served.source;
         let mut random = Stream::new(&Key::from_bytes(Entropy::from_os()?.bytes()), 0);
         let mut blocks = state.blocks(&mut random);

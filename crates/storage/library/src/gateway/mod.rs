@@ -140,7 +140,10 @@ impl Gateway {
     pub(crate) fn rights(&self, key: PublicKey) -> Result<Rights> {
         let found = self.workshop.home.rights(key).map_err(|error| {
             // The cause names a path on this machine, which a stranger must not learn.
-            tracing::warn!("a reader's rights cannot be read: {error}");
+            tracing::warn!(
+                kind = error.kind().name(),
+                "a reader's rights cannot be read; `library readers` names the file"
+            );
             Error::new(ErrorKind::Unreachable, "the gateway cannot read its list of readers")
         })?;
         found.ok_or_else(|| {

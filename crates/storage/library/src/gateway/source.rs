@@ -184,7 +184,10 @@ impl Workshop {
                 Err(error) if matches!(error.kind(), ErrorKind::Unreachable | ErrorKind::Full) => {
                     return Err(error);
                 }
-                Err(error) => tracing::warn!("the partitions are built anew: {error}"),
+                Err(error) => tracing::warn!(
+                    kind = error.kind().name(),
+                    "the partitions cannot resume, so they are built anew"
+                ),
             }
         }
         Ok(None)

@@ -41,7 +41,16 @@ impl<'a> Conversation<'a> {
                 .and(request)
                 .and_then(|request| own.answer(request, &mut buffer))
             {
-                Err(error) if own.is_cut_off => return Err(io::Error::other(error)),
+                Err(error) if own.is_cut_off => {
+                    // The message may name a file, which no log may hold.
+                    let cause = std::error::Error::source(&error)
+                        .and_then(|cause| cause.downcast_ref::<io::Error>());
+                    let why =
+                        cause.map_or(error.kind().name().into(), |cause| cause.kind().to_string());
+                    return Err(io::Error::other(format!(
+                        "it was cut off within a request: {why}"
+                    )));
+                }
                 Err(error) if error.kind() == ErrorKind::Unauthorized => {
                     return refuse(own.stream, error);
                 }

@@ -110,6 +110,7 @@ impl Rebuild for PartitionsRebuild {
         let context = self.epoch.context.clone();
         let schedule = self.plan.schedule;
         check_budget(&self.epoch, schedule.plan, schedule.loaded, self.index.count() as u64)?;
+        tracing::info!(partitions = schedule.partitions(), "the vault is written anew");
         // The shuffle needs the memory that evictions had.
         workspace.arena = Vec::new();
         let cells = Cells { server: &*context.server, name: self.shuffle, sink };

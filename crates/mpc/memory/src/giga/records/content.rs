@@ -24,6 +24,8 @@ pub(super) const REFUSED: u64 = 1 << 61;
 pub(super) const FAILED: u64 = 1 << 59;
 /// This flag in an answer says that an add has failed although the value was a number.
 pub(super) const OVERFLOWED: u64 = 1 << 58;
+/// This flag in an answer says that an add was not tried, since the running sum had overflowed before it.
+pub(super) const CROWDED: u64 = 1 << 57;
 
 pub(super) const KEY_BITS: usize = 127;
 /// The bits of a record's last word that are stored.

@@ -13,7 +13,7 @@ use veilram_error::Result;
 use veilram_rep3::Replicated;
 
 use super::content::{
-    ADDS, CONDITIONAL, FAILED, OVERFLOWED, PRESENT, REFUSED, RecordShape, WRITES,
+    ADDS, CONDITIONAL, CROWDED, FAILED, OVERFLOWED, PRESENT, REFUSED, RecordShape, WRITES,
 };
 use super::decimal;
 use super::numbers::{self, COUNT_BITS, Number};
@@ -53,6 +53,7 @@ pub(super) struct Decision {
 struct Adds {
     is_number: Bits,
     done: Bits,
+    crowded: Bits,
     /// The last add that changes its key's value.
     last: Bits,
     /// The operations whose key's value an add changes.
@@ -92,7 +93,7 @@ impl Pass<'_, '_> {
                 (adds.last, admitted),
                 (adds.done, admitted),
                 (first, rounds.not(adds.is_changed)),
-                (self.flag(ADDS) ^ adds.done, adds.is_number),
+                (self.flag(ADDS) ^ adds.done ^ adds.crowded, adds.is_number),
             ])
             .await;
         let [swapped, writes] = rounds.and([(wins, admitted), (plain, rounds.not(refused))]).await;
@@ -114,7 +115,12 @@ impl Pass<'_, '_> {
 
         let failed = conditional ^ idle ^ wins ^ self.flag(ADDS) ^ adds.done;
         let mut flags = [Bits::default(); 64];
-        for (flag, bits) in [(REFUSED, refused), (FAILED, failed), (OVERFLOWED, overflowed)] {
+        for (flag, bits) in [
+            (REFUSED, refused),
+            (FAILED, failed),
+            (OVERFLOWED, overflowed),
+            (CROWDED, adds.crowded),
+        ] {
             flags[flag.ilog2() as usize] = bits;
         }
         Ok(Decision {
@@ -151,7 +157,7 @@ impl Pass<'_, '_> {
     }
 
     /// An add is first tried alone, so that one that overflows does not spoil the others. If their running sum
-    /// overflows all the same, the rest of them fail.
+    /// overflows all the same, the rest of them are not tried, and are told so.
     async fn adds(&self) -> Result<Adds> {
         let (rounds, shape) = (self.rounds, self.shape);
         let planes = rounds.planes(self.operands, 64);
@@ -177,18 +183,19 @@ impl Pass<'_, '_> {
         let outcome = async {
             let [overflows] =
                 rounds.and([(tries, decimal::overflows(rounds, shape, &sums).await)]).await;
-            let is_spoilt = self.any(overflows, FROM_IT_ON);
-            let ([moves], is_spoilt) =
+            let is_spoilt = join(self.any(overflows, FROM_IT_ON), self.any(overflows, AFTER_IT));
+            let ([moves], (is_spoilt, is_late)) =
                 join(rounds.and([(tries, rounds.not(is_idle))]), is_spoilt).await;
-            let [done, changes] =
-                rounds.and([tries, moves].map(|bits| (bits, rounds.not(is_spoilt)))).await;
+            let is_sound = rounds.not(is_spoilt);
+            let [done, changes, crowded] =
+                rounds.and([(tries, is_sound), (moves, is_sound), (tries, is_late)]).await;
             let (is_followed, is_changed) =
                 join(self.any(changes, BEFORE_IT), self.any(changes, ALL)).await;
-            (done, rounds.and([(changes, rounds.not(is_followed))]).await, is_changed)
+            (done, crowded, rounds.and([(changes, rounds.not(is_followed))]).await, is_changed)
         };
-        let ((done, [last], is_changed), (values, sums)) =
+        let ((done, crowded, [last], is_changed), (values, sums)) =
             join(outcome, decimal::format(rounds, shape, &sums)).await;
-        Ok(Adds { is_number, done, last, is_changed, values, sums })
+        Ok(Adds { is_number, done, crowded, last, is_changed, values, sums })
     }
 
     /// Returns whether each of these values equals the one that was found. Absent ones equal each other.
