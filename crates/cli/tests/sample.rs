@@ -94,11 +94,10 @@ fn a_bucket_of_version_2_opens_and_takes_more() {
     assert_eq!(machine.read("tree/large"), b"0123456789".repeat(250));
 }
 
-/// A load made its snapshot, and a put and a delete are in the batches behind it.
-#[test]
-fn table_version_1_is_served_to_its_clients() {
-    let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/samples/table-1");
-    let (machine, first_port) = (Machine::new(), common::table::free_ports());
+/// Copies a table's sample to the folder `table`, and moves it to free ports. Returns the sample.
+fn copy_table(machine: &Machine, name: &str) -> std::path::PathBuf {
+    let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/samples").join(name);
+    let first_port = common::table::free_ports();
     machine.copy(&sample, "table");
     for (name, (.., content)) in machine.snapshot("table") {
         if name.ends_with("peers.toml") || name.ends_with("client.toml") {
@@ -109,6 +108,29 @@ fn table_version_1_is_served_to_its_clients() {
                 .write(Path::new("table").join(name), (0..6).fold(common::text(&content), moved));
         }
     }
+    sample
+}
+
+/// A load made its snapshot. A conditional put, two adds and a delete are in the batches behind it.
+#[test]
+fn table_version_2_keeps_its_keys_and_its_sums() {
+    let machine = Machine::new();
+    copy_table(&machine, "table-2");
+    let mut servers = machine.command("table serve table").spawn().unwrap();
+    let output = machine.command("table export table/client.toml -").output();
+    servers.kill().and_then(|()| servers.wait()).unwrap();
+    let exported = common::text(&output.unwrap().stdout);
+    let mut lines: Vec<_> = exported.lines().collect();
+    lines.sort_unstable();
+    let row = r#"{"key":"a","value":"{\"key\":\"a\",\"n\":\"1\"}"}"#;
+    assert_eq!(lines, [row, r#"{"key":"c","value":"ünï"}"#, r#"{"key":"hits","value":"42"}"#]);
+}
+
+/// A load made its snapshot, and a put and a delete are in the batches behind it.
+#[test]
+fn table_version_1_is_served_to_its_clients() {
+    let machine = Machine::new();
+    let sample = copy_table(&machine, "table-1");
     for is_wiped in [false, true] {
         // The third server then has its clients' tokens from the others' sealed copies alone.
         if is_wiped {
