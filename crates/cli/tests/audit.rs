@@ -50,7 +50,13 @@ fn in_the_library() {
 
 #[test]
 fn library() {
-    catches("library", &[("same-order", "unrelated")]);
+    let leaks = [
+        ("same-order", "unrelated"),
+        ("waiting-elsewhere", "a block that was used lately"),
+        ("answered-from-cache", "its read takes as long"),
+        ("joined-read", "it makes a probe of its own"),
+    ];
+    catches("library", &leaks);
 }
 
 #[test]

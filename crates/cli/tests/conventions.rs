@@ -175,7 +175,7 @@ fn no_log_holds_a_name_a_key_a_value_or_a_position() {
 fn a_shell_completes_the_commands_and_each_has_a_man_page() {
     let machine = Machine::new();
     machine.write("script", machine.run("completions bash"));
-    let complete = "source script; COMP_WORDS=(veilram table exp); COMP_CWORD=2; _veilram veilram exp table; echo $COMPREPLY";
+    let complete = "source ./script; COMP_WORDS=(veilram table exp); COMP_CWORD=2; _veilram veilram exp table; echo $COMPREPLY";
     assert_eq!(machine.shell(&format!("bash -c '{complete}'")), "export\n");
     machine.run("man pages");
     for command in commands(&machine, "") {

@@ -42,7 +42,9 @@ fn a_served_folder_keeps_a_tree_and_its_token() {
     machine.refuse(4, &format!("vault info {front}"), "no token");
     machine.refuse(4, &format!("vault info {front}/{}", "0".repeat(64)), "refuses");
     assert_eq!(machine.run(&format!("vault ls {address}")), "copy\n");
-    server.stop_cleanly();
+    let (code, log) = server.stop();
+    assert!(code == Some(0) && log.lines().count() == 1, "{log}");
+    assert!(log.contains("a connection has failed: it has another key than the address names"));
     machine.refuse(6, "vault ls @address --timeout 1s", "does not answer");
     let _server = machine.serve("vault");
     assert!(text(&machine.read("address")).contains(token));

@@ -56,9 +56,15 @@ impl Serve {
             &self.listen,
             session.connect.timeout,
         )?;
-        let _monitor = self
-            .monitor
-            .start("veilram_vault", server.counts(), move || store.list("").map(drop))?;
+        let folder = location.folder().map(PathBuf::from);
+        // A store lists a folder that is gone as an empty one.
+        let check_health = move || match &folder {
+            Some(folder) => std::fs::read_dir(folder)
+                .map(drop)
+                .map_err(|cause| Error::io("cannot list the store", cause)),
+            None => store.list("").map(drop),
+        };
+        let _monitor = self.monitor.start("veilram_vault", server.counts(), check_health)?;
         let bound = server.socket_address()?;
         let host = address_file::advertised(self.advertise.as_deref(), &self.listen, bound)?;
         address_file::write(&self.address_file, &Address::of(&identity, host).to_text())?;

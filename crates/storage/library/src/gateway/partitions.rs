@@ -61,11 +61,17 @@ fn capacity_for(blocks: u64) -> u64 {
 /// Returns the shape of partitions for a master, or why they do not fit.
 pub(super) fn shape_for(master: &Master, resources: Resources) -> Result<Shape> {
     let block_size = master.size as u64;
+    // Beside a folder the cache holds no copy of a round's logs, but only the blocks that wait for
+    // their eviction. Those are under five sevenths of a round.
+    let round = match master.store.is_shared() {
+        true => resources.cache,
+        false => resources.cache.saturating_add(resources.cache / 5 * 2),
+    };
     let request = ShapeRequest {
         layout: Some(LayoutName::Partitions),
         capacity: Some(capacity_for(master.count) * block_size),
         block_size: Some(block_size),
-        cache: Some(resources.cache),
+        cache: Some(round),
     };
     request.resolve(0, resources.ram).map_err(|error| match error.remedy() {
         Some(veilram_error::Remedy::RaiseRam { mebibytes }) => {

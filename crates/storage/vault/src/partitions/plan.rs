@@ -19,6 +19,8 @@ const INDEX_BYTES_PER_BLOCK: u64 = 48;
 const INDEX_ALLOWANCE: u64 = 24 * MIB;
 /// An eviction is one step, so a larger one makes a short command wait too long.
 const PREFERRED_ARENA: u64 = 48 * MIB;
+/// A partition with room for fewer records is mostly padding, so large blocks get a larger arena.
+const PREFERRED_RECORDS: u64 = 352;
 /// A smaller budget counts as this one.
 const LEAST_BUDGET: u64 = 32 << 10;
 /// The longest round has at least so many ticks, which keeps the lag short.
@@ -52,6 +54,10 @@ impl Memory {
     }
 }
 
+fn preferred_arena(block_size: u64) -> u64 {
+    PREFERRED_ARENA.max(PREFERRED_RECORDS * block_size)
+}
+
 impl PartitionPlan {
     /// Returns the plan that moves the fewest blocks when the vault is full.
     pub(super) fn choose(shape: Shape, ram: u64, cache: u64, grows: bool) -> Result<Self> {
@@ -78,7 +84,7 @@ impl PartitionPlan {
     pub(super) fn is_outgrown(self, block_size: u64, capacity: u64) -> bool {
         self.bits < MOST_BITS
             && capacity > self.capacity
-            && (capacity >> self.bits) * block_size > 2 * PREFERRED_ARENA
+            && (capacity >> self.bits) * block_size > 2 * preferred_arena(block_size)
     }
 
     /// Fills in the partitions and the round.
@@ -92,7 +98,8 @@ impl PartitionPlan {
             let memory = Memory::of(Self { bits, ..self }, block_size, capacity);
             let needed = memory.least() + if cache == 0 { memory.waiting } else { 0 };
             least_needed = least_needed.min(needed);
-            if needed <= budget && (memory.arena <= PREFERRED_ARENA || bits == MOST_BITS) {
+            let is_quick = memory.arena <= preferred_arena(block_size);
+            if needed <= budget && (is_quick || bits == MOST_BITS) {
                 let round = match cache {
                     0 => (budget - memory.least()) / (META_SIZE as u64 + block_size) * 8 / 5,
                     _ => cache / block_size.max(SMALLEST_COUNTED_BLOCK),
