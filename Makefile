@@ -3,7 +3,7 @@
 VENV := .venv
 NODE_MODULES := clients/js/node_modules/.package-lock.json
 
-.PHONY: test tools lint bench dist check-install check-macos fuzz soak soak-schedules
+.PHONY: test tools lint lint-rust lint-others bench dist check-install check-macos fuzz soak soak-schedules
 
 test: $(NODE_MODULES) $(VENV)/test
 	cargo build --workspace --all-targets --locked
@@ -40,7 +40,7 @@ MACOS := aarch64-apple-darwin
 check-macos:
 	rustup target add $(MACOS)
 	CC_aarch64_apple_darwin=$(CURDIR)/scripts/no_cc.sh AR_aarch64_apple_darwin=$(CURDIR)/scripts/no_cc.sh SDKROOT=/ \
-		cargo check --locked --target $(MACOS) --workspace --exclude veilram-mount --exclude veilram-testkit
+		cargo check --locked --keep-going --target $(MACOS) --workspace --exclude veilram-mount --exclude veilram-testkit
 
 check-install: dist
 	python3 scripts/check_install.py
@@ -61,7 +61,9 @@ tools: .tools/bin/fsx .tools/bin/weed
 	micromamba create --yes --quiet --prefix "$$PWD/.tools/seaweedfs" --channel conda-forge seaweedfs
 	mkdir -p .tools/bin && ln -sf ../seaweedfs/bin/weed $@
 
-lint: $(VENV)/lint $(NODE_MODULES)
+lint: lint-rust lint-others
+
+lint-rust:
 	cargo fmt --all --check
 	rustfmt --check --edition 2024 fuzz/src/*.rs
 	python3 scripts/check_imports.py
@@ -69,6 +71,8 @@ lint: $(VENV)/lint $(NODE_MODULES)
 	for feature in vault library table mpc; do \
 		cargo check --locked -p veilram --no-default-features --features $$feature || exit; done
 	RUSTDOCFLAGS="-D warnings" cargo doc --workspace --no-deps --locked
+
+lint-others: $(VENV)/lint $(NODE_MODULES)
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy

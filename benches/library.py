@@ -15,9 +15,9 @@ BLOCK = 256 << 10
 # The blocks of each collection, and the reads to measure at full rate.
 SIZES = {
     "256 MiB": (1024, 6400),
-    "1 GiB": (4096, 20_000),
+    "1 GiB": (4096, 10_000),
     "4 GiB": (16_384, 40_000),
-    "10 GiB": (40_960, 40_000),
+    "10 GiB": (40_960, 15_000),
 }
 RESOURCES = {"ram": "90MB", "cache": "512MiB"}
 UPDATES = 20

@@ -58,7 +58,7 @@ for (const [name, config, message] of [
 
 test("a timeout that no timer can keep is refused", async () => {
   for (const timeoutMs of [0, -1, NaN, Infinity, 2 ** 31, "30s"]) {
-    await assert.rejects(Table.connect("", { timeoutMs }), /timeoutMs is out of range/);
+    await assert.rejects(Table.connect(text, { timeoutMs }), /timeoutMs is out of range/);
   }
 });
 

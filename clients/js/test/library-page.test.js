@@ -132,8 +132,8 @@ describe("the readers' page", { skip: !(program && executablePath && opensslProg
 
   test("markup stays text, and all fetches of a class look alike", async (context) => {
     const { tab } = await visit(context, "bob", veilram("invite", "gateway", "bob"));
-    const sizes = [];
-    tab.on("requestfinished", (request) => sizes.push(request.sizes()));
+    const sent = [];
+    tab.on("request", (request) => request.url().endsWith("/fetch") && sent.push(request.postDataBuffer().length));
     assert.equal(await tab.locator("#entries bdi").nth(2).textContent(), HTML_NAME);
     assert.equal(await choose(tab, "onerror"), `${HTML_NAME} is ready.`);
     for (const name of ["page.html", "drawing.svg"]) {
@@ -145,9 +145,13 @@ describe("the readers' page", { skip: !(program && executablePath && opensslProg
     assert.ok(await tab.isHidden("#open"));
     assert.equal(await tab.locator("img").count(), 0);
     assert.equal(await tab.title(), "Library");
-    const seen = (await Promise.all(sizes)).map((size) => `${size.requestBodySize} ${size.responseBodySize}`);
-    assert.ok(seen.length >= 4);
-    assert.equal(new Set(seen).size, 1, String(seen));
+    const timings = `performance.getEntriesByName("${origin}/fetch")`;
+    while ((await tab.evaluate(`${timings}.length`)) < 4) {
+      await tab.waitForTimeout(50);
+    }
+    const received = await tab.evaluate(`${timings}.map((timing) => timing.encodedBodySize)`);
+    assert.deepEqual([sent, received], [Array(4).fill(sent[0]), Array(4).fill(received[0])]);
+    assert.ok(received[0] > DOCUMENTS["large.bin"].length);
   });
 
   test("an invitation can be limited, run out or be withdrawn", async (context) => {

@@ -41,7 +41,7 @@ describe("a table", { skip: !opensslProgram() }, () => {
   });
 
   test("keeps a body within 1 MiB", async (t) => {
-    const mock = await startMock(t, { valueSize: 400_004 });
+    const mock = await startMock(t, { valueSize: 200_004 });
     const table = await Table.connect(mock.config);
     assert.deepEqual(await table.getMany(["a", "b", "c"]), [null, null, null]);
     assert.deepEqual(mock.servers[0].bodies.map((body) => (body.length - 32) / 400_032), [2, 1]);

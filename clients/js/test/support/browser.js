@@ -10,7 +10,10 @@ export function launch(executablePath, { fingerprint }) {
   return chromium.launch({ executablePath, args });
 }
 
-/** The browsers as users have them, with every check on. */
+/**
+ * The browsers as users have them, with every check on. Playwright is held at 1.64, since later
+ * versions send a command that Firefox ESR 153 lacks.
+ */
 export const BROWSERS = {
   Chromium: [chromiumProgram, (executablePath) => chromium.launch({ executablePath })],
   Firefox: [firefoxProgram, (executablePath) => firefox.launch({ channel: "moz-firefox", executablePath })],
@@ -75,6 +78,8 @@ export class Visitor {
   }
 
   async press(button) {
+    // Firefox drops the keys of a window that is not in front.
+    await this.tab.bringToFront();
     // Unlike a click, a key does not wait for animation frames, which adds up over many rows.
     await this.tab.press(button, "Enter");
     return this.status();

@@ -6,12 +6,13 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use veilram_error::{Error, Result};
-use veilram_fs::VaultPath;
 use veilram_fs::store::SteadyRate;
+use veilram_fs::{MOUNT_PREFIX, VaultPath};
 use veilram_mount::{Options, Tuning};
 use veilram_system::files::lies_in;
 use veilram_system::owner::{self, OFlags};
-use veilram_vault::state_dir;
+use veilram_vault::server::VaultServer;
+use veilram_vault::{VaultId, state_dir};
 
 use super::flags::{Location, Padding, SnapshotFlag};
 use super::session::{Credential, Session};
@@ -48,7 +49,7 @@ impl Mount {
     pub(super) fn run(&self, session: &Session) -> Result<()> {
         self.check_folder()?;
         let server = session.require(&self.at)?;
-        let name = super::own::mount_name_option(&*server)?;
+        let name = mount_name_option(&*server)?;
         let read_only = self.snapshot.snapshot.as_ref().map(|_| "ro");
         let given = [&name].into_iter().chain(&self.options).map(String::as_str);
         let options = Options::parse(given.chain(read_only))?;
@@ -164,4 +165,10 @@ fn open_log() -> Result<File> {
     owner::create_folders(&folder, 0o700)
         .and_then(|()| owner::create_file(&path, OFlags::WRONLY | OFlags::APPEND, 0o600))
         .map_err(|cause| Error::io(format!("cannot write {}", path.display()), cause))
+}
+
+/// Returns the option that lets other commands see which vault a mount shows.
+fn mount_name_option(server: &dyn VaultServer) -> Result<String> {
+    let id = VaultId::of_root(&server.root()?).map(|id| id.to_string());
+    Ok(format!("fsname={MOUNT_PREFIX}{}", id.unwrap_or_default()))
 }

@@ -3,9 +3,8 @@
 
 use veilram_destination::Guard;
 use veilram_error::Result;
-use veilram_fs::{MOUNT_PREFIX, OwnPlaces};
+use veilram_fs::OwnPlaces;
 use veilram_remote::Location::{Bucket, Folder, Server, Sftp};
-use veilram_vault::server::VaultServer;
 use veilram_vault::{VaultId, state_dir};
 
 use super::flags::{Location, is_dash};
@@ -25,12 +24,6 @@ pub(super) fn guard(session: &Session, at: &Location) -> Result<Guard> {
         Server(_, Some(file)) => guard.protect(file, "the address file"),
         Server(_, None) | Bucket(_) | Sftp(_) => guard,
     })
-}
-
-/// Returns the option that lets other commands see which vault a mount shows.
-pub(super) fn mount_name_option(server: &dyn VaultServer) -> Result<String> {
-    let id = VaultId::of_root(&server.root()?).map(|id| id.to_string());
-    Ok(format!("fsname={MOUNT_PREFIX}{}", id.unwrap_or_default()))
 }
 
 pub(super) fn places<'a>(session: &'a Session, at: &'a Location) -> Result<OwnPlaces<'a>> {

@@ -13,7 +13,7 @@ use std::path::Path;
 use std::sync::Mutex;
 
 pub use rustix::fs::OFlags;
-use rustix::fs::{Gid, Mode, Uid, fchown, fstat, mkdirat, openat};
+use rustix::fs::{Gid, Mode, RawMode, Uid, fchown, fstat, mkdirat, openat};
 use rustix::io::Errno;
 
 /// This is held from the making of a folder until it is given away. Another thread would otherwise
@@ -48,7 +48,7 @@ fn give_away(made: &OwnedFd, folder: &OwnedFd) -> io::Result<()> {
 /// Opens a file, which is made with this mode if it is missing.
 pub fn create_file(path: &Path, flags: OFlags, mode: u32) -> io::Result<File> {
     let flags = flags | OFlags::CREATE | OFlags::CLOEXEC;
-    let mode = Mode::from_raw_mode(mode);
+    let mode = Mode::from_raw_mode(mode as RawMode);
     let Some((folder, name)) = foreign_folder(path)? else {
         return Ok(rustix::fs::open(path, flags, mode)?.into());
     };
@@ -63,7 +63,7 @@ pub fn create_file(path: &Path, flags: OFlags, mode: u32) -> io::Result<File> {
 pub fn create_folders(path: &Path, mode: u32) -> io::Result<()> {
     let missing: Vec<_> = path.ancestors().take_while(|up| *up != "" && !up.is_dir()).collect();
     for path in missing.into_iter().rev() {
-        match create_folder(path, Mode::from_raw_mode(mode)) {
+        match create_folder(path, Mode::from_raw_mode(mode as RawMode)) {
             Err(_) if path.is_dir() => {}
             made => made?,
         }

@@ -3,7 +3,9 @@
 use std::io;
 use std::os::unix::fs::MetadataExt;
 
-use rustix::fs::{AtFlags, CWD, FileType, Gid, Mode, Timespec, Timestamps, Uid, XattrFlags};
+use rustix::fs::{
+    AtFlags, CWD, FileType, Gid, Mode, RawMode, Timespec, Timestamps, Uid, XattrFlags,
+};
 use rustix::process::geteuid;
 
 use crate::pinned::Pinned;
@@ -55,7 +57,10 @@ impl FileAttributes<'_> {
             None => (&at.path, AtFlags::SYMLINK_NOFOLLOW),
         };
         let found = entry.as_ref().map(|entry| entry.path.metadata()).transpose()?;
-        if found.as_ref().is_some_and(|found| FileType::from_raw_mode(found.mode()) != self.kind) {
+        if found
+            .as_ref()
+            .is_some_and(|found| FileType::from_raw_mode(found.mode() as RawMode) != self.kind)
+        {
             return Err(io::Error::other("something else has taken its place"));
         }
         // Another user may have put a file of their own in its place, which must get no rights.
@@ -65,7 +70,7 @@ impl FileAttributes<'_> {
             (self.user.map(Uid::from_raw_unchecked), self.group.map(Gid::from_raw_unchecked));
         let owned = (self.sets_owner() && is_genuine)
             .then(|| rustix::fs::chownat(CWD, path, user, group, flags));
-        let mode = Mode::from_raw_mode(self.mode_with(owned == Some(Ok(()))));
+        let mode = Mode::from_raw_mode(self.mode_with(owned == Some(Ok(()))) as RawMode);
         if self.kind != FileType::Symlink {
             // The folder may have handed these down. Most entries have none to remove.
             let inherited = &ACLS[..1 + usize::from(self.kind == FileType::Directory)];

@@ -9,7 +9,7 @@ use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::FileType;
+use rustix::fs::{FileType, RawMode};
 use rustix::process::{Pid, test_kill_process};
 
 use crate::attributes::FileAttributes;
@@ -53,7 +53,7 @@ impl Update {
         let has_size =
             !matches!(new.kind, FileType::RegularFile | FileType::Symlink) || old.len() == size;
         let has_mode = old.is_symlink() || old.mode() & 0o7777 == new.expected_mode();
-        if FileType::from_raw_mode(old.mode()) == new.kind
+        if FileType::from_raw_mode(old.mode() as RawMode) == new.kind
             && has_size
             && has_mode
             && modified == new.modified

@@ -23,7 +23,7 @@ use crate::format::{FolderId, PartitionsRecord, VERSION, WORK};
 use crate::master::Master;
 use crate::slots::explain_missing;
 
-/// About so many blocks move for each read, at any size.
+/// About so many blocks move for each read. That grows slowly with the collection.
 pub(super) const BLOCKS_PER_READ: u64 = 20;
 /// An access takes up to so many bytes of a fetch or an update.
 const BATCH_BYTES: usize = 1 << 20;
@@ -62,10 +62,10 @@ fn capacity_for(blocks: u64) -> u64 {
 pub(super) fn shape_for(master: &Master, resources: Resources) -> Result<Shape> {
     let block_size = master.size as u64;
     // Beside a folder the cache holds no copy of a round's logs, but only the blocks that wait for
-    // their eviction. Those are under five sevenths of a round.
+    // their eviction. Those are under three quarters of a round.
     let round = match master.store.is_shared() {
         true => resources.cache,
-        false => resources.cache.saturating_add(resources.cache / 5 * 2),
+        false => resources.cache.saturating_add(resources.cache / 3),
     };
     let request = ShapeRequest {
         layout: Some(LayoutName::Partitions),

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use veilram_error::{Error, Result};
 
 /// The workers give way to the threads that answer readers.
+#[cfg(target_os = "linux")]
 const NICENESS: i32 = 10;
 
 /// Does `work` for the numbers below `count`. Each thread keeps one `S`, and after an error no more
