@@ -1,4 +1,4 @@
-"""Installs from `make dist` and from the last commit, outside the checkout, and runs a job from each."""
+"""Installs from `make dist` and from the last commit, outside the checkout, and runs each."""
 
 import json
 import os

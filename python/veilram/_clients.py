@@ -58,7 +58,9 @@ class Table:
         """Stores a value if the key is absent, atomically, and says whether it did."""
         return self._native.compare_and_swap(key, None, text_as_bytes(value))
 
-    def compare_and_swap(self, key: str, expected: str | Data | None, value: str | Data | None) -> bool:
+    def compare_and_swap(
+        self, key: str, expected: str | Data | None, value: str | Data | None
+    ) -> bool:
         """Stores a value if the key has the expected one, atomically, and says whether it did.
 
         `None` stands for an absent key, so this can also delete.
@@ -117,7 +119,9 @@ class Library:
         self._native = native
 
     @classmethod
-    def connect(cls, address: str, identity: Path, *, policy: Path | None = None, timeout: float = TIMEOUT) -> Library:
+    def connect(
+        cls, address: str, identity: Path, *, policy: Path | None = None, timeout: float = TIMEOUT
+    ) -> Library:
         """`address` may be `@FILE`. `identity` is a file from `veilram keygen`.
 
         With a `policy`, the gateway has to be attested, and its quote has to pass that.
