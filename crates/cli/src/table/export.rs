@@ -13,8 +13,10 @@ use veilram_input::Dialect;
 use veilram_table::Key;
 
 use super::client::Connection;
-use super::load::Entry;
 use crate::output::{Output, count, note, with_progress};
+
+/// A row's line, its key and its value.
+pub(super) type Entry = (u64, Key, Vec<u8>);
 
 /// It has one of the first two members, and one of the last two.
 #[derive(Default, Deserialize, Serialize)]

@@ -8,7 +8,7 @@ use veilram_input::{Dialect, Record, Records};
 use veilram_table::{Key, OnDuplicate, TableSize};
 
 use super::client::{Connection, as_bad_input};
-use super::export;
+use super::export::{self, Entry};
 use crate::dialect::DialectArgs;
 use crate::output::{Output, count, note, with_progress};
 
@@ -40,9 +40,6 @@ enum Duplicate {
     First,
     Last,
 }
-
-/// A row's line, its key and its value.
-pub(super) type Entry = (u64, Key, Vec<u8>);
 
 /// The rows of a file.
 pub(super) enum Entries {

@@ -5,6 +5,7 @@ mod number;
 mod ods;
 mod parquet;
 mod sheet;
+mod workbook;
 mod xlsx;
 
 use std::io::{self, Cursor, PipeReader, PipeWriter, Read};
@@ -61,7 +62,6 @@ pub(crate) fn open(
                 "is a workbook of old Excel, or has a password; save it as .xlsx without one",
             );
         }
-        _ if wanted.is_some() => return refuse("is no workbook, so it has no --sheet"),
         b"PAR1\x15" if is_file => {
             let file = std::fs::File::open(name).map_err(cannot("read", name))?;
             convert(move |to| parquet::write(file, has_header, to))

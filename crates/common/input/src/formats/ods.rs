@@ -9,7 +9,7 @@ use quick_xml::events::{BytesStart, Event};
 
 use super::Failure;
 use super::number::{INEXACT, clock, moment, plain, with_currency, with_decimals};
-use super::sheet::{Archive, Cell, MOST_ROWS, Visit, Workbook, at};
+use super::workbook::{Archive, Cell, MOST_ROWS, Visit, Workbook, at};
 use crate::{COLUMN_LIMIT, ROW_LIMIT};
 
 pub(super) struct Ods(pub Archive);

@@ -9,7 +9,7 @@ use quick_xml::events::Event;
 
 use super::Failure;
 use super::number::{INEXACT, clock, formatted, moment};
-use super::sheet::{Archive, Cell, Visit, Workbook, at, name};
+use super::workbook::{Archive, Cell, Visit, Workbook, at, name};
 
 /// For a cell's name and its value in floating point, the digits in the file. They are `None` if two sheets differ.
 type LongNumbers = HashMap<(String, u64), Option<String>>;
