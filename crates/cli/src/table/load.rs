@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 use veilram_error::{Error, ErrorKind, Result};
 use veilram_input::{Dialect, Record, Records};
-use veilram_table::{Key, OnDuplicate, TableSize};
+use veilram_table::{OnDuplicate, TableSize};
 
 use super::client::{Connection, as_bad_input};
 use super::export::{self, Entry};
