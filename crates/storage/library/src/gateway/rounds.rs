@@ -12,6 +12,7 @@ use veilram_error::{Error, Result};
 
 use super::array::{Array, copy_if};
 use super::budget::MemoryBudget;
+use super::pace::Stretch;
 use super::refresh::{Refresh, Sampler};
 
 /// How long a read waits before its reader is told that the gateway is alive.
@@ -135,6 +136,7 @@ impl Rounds {
                 return Ok(None);
             }
         }
+        let choosing = Stretch::start(0);
         let state = &mut *guard;
         let array = &mut state.fresh[0];
         let rank = array.touched.count;
@@ -143,7 +145,9 @@ impl Rounds {
         let slot =
             u64::from(array.positions[array.touched.touch(block, &mut state.random) as usize]);
         let slots = array.slots.clone();
-        drop((guard, arrivals));
+        drop(guard);
+        choosing.finish();
+        drop(arrivals);
 
         // Safe to reveal: the slot is uniform among the unread, whichever block is wanted.
         buffer.resize(slots.sealed_size(), 0);
@@ -153,12 +157,15 @@ impl Rounds {
         self.changed.wait_while(&mut state, |state| state.released != rank);
         // The fetched block goes into the stash. A cell of the stash is read whether or not the
         // wanted block is there, so that the time does not tell.
+        let copying = Stretch::start(slots.size);
         let outcome = state.failure.clone().map_or(fetched, Err);
         let stash = &mut state.fresh[0].stash;
         let size = slots.size;
         stash[rank * size..][..size].copy_from_slice(&buffer[..size]);
         let cell = &stash[stashed.unwrap_or(any_cell) * size..][..size];
         copy_if(stashed.is_some(), cell, buffer);
+        // The next read waits too, or its time would tell of this one's.
+        MutexGuard::unlocked(&mut state, || copying.finish());
         state.failure = outcome.clone().err();
         state.released = rank + 1;
         state.end_round_if_over();

@@ -1,18 +1,23 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use veilram_audit::{Draw, Verdict};
 use veilram_crypto::Entropy;
 use veilram_error::ErrorKind;
-use veilram_store::{BlobStore, MemoryStore, Observed, Observer, Operation};
+use veilram_store::{BlobStore, MemoryStore, Observed, Observer, Operation, Store};
+use veilram_vault::{MemoryHeadStore, Settings};
 
 use super::array::Array;
 use super::audit::arrays::{self as audit, BLOCK_SIZE, BLOCKS, BUDGET, MEMORY};
-use super::budget::MemoryBudget;
+use super::budget::{MemoryBudget, Resources};
+use super::pace::LEAST_STEP;
+use super::partitions::{Partitions, Site, shape_for};
 use super::refresh::{Refresh, Sound};
 use super::rounds::Rounds;
 use super::shuffle::ArrayBuilder;
+use crate::format::FolderId;
 
 fn arrays(store: &Arc<dyn BlobStore>, budget: MemoryBudget, memory: u64, seed: u64) -> [Array; 2] {
     let entropy = Entropy::seeded(seed);
@@ -180,4 +185,59 @@ fn an_array_that_is_replayed_from_before_its_refresh_is_refused() {
         (right, replayed)
     });
     assert_eq!(outcome, (true, Err(ErrorKind::Tampered)));
+}
+
+/// Times the gateway's work between an answer of the store and the next thing that can be seen.
+#[derive(Default)]
+struct Stopwatch {
+    start: Mutex<Option<Instant>>,
+    stretches: Mutex<Vec<Duration>>,
+}
+
+impl Stopwatch {
+    fn stop(&self) {
+        self.stretches.lock().extend(self.start.lock().take().map(|start| start.elapsed()));
+    }
+
+    /// Returns the stretches of one read.
+    fn time(&self, read: impl FnOnce()) -> Vec<Duration> {
+        self.stretches.lock().clear();
+        self.note_answer();
+        read();
+        self.stop();
+        self.stretches.lock().clone()
+    }
+}
+
+impl Observer for Stopwatch {
+    fn observe(&self, operation: Operation, _: &str, _: u64, _: u64) {
+        if operation != Operation::Sync {
+            self.stop();
+        }
+    }
+
+    fn note_answer(&self) {
+        *self.start.lock() = Some(Instant::now());
+    }
+}
+
+#[test]
+fn no_request_or_answer_of_a_read_comes_sooner_than_a_step() {
+    let watch = Arc::new(Stopwatch::default());
+    let store: Arc<dyn Store> = Observed::wrap(Arc::new(MemoryStore::default()), watch.clone());
+    let arrays = arrays(&(store.clone() as _), BUDGET, 1 << 30, 2);
+    let rounds = Rounds::new(arrays, "arrays".into(), BUDGET, Entropy::seeded(3));
+    let master = audit::master(&(store.clone() as _), &Entropy::seeded(4)).unwrap();
+    let shape = shape_for(&master, Resources { ram: 1 << 20, cache: 0 }).unwrap();
+    let settings = Settings::seeded(Arc::new(MemoryHeadStore::default()), 5);
+    let site = Site { store, id: FolderId([0; 8]), local: None };
+    let partitions = Partitions::build(site, &master, shape, settings, &|_, _| Ok(())).unwrap();
+    for _ in 0..4 {
+        let of_arrays = watch.time(|| assert!(rounds.read(7, &mut vec![]).unwrap().is_some()));
+        let of_partitions = watch.time(|| assert!(partitions.read(&[7]).unwrap().is_some()));
+        // The partitions register, probe, post the result and answer.
+        assert!(of_arrays.len() == 2 && of_partitions.len() >= 4);
+        let stretches = [of_arrays, of_partitions].concat();
+        assert!(stretches.iter().all(|&stretch| stretch >= LEAST_STEP), "{stretches:?}");
+    }
 }

@@ -20,7 +20,7 @@ use crate::gateway::budget::Resources;
 use crate::gateway::partitions::{Partitions, Site, shape_for};
 
 const SUBJECT: &str = "partitions, with a reader who colludes";
-const TIMED_PAIRS: usize = 400;
+const TIMED_PAIRS: usize = 1000;
 const STALLED_TRIALS: usize = 16;
 /// How long the store holds a probe back once the second reader's has come. A correct gateway passes however
 /// short this is.
