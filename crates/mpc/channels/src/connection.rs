@@ -51,6 +51,10 @@ impl Connection {
         }
     }
 
+    pub fn queued_bytes(&self) -> usize {
+        self.outbox.len() - self.written
+    }
+
     pub fn has_output(&self) -> bool {
         !self.broken && (!self.outbox.is_empty() || self.pipe.holds_output())
     }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use veilram_kernel::Isa;
-use veilram_rep3::{Replicated, bit_mask};
+use veilram_rep3::{Replicated, bit_mask, xor_into};
 
 /// Returns each of the equally long `rows` where its bit is set, and zeros elsewhere.
 pub(crate) fn mask_rows(rows: &Replicated, stride: usize, bits: &Replicated) -> Vec<u64> {
@@ -29,30 +29,39 @@ pub(crate) fn combine(
 ) -> Vec<u64> {
     let line = picks.words() / count;
     rows.product(picks, count * words.len(), |rows, picks, sums| {
-        if count == 1 && words.len() > 4 {
-            for (sum, picks) in sums.chunks_exact_mut(words.len()).zip(picks.chunks(line.max(1))) {
-                isa.run(
-                    #[inline(always)]
-                    || add_masked(picks, rows, stride, words.start, sum),
-                );
-            }
-            return;
+        if count == 1 {
+            return isa.run(
+                #[inline(always)]
+                || match stride {
+                    1 => add_short_rows::<1>(picks, rows, words.start, sums),
+                    2 => add_short_rows::<2>(picks, rows, words.start, sums),
+                    3 => add_short_rows::<3>(picks, rows, words.start, sums),
+                    4 => add_short_rows::<4>(picks, rows, words.start, sums),
+                    _ => add_masked(picks, rows, stride, words.start, sums),
+                },
+            );
         }
         for (at, word) in words.clone().enumerate() {
-            let column = rows.chunks_exact(stride).map(|row| row[word]);
-            if count == 1 {
-                sums[at] ^= column
-                    .enumerate()
-                    .fold(0, |sum, (row, word)| sum ^ word & bit_mask(picks, row));
-            } else {
-                add_by_tables(
-                    picks.chunks(line.max(1)),
-                    column,
-                    sums.iter_mut().skip(at).step_by(words.len()),
-                );
-            }
+            add_by_tables(
+                picks.chunks(line.max(1)),
+                rows.chunks_exact(stride).map(|row| row[word]),
+                sums.iter_mut().skip(at).step_by(words.len()),
+            );
         }
     })
+}
+
+/// Does what `add_masked` does, in a form that the compiler spreads over several rows at once.
+#[inline(always)]
+fn add_short_rows<const STRIDE: usize>(picks: &[u64], rows: &[u64], first: usize, sum: &mut [u64]) {
+    let mut whole = [0; STRIDE];
+    for (rows, picks) in rows.as_chunks::<STRIDE>().0.chunks(64).zip(picks) {
+        for (at, row) in rows.iter().enumerate() {
+            let mask = (picks >> at & 1).wrapping_neg();
+            whole = std::array::from_fn(|word| whole[word] ^ row[word] & mask);
+        }
+    }
+    xor_into(sum, &whole[first..]);
 }
 
 #[inline(always)]

@@ -94,7 +94,11 @@ pub(crate) fn replay(
         return Ok(before);
     }
     let later = same.map(|same| {
-        (0..).zip(same).map(|(at, word)| word & from(at / line + 1, at % line)).collect()
+        let mut later = same.to_vec();
+        for (query, line) in later.chunks_exact_mut(line).enumerate() {
+            line.iter_mut().enumerate().for_each(|(at, word)| *word &= from(query + 1, at));
+        }
+        later
     });
     let written = engine.reshare(mask_rows(&later, line, writes))?;
 
@@ -102,11 +106,15 @@ pub(crate) fn replay(
     // writes to the key of query i.
     let mut unwritten = engine.not(&written);
     for span in (0..).map(|level| 1 << level).take_while(|&span| span < count) {
-        let partner = |query: usize| ((query / span) | 1) * span;
+        let partner = |query: usize| query & !(span - 1) | span;
         let lower = || (0..count).filter(|&query| query & span == 0 && partner(query) < count);
         let gather = |pick: &dyn Fn(usize) -> usize| {
             unwritten.map(|lines| {
-                lower().flat_map(|query| &lines[pick(query) * line..][..line]).copied().collect()
+                let mut picked = Vec::with_capacity(lines.len() / 2);
+                for query in lower() {
+                    picked.extend_from_slice(&lines[pick(query) * line..][..line]);
+                }
+                picked
             })
         };
         let joined = engine.and_words(&gather(&|query| query), &gather(&partner))?;

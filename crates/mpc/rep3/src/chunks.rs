@@ -59,6 +59,7 @@ impl Rep3 {
                 sampler: self.sampler,
                 small_chunks: self.small_chunks,
                 is_worker: true,
+                is_dealing: self.is_dealing,
                 ..Rep3::assemble(worker, self.isa, self.generators.fork())
             })
             .collect();

@@ -32,6 +32,8 @@ pub struct Rep3 {
     pub small_chunks: Option<usize>,
     /// Whether this engine runs on a worker's channels.
     pub(crate) is_worker: bool,
+    /// Whether the builder deals, in place of the ring.
+    pub(crate) is_dealing: bool,
 }
 
 /// The generators that a party shares with each of its two neighbours.
@@ -58,14 +60,16 @@ pub(crate) struct Generators {
     /// These serve the random bits that a program asks for.
     pub coins: Neighbours,
     pub agreement: Neighbours,
+    /// These hide what the builder deals.
+    pub pads: Neighbours,
     /// All three parties know this one.
     common: Prg,
 }
 
 impl Generators {
     fn new(mut protocol: Neighbours, common: Prg) -> Self {
-        let [inputs, coins, agreement] = [(); 3].map(|()| protocol.fork());
-        Self { protocol, inputs, coins, agreement, common }
+        let [inputs, coins, agreement, pads] = [(); 4].map(|()| protocol.fork());
+        Self { protocol, inputs, coins, agreement, pads, common }
     }
 
     pub fn fork(&mut self) -> Self {
@@ -112,6 +116,7 @@ impl Rep3 {
             sampler: &Sound,
             small_chunks: None,
             is_worker: false,
+            is_dealing: false,
         }
     }
 
@@ -269,11 +274,14 @@ impl Rep3 {
         Ok(evaluation.blocks())
     }
 
-    /// Blinds this party's additive share, and passes it to the previous party.
+    /// Blinds this party's additive share, and passes it to the previous party, unless the builder deals.
     fn pass_round(&mut self, mut own: Vec<u64>) -> Result<Replicated> {
+        self.and_gates += 64 * own.len() as u64;
+        if self.is_dealing {
+            return self.deal_round(own);
+        }
         self.blind(&mut own);
         self.channels.send(self.previous(), &own);
-        self.and_gates += 64 * own.len() as u64;
         Ok(Replicated { next: self.channels.receive_vec(self.next(), own.len())?, own })
     }
 

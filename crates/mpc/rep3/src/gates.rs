@@ -14,11 +14,13 @@ impl Replicated {
         for row in rows {
             let end = shares.words() + stride;
             for wires in row.chunks(64) {
-                let plane = |share: u32| {
-                    wires.iter().rev().fold(0, |word, &wire| word << 1 | wire as u64 >> share & 1)
-                };
-                shares.own.push(plane(0));
-                shares.next.push(plane(1));
+                let [mut own, mut next] = [0; 2];
+                for (at, &wire) in wires.iter().enumerate() {
+                    own |= (wire as u64 & 1) << at;
+                    next |= (wire as u64 >> 1 & 1) << at;
+                }
+                shares.own.push(own);
+                shares.next.push(next);
             }
             shares.own.resize(end, 0);
             shares.next.resize(end, 0);

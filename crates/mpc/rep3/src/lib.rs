@@ -9,10 +9,12 @@
 
 mod agreement;
 mod chunks;
+mod dealing;
 mod engine;
 mod evaluation;
 mod gates;
 mod halves;
+mod lookup;
 mod matching;
 mod prf;
 mod replicated;

@@ -6,9 +6,8 @@
 
 use veilram_error::Result;
 use veilram_kernel::half_gates::colour;
-use veilram_kernel::transpose;
 
-use crate::{BUILDER, HOLDERS, Rep3, Replicated, bit_mask};
+use crate::{BUILDER, HOLDERS, Rep3, Replicated};
 
 /// A holder's halves of one candidate.
 #[derive(Clone, Copy, Default)]
@@ -27,8 +26,8 @@ pub enum Matcher {
     /// By the three-party garbled circuit of ABY3, which takes one round and 64 bytes a compared
     /// bit.
     Garbled,
-    /// By gates on shares, which take eight or nine rounds and five bits a compared bit.
-    Shares,
+    /// By tables that the builder deals, which take four rounds between the holders and 160 bytes.
+    Lookup,
 }
 
 impl Rep3 {
@@ -65,31 +64,10 @@ impl Rep3 {
         bits: usize,
     ) -> Result<Vec<u64>> {
         match matcher {
-            Matcher::Shares => self.choose_on_shares(candidates, bits),
+            Matcher::Lookup => self.choose_by_lookup(candidates, bits),
             Matcher::Garbled if self.is_builder() => self.evaluate_choice(candidates.len(), bits),
             Matcher::Garbled => Ok(self.garble_choice(candidates, bits)),
         }
-    }
-
-    fn choose_on_shares(&mut self, candidates: &[Candidate], bits: usize) -> Result<Vec<u64>> {
-        let count = candidates.len();
-        let stride = candidates.len().div_ceil(64);
-        let differences: Vec<_> = candidates.iter().map(|candidate| candidate.difference).collect();
-        let mut half = transpose(self.isa, bytemuck::cast_slice(&differences), count, bits);
-        half.extend(candidates.iter().map(|candidate| candidate.on_match));
-        let mut differences = self.replicate(half, bits * stride + count)?;
-        let values = differences.split_off(bits * stride);
-        let matches = self.all(self.not(&differences), stride)?;
-        let mut chosen = values.product(&matches, count, |values, matches, sum| {
-            sum.iter_mut()
-                .zip(values)
-                .enumerate()
-                .for_each(|(at, (sum, value))| *sum ^= value & bit_mask(matches, at));
-        });
-        if !self.is_builder() {
-            chosen.iter_mut().zip(candidates).for_each(|(sum, candidate)| *sum ^= candidate.always);
-        }
-        self.reshare(chosen).map(|chosen| self.split(chosen))
     }
 
     /// Both holders garble the same circuit from their common generator. Each sends a share of

@@ -93,7 +93,7 @@ fn aes_matches_fips_197_and_the_library() {
 
 #[test]
 fn both_matchers_notice_every_compared_bit_and_no_other() {
-    for (matcher, bits) in [Matcher::Garbled, Matcher::Shares]
+    for (matcher, bits) in [Matcher::Garbled, Matcher::Lookup]
         .into_iter()
         .flat_map(|matcher| [(matcher, 43), (matcher, 72)])
     {

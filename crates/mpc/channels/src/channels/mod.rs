@@ -148,6 +148,11 @@ impl Channels {
         }
     }
 
+    /// Returns how many bytes for a party have not left yet.
+    pub fn queued_bytes(&mut self, to: usize) -> usize {
+        self.connection(to).queued_bytes()
+    }
+
     /// Waits for the next message from a party, which has to fill `message` exactly.
     pub fn receive<T: Pod>(&mut self, from: usize, message: &mut [T]) -> Result<()> {
         for part in bytemuck::cast_slice_mut::<T, u8>(message).chunks_mut(MAX_MESSAGE) {

@@ -6,6 +6,7 @@ use veilram_rep3::{HOLDERS, Rep3};
 
 use super::cleanse::Occupancy;
 use super::hierarchy::{Fetched, Hierarchy};
+use super::plan::is_dealt;
 use super::row::{LIVE, RowLayout, Rows};
 use super::{GigaPlan, Usage, format};
 use crate::packed::{pack, pack_bits, pack_init, unpack};
@@ -67,6 +68,24 @@ impl Giga {
         self.hierarchy.bottoms_built
     }
 
+    fn run_passes(&mut self, mut accesses: &[Access]) -> Result<Vec<Uint>> {
+        let mut found = Vec::with_capacity(accesses.len());
+        let width = self.shape.width;
+        while let Some(pass @ [_, ..]) =
+            accesses.split_off(..self.hierarchy.room().min(accesses.len()))
+        {
+            let writes = effective_writes(&self.party, pass.iter().map(|access| &access.write));
+            let values = pack(pass.iter().map(|access| &access.value), width, width.div_ceil(64));
+            let fetched =
+                self.fetch(&pass.iter().map(|access| &access.index).collect::<Vec<_>>())?;
+            let [old, _] = self.party.with(|engine: &mut Rep3| {
+                self.hierarchy.resolve(engine, fetched, &writes, values)
+            })?;
+            found.extend(unpack(&self.party, &old, width));
+        }
+        Ok(found)
+    }
+
     fn fetch(&mut self, indexes: &[&Uint]) -> Result<Fetched> {
         let keys = pack(indexes.iter().copied(), self.shape.index_bits(), 2);
         self.party.with(|engine: &mut Rep3| {
@@ -80,6 +99,25 @@ impl Giga {
             .collect();
         self.party.with(|engine: &mut Rep3| self.hierarchy.fetch(engine, keys, &pack_bits(&valid)))
     }
+}
+
+/// Runs passes of so many queries, with the builder as their dealer if that pays. Users' own code must not run
+/// in there, since the builder holds its messages back.
+pub(super) fn dealt<T>(
+    party: &Party,
+    queries: usize,
+    steps: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    if !is_dealt(queries) {
+        return steps();
+    }
+    party.with(|engine: &mut Rep3| {
+        engine.start_dealing();
+        Ok(())
+    })?;
+    let outcome = steps();
+    let stopped = party.with(Rep3::stop_dealing);
+    outcome.and_then(|value| stopped.map(|()| value))
 }
 
 /// Returns the write bits, ANDed with the conditions of the enclosing `when`s.
@@ -100,7 +138,7 @@ impl Memory for Giga {
     }
 
     fn exchange(&mut self, index: &Uint, change: &mut dyn FnMut(&Uint) -> Uint) -> Result<Uint> {
-        let fetched = self.fetch(&[index])?;
+        let fetched = dealt(&self.party.clone(), 1, || self.fetch(&[index]))?;
         let width = self.shape.width;
         let old = unpack(&self.party, &fetched.values, width).remove(0);
         let new = pack([&change(&old)], width, width.div_ceil(64));
@@ -119,21 +157,9 @@ impl Memory for Giga {
         self.batch(&indexes.iter().map(read).collect::<Vec<_>>())
     }
 
-    fn batch(&mut self, mut accesses: &[Access]) -> Result<Vec<Uint>> {
-        let mut found = Vec::with_capacity(accesses.len());
-        let width = self.shape.width;
-        while let Some(pass @ [_, ..]) =
-            accesses.split_off(..self.hierarchy.room().min(accesses.len()))
-        {
-            let writes = effective_writes(&self.party, pass.iter().map(|access| &access.write));
-            let values = pack(pass.iter().map(|access| &access.value), width, width.div_ceil(64));
-            let fetched =
-                self.fetch(&pass.iter().map(|access| &access.index).collect::<Vec<_>>())?;
-            let [old, _] = self.party.with(|engine: &mut Rep3| {
-                self.hierarchy.resolve(engine, fetched, &writes, values)
-            })?;
-            found.extend(unpack(&self.party, &old, width));
-        }
-        Ok(found)
+    fn batch(&mut self, accesses: &[Access]) -> Result<Vec<Uint>> {
+        dealt(&self.party.clone(), accesses.len().min(self.plan().batch), || {
+            self.run_passes(accesses)
+        })
     }
 }

@@ -2,21 +2,21 @@
 //! It runs on shares alone, so nobody learns anything.
 
 use veilram_error::Result;
-use veilram_kernel::transpose;
 use veilram_rep3::{Rep3, Replicated, bit_mask, xor_into};
 
+use super::key_planes::{KeyPlanes, bits_from};
 use super::row::{FLAGS, LIVE, RowLayout, Rows};
-use crate::matrix::{columns, combine};
+use crate::matrix::{bit_column, columns, combine};
 
 #[derive(Clone)]
 pub(super) struct Cache {
     layout: RowLayout,
-    /// The rows as they were stored. Their live flags go stale, and the last plane has the true
-    /// ones.
+    /// The rows as they were stored, whose live flags go stale.
     rows: Replicated,
-    /// There is a plane for each bit of the key and one for liveness, which holds that bit of all
-    /// rows.
-    planes: Vec<Replicated>,
+    /// The true live flag of each row.
+    live: Replicated,
+    /// The rows' keys. A query's key is added when it is compared, and a stash's by the next comparison.
+    keys: KeyPlanes,
 }
 
 /// Which queries equal which keys. Each query has a line of bits.
@@ -31,7 +31,8 @@ impl Cache {
         Self {
             layout,
             rows: Replicated::default(),
-            planes: vec![Replicated::default(); layout.key_bits + 1],
+            live: Replicated::default(),
+            keys: KeyPlanes::new(layout.key_bits),
         }
     }
 
@@ -41,58 +42,62 @@ impl Cache {
 
     pub fn store(&mut self, rows: &Replicated) {
         let layout = self.layout;
-        let first = self.len();
-        let live_bit = 64 * layout.head_words() - 1;
-        let words = (first + rows.words() / layout.stride()).div_ceil(64);
-        for (plane, bit) in self.planes.iter_mut().zip((0..layout.key_bits).chain([live_bit])) {
-            plane.update(rows, |plane, rows| {
-                plane.resize(words, 0);
-                for (at, row) in (first..).zip(rows.chunks_exact(layout.stride())) {
-                    plane[at / 64] ^= bit_mask(row, bit) & 1 << (at % 64);
-                }
-            });
-        }
+        let live = rows.map(|rows| bit_column(rows, layout.stride(), 64 * layout.head_words() - 1));
+        self.live = self.live_with(&live, rows.words() / layout.stride());
         self.rows.append(rows);
     }
 
-    /// Compares keys, of two words each, by a tree of ANDs. One that is not `valid` equals nothing.
+    /// Returns the live flags, with so many more behind them.
+    fn live_with(&self, more: &Replicated, count: usize) -> Replicated {
+        self.live.zip(more, |live, more| {
+            let word = |at: usize| {
+                let first = (64 * at) as isize;
+                bits_from(live, first) & below(self.len(), at)
+                    ^ bits_from(more, first - self.len() as isize) & below(self.len() + count, at)
+            };
+            (0..(self.len() + count).div_ceil(64)).map(word).collect()
+        })
+    }
+
+    /// Compares keys, of two words each, whose rows have to be the next that are stored. One that is not `valid`
+    /// equals nothing.
     pub fn compare(
-        &self,
+        &mut self,
         engine: &mut Rep3,
         keys: &Replicated,
         valid: &Replicated,
     ) -> Result<Matches> {
+        let layout = self.layout;
         let count = keys.words() / 2;
-        let key_bits = self.layout.key_bits;
-        let isa = engine.isa();
-        let cached_words = self.len().div_ceil(64);
-        let query_words = if count > 1 { count.div_ceil(64) } else { 0 };
-        let line = cached_words + query_words;
-        let mut query_planes = keys.map(|keys| transpose(isa, keys, count, key_bits));
-        query_planes.append(valid);
-
-        let flipped = engine.not(keys);
-        let terms = |share: fn(&Replicated) -> &[u64]| {
-            let flipped = share(&flipped);
-            let mut terms = Vec::with_capacity((key_bits + 2) * count * line);
-            let query_planes = share(&query_planes).chunks(count.div_ceil(64));
-            for (bit, (cached, queries)) in self.planes.iter().zip(query_planes).enumerate() {
-                let plane = [share(cached), &queries[..query_words]].concat();
-                for key in flipped.chunks_exact(2) {
-                    let mask = if bit < key_bits { bit_mask(key, bit) } else { 0 };
-                    terms.extend(plane.iter().map(|word| word ^ mask));
+        let cached = self.len();
+        let new_keys = self.rows.zip(keys, |rows, keys| {
+            let stashed = rows.chunks_exact(layout.stride()).skip(self.keys.count);
+            let stashed = stashed.map(|row| layout.key_of(row));
+            let words = stashed.flat_map(|key| [key as u64, (key >> 64) as u64]);
+            words.chain(keys.iter().copied()).collect()
+        });
+        let mut terms = self.keys.add_and_compare(engine, new_keys, count)?;
+        let line = (cached + count).div_ceil(64);
+        terms.update(&self.live_with(valid, count), |terms, live| {
+            (0..count).for_each(|_| terms.extend_from_slice(live))
+        });
+        terms.update(valid, |terms, valid| {
+            (0..count).for_each(|query| terms.resize(terms.len() + line, bit_mask(valid, query)))
+        });
+        let lines = engine.all(terms, count * line)?;
+        let part = |first: usize, bits: usize| {
+            lines.map(|lines| {
+                let mut part = Vec::with_capacity(count * bits.div_ceil(64));
+                for line in lines.chunks_exact(line) {
+                    let word = |at| bits_from(line, (first + 64 * at) as isize) & below(bits, at);
+                    part.extend((0..bits.div_ceil(64)).map(word));
                 }
-            }
-            (0..count).for_each(|query| {
-                terms.extend(std::iter::repeat_n(bit_mask(share(valid), query), line))
-            });
-            terms
+                part
+            })
         };
-        let lines = engine
-            .all(Replicated { own: terms(|x| &x.own), next: terms(|x| &x.next) }, count * line)?;
         Ok(Matches {
-            cached: lines.map(|lines| columns(lines, line, 0..cached_words)),
-            queries: lines.map(|lines| columns(lines, line, cached_words..line)),
+            cached: part(0, cached),
+            queries: part(cached, if count > 1 { count } else { 0 }),
         })
     }
 
@@ -123,7 +128,7 @@ impl Cache {
         }
         let mut found = engine.reshare(sums)?;
         let taken = found.split_off(found_words);
-        self.planes[layout.key_bits]
+        self.live
             .update(if count > 1 { &taken } else { matches }, |live, taken| xor_into(live, taken));
         let stride = 1 + layout.value_words();
         Ok([
@@ -135,12 +140,17 @@ impl Cache {
     /// Empties the cache, and returns its rows with their true live flags.
     pub fn extract(&mut self, engine: &Rep3) -> Rows {
         let count = self.len();
-        let mut full = std::mem::replace(self, Self::new(self.layout));
-        let live = engine.halve(full.planes.swap_remove(self.layout.key_bits));
+        let full = std::mem::replace(self, Self::new(self.layout));
+        let live = engine.halve(full.live);
         let mut rows = Rows { half: engine.halve(full.rows), count };
         for (at, flags) in rows.flags_mut(self.layout).enumerate() {
             *flags = *flags & !LIVE | bit_mask(&live, at) & LIVE;
         }
         rows
     }
+}
+
+/// Returns those bits of one word of a line that stand for the first `count` rows.
+fn below(count: usize, word: usize) -> u64 {
+    !(!0u64).unbounded_shl(count.saturating_sub(64 * word).min(64) as u32)
 }

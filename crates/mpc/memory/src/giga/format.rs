@@ -1,7 +1,7 @@
 //! The descriptions that the parties compare before they set up a memory.
 //!
 //! These texts are frozen, since their hashes are sent. They are written out here, so that renaming
-//! a type or a field does not keep this release from running with an earlier one.
+//! a type or a field does not keep this release from running with another. The number names the protocol.
 
 use veilram_rep3::Prf;
 
@@ -19,7 +19,7 @@ pub(super) fn array_job(
         Occupancy::Live => "Live",
         Occupancy::Present => "Present",
     };
-    format!("giga 1: {entries} entries of {width} bits, {occupancy}, {}", describe(plan))
+    format!("giga 2: {entries} entries of {width} bits, {occupancy}, {}", describe(plan))
 }
 
 pub(super) fn map_job(
@@ -30,7 +30,7 @@ pub(super) fn map_job(
     plan: GigaPlan,
 ) -> String {
     format!(
-        "giga map 1: {entries} of \
+        "giga map 2: {entries} of \
          MapShape {{ capacity: {capacity}, key_bits: {key_bits}, width: {width} }}, {}",
         describe(plan)
     )
@@ -53,7 +53,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn memories_are_described_as_in_the_first_release() {
+    fn memories_are_described_in_fixed_words() {
         let plan = GigaPlan {
             prf: Prf::LowMc,
             cache: 16,
@@ -66,11 +66,11 @@ mod tests {
                     garbled_batch: 1 }";
         assert_eq!(
             array_job(Shape { entries: 5, width: 7 }, Occupancy::Live, plan),
-            format!("giga 1: 5 entries of 7 bits, Live, {text}")
+            format!("giga 2: 5 entries of 7 bits, Live, {text}")
         );
         assert_eq!(
             map_job(1, 5, 9, 7, plan),
-            format!("giga map 1: 1 of MapShape {{ capacity: 5, key_bits: 9, width: 7 }}, {text}")
+            format!("giga map 2: 1 of MapShape {{ capacity: 5, key_bits: 9, width: 7 }}, {text}")
         );
     }
 }

@@ -4,7 +4,7 @@ use veilram_circuit::{Bit, Party, Uint};
 use veilram_error::{Error, Result};
 use veilram_rep3::Rep3;
 
-use super::array::effective_writes;
+use super::array::{dealt, effective_writes};
 use super::cleanse::Occupancy;
 use super::hierarchy::Hierarchy;
 use super::row::{LIVE, RowLayout, Rows};
@@ -151,8 +151,14 @@ impl GigaMap {
 
     /// Makes the accesses as if in order. Returns for each whether it finds an entry, and its value
     /// or zero.
-    pub fn batch(&mut self, mut accesses: &[MapAccess]) -> Result<Vec<(Bit, Uint)>> {
+    pub fn batch(&mut self, accesses: &[MapAccess]) -> Result<Vec<(Bit, Uint)>> {
         self.shape.check_keys(accesses.iter().map(|access| &access.key))?;
+        dealt(&self.party.clone(), accesses.len().min(self.hierarchy.plan.batch), || {
+            self.run_passes(accesses)
+        })
+    }
+
+    fn run_passes(&mut self, mut accesses: &[MapAccess]) -> Result<Vec<(Bit, Uint)>> {
         let layout = self.shape.layout();
         let width = self.shape.width;
         let mut found = Vec::new();

@@ -11,6 +11,7 @@ mod cleanse;
 mod cuckoo;
 mod format;
 mod hierarchy;
+mod key_planes;
 mod map;
 mod plan;
 pub mod records;

@@ -7,6 +7,7 @@ use veilram_channels::LinkProfile;
 use veilram_error::{Error, Result};
 use veilram_rep3::{Matcher, Prf};
 
+use super::key_planes::DIGIT_BITS;
 use super::row::{MAX_LEVELS, RowLayout};
 use crate::{Demand, Estimate, Setting, Shape};
 
@@ -17,15 +18,24 @@ const CACHED_WORD: f64 = 1.5e-9;
 const GARBLED_QUERY: f64 = 5e-6;
 /// These are the bytes that all three parties send for one of each.
 const GARBLED_BYTES: f64 = 8700.0;
+const LOOKUP_BYTES: f64 = 320.0;
 const SLOT_BYTES: f64 = 110.0;
-/// Matching on shares takes this many more rounds than the garbled circuit.
-const MATCH_ROUNDS: f64 = 7.0;
+/// Matching by lookups takes this many more rounds than the garbled circuit.
+const MATCH_ROUNDS: f64 = 3.0;
+/// A round between the holders alone takes this part of the time of one among all three, apart from the link.
+const DEALT_TRIP: f64 = 0.4;
 
 const MAX_PERIOD: u64 = 1 << 29;
 const ANY_LIFETIME: RangeInclusive<u64> = 1..=MAX_PERIOD;
 const MAX_BATCH: usize = 4096;
 /// The most that a pass's comparisons, or the cache, may take in memory.
 const MAX_PASS_BYTES: usize = 256 << 20;
+
+/// Whether the builder deals the rounds of so many queries. The time of more goes into their bytes, which the
+/// ring spreads evenly.
+pub(super) fn is_dealt(queries: usize) -> bool {
+    queries <= 32
+}
 
 /// How a memory will be used.
 #[derive(Clone, Copy, Debug)]
@@ -109,7 +119,7 @@ impl GigaPlan {
     }
 
     pub(super) fn matcher(self, queries: usize) -> Matcher {
-        if queries <= self.garbled_batch { Matcher::Garbled } else { Matcher::Shares }
+        if queries <= self.garbled_batch { Matcher::Garbled } else { Matcher::Lookup }
     }
 }
 
@@ -149,10 +159,10 @@ impl Model {
 
     /// Tries batches, caches, levels and amplifications on a grid, and returns the fastest plan.
     fn best(&self, usage: Usage, lifetime: RangeInclusive<u64>) -> GigaPlan {
-        let [on_shares, garbled] =
-            [Estimate::trips(MATCH_ROUNDS), sent(GARBLED_BYTES, GARBLED_QUERY)]
-                .map(|work| self.setting.seconds(work));
-        let garbled_batch = (on_shares / garbled) as usize;
+        // Only the link's delay counts, since waiting for the builder costs what the rounds save.
+        let saved = MATCH_ROUNDS * self.setting.link.rtt.as_secs_f64() / 2.0;
+        let garbled_batch =
+            (saved / self.setting.seconds(sent(GARBLED_BYTES, GARBLED_QUERY))) as usize;
         let mut best = GigaPlan {
             prf: usage.prf,
             cache: 16,
@@ -187,13 +197,17 @@ impl Model {
     }
 
     fn fits(&self, batch: usize, cache: usize) -> bool {
-        let comparisons =
-            batch.saturating_mul(cache + batch).saturating_mul(self.layout.key_bits + 2) / 4;
-        comparisons.max(cache.saturating_mul(16 * self.layout.stride())) <= MAX_PASS_BYTES
+        let digits = self.layout.key_bits.div_ceil(DIGIT_BITS);
+        let comparisons = batch.saturating_mul(cache + batch).saturating_mul(digits + 2) / 2;
+        let rows = cache.saturating_mul(16 * self.layout.stride() + 32 * digits);
+        comparisons.max(rows) <= MAX_PASS_BYTES
     }
 
     fn seconds(&self, plan: GigaPlan) -> f64 {
-        self.setting.seconds(self.access(plan, f64::INFINITY))
+        let access = self.access(plan, f64::INFINITY);
+        let local = Setting { link: LinkProfile::default(), ..self.setting };
+        let saved = (1.0 - DEALT_TRIP) * local.seconds(Estimate::trips(access.rounds));
+        self.setting.seconds(access) - if is_dealt(plan.batch) { saved } else { 0.0 }
     }
 
     fn shuffled_row(&self) -> Estimate {
@@ -210,24 +224,24 @@ impl Model {
         let batch = plan.batch as f64;
         let cache = plan.cache as f64;
         let levels = plan.levels as f64;
-        let key_bits = self.layout.key_bits as f64;
+        let digits = self.layout.key_bits.div_ceil(DIGIT_BITS);
         let stride = self.layout.stride() as f64;
         let depth = |count: usize| f64::from(count.next_power_of_two().ilog2());
         let prf_rounds = plan.prf.rounds() as f64;
 
         let (level_rounds, matching) = match plan.matcher(plan.batch) {
             Matcher::Garbled => (2.0, sent(GARBLED_BYTES, GARBLED_QUERY)),
-            Matcher::Shares => (2.0 + MATCH_ROUNDS, sent(SLOT_BYTES, 0.0)),
+            Matcher::Lookup => (2.0 + MATCH_ROUNDS, sent(LOOKUP_BYTES, 0.0)),
         };
-        let before_tables =
-            (prf_rounds - 1.0).max(depth(self.layout.key_bits + 2) + depth(plan.batch) + 1.0);
+        let before_tables = (prf_rounds - 1.0).max(depth(digits + 2) + depth(plan.batch) + 3.0);
         let rounds = before_tables + levels * level_rounds + 3.0 + depth(plan.batch);
-        let comparison =
-            sent(3.0 * (key_bits + 1.0) / 8.0, (stride + key_bits / 16.0) * CACHED_WORD);
+        // The queries of a batch share the work on the cached rows.
+        let scanned = (stride + digits as f64 / 2.0) * CACHED_WORD / batch.min(4.0);
+        let comparison = sent(3.0 * (2.0 * digits as f64 + 1.0) / 8.0, scanned);
         let query = Estimate::trips(rounds / batch)
             + comparison * (cache.min(accesses) / 2.0 + 2.0 * batch)
             + (matching + sent(3.0 * plan.prf.bytes_per_block() as f64, 0.0)) * levels
-            + sent(8.0 * 8.0 * stride, 0.0);
+            + sent(8.0 * 8.0 * stride + 64.0 * digits as f64, 0.0);
 
         let rebuilds =
             (0..plan.levels).filter(|&level| plan.period(level) as f64 <= accesses).map(|level| {

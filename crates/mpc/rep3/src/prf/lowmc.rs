@@ -33,30 +33,30 @@ struct LowMc {
     keys: Vec<Replicated>,
     /// The number of blocks under each key.
     blocks: usize,
-    is_sliced: bool,
+    /// How many of each key's words are in tiles. The blocks behind them are not sliced.
+    sliced_words: usize,
 }
 
 pub(super) fn start(isa: Isa, keys: Vec<Replicated>, blocks: &Replicated) -> PrfEvaluation {
     let count = blocks.words() / 2;
     // Slicing is faster, but the padding of the last tile is sent too.
-    let is_sliced = count.next_multiple_of(TILE) - count <= count / 8;
+    let is_padded = count.next_multiple_of(TILE) - count <= TILE / 8;
+    let sliced_words = 2 * TILE * if is_padded { count.div_ceil(TILE) } else { count / TILE };
     let mut state = Replicated::default();
     for key in &keys {
         let whitened = blocks.zip(key, |blocks, key| {
             let mut words: Vec<_> =
                 blocks.iter().enumerate().map(|(at, word)| word ^ key[at % 2]).collect();
-            if is_sliced {
-                words.resize(2 * count.next_multiple_of(TILE), 0);
-                isa.run(
-                    #[inline(always)]
-                    || slice(&mut words),
-                );
-            }
+            words.resize(words.len().max(sliced_words), 0);
+            isa.run(
+                #[inline(always)]
+                || slice(&mut words[..sliced_words]),
+            );
             words
         });
         state.append(&whitened);
     }
-    PrfEvaluation::start(LowMc { isa, keys, blocks: count, is_sliced }, ROUNDS, &state)
+    PrfEvaluation::start(LowMc { isa, keys, blocks: count, sliced_words }, ROUNDS, &state)
 }
 
 #[inline(always)]
@@ -147,44 +147,44 @@ impl CipherSteps for LowMc {
             self.keys.iter().zip(output.chunks_mut(each)).zip(inputs)
         {
             let key = block_at(&key.own, round + 1);
-            if self.is_sliced {
+            let (tiles, rest) = output.split_at_mut(self.sliced_words);
+            if !tiles.is_empty() {
                 self.isa.run(
                     #[inline(always)]
                     || {
                         let mut sums = Sums([[Bits256::ZERO; 16]; 32]);
-                        let tiles = cast_slice::<_, Tile>(own).iter().zip(cast_slice(next));
-                        for (output, (own, next)) in cast_slice_mut(output).iter_mut().zip(tiles) {
+                        let [own, next] =
+                            [own, next].map(|words| cast_slice(&words[..tiles.len()]));
+                        for (output, (own, next)) in
+                            cast_slice_mut(tiles).iter_mut().zip(own.iter().zip(next))
+                        {
                             sliced_round(matrix, key, own, next, &mut sums, output);
                         }
                     },
                 );
-            } else {
-                for (at, output) in output.as_chunks_mut().0.iter_mut().enumerate() {
-                    *output = bytemuck::cast::<_, [u64; 2]>(
-                        packed_round(matrix, block_at(own, at), block_at(next, at)) ^ key,
-                    );
-                }
+            }
+            for (at, output) in (self.sliced_words / 2..).zip(rest.as_chunks_mut().0) {
+                *output = bytemuck::cast::<_, [u64; 2]>(
+                    packed_round(matrix, block_at(own, at), block_at(next, at)) ^ key,
+                );
             }
         }
         output
     }
 
     fn blocks(&self, state: &[u64]) -> Vec<u128> {
-        if !self.is_sliced {
-            return (0..state.len() / 2).map(|at| block_at(state, at)).collect();
-        }
         let mut blocks = Vec::with_capacity(state.len() / 2);
-        for (done, tiles) in
-            (1..).zip(cast_slice::<_, Tile>(state).chunks(self.blocks.div_ceil(TILE)))
-        {
+        for (done, words) in (1..).zip(state.chunks(state.len() / self.keys.len())) {
+            let (tiles, rest) = words.split_at(self.sliced_words);
             self.isa.run(
                 #[inline(always)]
                 || {
-                    for tile in tiles {
+                    for tile in cast_slice(tiles) {
                         unslice(tile, &mut blocks);
                     }
                 },
             );
+            blocks.extend((0..rest.len() / 2).map(|at| block_at(rest, at)));
             blocks.truncate(done * self.blocks);
         }
         blocks

@@ -138,7 +138,7 @@ fn not_overwritten(
         let absent = engine.split(absent.slice(first / 64..(first + count).div_ceil(64)));
         let mut flags: Vec<_> = (0..count).map(|at| bit_mask(&absent, at) & LIVE).collect();
         let mut tags = engine.finish_prf()?;
-        table.locate(engine, Matcher::Shares, &mut tags, &mut flags)?;
+        table.locate(engine, Matcher::Lookup, &mut tags, &mut flags)?;
         let mut found = bit_column(&flags, 1, 63);
         if engine.me() == HOLDERS[1] {
             found.fill(0);

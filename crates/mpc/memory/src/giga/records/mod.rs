@@ -126,6 +126,7 @@ impl Records {
     ) -> Result<Served> {
         let shape = self.shape;
         let operations = engine.reshare(parts)?;
+        engine.start_dealing();
         let mut served = Served::default();
         let mut done = 0;
         while let Some(pass) = self.next_pass(&operations, shape.operation_words(), done) {
@@ -179,11 +180,12 @@ impl Records {
             served.changes.append(&shape.join(&keys, &left));
             done += count;
         }
-        engine.net().flush().map(|()| served)
+        engine.stop_dealing().map(|()| served)
     }
 
     /// Applies the changes of earlier batches.
     pub fn replay(&mut self, engine: &mut Rep3, changes: &Replicated) -> Result<()> {
+        engine.start_dealing();
         let mut done = 0;
         while let Some(pass) = self.next_pass(changes, self.shape.stride(), done) {
             let count = pass.words() / self.shape.stride();
@@ -193,7 +195,7 @@ impl Records {
             self.apply(engine, fetched, present, &ones(engine, count), records)?;
             done += count;
         }
-        Ok(())
+        engine.stop_dealing()
     }
 
     /// Returns the content, in as many rows as there could be entries judging by what is public.
