@@ -4,4 +4,5 @@ pub mod clock;
 pub mod files;
 pub mod machine;
 pub mod owner;
+pub mod pace;
 pub mod text;

@@ -41,9 +41,6 @@ pub struct Event {
 pub trait Observer: Send + Sync {
     /// Takes note of one request.
     fn observe(&self, operation: Operation, name: &str, offset: u64, length: u64);
-
-    /// Takes note that the store has answered the requests that this thread was last told of.
-    fn note_answer(&self) {}
 }
 
 /// Keeps every request.
@@ -74,11 +71,6 @@ impl Observed {
     pub fn wrap(store: Arc<dyn Store>, observer: Arc<dyn Observer>) -> Arc<dyn Store> {
         Arc::new(Self { store, observer })
     }
-
-    fn answer<T>(&self, outcome: T) -> T {
-        self.observer.note_answer();
-        outcome
-    }
 }
 
 impl BlobStore for Observed {
@@ -88,23 +80,23 @@ impl BlobStore for Observed {
 
     fn put(&self, name: &str, bytes: &[u8]) -> Result<()> {
         self.observer.observe(Operation::Write, name, 0, bytes.len() as u64);
-        self.answer(self.store.put(name, bytes))
+        self.store.put(name, bytes)
     }
 
     fn sync(&self, names: &[String]) -> Result<()> {
         names.iter().for_each(|name| self.observer.observe(Operation::Sync, name, 0, 0));
-        self.answer(self.store.sync(names))
+        self.store.sync(names)
     }
 
     fn swap(&self, name: &str, expected: Option<&[u8]>, bytes: &[u8]) -> Result<bool> {
         self.observer.observe(Operation::Write, name, 0, bytes.len() as u64);
-        self.answer(self.store.swap(name, expected, bytes))
+        self.store.swap(name, expected, bytes)
     }
 
     fn get(&self, name: &str, most: u64) -> Result<Option<Vec<u8>>> {
         let bytes = self.store.get(name, most)?;
         self.observer.observe(Operation::Read, name, 0, bytes.as_ref().map_or(0, Vec::len) as u64);
-        self.answer(Ok(bytes))
+        Ok(bytes)
     }
 
     fn read(&self, reads: &mut [Read<'_>]) -> Result<()> {
@@ -112,23 +104,21 @@ impl BlobStore for Observed {
             self.observer.observe(Operation::Read, name, *offset, buffer.len() as u64);
         }
 
-        self.answer(self.store.read(reads))
+        self.store.read(reads)
     }
 
     fn size(&self, name: &str) -> Result<Option<u64>> {
         self.observer.observe(Operation::Inspect, name, 0, 0);
-        self.answer(self.store.size(name))
+        self.store.size(name)
     }
 
     fn list(&self, folder: &str) -> Result<Vec<String>> {
         self.observer.observe(Operation::Inspect, folder, 0, 0);
-        self.answer(self.store.list(folder))
+        self.store.list(folder)
     }
 
     fn delete(&self, name: &str) -> Result<()> {
-        self.store.delete(name)?;
-        self.observer.observe(Operation::Delete, name, 0, 0);
-        self.answer(Ok(()))
+        self.store.delete(name).inspect(|()| self.observer.observe(Operation::Delete, name, 0, 0))
     }
 
     fn free_bytes(&self) -> Option<u64> {
@@ -139,19 +129,19 @@ impl BlobStore for Observed {
 impl LogStore for Observed {
     fn append(&self, name: &str, offset: u64, bytes: &[u8]) -> Result<bool> {
         self.observer.observe(Operation::Write, name, offset, bytes.len() as u64);
-        self.answer(self.store.append(name, offset, bytes))
+        self.store.append(name, offset, bytes)
     }
 
     fn tail(&self, name: &str, offset: u64, enough: u64) -> Result<Option<Vec<u8>>> {
         let bytes = self.store.tail(name, offset, enough)?;
         let length = bytes.as_ref().map_or(0, Vec::len) as u64;
         self.observer.observe(Operation::Read, name, offset, length);
-        self.answer(Ok(bytes))
+        Ok(bytes)
     }
 
     fn cut(&self, name: &str, size: u64) -> Result<()> {
         self.observer.observe(Operation::Write, name, size, 0);
-        self.answer(self.store.cut(name, size))
+        self.store.cut(name, size)
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use parking_lot::Mutex;
 use veilram_crypto::Key;
 use veilram_error::Result;
+use veilram_system::pace::Stretch;
 
 use crate::cache::Cache;
 use crate::clock::Clock;
@@ -114,6 +115,11 @@ impl Context {
 
     pub fn known_heads(&self) -> Result<KnownHeads<'_>> {
         KnownHeads::recall(&self.heads, &self.place, self.settings.expect_head)
+    }
+
+    /// Starts work on so many bytes that depends on which blocks they are.
+    pub fn stretch(&self, bytes: usize) -> Option<Stretch> {
+        self.settings.paces_work.then(|| Stretch::start(bytes))
     }
 
     pub fn count_round_trips(&self, count: u64) {

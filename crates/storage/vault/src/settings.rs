@@ -42,6 +42,9 @@ pub struct Settings {
     pub password_cost: PasswordCost,
     /// Whether merges, syncs and deletions have threads of their own. If not, callers do that work.
     pub threads: bool,
+    /// Whether the partitions' work on an access is filled up to whole steps of time, for an instance whose
+    /// callers hide their accesses from each other. It costs about a millisecond a batch.
+    pub paces_work: bool,
     /// Only the audit replaces this.
     pub(crate) sampler: Arc<dyn Sampler>,
 }
@@ -68,6 +71,7 @@ impl Settings {
             clock: Clock::System,
             password_cost: PasswordCost::STANDARD,
             threads: true,
+            paces_work: false,
             sampler: Arc::new(Sound),
         }
     }

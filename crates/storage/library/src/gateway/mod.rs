@@ -6,7 +6,6 @@ pub mod audit;
 mod budget;
 mod fetch;
 mod home;
-mod pace;
 mod partitions;
 mod refresh;
 mod rounds;

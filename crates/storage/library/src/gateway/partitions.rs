@@ -9,7 +9,7 @@ use std::sync::Arc;
 use parking_lot::{Mutex, RwLock};
 use veilram_crypto::{Entropy, Key, PasswordCost};
 use veilram_error::{Error, ErrorKind, Result};
-use veilram_store::{Observed, Prefixed, Store};
+use veilram_store::{Prefixed, Store};
 use veilram_vault::server::{LocalServer, VaultServer};
 use veilram_vault::{
     BlockId, FolderHeadStore, LayoutName, Load, MemoryHeadStore, Op, Secret, Settings, Shape,
@@ -17,7 +17,6 @@ use veilram_vault::{
 };
 
 use super::budget::Resources;
-use super::pace::{Pacer, paced};
 use super::shuffle::Progress;
 use crate::folder::PartitionsFolder;
 use crate::format::{FolderId, PartitionsRecord, VERSION, WORK};
@@ -84,8 +83,7 @@ pub(super) fn shape_for(master: &Master, resources: Resources) -> Result<Shape> 
 
 impl Site {
     pub(super) fn server(&self) -> Result<Arc<dyn VaultServer>> {
-        let store = Prefixed::wrap(self.store.clone(), format!("{WORK}/{}", self.id));
-        LocalServer::over(Observed::wrap(store, Arc::new(Pacer)))
+        LocalServer::over(Prefixed::wrap(self.store.clone(), format!("{WORK}/{}", self.id)))
     }
 
     pub(super) fn settings(&self, ram: u64) -> Result<Settings> {
@@ -94,6 +92,7 @@ impl Site {
             None => Settings::new(Arc::new(MemoryHeadStore::default()))?,
         };
         settings.ram = ram;
+        settings.paces_work = true;
         settings.cache_folder = self.local.as_ref().map(|local| local.path.join("cache"));
         // The password is a random key, so stretching it would add nothing.
         settings.password_cost = PasswordCost::MINIMAL;
@@ -197,8 +196,7 @@ impl Partitions {
     pub(super) fn read(&self, blocks: &[u32]) -> Result<Option<Vec<Vec<u8>>>> {
         let ids: Vec<_> = blocks.iter().map(|&block| id_of(block.into())).collect();
         self.with_vault(|vault| {
-            let values = paced(ids.len() * self.block_size, || vault.read_many(&ids))?;
-            let values: Option<_> = values.into_iter().collect();
+            let values: Option<_> = vault.read_many(&ids)?.into_iter().collect();
             values.ok_or_else(|| Error::tampered("the library's partitions lack a block"))
         })
     }

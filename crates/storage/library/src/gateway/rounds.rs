@@ -9,10 +9,10 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, FairMutex, Mutex, MutexGuard};
 use veilram_crypto::{Entropy, Key, Stream};
 use veilram_error::{Error, Result};
+use veilram_system::pace::Stretch;
 
 use super::array::{Array, copy_if};
 use super::budget::MemoryBudget;
-use super::pace::Stretch;
 use super::refresh::{Refresh, Sampler};
 
 /// How long a read waits before its reader is told that the gateway is alive.
@@ -145,9 +145,7 @@ impl Rounds {
         let slot =
             u64::from(array.positions[array.touched.touch(block, &mut state.random) as usize]);
         let slots = array.slots.clone();
-        drop(guard);
-        choosing.finish();
-        drop(arrivals);
+        drop((guard, choosing, arrivals));
 
         // Safe to reveal: the slot is uniform among the unread, whichever block is wanted.
         buffer.resize(slots.sealed_size(), 0);
@@ -165,7 +163,7 @@ impl Rounds {
         let cell = &stash[stashed.unwrap_or(any_cell) * size..][..size];
         copy_if(stashed.is_some(), cell, buffer);
         // The next read waits too, or its time would tell of this one's.
-        MutexGuard::unlocked(&mut state, || copying.finish());
+        MutexGuard::unlocked(&mut state, || drop(copying));
         state.failure = outcome.clone().err();
         state.released = rank + 1;
         state.end_round_if_over();

@@ -7,12 +7,11 @@ use veilram_audit::{Draw, Verdict};
 use veilram_crypto::Entropy;
 use veilram_error::ErrorKind;
 use veilram_store::{BlobStore, MemoryStore, Observed, Observer, Operation, Store};
-use veilram_vault::{MemoryHeadStore, Settings};
+use veilram_system::pace::LEAST_STEP;
 
 use super::array::Array;
 use super::audit::arrays::{self as audit, BLOCK_SIZE, BLOCKS, BUDGET, MEMORY};
 use super::budget::{MemoryBudget, Resources};
-use super::pace::LEAST_STEP;
 use super::partitions::{Partitions, Site, shape_for};
 use super::refresh::{Refresh, Sound};
 use super::rounds::Rounds;
@@ -187,57 +186,50 @@ fn an_array_that_is_replayed_from_before_its_refresh_is_refused() {
     assert_eq!(outcome, (true, Err(ErrorKind::Tampered)));
 }
 
-/// Times the gateway's work between an answer of the store and the next thing that can be seen.
+/// Notes when the store is asked for slots.
 #[derive(Default)]
-struct Stopwatch {
-    start: Mutex<Option<Instant>>,
-    stretches: Mutex<Vec<Duration>>,
-}
+struct Probes(Mutex<Vec<Instant>>);
 
-impl Stopwatch {
-    fn stop(&self) {
-        self.stretches.lock().extend(self.start.lock().take().map(|start| start.elapsed()));
-    }
-
-    /// Returns the stretches of one read.
-    fn time(&self, read: impl FnOnce()) -> Vec<Duration> {
-        self.stretches.lock().clear();
-        self.note_answer();
-        read();
-        self.stop();
-        self.stretches.lock().clone()
-    }
-}
-
-impl Observer for Stopwatch {
+impl Observer for Probes {
     fn observe(&self, operation: Operation, _: &str, _: u64, _: u64) {
-        if operation != Operation::Sync {
-            self.stop();
-        }
+        self.0.lock().extend((operation == Operation::Read).then(Instant::now));
     }
+}
 
-    fn note_answer(&self) {
-        *self.start.lock() = Some(Instant::now());
+impl Probes {
+    /// Returns the steps that a read takes before its probes, and after them.
+    fn steps_around(&self, read: impl FnOnce()) -> [u32; 2] {
+        self.0.lock().clear();
+        let start = Instant::now();
+        read();
+        let probed = self.0.lock()[0];
+        [probed - start, probed.elapsed()].map(|time| time.div_duration_f64(LEAST_STEP) as u32)
     }
 }
 
 #[test]
-fn no_request_or_answer_of_a_read_comes_sooner_than_a_step() {
-    let watch = Arc::new(Stopwatch::default());
-    let store: Arc<dyn Store> = Observed::wrap(Arc::new(MemoryStore::default()), watch.clone());
+fn no_probe_or_answer_of_a_read_comes_before_its_steps_are_over() {
+    let probes = Arc::new(Probes::default());
+    let store: Arc<dyn Store> = Observed::wrap(Arc::new(MemoryStore::default()), probes.clone());
     let arrays = arrays(&(store.clone() as _), BUDGET, 1 << 30, 2);
     let rounds = Rounds::new(arrays, "arrays".into(), BUDGET, Entropy::seeded(3));
+    for _ in 0..BUDGET.round_reads / 2 {
+        let steps = probes.steps_around(|| assert!(rounds.read(7, &mut vec![]).unwrap().is_some()));
+        assert!(steps[0] >= 1 && steps[1] >= 1, "{steps:?}");
+    }
+
     let master = audit::master(&(store.clone() as _), &Entropy::seeded(4)).unwrap();
     let shape = shape_for(&master, Resources { ram: 1 << 20, cache: 0 }).unwrap();
-    let settings = Settings::seeded(Arc::new(MemoryHeadStore::default()), 5);
     let site = Site { store, id: FolderId([0; 8]), local: None };
+    // An eviction reads slots too, so it must not start beside the read.
+    let mut settings = site.settings(1 << 20).unwrap();
+    settings.threads = false;
     let partitions = Partitions::build(site, &master, shape, settings, &|_, _| Ok(())).unwrap();
-    for _ in 0..4 {
-        let of_arrays = watch.time(|| assert!(rounds.read(7, &mut vec![]).unwrap().is_some()));
-        let of_partitions = watch.time(|| assert!(partitions.read(&[7]).unwrap().is_some()));
-        // The partitions register, probe, post the result and answer.
-        assert!(of_arrays.len() == 2 && of_partitions.len() >= 4);
-        let stretches = [of_arrays, of_partitions].concat();
-        assert!(stretches.iter().all(|&stretch| stretch >= LEAST_STEP), "{stretches:?}");
+    let read = || assert!(partitions.read(&[7]).unwrap().is_some());
+    read();
+    for _ in 0..3 {
+        // It registers and chooses. Then it opens the slots, reads a cell, works out the result and applies it.
+        let steps = probes.steps_around(read);
+        assert!(steps[0] >= 2 && steps[1] >= 4, "{steps:?}");
     }
 }

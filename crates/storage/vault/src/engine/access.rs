@@ -131,6 +131,7 @@ impl Core {
                 Some(_) => self.make_progress(&mut state, None)?,
             }
         }
+        let working = self.context.stretch(results.len());
         for (position, key) in query.distinct_keys() {
             if let Some(record) =
                 state.outbox.record(key).or_else(|| state.layout.recent_record(key))
@@ -141,8 +142,10 @@ impl Core {
         let live = state.outbox.live_blocks().unwrap_or(state.log.end().live_blocks);
         let capacity = state.block_limit();
         let discards = state.outbox.discards();
-        let (outcome, live_blocks) =
-            MutexGuard::unlocked(&mut state, || work_out(query, &mut results, live, capacity, act));
+        let (outcome, live_blocks) = MutexGuard::unlocked(&mut state, || {
+            let _working = working;
+            work_out(query, &mut results, live, capacity, act)
+        });
 
         if place_in_queue(&state).is_none() {
             return Ok(None);

@@ -129,6 +129,7 @@ impl Core {
             self.find_results_in_history(state, &offer, &mut outcomes)?;
             false
         } else {
+            let _applying = context.stretch(offer.bytes().len());
             self.take_reply(state, &before, &mut offer, reply, &mut outcomes)?
         };
         if can_go_on {

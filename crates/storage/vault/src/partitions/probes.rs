@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use veilram_error::{Error, Result};
+use veilram_system::pace::Stretch;
 
 use super::run::{Place, Run};
 use super::waiting::{Cell, WaitingRecords, lost};
@@ -60,6 +61,7 @@ impl Probes for Arc<PartitionProbes> {
             self.fetch_slots(&mut |_, _| {})?;
             return Err(Error::tampered("the vault's server altered the answer to a query"));
         }
+        let _reading_cells = self.stretch();
         let mut buffer = self.records.buffer();
         let mut are_cells_whole = true;
         for (position, sought) in self.queries.iter().enumerate() {
@@ -76,6 +78,10 @@ impl Probes for Arc<PartitionProbes> {
 }
 
 impl PartitionProbes {
+    fn stretch(&self) -> Option<Stretch> {
+        self.epoch.context.stretch(self.queries.len() * self.epoch.geometry.slot_size())
+    }
+
     /// Fetches one XOR for each query, and takes the dummies out of it, which follow from the runs' keys.
     /// What is left is one sealed slot, so any change to any slot fails its check. Returns whether all
     /// passed.
@@ -112,14 +118,17 @@ impl PartitionProbes {
         let size = self.epoch.geometry.slot_size();
         let mut buffer = Vec::new();
         for probes in self.slots.chunks(PROBE_BYTES.div_ceil(size)) {
+            let choosing = context.stretch(0);
             let slots: Vec<_> = probes.iter().map(|probe| probe.run.slot(probe.place)).collect();
             let addresses = probes.iter().zip(&slots).map(|(probe, &slot)| probe.run.address(slot));
             let buffers = sized(&mut buffer, probes.len() * size).chunks_exact_mut(size);
             let mut fetches: Vec<_> = (addresses.zip(buffers))
                 .map(|((object, offset), buffer)| Fetch { object, offset, buffer })
                 .collect();
+            drop(choosing);
             context.count_round_trips(1);
             context.server.probe(&mut fetches)?;
+            let _opening = self.stretch();
             for ((probe, slot), fetch) in probes.iter().zip(slots).zip(fetches) {
                 // Dummies are verified like records, so a failure does not tell which was which.
                 deliver(probe.position, Record::parse(probe.run.open_slot(slot, fetch.buffer)?));

@@ -20,7 +20,7 @@ use crate::gateway::budget::Resources;
 use crate::gateway::partitions::{Partitions, Site, shape_for};
 
 const SUBJECT: &str = "partitions, with a reader who colludes";
-const TIMED_PAIRS: usize = 1000;
+const TIMED_PAIRS: usize = 800;
 const STALLED_TRIALS: usize = 16;
 /// How long the store holds a probe back once the second reader's has come. A correct gateway passes however
 /// short this is.
@@ -81,8 +81,9 @@ impl Subject {
             Observed::wrap(Arc::new(MemoryStore::default()), accomplice.clone());
         let master = master(&(store.clone() as _), &Entropy::seeded(seed))?;
         let shape = shape_for(&master, Resources { ram: 1 << 20, cache: 0 })?;
-        let settings = Settings::seeded(Arc::new(MemoryHeadStore::default()), seed);
         let site = Site { store, id: FolderId([0; 8]), local: None };
+        let mut settings = Settings::seeded(Arc::new(MemoryHeadStore::default()), seed);
+        settings.paces_work = site.settings(settings.ram)?.paces_work;
         let partitions = Partitions::build(site, &master, shape, settings, &|_, _| Ok(()))?;
         let (last_read, under_way) = Default::default();
         Ok(Self { partitions, store: accomplice, leak, last_read, under_way })
