@@ -63,10 +63,10 @@ fn library() {
 fn giga() {
     let leaks = [
         ("same-noise", "tags of queries never repeat"),
-        ("opened-secret", TWO_BYTES),
+        ("opened-secret", ONE_BYTE),
         ("known-mask", ONE_BYTE),
         ("known-order", ONE_BYTE),
-        ("rare-message", TWO_BYTES),
+        ("rare-message", ONE_BYTE),
         ("lane-message", ONE_BYTE),
     ];
     catches("giga", &leaks);

@@ -169,7 +169,7 @@ fn a_party_with_other_parameters_is_named() {
         .map(drop)
     });
     let message = error.unwrap_err().to_string();
-    assert!(message.starts_with("party 2 runs \"giga 1: 10 entries"), "{message}");
+    assert!(message.starts_with("party 2 runs \"giga 2: 10 entries"), "{message}");
 }
 
 /// A party whose generator is out of step sends noise of just the right lengths.

@@ -4,9 +4,11 @@
 //! message, and it deals its parts of many rounds at once, ahead of the others. The bytes are those of the ring.
 //! This is the multiplication of ASTRA (Chaudhari, Choudhury, Patra and Suresh, 2019), on replicated shares.
 
+use veilram_channels::Flow;
 use veilram_error::Result;
 use veilram_kernel::Prg;
 
+use crate::evaluation::block_at;
 use crate::{BUILDER, HOLDERS, Rep3, Replicated, xor_into};
 
 /// The builder's messages leave once they are this long together, so that the holders can start on them.
@@ -43,6 +45,22 @@ impl Rep3 {
             *vector = if self.is_builder() { 0 } else { move_by_xor(*vector, number) };
         }
         self.reshare(bytemuck::cast_slice(&vectors).to_vec())
+    }
+
+    /// Returns a fresh block that all three know. No holder learns it before both have come this far, however
+    /// far ahead the builder is.
+    pub fn toss_coin(&mut self) -> Result<u128> {
+        let mut coin = self.random_words(2);
+        if !self.is_builder() {
+            self.channels.send(self.next(), &coin.own);
+        }
+        let lacking: Vec<u64> = self.channels.receive_vec(self.previous(), 2)?;
+        if self.is_builder() {
+            self.channels.send(self.next(), &coin.own);
+        }
+        [coin.next, lacking].iter().for_each(|share| xor_into(&mut coin.own, share));
+        self.channels.transcribe(Flow::Opened, &coin.own);
+        Ok(block_at(&coin.own, 0))
     }
 
     /// Adds the builder's words to the holders' halves. One holder gets them under a pad, which the other draws.

@@ -54,7 +54,7 @@ impl Neighbours {
 /// stream. Each such kind of step has a stream of its own. Otherwise that party would later send a
 /// mask that its neighbour had used for a private input.
 pub(crate) struct Generators {
-    /// These serve the protocols, in which every party waits for a message.
+    /// These serve the protocols, in which every party waits for a message, or else deals under `pads`.
     protocol: Neighbours,
     inputs: Neighbours,
     /// These serve the random bits that a program asks for.

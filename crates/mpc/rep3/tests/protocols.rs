@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use veilram_channels::{Options, Transport, run_local};
+use veilram_channels::{Flow, Options, Transport, run_local};
 use veilram_crypto::Entropy;
 use veilram_error::Result;
 use veilram_kernel::{Aes, Isa, Prg};
@@ -63,8 +63,8 @@ fn lowmc_matches_the_designers_vectors() {
         text.lines().filter_map(|line| line.strip_prefix("128 128 42 13 ")).map(numbers).collect();
     assert_eq!(rows.len(), 8);
     let keys: Vec<_> = rows.iter().map(|row| row[0]).collect();
-    // Packed, bit-sliced, and bit-sliced with padding.
-    for count in [8, 256, 1000] {
+    // Packed, bit-sliced, both, and bit-sliced with padding.
+    for count in [8, 256, 304, 1000] {
         let blocks: Vec<_> = (0..count).map(|at| rows[at % 8][1]).collect();
         let outputs = encrypt(Prf::LowMc, &keys, &blocks);
         assert_eq!(outputs.len(), 8 * count);
@@ -95,7 +95,7 @@ fn aes_matches_fips_197_and_the_library() {
 fn both_matchers_notice_every_compared_bit_and_no_other() {
     for (matcher, bits) in [Matcher::Garbled, Matcher::Lookup]
         .into_iter()
-        .flat_map(|matcher| [(matcher, 43), (matcher, 72)])
+        .flat_map(|matcher| [(matcher, 43), (matcher, 72), (matcher, 80)])
     {
         let shares = three(|engine| {
             let mut masks = Prg::new(Isa::best(), 5);
@@ -112,6 +112,66 @@ fn both_matchers_notice_every_compared_bit_and_no_other() {
         assert_eq!(shares[1], shares[2]);
         assert_eq!(xor(&shares[0], &shares[1]), expected);
     }
+}
+
+#[test]
+fn a_dealer_hears_nothing_and_the_results_are_the_rings() {
+    for words in [1, 255, 257, 70_000] {
+        let [a, b] = [1, 2].map(|seed| Prg::new(Isa::best(), seed).words(words));
+        let numbers: Vec<u8> = (0..=255).collect();
+        let results = three(|engine| {
+            let [a, b] = [engine.input_words(0, &a, words)?, engine.input_words(1, &b, words)?];
+            let split: Vec<_> =
+                numbers
+                    .iter()
+                    .map(|n| {
+                        if engine.is_builder() {
+                            n.wrapping_mul(77) ^ n
+                        } else {
+                            n.wrapping_mul(77)
+                        }
+                    })
+                    .collect();
+            engine.net().record();
+            engine.start_dealing();
+            let product = engine.and_words(&a, &b)?;
+            let vectors = engine.one_hot(&split)?;
+            engine.choose(Matcher::Lookup, &[Candidate::default(); 3], 70)?;
+            engine.stop_dealing()?;
+            let heard = engine.net().record().len();
+            Ok((heard, engine.open(&product)?, engine.open(&vectors)?))
+        });
+        let vectors: Vec<_> = numbers.iter().map(|number| 1u128 << (number % 128)).collect();
+        for (me, (heard, product, found)) in results.into_iter().enumerate() {
+            assert_eq!(heard == 0, me == 0);
+            assert!(product.into_iter().eq(a.iter().zip(&b).map(|(a, b)| a & b)));
+            assert_eq!(found, bytemuck::cast_slice::<_, u64>(&vectors));
+        }
+    }
+}
+
+#[test]
+fn the_builder_hears_its_part_of_a_coin_before_it_tells_any() {
+    let results = three(|engine| {
+        engine.net().transcript();
+        Ok((engine.toss_coin()?, engine.net().transcript()[0].flow))
+    });
+    assert!(matches!(results[0].1, Flow::From(2)));
+    assert!(results.iter().all(|(coin, _)| *coin == results[0].0 && *coin != 0));
+}
+
+#[test]
+fn a_lookup_matches_no_difference_however_many_bits_it_has() {
+    let shares = three(|engine| {
+        let first = u64::from(engine.me() == 1);
+        let candidate = |set: u32| Candidate {
+            difference: u128::from(first) * ((1 << set) - 1),
+            on_match: first,
+            always: 0,
+        };
+        engine.choose(Matcher::Lookup, &(0..=80).map(candidate).collect::<Vec<_>>(), 80)
+    });
+    assert_eq!(xor(&shares[0], &shares[1]), [&[1][..], &[0; 80]].concat());
 }
 
 #[test]

@@ -94,9 +94,7 @@ fn tag(engine: &mut Rep3, layout: RowLayout, key: &PrfKey, rows: &Rows) -> Resul
     let stride = layout.stride();
     let mut tags = vec![0; if engine.is_builder() { rows.count } else { 0 }];
     // Safe to reveal. The coin is tossed only now, so that no key was chosen to fit the labels.
-    let coin = engine.random_words(2);
-    let coin = engine.open(&coin)?;
-    let labeller = Prg::new(engine.isa(), u128::from(coin[0]) | u128::from(coin[1]) << 64);
+    let labeller = Prg::new(engine.isa(), engine.toss_coin()?);
     engine.in_chunks(rows.count, 2, &mut tags, |engine, chunk, tags| {
         let half = rows.half.get(chunk.start * stride..chunk.end * stride).unwrap_or_default();
         let heads = engine.replicate(columns(half, stride, 0..head), chunk.len() * head)?;
