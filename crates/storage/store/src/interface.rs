@@ -20,7 +20,7 @@ pub struct Read<'a> {
 ///
 /// Whatever [`sync`](Self::sync) or [`swap`](Self::swap) has returned for survives a power cut. Of
 /// anything else, a power cut may lose the object, cut its unsynced part short, or leave zeros in
-/// any 512-byte sector of that part. A deleted object may come back.
+/// any 512-byte sector of that part. An object, unlike a log, may also show what a deleted one held. A deleted object may come back.
 pub trait BlobStore: Send + Sync {
     /// Whether any number of machines may work on the store at once. If so, its lock keeps nobody
     /// out, and every write is atomic, and durable when it returns.

@@ -124,7 +124,11 @@ impl BlobStore for FolderStore {
         self.forget(name);
         self.conflicts.lock().set_log_size(name, None);
         let deleted = fs::symlink_metadata(&path).and_then(|found| match found.is_dir() {
-            true => fs::remove_dir_all(&path),
+            true => {
+                // What cannot be kept is deleted with the rest.
+                let _ = self.spares.keep_from(&path);
+                fs::remove_dir_all(&path)
+            }
             false => fs::remove_file(&path),
         });
         match deleted {
@@ -141,6 +145,7 @@ impl BlobStore for FolderStore {
 impl FolderStore {
     fn try_put(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
         self.check_sole_writer(false)?;
+        let _writing = self.spares.supply(self.files.path(name), bytes.len() as u64);
         // The file is not truncated first, so that writing the same bytes again loses nothing.
         let mut file = self.files.open(name, OFlags::WRONLY | OFlags::CREATE)?;
         let is_longer = file.metadata()?.len() > bytes.len() as u64;

@@ -12,14 +12,17 @@ use super::appender::Appender;
 use super::conflict::{ConflictDetector, ROOT};
 use super::fair_lock::FairLock;
 use super::file_lock::FileLock;
+use super::spares::Spares;
 use super::{FolderStore, MAX_ROOT_SIZE};
 use crate::{Lockable, StoreLock};
 
-/// The held lock. Before it is released, it closes the open log and stops watching for conflicts.
+/// The held lock. Before it is released, it closes the open log, stops watching for conflicts, and deletes
+/// the spare files.
 struct FolderLock {
     lock: FairLock,
     appender: Arc<Mutex<Option<Appender>>>,
     conflicts: Arc<Mutex<ConflictDetector>>,
+    spares: Arc<Spares>,
 }
 
 impl StoreLock for FolderLock {
@@ -33,6 +36,7 @@ impl Drop for FolderLock {
         // Every append that counts was synced, which would have shown a failed write.
         let _ = self.appender.lock().take().map(Appender::close);
         self.conflicts.lock().stop_watching();
+        self.spares.reset(false);
     }
 }
 
@@ -41,9 +45,10 @@ impl Lockable for FolderStore {
         fs::metadata(self.files.root()).map_err(self.failed("open", ""))?;
         let lock = FairLock::acquire(self.files.root(), timeout)?;
         self.after_locking().map_err(self.failed("lock", ""))?;
+        self.spares.reset(true);
         let appender = self.appender.clone();
         let conflicts = self.conflicts.clone();
-        Ok(Box::new(FolderLock { lock, appender, conflicts }))
+        Ok(Box::new(FolderLock { lock, appender, conflicts, spares: self.spares.clone() }))
     }
 
     fn is_alone(&self) -> bool {

@@ -12,6 +12,7 @@ mod files;
 mod locking;
 mod logs;
 mod read_ahead;
+mod spares;
 
 use std::io;
 use std::path::PathBuf;
@@ -26,6 +27,7 @@ use self::appender::{Appender, LogState};
 use self::conflict::{Conflict, ConflictDetector, ROOT};
 use self::file_lock::FileLock;
 use self::files::{Files, is_absent};
+use self::spares::Spares;
 
 /// No root is as large as this.
 const MAX_ROOT_SIZE: u64 = 1 << 20;
@@ -36,6 +38,7 @@ pub struct FolderStore {
     appender: Arc<Mutex<Option<Appender>>>,
     /// Lock this after `appender`, never before.
     conflicts: Arc<Mutex<ConflictDetector>>,
+    spares: Arc<Spares>,
     /// Every process holds this lock in shared mode for as long as it has the store open.
     presence: Mutex<Option<FileLock>>,
 }
@@ -49,6 +52,7 @@ impl FolderStore {
         let root = std::path::absolute(&root).unwrap_or(root);
         Self {
             conflicts: Arc::new(Mutex::new(ConflictDetector::new(root.clone()))),
+            spares: Arc::new(Spares::new(&root)),
             files: Files::new(root),
             appender: Arc::default(),
             presence: Mutex::default(),
@@ -71,6 +75,9 @@ impl FolderStore {
     /// Words a failure to do something with `name`.
     fn failed<'a>(&'a self, verb: &'a str, name: &'a str) -> impl Fn(io::Error) -> Error + 'a {
         move |cause| {
+            if matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) {
+                self.spares.give_back();
+            }
             // An object may be missing because another machine has merged it away.
             let conflict = is_absent(&cause).then(|| self.check_sole_writer(true).err());
             let cause = conflict.flatten().filter(is_conflict).unwrap_or(cause);
