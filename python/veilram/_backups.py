@@ -120,7 +120,7 @@ class Backups:
         return Differences(*lists)
 
     def snapshots(self, path: Path = "/") -> list[Snapshot]:
-        """Those that have anything at `path`, oldest first."""
+        """Those that cover `path`, oldest first."""
         return [_snapshot(*row) for row in _native.snapshots(self._native, path)]
 
     def restore(

@@ -1,5 +1,7 @@
 //! The options of every command that reads a list or a table.
 
+use std::path::PathBuf;
+
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use veilram_error::{Error, Result};
 use veilram_input::{Dialect, Encoding, OddRow};
@@ -7,9 +9,10 @@ use veilram_input::{Dialect, Encoding, OddRow};
 #[derive(clap::Args)]
 #[command(next_help_heading = "Input files")]
 pub struct DialectArgs {
-    /// The encoding of a file that is not UTF-8 and has no byte-order mark, such as windows-1252
-    #[arg(long, value_name = "NAME", value_parser = encoding)]
-    encoding: Option<&'static Encoding>,
+    /// Read text without a byte-order mark in this encoding, such as windows-1252; for two files of names,
+    /// give one for each, as in utf-8,windows-1252
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = encoding)]
+    encoding: Vec<&'static Encoding>,
     /// The first row is data; the columns are named 1, 2, 3 and so on
     #[arg(long)]
     no_header: bool,
@@ -37,13 +40,35 @@ fn odd_row() -> impl TypedValueParser<Value = OddRow> {
 
 impl DialectArgs {
     pub fn get(&self) -> Result<Dialect> {
+        if self.encoding.len() > 1 {
+            return Err(Error::invalid("--encoding takes one name here"));
+        }
+        self.with_encoding(self.encoding.first().copied())
+    }
+
+    /// Returns the dialects of two files whose texts are compared. If both are read here, each needs an encoding
+    /// of its own, since the wrong one would silently make names differ.
+    pub fn of_two(&self, files: [&Option<PathBuf>; 2]) -> Result<[Dialect; 2]> {
+        match self.encoding[..] {
+            _ if files.iter().any(|file| file.is_none()) => Ok([self.get()?, self.get()?]),
+            [] => Ok([self.get()?, self.get()?]),
+            [first, second] => {
+                Ok([self.with_encoding(Some(first))?, self.with_encoding(Some(second))?])
+            }
+            _ => Err(Error::invalid(
+                "give the encodings of both files, party 0's first, as in --encoding utf-8,windows-1252",
+            )),
+        }
+    }
+
+    fn with_encoding(&self, encoding: Option<&'static Encoding>) -> Result<Dialect> {
         if let Some(both) = self.skip.iter().find(|row| self.keep.contains(row)) {
             return Err(Error::invalid(format!("--skip and --keep both name {}", both.name())));
         }
         let skip = self.skip.clone();
         let keep = self.keep.clone();
         Ok(Dialect {
-            encoding: self.encoding,
+            encoding,
             has_no_header: self.no_header,
             sheet: self.sheet.clone(),
             skip,

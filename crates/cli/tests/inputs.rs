@@ -68,3 +68,31 @@ fn loads() {
         assert!(trio.machine.run(&format!("table get client {key}")).contains(key));
     }
 }
+
+#[test]
+fn each_of_two_files_has_its_own_encoding() {
+    let machine = Machine::new();
+    machine.write("left", "name,city\nAnn,Zürich\nZoë,Zürich\n");
+    machine.write("right", b"name,pay\nAnn,1\nZo\xeb,20\n");
+    let join = "mpc join --local --left left --right right --on name --group-by city --sum pay";
+    machine.refuse(2, &format!("{join} --encoding windows-1252"), "encodings of both files");
+    let join = format!("{join} --encoding utf-8,windows-1252");
+    assert!(machine.run(&format!("{join} --min-count 1")).ends_with("Zürich\t2\t21\n"));
+    let remarks = common::text(&machine.expect(0, &join).stderr);
+    assert_eq!(remarks.matches("no group has 5 or more").count(), 1);
+    let line = "mpc match --local --proposers left --reviewers right --encoding windows-1252";
+    machine.refuse(2, line, "encodings of both files");
+}
+
+#[test]
+fn an_export_is_neither_loaded_nor_named_as_something_else() {
+    let trio = Trio::started(10, 128);
+    let machine = &trio.machine;
+    machine.write("all.jsonl", r#"{"key":"visits","value":"4"}"#);
+    machine.refuse(2, "table load client all.jsonl", "--exported");
+    machine.expect(3, "table get client visits");
+    machine.run("table load client all.jsonl --key-column key");
+    machine.write("pairs.csv", "key,value\nvisits,4\n");
+    machine.run("table load client pairs.csv");
+    machine.refuse(2, "table export client All.CSV", "JSON Lines");
+}

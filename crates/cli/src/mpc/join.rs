@@ -17,7 +17,7 @@ use crate::output::note;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Party 0's table: CSV or TSV with a header, or JSON Lines
+    /// Party 0's table: CSV, TSV, JSON, a workbook or Parquet
     #[arg(long, value_name = "FILE")]
     left: Option<PathBuf>,
     /// Party 1's table
@@ -112,9 +112,9 @@ impl Args {
         } else {
             Ok(())
         })?;
-        let (dialect, query) =
-            (session.checked(self.dialect.get())?, session.checked(self.query())?);
-        let read = |owner, flag, path, key: Option<&String>| {
+        let dialects = session.checked(self.dialect.of_two([&self.left, &self.right]))?;
+        let query = session.checked(self.query())?;
+        let read = |owner: usize, flag, path, key: Option<&String>| {
             session.input(owner, flag, path, |path: &PathBuf| {
                 let wanted = TableQuery {
                     key: key
@@ -125,7 +125,7 @@ impl Args {
                     missing: &self.missing,
                     has_exact_keys: self.exact_keys,
                 };
-                let mut table = KeyedTable::read(path, &dialect, &wanted)?;
+                let mut table = KeyedTable::read(path, &dialects[owner], &wanted)?;
                 table.texts.iter_mut().flatten().try_for_each(|names| self.unify_case(names))?;
                 super::note_remarks(path, &table.remarks);
                 let has_capitals =
@@ -144,11 +144,31 @@ impl Args {
             read(0, "--left", &self.left, self.on.as_ref())?,
             read(1, "--right", &self.right, right_key)?,
         ];
-        session.run(&format!("join {query:?}"), |party| {
+        session.run(&as_options(&query), |party| {
             let own = [0, 1].map(|owner| sides[owner].as_ref().filter(|_| party.is(owner)));
-            session.finish(party, &Join::prepare(party, &query, own)?, report)
+            session.finish(party, &Join::prepare(party, &query, own)?, |table| {
+                if table.rows.is_empty() && (party.is(0) || sides[0].is_none()) {
+                    let least = query.min_count;
+                    note(format!(
+                        "no group has {least} or more matching keys, which --min-count asks for"
+                    ));
+                }
+                report(table)
+            })
         })
     }
+}
+
+/// Describes the query to the other parties, whose users see this text if theirs differs.
+fn as_options(query: &JoinQuery) -> String {
+    let mut options = vec![format!("join --min-count {}", query.min_count)];
+    options.extend(query.folds_case.then(|| "--fold-case".into()));
+    options.extend(query.group.iter().map(|name| format!("--group-by {name:?}")));
+    for (statistic, at) in &query.figures {
+        let flag = format!("{statistic:?}").to_lowercase();
+        options.push(format!("--{flag} {:?}", query.numbers[*at]));
+    }
+    options.join(" ")
 }
 
 fn to_side(KeyedTable { keys, texts, numbers, .. }: KeyedTable) -> JoinSide {

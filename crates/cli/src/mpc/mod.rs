@@ -168,10 +168,10 @@ pub fn run(args: &Args, output: Output) -> Result<()> {
         Program::Join(join) => join.run(&session),
         Program::Bfs(bfs) => bfs.run(&session),
         Program::Match { proposers, reviewers, dialect } => {
-            let dialect = session.checked(dialect.get())?;
-            let read = |owner, flag, path| {
+            let dialects = session.checked(dialect.of_two([proposers, reviewers]))?;
+            let read = |owner: usize, flag, path| {
                 session.input(owner, flag, path, |path: &PathBuf| {
-                    Preferences::read(path, &dialect)
+                    Preferences::read(path, &dialects[owner])
                         .inspect(|side| note_remarks(path, &side.remarks))
                 })
             };

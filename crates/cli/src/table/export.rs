@@ -15,6 +15,8 @@ use veilram_table::Key;
 use super::client::Connection;
 use crate::output::{Output, count, note, with_progress};
 
+const OTHER_FORMATS: [&str; 7] = ["csv", "tsv", "xlsx", "ods", "parquet", "gz", "zst"];
+
 /// A row's line, its key and its value.
 pub(super) type Entry = (u64, Key, Vec<u8>);
 
@@ -61,6 +63,10 @@ impl Line {
     }
 }
 
+pub(super) fn is_line(text: &[u8]) -> bool {
+    str::from_utf8(text).ok().and_then(Line::parse).is_some()
+}
+
 pub(super) fn read(
     path: &Path,
     dialect: &Dialect,
@@ -91,6 +97,10 @@ impl Export {
     pub fn run(self, output: Output) -> Result<()> {
         if output.json && is_stdout(&self.file) {
             return Err(Error::invalid("--json and the export cannot share standard output"));
+        }
+        let extension = self.file.extension().unwrap_or_default().to_ascii_lowercase();
+        if OTHER_FORMATS.iter().any(|other| extension == *other) {
+            return Err(Error::invalid("an export is plain JSON Lines, so end its name in .jsonl"));
         }
         let guard = Guard::default().protect(&self.connection.client, "the client's file");
         let destination = Destination::open(&self.file, self.force, guard)?;

@@ -103,6 +103,8 @@ impl Load {
             self.key_column.as_deref(),
             self.exported,
         )?;
+        let is_json = matches!(&entries, Entries::Records(records) if records.is_json());
+        let may_be_export = is_json && self.key_column.is_none();
         let client = self.connection.open()?;
         let mut load = client.load(match self.on_duplicate {
             Duplicate::Error => OnDuplicate::Error,
@@ -119,6 +121,12 @@ impl Load {
             while let Some(entry) = entries.next().transpose()? {
                 needed = holding(needed, &entry);
                 let (line, key, value) = entry;
+                if needed.capacity == 1 && may_be_export && export::is_line(&value) {
+                    return Err(Error::invalid(format!(
+                        "{name} looks like an export; give --exported to store its values, or \
+                         --key-column key to store its whole lines"
+                    )));
+                }
                 match load.add(line, key, &value) {
                     Err(error) if error.kind() != ErrorKind::InvalidInput => return Err(error),
                     Err(error) if fits(needed) => {

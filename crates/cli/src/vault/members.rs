@@ -39,7 +39,7 @@ pub(super) fn list(session: &Session, at: &Location) -> Result<()> {
         return print(to_json(&members).to_string());
     }
     if members.members.is_empty() {
-        note("only the password opens this vault; `vault allow` adds a member");
+        note("this vault has no members; `vault allow` adds one");
     }
     members.members.iter().try_for_each(|member| {
         let (name, by) = (printable(&member.name), printable(&member.allowed_by));

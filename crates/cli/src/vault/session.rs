@@ -86,7 +86,9 @@ impl Session {
         let folder = at.parse()?;
         self.find(at)?.ok_or_else(|| {
             let advice = folder.missing_bucket(&self.connect).map(|error| error.to_string());
-            let advice = advice.as_deref().unwrap_or("`vault init` or `put --create` makes one");
+            let advice = advice
+                .as_deref()
+                .unwrap_or("`vault init` makes one, as does --create with `put` or `backup`");
             Error::not_found(format!("there is no vault in {folder}; {advice}"))
         })
     }

@@ -17,7 +17,7 @@ use crate::output::{count, print, printable, with_progress};
 pub struct Snapshots {
     #[command(flatten)]
     at: Location,
-    /// List only those that have anything at this path
+    /// List only those that cover this path
     #[arg(default_value = "/")]
     path: PathBuf,
 }

@@ -5,7 +5,7 @@ use encoding_rs::Encoding;
 /// How to read a file.
 #[derive(Clone, Debug, Default)]
 pub struct Dialect {
-    /// The encoding of a file that has no byte-order mark and is not UTF-8.
+    /// The encoding of a file that has no byte-order mark. It is UTF-8 unless this names another.
     pub encoding: Option<&'static Encoding>,
     /// Whether the first row is data. The columns are then named 1, 2, 3 and so on.
     pub has_no_header: bool,

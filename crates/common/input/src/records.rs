@@ -157,6 +157,11 @@ impl Records {
         self.progress.get()
     }
 
+    /// Whether the file is JSON, whose rows have no header.
+    pub fn is_json(&self) -> bool {
+        matches!(self.file, KeyedFile::JsonLines(_))
+    }
+
     /// What the user should be told, such as a skipped title. Reading rows may add to it.
     pub fn remarks(&self) -> &[String] {
         &self.remarks

@@ -2,6 +2,7 @@
 
 use veilram_error::{Error, Result};
 
+use crate::header::looks_like_data;
 use crate::rows::{Row, Split};
 use crate::source::{Source, extension};
 
@@ -30,8 +31,11 @@ pub(crate) fn find(
     let usual = if matches!(&*extension(&source.name), "tsv" | "tab") { b'\t' } else { b',' };
     let rank = |separator| {
         let sample = source.sample(Split::At(separator));
-        let table = sample.get(find_top(&sample)..)?;
-        table.first().filter(|top| top.width() > 1).map(|_| (misfits(table), separator))
+        let (titles, table) = sample.split_at_checked(find_top(&sample))?;
+        let top = table.first().filter(|top| top.width() > 1)?;
+        // Decimal commas split every row but the header, which then passes for a title.
+        let has_lost_header = !titles.is_empty() && top.cells().any(looks_like_data);
+        Some(((misfits(table), has_lost_header), separator))
     };
     let mut ranking: Vec<_> = SEPARATORS.into_iter().filter_map(rank).collect();
     ranking.sort_unstable();

@@ -47,6 +47,14 @@ fn spaces_behind_the_separators_are_remarked_on() {
     gives(file("csv", "k, v\na, 1\n"), None, &[("a", r#"{"k":"a"," v":" 1"}"#)], "keep them");
 }
 
+#[test]
+fn a_decimal_comma_in_every_row_is_no_separator() {
+    let rows =
+        [("a@x", r#"{"email":"a@x","pay":"10,50"}"#), ("b@x", r#"{"email":"b@x","pay":"2,00"}"#)];
+    gives(file("csv", "email;pay\r\na@x;10,50\r\nb@x;2,00\r\n"), None, &rows, "");
+    refuses(file("csv", "email;pay, net\na@x;10,50\nb@x;2,00\n"), None, "ambiguous");
+}
+
 fn utf16(text: &str, order: fn(u16) -> [u8; 2]) -> Vec<u8> {
     text.encode_utf16().flat_map(order).collect()
 }

@@ -117,7 +117,9 @@ impl PathDestination {
         let (message, remedy) = match self.path.symlink_metadata() {
             Ok(_) if self.may_replace => return self.guard.inspect(&self.path),
             Ok(found) if found.is_dir() => (
-                format!("{shown} is a folder; to copy into it, name the copy itself"),
+                format!(
+                    "{shown} is a folder; to copy into it, name the copy itself, as in FOLDER/NAME"
+                ),
                 Remedy::ReplaceLocalFolder,
             ),
             Ok(_) => (format!("{shown} exists"), Remedy::ReplaceFile),

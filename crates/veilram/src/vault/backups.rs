@@ -114,13 +114,13 @@ impl Vault {
         act(&source)
     }
 
-    /// The snapshots that have anything at `path`, oldest first.
+    /// The snapshots that cover `path`, oldest first.
     pub fn snapshots(&self, path: impl AsRef<Path>) -> Result<Vec<Snapshot>> {
         self.files.snapshots(&VaultPath::parse(path)?)
     }
 
     /// A handle whose files are those of a snapshot, and cannot be changed. `name` is an id, or else
-    /// `latest`, a date or a time for the last snapshot until then that has anything at `path`.
+    /// `latest`, a date or a time for the last snapshot until then that covers `path`.
     pub fn at_snapshot(&self, name: &str, path: impl AsRef<Path>) -> Result<Self> {
         Ok(self.with_files(self.files.at_snapshot(name, &VaultPath::parse(path)?)?))
     }

@@ -26,7 +26,7 @@ impl FileSystem {
     /// Returns what a folder holds, sorted by path, or the one file at `path`.
     pub fn list(&self, path: &VaultPath, recursive: bool, targets: bool) -> Result<Vec<Listed>> {
         self.read(|walker| {
-            let (path, top) = walker.resolve(path)?.ok_or_else(|| path.missing())?;
+            let (path, top) = walker.resolve(path)?.ok_or_else(|| walker.missing(path))?;
             let mut found = match top.attributes.kind {
                 Kind::Folder if recursive => walker.whole_tree::<Vec<_>>(top)?.split_off(1),
                 Kind::Folder => walker.tree(top, 1)?.split_off(1),

@@ -234,7 +234,16 @@ impl<'a> Walker<'a> {
     }
 
     pub fn find(&mut self, path: &VaultPath) -> Attempt<FoundNode> {
-        Ok(self.lookup(path)?.ok_or_else(|| path.missing())?)
+        Ok(self.lookup(path)?.ok_or_else(|| self.missing(path))?)
+    }
+
+    pub fn missing(&self, path: &VaultPath) -> Error {
+        match self.view {
+            Some(_) => Error::not_found(format!(
+                "there is no {path} in this snapshot; another may have it"
+            )),
+            None => path.missing(),
+        }
     }
 
     /// Returns a directory's entries, sorted by name.

@@ -182,8 +182,8 @@ pub(super) fn by_id<'a>(all: &'a [Snapshot], id: &str) -> Result<&'a Snapshot> {
     }
 }
 
-/// Finds a snapshot by its id. `latest`, a date or a time stands for the last one until then that has
-/// anything at `path`.
+/// Finds a snapshot by its id. `latest`, a date or a time stands for the last one until then whose
+/// backup covered `path`.
 pub(crate) fn choose<'a>(
     all: &'a [Snapshot],
     name: &str,
@@ -219,7 +219,7 @@ impl Snapshot {
 }
 
 impl FileSystem {
-    /// Returns the snapshots that have anything at `path`, oldest first.
+    /// Returns the snapshots that cover `path`, oldest first.
     pub fn snapshots(&self, path: &VaultPath) -> Result<Vec<Snapshot>> {
         let mut all = self.read(|walker| {
             walker.view = None;
@@ -230,7 +230,7 @@ impl FileSystem {
     }
 
     /// Returns a handle that reads a snapshot, in which files have the paths that they had then. It is
-    /// named by its id, or else is the last with anything at `path`: `latest`, or until a date or a time.
+    /// named by its id, or else is the last that covers `path`: `latest`, or until a date or a time.
     pub fn at_snapshot(&self, name: &str, path: &VaultPath) -> Result<Self> {
         Ok(self.with_view(choose(&self.snapshots(&VaultPath::default())?, name, path)?.view()))
     }
