@@ -108,3 +108,8 @@ pub(crate) fn bit_column(rows: &[u64], stride: usize, bit: usize) -> Vec<u64> {
     };
     rows.chunks(64 * stride).map(word).collect()
 }
+
+/// Returns those bits of one word of a line that stand for the first `count` rows.
+pub(crate) fn below(count: usize, word: usize) -> u64 {
+    !(!0u64).unbounded_shl(count.saturating_sub(64 * word).min(64) as u32)
+}

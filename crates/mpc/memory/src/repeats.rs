@@ -7,7 +7,7 @@ use veilram_error::Result;
 use veilram_kernel::transpose;
 use veilram_rep3::{Rep3, Replicated, xor_into};
 
-use crate::matrix::{combine, mask_rows};
+use crate::matrix::{below, combine, mask_rows};
 
 pub(crate) struct Repeats {
     count: usize,
@@ -16,11 +16,6 @@ pub(crate) struct Repeats {
     /// These mark the valid queries that are the first, and the last, with their key.
     pub firsts: Replicated,
     pub lasts: Replicated,
-}
-
-/// Returns those bits of one word of a line that stand for the queries from `first` on.
-fn from(first: usize, word: usize) -> u64 {
-    (!0u64).unbounded_shl(first.saturating_sub(64 * word) as u32)
 }
 
 impl Repeats {
@@ -37,8 +32,8 @@ impl Repeats {
         let mut terms = engine.not(&same.map(|same| {
             let mut sides = Vec::with_capacity(2 * same.len());
             for (query, same) in same.chunks_exact(line).enumerate() {
-                sides.extend((0..line).map(|word| same[word] & from(query + 1, word)));
-                sides.extend((0..line).map(|word| same[word] & !from(query, word)));
+                sides.extend((0..line).map(|word| same[word] & !below(query + 1, word)));
+                sides.extend((0..line).map(|word| same[word] & below(query, word)));
             }
             sides
         }));
@@ -96,7 +91,7 @@ pub(crate) fn replay(
     let later = same.map(|same| {
         let mut later = same.to_vec();
         for (query, line) in later.chunks_exact_mut(line).enumerate() {
-            line.iter_mut().enumerate().for_each(|(at, word)| *word &= from(query + 1, at));
+            line.iter_mut().enumerate().for_each(|(at, word)| *word &= !below(query + 1, at));
         }
         later
     });

@@ -6,7 +6,7 @@ use veilram_rep3::{Rep3, Replicated, bit_mask, xor_into};
 
 use super::key_planes::{KeyPlanes, bits_from};
 use super::row::{FLAGS, LIVE, RowLayout, Rows};
-use crate::matrix::{bit_column, columns, combine};
+use crate::matrix::{below, bit_column, columns, combine};
 
 #[derive(Clone)]
 pub(super) struct Cache {
@@ -148,9 +148,4 @@ impl Cache {
         }
         rows
     }
-}
-
-/// Returns those bits of one word of a line that stand for the first `count` rows.
-fn below(count: usize, word: usize) -> u64 {
-    !(!0u64).unbounded_shl(count.saturating_sub(64 * word).min(64) as u32)
 }

@@ -18,7 +18,7 @@ use veilram_rep3::{Rep3, Replicated};
 use super::GigaPlan;
 use super::cleanse::Occupancy;
 use super::hierarchy::{Fetched, Hierarchy};
-use crate::matrix::{bit_column, columns, mask_rows};
+use crate::matrix::{below, bit_column, columns, mask_rows};
 pub use content::RecordShape;
 use content::fresh_number;
 use decide::{Decision, Pass};
@@ -247,8 +247,7 @@ impl Records {
 
 /// Returns shares of so many set bits.
 fn ones(engine: &Rep3, count: usize) -> Replicated {
-    let word = |word: usize| !(!0u64).unbounded_shl((count - 64 * word).min(64) as u32);
-    engine.public((0..count.div_ceil(64)).map(word).collect())
+    engine.public((0..count.div_ceil(64)).map(|word| below(count, word)).collect())
 }
 
 /// Returns this party's fresh XOR share of content, in which the rows without an entry are zeros.
